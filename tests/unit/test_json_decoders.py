@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from tailrace.datatypes.ddl import parse_schema
-from tailrace.formats.decoding import Part, Request
-from tailrace.formats.json import JsonFormat, structure, uniform
-from tailrace.formats.json.block import Block
+from tailrace.formats import json as json_format
+from tailrace.formats.decoding import Request
+from tailrace.formats.json import JsonFormat, splitting, structure
 from tailrace.formats.json.exact import decode_exact
 from tailrace.formats.json.parsed import ParsedDecoder
-from tailrace.formats.json.strict import can_read, decode_strict
+from tailrace.formats.json.scanned import Block, ScannedDecoder
 
 from tests.support.local import run
 
@@ -33,6 +33,8 @@ FITTING = {
     "TIMESTAMP": ['"2024-03-01T12:00:00Z"', '"2024-03-01 12:00:00.5"', "1700000000"],
     "ARRAY<INT>": ["[]", "[1,null]", "[10, 2]"],
     "ARRAY<STRUCT<x:DOUBLE>>": ['[{"x":1.5},{"y":"a"}]', "[null]"],
+    "ARRAY<ARRAY<BOOLEAN>>": ["[[], [true, false] ,null]", f"[{'[true],' * 20}[ ]]"],
+    "MAP<STRING,STRUCT<x:INT>>": ['{"k":{"x":1},"l":{}}', '{ "\\u006b" : null }'],
     "MAP<STRING,STRING>": ["{}", '{"k":"a","l":null}', '{"k":"a","l":"b","k":"c"}'],
     "STRUCT<x:TIMESTAMP,y:STRING>": ['{"x":1,"y":"a"}', '{"x":2}', "null"],
 }
@@ -54,6 +56,9 @@ ODD = [
         "1e30",
         "1e60",
         "1e256",
+        "-9223372036854775809",
+        "92233720368547758070",
+        "9223372036855",
         "9223372036854775808",
     ],
     *[
@@ -96,6 +101,11 @@ DAMAGE = [b"", *(bytes([byte]) for byte in b'"{}[]:, A0.-\\\t\x00\xff')]
 ROUNDS = 300
 
 
+@pytest.fixture(autouse=True)
+def scanning_whatever_the_size(monkeypatch):
+    monkeypatch.setattr(json_format, "FEW_BYTES", 0)
+
+
 def make_records(chance, count):
     kinds = chance.choices(list(FITTING), k=chance.randint(1, 4))
     names = ["a", "long_name", "C", "d"][: len(kinds)]
@@ -130,40 +140,97 @@ def assert_same(ours, theirs, records):
         assert own == other, records
 
 
-def by_templates(clean, records, request, ending):
-    """The clean records leave moulds behind, which the others then meet."""
-    decoder = uniform.UniformDecoder(request)
-    decoder.decode(Block(ending.join([*clean, b""])))
-    return decoder.decode(Block(ending.join([*records, b""])))
+def as_lines(records, request):
+    records = [record for record in records if b"\r" not in record]
+    return records, ScannedDecoder(request).decode(Block.of_lines(b"\r\n".join([*records, b""])))
 
 
-def by_parsing(clean, records, request, ending):
-    return [ParsedDecoder(request).decode(records)]
+def as_messages(records, request):
+    column = pa.array([b"before", *records], pa.large_binary())[1:]
+    return records, ScannedDecoder(request).decode(Block.of_column(column))
 
 
-def by_arrow(clean, records, request, ending):
-    """It reads all or none, so it gets a few at a time."""
-    for at in range(0, len(records), 3) if can_read(request) else ():
-        some = records[at : at + 3]
-        if (columns := decode_strict(Block(ending.join([*some, b""])), request)) is not None:
-            yield Part(range(at, at + len(some)), columns)
+def by_parsing(records, request):
+    return records, ParsedDecoder(request).decode(records)
 
 
-@pytest.mark.parametrize(("decode", "least"), [(by_templates, 18), (by_arrow, 3), (by_parsing, 18)])
-def test_a_fast_decoder_agrees_with_the_exact_one(decode, least, monkeypatch):
-    monkeypatch.setattr(uniform, "FEW_LINES", 0)
+def places_read_rightly(decode, records, request):
+    records, part = decode(records, request)
+    taken = [records[n] for n in part.places]
+    exact = decode_exact(taken, request)
+    assert not exact.rejects, request.fields
+    assert_same(request.table(part.columns, len(taken)), exact.table, taken)
+    return list(part.places)
+
+
+@pytest.mark.parametrize("decode", [as_lines, as_messages, by_parsing])
+def test_a_fast_decoder_agrees_with_the_exact_one(decode):
     chance, answered = random.Random(7), 0
     for _ in range(ROUNDS):
-        clean, records, request = make_records(chance, 40)
-        if decode is by_templates:  # It leaves a whole block that is not UTF-8.
-            records = [record for record in records if b"\xff" not in record]
-        for part in decode(clean, records, request, chance.choice([b"\n", b"\r\n"])):
-            taken = [records[n] for n in part.places]
-            exact = decode_exact(taken, request)
-            assert not exact.rejects, request.fields
-            assert_same(request.table(part.columns, len(taken)), exact.table, taken)
-            answered += len(taken)
-    assert answered > ROUNDS * least
+        _, records, request = make_records(chance, 40)
+        answered += len(places_read_rightly(decode, records, request))
+    assert answered > ROUNDS * 18
+
+
+def any_value(chance, depth=0):
+    kind = chance.randrange(5 if depth < 4 else 3)
+    if kind == 0:
+        letters = 'ab "\\/\n\t\b\f\r\x00\x7f\x80é\u07ff\u0800\uffff😀\U0010ffff' + "x" * 40
+        return "".join(chance.choices(letters, k=chance.choice([0, 1, 30, 31, 32, 33, 70])))
+    if kind == 1:
+        return chance.choice([0, -7, 10**40, 0.5, -1e-9, 1e300, chance.getrandbits(63)])
+    if kind == 2:
+        return chance.choice([None, True, False])
+    items = [any_value(chance, depth + 1) for _ in range(chance.randrange(4))]
+    return items if kind == 3 else {f"é{n}" * n**3: item for n, item in enumerate(items)}
+
+
+@pytest.mark.parametrize("schema", ["a STRING, é STRING", "other INT", "A STRING"])
+def test_the_scanner_takes_all_strict_json_and_nothing_that_is_broken(schema):
+    chance, request, good = random.Random(11), Request(fields=parse_schema(schema)), []
+    for _ in range(1500):
+        keys = chance.sample(["a", "é", "k" * 31, "l" * 64, ""], chance.randrange(5))
+        spaces = chance.choice([(",", ":"), (", ", ": "), (" ,\t", "\n:  ")])
+        row = {key: any_value(chance) for key in keys}
+        text = json.dumps(row, ensure_ascii=chance.random() < 0.5, separators=spaces)
+        good.append(chance.choice(["{}", " {} ", "{}\n"]).format(text).encode())
+    assert places_read_rightly(as_messages, good, request) == list(range(len(good)))
+    damaged = []
+    for record in good * 3:
+        at = chance.randrange(len(record))
+        rest = record[at + chance.choice([0, 1, 1, len(record)]) :]
+        damaged.append(record[:at] + chance.choice(DAMAGE) + rest)
+    assert 0 < len(places_read_rightly(as_messages, damaged, request)) < len(damaged)
+
+
+@pytest.mark.parametrize(
+    ("escaped", "text"),
+    [
+        (r"\ud83d\ude00", "😀"),
+        (r"\uD83Dx\uDE00", "?x?"),
+        (r"\ud83d\ud83d\ude00\ud83d", "?😀?"),
+        (r"\ud83d\n\\u0041\u0041", "?\n\\u0041A"),
+    ],
+)
+def test_half_of_a_surrogate_pair_becomes_a_question_mark(escaped, text):
+    assert decoded("a STRING", b'{"a":"%b"}' % escaped.encode()).table["a"].to_pylist() == [text]
+
+
+def test_more_keys_than_the_scanner_can_remember_lose_no_value():
+    decoder, count = JsonFormat(Request(fields=parse_schema("id INT"))), 2 * splitting.MAX_KEYS
+    for name in ("id", "ID", "Id"):
+        records = [json.dumps({f"{name}{n}": 0, name: n}).encode() for n in range(count)]
+        assert decoder.decode_records(records).table["id"].to_pylist() == list(range(count))
+
+
+def test_an_object_may_have_a_thousand_members():
+    rows = [{f"k{n}": n + row for n in range(1000)} for row in range(3)]
+    request = Request(fields=parse_schema("k0 INT, k600 INT, k999 INT"))
+    assert places_read_rightly(as_lines, [json.dumps(r).encode() for r in rows], request) == [
+        0,
+        1,
+        2,
+    ]
 
 
 @pytest.mark.parametrize("most_digits", [1, 8, 9, 16, 17, 18, 19])
@@ -208,9 +275,7 @@ def test_only_good_records_that_are_not_wanted_are_passed_over():
         ]
         chance.shuffle(records)
         request = replace(request, fields=(kind, *request.fields), wanted=((kind, texts),))
-        decoder = JsonFormat(request)
-        for _ in range(2):  # The first time, it only learns the templates.
-            chunks = list(decoder.read(io.BytesIO(b"\n".join(records)), 0, "file"))
+        chunks = list(JsonFormat(request).read(io.BytesIO(b"\n".join(records)), 0, "file"))
         exact, ours = decode_exact(records, request), pa.concat_tables(c.table for c in chunks)
         assert [bad.raw for c in chunks for bad in c.bad] == [r.raw for r in exact.rejects]
         assert len(ours) + sum(c.passed_over for c in chunks) == len(exact.table)
@@ -231,31 +296,26 @@ def test_only_good_records_that_are_not_wanted_are_passed_over():
 )
 def test_a_query_counts_the_records_that_its_filter_spares_decoding(project, sql, rows, is_spared):
     for first in (100, 500):
-        project.add([{"k": "abcd"[n % 4], "n": n} for n in range(first, first + 400)])
+        project.add(
+            [{"k": "abcd"[n % 4], "n": n, "x": "x" * 200} for n in range(first, first + 400)]
+        )
     query = run(project.spec(project.source("k STRING, n INT"), sql), executors=1)
     assert (len(query.rows()), query.progress.counts.input_rows) == (rows, 800)
     assert (query.progress.steps["out:memory"].rows_in < 800) == is_spared
 
 
-def test_templates_read_a_mixture_of_nested_shapes_and_leave_only_what_is_bad():
+def test_the_scanner_reads_a_mixture_of_nested_shapes_and_leaves_only_what_is_bad():
     schema = "id BIGINT, bid STRUCT<price:DECIMAL(9,2),at:TIMESTAMP>, who STRUCT<name:STRING>"
     request, chance = Request(fields=parse_schema(schema)), random.Random(9)
-    decoder = uniform.UniformDecoder(request)
-    for first in (0, 2000, 9000):  # The ids keep their width only for a time.
-        rows = [
-            {"id": n, "bid": {"price": n / 4, "at": f"2024-03-01 12:00:00.{n}"}, "who": None}
-            if chance.random() < 0.8
-            else {"id": n, "who": {"name": chance.choice([None, 'a"é', "b" * (n % 300)])}}
-            for n in range(first, first + 2000)
-        ]
-        records = [json.dumps(row | {"unused": [1.5, "a"]}).encode() for row in rows]
-        records[700] = records[700].replace(b"1.5", b"1.e")
-        parts = decoder.decode(Block(b"\n".join([*records, b""])))
-        assert {*range(2000)}.difference(*(part.places for part in parts)) == {700}
-        for part in parts:
-            taken = [records[n] for n in part.places]
-            exact = decode_exact(taken, request).table
-            assert_same(request.table(part.columns, len(taken)), exact, taken)
+    rows = [
+        {"id": n, "bid": {"price": n / 4, "at": f"2024-03-01 12:00:00.{n}"}, "who": None}
+        if chance.random() < 0.8
+        else {"id": n, "who": {"name": chance.choice([None, 'a"é', "b" * (n % 300)])}}
+        for n in range(2000)
+    ]
+    records = [json.dumps(row | {"unused": [1.5, "a"]}).encode() for row in rows]
+    records[700] = records[700].replace(b"1.5", b"1.e")
+    assert {*range(2000)}.difference(places_read_rightly(as_lines, records, request)) == {700}
 
 
 @pytest.mark.parametrize("late", [b'"\xc3\xa9"', b'"\xc3"', b"nul", b"nulls", b'"\t"'])
@@ -268,11 +328,10 @@ def test_a_fault_far_into_a_block_is_found_in_a_field_that_is_not_used(late, is_
     assert result.table["a"].to_pylist() == [n for n in range(9000) if is_good or n != 8900]
 
 
-@pytest.mark.parametrize("copies", [1, 250, 400])
-def test_the_limit_of_depth_holds_in_a_field_that_is_not_used(copies):
-    for depth, bad in (structure.MAX_DEPTH - 1, 0), (structure.MAX_DEPTH, copies):
-        record = b'{"a":1,"b":%b%b}' % (b"[" * depth, b"]" * depth)
-        assert len(decoded("a INT", *[record] * copies).rejects) == bad
+def test_the_limit_of_depth_holds_in_a_field_that_is_not_used():
+    depths = range(1, structure.MAX_DEPTH + 1)
+    records = [b'{"a":1,"b":%b%b}' % (b"[" * depth, b"]" * depth) for depth in depths]
+    assert [reject.raw for reject in decoded("a INT", *records).rejects] == records[-1:]
 
 
 def decoded(schema, *records, **options):

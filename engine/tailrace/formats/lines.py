@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats.bits import Bits
 from tailrace.formats.decoding import BadRecord, Chunk, Decoded, Request
 
 BLOCK_BYTES = 2 << 20  # Small enough to stay in the processor's cache while it is decoded.
@@ -136,7 +135,7 @@ def with_newlines(block: bytes) -> bytes:
     if b"\r" not in block:
         return block
     data = np.frombuffer(block, np.uint8)
-    followers = data.take(Bits.of(data, ord("\r")).places() + 1, mode="clip")
+    followers = data.take(np.flatnonzero(data == ord("\r")) + 1, mode="clip")
     return block if (followers == ord("\n")).all() else _LONE_RETURN.sub(b"\n", block)
 
 
@@ -146,7 +145,7 @@ def count_bytes(data: bytes, value: int) -> int:
 
 def line_starts(block: bytes) -> np.ndarray:
     """Where each line starts, and then where the last one ends."""
-    ends = Bits.of(np.frombuffer(block, np.uint8), ord("\n")).places() + 1
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1
     return np.concatenate([[0], ends])
 
 
@@ -166,11 +165,11 @@ def cut(data: bytes, starts: np.ndarray, ends: np.ndarray, kind: pa.DataType = _
     return pc.take(spans_and_gaps, pa.arange(0, len(offsets), 2), boundscheck=False)
 
 
-def is_ascii(data: bytes) -> bool:
+def is_ascii(data: bytes | memoryview) -> bool:
     return bool(np.frombuffer(data, np.uint8).max(initial=0) < 0x80)
 
 
-def is_utf8(data: bytes) -> bool:
+def is_utf8(data: bytes | memoryview) -> bool:
     if is_ascii(data):
         return True
     try:

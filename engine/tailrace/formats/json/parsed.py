@@ -33,8 +33,6 @@ class ParsedDecoder:
         has_decimals = any(field.type.contains("decimal") for field in request.fields)
         self._records: Sequence[bytes | None] = ()
         self._parse: Callable[[Any], Any] = _with_digits if has_decimals else _QUICKLY
-        self.few_bytes = (16 if has_decimals else 48) << 10
-        """So many are parsed sooner than Arrow's reader starts."""
 
     def decode(self, records: Sequence[bytes | None]) -> Part:
         """Of the records that it can read."""

@@ -12,7 +12,7 @@ from tailrace.datatypes.zone import in_zone
 from tailrace.errors import QueryError, excerpt
 from tailrace.formats import datetimes
 from tailrace.formats.decoding import Request
-from tailrace.formats.json import decode_together, document, relaxed
+from tailrace.formats.json import JsonFormat, document, relaxed
 from tailrace.formats.json.exact import CORRUPT_RECORD, Converter, Misfit
 from tailrace.formats.variant import Oversized
 from tailrace.formats.variant.binary import encode
@@ -175,7 +175,7 @@ def _read_together(reading: _Reading, texts: pa.Array) -> pa.Array | None:
     if reading.target.contains("variant"):
         return None
     records = texts.fill_null("{}") if texts.null_count else texts
-    if (table := decode_together(records.cast(pa.binary()).to_pylist(), reading.request)) is None:
+    if (table := JsonFormat(reading.request).decode_together(records)) is None:
         return None
     decoded = (column.combine_chunks() for column in table.columns)
     columns = [

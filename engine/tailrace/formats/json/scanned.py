@@ -1,0 +1,89 @@
+"""The fastest JSON decoder. Compiled loops find the values, and convert them a column at a time."""
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.datatypes import Type, struct_of
+from tailrace.formats import lines
+from tailrace.formats.decoding import Part, Request
+from tailrace.formats.json import tokens
+from tailrace.formats.json.keys import Keys
+from tailrace.formats.json.splitting import rule_out, split_lines
+from tailrace.formats.json.values import Values
+
+_MOST_TEXTS = 8
+_SHORT_LINE = 32
+
+
+class Block:
+    """Records that lie in one buffer, with a token for each."""
+
+    def __init__(self, data: np.ndarray, spans: np.ndarray) -> None:
+        self.data, self.spans = data, spans
+
+    @classmethod
+    def of_lines(cls, text: bytes) -> "Block":
+        data, count, room = np.frombuffer(text, np.uint8), len(text) // _SHORT_LINE, -1
+        while count > room:
+            spans = np.empty(room := count, np.int64)
+            count = split_lines(data, spans)
+        return cls(data, spans[:count])
+
+    @classmethod
+    def of_column(cls, records: pa.Array) -> "Block":
+        """Of large binary or large string, with no more than `tokens.MAX_BYTES`."""
+        _, offsets, data = records.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(records) + 1, 8 * records.offset)
+        text, ends = np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0]
+        return cls(text, tokens.token_for(ends[:-1], ends[1:], tokens.OBJECT))  # type: ignore[arg-type]
+
+    def records(self, numbers: np.ndarray) -> list[bytes]:
+        text, spans = self.data.data, self.spans[numbers].tolist()
+        return [bytes(text[tokens.start_of(span) : tokens.end_of(span)]) for span in spans]
+
+
+class ScannedDecoder:
+    def __init__(self, request: Request) -> None:
+        self._request, self._row = request, struct_of(request.fields)
+        self._keys: dict[Type, Keys] = {}
+        self._wanted = [
+            (request.fields.index(field), _as_block(texts))
+            for field, texts in request.wanted
+            if field in request.fields and field.type.kind == "string" and len(texts) <= _MOST_TEXTS
+        ]
+
+    def decode(self, block: Block, selects: bool = False) -> Part:
+        """Of the records that it can read. If it `selects`, it passes over unwanted ones."""
+        values, places = Values(block.data, self._request, self._keys), np.arange(len(block.spans))
+        if not lines.is_utf8(block.data.data):
+            places = np.flatnonzero(list(map(lines.is_utf8, block.records(places))))
+        odd = np.zeros(len(places), bool)
+        members = values.members(block.spans.take(places), self._row, odd)
+        if odd.any():
+            places, members, odd = places[~odd], members.compress(~odd, axis=1), odd[~odd]
+        # An unwanted record must still be found bad if it is. Only a STRING takes any value.
+        types = [field.type for field in self._request.fields]
+        unwanted = np.zeros(len(places), bool)
+        for column, texts in self._wanted if selects else ():
+            rule_out(block.data, members[column], texts.data, texts.spans, unwanted)
+        checked = {
+            n: values.column(members[n], kind, odd)
+            for n, kind in enumerate(types)
+            if kind.kind != "string" or not unwanted.any()
+        }
+        if not unwanted.any():
+            return Part(places, list(checked.values())).without(odd)
+        rows, passed_over = np.flatnonzero(~(unwanted | odd)), places.compress(unwanted & ~odd)
+        odd = np.zeros(len(rows), bool)
+        columns = [
+            checked[n].take(rows)
+            if n in checked
+            else values.column(members[n].take(rows), kind, odd)
+            for n, kind in enumerate(types)
+        ]
+        return Part(places.take(rows), columns, passed_over).without(odd)
+
+
+def _as_block(texts: tuple[str, ...]) -> Block:
+    quoted = [b'"%b"' % text.encode(errors="surrogatepass") for text in texts]
+    return Block.of_column(pa.array(quoted, pa.large_binary()))
