@@ -265,9 +265,11 @@ def test_the_decoders_rows_come_together_in_order():
 def test_only_good_records_that_are_not_wanted_are_passed_over():
     chance, [kind], passed_over = random.Random(10), parse_schema("kind STRING"), 0
     kinds = [b'"view"', b'"click"', b'"vie"', b'"views"', b'"\\u0076iew"', '"é"'.encode(), b'""']
-    for _ in range(ROUNDS // 10):
+    kinds += [b'"%b"' % (b"v" * length) for length in (30, 31, 40, 41)]
+    for _ in range(ROUNDS // 3):
         clean, odd, request = make_records(chance, chance.choice([0, 3, 100]))
         usual, texts = chance.sample(kinds, 4), chance.choice([("view",), ("é", "view"), ("no",)])
+        texts += ("v" * chance.choice([30, 31, 40]),)
         records = [
             record.replace(b"{", b'{"kind":%b,' % chance.choice(usual), 1)
             for record in [*clean * 100, *odd, *[b'{"kind":null}'] * 3]

@@ -2,6 +2,7 @@
 
 from tailrace.formats.json.splitting import copy
 from tailrace.formats.json.tokens import (
+    ABSENT,
     ESCAPED,
     KIND,
     NULL,
@@ -31,6 +32,16 @@ def sift(tokens: Longs, kinds: int, odd: Bytes) -> int:
             tokens[row] = 0
             odd[row] |= token & KIND > NULL
     return size
+
+
+@kernel
+def count_others(tokens: Longs, kinds: int, longest: int) -> int:
+    """Those that are not null, and are of another kind or longer."""
+    count, kinds = 0, kinds | 1 << ABSENT | 1 << NULL
+    for row in range(len(tokens)):
+        token = tokens[row]
+        count += (token & KIND > NULL) & (length_of(token) > longest) | ~kinds >> (token & KIND) & 1
+    return count
 
 
 @kernel

@@ -9,7 +9,8 @@ from tailrace.formats.decoding import Part, Request
 from tailrace.formats.json import tokens
 from tailrace.formats.json.keys import Keys
 from tailrace.formats.json.splitting import rule_out, split_lines
-from tailrace.formats.json.values import Values
+from tailrace.formats.json.values import Values, surely_fit
+from tailrace.native.primitives import WIDTH
 
 _MOST_TEXTS = 8
 _SHORT_LINE = 32
@@ -47,7 +48,7 @@ class ScannedDecoder:
         self._request, self._row = request, struct_of(request.fields)
         self._keys: dict[Type, Keys] = {}
         self._wanted = [
-            (request.fields.index(field), _as_block(texts))
+            (request.fields.index(field), _as_windows(texts))
             for field, texts in request.wanted
             if field in request.fields and field.type.kind == "string" and len(texts) <= _MOST_TEXTS
         ]
@@ -61,18 +62,19 @@ class ScannedDecoder:
         members = values.members(block.spans.take(places), self._row, odd)
         if odd.any():
             places, members, odd = places[~odd], members.compress(~odd, axis=1), odd[~odd]
-        # An unwanted record must still be found bad if it is. Only a STRING takes any value.
         types = [field.type for field in self._request.fields]
         unwanted = np.zeros(len(places), bool)
         for column, texts in self._wanted if selects else ():
-            rule_out(block.data, members[column], texts.data, texts.spans, unwanted)
+            rule_out(block.data, members[column], texts, unwanted)
+        if not unwanted.any():
+            columns = [values.column(*pair, odd) for pair in zip(members, types, strict=True)]
+            return Part(places, columns).without(odd)
+        # An unwanted record must still be found bad if it is.
         checked = {
             n: values.column(members[n], kind, odd)
             for n, kind in enumerate(types)
-            if kind.kind != "string" or not unwanted.any()
+            if not surely_fit(members[n], kind)
         }
-        if not unwanted.any():
-            return Part(places, list(checked.values())).without(odd)
         rows, passed_over = np.flatnonzero(~(unwanted | odd)), places.compress(unwanted & ~odd)
         odd = np.zeros(len(rows), bool)
         columns = [
@@ -84,6 +86,6 @@ class ScannedDecoder:
         return Part(places.take(rows), columns, passed_over).without(odd)
 
 
-def _as_block(texts: tuple[str, ...]) -> Block:
+def _as_windows(texts: tuple[str, ...]) -> np.ndarray:
     quoted = [b'"%b"' % text.encode(errors="surrogatepass") for text in texts]
-    return Block.of_column(pa.array(quoted, pa.large_binary()))
+    return np.array(quoted, f"S{WIDTH}").view(np.uint8)

@@ -131,7 +131,7 @@ def split_objects(
     return 0
 
 
-def _is_closing(letter: int) -> int:
+def _is_closing(letter: int) -> bool:
     return letter == ord(",") or letter == ord("}")
 
 
@@ -198,13 +198,15 @@ def split_items(data: Bytes, containers: Longs, offsets: Offsets, keys: Longs, i
 
 
 @kernel
-def rule_out(data: Bytes, strings: Longs, pool: Bytes, texts: Longs, unwanted: Bytes) -> int:
-    """Marks the strings that plainly are none of the texts."""
+def rule_out(data: Bytes, strings: Longs, texts: Bytes, unwanted: Bytes) -> int:
+    """Marks the strings that plainly start like none of the texts. Each of those fills a window:
+    in quotes, and then with zeros."""
     for row in range(len(strings)):
         token = strings[row]
-        is_other = token & KIND == PLAIN
-        for n in range(len(texts)):
-            size = length_of(texts[n])
-            is_other &= not _is_repeated(data, start_of(token), pool, start_of(texts[n]), size)
+        content, is_other = window(data, start_of(token)), token & KIND == PLAIN
+        at = 0
+        while at < len(texts):
+            text, at = window(texts, at), at + WIDTH
+            is_other &= unlike(content, text) & ~equal(text, 0) != 0
         unwanted[row] |= is_other
     return 0

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tailrace.datatypes import INTEGER_BITS, SECOND_US, Type
 from tailrace.formats import numbers
 from tailrace.formats.decoding import Request
-from tailrace.formats.json.gathering import gather_integers, gather_text, sift
+from tailrace.formats.json.gathering import count_others, gather_integers, gather_text, sift
 from tailrace.formats.json.keys import Keys
 from tailrace.formats.json.splitting import split_items
 from tailrace.formats.json.tokens import (
@@ -18,6 +18,7 @@ from tailrace.formats.json.tokens import (
     FALSE,
     FRACTION,
     KIND,
+    MAX_BYTES,
     OBJECT,
     PLAIN,
     TRUE,
@@ -113,6 +114,17 @@ class Values:
             odd[pairs[1:][pairs[1:] == pairs[:-1]] >> 32] = True  # A key that is given twice.
             child = pa.StructArray.from_arrays([names, child], type=target.arrow().field(0).type)
         return _array(target.arrow(), containers, offsets, children=[child])
+
+
+def surely_fit(tokens: np.ndarray, target: Type) -> bool:
+    """Whether that shows without converting them."""
+    if target.is_integer:
+        return not count_others(
+            tokens, 1 << WHOLE, len(str(1 << INTEGER_BITS[target.kind] - 1)) - 1
+        )
+    if target.is_float or target.kind == "boolean":
+        return not count_others(tokens, _NUMBERS if target.is_float else _TRUTHS, MAX_BYTES)
+    return target.kind == "string"
 
 
 def _array(
