@@ -15,7 +15,7 @@ from tailrace.execution.memory import Budget
 from tailrace.monitor.events import Arrived
 
 from tests.support.flowing import NEVER, OFTEN, drain_flow, flow_until
-from tests.support.local import launch_of, running
+from tests.support.local import Project, launch_of, run, running
 
 EVENTS = {
     "format": "json",
@@ -113,6 +113,33 @@ def test_state_is_exact_through_failures_rescales_and_changes_of_mode(
         assert {(k, start): n for k, start, n in emitted} == counts
         assert len(set(emitted)) == len(emitted)
     assert epochs > 5
+
+
+@pytest.mark.parametrize("more", ["", ", sum(CAST(id AS DECIMAL(9, 2))), min(string(id))"])
+def test_small_steps_come_to_the_same_aggregates_as_one_batch(project, server, more):
+    chance = random.Random(3)
+    sql = (
+        "SELECT k, window.start, count(*), count(id), count_if(id > 2), sum(id), avg(id), max(ts)"
+        f"{more} FROM t GROUP BY k, window(ts, '10 seconds', '5 seconds')"
+    )
+    rows = [
+        {"id": chance.choice([None, None, n]), "k": chance.choice([None, *range(20)]), "s": s}
+        for n, s in enumerate(chance.choices(range(100, 115), k=120))
+    ]
+    with connected(server, spec_for(project, server, sql, outputMode="update")) as query:
+        for count in range(10, 121, 10):
+            query.send(*rows[count - 10 : count])
+            flow_until(query, lambda n=count: rows_in(query) == n)
+        query.send({"k": 1, "s": 200})
+        flow_until(query, lambda: query.progress.batch_watermark_ms == 180_000)
+        query.send({"k": 1, "s": 100}, {"k": 1, "s": 100})
+        flow_until(query, lambda: rows_in(query) == 123)
+        drain_flow(query)
+    assert query.progress.totals.late_rows == 2
+    batch = Project(project.root / "batch")
+    batch.add([*rows, {"k": 1, "s": 200}])
+    wanted = run(batch.spec(batch.source(**EVENTS), sql, outputMode="update")).rows()
+    assert list({row[:2]: row for row in query.rows()}.values()) == wanted
 
 
 def test_the_watermark_moves_between_epochs_with_no_more_input(project, server):

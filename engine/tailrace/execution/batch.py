@@ -33,6 +33,8 @@ Parts = Sequence[tuple[str, pa.Table]]
 class Batch:
     skew_ms = 0
     """How far ahead of the batch's time a row may be without counting as dated in the future."""
+    few_rows = 0
+    """Up to so many are not worth grouping before they are sent."""
 
     def __init__(
         self, job: Job, task: Task, database: Database, state: Operators, output: Output
@@ -152,12 +154,12 @@ class Batch:
                 self._report.output_rows += result.num_rows * (outlet is self._query.outlets[0])
 
     def _run_step(self, step: Step, table: str, parts: Parts) -> None:
-        passed = []
-        for partition, rows in parts:
-            if isinstance(step, Inlet):
+        if isinstance(step, Inlet):
+            for _, rows in parts:
                 self._send(step, table, rows)
-                continue
-            result = self._run_noted(step.name, step.feed, table, rows)
+            return
+        passed = []
+        for partition, result in self._results(step, table, parts):
             if isinstance(step, WatermarkStep):
                 self._observe(step.watermark, result.column(step.time_index), partition)
             if isinstance(step, GatherStep):
@@ -171,6 +173,17 @@ class Batch:
                 passed.append((partition, result))
         if passed:
             self._push(step.name, passed)
+
+    def _results(self, step: Step, table: str, parts: Parts) -> Iterator[tuple[str, pa.Table]]:
+        if len(parts) < 2 or not (isinstance(step, WatermarkStep) and step.keeps_rows):
+            for partition, rows in parts:
+                yield partition, self._run_noted(step.name, step.feed, table, rows)
+            return
+        given = pa.concat_tables(rows for _, rows in parts)
+        result, start = self._run_noted(step.name, step.feed, table, given), 0
+        for partition, rows in parts:
+            yield partition, result.slice(start, len(rows))
+            start += len(rows)
 
     def _push_made(self, name: str, given: int, made: Iterable[pa.Table], partition: str) -> None:
         for rows in _gathered(tally.timed(self._report, name, given, made)):
@@ -198,7 +211,8 @@ class Batch:
     def _send(self, inlet: Inlet, table: str, given: pa.Table) -> None:
         stage, began = self._stage_of[inlet.name], time.perf_counter()
         late_us, _ = watermarks_us(stage, self.task)
-        rows = self._run(inlet.feed, table, given, late_us)
+        feed = (inlet.feed_of_few if len(given) < self.few_rows else None) or inlet.feed
+        rows = self._run(feed, table, given, late_us)
         if inlet.drops_late:
             late, rows = rows.columns[-1], rows.remove_column(rows.num_columns - 1)
             if late.null_count < len(late):

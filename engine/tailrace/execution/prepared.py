@@ -4,6 +4,7 @@ DuckDB plans a statement afresh each time if it scans an Arrow table, which for 
 several times what running it does. So here the rows come in as the value of a function.
 """
 
+import struct
 from collections.abc import Mapping
 
 import duckdb
@@ -30,7 +31,7 @@ class PreparedStatements:
     ) -> pa.Table:
         """It scans any other tables as usual."""
         for table in tables.keys() - self._fed.keys():
-            self._declare(table)
+            self._declare(table, tables[table].schema)
         self._fed |= tables
         if (name := self._names.get(known := (statement.sql, frozenset(tables)))) is None:
             name = f"statement_{len(self._names)}"
@@ -43,14 +44,18 @@ class PreparedStatements:
         text = f"EXECUTE {name}({arguments})" if arguments else f"EXECUTE {name}"
         return straight_to_arrow(self._connection, text)
 
-    def _declare(self, table: str) -> None:
+    def _declare(self, table: str, schema: pa.Schema) -> None:
         def rows(_: pa.Array) -> pa.Array:
-            columns = [column.combine_chunks() for column in self._fed[table].columns]
-            structs = pa.StructArray.from_arrays(columns, self._fed[table].column_names)
-            return pa.ListArray.from_arrays([0, len(structs)], structs)
+            [batch] = self._fed[table].combine_chunks().to_batches() or [nothing]
+            offsets = pa.py_buffer(struct.pack("2i", 0, len(batch)))
+            children = [batch.to_struct_array()]
+            return pa.Array.from_buffers(kind, 1, [None, offsets], children=children)
+
+        nothing = pa.RecordBatch.from_pylist([], schema)
+        kind = pa.list_(pa.struct(schema))
 
         fields = ", ".join(
-            f"f{n} {kind.duckdb()}" for n, kind in sorted(self._layouts[table].items())
+            f"f{n} {each.duckdb()}" for n, each in sorted(self._layouts[table].items())
         )
         self._connection.create_function(
             f"rows_of_{table}",

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.operators.base import Operator, Statement, Turn, from_column
+from tailrace.operators.folding import folded
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HEADER, alone
 
@@ -18,6 +20,8 @@ class Aggregation(Operator):
     mode: str
     merge: Statement
     """State rows to one for each key."""
+    folds: tuple[np.ufunc, ...] | None
+    """One for each value, if all are so simple."""
     without_input: Statement | None
     """Gives the one row that an aggregate with no keys has, even from no input."""
 
@@ -28,9 +32,13 @@ class Aggregation(Operator):
             if is_alone.all():
                 return rows
             if is_alone.mean() > _WORTH_SPARING:
-                merged = turn.run(self.merge, rows.filter(~is_alone))
+                merged = self._merged(rows.filter(~is_alone), turn)
                 return pa.concat_tables([rows.filter(is_alone), merged])
-        return turn.run(self.merge, rows)
+        return self._merged(rows, turn)
+
+    def _merged(self, rows: pa.Table, turn: Turn) -> pa.Table:
+        merged = None if self.folds is None else folded(rows, self.folds)
+        return turn.run(self.merge, rows) if merged is None else merged
 
     def run(
         self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: Turn

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 _BANDS_PER_DOUBLING = 4
 
@@ -20,11 +19,11 @@ class SeenTimes:
 
     def observe(self, times: pa.ChunkedArray, partition: str, now_ms: int | None) -> None:
         """Times after `now_ms` are set aside, unless it is None."""
-        if (greatest_us := pc.max(times.cast(pa.int64())).as_py()) is None:
+        if not len(known := np.asarray(times.drop_null() if times.null_count else times)):
             return
-        greatest = greatest_us // 1000
+        greatest = int(known.view(np.int64).max()) // 1000
         if now_ms is not None and greatest > now_ms:
-            millis = times.cast(pa.int64()).drop_null().to_numpy() // 1000
+            millis = known.view(np.int64) // 1000
             ahead = millis > now_ms
             self.future_rows += int(ahead.sum())
             self.future = thinned(np.concatenate([np.array(self.future, np.int64), millis[ahead]]))

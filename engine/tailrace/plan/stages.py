@@ -65,7 +65,13 @@ class Stages:
             case nodes.Watermark():
                 index = node.columns.index(node.time)
                 feed = self._statement(node.child)
-                step = WatermarkStep(name=name, feed=feed, watermark=node.name, time_index=index)
+                keeps = all(
+                    isinstance(each, Scan | nodes.Project) and not any(each.subqueries())
+                    for each in node.child.walk()
+                )
+                step = WatermarkStep(
+                    name=name, feed=feed, watermark=node.name, time_index=index, keeps_rows=keeps
+                )
                 return self._passing(step, node)
             case nodes.Observe():
                 return self._observed(name, node)

@@ -20,6 +20,8 @@ class Step:
 class WatermarkStep(Step):
     watermark: str
     time_index: int
+    keeps_rows: bool
+    """Whether the feed gives one row for each of its table's, in their order."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,8 @@ class Inlet(Step):
     """By `clock`, rows fall due when the batch's time reaches theirs, which calls for a batch."""
     about: str
     """What the state holds, for people."""
+    feed_of_few: Statement | None = None
+    """It starts sooner than the feed, as it leaves all merging to the operator."""
     is_erasable: bool = False
     """If so, the operator removes keys itself, and a row's time only says when to wake it."""
 

@@ -73,6 +73,11 @@ class KeyedState:
 
     def get(self, wanted: pa.Table) -> pa.Table | None:
         """The stored rows that have the same keys as the wanted ones."""
+        if self._fresh and len(newest := self._fresh[-1]) <= _SMALL_RUN_ROWS:
+            # The steps of an epoch mostly want what the last ones put.
+            found = newest.filter(pc.is_in(newest[KEY], wanted[KEY]))
+            if len(found) == pc.count_distinct(wanted[KEY]).as_py():
+                return self._live([found], self._expiry.before_us)
         found = self.matching(wanted)
         return None if found is None else found.filter(pc.is_in(found[KEY], wanted[KEY]))
 
@@ -80,8 +85,9 @@ class KeyedState:
         if self._expiry.stamp_us:
             rows = state_rows.with_column(rows, TIME, np.full(len(rows), self._expiry.stamp_us))
         if rows.num_rows:  # Only tables of like size are merged, since an epoch puts thousands.
-            rows = state_rows.by_hash(rows)
-            while self._fresh and len(self._fresh[-1]) <= max(4 * len(rows), _SMALL_RUN_ROWS):
+            if len(rows) > _SMALL_RUN_ROWS or not self._absorbs(rows):  # Merging sorts a few.
+                rows = state_rows.by_hash(rows)
+            while self._absorbs(rows):
                 rows = state_rows.newest([self._fresh.pop(), rows])
             self._fresh.append(rows)
 
@@ -143,6 +149,9 @@ class KeyedState:
             self._write(merged if runs else self._without_erased(merged))
         self._files.release()
         return self._compactor.tend(self._runs, self.hashes, after_us, written)
+
+    def _absorbs(self, rows: pa.Table) -> bool:
+        return bool(self._fresh) and len(self._fresh[-1]) <= max(4 * len(rows), _SMALL_RUN_ROWS)
 
     def _without_erased(self, rows: pa.Table) -> pa.Table:
         return rows

@@ -150,8 +150,12 @@ def expired(rows: pa.Table, watermark_us: int) -> pa.ChunkedArray:
 
 
 def unexpired(rows: pa.Table, watermark_us: int) -> pa.Table:
-    gone = expired(rows, watermark_us)
-    return rows.filter(pc.invert(gone)) if pc.any(gone).as_py() else rows
+    times = rows[TIME]
+    if times.null_count == len(times) or (
+        not times.null_count and np.asarray(times).min() > watermark_us
+    ):
+        return rows
+    return rows.filter(pc.invert(expired(rows, watermark_us)))
 
 
 def without_erased(rows: pa.Table) -> pa.Table:

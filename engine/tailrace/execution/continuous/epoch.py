@@ -23,6 +23,7 @@ from tailrace.state.keyed import KeyedState
 Ship = Callable[[int, int, Parcel, bool], None]
 """To an executor, for a round, and whether it is that round's last."""
 _SKEW_MS = 1000  # Rows arrive sooner than clocks agree.
+_FEW_ROWS = 512
 
 
 @dataclass
@@ -68,7 +69,7 @@ class Epoch:
     ) -> None:
         self._query, self.output, self._states = job.query, output, _OpenStates(keeper)
         self.batch = Batch(job, task, database, self._states, output)
-        self.batch.skew_ms = _SKEW_MS
+        self.batch.skew_ms, self.batch.few_rows = _SKEW_MS, _FEW_ROWS
         self.number, self.began_at = task.batch, time.monotonic()
         self.cut: Cut | None = None
         self.taken_bytes = self._marked_rounds = self._closed_rounds = 0

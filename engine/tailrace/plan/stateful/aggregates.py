@@ -6,6 +6,7 @@ from dataclasses import replace
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import OperatorShape
 from tailrace.operators.aggregate import Aggregation
+from tailrace.operators.folding import fold_for
 from tailrace.operators.sessions import Sessions
 from tailrace.plan.expressions import AggregateCall, Column, call, field_of, literal, make_struct
 from tailrace.plan.nodes import Aggregate, Item, Node, extend, kept, project
@@ -24,22 +25,24 @@ from tailrace.plan.stateful.building import (
 )
 
 _ORDER_MATTERS_TO = ("first", "last", "collect_list", "listagg")
+_OF_ONE_ROW = {"count($0)": "$0 IS NOT NULL", "count(nullif($0, false))": "coalesce($0, false)"}
+_OF_ONE_ROW |= dict.fromkeys(["sum($0)", "min($0)", "max($0)"], "$0")
 
 
 def aggregation(node: Aggregate, builder: Builder) -> Built:
     keys, head = [key.column for key in node.keys], header_columns()
     closing = next(iter(node.event_time_keys), None) if builder.mode != "complete" else None
     time = micros(closing) if closing else NEVER
-    feed, late = selected(node, [*header(keys, time), *node.columns]), None
+    counting, late, last = node, None, []
     if closing:
         rows = Item.named(_row_count(node), "rows")
         counting = replace(node, values=(*node.values, rows))
         late = Lateness(micros(node.keys[keys.index(closing)].value), node.counted)
-        last = Lateness(time).column(rows.column)
-        feed = selected(counting, [*header(keys, time), *node.columns, last])
+        last = [Lateness(time).column(rows.column)]
+    values = [*header(keys, time), *node.columns, *last]
     stored = builder.scan("_state", head + node.columns)
     inlet = builder.inlet(
-        feed,
+        selected(counting, values),
         child=node.child,
         late=late,
         rekey=selected(stored, [*header(keys, head[2]), *node.columns]) if keys else None,
@@ -47,7 +50,13 @@ def aggregation(node: Aggregate, builder: Builder) -> Built:
         expires=closing is not None,
         about=f"a group for each {shown(keys)}" if keys else "one group",
     )
+    if keys and all(each.partial in _OF_ONE_ROW for each in node.calls):
+        inlet = replace(
+            inlet, feed_of_few=builder.statement(selected(_ungrouped(counting), values))
+        )
+    folds = tuple(filter(None, (fold_for(each.merge, each.type) for each in node.calls)))
     operator = Aggregation(
+        folds=folds if len(folds) == len(node.calls) else None,
         mode=builder.mode,
         merge=builder.statement(_merging(stored, [*head, *keys], node)),
         without_input=None if keys else inlet.feed,
@@ -105,6 +114,15 @@ def _row_count(node: Aggregate) -> AggregateCall:
         partial="count(nullif($0, false))",
         merge="sum($0)",
     )
+
+
+def _ungrouped(node: Aggregate) -> Node:
+    """As if each row were a group."""
+    values = (
+        Item(item.column, call(value.type, _OF_ONE_ROW[value.partial], *value.args))
+        for item, value in zip(node.values, node.calls, strict=True)
+    )
+    return project(node.child, [*node.keys, *values])
 
 
 def _merging(rows: Node, keys: Sequence[Column], node: Aggregate) -> Node:
