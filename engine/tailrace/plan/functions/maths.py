@@ -64,12 +64,13 @@ def binary_log(value: Expr) -> Expr:
 
 @function("expm1", shown="EXPM1({})")
 def exp_minus_one(value: Expr) -> Expr:
-    return _in_numpy(np.expm1, value)
+    return _in_numpy(strict_maths.expm1, value)
 
 
 @function("log1p", shown="LOG1P({})")
 def log_of_one_plus(value: Expr) -> Expr:
-    return _in_numpy(np.log1p, call(DOUBLE, "CASE WHEN $0 > -1 THEN $0 END", coerce(value, DOUBLE)))
+    allowed = call(DOUBLE, "CASE WHEN $0 > -1 THEN $0 END", coerce(value, DOUBLE))
+    return _in_numpy(strict_maths.log1p, allowed)
 
 
 @function("hypot", shown="HYPOT({}, {})")

@@ -4,6 +4,7 @@ Java's StrictMath prescribes these polynomials and this order of operations.
 """
 
 import numpy as np
+import pyarrow.compute as pc
 
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _LOG_ODD = [1.479819860511658591e-01, 1.818357216161805012e-01, 2.857142874366239149e-01]
@@ -40,8 +41,17 @@ def exp(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.where(abs(x) < 2.0**-28, 1 + x, scaled))
 
 
+def expm1(x: np.ndarray) -> np.ndarray:
+    """The C library rounds as Java does. NumPy does not where the processor has AVX-512."""
+    return np.asarray(pc.expm1(x))
+
+
+def log1p(x: np.ndarray) -> np.ndarray:
+    return np.asarray(pc.log1p(x))
+
+
 def cosh(x: np.ndarray) -> np.ndarray:
-    grown, small = exp(abs(x)), np.expm1(abs(x))
-    far = np.where(np.isinf(grown), np.cosh(x), 0.5 * grown + 0.5 / grown)
+    grown, small = exp(abs(x)), expm1(abs(x))
+    far = np.where(np.isinf(grown), np.asarray(pc.cosh(x)), 0.5 * grown + 0.5 / grown)
     near = 1 + small * small / (2 * (1 + small))
     return np.asarray(np.where(abs(x) < _LN2_HIGH / 2, near, far))
