@@ -1,17 +1,19 @@
 import gzip
 import threading
+from contextlib import closing
 
 import pytest
 from tailrace import QueryError
-from tailrace.connectors.files import fetching
+from tailrace.connectors.files import cutting, fetching
 from tailrace.connectors.files.reader import FilesReader
 from tailrace.errors import Unavailable
 from tailrace.formats import lines
+from tailrace.program import cap
 from tailrace.storage import reading
 from tailrace.storage.s3 import S3Store
 
 from tests.answers.files import FOLDER_VALUES
-from tests.support.local import Project, launch_of, run, running
+from tests.support.local import LocalQuery, Project, launch_of, run, running
 
 
 def test_partition_folders_are_written_inferred_and_read_back(project, tmp_path, bucket):
@@ -65,6 +67,24 @@ def test_ranges_are_fetched_ahead_but_not_far(inbox, monkeypatch):
     assert run(spec).rows() == [(n,) for n in range(25_010)]
     assert leads[0] < 700_000 < 2_000_000 < leads[-1] < 2_900_000
     assert [key for key, _ in fetched].count("c25000.json") == 2  # The driver's, and the reader's.
+
+
+def test_a_batch_is_cut_while_the_one_before_runs(inbox, monkeypatch):
+    spec, store = inbox
+    for n in range(2):
+        store.put(f"{n}.json", numbered(range(n * 9000, (n + 1) * 9000)))
+    monkeypatch.setattr(cutting, "SMALLEST_SHARE_BYTES", 1)
+    monkeypatch.setattr(cap, "FIRST_BYTES", 150_000)
+    monkeypatch.setattr(cap, "next_cap", lambda current, **facts: current)
+    get_range, requests, between = S3Store.get_range, [], []
+    monkeypatch.setattr(S3Store, "get_range", lambda *a: requests.append(a) or get_range(*a))
+    with closing(LocalQuery(launch_of(spec), overlaps=True)) as query:
+        run_tasks = query.pool.run
+        query.pool.run = lambda *a: between.append(len(requests)) or run_tasks(*a)
+        while query.loop.step():
+            requests.clear()
+        assert query.rows() == [(n,) for n in range(18_000)]
+    assert between[0] and len(between) > 6 and not any(between[2:])
 
 
 @pytest.mark.parametrize("rows", [10, 9000])

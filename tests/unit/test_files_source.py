@@ -88,6 +88,7 @@ def test_the_cap_follows_the_measured_rate():
     assert cap.next_cap(10 << 20, duration_s=0.5, **facts) == 20 << 20
     assert cap.next_cap(10 << 20, duration_s=0.001, **facts) == 40 << 20
     assert cap.next_cap(10 << 20, duration_s=60, **facts) == 5 << 20
+    assert cap.next_cap(10 << 20, duration_s=1.1, **facts) == 10 << 20
     uncapped = facts | {"was_capped": False}
     assert cap.next_cap(10 << 20, duration_s=60, **uncapped) == 10 << 20
     assert cap.next_cap(10 << 20, duration_s=1, **uncapped | {"most": 2 << 20}) == 2 << 20

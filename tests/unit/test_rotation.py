@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 
 import pytest
-from tailrace.connectors.files import examining, marks, rotation, source, tails
+from tailrace.connectors.files import cutting, examining, marks, rotation, tails
 
 from tests.support.local import Clock, run, running
 from tests.unit.test_files_source import append, crash_after_planning, values
@@ -108,7 +108,7 @@ class Crash(Exception):
 def test_half_lines_rotation_and_crashes_lose_and_repeat_nothing(project, monkeypatch, seed):
     monkeypatch.setattr(marks, "_RECENT_MARKS", 4)
     monkeypatch.setattr(marks, "_MAX_SEGMENTS", 2)
-    monkeypatch.setattr(source, "_SMALLEST_SHARE_BYTES", 1)
+    monkeypatch.setattr(cutting, "SMALLEST_SHARE_BYTES", 1)
     for module, wait in [(examining, "QUIET_S"), (rotation, "TRUNCATION_WAIT_S")]:
         monkeypatch.setattr(module, wait, 3600)
     chance, format_name = random.Random(seed), list(FORMS)[seed % 3]

@@ -14,6 +14,7 @@ import pytest
 from tailrace import QueryError
 from tailrace.checkpoint import log
 from tailrace.errors import Fenced, Unavailable
+from tailrace.execution.local_pool import LocalPool
 from tailrace.program import ledger
 from tailrace.storage import Storage
 from tailrace.storage.local import LocalStore
@@ -212,12 +213,35 @@ def test_f13_f20_no_loss_or_duplicate(fault, tmp_path, request):
     assert at_every_write(fault, tmp_path, seed=1, step=step) > 80
 
 
+def test_an_interrupted_commit_is_not_followed_by_the_next_batchs_offsets(tmp_path, monkeypatch):
+    world = World(tmp_path, seed=0)
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(log.Log, "commit", lambda *_: fail(Crash)())
+        world.drive(world.driver())
+    world.finish()
+
+
+def test_new_executors_get_the_state_that_the_driver_has_yet_to_store(tmp_path):
+    world = World(tmp_path, seed=0)
+    world.add_files(4)
+    query, stored = world.driver(), set()
+    query.pool.compute = lambda rounds, tasks, meanwhile: (
+        stored.update((world.project.checkpoint / k).exists() for t in tasks for k in t.unstored)
+        or LocalPool.compute(query.pool, rounds, tasks, lambda: None)
+    )
+    while query.loop.step():
+        query.pool.close()
+        query.pool.size = world.random.randint(1, 3)
+    assert stored == {False}
+    world.finish(query)
+
+
 def test_the_simulation_notices_publishing_before_the_commit(tmp_path, monkeypatch):
     commit = ledger.Ledger.commit
 
-    def publish_first(self, record, publisher):
+    def publish_first(self, record, publisher, unstored):
         publisher.publish(record)
-        commit(self, record.model_copy(update={"staged": []}), publisher)
+        commit(self, record.model_copy(update={"staged": []}), publisher, unstored)
 
     monkeypatch.setattr(ledger.Ledger, "commit", publish_first)
     with pytest.raises(AssertionError, match="before its commit"):

@@ -49,6 +49,10 @@ class Task:
     shares: dict[str, Json]
     runs: list[list[Run]]
     rekey: bool
+    unstored: dict[str, bytes] = field(default_factory=dict)
+    """Those of the runs' files that may not have reached the checkpoint yet."""
+    is_followed: bool = False
+    """Whether more input is waiting, so that the driver has time on its hands."""
 
 
 @dataclass
@@ -81,6 +85,8 @@ class Report:
     batch_bytes: int = 0
     """The most input that this executor's memory allows."""
     runs: dict[str, list[Run]] = field(default_factory=dict)
+    unstored: dict[str, bytes] = field(default_factory=dict)
+    """Small files of those runs, for the driver to store while the next batch runs."""
     staged: list[StagedFile] = field(default_factory=list)
     parts: Parts = field(default_factory=dict)
     printed: str = ""

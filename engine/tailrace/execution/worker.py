@@ -25,6 +25,7 @@ from tailrace.execution.sinks import Output, open_sinks
 from tailrace.execution.stages import StateKeeper
 
 _MOST_PRINTED = 1 << 20
+_MOST_HANDED_OVER = 1 << 20
 
 
 class Worker:
@@ -112,6 +113,7 @@ class Worker:
         if (task.executor, task.executors) != self._place:
             self._place = task.executor, task.executors
             self._state.files.take_early()
+        self._state.files.hold(task.unstored)
         self._state.files.keep_only(chain(*task.runs), task.batch)
 
     def _new_epoch(self, task: Task) -> Epoch:
@@ -123,8 +125,13 @@ class Worker:
     def _end_round(self, number: int) -> list[Parcel] | Report:
         self._batch.end_python()
         if number == self._query.rounds:
-            self._state.files.store(self._state.files.take_unwritten())
+            unstored = self._state.files.take_unwritten()
+            is_small = sum(map(len, unstored.values())) <= _MOST_HANDED_OVER
+            if not (is_small and self._batch.task.is_followed):
+                self._state.files.store(unstored)
+                unstored = {}
             report = self._batch.finish()
+            report.unstored = unstored
             report.printed = self._printed.getvalue()[:_MOST_PRINTED]
             report.cpu_s = time.process_time() - self._cpu_before_s
             report.batch_bytes = self._budget.batch_bytes(report.bytes_read, report.sent_bytes)

@@ -4,6 +4,7 @@ FIRST_BYTES = 64 << 20
 LEAST_BYTES = 1 << 20
 TARGET_S = 1.0
 _MOST_GROWTH = 4
+_SLACK = 1.3
 
 
 def next_cap(cap: int, *, taken: int, most: int, duration_s: float, was_capped: bool) -> int:
@@ -12,4 +13,6 @@ def next_cap(cap: int, *, taken: int, most: int, duration_s: float, was_capped: 
     if not was_capped:
         return min(cap, most)  # A batch that took everything shows mostly that fixed cost.
     wanted = taken * TARGET_S / max(duration_s, 1e-3)
+    if cap / _SLACK < wanted < cap * _SLACK:  # A source may have cut its next batch already.
+        return min(cap, most)
     return min(most, int(max(LEAST_BYTES, cap / 2, min(wanted, cap * _MOST_GROWTH))))

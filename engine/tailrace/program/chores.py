@@ -32,4 +32,7 @@ class Chores:
                 self._left.popleft()()
             except Exception as error:
                 self._failure = error
+            except BaseException:  # Each chore counts on the one before.
+                self._left.clear()
+                raise
             self.seconds += time.perf_counter() - began

@@ -81,7 +81,8 @@ class Ledger:
         self._published = self._retained
         return history.pending
 
-    def commit(self, commit: Commit, publisher: Publisher) -> None:
+    def commit(self, commit: Commit, publisher: Publisher, unstored: dict[str, bytes]) -> None:
+        self._together(*(partial(self._store.put, *file) for file in unstored.items()))
         publisher.prepare(commit)
         self.log.commit(commit)
         spent = [blob.key for blob in self.last.output_blobs()]

@@ -155,7 +155,7 @@ class BatchLoop:
         if (ran := self._uncommitted) is None:
             return
         self._unannounced, self._uncommitted, began = ran, None, self._clock()
-        self._ledger.commit(ran.commit, self._publisher)
+        self._ledger.commit(ran.commit, self._publisher, reports.unstored(ran.results))
         self.has_batch = not is_last
         self._announce(self._clock() - began, held_up=is_last)
         for source in self._sources.values():

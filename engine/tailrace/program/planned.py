@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from tailrace.checkpoint.records import Commit, EventTimes, Offsets, Run
@@ -10,7 +11,7 @@ from tailrace.execution.messages import Job, Report, Task
 from tailrace.execution.stages import ttl_times
 from tailrace.execution.tables import StaticTables
 from tailrace.monitor.notices import Notices
-from tailrace.program import cap, ttl, watermarks
+from tailrace.program import cap, reports, ttl, watermarks
 from tailrace.program.protocol import Surroundings, Take
 from tailrace.state.rows import HashRange
 from tailrace.state.runs import runs_within
@@ -33,6 +34,7 @@ class PlannedQuery:
         }
         self.shape, self.batch_s = self._query.shape, cap.TARGET_S
         self._statics = StaticTables(self._query, launch.storage, self._clock(), notices.warn)
+        self._unstored: dict[str, bytes] = {}
 
     def starting_point(self) -> Commit:
         return Commit(
@@ -66,6 +68,7 @@ class PlannedQuery:
         self, last: Commit, offsets: Offsets, meanwhile: Callable[[], None]
     ) -> tuple[Commit, list[Report]]:
         results = self._pool.run(self._job, self._tasks(last, offsets), meanwhile)
+        self._unstored = reports.unstored(results)
         sys.stderr.writelines(report.printed for report in results)
         return self._commit_of(last, offsets, results), results
 
@@ -128,6 +131,8 @@ class PlannedQuery:
         rekey = last.key_encoding != self._statics.key_encoding or ttl.lacks_times(
             self._query, last
         )
+        # With new hashes, an executor's keys could be in any run.
+        owned = [self.runs_of(last, *(0, 1) if rekey else (n, count)) for n in range(count)]
         return [
             Task(
                 batch=offsets.batch,
@@ -140,11 +145,15 @@ class PlannedQuery:
                 touched_before_ms=last.touched_ms,
                 forgotten_ms=forgotten_ms,
                 shares={name: each[index] for name, each in shares.items() if index < len(each)},
-                # With new hashes, an executor's keys could be in any run.
-                runs=self.runs_of(last, 0, 1) if rekey else self.runs_of(last, index, count),
+                runs=runs,
                 rekey=rekey,
+                unstored={
+                    key: self._unstored[key]
+                    for key in self._unstored.keys() & {run.blob.key for run in chain(*runs)}
+                },
+                is_followed=offsets.was_capped,
             )
-            for index in range(count)
+            for index, runs in enumerate(owned)
         ]
 
     def _standing(

@@ -117,3 +117,7 @@ def warn_of_times(reports: Sequence[Report], aside: Folder | None, notices: Noti
             f"them. {fate}.",
             "late",
         )
+
+
+def unstored(results: Sequence[Report]) -> dict[str, bytes]:
+    return {key: data for report in results for key, data in report.unstored.items()}

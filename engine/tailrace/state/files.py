@@ -66,6 +66,9 @@ class RunFiles:
         early, self._early = self._early, {}
         self._loaded |= early
 
+    def hold(self, files: Unwritten) -> None:
+        self._loaded |= {key: _open(data) for key, data in files.items() if key not in self._loaded}
+
     def read(self, run: Run) -> pa.Table:
         """Files that the budget has no room for stay in memory only until the next read."""
         self.release()

@@ -5,23 +5,21 @@ input, a renamed or touched file is not, and neither names nor times need to com
 """
 
 from collections import Counter, deque
-from contextlib import suppress
-from functools import partial
+from itertools import islice
 
 from tailrace.checkpoint.blobs import read_blob
 from tailrace.checkpoint.records import Blob, Json, Position, Slice
 from tailrace.connectors.files import content, tails
+from tailrace.connectors.files.cutting import SMALLEST_SHARE_BYTES, Cutter
 from tailrace.connectors.files.examining import Examiner
 from tailrace.connectors.files.listing import FileSet, oldest_first
 from tailrace.connectors.files.marks import FileRange, Marks
 from tailrace.connectors.protocols.sources import Lag, SourceContext
-from tailrace.connectors.ranges import even_shares
-from tailrace.storage import Entry, Store
+from tailrace.storage import Entry
 from tailrace.storage.together import map_together
 
 MAX_FILES_PER_BATCH = 2_000
 _LOOK_AHEAD_FILES = 64
-_SMALLEST_SHARE_BYTES = 1 << 20
 _COMPRESSION_RATIO = 5
 
 
@@ -47,6 +45,8 @@ class FilesSource:
         self._listed: deque[Entry] = deque()
         self._ready: deque[FileRange] = deque()
         self._in_hand: list[FileRange] = []
+        self._cutter = Cutter(self._store, context.spec)
+        self._budget, self._share_count = 0, 1
 
     def poll(self) -> None:
         # A listing is worked through before the next is taken, so that the watermark, which
@@ -71,14 +71,14 @@ class FilesSource:
                 sizes[entry.key] += self._weight(entry.key, size)
         batch = list(sizes)[: self._options.max_files_per_trigger or MAX_FILES_PER_BATCH]
         splittable = sum(sizes[key] for key in batch if self._can_split(key))
-        shares = splittable // _SMALLEST_SHARE_BYTES + sum(not self._can_split(k) for k in batch)
+        shares = splittable // SMALLEST_SHARE_BYTES + sum(not self._can_split(k) for k in batch)
         return Lag(sum(sizes.values()), shares)
 
     def units(self, planned: Slice) -> int:
         return planned.size
 
     def plan(self, budget: int) -> Slice | None:
-        most = self._options.max_files_per_trigger
+        self._budget, most = budget, self._options.max_files_per_trigger
         taken: list[FileRange] = []
         size = 0
         while (
@@ -103,27 +103,11 @@ class FilesSource:
 
     def split(self, planned: Slice, count: int) -> list[Json]:
         ranges, log = list(map(FileRange.load, planned.ranges["files"])), planned.ranges.get("log")
-        spread = list(even_shares([each.length for each in ranges], count, _SMALLEST_SHARE_BYTES))
-        wanted: dict[int, set[int]] = {}
-        for index, low, high in (piece for pieces in spread for piece in pieces):
-            wanted.setdefault(index, set()).update((low, high))
-        is_cut = any(ranges[index].logged and len(places) > 2 for index, places in wanted.items())
-        logged = read_blob(self._context.checkpoint, Blob(**log)) if log and is_cut else b""
-        found = map_together(
-            lambda n: self._cuts(ranges[n], wanted[n], logged),
-            wanted,
-            is_remote=self._store.is_remote,
+        self._share_count = count
+        shares = self._cutter.shares(
+            ranges, count, lambda: read_blob(self._context.checkpoint, Blob(**log)) if log else b""
         )
-        cuts = dict(zip(wanted, found, strict=True))
-        shares = (
-            [
-                [cuts[n][low], cuts[n][high], ranges[n]]
-                for n, low, high in pieces
-                if cuts[n][low] < cuts[n][high]
-            ]
-            for pieces in spread
-        )
-        return [{"url": self._store.url, "files": share, "log": log} for share in shares if share]
+        return [{"url": self._store.url, "files": share, "log": log} for share in shares]
 
     def advance(self, planned: Slice, batch: int, record_bytes: int) -> Position:
         for each in () if self._in_hand else planned.ranges["files"]:  # Planned by an earlier run.
@@ -135,6 +119,8 @@ class FilesSource:
 
     def committed(self) -> None:
         self._tails.clean()
+        if self._in_hand and self._store.is_remote:
+            self._cut_ahead()
 
     def close(self) -> None:
         pass
@@ -170,44 +156,25 @@ class FilesSource:
                 self._marks.add(each.mark)
 
     def _take(self, budget: int) -> FileRange | None:
-        taken = whole = self._ready.popleft()
+        whole = self._ready.popleft()
         is_live = self._examiner.is_live(whole.mark)
-        most = min(budget, self._tails.room) if is_live else budget
-        cut = self._boundary(self._store, whole, most)
-        if cut < whole.mark.offset:
-            with suppress(FileNotFoundError):  # The reader reports a file that has changed or gone.
-                checksum = content.checksum(self._store, whole.mark.key, cut)
-                if content.has_prefix(self._store, whole.mark.key, whole.mark):
-                    self._ready.appendleft(whole._replace(start=cut))
-                    mark = whole.mark._replace(offset=cut, checksum=checksum, version="")
-                    taken = FileRange(whole.start, mark)
+        taken = self._cutter.head(whole, min(budget, self._tails.room) if is_live else budget)
+        if taken != whole:
+            self._ready.appendleft(whole._replace(start=taken.mark.offset))
         if not is_live or taken.length > 2 * tails.BATCH_BYTES:
             return taken
         if (logged := self._tails.add(self._store, taken)) is None:
             self._ready.clear()
         return logged
 
-    def _cuts(self, within: FileRange, places: set[int], log: bytes) -> dict[int, int]:
-        mark, store = within.mark, self._store
-        if within.logged and log:
-            store = tails.logged_file(store.url, log, within)
-        is_slow = store.is_remote and places != {0, within.length}
-        found = map_together(partial(self._boundary, store, within), places, is_remote=is_slow)
-        cuts = dict(zip(places, found, strict=True))
-        if len(places) <= 2 or within.logged or content.has_prefix(store, mark.key, mark):
-            return cuts
-        return {at: mark.offset if at else within.start for at in places}  # Another file's lines.
-
-    def _boundary(self, store: Store, within: FileRange, after: int) -> int:
-        """The nearest place, at least so many bytes into the range, where a reader can begin."""
-        key, end = within.mark.key, within.mark.offset
-        if after <= 0:
-            return within.start
-        with suppress(FileNotFoundError):
-            spec = self._context.spec
-            if after < within.length and content.has_a_record_per_line(store, key, end, spec):
-                return content.next_line_start(store, key, within.start + after, end)
-        return end
+    def _cut_ahead(self) -> None:
+        """While a batch runs, since the next one's cuts take several requests in a row."""
+        ranges, left = [], self._budget
+        for whole in islice(self._ready, self._options.max_files_per_trigger):
+            if left > 0:
+                ranges.append(self._cutter.head(whole, left))
+                left -= self._weight_of(ranges[-1])
+        self._cutter.shares(ranges, self._share_count, bytes)
 
     def _can_split(self, key: str) -> bool:
         return self._format in ("json", "text") and not content.is_gzip(key)

@@ -1,0 +1,84 @@
+"""Cutting ranges of files between records, for a batch and for its shares."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+
+from tailrace.connectors.files import content, tails
+from tailrace.connectors.files.marks import FileRange
+from tailrace.connectors.ranges import even_shares
+from tailrace.spec.inputs import Source
+from tailrace.storage import Store
+from tailrace.storage.together import map_together
+
+SMALLEST_SHARE_BYTES = 1 << 20
+_REMEMBERED = 256
+
+
+class Cutter:
+    """It remembers its cuts in a remote store, so they can be found before they are needed."""
+
+    def __init__(self, store: Store, spec: Source) -> None:
+        self._store, self._spec = store, spec
+        remembered = lru_cache(_REMEMBERED if store.is_remote else 0)
+        self._head_of, self._cuts_of = remembered(self._head), remembered(self._cuts)
+
+    def head(self, whole: FileRange, size: int) -> FileRange:
+        """About so many bytes of it, or all if it cannot be cut."""
+        return self._head_of(whole, size) if size < whole.length else whole
+
+    def shares(
+        self, ranges: Sequence[FileRange], count: int, read_log: Callable[[], bytes]
+    ) -> list[list[list[object]]]:
+        """Up to so many, each with the start, the end and the range of its pieces."""
+        spread = list(even_shares([each.length for each in ranges], count, SMALLEST_SHARE_BYTES))
+        cuts = [{0: each.start, each.length: each.mark.offset} for each in ranges]
+        inner: dict[int, frozenset[int]] = {}
+        for n, low, _ in (piece for pieces in spread for piece in pieces if piece[1]):
+            inner[n] = inner.get(n, frozenset()) | {low}
+        log = read_log() if any(ranges[n].logged for n in inner) else b""
+        found = map_together(
+            lambda n: self._cuts_of(ranges[n], inner[n], log),
+            inner,
+            is_remote=self._store.is_remote,
+        )
+        for n, places in zip(inner, found, strict=True):
+            cuts[n] |= places
+        shares: list[list[list[object]]] = [
+            [
+                [cuts[n][low], cuts[n][high], ranges[n]]
+                for n, low, high in pieces
+                if cuts[n][low] < cuts[n][high]
+            ]
+            for pieces in spread
+        ]
+        return list(filter(None, shares))
+
+    def _head(self, whole: FileRange, size: int) -> FileRange:
+        store, mark = self._store, whole.mark
+        if (cut := self._boundary(store, whole, size)) < mark.offset:
+            with suppress(FileNotFoundError):  # The reader reports a file that has changed or gone.
+                checksum = content.checksum(store, mark.key, cut)
+                if content.has_prefix(store, mark.key, mark):
+                    return FileRange(
+                        whole.start, mark._replace(offset=cut, checksum=checksum, version="")
+                    )
+        return whole
+
+    def _cuts(self, within: FileRange, places: frozenset[int], log: bytes) -> dict[int, int]:
+        mark, store = within.mark, self._store
+        if within.logged:
+            store = tails.logged_file(store.url, log, within)
+        boundary = partial(self._boundary, store, within)
+        found = map_together(boundary, places, is_remote=store.is_remote)
+        if within.logged or content.has_prefix(store, mark.key, mark):
+            return dict(zip(places, found, strict=True))
+        return dict.fromkeys(places, mark.offset)  # Those were another file's lines.
+
+    def _boundary(self, store: Store, within: FileRange, after: int) -> int:
+        """The nearest place, at least so many bytes into the range, where a reader can begin."""
+        key, end = within.mark.key, within.mark.offset
+        with suppress(FileNotFoundError):
+            if content.has_a_record_per_line(store, key, end, self._spec):
+                return content.next_line_start(store, key, within.start + after, end)
+        return end
