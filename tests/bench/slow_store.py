@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import os
-import statistics
 import tempfile
 import threading
 import time
@@ -11,6 +10,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import tailrace
 from tailrace.spec.storage import S3
 from tailrace.storage import Storage
@@ -45,7 +45,7 @@ def delaying(port, seconds):
 
 
 def drain(folder, ads, root, port):
-    """The seconds from the start to the last commit, and the answer."""
+    """Rows a second, while batches follow one another and from start to end, and the answer."""
     source = {
         "name": "ads",
         "files": {"path": ads},
@@ -67,11 +67,14 @@ def drain(folder, ads, root, port):
     with tailrace.start({"spec": spec}) as query:
         query.process_all_available()
         seconds = time.perf_counter() - began
+        batches = [each for each in query.recent_progress if each.counts.input_rows]
+    rows = [each.counts.input_rows for each in batches]
+    sustained = sum(rows[1:-1]) / (batches[-1].time_ms - batches[1].time_ms) * 1000
     final = {
         tuple(row)[:2]: row[2]
         for row in sorted(tuple(r.values()) for r in query.table().to_pylist())
     }
-    return seconds, sorted(final.items())
+    return (sustained, batches[-1].totals.input_rows / seconds), sorted(final.items())
 
 
 def main():
@@ -79,7 +82,7 @@ def main():
     parser.add_argument(
         "--rows", type=int, default=5_000_000, help="on disk, each is read ten times"
     )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, servers.Minio(name).running() as minio:
         folder, slow = Path(name, "data"), delaying(minio.port, 0.03)
@@ -107,18 +110,18 @@ def main():
             "All on S3 at 30 ms": (3, remote, "s3://bench/checkpoints", slow),
         }
         rates, answers = {label: [] for label in cases}, {}
-        drain(folder, f"{folder}/ads", *cases["Checkpoint on S3 at 30 ms"][2:])
+        drain(folder, *cases["Checkpoint on S3 at 30 ms"][1:])
         for _ in range(given.rounds):
             for label, (copies, *where) in cases.items():
-                seconds, answer = drain(folder, *where)
+                figures, answer = drain(folder, *where)
                 assert answers.setdefault(copies, answer) == answer, "the answers differ"
-                rates[label].append(copies * given.rows / seconds / 1e6)
-    print("| | M rows/s | Of local disk |\n|---|---|---|")
+                rates[label].append(figures)
+    print("| M rows/s | Sustained | Of local disk | Start to end | Of local disk |")
+    print("|---" * 5 + "|")
     for label, each in rates.items():
-        rate = statistics.median(each)
-        print(
-            f"| {label} | {rate:.2f} | {rate / statistics.median(rates['All on local disk']):.2f} |"
-        )
+        shares = np.median(np.divide(each, rates["All on local disk"]), axis=0)
+        cells = zip(np.median(each, axis=0) / 1e6, shares, strict=True)
+        print(f"| {label} |", *(f"{rate:.2f} | {share:.2f} |" for rate, share in cells))
 
 
 if __name__ == "__main__":

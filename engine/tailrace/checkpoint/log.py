@@ -141,8 +141,9 @@ class Log:
             self.store.delete([METADATA])
         self._create(METADATA, encode(metadata))
 
-    def plan(self, offsets: Offsets) -> None:
-        self._create(numbered(OFFSETS, offsets.batch), encode(offsets))
+    def plan(self, offsets: Offsets, *, is_pure: bool = False) -> None:
+        """If the batch shows nothing before its commit, the commit's check of the owner will do."""
+        self._create(numbered(OFFSETS, offsets.batch), encode(offsets), may_be_stale=is_pure)
 
     def withdraw(self, offsets: Offsets) -> None:
         """Forget a batch that cannot succeed, so that the next run plans it afresh."""
@@ -160,8 +161,9 @@ class Log:
     def _claim(self) -> bool:
         return self.store.create(numbered(OWNERS, self.epoch), uuid.uuid4().bytes)
 
-    def _create(self, key: str, data: bytes) -> None:
-        created = self.store.create(key, data)
+    def _create(self, key: str, data: bytes, *, may_be_stale: bool = False) -> None:
+        if (created := self.store.create(key, data)) and may_be_stale:
+            return
         # Checked afterwards: a long-paused driver can create a key that cleanup has removed.
         self.require_owner()
         if not created:

@@ -149,7 +149,7 @@ class BatchLoop:
     def _begin(self, offsets: Offsets, *, is_logged: bool) -> None:
         self.meter.plan({n: self._sources[n].units(part) for n, part in offsets.inputs.items()})
         if not is_logged:
-            self._ledger.log.plan(offsets)
+            self._ledger.log.plan(offsets, is_pure=self._overlaps)
 
     def _commit(self, *, is_last: bool = True) -> None:
         if (ran := self._uncommitted) is None:
