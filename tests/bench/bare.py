@@ -79,7 +79,7 @@ def _timed(pool, work, shares, rows, runs):
     return {"seconds": statistics.median(times), "runs": times}
 
 
-def decode(folder, rows, cores, among=DECODERS):
+def decode(folder, rows, cores, among=DECODERS, runs=_RUNS):
     """By the decoder that is fastest on one file for each core."""
     paths = sorted(map(str, (folder / "ads").iterdir()))
     shares = [share for n in range(len(cores)) if (share := paths[n :: len(cores)])]
@@ -90,7 +90,7 @@ def decode(folder, rows, cores, among=DECODERS):
             pool.map(DECODERS[name], [share[:1] for share in shares])
             tried[name] = time.perf_counter() - began
         best = min(tried, key=tried.get)
-        return _timed(pool, DECODERS[best], shares, rows, _RUNS) | {"by": best, "tried": tried}
+        return _timed(pool, DECODERS[best], shares, rows, runs) | {"by": best, "tried": tried}
 
 
 def consume(brokers, rows, cores):

@@ -23,7 +23,12 @@ ROWS_PER_MS, KEYS = 10, 100
 CASES = {
     "bare": [("-", "relay")],
     "tailrace": [(executors, query) for query in QUERIES for executors in "12"],
-    "spark": [("continuous", "relay"), ("real-time", "relay"), ("real-time", "count")],
+    "spark": [
+        ("continuous", "relay"),
+        ("real-time", "relay"),
+        ("real-time", "count"),
+    ],
+    "tuned-spark": [("real-time", "count")],
 }
 _CLIENT = {"socket.nagle.disable": True, "log_level": 0}
 _RECORD = '{"id":%d,"k":%d,"sent":%d,"note":"' + "x" * 60 + '"}'
@@ -133,7 +138,7 @@ def main():
     ):
         # The first run is not shown: it only warms the broker up.
         for number, engine in enumerate(["bare", *given.engines]):
-            python = spark.python() if engine == "spark" else sys.executable
+            python = spark.python() if "spark" in engine else sys.executable
             with psutil.Popen(
                 [python, "-m", "tests.bench.latency_relays", engine, kafka.address],
                 stdin=subprocess.PIPE,

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from contextlib import contextmanager
+from functools import partial
 
 PARTITIONS = 2
 SCHEMA = "id BIGINT, k INT, sent BIGINT, note STRING"
@@ -70,20 +71,18 @@ def tailrace(broker, mode, query, source, target, checkpoint):
 
 
 @contextmanager
-def spark(broker, mode, query, source, target, checkpoint):
+def spark(broker, mode, query, source, target, checkpoint, tuning=None):
     """Real-time mode needs a slot for every task of every stage at once. Its batches are five
-    minutes long, as Spark has them by default, so no checkpoint falls in the measurement. Its
-    shuffle waits 1 ms to fill a buffer, which is much less than by default."""
+    minutes long, as Spark has them by default, so no checkpoint falls in the measurement."""
     from pyspark.sql import SparkSession
 
     settings = {
         "spark.sql.shuffle.partitions": PARTITIONS,
-        "spark.shuffle.streaming.networkBufferMaxWaitTimeMs": 1,
         "spark.ui.enabled": False,
         "spark.driver.memory": "4g",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.extraClassPath": os.environ["SPARK_KAFKA_JARS"],
-    }
+    } | (tuning or {})
     session = (
         SparkSession.builder.master(f"local[{2 * PARTITIONS}]").config(map=settings).getOrCreate()
     )
@@ -111,8 +110,12 @@ def spark(broker, mode, query, source, target, checkpoint):
     running.stop()
 
 
+# Its shuffle then waits 1 ms to fill a buffer, which is much less than by default.
+tuned_spark = partial(spark, tuning={"spark.shuffle.streaming.networkBufferMaxWaitTimeMs": 1})
+ENGINES = {"bare": bare, "tailrace": tailrace, "spark": spark, "tuned-spark": tuned_spark}
+
 if __name__ == "__main__":
-    engine, address = {"bare": bare, "tailrace": tailrace, "spark": spark}[sys.argv[1]], sys.argv[2]
+    engine, address = ENGINES[sys.argv[1]], sys.argv[2]
     for line in sys.stdin:
         with tempfile.TemporaryDirectory() as folder, engine(address, *line.split(), folder):
             print("started", flush=True)

@@ -3,7 +3,7 @@
 from statistics import geometric_mean
 
 from tests.bench.nexmark import QUERIES
-from tests.bench.suite import BARE, ENGINES, WORKLOADS
+from tests.bench.suite import BARE, DUCKDB, ENGINES, WORKLOADS
 
 OURS, *PEERS = ENGINES
 HEADLINES = ["files", "varied", "kafka", "words"]
@@ -26,7 +26,7 @@ def checked(results):
             if "error" in result
         ]
         done = {name: result for name, result in by_engine.items() if "error" not in result}
-        answers = {name: result["answer"] for name, result in done.items() if name != BARE}
+        answers = {name: result["answer"] for name, result in done.items() if name in ENGINES}
         if part.startswith("cores"):
             others = results.get("files", {}) | {"two": results.get("cores-2", {}).get(OURS, {})}
             answers |= {f"{n} again": r["answer"] for n, r in others.items() if "answer" in r}
@@ -76,10 +76,12 @@ def tables(results):
 
 
 def _ceilings(results):
-    for part in ("files", "kafka"):
-        if bare := results.get(part, {}).get(BARE):
-            label = f"{WORKLOADS[part].title}, beside {bare['by']} alone"
-            yield compared(label, rates(results[part]), peers=[BARE])
+    for part, name in [("files", DUCKDB), ("files", BARE), ("cores-2", BARE), ("kafka", BARE)]:
+        if bare := results.get(part, {}).get(name):
+            title = WORKLOADS[part].title if part in WORKLOADS else "The same over a long backlog"
+            yield compared(
+                f"{title}, beside {bare['by']} alone", rates(results[part]), peers=[name]
+            )
 
 
 def _scaling(results):

@@ -9,11 +9,11 @@ import traceback
 from contextlib import ExitStack
 from functools import cache, cached_property, partial
 
-from tests.bench import bare, data, nexmark, nexmark_events, workload
+from tests.bench import bare, data, nexmark, nexmark_events, scaling, workload
 from tests.bench.trial import CORES, MOST_RUNS, Engine, Failed
 from tests.support import servers
 
-ENGINES, BARE = ("Tailrace", "Spark", "Flink"), "Bare"
+ENGINES, BARE, DUCKDB = ("Tailrace", "Spark", "Flink"), "Bare", "DuckDB"
 SIZES = {"ads": 5_000_000, "messages": 2_000_000, "words": 30_000_000, "events": 1_000_000}
 WORKLOADS = {
     "files": workload.ADS,
@@ -59,23 +59,28 @@ class Suite(ExitStack):
 
     def _ceilings(self, parts):
         if "files" in parts:
-            self._note("files", BARE, partial(self._decode, CORES))
+            decode = partial(bare.decode, self._input("ads"), self._sizes["ads"], CORES)
+            self._note("files", BARE, decode)
+            self._note("files", DUCKDB, partial(decode, among=[DUCKDB]))
         if "kafka" in parts:
             rows = self._sizes["messages"]
             self._note("kafka", BARE, lambda: bare.consume(self._kafka.address, rows, CORES))
         for count in (1, 2) if "scaling" in parts and len(CORES) > 1 else ():
-            part, cores = f"cores-{count}", CORES[:count]
-            with Engine("Tailrace", cores, timeout_s=self._timeout_s) as engine:
-                self._note(part, "Tailrace", partial(self._throughput, engine, "files"))
-            self._note(part, BARE, partial(self._decode, cores))
+            for place, name in enumerate(["Tailrace", BARE]):
+                self._note(f"cores-{count}", name, lambda c=count, p=place: self._scaling[c][p])
+
+    @cached_property
+    def _scaling(self):
+        folder = data.repeat(self._input("ads"), self._folder / "scaling", scaling.COPIES)
+        return scaling.measure(folder, self._sizes["ads"] * scaling.COPIES, self._timeout_s)
 
     def _note(self, part, engine, measure):
         try:
             result = measure()
         except Exception as error:
             result = {"error": str(error) if isinstance(error, Failed) else traceback.format_exc()}
-        if part in WORKLOADS or part.startswith("cores"):
-            result["rows"] = self._sizes[WORKLOADS.get(part, workload.ADS).data]
+        if part in WORKLOADS:
+            result["rows"] = self._sizes[WORKLOADS[part].data]
         self._results.setdefault(part, {})[engine] = result
         self._path.write_text(json.dumps(self._results, indent=1))
         outcome = result.get("error") or result.get("answer") or result["by"]
@@ -110,9 +115,6 @@ class Suite(ExitStack):
         # One run would be too few for the figure that is quoted most.
         chosen, repeats = WORKLOADS[part], self._repeats or (MOST_RUNS if part == "files" else None)
         return engine.measure(chosen, self._input(chosen.data), repeats, **options)
-
-    def _decode(self, cores):
-        return bare.decode(self._input("ads"), self._sizes["ads"], cores)
 
     def _small_batches(self, engine):
         folder = self._input("batches")
