@@ -1,8 +1,8 @@
 """One executor's part of one epoch: a batch that is run in many small steps."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -10,9 +10,10 @@ from tailrace.checkpoint.records import Run
 from tailrace.execution import tally
 from tailrace.execution.batch import Batch
 from tailrace.execution.continuous.output import EpochOutput
+from tailrace.execution.continuous.post import Post
 from tailrace.execution.continuous.signals import Cut
 from tailrace.execution.database import Database
-from tailrace.execution.messages import Job, Parcel, Task
+from tailrace.execution.messages import Job, Task
 from tailrace.execution.stages import StateKeeper, expiry_of, ttl_times, watermarks_us
 from tailrace.formats.decoding import Chunk
 from tailrace.operators.base import Turn
@@ -20,18 +21,8 @@ from tailrace.plan.query import StreamInput
 from tailrace.plan.steps import Stage
 from tailrace.state.keyed import KeyedState
 
-Ship = Callable[[int, int, Parcel, bool], None]
-"""To an executor, for a round, and whether it is that round's last."""
 _SKEW_MS = 1000  # Rows arrive sooner than clocks agree.
 _FEW_ROWS = 512
-
-
-@dataclass
-class Round:
-    """What has come from the other executors for one round of an epoch."""
-
-    parcels: list[Parcel] = field(default_factory=list)
-    markers: int = 0
 
 
 class _OpenStates:
@@ -87,15 +78,15 @@ class Epoch:
         self.cut = cut
         self.batch.task = replace(self.batch.task, watermark_ms=cut.watermark_ms)
 
-    def advance(self, rounds: dict[int, Round], ship: Ship) -> bool:
+    def advance(self, post: Post) -> bool:
         """Send on what is waiting, work on what has come, and say whether the epoch is over."""
         if self._query.rounds:
             self._set_clock()
         others = self.batch.task.executors - 1
         for number in range(self._closed_rounds + 1, self._query.rounds + 1):
             is_ending = self.cut is not None and self._closed_rounds == number - 1
-            self._ship(number, ship, is_last=is_ending and self._marked_rounds < number)
-            arrived = rounds.setdefault(number, Round())
+            self._ship(number, post, is_last=is_ending and self._marked_rounds < number)
+            arrived = post.arrived(self.number, number)
             parcels, arrived.parcels = arrived.parcels, []
             self._states.is_closing = is_ending and arrived.markers == others
             self.batch.exchange(number, parcels)
@@ -112,13 +103,13 @@ class Epoch:
             task, batch=task.batch + 1, late_before_ms=task.watermark_ms, runs=runs, rekey=False
         )
 
-    def _ship(self, number: int, ship: Ship, *, is_last: bool) -> None:
+    def _ship(self, number: int, post: Post, *, is_last: bool) -> None:
         if is_last:
             self.batch.end_python()
             self._marked_rounds = number
         for peer, parcel in enumerate(self.batch.take_parcels(number)):
             if peer != self.batch.task.executor and (parcel or is_last):
-                ship(peer, number, parcel, is_last)
+                post.ship(peer, self.number, number, parcel, is_last)
 
     def _set_clock(self) -> None:
         task, now_ms = self.batch.task, int(time.time() * 1000)

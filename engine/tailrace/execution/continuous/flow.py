@@ -16,20 +16,20 @@ import pyarrow as pa
 from tailrace.connectors.protocols.sources import Reading
 from tailrace.connectors.protocols.taps import Marks, TapStart
 from tailrace.connectors.registry import source_connector
-from tailrace.errors import ExecutorLost
-from tailrace.execution.continuous.epoch import Epoch, Round
+from tailrace.execution.continuous.effort import Effort
+from tailrace.execution.continuous.epoch import Epoch
+from tailrace.execution.continuous.post import Post
 from tailrace.execution.continuous.signals import (
     Closed,
     Cut,
     News,
     Release,
     Send,
-    Shipment,
     Signal,
     Start,
 )
 from tailrace.execution.memory import Budget
-from tailrace.execution.messages import Job, Parcel, Task
+from tailrace.execution.messages import Job, Task
 from tailrace.state.files import RunFiles, Unwritten
 from tailrace.state.rows import to_bytes
 
@@ -37,24 +37,6 @@ _LOOK_UP_EVERY_S = 1.0
 _SOONEST_NEWS_S = 0.02
 _MARKS_EVERY_S = 0.25
 _LATEST_NEWS_S = 5.0
-
-
-@dataclass
-class _Effort:
-    """Steps run back to back at any load, so only the time beyond each one's fixed cost tells how
-    busy an executor is."""
-
-    steps: int = 0
-    total_s: float = 0
-    least_s: float = float("inf")
-
-    def add(self, seconds: float) -> None:
-        self.steps, self.total_s = self.steps + 1, self.total_s + seconds
-        self.least_s = min(self.least_s, seconds)
-
-    @property
-    def variable_s(self) -> float:
-        return self.total_s - (self.steps - 1) * self.least_s
 
 
 @dataclass(frozen=True)
@@ -75,17 +57,15 @@ class Flow:
         files: RunFiles,
         new_epoch: Callable[[Task], Epoch],
     ) -> None:
-        self.name, self._query, self._send = start.flow, job.query, send
-        self._files, self._new_epoch, self._index = files, new_epoch, start.task.executor
-        self._sent = [0] * start.task.executors
+        self.name, self._query = start.flow, job.query
+        self._files, self._new_epoch = files, new_epoch
+        self._post = Post(start.task.executor, start.task.executors, send)
         self._budget = Budget.of(job.query.spec.state)
         self._turn, self._finishing = threading.Condition(), threading.Lock()
         self._turnstile = threading.Lock()
         self._bell, self._has_news = threading.Event(), threading.Event()
         self._signals: deque[Signal] = deque()
-        self._rounds: dict[int, dict[int, Round]] = defaultdict(dict)
-        self._received = [0] * start.task.executors
-        self._efforts: dict[str, _Effort] = defaultdict(_Effort)
+        self._efforts: dict[str, Effort] = defaultdict(Effort)
         self._epoch = new_epoch(start.task)
         self._over: _Over | None = None
         self._failure: Exception | None = None
@@ -206,7 +186,7 @@ class Flow:
         try:
             read()
             self._take_signals()
-            while self._epoch.advance(self._rounds[self._epoch.number], self._ship):
+            while self._epoch.advance(self._post):
                 self._hand_over()
                 if self._has_ended:
                     return
@@ -219,11 +199,6 @@ class Flow:
         if is_full or self._epoch.output.early.tables or (self._is_quiet and kind):
             self._has_news.set()
 
-    def _ship(self, peer: int, round_number: int, parcel: Parcel, is_last: bool) -> None:
-        count, batch = self._sent[peer], self._epoch.number
-        self._send(peer, Shipment(self._index, count, batch, round_number, parcel, is_last))
-        self._sent[peer] += 1
-
     def _take_signals(self) -> None:
         while self._signals:
             match signal := self._signals.popleft():
@@ -233,21 +208,15 @@ class Flow:
                     self._turn.notify_all()
                 case Cut():
                     self._epoch.end(signal)
-                case Shipment() if signal.number == self._received[signal.sender]:
-                    self._received[signal.sender] += 1
-                    # It may be for the next epoch, if its sender was done with this one.
-                    arrived = self._rounds[signal.batch].setdefault(signal.round, Round())
-                    arrived.parcels.append(signal.parcel)
-                    arrived.markers += signal.is_last
                 case _:
-                    raise ExecutorLost("Rows were lost on their way between two executors.")
+                    self._post.receive(signal)
 
     def _hand_over(self) -> None:
         epoch, report = self._epoch, self._epoch.output.report
         report.cpu_s = sum(effort.variable_s for effort in self._efforts.values())
         report.open_s = min(time.monotonic() - epoch.began_at, self._query.spec.trigger.epoch_s)
         self._efforts.clear()
-        del self._rounds[epoch.number]
+        self._post.forget(epoch.number)
         self._over = _Over(epoch, self._marks, self._files.take_unwritten())
         if epoch.cut and epoch.cut.is_last:
             self._end()
