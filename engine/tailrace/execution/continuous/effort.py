@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# Under a full load every step is as large as a step may be, so even the shortest is mostly rows.
+_MOST_FIXED_S = 0.005
+
 
 @dataclass
 class Effort:
@@ -9,7 +12,7 @@ class Effort:
 
     steps: int = 0
     total_s: float = 0
-    least_s: float = float("inf")
+    least_s: float = _MOST_FIXED_S
 
     def add(self, seconds: float) -> None:
         self.steps, self.total_s = self.steps + 1, self.total_s + seconds

@@ -1,0 +1,14 @@
+import pytest
+from tailrace.execution.continuous.effort import Effort
+
+
+@pytest.mark.parametrize(
+    ("steps", "busy"),
+    [([0.002] * 500, 0.002), ([0.002, 0.008] * 100, 0.602), ([0.05] * 20, 0.905)],
+    ids=["nearly empty steps", "some rows", "full steps"],
+)
+def test_a_second_of_steps_is_as_busy_as_its_rows_make_it(steps, busy):
+    effort = Effort()
+    for seconds in steps:
+        effort.add(seconds)
+    assert effort.variable_s == pytest.approx(busy)
