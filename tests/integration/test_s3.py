@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -85,6 +86,18 @@ def test_state_is_kept_and_cleaned_up(bucket, store):
         query = run(spec, executors=1 + value % 3)
     assert query.rows() == [(78,)]
     assert len(store.entries("checkpoint")) < 20
+
+
+def test_folders_of_one_bucket_share_their_connections(bucket, minio):
+    def connections():
+        found = psutil.Process().net_connections()
+        return {each.laddr for each in found if each.raddr and each.raddr.port == minio.port}
+
+    storage, before = Storage(Path(), s3_access(S3())), connections()
+    folders = [storage.open(f"{bucket}/{n}") for n in range(20)]
+    for folder in folders:
+        folder.put("key", b"x")
+    assert len(connections() - before) < 5
 
 
 def test_f20_racing_creates_have_one_winner(store):

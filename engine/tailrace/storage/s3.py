@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
 
 from obstore import exceptions
 from obstore.store import S3Store as Bucket
@@ -26,6 +27,18 @@ _LASTING_FAULTS = {
 }
 
 
+@lru_cache(64)
+def _client(bucket: str, **config: Any) -> Bucket:
+    """Kept, since a new one loads certificates, connects, and may have to ask for keys."""
+    return Bucket(
+        bucket,
+        config=cast(Any, config),
+        client_options={"allow_http": True, "connect_timeout": "3s", "timeout": "60s"},
+        # The default would be silent for minutes. The batch loop retries, and says so.
+        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=5)},
+    )
+
+
 class S3Store:
     is_remote = is_object_store = True
 
@@ -34,16 +47,10 @@ class S3Store:
         self._server = re.sub(r"//.*@", "//", access.endpoint or f"AWS {access.region}")
         bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
-        config: Any = {"region": access.region, **access.identity()}
+        config = {"region": access.region, **access.identity()}
         if access.endpoint:
             config["endpoint"] = access.endpoint
-        self._bucket = Bucket(
-            bucket,
-            config=config,
-            client_options={"allow_http": True, "connect_timeout": "3s", "timeout": "60s"},
-            # The default would be silent for minutes. The batch loop retries, and says so.
-            retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=5)},
-        )
+        self._bucket = _client(bucket, **config)
 
     def exists(self) -> bool:
         self.entries("_probe")  # Fails if the bucket is missing or closed to us.
