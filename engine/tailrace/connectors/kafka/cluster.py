@@ -1,13 +1,11 @@
 """Questions to a Kafka cluster about its topics and their offsets."""
 
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -181,11 +179,6 @@ class Cluster:
                 request_timeout=TIMEOUT_S,
             )
             return {(p.topic, p.partition): each.result().offset for p, each in answers.items()}
-
-    def note_offsets(self, group: str, offsets: Mapping[Place, int]) -> Future[Any]:
-        places = [TopicPartition(*place, offset) for place, offset in offsets.items()]
-        request = [ConsumerGroupTopicPartitions(group, places)]
-        return self._admin.alter_consumer_group_offsets(request, request_timeout=TIMEOUT_S)[group]
 
     @contextmanager
     def asking(self) -> Iterator[None]:

@@ -1,14 +1,38 @@
 """A consumer group's offsets, kept only so that lag tools can show a query's progress."""
 
+import threading
 import time
-from concurrent.futures import Future, wait
-from typing import Any
 
-from tailrace.connectors.kafka.cluster import Cluster, Place
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from tailrace.connectors.kafka.cluster import TIMEOUT_S, Cluster, Place
 from tailrace.connectors.protocols.sources import Warn
 
 _RETRY_S = 10.0
 _LAST_WAIT_S = 1.0
+# The session's timeout is also how long a commit waits for the group's coordinator.
+_COMMITTING = {"enable.auto.commit": False, "session.timeout.ms": int(TIMEOUT_S * 1000)}
+
+
+class _Request(threading.Thread):
+    """By a consumer that joins nothing. The admin client's requests about groups can abort the
+    process when a broker goes away (librdkafka's issue 4605)."""
+
+    def __init__(self, consumer: Consumer, offsets: dict[Place, int]) -> None:
+        super().__init__(name="tailrace-group", daemon=True)
+        self._consumer = consumer
+        self._places = [TopicPartition(*place, offset) for place, offset in offsets.items()]
+        self.error: KafkaError | None = None
+
+    def run(self) -> None:
+        try:
+            answers = self._consumer.commit(offsets=self._places, asynchronous=False)
+            self.error = next((each.error for each in answers if each.error), None)
+        except KafkaException as failure:
+            self.error = failure.args[0]
+        # A refusal of the group comes this way, and the commit only times out.
+        while (event := self._consumer.poll(0)) is not None:
+            self.error = self.error and event.error()
 
 
 class GroupOffsets:
@@ -18,7 +42,8 @@ class GroupOffsets:
         self._brokers, self._group, self._warn = brokers, group, warn
         self._wanted: dict[Place, int] = {}
         self._sent: dict[Place, int] = {}
-        self._answer: Future[Any] | None = None
+        self._consumer: Consumer | None = None
+        self._request: _Request | None = None
         self._retry_at, self._has_warned = 0.0, False
 
     def show(self, offsets: dict[Place, int]) -> None:
@@ -26,23 +51,28 @@ class GroupOffsets:
         self.tend()
 
     def tend(self) -> None:
-        if self._answer and self._answer.done():
-            self._inspect(self._answer)
-            self._answer = None
+        if self._request and not self._request.is_alive():
+            self._inspect(self._request.error)
+            self._request = None
         is_due = self._wanted and self._wanted != self._sent and time.monotonic() >= self._retry_at
-        if is_due and not self._answer:
-            self._sent = self._wanted
-            self._answer = self._brokers.note_offsets(self._group, self._sent)
+        if is_due and not self._request:
+            if self._consumer is None:
+                settings = self._brokers.settings | _COMMITTING | {"group.id": self._group}
+                self._consumer = Consumer(settings)
+            self._sent, self._request = self._wanted, _Request(self._consumer, self._wanted)
+            self._request.start()
 
     def finish(self) -> None:
         for _ in ("the request under way", "the last offsets"):
-            if self._answer and wait([self._answer], _LAST_WAIT_S).done:
+            if self._request:
+                self._request.join(_LAST_WAIT_S)
                 self.tend()
+        consumer, self._consumer = self._consumer, None
+        if consumer is not None and not self._request:  # Or closing would wait for the brokers.
+            consumer.close()
 
-    def _inspect(self, answer: Future[Any]) -> None:
-        failure = answer.exception()
-        errors = failure.args if failure else (p.error for p in answer.result().topic_partitions)
-        if error := next(filter(None, errors), None):
+    def _inspect(self, error: KafkaError | None) -> None:
+        if error:
             self._sent, self._retry_at = {}, time.monotonic() + _RETRY_S
             if not self._has_warned:
                 self._warn(
