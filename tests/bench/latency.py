@@ -23,11 +23,7 @@ ROWS_PER_MS, KEYS = 10, 100
 CASES = {
     "bare": [("-", "relay")],
     "tailrace": [(executors, query) for query in QUERIES for executors in "12"],
-    "spark": [
-        ("continuous", "relay"),
-        ("real-time", "relay"),
-        ("real-time", "count"),
-    ],
+    "spark": [("continuous", "relay"), ("real-time", "relay"), ("real-time", "count")],
     "tuned-spark": [("real-time", "count")],
 }
 _CLIENT = {"socket.nagle.disable": True, "log_level": 0}

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from tests.bench import bare, workload
-from tests.bench.trial import CORES, Engine, Failed
+from tests.bench.trial import CORES, Engine, summary
 
 COPIES, ROUNDS = 5, 5
 # Its answer is then that of one copy, which the peers confirm.
@@ -18,10 +18,11 @@ _REPEATED = replace(
 )
 
 
-def measure(folder, rows, timeout_s):
-    """For each number of cores, Tailrace's result and that of bare decoding. All four take turns,
+def measure(folder, rows, rounds, timeout_s):
+    """For one core and for two, Tailrace's result and that of bare decoding. All four take turns,
     since the speed of shared cores drifts by more than the differences in question."""
     ours, theirs = {1: [], 2: []}, {1: [], 2: []}
+    decoders = dict.fromkeys(ours, bare.DECODERS)
     with ExitStack() as stack:
         engines = {
             count: stack.enter_context(Engine("Tailrace", CORES[:count], timeout_s=timeout_s))
@@ -29,21 +30,17 @@ def measure(folder, rows, timeout_s):
         }
         for engine in engines.values():
             engine.run(_REPEATED, folder)
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             for count, engine in engines.items():
                 ours[count].append(engine.run(_REPEATED, folder))
-                theirs[count].append(bare.decode(folder, rows, CORES[:count], runs=1))
-    if len(answers := {run["answer"] for runs in ours.values() for run in runs}) > 1:
-        raise Failed(f"its runs gave different answers: {answers}")
+                decoded = bare.decode(folder, rows, CORES[:count], decoders[count], runs=1)
+                theirs[count].append(decoded["seconds"])
+                decoders[count] = [decoded["by"]]
     return {
         count: (
-            _median(ours[count], rows) | {"answer": ours[count][0]["answer"]},
-            _median(theirs[count], rows) | {"by": theirs[count][0]["by"]},
+            summary(ours[count]) | {"rows": rows},
+            {"seconds": statistics.median(times), "runs": times}
+            | {"rows": rows, "by": decoders[count][0]},
         )
-        for count in ours
+        for count, times in theirs.items()
     }
-
-
-def _median(runs, rows):
-    times = [run["seconds"] for run in runs]
-    return {"seconds": statistics.median(times), "runs": times, "rows": rows}

@@ -90,14 +90,12 @@ def main():
         data.generate(folder, given.rows, varied=False)
         minio.make_bucket("bench")
         bucket = Storage(folder, s3_access(S3(endpoint=minio.endpoint))).open("s3://bench/ads")
-        (folder / "tenfold").mkdir()
+        tenfold = data.repeat(folder, Path(name, "tenfold"), 10)
         for path in (folder / "ads").iterdir():
-            for copy in range(10):
-                (folder / "tenfold" / f"{copy}-{path.name}").hardlink_to(path)
             for copy in range(3):
                 bucket.put(f"{copy}-{path.name}", path.read_bytes())
         os.sync()
-        local, remote = f"{folder}/tenfold", "s3://bench/ads"
+        local, remote = f"{tenfold}/ads", "s3://bench/ads"
         cases = {
             "All on local disk": (10, local, folder / "checkpoints", slow),
             "Checkpoint on S3 at 30 ms": (10, local, "s3://bench/checkpoints", slow),

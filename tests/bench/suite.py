@@ -65,22 +65,30 @@ class Suite(ExitStack):
         if "kafka" in parts:
             rows = self._sizes["messages"]
             self._note("kafka", BARE, lambda: bare.consume(self._kafka.address, rows, CORES))
-        for count in (1, 2) if "scaling" in parts and len(CORES) > 1 else ():
-            for place, name in enumerate(["Tailrace", BARE]):
-                self._note(f"cores-{count}", name, lambda c=count, p=place: self._scaling[c][p])
+        if "scaling" in parts and len(CORES) > 1:
+            self._scaling()
 
-    @cached_property
     def _scaling(self):
-        folder = data.repeat(self._input("ads"), self._folder / "scaling", scaling.COPIES)
-        return scaling.measure(folder, self._sizes["ads"] * scaling.COPIES, self._timeout_s)
+        rows, rounds = self._sizes["ads"] * scaling.COPIES, self._repeats or scaling.ROUNDS
+        try:
+            folder = data.repeat(self._input("ads"), self._folder / "scaling", scaling.COPIES)
+            results = scaling.measure(folder, rows, rounds, self._timeout_s)
+        except Exception as error:
+            results = dict.fromkeys((1, 2), (_failure(error),) * 2)
+        for count, (ours, theirs) in results.items():
+            self._keep(f"cores-{count}", "Tailrace", ours)
+            self._keep(f"cores-{count}", BARE, theirs)
 
     def _note(self, part, engine, measure):
         try:
             result = measure()
         except Exception as error:
-            result = {"error": str(error) if isinstance(error, Failed) else traceback.format_exc()}
+            result = _failure(error)
         if part in WORKLOADS:
             result["rows"] = self._sizes[WORKLOADS[part].data]
+        self._keep(part, engine, result)
+
+    def _keep(self, part, engine, result):
         self._results.setdefault(part, {})[engine] = result
         self._path.write_text(json.dumps(self._results, indent=1))
         outcome = result.get("error") or result.get("answer") or result["by"]
@@ -145,3 +153,7 @@ class Suite(ExitStack):
             finally:
                 done.set()
         return {"bytes": max(samples), "answer": result["answer"]}
+
+
+def _failure(error):
+    return {"error": str(error) if isinstance(error, Failed) else traceback.format_exc()}

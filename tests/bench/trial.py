@@ -61,13 +61,7 @@ class Engine:
             runs.append(self.run(workload, folder, **options))
             if not repeats and sum(run["seconds"] for run in runs) > ENOUGH_S:
                 break
-        if len(answers := {run["answer"] for run in runs}) > 1:
-            raise Failed(f"its runs gave different answers: {answers}")
-        times = [run["seconds"] for run in runs]
-        cpu_s = statistics.median(run["cpu_s"] for run in runs)
-        return {"seconds": statistics.median(times), "runs": times, "cpu_s": cpu_s} | {
-            "answer": answers.pop()
-        }
+        return summary(runs)
 
     def run(self, workload, folder, share=1.0, digest=None, prepare=None, **options):
         # Flink's input ends, which closes its windows.
@@ -141,6 +135,17 @@ class Engine:
             env=environment,
             text=True,
         )
+
+
+def summary(runs):
+    """The medians of an engine's runs, which must all have one answer."""
+    if len(answers := {run["answer"] for run in runs}) > 1:
+        raise Failed(f"its runs gave different answers: {answers}")
+    times = [run["seconds"] for run in runs]
+    cpu_s = statistics.median(run["cpu_s"] for run in runs)
+    return {"seconds": statistics.median(times), "runs": times, "cpu_s": cpu_s} | {
+        "answer": answers.pop()
+    }
 
 
 def _cpu_s(process):
