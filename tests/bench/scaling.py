@@ -22,7 +22,6 @@ def measure(folder, rows, rounds, timeout_s):
     """For one core and for two, Tailrace's result and that of bare decoding. All four take turns,
     since the speed of shared cores drifts by more than the differences in question."""
     ours, theirs = {1: [], 2: []}, {1: [], 2: []}
-    decoders = dict.fromkeys(ours, bare.DECODERS)
     with ExitStack() as stack:
         engines = {
             count: stack.enter_context(Engine("Tailrace", CORES[:count], timeout_s=timeout_s))
@@ -33,14 +32,13 @@ def measure(folder, rows, rounds, timeout_s):
         for _ in range(rounds):
             for count, engine in engines.items():
                 ours[count].append(engine.run(_REPEATED, folder))
-                decoded = bare.decode(folder, rows, CORES[:count], decoders[count], runs=1)
-                theirs[count].append(decoded["seconds"])
-                decoders[count] = [decoded["by"]]
+                theirs[count].append(bare.decode(folder, rows, CORES[:count], runs=1))
     return {
-        count: (
-            summary(ours[count]) | {"rows": rows},
-            {"seconds": statistics.median(times), "runs": times}
-            | {"rows": rows, "by": decoders[count][0]},
-        )
-        for count, times in theirs.items()
+        count: (summary(ours[count]) | {"rows": rows}, _median(theirs[count], rows))
+        for count in ours
     }
+
+
+def _median(runs, rows):
+    times = [run["seconds"] for run in runs]
+    return {"seconds": statistics.median(times), "runs": times, "rows": rows, "by": runs[0]["by"]}
