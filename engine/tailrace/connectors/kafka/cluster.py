@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -178,7 +179,11 @@ class Cluster:
                 isolation_level=level,
                 request_timeout=TIMEOUT_S,
             )
-            return {(p.topic, p.partition): each.result().offset for p, each in answers.items()}
+            found = {(p.topic, p.partition): each.result().offset for p, each in answers.items()}
+            # The client can leave a partition unanswered without an error. That is no lost data.
+            if OFFSET_INVALID in found.values():
+                raise KafkaException(KafkaError(KafkaError.OFFSET_NOT_AVAILABLE))
+            return found
 
     @contextmanager
     def asking(self) -> Iterator[None]:
