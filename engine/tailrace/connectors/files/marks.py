@@ -165,23 +165,38 @@ class Marks:
         self, entry: Entry, birth: str, is_at: Callable[[str, Mark], bool]
     ) -> list[Mark]:
         """Marks that may be of this file, likeliest first. Its content has the last word."""
-        found = []
-        same_file = self._by_identity.get(entry.identity)
-        if same_file and same_file.key != entry.key and same_file.birth == birth:
-            # If its other name still leads there, this is a link, and a file of its own. And disks
-            # reuse identities, so without a birth to go by, only an unchanged version or growth
-            # shows a rename.
-            linked = self._listing.identities.get(same_file.key) == entry.identity
-            continued = birth or same_file.version == entry.version or same_file.offset < entry.size
-            if continued and not linked and not self.has_moved(same_file):
-                found.append(same_file)
-        same_name = self._all.get((entry.key, entry.identity)) or self._by_key.get(entry.key)
-        if same_name and not self.has_moved(same_name):
-            # Unless the file that had this name lives on under another, as a rotated log does.
-            now_at = entry.key if same_name.identity == entry.identity else self.key_of(same_name)
-            if now_at == entry.key or not is_at(now_at, same_name):
-                found.append(same_name)
-        return found
+        named, renamed = self._named(entry, is_at), self._renamed(entry, birth)
+        found = [mark for mark in (named, renamed) if mark]
+        # A file may come back to its name. But one that is saved anew often gets an identity
+        # that the name had before, and only a birth tells the two apart.
+        earlier = self._all.get((entry.key, entry.identity))
+        is_back = earlier and earlier.birth == birth and (birth or not named)
+        if earlier and is_back and earlier is not named and not self.has_moved(earlier):
+            found.append(earlier)
+        sure = renamed if renamed and (birth or renamed.version == entry.version) else None
+        return sorted(found, key=lambda mark: (mark is not sure, -mark.offset))
+
+    def _named(self, entry: Entry, is_at: Callable[[str, Mark], bool]) -> Mark | None:
+        """The name's newest mark, unless its file lives on under another, as a rotated log does."""
+        mark = self._by_key.get(entry.key)
+        if mark is None or self.has_moved(mark):
+            return None
+        now_at = entry.key if mark.identity == entry.identity else self.key_of(mark)
+        return mark if now_at == entry.key or not is_at(now_at, mark) else None
+
+    def _renamed(self, entry: Entry, birth: str) -> Mark | None:
+        mark = self._by_identity.get(entry.identity)
+        if mark is None or mark.key == entry.key or mark.birth != birth or self.has_moved(mark):
+            return None
+        if self._listing.identities.get(mark.key) == entry.identity:
+            return None  # Its other name still leads there, so this is a link, a file of its own.
+        if birth or mark.version == entry.version:
+            return mark
+        # Disks reuse identities. Growth is the only sign left, unless the content has gone on
+        # under its old name.
+        newest = self._by_key[mark.key]
+        has_stayed = newest is not mark and newest.generation == mark.generation
+        return mark if mark.offset < entry.size and not has_stayed else None
 
     def position(self, batch: int, notes: Json) -> Position:
         if len(self._recent) >= _RECENT_MARKS:
