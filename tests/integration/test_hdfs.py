@@ -1,5 +1,4 @@
 import json
-import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -90,12 +89,8 @@ def test_faults_are_named_and_only_passing_ones_are_retried(hdfs, store, monkeyp
         open_store(f"hdfs://127.0.0.1:{free_port()}/a").exists()
     with monkeypatch.context() as patch:
         patch.setattr(stores, "TIMEOUT_S", 0.2)
-        hdfs.process.send_signal(signal.SIGSTOP)
-        try:
-            with pytest.raises(Unavailable, match="no answer"):
-                store.get("file")
-        finally:
-            hdfs.process.send_signal(signal.SIGCONT)
+        with hdfs.paused(), pytest.raises(Unavailable, match="no answer"):
+            store.get("file")
     monkeypatch.setenv("HADOOP_USER_NAME", "stranger")
     assert store.get("file") == b"x"
     lasting("permission was denied", store.put, "other", b"x")

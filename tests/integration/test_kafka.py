@@ -6,6 +6,7 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 from tailrace import QueryError
 from tailrace.connectors.kafka import cluster
+from tailrace.errors import Unavailable
 from tailrace.program import cap
 
 from tests.support.local import run, running
@@ -191,3 +192,15 @@ def test_a_broker_outage_is_a_visible_retry(project, kafka, topic, caplog):
         topic.send([2])
         query.process_all_available()
         assert query.table()["v"].to_pylist() == [1, 2]
+
+
+def test_a_leader_that_does_not_answer_is_an_outage_and_no_offset(kafka, topic, monkeypatch):
+    topic.send([1])
+    brokers = cluster.Cluster(kafka.address)
+    topics = brokers.describe([topic.name])
+    ends = brokers.offsets(topics, earliest=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster, "TIMEOUT_S", 0.5)
+        with kafka.paused(), pytest.raises(Unavailable):
+            brokers.offsets(topics, earliest=False)
+    assert brokers.offsets(topics, earliest=False) == ends

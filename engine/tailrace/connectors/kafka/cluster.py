@@ -180,7 +180,7 @@ class Cluster:
                 request_timeout=TIMEOUT_S,
             )
             found = {(p.topic, p.partition): each.result().offset for p, each in answers.items()}
-            # The client can leave a partition unanswered without an error. That is no lost data.
+            # If its request to a leader fails, the client gives this placeholder and no error.
             if OFFSET_INVALID in found.values():
                 raise KafkaException(KafkaError(KafkaError.OFFSET_NOT_AVAILABLE))
             return found
