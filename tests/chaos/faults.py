@@ -4,6 +4,7 @@ import time
 from contextlib import contextmanager, suppress
 
 import psutil
+from tailrace.connectors.kafka import cluster
 
 from tests.chaos.arena import PATIENCE_S
 from tests.chaos.proxy import Trouble
@@ -89,6 +90,12 @@ def restart_broker(arena, chance):
         time.sleep(chance.random())
 
 
+def pause_broker(arena, chance):
+    """At times for so long that requests time out."""
+    with arena.kafka.paused():
+        time.sleep(chance.uniform(0.5, 2 * cluster.TIMEOUT_S))
+
+
 def restart_postgres(arena, chance):
     with arena.postgres.down():
         time.sleep(chance.random())
@@ -128,6 +135,7 @@ WEIGHTS = {
     write_lands_after_its_driver_died: 1,
     rescale: 4,
     restart_broker: 1,
+    pause_broker: 1,
     restart_postgres: 2,
     s3_fails: 6,
     s3_stalls: 3,
