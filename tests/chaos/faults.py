@@ -1,13 +1,12 @@
 """The faults. Each is given the arena and a seeded source of chance, and ends what it began."""
 
 import time
-from contextlib import contextmanager, suppress
 
-import psutil
 from tailrace.connectors.kafka import cluster
 
 from tests.chaos.arena import PATIENCE_S
 from tests.chaos.proxy import Trouble
+from tests.support.processes import paused
 
 _REQUESTS = [
     *(f"PUT .*/checkpoint/{folder}/" for folder in ("offsets", "commits", "seals", "state")),
@@ -17,16 +16,6 @@ _REQUESTS = [
     ".",
 ]
 _PAST_THE_HEALTH_CHECK_S = 25
-
-
-@contextmanager
-def paused(process):
-    process.suspend()
-    try:
-        yield
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            process.resume()
 
 
 def an_executor(arena, chance):
@@ -92,7 +81,7 @@ def restart_broker(arena, chance):
 
 def pause_broker(arena, chance):
     """At times for so long that requests time out."""
-    with arena.kafka.paused():
+    with paused(arena.kafka.process):
         time.sleep(chance.uniform(0.5, 2 * cluster.TIMEOUT_S))
 
 

@@ -14,6 +14,7 @@ from tailrace.storage import hdfs as stores
 
 from tests.support.hdfs import Hdfs
 from tests.support.local import run, running
+from tests.support.processes import paused
 from tests.support.servers import free_port, or_skip
 
 open_store = Storage(Path("/")).open
@@ -89,7 +90,7 @@ def test_faults_are_named_and_only_passing_ones_are_retried(hdfs, store, monkeyp
         open_store(f"hdfs://127.0.0.1:{free_port()}/a").exists()
     with monkeypatch.context() as patch:
         patch.setattr(stores, "TIMEOUT_S", 0.2)
-        with hdfs.paused(), pytest.raises(Unavailable, match="no answer"):
+        with paused(hdfs.process), pytest.raises(Unavailable, match="no answer"):
             store.get("file")
     monkeypatch.setenv("HADOOP_USER_NAME", "stranger")
     assert store.get("file") == b"x"

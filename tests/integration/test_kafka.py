@@ -10,6 +10,7 @@ from tailrace.errors import Unavailable
 from tailrace.program import cap
 
 from tests.support.local import run, running
+from tests.support.processes import paused
 from tests.support.servers import free_port, wait_until
 from tests.support.topics import Topic
 
@@ -201,6 +202,6 @@ def test_a_leader_that_does_not_answer_is_an_outage_and_no_offset(kafka, topic, 
     ends = brokers.offsets(topics, earliest=False)
     with monkeypatch.context() as patch:
         patch.setattr(cluster, "TIMEOUT_S", 0.5)
-        with kafka.paused(), pytest.raises(Unavailable):
+        with paused(kafka.process), pytest.raises(Unavailable):
             brokers.offsets(topics, earliest=False)
     assert brokers.offsets(topics, earliest=False) == ends

@@ -147,14 +147,6 @@ class Server:
         finally:
             self.start()
 
-    @contextmanager
-    def paused(self):
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
-
     def environment(self):
         return dict(os.environ)
 

@@ -7,6 +7,7 @@ import pytest
 from tailrace.storage.local import LocalStore
 
 from tests.support.local import run, running
+from tests.unit.test_files_source import values
 
 
 class Disk:
@@ -20,9 +21,9 @@ class Disk:
     def free(self):
         return sorted(int(p.name) for p in self._spare.iterdir() if p.stat().st_nlink == 1)
 
-    def save(self, name, values, inode, *, is_new=True):
+    def save(self, name, numbers, inode, *, is_new=True):
         held, draft = self._spare / str(inode), self._spare.with_name("draft")
-        held.write_text("".join(f"{json.dumps({'v': value})}\n" for value in values))
+        held.write_text("".join(f"{json.dumps({'v': number})}\n" for number in numbers))
         if is_new:
             self.births[held.stat().st_ino] = self.births.get(held.stat().st_ino, 0) + 1
         draft.hardlink_to(held)
@@ -44,10 +45,6 @@ def disk(request, project, monkeypatch):
 @pytest.fixture
 def spec(project):
     return project.spec(project.source("v INT"))
-
-
-def values(query):
-    return [value for (value,) in query.rows()]
 
 
 @pytest.mark.parametrize("is_new", [True, False])
