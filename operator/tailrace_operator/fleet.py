@@ -11,10 +11,10 @@ import aiohttp
 from tailrace.spec.crd import KIND
 
 from tailrace_operator.api import Api, ApiError
-from tailrace_operator.keeper import Keeper, Shared
 from tailrace_operator.metrics import OperatorMetrics
 from tailrace_operator.names import UID_LABEL, Names
-from tailrace_operator.provisioning import log
+from tailrace_operator.provisioner import log
+from tailrace_operator.reconciler import Keeper, Shared
 from tailrace_operator.settings import Json, Settings
 
 LIST_EVERY_S = 20.0

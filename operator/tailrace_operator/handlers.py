@@ -10,7 +10,7 @@ from tailrace.spec.pod_api import METRICS_PORT
 
 from tailrace_operator.fleet import Fleet, open_namespaces
 from tailrace_operator.names import UID_LABEL
-from tailrace_operator.provisioning import log
+from tailrace_operator.provisioner import log
 from tailrace_operator.settings import Settings
 
 HEALTH_PORT = 8080

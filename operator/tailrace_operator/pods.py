@@ -10,8 +10,8 @@ from tailrace.spec.operations import PodSettings, Resources, Role
 from tailrace.spec.status import Version
 from tailrace.spec.variables import secret_variables
 
-from tailrace_operator.merging import merged
 from tailrace_operator.names import CONTAINER, ROLE_LABEL, Names
+from tailrace_operator.pod_template import merged
 from tailrace_operator.settings import Json, Settings
 
 GRACE_S = 120

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tailrace.errors import QueryError
-from tailrace.spec.loading import validated
+from tailrace.spec.loader import validated
 from tailrace.spec.manifest import Spec
 from tailrace.spec.operations import Operations, Role
 from tailrace.spec.paths import is_remote, plain_path

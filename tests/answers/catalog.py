@@ -23,9 +23,9 @@ def spark_functions():
 
 
 def supported():
-    from tailrace.plan.functions import FUNCTIONS
-    from tailrace.plan.functions.chance import BY_POSITION
-    from tailrace.plan.generators import GENERATORS
+    from tailrace.expressions.functions import FUNCTIONS
+    from tailrace.expressions.functions.random_values import BY_POSITION
+    from tailrace.planner.logical.generators import GENERATORS
     from tailrace.sql.calls import CAST_FUNCTIONS
     from tailrace.sql.over import WINDOW_FUNCTIONS
 

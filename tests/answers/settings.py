@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.answers import recording
 
-DEFAULTS = Path(__file__).parents[2] / "engine/tailrace/connect/settings/defaults.properties"
+DEFAULTS = Path(__file__).parents[2] / "engine/tailrace/spark/connect/settings/defaults.properties"
 _HEAD = "# Spark's settings below spark.sql., recorded by `python -m tests.answers.settings`.\n"
 _OF_THE_MACHINE = ("warehouse.dir", "session.timeZone", "maven.additionalRemoteRepositories")
 

@@ -18,7 +18,7 @@ def remove_protection():
     from tailrace.connectors.files import staging
     from tailrace.connectors.kafka.lane import Lane
     from tailrace.connectors.postgres.markers import Markers
-    from tailrace.program import loop
+    from tailrace.driver import loop
 
     def copy_under_new_names(staged, storage):
         for file in staged:

@@ -1,4 +1,4 @@
-from tailrace.dstream import (
+from tailrace.spark.dstream import (
     FlumeUtils,
     InitialPositionInStream,
     KafkaUtils,

@@ -4,12 +4,12 @@ from contextlib import closing
 
 import pytest
 from tailrace import QueryError
-from tailrace.connectors.files import cutting, fetching
+from tailrace.connectors.files import prefetch, splits
 from tailrace.connectors.files.reader import FilesReader
+from tailrace.driver import cap
 from tailrace.errors import Unavailable
 from tailrace.formats import lines
-from tailrace.program import cap
-from tailrace.storage import reading
+from tailrace.storage import file_reader
 from tailrace.storage.s3 import S3Store
 
 from tests.answers.files import FOLDER_VALUES
@@ -34,8 +34,8 @@ def numbered(numbers):
 @pytest.fixture
 def inbox(project, bucket, monkeypatch):
     """A manifest, and the store that it reads in small pieces."""
-    monkeypatch.setattr(fetching, "PIECE_BYTES", 70_000)
-    monkeypatch.setattr(reading, "AHEAD_BYTES", 280_000)
+    monkeypatch.setattr(prefetch, "PIECE_BYTES", 70_000)
+    monkeypatch.setattr(file_reader, "AHEAD_BYTES", 280_000)
     monkeypatch.setattr(lines, "BLOCK_BYTES", 100_000)
     spec = project.spec(project.source("v INT", files={"path": f"{bucket}/in"}, format="json"))
     return spec, launch_of(spec).storage.open(f"{bucket}/in")
@@ -74,7 +74,7 @@ def test_a_batch_is_cut_while_the_one_before_runs(inbox, monkeypatch):
     spec, store = inbox
     for n in range(2):
         store.put(f"{n}.json", numbered(range(n * 9000, (n + 1) * 9000)))
-    monkeypatch.setattr(cutting, "SMALLEST_SHARE_BYTES", 1)
+    monkeypatch.setattr(splits, "SMALLEST_SHARE_BYTES", 1)
     monkeypatch.setattr(cap, "FIRST_BYTES", 150_000)
     monkeypatch.setattr(cap, "next_cap", lambda current, **facts: current)
     get_range, requests, between = S3Store.get_range, [], []

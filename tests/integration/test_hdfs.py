@@ -8,7 +8,7 @@ import pytest
 from hdfs_native import Client
 from tailrace import QueryError
 from tailrace.errors import Fenced, Unavailable
-from tailrace.spec.loading import validated
+from tailrace.spec.loader import validated
 from tailrace.storage import Storage
 from tailrace.storage import hdfs as stores
 

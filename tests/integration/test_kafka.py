@@ -9,8 +9,8 @@ from confluent_kafka import Consumer, TopicPartition, Uuid
 from confluent_kafka.admin import NewPartitions
 from tailrace import QueryError
 from tailrace.connectors.kafka import cluster, reader
+from tailrace.driver import cap
 from tailrace.errors import Unavailable
-from tailrace.program import cap
 
 from tests.support.local import run, running
 from tests.support.processes import paused

@@ -4,8 +4,8 @@ import pickle
 
 import pytest
 from tailrace import QueryError
-from tailrace.program.launch import prepare
-from tailrace.spec.loading import load_manifest
+from tailrace.driver.startup.launch import prepare
+from tailrace.spec.loader import load_manifest
 
 from tests.support.local import run
 from tests.support.topics import Topic

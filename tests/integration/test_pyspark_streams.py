@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 from pyspark.errors import AnalysisException, PySparkException, StreamingQueryException
 from pyspark.sql import functions as F
 from pyspark.sql.streaming import StreamingQueryListener
-from tailrace.connect.protocol import pb
+from tailrace.spark.connect.protocol import pb
 
 from tests.support import kinesis
 from tests.support.mistakes import advised

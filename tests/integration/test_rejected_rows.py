@@ -4,7 +4,7 @@ import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from tailrace import QueryError
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.program.publishing import Publisher
+from tailrace.driver.publisher import Publisher
 
 from tests.integration.test_postgres import db, into  # noqa: F401
 from tests.support.local import run

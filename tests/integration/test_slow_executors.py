@@ -84,7 +84,7 @@ def test_a_slow_query_does_not_hold_up_another_in_the_same_process(session, tmp_
 
 
 def test_a_crash_is_not_blamed_on_memory(session, project, monkeypatch, caplog):
-    monkeypatch.setattr("tailrace.program.runner.MOST_LOSSES_IN_A_ROW", 2)
+    monkeypatch.setattr("tailrace.driver.runner.MOST_LOSSES_IN_A_ROW", 2)
     project.add([{"v": 1}])
     query = session.start(with_function(project, "ends", "import os\nends = os._exit\n"))
     with pytest.raises(tailrace.QueryError, match=r"has crashed\. That is 2 losses") as raised:

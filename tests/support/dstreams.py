@@ -4,10 +4,11 @@ import tempfile
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
-from tailrace.connect.host import Host
-from tailrace.dstream import SparkContext, aliases, hosting
 from tailrace.errors import QueryError
-from tailrace.execution.local_pool import LocalPool
+from tailrace.executor.local_pool import LocalPool
+from tailrace.spark.classic import aliases
+from tailrace.spark.connect.host import Host
+from tailrace.spark.dstream import SparkContext, job_host
 from tailrace.spec.manifest import Spec
 
 from tests.support.local import LocalQuery
@@ -54,7 +55,7 @@ def local_context(folder, executors=2, now_s=START_S + 0.01, **spec):
     """Leaving it tidies nothing in the checkpoint, like a crash."""
     given = {"python": {"file": "-"}, "executors": {"replicas": executors}} | spec
     runtime = LocalRuntime(executors, now_s, folder)
-    hosting.use(Host(runtime=runtime, spec=Spec.model_validate(given), folder=folder))
+    job_host.use(Host(runtime=runtime, spec=Spec.model_validate(given), folder=folder))
     aliases.install()
     context = SparkContext()
     try:
@@ -62,7 +63,7 @@ def local_context(folder, executors=2, now_s=START_S + 0.01, **spec):
     finally:
         with suppress(QueryError):
             context.stop()
-        hosting.use(None)
+        job_host.use(None)
 
 
 def collected(stream):

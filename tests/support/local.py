@@ -8,12 +8,12 @@ from pathlib import Path
 import pyarrow as pa
 from tailrace.connectors.registry import source_connector
 from tailrace.datatypes import arrow_schema
-from tailrace.execution.local_pool import LocalPool
+from tailrace.driver.loop import BatchLoop
+from tailrace.driver.protocol import DriverContext
+from tailrace.driver.startup.launch import prepare
+from tailrace.executor.local_pool import LocalPool
 from tailrace.monitor.events import Committed, Notice
-from tailrace.program.launch import prepare
-from tailrace.program.loop import BatchLoop
-from tailrace.program.protocol import Surroundings
-from tailrace.spec.loading import load_manifest
+from tailrace.spec.loader import load_manifest
 
 
 class Clock:
@@ -32,7 +32,7 @@ class LocalQuery:
     def __init__(self, launch, executors=2, clock=None):
         self.launch, self.events = launch, []
         self.pool, self.clock = LocalPool(executors), clock or Clock()
-        surroundings = Surroundings(
+        surroundings = DriverContext(
             pool=self.pool,
             clock=self.clock,
             emit=self.events.append,

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import pytest
 from tailrace.checkpoint.log import Log
 from tailrace.connectors.guard import UnknownOutput
+from tailrace.driver.startup.preflight import check_takeover
 from tailrace.errors import Unavailable
-from tailrace.program.preflight import check_takeover
 
 from tests.support.inspecting import output_of
 from tests.support.local import Project, launch_of, run, running

@@ -2,9 +2,9 @@
 
 from contextlib import contextmanager
 
-from tailrace.connect.host import Host
-from tailrace.connect.server import Address, serving
 from tailrace.runtime.session import Session
+from tailrace.spark.connect.host import Host
+from tailrace.spark.connect.server import Address, serving
 from tailrace.spec.manifest import Spec
 
 from pyspark.sql.connect.session import SparkSession  # isort: skip

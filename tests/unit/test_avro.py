@@ -9,7 +9,7 @@ from decimal import Decimal
 import fastavro
 import pytest
 from tailrace.datatypes.ddl import parse_schema
-from tailrace.formats.avro.reading import MAX_RECORD_BYTES, AvroFormat
+from tailrace.formats.avro.decoder import MAX_RECORD_BYTES, AvroFormat
 from tailrace.formats.avro.schemas import columns_of, declaration, shape_of
 from tailrace.formats.decoding import Request
 

@@ -14,9 +14,9 @@ import pytest
 from fastavro.read import SchemaResolutionError
 from tailrace import QueryError
 from tailrace.datatypes.ddl import parse_schema
-from tailrace.formats.avro.reading import AvroFormat
+from tailrace.formats.avro.decoder import AvroFormat
+from tailrace.formats.avro.encoder import AvroWriter
 from tailrace.formats.avro.schemas import columns_of, shape_of
-from tailrace.formats.avro.writing import AvroWriter
 from tailrace.formats.decoding import Request
 
 from tests.unit.test_avro import encoded, logical, record

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 from tailrace import QueryError
+from tailrace.driver.startup.launch import prepare
 from tailrace.formats import lines
 from tailrace.formats.json import structure
-from tailrace.program.launch import prepare
-from tailrace.spec.loading import load_manifest
+from tailrace.spec.loader import load_manifest
 
 from tests.support.local import LocalQuery, Project, launch_of, run
 

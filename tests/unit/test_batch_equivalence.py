@@ -9,11 +9,11 @@ import random
 import duckdb
 import pyarrow as pa
 import pytest
-from tailrace.execution.database import Database
-from tailrace.execution.memory import Budget
+from tailrace.duckdb_io.database import Database
 from tailrace.operators import join
-from tailrace.plan.stateful import building
+from tailrace.planner.physical.stateful import builder
 from tailrace.state import compaction, keyed
+from tailrace.state.budget import Budget
 
 from tests.support.local import running
 
@@ -161,7 +161,7 @@ def test_the_stream_gives_the_batch_answer(project, monkeypatch, request, name):
     spec, emitted = project.spec(sources, sql, outputMode=mode), []
     while waiting:
         template = chance.choice(HASHES)
-        monkeypatch.setattr(building, "KEY_HASH", template)
+        monkeypatch.setattr(builder, "KEY_HASH", template)
         monkeypatch.setattr(Database, "key_encoding", lambda self, name=template: name)
         with running(spec, executors=chance.randint(1, 3)) as query:
             for _ in range(chance.choice([1, 4, 12])):

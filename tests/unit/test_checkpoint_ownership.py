@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 from tailrace import QueryError
 from tailrace.checkpoint.log import Log
+from tailrace.driver.startup.launch import prepare
 from tailrace.errors import Fenced, Refused
-from tailrace.program.launch import prepare
-from tailrace.spec.loading import load_manifest
+from tailrace.spec.loader import load_manifest
 from tailrace.storage.local import LocalStore
 
 from tests.support.inspecting import contents, output_of

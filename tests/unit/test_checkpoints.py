@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 from tailrace import QueryError
 from tailrace.checkpoint import records
+from tailrace.duckdb_io.database import Database
 from tailrace.errors import Fenced
-from tailrace.execution.database import Database
-from tailrace.plan.stateful import building
+from tailrace.planner.physical.stateful import builder
 from tailrace.storage.local import LocalStore
 
 from tests.support.inspecting import contents
@@ -124,7 +124,7 @@ def test_a_newer_format_and_sparks_checkpoints_are_named(used):
 
 def use_hash(monkeypatch, template):
     """Stands in for a DuckDB release that hashes keys another way."""
-    monkeypatch.setattr(building, "KEY_HASH", template)
+    monkeypatch.setattr(builder, "KEY_HASH", template)
     monkeypatch.setattr(Database, "key_encoding", lambda self: template)
 
 

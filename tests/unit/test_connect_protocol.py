@@ -5,10 +5,10 @@ import zlib
 
 import grpc
 import pytest
-from tailrace.connect.planning import RELATIONS
-from tailrace.connect.protocol import pb
-from tailrace.connect.unread import HARMLESS, Tracked, is_harmless, require_read
 from tailrace.errors import QueryError
+from tailrace.spark.connect.planner import RELATIONS
+from tailrace.spark.connect.protocol import pb
+from tailrace.spark.connect.unread import HARMLESS, Tracked, is_harmless, require_read
 
 from tests.support.local_spark import launch_of
 

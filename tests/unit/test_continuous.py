@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import pytest
 from tailrace import QueryError
+from tailrace.dataflow.epoch_messages import Shipment
 from tailrace.errors import ExecutorLost
-from tailrace.execution.continuous.signals import Shipment
-from tailrace.execution.local_pool import LocalPool
-from tailrace.execution.memory import Budget
+from tailrace.executor.local_pool import LocalPool
 from tailrace.monitor.events import Arrived
+from tailrace.state.budget import Budget
 
 from tests.support.flowing import NEVER, OFTEN, drain_flow, flow_until
 from tests.support.local import Project, launch_of, run, running

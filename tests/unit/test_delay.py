@@ -2,8 +2,8 @@ import os
 
 import pytest
 from tailrace.connectors.protocols.sources import Lag
+from tailrace.driver import cap
 from tailrace.monitor.delay import DelayMeter
-from tailrace.program import cap
 
 from tests.support.local import Clock, running
 

@@ -9,9 +9,9 @@ from urllib.parse import unquote, urlsplit
 import pytest
 import typer
 from tailrace.cli.main import app
-from tailrace.program.launch import checked_query
+from tailrace.driver.startup.launch import checked_query
 from tailrace.spec.inputs import Source
-from tailrace.spec.loading import load_manifest, read_documents
+from tailrace.spec.loader import load_manifest, read_documents
 from tailrace.spec.suites import load_suite
 
 from tests.support.pages import PAGES, ROOT, blocks, inline, session, tokens

@@ -1,7 +1,7 @@
 """RDDs and DStreams give what real PySpark gave."""
 
 import pytest
-from tailrace.dstream import StreamingContext
+from tailrace.spark.dstream import StreamingContext
 
 from tests.answers import dstreams
 from tests.support.dstreams import START_S, local_context

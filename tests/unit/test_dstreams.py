@@ -5,7 +5,8 @@ from operator import add, sub
 
 import pytest
 from tailrace.checkpoint.log import Log
-from tailrace.dstream import (
+from tailrace.errors import ExecutorLost, Refused, UserCodeError
+from tailrace.spark.dstream import (
     LabeledPoint,
     Receiver,
     StreamingContext,
@@ -13,7 +14,6 @@ from tailrace.dstream import (
     StreamingLinearRegressionWithSGD,
     StreamingListener,
 )
-from tailrace.errors import ExecutorLost, Refused, UserCodeError
 
 from tests.support.dstreams import START_S, collected, local_context
 from tests.support.servers import wait_until
@@ -197,7 +197,7 @@ class Events(StreamingListener):
 
 
 def test_what_a_receiver_stored_outlives_it_and_can_be_remembered(tmp_path, monkeypatch):
-    monkeypatch.setattr("tailrace.dstream.receivers._RESTART_S", 0)
+    monkeypatch.setattr("tailrace.spark.dstream.receivers._RESTART_S", 0)
     blocks, events = tmp_path / "checkpoint/blocks/input0", Events()
     for run in range(2):
         with local_context(tmp_path) as (sc, runtime):

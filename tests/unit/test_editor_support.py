@@ -6,7 +6,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 from tailrace import QueryError
-from tailrace.spec.loading import load_manifest
+from tailrace.spec.loader import load_manifest
 
 from tests.support.commands import bash, tailrace
 

@@ -1,5 +1,5 @@
 import pytest
-from tailrace.execution.continuous.effort import Effort
+from tailrace.executor.continuous.utilization import Effort
 
 
 @pytest.mark.parametrize(

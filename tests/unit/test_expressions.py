@@ -9,9 +9,9 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 from tailrace import QueryError
-from tailrace.execution.database import Database, public_table
+from tailrace.duckdb_io.database import Database, public_table
 from tailrace.formats import file_format
-from tailrace.spec.loading import load_manifest
+from tailrace.spec.loader import load_manifest
 from tailrace.sql.compiler import compile_query
 
 from tests.answers import recording

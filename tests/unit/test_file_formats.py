@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from tailrace import QueryError
-from tailrace.connectors.files import cutting
+from tailrace.connectors.files import splits
 from tailrace.formats import lines
 
 from tests.support.local import Project, run, running
@@ -238,7 +238,7 @@ OBJECTS = [{"v": n, "s": 'a}{"\\[\n' * n, "o": {"xs": [{}]}} for n in range(4)]
 )
 def test_json_that_spans_lines_is_read_in_any_blocks_and_as_it_grows(project, monkeypatch, content):
     monkeypatch.setattr(lines, "BLOCK_BYTES", 7)
-    monkeypatch.setattr(cutting, "SMALLEST_SHARE_BYTES", 1)
+    monkeypatch.setattr(splits, "SMALLEST_SHARE_BYTES", 1)
     path, data = project.add(b""), content.encode()
     with running(project.spec(project.source("v INT, s STRING"))) as query:
         for size in (*range(1, len(data), 41), len(data)):

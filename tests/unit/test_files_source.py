@@ -8,12 +8,13 @@ import pytest
 from tailrace import QueryError
 from tailrace.checkpoint.records import Position
 from tailrace.connectors.files import marks, unfinished
-from tailrace.connectors.files.scanning import Scanner
+from tailrace.connectors.files.folder_scan import Scanner
 from tailrace.connectors.files.source import FilesSource
-from tailrace.execution import batch, memory
+from tailrace.driver import cap
+from tailrace.executor import batch
 from tailrace.formats import lines
 from tailrace.operators.aggregate import Aggregation
-from tailrace.program import cap
+from tailrace.state import budget
 from tailrace.storage.local import LocalStore
 
 from tests.support.local import Clock, run, running
@@ -75,7 +76,7 @@ def test_a_replay_reads_only_what_was_planned(project, spec):
 
 def test_f11_every_batch_is_capped_and_rows_pass_in_pieces(project, spec, monkeypatch):
     monkeypatch.setattr(cap, "FIRST_BYTES", 1 << 20)
-    monkeypatch.setattr(memory, "_LARGEST_BATCH_BYTES", 3 << 20)
+    monkeypatch.setattr(budget, "_LARGEST_BATCH_BYTES", 3 << 20)
     monkeypatch.setattr(batch, "_GATHER_BYTES", 1)
     project.add(b"".join(b'{"v": %d, "pad": "%s"}\n' % (n, b"x" * 80) for n in range(200_000)))
     query = run(spec)

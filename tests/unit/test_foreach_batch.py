@@ -8,8 +8,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.connect.session import SparkSession
 from tailrace import QueryError
 from tailrace.checkpoint.log import Log
-from tailrace.connect import foreach_batch
 from tailrace.errors import Refused, UserCodeError
+from tailrace.spark.connect import foreach_batch
 
 from tests.support.local import LocalQuery
 from tests.support.local_spark import launch_of
@@ -39,7 +39,7 @@ def ignore(batch, number):
 @pytest.fixture
 def finish(spark, spark_host, project, monkeypatch):
     monkeypatch.setattr(foreach_batch, "CALLBACKS", kept := Kept())
-    monkeypatch.setattr("tailrace.connect.relations.starting.CALLBACKS", kept)
+    monkeypatch.setattr("tailrace.spark.connect.relations.write_stream.CALLBACKS", kept)
     # Here the function is called on the test's own thread, whose active session it replaces.
     monkeypatch.setattr(SparkSession._active_session, "session", spark, raising=False)
     CALLS.clear()

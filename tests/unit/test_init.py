@@ -11,8 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from tailrace.program.launch import prepare
-from tailrace.spec.loading import load_manifest
+from tailrace.driver.startup.launch import prepare
+from tailrace.spec.loader import load_manifest
 
 from tests.support.commands import tailrace
 from tests.support.local import LocalQuery

@@ -3,9 +3,9 @@ import traceback
 from functools import partial
 
 import pytest
-from tailrace.dstream.rdd import steps
-from tailrace.dstream.rdd.fusing import fused
-from tailrace.dstream.rdd.inlining import expression_of
+from tailrace.spark.dstream.rdd import steps
+from tailrace.spark.dstream.rdd.fusion import fused
+from tailrace.spark.dstream.rdd.inlining import expression_of
 
 
 def drawn(chance, depth):

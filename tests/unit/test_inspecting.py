@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from tailrace import datatypes as dt
-from tailrace.inspection import querying
+from tailrace.inspection import state_sql
 from tailrace.inspection.spellings import column_of
 from tailrace.storage.local import LocalStore
 
@@ -19,7 +19,7 @@ TIMED = {"watermark": {"column": "ts", "delay": "20s"}}
 
 
 def test_state_is_each_live_groups_newest_values_whatever_the_runs(project, monkeypatch):
-    monkeypatch.setattr(querying, "PIECE_BYTES", 100_000)
+    monkeypatch.setattr(state_sql, "PIECE_BYTES", 100_000)
     chance, groups = random.Random(1), defaultdict(list)
     sql = """SELECT k, window(ts, '10 seconds'), count(*), avg(v), max_by(v, ts), stddev(v)
              FROM t GROUP BY 1, 2"""
@@ -177,8 +177,8 @@ def test_dead_letters_are_shown_and_no_control_character_is(project):
 
 @pytest.mark.parametrize("reading", ["commits/", "state/"])
 def test_a_query_that_cleans_up_between_two_reads_is_not_damaged(project, monkeypatch, reading):
-    monkeypatch.setattr("tailrace.program.ledger.CLEAN_EVERY_BATCHES", 1)
-    monkeypatch.setattr("tailrace.program.ledger.RETAINED_BATCHES", 1)
+    monkeypatch.setattr("tailrace.driver.committer.CLEAN_EVERY_BATCHES", 1)
+    monkeypatch.setattr("tailrace.driver.committer.RETAINED_BATCHES", 1)
     spec = project.spec(project.source("k INT"), "SELECT count(*) FROM t", outputMode="update")
     get, due = LocalStore.get, []
 

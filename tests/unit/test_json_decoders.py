@@ -12,7 +12,7 @@ import pytest
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.formats import json as json_format
 from tailrace.formats.decoding import Request
-from tailrace.formats.json import JsonFormat, splitting, structure
+from tailrace.formats.json import JsonFormat, split_kernels, structure
 from tailrace.formats.json.exact import decode_exact
 from tailrace.formats.json.parsed import ParsedDecoder
 from tailrace.formats.json.scanned import Block, ScannedDecoder
@@ -217,7 +217,7 @@ def test_half_of_a_surrogate_pair_becomes_a_question_mark(escaped, text):
 
 
 def test_more_keys_than_the_scanner_can_remember_lose_no_value():
-    decoder, count = JsonFormat(Request(fields=parse_schema("id INT"))), 2 * splitting.MAX_KEYS
+    decoder, count = JsonFormat(Request(fields=parse_schema("id INT"))), 2 * split_kernels.MAX_KEYS
     for name in ("id", "ID", "Id"):
         records = [json.dumps({f"{name}{n}": 0, name: n}).encode() for n in range(count)]
         assert decoder.decode_records(records).table["id"].to_pylist() == list(range(count))

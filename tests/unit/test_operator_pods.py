@@ -3,9 +3,9 @@ import json
 import pytest
 import yaml
 from tailrace import QueryError
-from tailrace.program.launch import checked_query
+from tailrace.driver.startup.launch import checked_query
 from tailrace.spec import crd
-from tailrace.spec.loading import load_manifest, validated
+from tailrace.spec.loader import load_manifest, validated
 from tailrace.spec.status import Version
 from tailrace_operator import casualties
 from tailrace_operator.names import Names

@@ -13,9 +13,9 @@ from typing import Any
 import pandas as pd
 import pytest
 from pyspark.sql import functions as F
-from tailrace.connectors.files import cutting
-from tailrace.execution import batch
-from tailrace.plan.steps import OrderStep
+from tailrace.connectors.files import splits
+from tailrace.dataflow.steps import OrderStep
+from tailrace.executor import batch
 
 from tests.support import local_spark
 from tests.support.flowing import OFTEN, drain_flow, flow_until
@@ -130,7 +130,7 @@ def flowing(project, chance, rows, sql, **options):
 
 @pytest.fixture
 def chance(request, monkeypatch):
-    monkeypatch.setattr(cutting, "SMALLEST_SHARE_BYTES", 1000)
+    monkeypatch.setattr(splits, "SMALLEST_SHARE_BYTES", 1000)
     return random.Random(f"{request.node.name} {request.config.getoption('--seed')}")
 
 

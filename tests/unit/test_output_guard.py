@@ -9,8 +9,8 @@ import pyarrow.dataset
 import pytest
 from tailrace.connectors.files import markers, staging
 from tailrace.connectors.guard import UnknownOutput
-from tailrace.dstream import StreamingContext
 from tailrace.errors import Refused
+from tailrace.spark.dstream import StreamingContext
 
 from tests.support.dstreams import local_context
 from tests.support.local import LocalQuery, launch_of, read_json_files, run

@@ -9,7 +9,7 @@ from tailrace.checkpoint.log import Log
 from tailrace.connectors.protocols.sources import Receiving
 from tailrace.connectors.pushed.blocks import BlockLog, BlockWriter
 from tailrace.connectors.pushed.records import RecordWriter
-from tailrace.spec.loading import validated
+from tailrace.spec.loader import validated
 from tailrace.spec.status import Version
 from tailrace.state.rows import from_bytes
 from tailrace.storage import Storage
@@ -17,7 +17,7 @@ from tailrace_operator.casualties import Casualties
 from tailrace_operator.desired import Changes
 from tailrace_operator.names import Names
 from tailrace_operator.pods import PodPlan
-from tailrace_operator.provisioning import Provisioner
+from tailrace_operator.provisioner import Provisioner
 from tailrace_operator.settings import Settings
 from tailrace_operator.wishes import wishes_of
 

@@ -13,9 +13,9 @@ from pyspark.accumulators import AddingAccumulatorParam
 from pyspark.errors import AnalysisException, PythonException
 from pyspark.sql import Window
 from pyspark.sql import functions as F
-from tailrace.connect.python import broadcasts
-from tailrace.dstream.rdd.shared import Accumulator, Broadcast
 from tailrace.errors import UserCodeError
+from tailrace.spark.dstream.rdd.shared import Accumulator, Broadcast
+from tailrace.spark.udfs import broadcasts
 
 from tests.answers import python_functions
 from tests.answers.python import RECORDED
@@ -115,7 +115,7 @@ def test_an_iterator_has_all_of_a_task(spark_host, stream, project, monkeypatch)
     def numbered(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
         return (values * 0 + n for n, values in enumerate(batches))
 
-    monkeypatch.setattr("tailrace.execution.batch._GATHER_BYTES", 1)
+    monkeypatch.setattr("tailrace.executor.batch._GATHER_BYTES", 1)
     for count in (25_000, 10, 10):
         project.add([{"v": 1}] * count)
     later = stream.select(numbered("v").alias("n")).where("n > 0")

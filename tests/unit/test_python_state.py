@@ -10,9 +10,9 @@ import pytest
 from pyspark.errors import AnalysisException
 from pyspark.sql import Row
 from pyspark.sql.streaming import StatefulProcessor
-from tailrace.connect.python import stored
+from tailrace.duckdb_io.database import Database
 from tailrace.errors import QueryError
-from tailrace.execution.database import Database
+from tailrace.spark.udfs import stored
 from tailrace.state import keyed
 
 from tests.answers import python_state

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 from tailrace import QueryError
 from tailrace.datatypes import decimal
+from tailrace.driver.startup.state_changes import may_follow
 from tailrace.errors import Refused
-from tailrace.plan.functions import decimals
-from tailrace.program.state_changes import may_follow
+from tailrace.expressions.functions import decimals
 
 from tests.support.inspecting import contents, state_rows
 from tests.support.local import run

@@ -5,8 +5,8 @@ import sys
 from operator import add
 
 import pytest
-from tailrace.dstream import SparkContext
 from tailrace.errors import ExecutorLost, QueryError, UserCodeError
+from tailrace.spark.dstream import SparkContext
 
 from tests.support.dstreams import IdlePool, local_context
 

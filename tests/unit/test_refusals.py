@@ -2,9 +2,9 @@
 
 import pytest
 from tailrace import QueryError
-from tailrace.program.launch import checked_query
+from tailrace.driver.startup.launch import checked_query
 from tailrace.spec import reference
-from tailrace.spec.loading import load_manifest
+from tailrace.spec.loader import load_manifest
 
 SOURCE = {"name": "t", "files": {"path": "in"}, "schema": "ts TIMESTAMP, k STRING, amount INT"}
 TABLE = {"name": "u", "files": {"path": "u"}, "schema": "k STRING, n INT"}

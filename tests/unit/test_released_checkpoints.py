@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from deltalake import DeltaTable
 from tailrace.checkpoint.records import FORMAT_VERSION
-from tailrace.program.launch import prepare
-from tailrace.spec.loading import load_manifest
+from tailrace.driver.startup.launch import prepare
+from tailrace.spec.loader import load_manifest
 
 from tests.support.inspecting import output_of, state_rows
 from tests.support.local import LocalQuery
@@ -72,7 +72,7 @@ def test_released_python_state_resumes_from_a_savepoint(spark, spark_host, tmp_p
     folder = shutil.copytree(RELEASED / "format-2-python", tmp_path / "copy")
     monkeypatch.setitem(vars(spark_host), "folder", folder)
     with monkeypatch.context() as patch:
-        patch.setattr("tailrace.connect.python.stored.loads", None)
+        patch.setattr("tailrace.spark.udfs.stored.loads", None)
         patch.setattr("pickle.loads", None)
         asked = "SELECT k, length(state) > 0, _wakes_at FROM function_state ORDER BY k"
         assert state_rows(folder / "checkpoint", asked) == [("a", True, None), ("c", True, None)]

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pytest
 from tailrace import QueryError
-from tailrace.connectors.files import cutting, marks, rotation, tails, unfinished
+from tailrace.connectors.files import marks, rotation, splits, tails, unfinished
 
 from tests.support.local import Clock, run, running
 from tests.unit.test_files_source import append, crash_after_planning, values
@@ -119,7 +119,7 @@ class Crash(Exception):
 def test_half_lines_rotation_and_crashes_lose_and_repeat_nothing(project, monkeypatch, seed):
     monkeypatch.setattr(marks, "_RECENT_MARKS", 4)
     monkeypatch.setattr(marks, "_MAX_SEGMENTS", 2)
-    monkeypatch.setattr(cutting, "SMALLEST_SHARE_BYTES", 1)
+    monkeypatch.setattr(splits, "SMALLEST_SHARE_BYTES", 1)
     for module, wait in [
         (unfinished, "QUIET_S"),
         (unfinished, "PACKED_QUIET_S"),

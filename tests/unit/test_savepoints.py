@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 from tailrace import QueryError
-from tailrace.checkpoint.restoring import read_past
-from tailrace.dstream import StreamingContext
+from tailrace.checkpoint.restore import read_past
+from tailrace.driver.startup.preflight import check_takeover
+from tailrace.driver.startup.takeover import take_over
 from tailrace.errors import Refused
 from tailrace.inspection import savepoints
-from tailrace.program.preflight import check_takeover
-from tailrace.program.takeover import take_over
+from tailrace.spark.dstream import StreamingContext
 
 from tests.support.dstreams import START_S, collected, local_context
 from tests.support.inspecting import contents, inspected, output_of, state_rows

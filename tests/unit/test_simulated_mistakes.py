@@ -171,6 +171,6 @@ def test_the_simulation_notices_a_sink_that_trusts_any_checkpoint(tmp_path, monk
 
 
 def test_the_simulation_notices_a_checkpoint_that_takes_any_query(tmp_path, monkeypatch):
-    monkeypatch.setattr("tailrace.program.identity._why_another", lambda *_: None)
+    monkeypatch.setattr("tailrace.driver.startup.identity._why_another", lambda *_: None)
     with pytest.raises(AssertionError):
         outcomes_of(another_query, tmp_path, 13)

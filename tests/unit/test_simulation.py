@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 import pytest
 from tailrace import QueryError
 from tailrace.checkpoint import log
+from tailrace.driver import committer
 from tailrace.errors import Fenced, Unavailable
-from tailrace.execution.local_pool import LocalPool
-from tailrace.program import ledger
+from tailrace.executor.local_pool import LocalPool
 from tailrace.storage import Storage
 from tailrace.storage.local import LocalStore
 
@@ -209,8 +209,8 @@ def at_every_write(fault, root, seed, step=1):
 
 @pytest.fixture(autouse=True)
 def eager_cleanup(monkeypatch):
-    monkeypatch.setattr(ledger, "CLEAN_EVERY_BATCHES", 1)
-    monkeypatch.setattr(ledger, "RETAINED_BATCHES", 1)
+    monkeypatch.setattr(committer, "CLEAN_EVERY_BATCHES", 1)
+    monkeypatch.setattr(committer, "RETAINED_BATCHES", 1)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
@@ -245,13 +245,13 @@ def test_new_executors_get_the_state_that_the_driver_has_yet_to_store(tmp_path):
 
 
 def test_the_simulation_notices_publishing_before_the_commit(tmp_path, monkeypatch):
-    commit = ledger.Ledger.commit
+    commit = committer.Committer.commit
 
     def publish_first(self, record, publisher, unstored):
         publisher.publish(record)
         commit(self, record.model_copy(update={"staged": []}), publisher, unstored)
 
-    monkeypatch.setattr(ledger.Ledger, "commit", publish_first)
+    monkeypatch.setattr(committer.Committer, "commit", publish_first)
     with pytest.raises(AssertionError, match="before its commit"):
         at_every_write(crash, tmp_path, seed=1)
 

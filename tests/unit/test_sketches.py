@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 from tailrace import QueryError
 from tailrace import datatypes as dt
+from tailrace.expressions.functions.sketch_base import hashed
 from tailrace.formats.sketches import hll, kll, library, theta
-from tailrace.plan.functions.sketching import hashed
 
 from tests.support.local import Project, run
 

@@ -8,11 +8,11 @@ from zoneinfo import TZPATH
 
 import pyarrow.parquet as pq
 import pytest
-from tailrace.connect import machine_zone
-from tailrace.connect.settings import REDACTED, Settings, rules
-from tailrace.connect.wording import in_sparks_terms
 from tailrace.errors import QueryError
 from tailrace.monitor.listener import log
+from tailrace.spark.connect import machine_zone
+from tailrace.spark.connect.settings import REDACTED, Settings, rules
+from tailrace.spark.connect.wording import in_sparks_terms
 from tailrace.spec.durations import duration_us
 
 from tests.support.dstreams import local_context

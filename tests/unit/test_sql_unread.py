@@ -6,9 +6,9 @@ import pytest
 from sqlglot import exp
 from tailrace import QueryError
 from tailrace import datatypes as dt
-from tailrace.plan import nodes
-from tailrace.plan.expressions import Column, Spelling
-from tailrace.plan.outline import outline
+from tailrace.expressions.tree import Column, Spelling
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.outline import outline
 from tailrace.sql.compiler import planning
 from tailrace.sql.consumption import watch
 from tailrace.sql.parser.lexer import tokenize

@@ -1,6 +1,6 @@
 import time
 
-from tailrace.program import cap
+from tailrace.driver import cap
 
 from tests.support import local_spark
 from tests.support.local import Clock, run, running

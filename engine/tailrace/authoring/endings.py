@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from tailrace.connectors.files.packing import plain_name
+from tailrace.connectors.files.compression import plain_name
 
 _FORMATS = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from tailrace.dataflow.graph import CompiledQuery
+from tailrace.dataflow.steps import Inlet
 from tailrace.monitor.text import plural
-from tailrace.plan.query import CompiledQuery
-from tailrace.plan.steps import Inlet
 
 
 def explanation(query: CompiledQuery, statements: bool) -> Iterator[str]:

@@ -10,16 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from tailrace.cli.display import log_to_stderr
-from tailrace.cli.serving import Serving
-from tailrace.connect.host import Host
-from tailrace.connect.machine_zone import machine_zone
-from tailrace.connect.server import TOKEN_VARIABLE, Address, serving
+from tailrace.cli.servers import Serving
+from tailrace.driver.startup.user_code import require_installed
 from tailrace.errors import QueryError, excerpt
-from tailrace.job.running import Job
 from tailrace.monitor.board import Board
 from tailrace.monitor.listener import log
-from tailrace.program.user_code import require_installed
-from tailrace.spec.loading import Manifest, validated_as
+from tailrace.spark.classic.job import Job
+from tailrace.spark.connect.host import Host
+from tailrace.spark.connect.machine_zone import machine_zone
+from tailrace.spark.connect.server import TOKEN_VARIABLE, Address, serving
+from tailrace.spec.loader import Manifest, validated_as
 from tailrace.spec.manifest import Spec
 
 _TOKEN_SETTING = "spark.connect.authenticate.token"

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from tailrace.cli import pod
-from tailrace.cli.commands import authoring, checkpoints, running
+from tailrace.cli.commands import checkpoints, manifests, queries
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-app.add_typer(running.app)
-app.add_typer(authoring.app)
+app.add_typer(queries.app)
+app.add_typer(manifests.app)
 app.add_typer(checkpoints.app)
 app.add_typer(pod.app, name="pod", hidden=True)
 

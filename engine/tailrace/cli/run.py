@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 
 from tailrace.cli.display import display_for
-from tailrace.cli.serving import Serving
+from tailrace.cli.servers import Serving
+from tailrace.driver.startup.user_code import require_installed
 from tailrace.errors import QueryError
 from tailrace.monitor import text
 from tailrace.monitor.events import Counts
 from tailrace.monitor.listener import Listener
-from tailrace.program.user_code import require_installed
-from tailrace.spec.loading import load_manifest
+from tailrace.spec.loader import load_manifest
 
 _SIGNAL_CHECK_S = 0.25
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tailrace.checkpoint.blobs import read_blob, write_blob
 from tailrace.checkpoint.records import Blob, Part
-from tailrace.connectors.gathering import Gatherer
+from tailrace.connectors.row_buffer import Gatherer
 from tailrace.storage import Store
 
 _BLOB_BYTES = 32 << 20

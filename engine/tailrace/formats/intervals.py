@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.datatypes import DAY_TIME, DAY_US, INTERVAL_UNITS, SECOND_US, YEAR_MONTH, Type
-from tailrace.formats.time_writing import padded
+from tailrace.formats.time_formatter import padded
 from tailrace.spec.durations import UNITS_US
 
 _SEPARATORS = {"month": "-", "hour": " ", "minute": ":", "second": ":"}

@@ -11,8 +11,8 @@ from itertools import accumulate, product
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.inspection.spellings import stored_column
-from tailrace.plan.expressions import (
+from tailrace.expressions.functions import apply
+from tailrace.expressions.tree import (
     AggregateCall,
     Column,
     Expr,
@@ -21,7 +21,7 @@ from tailrace.plan.expressions import (
     has_aggregate,
     literal,
 )
-from tailrace.plan.functions import apply
+from tailrace.inspection.spellings import stored_column
 
 _USUAL = {
     "sum": ["avg({0})"],

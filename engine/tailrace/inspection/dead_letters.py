@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json
 from tailrace.errors import QueryError
-from tailrace.inspection.reading import Checkpoint
+from tailrace.inspection.reader import Checkpoint
 from tailrace.storage import Entry, Store
 
 TABLE = "dead_letters"

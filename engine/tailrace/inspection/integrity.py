@@ -6,7 +6,7 @@ from contextlib import suppress
 from tailrace.checkpoint.history import History
 from tailrace.checkpoint.log import COMMITS, OFFSETS, SAVEPOINT, numbered, numbers_of, planned_in
 from tailrace.checkpoint.records import Blob, Commit, Damaged, Offsets, Record, decode
-from tailrace.inspection.reading import Checkpoint
+from tailrace.inspection.reader import Checkpoint
 from tailrace.inspection.savepoints import list_savepoints
 
 

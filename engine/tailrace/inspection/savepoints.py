@@ -9,9 +9,9 @@ from contextlib import suppress
 from tailrace.checkpoint.cleanup import CleanupFailed, discard
 from tailrace.checkpoint.log import SAVEPOINT, Log, read_record
 from tailrace.checkpoint.records import Blob, Commit, Damaged, Json, Savepoint, encode
-from tailrace.checkpoint.restoring import SAVEPOINTS, lacking, read_past, restore
+from tailrace.checkpoint.restore import SAVEPOINTS, lacking, read_past, restore
 from tailrace.errors import QueryError, excerpt, suggest
-from tailrace.inspection.reading import Checkpoint
+from tailrace.inspection.reader import Checkpoint
 from tailrace.storage import Storage, Store
 
 PUBLISHING_PATIENCE_S = 30.0

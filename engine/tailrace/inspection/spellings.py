@@ -8,8 +8,8 @@ from itertools import count
 from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import parse_type
 from tailrace.errors import QueryError
-from tailrace.plan.expressions import Column, Expr, Spelling
-from tailrace.plan.stateful.building import described
+from tailrace.expressions.tree import Column, Expr, Spelling
+from tailrace.planner.physical.stateful.builder import described
 
 EVENT_TIME = " (event time)"
 WINDOW = dt.struct_of(dt.Field(name, dt.TIMESTAMP) for name in ("start", "end"))

@@ -7,7 +7,7 @@ from tailrace.checkpoint.log import OFFSETS, numbered, numbers_in, read_record
 from tailrace.checkpoint.records import Blob, Damaged, Json, Offsets, Run
 from tailrace.inspection import dead_letters
 from tailrace.inspection.positions import position_terms, slice_terms
-from tailrace.inspection.reading import Checkpoint
+from tailrace.inspection.reader import Checkpoint
 from tailrace.inspection.savepoints import list_savepoints
 from tailrace.inspection.tables import StateTable, state_tables
 from tailrace.storage.together import map_together

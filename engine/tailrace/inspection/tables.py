@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Commit, Metadata, OperatorShape
+from tailrace.expressions.epochs import time_at
+from tailrace.expressions.tree import Column, Expr, make_struct
 from tailrace.inspection.aggregates import results_of
 from tailrace.inspection.spellings import EVENT_TIME, column_of, distinct, name_of, stored_column
 from tailrace.operators.join import OWN_COLUMNS
-from tailrace.plan.epochs import time_at
-from tailrace.plan.expressions import Column, Expr, make_struct
-from tailrace.plan.nodes import Item, Scan, project
+from tailrace.planner.logical.nodes import Item, Scan, project
 from tailrace.sql.scope import Entry, Relation, Visibility
 from tailrace.state import rows as state_rows
 from tailrace.state.rows import HEADER, TIME

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tailrace.operators.base import Operator, Statement, Turn, from_column
-from tailrace.operators.folding import folded
+from tailrace.operators.base import Operator, Statement, TaskContext, from_column
+from tailrace.operators.numpy_merge import folded
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HEADER, alone
 
@@ -25,7 +25,7 @@ class Aggregation(Operator):
     without_input: Statement | None
     """Gives the one row that an aggregate with no keys has, even from no input."""
 
-    def condense(self, rows: pa.Table, turn: Turn) -> pa.Table:
+    def condense(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
         """A group with one row needs no merging, and where keys are many, most are such."""
         if len(rows) > _WORTH_SORTING_ROWS:
             is_alone = alone(rows)
@@ -36,12 +36,12 @@ class Aggregation(Operator):
                 return pa.concat_tables([rows.filter(is_alone), merged])
         return self._merged(rows, turn)
 
-    def _merged(self, rows: pa.Table, turn: Turn) -> pa.Table:
+    def _merged(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
         merged = None if self.folds is None else folded(rows, self.folds)
         return turn.run(self.merge, rows) if merged is None else merged
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: Turn
+        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
     ) -> Iterator[pa.Table]:
         [partials], [state] = inputs, states
         if partials is None and self.without_input and turn.executor == 0:

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 
-from tailrace.operators.python.base import Place
+from tailrace.operators.python.base import CallContext
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import KEY, with_column
 
@@ -27,7 +27,7 @@ class Statement:
 
 
 @dataclass(frozen=True)
-class Turn:
+class TaskContext:
     """One executor's part of one batch."""
 
     batch: int
@@ -41,8 +41,8 @@ class Turn:
     watermark_ms: int = 0
 
     @property
-    def place(self) -> Place:
-        return Place(self.folder, self.batch, self.executor)
+    def place(self) -> CallContext:
+        return CallContext(self.folder, self.batch, self.executor)
 
     def numbered(self, rows: pa.Table) -> pa.Table:
         """Each row gets a key of its own, so that the state can hold several for one hash."""
@@ -57,11 +57,11 @@ class Operator:
     flows: ClassVar[bool] = False
     """Whether `run` may be called for each of many parts of a batch, as continuous mode does."""
 
-    def prepare(self, rows: pa.Table, turn: Turn) -> pa.Table:
+    def prepare(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
         """Makes the rows fewer before they are sent, if it can."""
         return rows
 
-    def condense(self, rows: pa.Table, turn: Turn) -> pa.Table:
+    def condense(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
         """The same for many prepared rows that are waiting to be sent."""
         return rows
 
@@ -70,7 +70,7 @@ class Operator:
         return rows
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: Turn
+        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
     ) -> Iterator[pa.Table]:
         """The output, in parts of bounded size. Each input has a state of its own."""
         raise NotImplementedError

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.operators.base import Operator, Turn, from_column, side_by_side
+from tailrace.operators.base import Operator, TaskContext, from_column, side_by_side
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HEADER, KEY, key_numbers
 
@@ -21,11 +21,11 @@ class Deduplication(Operator):
     only_marks: bool
     """Every row goes on, with one more column that says whether it is its key's first."""
 
-    def prepare(self, rows: pa.Table, turn: Turn) -> pa.Table:
+    def prepare(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
         return rows if self.only_marks else rows.filter(_is_first(rows))
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: Turn
+        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
     ) -> Iterator[pa.Table]:
         [rows], [state] = inputs, states
         if rows is None:
@@ -45,11 +45,11 @@ class Limiting(Operator):
     flows = True
     count: int
 
-    def prepare(self, rows: pa.Table, turn: Turn) -> pa.Table:
+    def prepare(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
         return rows.slice(0, self.count)
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: Turn
+        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
     ) -> Iterator[pa.Table]:
         [rows], [state] = inputs, states
         if rows is None:

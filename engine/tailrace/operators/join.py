@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.operators.base import Operator, Statement, Turn, from_column, side_by_side
+from tailrace.operators.base import Operator, Statement, TaskContext, from_column, side_by_side
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HASH, spans, with_column
 
@@ -35,7 +35,7 @@ class StreamJoin(Operator):
     """No rows of each side, for their types."""
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: Turn
+        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
     ) -> Iterator[pa.Table]:
         new = []
         for side, rows in enumerate(inputs):
@@ -57,7 +57,12 @@ class StreamJoin(Operator):
                 yield from self._unmatched(side, rows.filter(pc.invert(rows[MATCHED])), turn)
 
     def _matches(
-        self, left: "_Side", at_left: np.ndarray, right: "_Side", at_right: np.ndarray, turn: Turn
+        self,
+        left: "_Side",
+        at_left: np.ndarray,
+        right: "_Side",
+        at_right: np.ndarray,
+        turn: TaskContext,
     ) -> Iterator[pa.Table]:
         tested = left.values.select(self.tested[0]), right.values.select(self.tested[1])
         columns = (*tested[0].take(at_left).columns, *tested[1].take(at_right).columns)
@@ -69,7 +74,7 @@ class StreamJoin(Operator):
                 *left.values.take(at_left).columns, *right.values.take(at_right).columns
             )
 
-    def _unmatched(self, side: int, rows: pa.Table, turn: Turn) -> Iterator[pa.Table]:
+    def _unmatched(self, side: int, rows: pa.Table, turn: TaskContext) -> Iterator[pa.Table]:
         if self.keeps_unmatched[side] and rows.num_rows:
             other = from_column(turn.run(self.empty[1 - side], None), OWN_COLUMNS)
             nulls = [pa.nulls(len(rows), field.type) for field in other.schema]

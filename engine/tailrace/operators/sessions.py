@@ -7,7 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.operators.base import Operator, Statement, Turn, as_binary, from_column, side_by_side
+from tailrace.operators.base import (
+    Operator,
+    Statement,
+    TaskContext,
+    as_binary,
+    from_column,
+    side_by_side,
+)
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HEADER, KEY, TIME, key_numbers, stable_order, with_column
 
@@ -33,7 +40,7 @@ class Sessions(Operator):
     merge: Statement
     """The same, from values."""
 
-    def prepare(self, rows: pa.Table, turn: Turn) -> pa.Table:
+    def prepare(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
         order, numbers = (np.arange(len(rows)),) * 2 if self.keeps_order else _sessions(rows)
         return self._merged(rows.take(order), numbers, self.partial, turn)
 
@@ -42,7 +49,7 @@ class Sessions(Operator):
         return with_column(rows, KEY, pc.binary_join_element_wise(rows[KEY], starts, b""))
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: Turn
+        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
     ) -> Iterator[pa.Table]:
         [partials], [state] = inputs, states
         if partials is not None:
@@ -50,7 +57,7 @@ class Sessions(Operator):
         for rows in state.due(times_grow=True) if self.is_final else state.scan():
             yield from_column(rows.filter(rows[END].is_valid()), len(HEADER))
 
-    def _update(self, partials: pa.Table, state: KeyedState, turn: Turn) -> None:
+    def _update(self, partials: pa.Table, state: KeyedState, turn: TaskContext) -> None:
         known = state.matching(partials)
         known = partials.slice(0, 0) if known is None else known.filter(known[END].is_valid())
         group_keys = pc.binary_replace_slice(known[KEY], -_START_BYTES, 2**31, b"")
@@ -67,7 +74,7 @@ class Sessions(Operator):
         state.put(self.stored(merged))
 
     def _merged(
-        self, rows: pa.Table, numbers: np.ndarray, statement: Statement, turn: Turn
+        self, rows: pa.Table, numbers: np.ndarray, statement: Statement, turn: TaskContext
     ) -> pa.Table:
         """One row for each number. Rows with the same number are together, earliest first."""
         width = len(HEADER) + 2 + self.key_count

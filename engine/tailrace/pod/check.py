@@ -1,10 +1,10 @@
 """The check pod: it tries a changed spec against the checkpoint while the old one runs."""
 
-from tailrace.pod.ending import ending_on_failure, leave_ending
+from tailrace.driver.startup.launch import prepare
+from tailrace.driver.startup.preflight import check_takeover
+from tailrace.driver.startup.user_code import check_job
 from tailrace.pod.manifest import mounted_manifest
-from tailrace.program.launch import prepare
-from tailrace.program.preflight import check_takeover
-from tailrace.program.user_code import check_job
+from tailrace.pod.termination import ending_on_failure, leave_ending
 
 
 def run_check() -> None:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from tailrace.errors import Fenced, UserCodeError
 from tailrace.monitor.board import Board
 from tailrace.monitor.listener import Listener, log
-from tailrace.pod.ending import ending_on_failure, leave_ending
 from tailrace.pod.endpoint import serve_control
 from tailrace.pod.manifest import mounted_manifest
 from tailrace.pod.reporter import Reporter
+from tailrace.pod.termination import ending_on_failure, leave_ending
 from tailrace.runtime.query import Query
-from tailrace.spec.loading import Manifest
+from tailrace.spec.loader import Manifest
 from tailrace.spec.pod_api import METRICS_PORT, POD_IP_VARIABLE, Control, DriverReport, Scaling
 from tailrace.ui import server
 from tailrace.ui.overview import Overview
@@ -54,8 +54,8 @@ class Head:
         return asked_to_stop.is_set()
 
     def _run_job(self) -> bool:
-        from tailrace.connect.host import Host
-        from tailrace.job.running import Job
+        from tailrace.spark.classic.job import Job
+        from tailrace.spark.connect.host import Host
 
         host = Host(
             runtime=self._session,

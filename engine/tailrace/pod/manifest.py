@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tailrace.errors import QueryError, Refused
 from tailrace.pod.packages import install_requirements
-from tailrace.spec.loading import Manifest, load_manifest
+from tailrace.spec.loader import Manifest, load_manifest
 from tailrace.spec.pod_api import CODE_PATH, MANIFEST_PATH
 
 

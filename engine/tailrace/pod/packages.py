@@ -9,8 +9,8 @@ import tempfile
 from importlib.metadata import distributions
 from pathlib import Path
 
+from tailrace.driver.startup.user_code import is_installed
 from tailrace.errors import QueryError
-from tailrace.program.user_code import is_installed
 from tailrace.spec.pod_api import REQUIREMENTS_VARIABLE
 
 

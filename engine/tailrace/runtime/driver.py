@@ -8,20 +8,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tailrace.connectors.protocols.sources import Receiving
+from tailrace.dataflow.graph import CompiledQuery
+from tailrace.dataflow.messages import Work
+from tailrace.dataflow.steps import PythonStep
+from tailrace.driver.continuous.runner import ContinuousRunner
+from tailrace.driver.loop import BatchLoop
+from tailrace.driver.protocol import DriverContext
+from tailrace.driver.runner import Runner
+from tailrace.driver.scaler import first_size
+from tailrace.driver.startup.launch import Launch
 from tailrace.errors import QueryError, internal_error
-from tailrace.execution.messages import Work
 from tailrace.monitor.events import Ended, Event
 from tailrace.monitor.vitals import Vitals
 from tailrace.operators.python.groups import EachGroup
 from tailrace.operators.python.stateful import Stateful
-from tailrace.plan.query import CompiledQuery
-from tailrace.plan.steps import PythonStep
-from tailrace.program.continuous.runner import ContinuousRunner
-from tailrace.program.launch import Launch
-from tailrace.program.loop import BatchLoop
-from tailrace.program.protocol import Surroundings
-from tailrace.program.runner import Runner
-from tailrace.program.scaling import first_size
 from tailrace.runtime.executor import QUERY_GROUPS, RDD_GROUP
 from tailrace.runtime.executors import Executors
 from tailrace.runtime.hosts import AnyNode, Pods
@@ -65,7 +65,7 @@ class Driver:
         try:
             loop = BatchLoop(
                 launch,
-                Surroundings(
+                DriverContext(
                     pool=pool,
                     clock=time.time,
                     emit=events.put,

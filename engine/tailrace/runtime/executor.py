@@ -10,10 +10,10 @@ import pyarrow as pa
 import ray
 
 from tailrace.checkpoint.records import Run
+from tailrace.dataflow.epoch_messages import Shipment, Signal, Start, Undelivered
+from tailrace.dataflow.messages import Job, Parts, Report, ShuffleBlock, Task, Work
 from tailrace.errors import handling_records
-from tailrace.execution.continuous.signals import Shipment, Signal, Start, Undelivered
-from tailrace.execution.messages import Job, Parcel, Parts, Report, Task, Work
-from tailrace.execution.worker import Worker
+from tailrace.executor.worker import Worker
 from tailrace.runtime.health import Heartbeat, heartbeat
 from tailrace.runtime.time_slices import TimeSlices
 
@@ -48,7 +48,7 @@ class Executor:
         with self._slices.take(), handling_records():
             return _returned(self._workers[run].begin(task))
 
-    def exchange(self, run: str, round_number: int, *parcels: Parcel) -> Any:
+    def exchange(self, run: str, round_number: int, *parcels: ShuffleBlock) -> Any:
         with self._slices.take(), handling_records():
             return _returned(self._workers[run].exchange(round_number, parcels))
 
@@ -89,7 +89,7 @@ class Executor:
         return heartbeat()
 
 
-def _returned(result: list[Parcel] | Report) -> Any:
+def _returned(result: list[ShuffleBlock] | Report) -> Any:
     """Ray unpacks a list only if more than one value was asked for."""
     return result[0] if isinstance(result, list) and len(result) == 1 else result
 

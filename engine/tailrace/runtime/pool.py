@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import ray
 
 from tailrace.checkpoint.records import Run
+from tailrace.dataflow.epoch_messages import News, Signal, Start
+from tailrace.dataflow.messages import Job, Parts, Report, Task, Work
 from tailrace.errors import ExecutorLost, OutOfMemory, QueryError
-from tailrace.execution.continuous.signals import News, Signal, Start
-from tailrace.execution.messages import Job, Parts, Report, Task, Work
 from tailrace.runtime import calls
 from tailrace.runtime.executors import START_S, Executors, Slot
 

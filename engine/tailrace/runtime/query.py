@@ -7,6 +7,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from tailrace.dataflow.graph import CompiledQuery
 from tailrace.datatypes import arrow_schema, utf8
 from tailrace.errors import QueryError
 from tailrace.monitor.events import (
@@ -21,7 +22,6 @@ from tailrace.monitor.events import (
 )
 from tailrace.monitor.listener import Listener
 from tailrace.monitor.vitals import Vitals
-from tailrace.plan.query import CompiledQuery
 from tailrace.runtime.remote_driver import AnyDriver
 from tailrace.spec.pod_api import Scaling
 

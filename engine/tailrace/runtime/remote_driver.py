@@ -4,10 +4,10 @@ from typing import Any
 
 import ray
 
+from tailrace.driver.startup.launch import Launch
 from tailrace.errors import MORE_MEMORY, QueryError
 from tailrace.monitor.events import Event
 from tailrace.monitor.vitals import Vitals
-from tailrace.program.launch import Launch
 from tailrace.runtime import calls, health
 from tailrace.runtime.driver import Driver
 from tailrace.spec.pod_api import Scaling, WorkerRole

@@ -12,16 +12,16 @@ from typing import Self
 import ray
 
 from tailrace import temporary
+from tailrace.driver.scaler import first_size
+from tailrace.driver.startup.launch import Launch, prepare
 from tailrace.errors import QueryError
 from tailrace.monitor.listener import Listener
-from tailrace.program.launch import Launch, prepare
-from tailrace.program.scaling import first_size
 from tailrace.runtime import cluster
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.hosts import gpu_places
 from tailrace.runtime.query import Query
 from tailrace.runtime.remote_driver import AnyDriver, RemoteDriver
-from tailrace.spec.loading import Manifest, ManifestLike, load_manifest
+from tailrace.spec.loader import Manifest, ManifestLike, load_manifest
 from tailrace.spec.manifest import Spec
 from tailrace.spec.pod_api import Scaling, WorkerRole
 

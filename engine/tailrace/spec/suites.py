@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError, WrapValidator, field_validator, mod
 
 from tailrace.errors import QueryError
 from tailrace.spec.fields import Duration, Model
-from tailrace.spec.loading import read_documents, validated_document
+from tailrace.spec.loader import read_documents, validated_document
 
 
 def _or_else(advice: str) -> WrapValidator:

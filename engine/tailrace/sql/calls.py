@@ -10,15 +10,15 @@ from sqlglot import exp
 
 from tailrace.datatypes.ddl import parse_type
 from tailrace.errors import QueryError, suggest
-from tailrace.plan.casts import cast
-from tailrace.plan.expressions import Expr, Spelling, literal, make_struct
-from tailrace.plan.functions import FUNCTIONS, apply, is_aggregate
-from tailrace.plan.functions.array_building import zip_arrays
-from tailrace.plan.functions.chance import BY_POSITION, by_position
-from tailrace.plan.functions.logic import condition
-from tailrace.plan.functions.ordered import SortKey, within_group
-from tailrace.plan.functions.windowed import WINDOW_FUNCTIONS
-from tailrace.plan.generators import GENERATORS
+from tailrace.expressions.casts import cast
+from tailrace.expressions.functions import FUNCTIONS, apply, is_aggregate
+from tailrace.expressions.functions.array_constructors import zip_arrays
+from tailrace.expressions.functions.logic import condition
+from tailrace.expressions.functions.ordered import SortKey, within_group
+from tailrace.expressions.functions.random_values import BY_POSITION, by_position
+from tailrace.expressions.functions.windowed import WINDOW_FUNCTIONS
+from tailrace.expressions.tree import Expr, Spelling, literal, make_struct
+from tailrace.planner.logical.generators import GENERATORS
 from tailrace.sql import file_names, modifiers
 from tailrace.sql.names import dotted, field_name, is_star
 

@@ -8,12 +8,12 @@ from tailrace.connectors.registry import source_connector
 from tailrace.datatypes import Field
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.errors import QueryError, suggest
+from tailrace.expressions.functions.json import require_json_type
+from tailrace.expressions.tree import Column, Spelling
 from tailrace.formats import datetimes
 from tailrace.formats.decoding import Request
-from tailrace.plan import nodes
-from tailrace.plan.expressions import Column, Spelling
-from tailrace.plan.functions.json import require_json_type
-from tailrace.plan.nodes import Item
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.nodes import Item
 from tailrace.spec import inputs
 from tailrace.spec.durations import duration_us
 from tailrace.sql.computed import in_order_of_need

@@ -8,25 +8,25 @@ from functools import partial
 
 import pyarrow as pa
 
+from tailrace.dataflow.graph import CompiledQuery, Outlet, StreamInput, TableInput, WatermarkInput
+from tailrace.dataflow.steps import ORDINAL
 from tailrace.datatypes import Field
 from tailrace.datatypes.zone import in_zone
-from tailrace.plan import nodes, streaming_rules
-from tailrace.plan.dashboard_form import chart_of
-from tailrace.plan.expressions import Column
-from tailrace.plan.group_keys import with_group_key
-from tailrace.plan.late_rows import with_taps
-from tailrace.plan.names import user_names
-from tailrace.plan.outline import outline
-from tailrace.plan.pruning import prune
-from tailrace.plan.pushdown import push_filters
-from tailrace.plan.python_calls import with_calls_apart
-from tailrace.plan.query import CompiledQuery, Outlet, StreamInput, TableInput, WatermarkInput
-from tailrace.plan.seeds import repeatable
-from tailrace.plan.selections import wanted_texts
-from tailrace.plan.sharing import with_draws_shared
-from tailrace.plan.sink_form import for_sink
-from tailrace.plan.stages import Stages
-from tailrace.plan.steps import ORDINAL
+from tailrace.expressions.seeds import repeatable
+from tailrace.expressions.tree import Column
+from tailrace.planner.logical import nodes, streaming_rules
+from tailrace.planner.logical.outline import outline
+from tailrace.planner.physical.dashboard_form import chart_of
+from tailrace.planner.physical.group_keys import with_group_key
+from tailrace.planner.physical.names import user_names
+from tailrace.planner.physical.sink_form import for_sink
+from tailrace.planner.physical.stages import Stages
+from tailrace.planner.rewrites.column_pruning import prune
+from tailrace.planner.rewrites.late_rows import with_taps
+from tailrace.planner.rewrites.pushdown import push_filters
+from tailrace.planner.rewrites.python_calls import with_calls_apart
+from tailrace.planner.rewrites.selections import wanted_texts
+from tailrace.planner.rewrites.shared_subplans import with_draws_shared
 from tailrace.spec import inputs, manifest
 from tailrace.sql.catalog import Declared
 from tailrace.sql.planner import Planner

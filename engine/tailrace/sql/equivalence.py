@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tailrace.plan.expressions import Call, Expr
+from tailrace.expressions.tree import Call, Expr
 
 _COMMUTING = {"+", "*", "and", "or", "&", "|", "^", "greatest", "least"}
 _MIRRORED = {"=": "=", "<=>": "<=>", "<": ">", ">": "<", "<=": ">=", ">=": "<="}

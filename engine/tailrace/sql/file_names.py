@@ -8,8 +8,8 @@ from sqlglot import exp
 from tailrace import datatypes as dt
 from tailrace.connectors.files.metadata import METADATA
 from tailrace.errors import QueryError
-from tailrace.plan import nodes
-from tailrace.plan.expressions import Column, Expr, Spelling, call, field_of
+from tailrace.expressions.tree import Column, Expr, Spelling, call, field_of
+from tailrace.planner.logical import nodes
 from tailrace.sql.scope import Entry, Relation, Visibility
 
 FUNCTION = "input_file_name"

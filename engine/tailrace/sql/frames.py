@@ -9,13 +9,13 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.plan.casts import cast
-from tailrace.plan.clocks import session_offset
-from tailrace.plan.expressions import Expr, WindowCall, call
-from tailrace.plan.folding import folded
-from tailrace.plan.functions import apply
-from tailrace.plan.functions.windowed import RUNNING
-from tailrace.plan.nodes import Order
+from tailrace.expressions.casts import cast
+from tailrace.expressions.clocks import session_offset
+from tailrace.expressions.constants import folded
+from tailrace.expressions.functions import apply
+from tailrace.expressions.functions.windowed import RUNNING
+from tailrace.expressions.tree import Expr, WindowCall, call
+from tailrace.planner.logical.nodes import Order
 from tailrace.sql.resolver import Resolver
 
 _WHOLE = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"

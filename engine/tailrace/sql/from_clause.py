@@ -10,11 +10,11 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.errors import suggest
-from tailrace.plan import nodes
-from tailrace.plan.casts import cast
-from tailrace.plan.expressions import Expr
-from tailrace.plan.generators import generator
-from tailrace.plan.nodes import Item
+from tailrace.expressions.casts import cast
+from tailrace.expressions.tree import Expr
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.generators import generator
+from tailrace.planner.logical.nodes import Item
 from tailrace.sql.consumption import pass_over
 from tailrace.sql.joins import join
 from tailrace.sql.pivots import pivoted

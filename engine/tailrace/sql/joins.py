@@ -6,9 +6,9 @@ from typing import cast
 from sqlglot import exp
 
 from tailrace.errors import QueryError, suggest
-from tailrace.plan import nodes
-from tailrace.plan.expressions import Column, Expr
-from tailrace.plan.functions import apply
+from tailrace.expressions.functions import apply
+from tailrace.expressions.tree import Column, Expr
+from tailrace.planner.logical import nodes
 from tailrace.sql import subqueries, time_bounds
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Entry, Relation, Visibility

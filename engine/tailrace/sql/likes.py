@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from sqlglot import exp
 
-from tailrace.plan.expressions import Expr, Literal, Spelling
-from tailrace.plan.functions import apply
+from tailrace.expressions.functions import apply
+from tailrace.expressions.tree import Expr, Literal, Spelling
 from tailrace.sql.operators import balanced
 
 

@@ -11,12 +11,12 @@ from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import parse_type
 from tailrace.datatypes.zone import session_zone
 from tailrace.errors import QueryError, excerpt
-from tailrace.formats import intervals, time_writing
+from tailrace.expressions.casts import cast
+from tailrace.expressions.clocks import BATCH_TIME
+from tailrace.expressions.constants import folded
+from tailrace.expressions.tree import Expr, Literal, Spelling, call, literal
+from tailrace.formats import intervals, time_formatter
 from tailrace.formats.numbers import java_text
-from tailrace.plan.casts import cast
-from tailrace.plan.clocks import BATCH_TIME
-from tailrace.plan.expressions import Expr, Literal, Spelling, call, literal
-from tailrace.plan.folding import folded
 
 _GREATEST = {
     dt.FLOAT: Decimal("3.4028234663852886e38"),
@@ -106,7 +106,7 @@ def time_literal(nanos: int, digits: int) -> Expr:
 
 def time_text(time: Literal) -> str:
     zone = session_zone() if time.type == dt.TIMESTAMP else "UTC"
-    return str(time_writing.write_plain(zone, pa.array([time.value], time.type.internal()))[0])
+    return str(time_formatter.write_plain(zone, pa.array([time.value], time.type.internal()))[0])
 
 
 def _interval(node: exp.Interval) -> Literal:

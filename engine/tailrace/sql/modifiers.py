@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.plan.expressions import AggregateCall, Expr, IsFirst, Spelling, call, has_aggregate
+from tailrace.expressions.tree import AggregateCall, Expr, IsFirst, Spelling, call, has_aggregate
 
 
 def filtered(value: Expr, test: Expr) -> Expr:

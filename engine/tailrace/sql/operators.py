@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from tailrace.plan.expressions import Expr
-from tailrace.plan.functions import apply
+from tailrace.expressions.functions import apply
+from tailrace.expressions.tree import Expr
 from tailrace.sql.trees import UnsignedShift
 
 # Syntax that stands for a function, and which of its parts are the arguments.

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from tailrace.errors import QueryError
-from tailrace.plan import nodes
-from tailrace.plan.coercion import sortable
-from tailrace.plan.expressions import Expr, has_aggregate
-from tailrace.plan.functions import is_aggregate
-from tailrace.plan.functions.windowed import WINDOW_FUNCTIONS, over_frame, window_function
-from tailrace.plan.windows import closing_time
+from tailrace.expressions.coercion import sortable
+from tailrace.expressions.functions import is_aggregate
+from tailrace.expressions.functions.windowed import WINDOW_FUNCTIONS, over_frame, window_function
+from tailrace.expressions.tree import Expr, has_aggregate
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.windows import closing_time
 from tailrace.sql.consumption import pass_over
 from tailrace.sql.frames import frame_of
 from tailrace.sql.resolver import Resolver

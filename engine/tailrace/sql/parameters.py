@@ -6,7 +6,7 @@ from functools import partial
 from sqlglot import exp
 
 from tailrace import datatypes as dt
-from tailrace.plan.expressions import Expr, Literal
+from tailrace.expressions.tree import Expr, Literal
 from tailrace.sql.resolver import RULE
 from tailrace.sql.syntax import Text
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from tailrace.errors import QueryError, suggest
-from tailrace.plan import nodes
-from tailrace.plan.expressions import Column, has_aggregate
-from tailrace.sql import from_clause, ordering
+from tailrace.expressions.tree import Column, has_aggregate
+from tailrace.planner.logical import nodes
+from tailrace.sql import from_clause, order_by
 from tailrace.sql.names import dotted, is_star
 from tailrace.sql.resolver import RULE
 from tailrace.sql.samples import sampled
@@ -42,7 +42,7 @@ def piped(planner: Planner, rows: Relation, operator: exp.Expr) -> Relation:
         if word in _OWN_OPERATORS:
             return _OWN_OPERATORS[word](planner, rows, clause)
         resolver = planner.resolver()
-        return ordering.limit(ordering.sort_output(rows, clause, resolver), clause, resolver)
+        return order_by.limit(order_by.sort_output(rows, clause, resolver), clause, resolver)
 
 
 def _with_only(node: nodes.Node, entries: Sequence[Entry]) -> Relation:
@@ -90,10 +90,10 @@ def _aggregate(planner: Planner, rows: Relation, clause: exp.Select) -> Relation
     """As a SELECT of the keys and then the values. A position counts among the input's columns."""
     resolver, columns = planner.resolver(rows), rows.shown()
     keys = list(clause.args["group"].expressions)
-    if ordering.is_all(keys, resolver):
+    if order_by.is_all(keys, resolver):
         raise QueryError("GROUP BY ALL is not supported in AGGREGATE, as in Spark. List the keys.")
     for n, key in enumerate(keys):
-        if (index := ordering.position(key, len(columns), resolver)) is not None:
+        if (index := order_by.position(key, len(columns), resolver)) is not None:
             keys[n] = exp.column(exp.Identifier(this=columns[index].name, quoted=True))
             keys[n].meta[RULE] = partial(lambda column, _: column, columns[index])
     group = exp.Group(expressions=[exp.Literal.number(n + 1) for n in range(len(keys))])

@@ -6,10 +6,11 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.plan import nodes
-from tailrace.plan.casts import cast
-from tailrace.plan.coercion import unify
-from tailrace.plan.expressions import (
+from tailrace.expressions.casts import cast
+from tailrace.expressions.coercion import unify
+from tailrace.expressions.constants import folded
+from tailrace.expressions.functions import apply
+from tailrace.expressions.tree import (
     Column,
     Expr,
     Literal,
@@ -20,11 +21,10 @@ from tailrace.plan.expressions import (
     make_struct,
     not_null,
 )
-from tailrace.plan.folding import folded
-from tailrace.plan.functions import apply
-from tailrace.plan.nodes import Item, Node
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.nodes import Item, Node
 from tailrace.sql import modifiers
-from tailrace.sql.grouping import Grouping
+from tailrace.sql.group_by import Grouping
 from tailrace.sql.names import field_name
 from tailrace.sql.operators import balanced
 from tailrace.sql.resolver import Resolver

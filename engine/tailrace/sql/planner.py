@@ -9,11 +9,11 @@ from functools import partial, reduce
 
 from sqlglot import exp
 
-from tailrace.plan import nodes
-from tailrace.plan.nodes import Node
-from tailrace.plan.positions import with_positions
-from tailrace.plan.seeds import repeatable
-from tailrace.sql import from_clause, ordering, time_bounds
+from tailrace.expressions.seeds import repeatable
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.nodes import Node
+from tailrace.planner.rewrites.positions import with_positions
+from tailrace.sql import from_clause, order_by, time_bounds
 from tailrace.sql.consumption import pass_over
 from tailrace.sql.pipes import piped
 from tailrace.sql.resolver import Resolver, UserFunctions
@@ -46,8 +46,8 @@ class Planner:
         if isinstance(query, exp.Select):
             made = planner._select(query)
         else:
-            made = ordering.sort_output(planner._compound(query), query, resolver)
-        made = ordering.limit(made, query, resolver)
+            made = order_by.sort_output(planner._compound(query), query, resolver)
+        made = order_by.limit(made, query, resolver)
         for cte in query.args["with_"].expressions if query.args.get("with_") else []:
             if id(cte) not in used:
                 pass_over(cte)

@@ -9,8 +9,9 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError, suggest
-from tailrace.plan.casts import cast
-from tailrace.plan.expressions import (
+from tailrace.expressions.casts import cast
+from tailrace.expressions.functions import apply, logic, structures
+from tailrace.expressions.tree import (
     Column,
     Expr,
     Spelling,
@@ -20,8 +21,7 @@ from tailrace.plan.expressions import (
     implied_not_null,
     literal,
 )
-from tailrace.plan.functions import apply, logic, structures
-from tailrace.plan.nodes import Node
+from tailrace.planner.logical.nodes import Node
 from tailrace.sql import calls, likes, literals, stars, subqueries, variant_paths
 from tailrace.sql.consumption import is_outermost
 from tailrace.sql.names import BARE_FUNCTIONS, STANDARD_CONSTANTS, dotted, is_star

@@ -6,14 +6,14 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.plan import nodes
-from tailrace.plan.casts import cast
-from tailrace.plan.expressions import Expr, literal
-from tailrace.plan.folding import folded
-from tailrace.plan.functions import apply
-from tailrace.plan.functions.chance import by_position
+from tailrace.expressions.casts import cast
+from tailrace.expressions.constants import folded
+from tailrace.expressions.functions import apply
+from tailrace.expressions.functions.random_values import by_position
+from tailrace.expressions.tree import Expr, literal
+from tailrace.planner.logical import nodes
 from tailrace.sql.consumption import pass_over
-from tailrace.sql.ordering import row_count
+from tailrace.sql.order_by import row_count
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Relation
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from tailrace.errors import QueryError
-from tailrace.plan.expressions import Column, Expr
-from tailrace.plan.nodes import Node, kept, project
+from tailrace.expressions.tree import Column, Expr
+from tailrace.planner.logical.nodes import Node, kept, project
 
 
 class Visibility(Enum):

@@ -9,16 +9,16 @@ from itertools import chain
 from sqlglot import exp
 
 from tailrace.errors import QueryError
-from tailrace.plan import nodes
-from tailrace.plan.expressions import AggregateCall, Column, Expr, has_aggregate
-from tailrace.plan.functions import logic
-from tailrace.plan.generators import Generator
-from tailrace.plan.nodes import Item, Node
-from tailrace.plan.session_windows import SessionWindow, session_window
-from tailrace.plan.windows import Window, window
-from tailrace.sql import ordering
+from tailrace.expressions.functions import logic
+from tailrace.expressions.tree import AggregateCall, Column, Expr, has_aggregate
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.generators import Generator
+from tailrace.planner.logical.nodes import Item, Node
+from tailrace.planner.logical.session_windows import SessionWindow, session_window
+from tailrace.planner.logical.windows import Window, window
+from tailrace.sql import order_by
 from tailrace.sql.consumption import is_watched
-from tailrace.sql.grouping import Grouping
+from tailrace.sql.group_by import Grouping
 from tailrace.sql.names import is_star
 from tailrace.sql.over import WindowFunctions
 from tailrace.sql.resolver import Resolver
@@ -65,7 +65,7 @@ class SelectPlanner:
             with self._text.at(select):
                 node = distinct_rows(node, self._text.place(select))
         made = self._resolver.relation.passed_on(node, [o.passed_on for o in self.list.outputs()])
-        made = ordering.sort_output(made, select, self._resolver) if is_distinct else made
+        made = order_by.sort_output(made, select, self._resolver) if is_distinct else made
         if not is_watched(select):  # Its items may still be parsed ones.
             self._text.require_read(select)
         return made
@@ -93,13 +93,13 @@ class SelectPlanner:
         named = replace(named, over=self._over)
         qualify = self._qualify(named)
         values = [output.value for output in outputs]
-        order = [] if select.args.get("distinct") else ordering.ordering(select, named, values)
+        order = [] if select.args.get("distinct") else order_by.ordering(select, named, values)
 
         computed = [*self._computed(), *qualify]
         is_grouped = bool(group or having or any(map(has_aggregate, computed)))
         regroup = partial(self._regroup, node if is_grouped else None)
         if not is_grouped:
-            ordering.require_per_row(order, select, named)
+            order_by.require_per_row(order, select, named)
         self._require_in_time([*computed, *(each.value for each in order)], having)
         items, generators = self.list.regrouped(regroup)
         having = [regroup(select.args["having"], condition) for condition in having]
@@ -110,7 +110,7 @@ class SelectPlanner:
             with self._text.at(group or select):
                 node = self._grouping.over(node, self._window, self._text.place(group or select))
         node = self._with_added(nodes.where(node, having), generators, qualify, is_grouped)
-        return ordering.sort(node, order, select, self._resolver), items
+        return order_by.sort(node, order, select, self._resolver), items
 
     def _with_added(
         self, node: Node, generators: list[Generator], qualify: list[Expr], is_grouped: bool
@@ -145,7 +145,7 @@ class SelectPlanner:
     def _group_by(self, group: exp.Group, child: Node) -> None:
         resolver = replace(self._resolver, aliases=self.list.aliases())
         with self._text.at(group):
-            if not ordering.is_all(group.expressions, resolver):
+            if not order_by.is_all(group.expressions, resolver):
                 self._grouping.add(group, partial(self._key, resolver), child)
                 return
             values = [output.value for output in self.list.outputs()]
@@ -155,7 +155,7 @@ class SelectPlanner:
                 self._grouping.add_key(key)
 
     def _key(self, resolver: Resolver, node: exp.Expr) -> Expr:
-        if (index := ordering.position(node, len(self.list.items), resolver)) is None:
+        if (index := order_by.position(node, len(self.list.items), resolver)) is None:
             return resolver(node)
         if any(map(is_star, self.list.items)):
             raise self._text.unsupported(node, "grouping by position, with * in SELECT,")

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from tailrace.errors import QueryError
-from tailrace.plan.expressions import Column, Expr
-from tailrace.plan.generators import GENERATORS, Generator, generator, generator_input
-from tailrace.plan.nodes import Item
+from tailrace.expressions.tree import Column, Expr
+from tailrace.planner.logical.generators import GENERATORS, Generator, generator, generator_input
+from tailrace.planner.logical.nodes import Item
 from tailrace.sql.names import BARE_FUNCTIONS, bare, dotted, is_star, written_name
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.trees import VariantPath

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.plan import nodes
-from tailrace.plan.casts import cast
-from tailrace.plan.coercion import unify
-from tailrace.plan.expressions import Column, Expr, Spelling, call
-from tailrace.plan.functions import apply
-from tailrace.plan.nodes import Item, Node
+from tailrace.expressions.casts import cast
+from tailrace.expressions.coercion import unify
+from tailrace.expressions.functions import apply
+from tailrace.expressions.tree import Column, Expr, Spelling, call
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.nodes import Item, Node
 from tailrace.sql.select import distinct_rows
 
 

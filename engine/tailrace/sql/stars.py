@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from tailrace.errors import QueryError, suggest
-from tailrace.plan.expressions import Expr, Spelling, make_struct
+from tailrace.expressions.tree import Expr, Spelling, make_struct
 from tailrace.sql.names import dotted
 
 if TYPE_CHECKING:

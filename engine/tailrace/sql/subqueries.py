@@ -9,8 +9,8 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.plan.coercion import unify
-from tailrace.plan.expressions import (
+from tailrace.expressions.coercion import unify
+from tailrace.expressions.tree import (
     Call,
     Column,
     Expr,
@@ -21,11 +21,11 @@ from tailrace.plan.expressions import (
     has_aggregate,
     slots,
 )
-from tailrace.plan.limits import with_sorts_at_limits
-from tailrace.plan.nodes import Item, Join, Node, Numbered, Project, as_key, project
-from tailrace.plan.pruning import prune
-from tailrace.plan.pushdown import MAY_FILTER
-from tailrace.plan.python import is_deterministic
+from tailrace.planner.logical.nodes import Item, Join, Node, Numbered, Project, as_key, project
+from tailrace.planner.logical.python import is_deterministic
+from tailrace.planner.rewrites.column_pruning import prune
+from tailrace.planner.rewrites.limits import with_sorts_at_limits
+from tailrace.planner.rewrites.pushdown import MAY_FILTER
 from tailrace.sql.trees import sql_of
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.plan import nodes
-from tailrace.plan.coercion import integral
-from tailrace.plan.expressions import (
+from tailrace.expressions.coercion import integral
+from tailrace.expressions.functions.registry import constant
+from tailrace.expressions.tree import (
     Column,
     Expr,
     Spelling,
@@ -18,9 +18,9 @@ from tailrace.plan.expressions import (
     literal,
     make_struct,
 )
-from tailrace.plan.functions.registry import constant
-from tailrace.plan.generators import GENERATORS, generator
-from tailrace.plan.positions import with_positions
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.generators import GENERATORS, generator
+from tailrace.planner.rewrites.positions import with_positions
 from tailrace.sql import subqueries
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Relation

@@ -7,8 +7,8 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.datatypes.zone import session_zone
-from tailrace.plan.expressions import Column, Expr, Literal
-from tailrace.plan.join_terms import TimeBound
+from tailrace.expressions.tree import Column, Expr, Literal
+from tailrace.planner.logical.join_terms import TimeBound
 from tailrace.sql.operators import chained
 from tailrace.sql.resolver import Resolver
 

@@ -6,9 +6,9 @@ from functools import partial
 from tailrace.datatypes import Type
 from tailrace.datatypes.ddl import parse_type
 from tailrace.errors import QueryError
+from tailrace.expressions.tree import Expr
 from tailrace.operators.python.declared import DeclaredFunction, Library
-from tailrace.plan.expressions import Expr
-from tailrace.plan.python import PythonCall, spelling_of
+from tailrace.planner.logical.python import PythonCall, spelling_of
 from tailrace.spec.functions import Function
 from tailrace.sql.resolver import UserFunctions
 

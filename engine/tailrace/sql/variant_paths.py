@@ -4,8 +4,8 @@ import re
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.plan.expressions import Expr, literal
-from tailrace.plan.functions import apply
+from tailrace.expressions.functions import apply
+from tailrace.expressions.tree import Expr, literal
 
 _NAME = re.compile(r"""\.([^.\[]+)|\['([^']*)'\]|\["([^"]*)"\]""")
 

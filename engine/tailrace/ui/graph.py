@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tailrace.plan import steps
-from tailrace.plan.query import CompiledQuery
+from tailrace.dataflow import steps
+from tailrace.dataflow.graph import CompiledQuery
 
 Kind = Literal["source", "table", "step", "python", "stateful", "program", "sink"]
 _LONGEST_LINE = 300

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tailrace.dataflow.graph import CompiledQuery
 from tailrace.monitor.events import Committed, Ended, Event, Notice, Progress, Sample, Scaled
 from tailrace.monitor.vitals import Vitals
-from tailrace.plan.query import CompiledQuery
 from tailrace.ui.graph import parts_of
 from tailrace.ui.result import Result
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from tailrace.driver.startup.launch import Launch
 from tailrace.monitor.events import Ended
 from tailrace.monitor.listener import Listener
-from tailrace.program.launch import Launch
 from tailrace.runtime.query import Query
 from tailrace.runtime.session import PodSession, Session
 from tailrace.ui.history import History

@@ -14,9 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tailrace import QueryError
-from tailrace.execution.database import Database
+from tailrace.duckdb_io.database import Database
 from tailrace.formats import file_format
-from tailrace.spec.loading import load_manifest
+from tailrace.spec.loader import load_manifest
 from tailrace.sql.compiler import compile_query
 
 from tests.answers import recording

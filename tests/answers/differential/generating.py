@@ -5,8 +5,8 @@ import re
 from functools import cache
 
 from tailrace.datatypes.ddl import parse_schema
-from tailrace.plan.expressions import Column
-from tailrace.plan.functions import FUNCTIONS, is_aggregate
+from tailrace.expressions.functions import FUNCTIONS, is_aggregate
+from tailrace.expressions.tree import Column
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Entry, Relation
 from tailrace.sql.syntax import Text

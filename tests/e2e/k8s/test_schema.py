@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 from tailrace import QueryError
-from tailrace.spec.loading import validated
+from tailrace.spec.loader import validated
 
 from tests.support.cluster.api import Refusal, path
 from tests.support.cluster.user import manifest

@@ -10,7 +10,7 @@ app = typer.Typer()
 savepoint = typer.Typer(no_args_is_help=True, help="Keep copies of a checkpoint to start from.")
 app.add_typer(savepoint, name="savepoint")
 
-Place = Annotated[
+LocationArgument = Annotated[
     str,
     typer.Argument(metavar="CHECKPOINT", help="A folder, s3:// or hdfs://, or a manifest."),
 ]
@@ -23,7 +23,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")
 
 @app.command()
 def inspect(
-    checkpoint: Place,
+    checkpoint: LocationArgument,
     sql: Annotated[
         str | None, typer.Option(metavar="QUERY", help="Run Spark SQL over the state.")
     ] = None,
@@ -44,47 +44,49 @@ def inspect(
     if (sql is not None) + dead_letters + check > 1:
         raise typer.BadParameter("Give only one of --sql, --dead-letters and --check.")
     with reporting_errors():
-        from tailrace.cli import inspecting
-        from tailrace.inspection.locating import locate
+        from tailrace.cli import checkpoint_reports
+        from tailrace.inspection.locations import locate
 
         found = locate(checkpoint, query)
         if dead_letters:
             sql = "SELECT * FROM dead_letters ORDER BY batch DESC"
         if check:
-            inspecting.show_check(found, as_json)
+            checkpoint_reports.show_check(found, as_json)
         elif sql is not None:
-            inspecting.show_rows(found, sql, limit, as_json)
+            checkpoint_reports.show_rows(found, sql, limit, as_json)
         else:
-            inspecting.show_summary(found, as_json)
+            checkpoint_reports.show_summary(found, as_json)
 
 
 @savepoint.command()
-def create(checkpoint: Place, name: Name, query: Query = None, as_json: AsJson = False) -> None:
+def create(
+    checkpoint: LocationArgument, name: Name, query: Query = None, as_json: AsJson = False
+) -> None:
     """Save the last commit of a running or stopped query."""
     with reporting_errors():
-        from tailrace.cli.inspecting import show_created
-        from tailrace.inspection.locating import locate
+        from tailrace.cli.checkpoint_reports import show_created
+        from tailrace.inspection.locations import locate
         from tailrace.inspection.savepoints import create_savepoint
 
         show_created(create_savepoint(locate(checkpoint, query), name), as_json)
 
 
 @savepoint.command("list")
-def list_all(checkpoint: Place, query: Query = None, as_json: AsJson = False) -> None:
+def list_all(checkpoint: LocationArgument, query: Query = None, as_json: AsJson = False) -> None:
     """Show a checkpoint's savepoints."""
     with reporting_errors():
-        from tailrace.cli.inspecting import show_savepoints
-        from tailrace.inspection.locating import locate
+        from tailrace.cli.checkpoint_reports import show_savepoints
+        from tailrace.inspection.locations import locate
         from tailrace.inspection.savepoints import list_savepoints
 
         show_savepoints(list_savepoints(locate(checkpoint, query)), as_json)
 
 
 @savepoint.command()
-def delete(checkpoint: Place, name: Name, query: Query = None) -> None:
+def delete(checkpoint: LocationArgument, name: Name, query: Query = None) -> None:
     """Delete a savepoint. Queries that have started from it no longer need it."""
     with reporting_errors():
-        from tailrace.inspection.locating import locate
+        from tailrace.inspection.locations import locate
         from tailrace.inspection.savepoints import delete_savepoint
 
         delete_savepoint(locate(checkpoint, query), name)
@@ -98,7 +100,7 @@ def restore(
 ) -> None:
     """Make a new checkpoint from a savepoint, for a Python job to go on from."""
     with reporting_errors():
-        from tailrace.inspection.locating import storage_of
+        from tailrace.inspection.locations import storage_of
         from tailrace.inspection.savepoints import restore_savepoint
 
         restore_savepoint(storage_of([path, location]), path, location)

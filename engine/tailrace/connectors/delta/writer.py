@@ -13,10 +13,10 @@ from tailrace.checkpoint.records import Json, Part
 from tailrace.connectors.delta.layout import Layout
 from tailrace.connectors.delta.schema import arrow_field, stored_name
 from tailrace.connectors.delta.statistics import statistics
-from tailrace.connectors.gathering import Gatherer, partitioned
+from tailrace.connectors.row_buffer import Gatherer, partitioned
 from tailrace.datatypes import relabel, utf8
 from tailrace.errors import BadInput
-from tailrace.formats import time_writing
+from tailrace.formats import time_formatter
 from tailrace.storage import Store
 
 _FILE_BYTES = 64 << 20
@@ -91,10 +91,10 @@ def _partition_text(value: pa.Scalar) -> str | None:
     if pa.types.is_decimal(value.type):
         return f"{value.as_py():f}"
     if pa.types.is_date(value.type):
-        return str(time_writing.write_plain("UTC", pa.repeat(value, 1))[0])
+        return str(time_formatter.write_plain("UTC", pa.repeat(value, 1))[0])
     if pa.types.is_timestamp(value.type):
         form = "yyyy-MM-dd'T'HH:mm:ss.SSSSSSX" if value.type.tz else "yyyy-MM-dd HH:mm:ss.SSSSSS"
-        return str(time_writing.write("UTC", form, pa.repeat(value, 1))[0])
+        return str(time_formatter.write("UTC", form, pa.repeat(value, 1))[0])
     text = utf8.repair(value.cast(pa.string()).as_py())
     if pa.types.is_floating(value.type):
         return text.replace("inf", "Infinity").replace("nan", "NaN")

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
-from tailrace.connectors.files import content, packing
+from tailrace.connectors.files import compression, content
 from tailrace.connectors.files.marks import Mark, is_named_as_log
 from tailrace.connectors.files.rotation import Copy
 from tailrace.connectors.files.samples import FIRST_RECORDS, Record, Sample, Sampler
@@ -91,7 +91,7 @@ class Comparison:
         return Change.EDITED if is_edited and is_lines else Change.REPLACED
 
     def _may_grow(self, entry: Entry, text: Copy) -> bool:
-        if packing.is_packed(entry.key):
+        if compression.is_packed(entry.key):
             return False
         return not (self._sampler.spans_lines(_head(text)) and b"]" in _ending(text).rstrip()[-1:])
 
@@ -120,7 +120,7 @@ def _length_that_was_packed(mark: Mark, text: Copy) -> int | None:
     """How much of the text is what the mark's packed file held, if it starts with all of that."""
     if mark.is_unpacked:
         return mark.offset if content.has_prefix(text.store, text.key, mark) else None
-    if not packing.is_packed(mark.key) or not mark.sample:
+    if not compression.is_packed(mark.key) or not mark.sample:
         return None
     trailer = bytes.fromhex(Sample.load(mark.sample).note)
     wanted, length = (int.from_bytes(trailer[at : at + 4], "little") for at in (0, 4))

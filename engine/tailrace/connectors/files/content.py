@@ -6,8 +6,8 @@ import re
 import zlib
 from typing import BinaryIO, cast
 
+from tailrace.connectors.files.compression import is_packed, plain_name, unpacked
 from tailrace.connectors.files.marks import Mark
-from tailrace.connectors.files.packing import is_packed, plain_name, unpacked
 from tailrace.connectors.files.views import Fetched, Unpacked
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.errors import BadInput
@@ -17,7 +17,7 @@ from tailrace.formats.json import multiline
 from tailrace.formats.lines import BLOCK_BYTES
 from tailrace.spec.inputs import Input
 from tailrace.storage import Store
-from tailrace.storage.reading import StoredFile
+from tailrace.storage.file_reader import StoredFile
 from tailrace.storage.together import map_together
 
 _FIRST_LINES = 6

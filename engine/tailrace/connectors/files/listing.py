@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from tailrace.connectors.files.scanning import Scanner
+from tailrace.connectors.files.folder_scan import Scanner
 from tailrace.connectors.files.spark_log import SPARK_LOG, SparkLog
 from tailrace.errors import QueryError, suggest
 from tailrace.spec.connectors.files import Files

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tailrace.checkpoint.blobs import read_blob, write_blob
 from tailrace.checkpoint.records import Json, Position
-from tailrace.connectors.files.packing import ENDINGS
+from tailrace.connectors.files.compression import ENDINGS
 from tailrace.storage import Entry, Store
 
 _RECENT_MARKS = 100

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from tailrace.connectors.files import content, packing, rotation
+from tailrace.connectors.files import compression, content, rotation
 from tailrace.connectors.files.listing import FileSet, is_visible
 from tailrace.connectors.files.marks import Mark, is_backup, is_named_as_log
 from tailrace.errors import QueryError
@@ -30,7 +30,7 @@ def find(files: FileSet, mark: Mark) -> Predecessor:
     for entry in kin:
         path = os.path.normpath(f"{files.store.url}/{entry.key}")
         is_beside = posixpath.dirname(entry.key) == posixpath.dirname(mark.key)
-        if entry.key.lower().endswith(packing.OTHER_ENDINGS):
+        if entry.key.lower().endswith(compression.OTHER_ENDINGS):
             if is_beside and entry.modified_s >= mark.modified_s:
                 return Predecessor(is_found=True, unread=path)
         elif _holds(files, entry, mark):

@@ -10,10 +10,10 @@ from typing import BinaryIO
 
 from tailrace.checkpoint.blobs import read_blob
 from tailrace.checkpoint.records import Blob, Json
-from tailrace.connectors.files import content, packing, rotation, tails
-from tailrace.connectors.files.fetching import Fetch
+from tailrace.connectors.files import compression, content, rotation, tails
 from tailrace.connectors.files.marks import FileRange, Mark
 from tailrace.connectors.files.partitions import Partition
+from tailrace.connectors.files.prefetch import Fetch
 from tailrace.connectors.files.unfinished import QUIET_S
 from tailrace.connectors.protocols.sources import Reading
 from tailrace.errors import BadInput, QueryError, Unavailable
@@ -21,7 +21,7 @@ from tailrace.formats import file_format
 from tailrace.formats.decoding import Chunk, FileFormat, Request
 from tailrace.formats.json import multiline
 from tailrace.storage import Store
-from tailrace.storage.reading import Errands
+from tailrace.storage.file_reader import Errands
 
 _FORMATS_BY_ENDING = {"csv": "csv", "tsv": "csv", "parquet": "parquet"}
 
@@ -48,12 +48,12 @@ def read_range(
 def opened(store: Store, key: str, span: range, format_name: str) -> Iterator[tuple[BinaryIO, int]]:
     """As `content.open_range`, but a file that cannot be of the format is refused."""
     name = f"{store.url}/{key}"
-    if key.lower().endswith(packing.OTHER_ENDINGS) and ".parquet." not in key.lower():
+    if key.lower().endswith(compression.OTHER_ENDINGS) and ".parquet." not in key.lower():
         raise BadInput(
             f"{name} is packed in a way that Tailrace does not read. Save it as plain or gzip "
             "text, or narrow the path with a glob such as *.json."
         )
-    named = _FORMATS_BY_ENDING.get(packing.plain_name(key).lower().rpartition(".")[2])
+    named = _FORMATS_BY_ENDING.get(compression.plain_name(key).lower().rpartition(".")[2])
     if named and named != format_name and (format_name != "text" or named == "parquet"):
         raise BadInput(
             f"{name} looks like {named}, but the format is {format_name}. Set format to {named}, "
@@ -67,17 +67,18 @@ def opened(store: Store, key: str, span: range, format_name: str) -> Iterator[tu
         if (
             is_text
             and not start
-            and (ending := packing.ending_for(file.read(packing.SIGNATURE_BYTES)))
+            and (ending := compression.ending_for(file.read(compression.SIGNATURE_BYTES)))
         ):
             raise BadInput(
-                f"{name} is packed with {packing.codec_of(ending)}, but its name does not say so. "
-                f"Add {ending} to it. Firehose has a setting for the file extension."
+                f"{name} is packed with {compression.codec_of(ending)}, but its name does not "
+                f"say so. Add {ending} to it. Firehose has a setting for the file extension."
             )
         file.seek(start)
         yield file, start
-    except packing.NotWhole as error:
+    except compression.NotWhole as error:
         raise BadInput(
-            f"{name} is not a whole {packing.codec_of(key)} file ({error}). Replace or remove it."
+            f"{name} is not a whole {compression.codec_of(key)} file ({error}). "
+            "Replace or remove it."
         ) from None
 
 

@@ -1,6 +1,6 @@
 """Going on with a file that was written anew under its name, so that no record comes twice."""
 
-from tailrace.connectors.files import content, packing, predecessors, rotation
+from tailrace.connectors.files import compression, content, predecessors, rotation
 from tailrace.connectors.files.comparison import (
     Change,
     Comparison,
@@ -31,8 +31,8 @@ class Rewrites:
 
     def of_twin(self, entry: Entry) -> tuple[Mark, Copy] | None:
         """As `continuation`, for a file that was read before it was packed or unpacked."""
-        plain = packing.plain_name(entry.key)
-        names = [plain] if plain != entry.key else [plain + end for end in packing.ENDINGS]
+        plain = compression.plain_name(entry.key)
+        names = [plain] if plain != entry.key else [plain + end for end in compression.ENDINGS]
         mark = next(filter(None, map(self._marks.at, names)), None)
         if not mark or self._marks.has_moved(mark):
             return None
@@ -57,7 +57,7 @@ class Rewrites:
         """A mark for what was read, in terms of the file as it is. None if all of it is new."""
         if self._store.is_remote and self._store.is_open(entry):
             raise Undecided  # Its last block cannot be read, so it only seems to have changed.
-        if packing.is_packed(entry.key):
+        if compression.is_packed(entry.key):
             now = self._sampler.ending_at(self._store, entry.key, entry.size, mark)
             if has_same_trailer(mark, now):
                 return now, Copy(self._store, entry.key, entry.size)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from tailrace.connectors.files import content, packing
+from tailrace.connectors.files import compression, content
 from tailrace.connectors.files.marks import Mark, Marks, is_named_as_log
 from tailrace.connectors.files.views import Unpacked
 from tailrace.storage import Entry, Store
@@ -37,7 +37,7 @@ class Copy(NamedTuple):
 
 
 def logs_named_by(key: str) -> Iterator[Log]:
-    name = packing.plain_name(key)
+    name = compression.plain_name(key)
     for stamp in _STAMP.finditer(name, name.rfind("/") + 1):
         log = name[: stamp.start()] + (stamp[1] or "")
         yield Log(log, not stamp[1])
@@ -47,11 +47,11 @@ def logs_named_by(key: str) -> Iterator[Log]:
 
 def text_of(store: Store, entry: Entry) -> Copy | None:
     """None for half a packed file."""
-    if not packing.is_packed(entry.key):
+    if not compression.is_packed(entry.key):
         return Copy(store, entry.key, entry.size)
     view = Unpacked(store, entry.key)
     length = view.length()
-    return None if length is None else Copy(view, packing.plain_name(entry.key), length)
+    return None if length is None else Copy(view, compression.plain_name(entry.key), length)
 
 
 def locate(store: Store, mark: Mark) -> str | None:
@@ -64,7 +64,7 @@ def locate(store: Store, mark: Mark) -> str | None:
     names = {mark.key, mark.origin, *(log.key for log in logs_named_by(mark.key))}
     for entry in store.entries(enter=lambda key: "/_" not in f"/{key}" or folder.startswith(key)):
         named_after = {
-            packing.plain_name(entry.key),
+            compression.plain_name(entry.key),
             *(log.key for log in logs_named_by(entry.key)),
         }
         is_kin = entry.identity == mark.identity or names & named_after
@@ -79,7 +79,7 @@ class Rotation:
 
     def log_of(self, key: str) -> Log | None:
         """The known file that this one is named after."""
-        plain = packing.plain_name(key)
+        plain = compression.plain_name(key)
         logs = [*logs_named_by(key), *([Log(plain, True)] if plain != key else [])]
         return next((g for g in logs if self._marks.at(g.key) or self._store.stat(g.key)), None)
 
@@ -90,7 +90,7 @@ class Rotation:
 
     def is_missed(self, entry: Entry, log: Log) -> bool:
         """Whether a file that was never read was in the log between two looks at it."""
-        if entry.modified_s < self._since_s or packing.plain_name(entry.key) == log.key:
+        if entry.modified_s < self._since_s or compression.plain_name(entry.key) == log.key:
             return False
         rotated, current = self._marks.rotated_from(log.key), self._marks.at(log.key)
         if not log.is_sure:
@@ -140,7 +140,7 @@ class Rotation:
 
     def _marks_of(self, log: Log, entry: Entry) -> list[Mark]:
         """Only compression makes a copy of what is already rotated."""
-        is_packed, plain = packing.is_packed(entry.key), packing.plain_name(entry.key)
+        is_packed, plain = compression.is_packed(entry.key), compression.plain_name(entry.key)
         has_log = log.is_sure or self._is_live(log.key) or self._store.stat(log.key)
         keys = [log.key] * bool(has_log) + [plain] * is_packed
         current = [m for m in map(self._marks.at, keys) if m and not self._marks.has_moved(m)]
@@ -148,7 +148,7 @@ class Rotation:
         return [
             mark
             for mark in current + rotated
-            if not packing.is_packed(mark.key) and (is_packed or mark.key == log.key)
+            if not compression.is_packed(mark.key) and (is_packed or mark.key == log.key)
         ]
 
     def _is_live(self, key: str) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from tailrace.connectors.files import content, packing
+from tailrace.connectors.files import compression, content
 from tailrace.connectors.files.marks import Mark
 from tailrace.errors import BadInput
 from tailrace.formats import csv_header
@@ -64,7 +64,7 @@ def _of_parquet(store: Store, key: str, end: int, whole: bytes | None) -> Sample
     """To unpack a large file's first rows would cost the driver as much as the executors."""
     from tailrace.formats.parquet import summary
 
-    with suppress(BadInput, packing.NotWhole):  # The reader reports it.
+    with suppress(BadInput, compression.NotWhole):  # The reader reports it.
         if whole is not None:
             return Sample(summary.first_rows(io.BytesIO(whole), FIRST_RECORDS), [])
         found = summary.ranges(content.open_range(store, key, 0, end, sequential=False)[0])
@@ -81,8 +81,10 @@ class Sampler:
         """The mark, moved to stand for the file's bytes up to `end`."""
         head, tail = content.ends(store, key, end)
         if self._format == "parquet":
-            sample = _of_parquet(store, key, end, None if tail or packing.is_packed(key) else head)
-        elif packing.is_packed(key):
+            sample = _of_parquet(
+                store, key, end, None if tail or compression.is_packed(key) else head
+            )
+        elif compression.is_packed(key):
             sample = self._of_packed(store, key, end, head, tail)
         else:
             sample = self._of_text(head, tail)
@@ -148,13 +150,13 @@ class Sampler:
 
     def _of_packed(self, store: Store, key: str, end: int, head: bytes, tail: bytes) -> Sample:
         # bzip2 and zstd give no text until they have a whole block.
-        is_gzip, text = packing.codec_of(key) == "gzip", b""
+        is_gzip, text = compression.codec_of(key) == "gzip", b""
         if is_gzip:
-            file = packing.unpacked(key, io.BytesIO(head))
+            file = compression.unpacked(key, io.BytesIO(head))
         else:
             file = content.open_range(store, key, 0, end)[0]
         note = (head + tail)[-8:].hex() * is_gzip
-        with suppress(packing.NotWhole):
+        with suppress(compression.NotWhole):
             while len(text) < 2 * content.SAMPLE_BYTES:
                 if not (more := file.read(io.DEFAULT_BUFFER_SIZE)):
                     return self._of_text(text, None if tail else b"")._replace(note=note)

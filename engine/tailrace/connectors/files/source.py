@@ -9,12 +9,12 @@ from itertools import islice
 
 from tailrace.checkpoint.blobs import read_blob
 from tailrace.checkpoint.records import Blob, Json, Position, Slice
-from tailrace.connectors.files import content, packing, tails
-from tailrace.connectors.files.cutting import SMALLEST_SHARE_BYTES, Cutter
-from tailrace.connectors.files.examining import Examiner
+from tailrace.connectors.files import compression, content, tails
 from tailrace.connectors.files.listing import FileSet, oldest_first
 from tailrace.connectors.files.marks import FileRange, Marks
+from tailrace.connectors.files.splits import SMALLEST_SHARE_BYTES, Cutter
 from tailrace.connectors.files.unfinished import Ends
+from tailrace.connectors.files.unread import Examiner
 from tailrace.connectors.files.writers import Writers
 from tailrace.connectors.protocols.sources import Lag, SourceContext
 from tailrace.storage import Entry
@@ -190,12 +190,12 @@ class FilesSource:
         self._cutter.shares(ranges, self._share_count, bytes)
 
     def _can_split(self, key: str) -> bool:
-        has_lines = self._format in ("json", "text") and not packing.is_packed(key)
+        has_lines = self._format in ("json", "text") and not compression.is_packed(key)
         return has_lines and not self._context.whole_partitions
 
     def _weight_of(self, each: FileRange) -> int:
         return each.length if each.mark.is_unpacked else self._weight(each.mark.key, each.length)
 
     def _weight(self, key: str, size: int) -> int:
-        packed = self._format == "parquet" or packing.is_packed(key)
+        packed = self._format == "parquet" or compression.is_packed(key)
         return size * _COMPRESSION_RATIO if packed else size

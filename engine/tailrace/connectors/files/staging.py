@@ -11,7 +11,7 @@ from tailrace.checkpoint.blobs import unique_name
 from tailrace.checkpoint.cleanup import delete_through
 from tailrace.checkpoint.records import StagedFile
 from tailrace.connectors.files import partitions
-from tailrace.connectors.gathering import Gatherer, partitioned
+from tailrace.connectors.row_buffer import Gatherer, partitioned
 from tailrace.errors import QueryError, Refused
 from tailrace.storage import Storage, Store
 

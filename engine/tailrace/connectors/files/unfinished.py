@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache, partial
 
-from tailrace.connectors.files import content, packing
+from tailrace.connectors.files import compression, content
 from tailrace.connectors.protocols.sources import SourceContext
 from tailrace.formats import csv_header
 from tailrace.formats.json import multiline
@@ -43,7 +43,7 @@ class Ends:
         if is_open := self._store.is_open(entry):
             return False
         bounded = self._context.bounded
-        is_packed = packing.is_packed(entry.key) or self._context.spec.format_name == "parquet"
+        is_packed = compression.is_packed(entry.key) or self._context.spec.format_name == "parquet"
         if self._trusts_closed and is_open is False and not (is_packed or is_growing):
             return True
         if is_growing and (is_open is None or not bounded):
@@ -64,7 +64,7 @@ class Ends:
     def _lacks_header(self, entry: Entry) -> bool:
         """Whether a CSV file may so far have only its titles."""
         spec = self._context.spec
-        if not (spec.format_name == "csv" and spec.csv.header) or packing.is_packed(entry.key):
+        if not (spec.format_name == "csv" and spec.csv.header) or compression.is_packed(entry.key):
             return False
         if entry.size > content.SAMPLE_BYTES:
             return False
@@ -78,7 +78,7 @@ class Ends:
 def finished_length(store: Store, entry: Entry, start: int, spec: Input) -> int:
     """How much of a file that may still be being written is safe to read."""
     key, size = entry.key, entry.size
-    if packing.is_packed(key):
+    if compression.is_packed(key):
         return size if _is_whole_packed(store, entry) else start
     if spec.format_name == "parquet":
         return size if store.get_range(key, max(4, size - 4), size + 4) == b"PAR1" else start
@@ -125,6 +125,6 @@ def _after_last_row(store: Store, key: str, start: int, end: int, spec: Input) -
 def _is_whole_packed(store: Store, entry: Entry) -> bool:
     try:
         content.unpacked_length(store, entry.key, entry.size)
-    except packing.NotWhole:
+    except compression.NotWhole:
         return False
     return True

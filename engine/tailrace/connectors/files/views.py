@@ -4,10 +4,10 @@ import io
 from collections.abc import Callable
 from contextlib import suppress
 
-from tailrace.connectors.files.packing import NotWhole, unpacked
+from tailrace.connectors.files.compression import NotWhole, unpacked
 from tailrace.storage import Entry, Store
+from tailrace.storage.file_reader import StoredFile
 from tailrace.storage.local import LocalStore
-from tailrace.storage.reading import StoredFile
 
 _KEPT_BYTES = 64 << 10
 

@@ -27,7 +27,7 @@ from confluent_kafka.admin import (
 
 from tailrace.connectors.kafka.admin import Admin, Futures
 from tailrace.connectors.kafka.failures import REFUSALS, SILENCES, failure, shortage, unreachable
-from tailrace.connectors.kafka.topics import Place, Topic
+from tailrace.connectors.kafka.topics import Topic, TopicPartitionKey
 from tailrace.errors import QueryError, Unavailable, suggest
 
 Seen = TypeVar("Seen")
@@ -158,8 +158,8 @@ class Cluster:
         }
 
     def look_up(
-        self, wanted: Mapping[Place, OffsetSpec], *, committed: bool = True
-    ) -> dict[Place, int]:
+        self, wanted: Mapping[TopicPartitionKey, OffsetSpec], *, committed: bool = True
+    ) -> dict[TopicPartitionKey, int]:
         if not wanted:
             return {}
         level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
@@ -247,7 +247,7 @@ def _existing(answers: Futures) -> dict[str, Any]:
     }
 
 
-def _offsets_in(answers: Futures) -> dict[Place, int]:
+def _offsets_in(answers: Futures) -> dict[TopicPartitionKey, int]:
     found = {(p.topic, p.partition): each.result().offset for p, each in answers.items()}
     # If its request to a leader fails, the client gives this placeholder and no error.
     if OFFSET_INVALID in found.values():

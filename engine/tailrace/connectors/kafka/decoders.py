@@ -91,7 +91,7 @@ class Decoders:
     def _new_decoder(self, topic: str, subject: str) -> Decoder:
         if not ((registry := self._registry) and self._readers):
             return record_format(self._format, self._request)
-        from tailrace.formats.avro.reading import AvroFormat
+        from tailrace.formats.avro.decoder import AvroFormat
 
         return AvroFormat(
             self._request,

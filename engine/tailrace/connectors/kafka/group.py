@@ -6,7 +6,7 @@ import time
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.topics import Place
+from tailrace.connectors.kafka.topics import TopicPartitionKey
 from tailrace.connectors.protocols.sources import Warn
 
 _RETRY_S = 10.0
@@ -32,7 +32,7 @@ class _Request(threading.Thread):
     """By a consumer that joins nothing. The admin client's requests about groups can abort the
     process when a broker goes away (librdkafka's issue 4605)."""
 
-    def __init__(self, consumer: Consumer, offsets: dict[Place, int]) -> None:
+    def __init__(self, consumer: Consumer, offsets: dict[TopicPartitionKey, int]) -> None:
         super().__init__(name="tailrace-group", daemon=True)
         self._consumer = consumer
         self._places = [TopicPartition(*place, offset) for place, offset in offsets.items()]
@@ -56,13 +56,13 @@ class GroupOffsets:
 
     def __init__(self, brokers: Cluster, group: str, warn: Warn) -> None:
         self._brokers, self._group, self._warn = brokers, group, warn
-        self._wanted: dict[Place, int] = {}
-        self._sent: dict[Place, int] = {}
+        self._wanted: dict[TopicPartitionKey, int] = {}
+        self._sent: dict[TopicPartitionKey, int] = {}
         self._consumer: Consumer | None = None
         self._request: _Request | None = None
         self._retry_at, self._failures = 0.0, 0
 
-    def show(self, offsets: dict[Place, int]) -> None:
+    def show(self, offsets: dict[TopicPartitionKey, int]) -> None:
         self._wanted = offsets
         self.tend()
 

@@ -4,7 +4,7 @@ from tailrace.checkpoint.records import Json, Position, Slice
 from tailrace.connectors.kafka.cluster import settled
 from tailrace.connectors.kafka.group import GroupOffsets
 from tailrace.connectors.kafka.security import connect
-from tailrace.connectors.kafka.starting import starting_offsets
+from tailrace.connectors.kafka.starting_offsets import starting_offsets
 from tailrace.connectors.kafka.subjects import ReaderSchemas
 from tailrace.connectors.kafka.subscription import Subscription
 from tailrace.connectors.kafka.topics import NO_ID, Topic, is_same_topic, name_of, place_named

@@ -14,7 +14,7 @@ from tailrace.checkpoint.records import Json
 from tailrace.connectors.kafka.registry import Registered, Registry
 from tailrace.datatypes import Type
 from tailrace.datatypes.ddl import parse_schema
-from tailrace.formats.avro.matching import Layout, layout, position_of
+from tailrace.formats.avro.schema_match import Layout, layout, position_of
 from tailrace.formats.avro.schemas import Shape, Unreadable, shape_of
 from tailrace.spec.connectors.kafka import KafkaConnection
 from tailrace.spec.inputs import Source

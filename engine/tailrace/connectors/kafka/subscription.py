@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from tailrace.connectors.kafka import markers
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.topics import Place, Topic
+from tailrace.connectors.kafka.topics import Topic, TopicPartitionKey
 from tailrace.errors import QueryError
 from tailrace.spec.connectors.kafka import KafkaSource
 from tailrace.spec.inputs import Source
@@ -52,7 +52,7 @@ class Subscription:
     def includes(self, topic: str, partition: int) -> bool:
         return not self._assigned or partition in self._assigned[topic]
 
-    def places(self, topics: Mapping[str, Topic]) -> list[Place]:
+    def places(self, topics: Mapping[str, Topic]) -> list[TopicPartitionKey]:
         every = ((name, n) for name, topic in topics.items() for n in range(topic.partitions))
         return [place for place in every if self.includes(*place)]
 

@@ -9,7 +9,7 @@ from tailrace.connectors.kafka import cluster
 from tailrace.connectors.kafka.blocks import Blocks, offset_of
 from tailrace.connectors.kafka.failures import failure
 from tailrace.connectors.kafka.security import security_settings
-from tailrace.connectors.kafka.topics import Place, name_of, place_named
+from tailrace.connectors.kafka.topics import TopicPartitionKey, name_of, place_named
 from tailrace.connectors.protocols.sources import Reading
 from tailrace.connectors.protocols.taps import TapStart
 from tailrace.errors import Unavailable
@@ -49,7 +49,7 @@ class KafkaTap:
             messages += (more := self._consumer.consume(self._blocks.messages_per_call, 0))
             if len(more) < self._blocks.messages_per_call:
                 break
-        by_place: dict[Place, list[Message]] = {}
+        by_place: dict[TopicPartitionKey, list[Message]] = {}
         for partition, run in groupby(messages, Message.partition):
             for topic, part in groupby(run, Message.topic):
                 by_place.setdefault((topic or "", partition or 0), []).extend(part)
@@ -60,7 +60,7 @@ class KafkaTap:
     def close(self) -> None:
         self._consumer.close()
 
-    def _take(self, place: Place, messages: list[Message]) -> Iterator[Chunk]:
+    def _take(self, place: TopicPartitionKey, messages: list[Message]) -> Iterator[Chunk]:
         name = name_of(place)
         for is_event, run in groupby(messages, lambda message: message.error() is not None):
             if is_event:

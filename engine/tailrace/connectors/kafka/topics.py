@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from confluent_kafka import Uuid
 
-Place = tuple[str, int]
+TopicPartitionKey = tuple[str, int]
 """A topic and a partition."""
 
 NO_ID = str(Uuid(0, 0))
@@ -22,10 +22,10 @@ def is_same_topic(id_then: str, id_now: str | None) -> bool:
     return id_now is not None and (id_then == id_now or NO_ID in (id_then, id_now))
 
 
-def name_of(place: Place) -> str:
+def name_of(place: TopicPartitionKey) -> str:
     return f"{place[0]}-{place[1]}"
 
 
-def place_named(name: str) -> Place:
+def place_named(name: str) -> TopicPartitionKey:
     topic, _, partition = name.rpartition("-")
     return topic, int(partition)

@@ -70,7 +70,7 @@ class Encoder:
 
     def check(self) -> None:
         if self._registry:
-            from tailrace.formats.avro.writing import schema_for
+            from tailrace.formats.avro.encoder import schema_for
 
             self._registry.check()
             if not self._uses_latest:
@@ -81,7 +81,7 @@ class Encoder:
     def encode(self, rows: pa.Table) -> pa.Table:
         if self._registry is None:
             return rows
-        from tailrace.formats.avro.writing import as_records
+        from tailrace.formats.avro.encoder import as_records
 
         fixed = [self._options.topic] * rows.num_rows
         topics = fixed if self._options.topic else rows["topic"].to_pylist()
@@ -99,7 +99,7 @@ class Encoder:
         return self._options.schema_registry.use_latest_version
 
     def _new_writer(self, topic: str) -> Callable[[Json], bytes]:
-        from tailrace.formats.avro.writing import AvroWriter, schema_for
+        from tailrace.formats.avro.encoder import AvroWriter, schema_for
 
         assert self._registry
         subject = subject_of(self._options, topic)

@@ -9,11 +9,11 @@ from psycopg import errors
 
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.outbox import OutboxWriter, read_outbox
-from tailrace.connectors.postgres import encoding, target
+from tailrace.connectors.postgres import copy_text, target
 from tailrace.connectors.postgres.catalog import Table, describe, lacking_replica_identity
-from tailrace.connectors.postgres.loading import load
 from tailrace.connectors.postgres.markers import MARKER_COLUMNS, MARKERS, Markers
 from tailrace.connectors.postgres.server import Connection, Server, quoted
+from tailrace.connectors.postgres.statements import load
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext
 from tailrace.errors import QueryError, Refused
 from tailrace.spec.connectors.postgres import name_parts
@@ -77,9 +77,9 @@ class LineWriter:
         self._fields, self._widths = context.columns, [0] * len(context.columns)
 
     def write(self, rows: pa.Table) -> None:
-        self._outbox.write(pa.table({"line": encoding.copy_lines(rows, self._fields)}))
+        self._outbox.write(pa.table({"line": copy_text.copy_lines(rows, self._fields)}))
         for n, field in enumerate(self._fields):
-            self._widths[n] = max(self._widths[n], encoding.width(rows[n], field.type))
+            self._widths[n] = max(self._widths[n], copy_text.width(rows[n], field.type))
 
     def finish(self) -> list[Part]:
         value = {"columns": [field.name for field in self._fields], "widths": self._widths}

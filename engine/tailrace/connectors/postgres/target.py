@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from tailrace import datatypes as dt
 from tailrace.connectors.columns import find_name
 from tailrace.connectors.postgres.catalog import PgType, Table
-from tailrace.connectors.postgres.encoding import is_json
+from tailrace.connectors.postgres.copy_text import is_json
 from tailrace.connectors.postgres.server import quoted
 from tailrace.datatypes import Field, Type
 from tailrace.errors import Refused, excerpt, suggest

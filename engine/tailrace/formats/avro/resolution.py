@@ -16,7 +16,7 @@ from tailrace.datatypes import Field, Type
 from tailrace.formats.avro import columns
 from tailrace.formats.avro.columns import Convert
 from tailrace.formats.avro.defaults import raw_value
-from tailrace.formats.avro.matching import (
+from tailrace.formats.avro.schema_match import (
     branch_for,
     field_for,
     is_members,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailrace.formats.json import tokens
-from tailrace.formats.json.splitting import BUCKETS, MAX_KEYS, UNUSED, split_objects
+from tailrace.formats.json.split_kernels import BUCKETS, MAX_KEYS, UNUSED, split_objects
 
 _POOL_BYTES = 128 << 10
 _GUESS_WORDS = 3 * 512

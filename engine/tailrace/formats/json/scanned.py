@@ -8,7 +8,7 @@ from tailrace.formats import lines
 from tailrace.formats.decoding import Part, Request
 from tailrace.formats.json import tokens
 from tailrace.formats.json.keys import Keys
-from tailrace.formats.json.splitting import rule_out, split_lines
+from tailrace.formats.json.split_kernels import rule_out, split_lines
 from tailrace.formats.json.values import Values, surely_fit
 from tailrace.native.primitives import WIDTH
 

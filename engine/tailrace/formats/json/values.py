@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from tailrace.datatypes import INTEGER_BITS, SECOND_US, Type
 from tailrace.formats import numbers
 from tailrace.formats.decoding import Request
-from tailrace.formats.json.gathering import count_others, gather_integers, gather_text, sift
+from tailrace.formats.json.column_kernels import count_others, gather_integers, gather_text, sift
 from tailrace.formats.json.keys import Keys
-from tailrace.formats.json.splitting import split_items
+from tailrace.formats.json.split_kernels import split_items
 from tailrace.formats.json.tokens import (
     ARRAY,
     ESCAPED,

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import backticked
-from tailrace.formats import time_writing
+from tailrace.formats import time_formatter
 from tailrace.formats.json.document import Number, java_double
 from tailrace.formats.variant import MAX_BYTES, Moment, Oversized
 from tailrace.formats.variant.binary import EXACT
@@ -106,7 +106,7 @@ def _time(moment: Moment, zone: str) -> str:
     is_date, is_instant = moment.type == dt.DATE, moment.type == dt.TIMESTAMP
     pattern = "yyyy-MM-dd" + " HH:mm:ss.SSSSSS" * (not is_date) + "xxx" * is_instant
     micros = pa.array([moment.number * (dt.DAY_US if is_date else 1)])
-    text = str(time_writing.write(zone if is_instant else "UTC", pattern, micros)[0])
+    text = str(time_formatter.write(zone if is_instant else "UTC", pattern, micros)[0])
     return re.sub(r"\.0+\b|(\.\d+?)0+\b", r"\1", text)
 
 

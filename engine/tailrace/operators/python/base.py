@@ -14,7 +14,7 @@ BATCH_ROWS = 10_000
 
 
 @dataclass(frozen=True)
-class Place:
+class CallContext:
     """Where and when a function is called."""
 
     folder: Path
@@ -30,7 +30,7 @@ class Program(Protocol):
     def is_iterator(self) -> bool:
         """Whether it must be given all of a task's rows in one call."""
 
-    def __call__(self, tables: Iterator[pa.Table], place: Place) -> Iterator[pa.Table]: ...
+    def __call__(self, tables: Iterator[pa.Table], place: CallContext) -> Iterator[pa.Table]: ...
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tailrace.datatypes import Type, utf8
 from tailrace.errors import Refused, UserCodeError, suggest
-from tailrace.operators.python.base import Place, user_code
+from tailrace.operators.python.base import CallContext, user_code
 from tailrace.spec.functions import Function
 from tailrace.spec.python import require_valid_python
 
@@ -84,7 +84,7 @@ class DeclaredFunction:
     library: Library = field(compare=False)
     is_iterator = False
 
-    def __call__(self, batches: Iterator[pa.Table], place: Place) -> Iterator[pa.Array]:
+    def __call__(self, batches: Iterator[pa.Table], place: CallContext) -> Iterator[pa.Array]:
         for rows in batches:
             function = self.library.function(self.spec, place.folder)
             columns = [

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.operators.base import Operator, Turn, from_column
-from tailrace.operators.python.base import Place, user_code
+from tailrace.operators.base import Operator, TaskContext, from_column
+from tailrace.operators.python.base import CallContext, user_code
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HEADER, KEY
 
@@ -36,7 +36,7 @@ class Groups:
         return from_column(self.heads, len(HEADER))
 
 
-GroupFunction = Callable[[Groups, Place], Iterator[pa.Table]]
+GroupFunction = Callable[[Groups, CallContext], Iterator[pa.Table]]
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class EachGroup(Operator):
     key_count: int
     is_iterator = True
 
-    def __call__(self, tables: Iterator[pa.Table], place: Place) -> Iterator[pa.Table]:
+    def __call__(self, tables: Iterator[pa.Table], place: CallContext) -> Iterator[pa.Table]:
         if filled := [rows for rows in tables if rows.num_rows]:
             groups = Groups.of(pa.concat_tables(filled), self.key_count)
             with user_code():
                 yield from self.function(groups, place)
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: Turn
+        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
     ) -> Iterator[pa.Table]:
         return self((rows for rows in inputs if rows is not None), turn.place)

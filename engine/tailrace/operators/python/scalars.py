@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.errors import UserCodeError
 from tailrace.operators.base import from_column
-from tailrace.operators.python.base import Place, in_batches, user_code
+from tailrace.operators.python.base import CallContext, in_batches, user_code
 
 
 class Scalar(Protocol):
@@ -21,7 +21,7 @@ class Scalar(Protocol):
     @property
     def is_iterator(self) -> bool: ...
 
-    def __call__(self, batches: Iterator[pa.Table], place: Place) -> Iterator[pa.Array]: ...
+    def __call__(self, batches: Iterator[pa.Table], place: CallContext) -> Iterator[pa.Array]: ...
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Scalars:
     def is_iterator(self) -> bool:
         return any(function.is_iterator for function, _ in self.calls)
 
-    def __call__(self, tables: Iterator[pa.Table], place: Place) -> Iterator[pa.Table]:
+    def __call__(self, tables: Iterator[pa.Table], place: CallContext) -> Iterator[pa.Table]:
         batches = in_batches(tables, self.batch_rows)
         for function, positions in self.calls:
             batches = _with_result(function, positions, batches, place)
@@ -44,7 +44,7 @@ class Scalars:
 
 
 def _with_result(
-    function: Scalar, positions: Sequence[int], batches: Iterator[pa.Table], place: Place
+    function: Scalar, positions: Sequence[int], batches: Iterator[pa.Table], place: CallContext
 ) -> Iterator[pa.Table]:
     """An iterator may read ahead, and divide its results as it likes."""
     waiting: deque[pa.Table] = deque()

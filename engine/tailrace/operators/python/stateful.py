@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.operators.base import Operator, Statement, Turn, from_column, side_by_side
+from tailrace.operators.base import Operator, Statement, TaskContext, from_column, side_by_side
 from tailrace.operators.python.base import user_code
 from tailrace.operators.python.groups import Groups
 from tailrace.state.erasable import ErasableState
@@ -50,13 +50,13 @@ class Task(Protocol):
 class Stateful(Operator):
     """A state row has the time to wake its key at, then the keys, and last the cell's value."""
 
-    open_task: Callable[[Turn], Task]
+    open_task: Callable[[TaskContext], Task]
     key_count: int
     clock: Clock
     initial: Statement | None
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: Turn
+        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
     ) -> Iterator[pa.Table]:
         [rows], [state] = inputs, states
         assert isinstance(state, ErasableState)

@@ -1,0 +1,106 @@
+"""Commands that run queries."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.commands import File
+from tailrace.cli.errors import reporting_errors
+from tailrace.cli.servers import Serving
+
+app = typer.Typer()
+RayAddress = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Use this Ray cluster instead of starting one."),
+]
+MetricsPort = Annotated[
+    int | None,
+    typer.Option(metavar="PORT", min=1, max=65535, help="Serve Prometheus metrics there."),
+]
+MetricsHost = Annotated[
+    str, typer.Option(metavar="ADDRESS", help="Where the metrics port listens.")
+]
+Ui = Annotated[bool, typer.Option("--ui/--no-ui", help="Serve the web UI, on loopback.")]
+UiPort = Annotated[
+    int | None,
+    typer.Option(metavar="PORT", min=0, max=65535, help="By default 4040, or else a free one."),
+]
+Conf = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Spark setting.")]
+Executors = Annotated[int | None, typer.Option(metavar="N", help="By default, one for each core.")]
+Pem = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A PEM file.")]
+
+
+@app.command()
+def run(
+    file: File,
+    ray_address: RayAddress = None,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+    ui: Ui = True,
+    ui_port: UiPort = None,
+) -> None:
+    """Run a query until its input ends or Ctrl-C is pressed."""
+    with reporting_errors():
+        from tailrace.cli.run import run_query
+
+        serving = Serving(
+            ray_address=ray_address,
+            metrics_host=metrics_host,
+            metrics_port=metrics_port,
+            ui=ui,
+            ui_port=ui_port,
+        )
+        run_query(file, serving)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def submit(
+    job: Annotated[str, typer.Argument(metavar="JOB.py", help="A PySpark program.")],
+    args: Annotated[list[str] | None, typer.Argument(help="Its own arguments.")] = None,
+    conf: Conf = None,
+    executors: Executors = None,
+    ray_address: RayAddress = None,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+    ui: Ui = True,
+    ui_port: UiPort = None,
+) -> None:
+    """Run a PySpark job as it is, with no JVM."""
+    with reporting_errors():
+        from tailrace.cli.jobs import job_manifest, run_job
+        from tailrace.spark.connect.machine_zone import machine_zone
+
+        manifest = job_manifest(job, args or [], conf or [], executors)
+        serving = Serving(
+            ray_address=ray_address,
+            metrics_host=metrics_host,
+            metrics_port=metrics_port,
+            ui=ui,
+            ui_port=ui_port,
+        )
+        run_job(manifest, serving, machine_zone())
+
+
+@app.command()
+def connect(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 15002,
+    host: Annotated[
+        str,
+        typer.Option(help="Any but loopback needs SPARK_CONNECT_AUTHENTICATE_TOKEN to be set."),
+    ] = "127.0.0.1",
+    tls_cert: Pem = None,
+    tls_key: Pem = None,
+    conf: Conf = None,
+    executors: Executors = None,
+    ray_address: RayAddress = None,
+    ui: Ui = True,
+    ui_port: UiPort = None,
+) -> None:
+    """Serve Spark Connect, for notebooks and other PySpark clients."""
+    with reporting_errors():
+        from tailrace.cli.jobs import job_manifest, serve
+
+        manifest = job_manifest("connect", [], conf or [], executors)
+        serving = Serving(ray_address=ray_address, ui=ui, ui_port=ui_port)
+        serve(manifest, serving, host, port, [tls_key, tls_cert])

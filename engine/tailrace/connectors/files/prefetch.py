@@ -1,0 +1,55 @@
+"""Fetching a share's ranges from a remote store while earlier ones are decoded."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from tailrace.connectors.files import content
+from tailrace.connectors.files.marks import Mark
+from tailrace.connectors.files.views import Fetched
+from tailrace.storage import Store
+from tailrace.storage.file_reader import Errand, Errands
+
+PIECE_BYTES = 4 << 20
+
+
+class Fetch:
+    """One range. A small file comes whole, so one request also shows whether it is as planned.
+    A larger one is checked beside its first piece, and again after its last."""
+
+    def __init__(self, store: Store, number: int, span: range, mark: Mark, in_order: bool) -> None:
+        self._store, self._number, self._mark = store, number, mark
+        self._is_small = mark.offset <= PIECE_BYTES
+        wanted = range(mark.offset) if self._is_small else span if in_order else range(0)
+        self._starts = wanted[::PIECE_BYTES]
+
+    def errands(self) -> Iterator[Errand]:
+        key, starts = self._mark.key, self._starts
+        check = partial(content.has_prefix, self._store, key, self._mark)
+        if not self._is_small:
+            yield Errand((self._number, -1), check)
+        for n, start in enumerate(starts):
+            end = min(start + PIECE_BYTES, starts.stop)
+            yield Errand(
+                (self._number, n), partial(self._store.get_range, key, start, end), end - start
+            )
+        if starts and not self._is_small:
+            yield Errand((self._number, len(starts)), check, waits=True)
+
+    def open(self, errands: Errands) -> tuple[Store, Callable[[], bool]] | None:
+        """A store that has the range at hand, and what says afterwards whether the file stayed as
+        planned. None if it is not so now."""
+
+        def result(n: int) -> Any:
+            return errands.result((self._number, n))
+
+        store, mark, starts = self._store, self._mark, self._starts
+        view = Fetched(store, mark.key, starts, result)
+        if self._is_small:
+            return (view, lambda: True) if content.has_prefix(view, mark.key, mark) else None
+        if not result(-1):
+            return None
+        check = partial(content.has_prefix, store, mark.key, mark)
+        if not starts:
+            return store, check
+        return view, lambda: check() if view.has_strayed else result(len(starts))

@@ -1,0 +1,211 @@
+"""What a listed file holds that has not been read."""
+
+import uuid
+from contextlib import suppress
+
+from tailrace.connectors.files import compression, content, rotation
+from tailrace.connectors.files.drafts import Drafts
+from tailrace.connectors.files.listing import FileSet, is_visible
+from tailrace.connectors.files.marks import FileRange, Mark, Marks, is_backup, is_named_as_log
+from tailrace.connectors.files.rewrites import PassedOver, Rewrites
+from tailrace.connectors.files.rotation import Copy, Log, Rotation, Undecided
+from tailrace.connectors.files.samples import Sampler, has_same_middle
+from tailrace.connectors.files.unfinished import GROWING_QUIET_S, Ends
+from tailrace.connectors.protocols.sources import SourceContext
+from tailrace.errors import BadInput
+from tailrace.storage import Entry
+
+_YOUNG_LOG_BYTES = 1 << 20
+
+
+class Examiner:
+    def __init__(
+        self, context: SourceContext, files: FileSet, marks: Marks, ends: Ends, since_s: float
+    ) -> None:
+        self._context, self._files, self._store, self._marks = context, files, files.store, marks
+        self._rotation = Rotation(files.store, marks, since_s)
+        self._rotates = files.is_local and context.spec.format_name != "parquet"
+        self._has_header = context.spec.format_name == "csv" and context.spec.csv.header
+        self._ends, self._sampler = ends, Sampler(context.spec)
+        self._rewrites = Rewrites(context, files, marks, ends)
+        self._drafts = Drafts(files.store, marks)
+        self._strangers: dict[str, str] = {}
+
+    def is_followed(self, entry: Entry) -> bool:
+        """Whether a file that the path leaves out may have been rotated from one that it has."""
+        key = entry.key
+        if not (self._rotates and is_visible(key)) or self._strangers.get(key) == entry.version:
+            return False
+        if entry.identity in self._marks.identities:
+            return not is_backup(key)
+        names = [compression.plain_name(key), *(log.key for log in rotation.logs_named_by(key))]
+        log = self._rotation.log_of(key) if any(map(self._files.has, names)) else None
+        return bool(log and self._rotation.may_matter(entry, log))
+
+    def is_live(self, mark: Mark) -> bool:
+        """Whether the file may be truncated. Those that are dropped in whole are not."""
+        if not self._rotates or compression.is_packed(mark.key):
+            return False
+        seems_so = is_named_as_log(mark.key) or (
+            self._files.is_single and not self._context.bounded
+        )
+        is_young = (
+            mark.size <= _YOUNG_LOG_BYTES and self._ends.age_s(mark.modified_s) < GROWING_QUIET_S
+        )
+        return mark.has_grown or (seems_so and is_young)
+
+    def unread(self, entry: Entry) -> FileRange | None:
+        """An empty range if there is only a new name or version to note."""
+        try:
+            fresh = self._store.stat(entry.key) if self._files.is_local else entry
+            if fresh and fresh.size and fresh.identity == entry.identity:
+                return self._unread(fresh)
+        except PassedOver:
+            self._marks.pass_over(entry)
+        except (FileNotFoundError, Undecided):
+            if self._context.bounded:
+                name = f"{self._store.url}/{entry.key}"
+                self._context.warn(f"{name} is being written or moved. The next run looks again.")
+        return None  # The next listing shows what became of it.
+
+    def _unread(self, entry: Entry) -> FileRange | None:
+        if self._files.is_alias(entry.key):
+            raise PassedOver
+        if (read := self._marks.at(entry.key)) and read.version == entry.version:
+            return FileRange(read.offset, self._sampled(read))
+        birth, copy = self._store.birth(entry.key), Copy(self._store, entry.key, entry.size)
+        known = self._marks.candidates(entry, birth, self._rotation.is_at)
+        if not (known or entry.identity or self._store.is_object_store):
+            known = self._marks.vanished_like(entry)
+        if known and known[0].is_unpacked and known[0].version == entry.version:
+            return FileRange(known[0].offset, known[0]._replace(key=entry.key))
+        last = next((m for m in known if self._is_continued(entry, m)), None)
+        log = self._log_of(entry.key)
+        # A copy may overwrite an older one that starts alike, as with a header and no rows.
+        is_settled = last and (
+            last.key != entry.key or last.offset == entry.size or compression.is_packed(entry.key)
+        )
+        if last and compression.is_packed(entry.key) and content.is_of_text(last):
+            copy = self._text_of(entry) or copy
+        elif log and not is_settled and (text := self._text_of(entry)):
+            copied = self._copied(entry, text, log)
+            if copied and not (last and last.offset >= copied.offset):
+                last, copy = copied, text
+        if not (
+            last or self._files.has(entry.key) or (log and self._rotation.is_missed(entry, log))
+        ):
+            if compression.is_packed(entry.key):  # Looking into one again and again would be slow.
+                self._strangers[entry.key] = entry.version
+            return None
+        before = next((mark for mark in known if mark.key == entry.key), None)
+        is_reused = before and log and log.is_sure and before.origin == log.key  # As app.log.1 is.
+        if not (last or is_reused):
+            went_on = self._rewrites.of_twin(entry) if self._rotates else None
+            if before and not went_on:
+                went_on = self._rewrites.continuation(entry, before)
+            last, copy = went_on or (None, copy)
+        found = self._range(entry, copy, last, self._mark(entry, birth, copy, last, log))
+        is_new = self._files.is_local and not (last or before or log)
+        if is_new and self._drafts.may_be_one(entry, found.mark, self._context.clock()):
+            raise Undecided
+        return found
+
+    def _sampled(self, mark: Mark) -> Mark:
+        """With a sample, if it lacks one and the file has not been archived since."""
+        with suppress(BadInput):
+            if mark.sample is None:
+                place = content.as_marked(self._store, mark.key, mark)
+                sampled = self._sampler.ending_at(*place, mark.offset, mark)
+                return sampled if sampled.checksum == mark.checksum else mark
+        return mark
+
+    def _is_continued(self, entry: Entry, mark: Mark) -> bool:
+        return content.has_prefix(self._store, entry.key, mark) and (
+            mark.version == entry.version or has_same_middle(self._store, entry.key, mark)
+        )
+
+    def _log_of(self, key: str) -> Log | None:
+        log = self._rotation.log_of(key) if self._rotates else None
+        # A packed file does not wait for a plain twin that will never be read.
+        is_twin = log and log.key == compression.plain_name(key)
+        return (
+            None
+            if log and is_twin and not (self._files.has(log.key) or self._marks.at(log.key))
+            else log
+        )
+
+    def _text_of(self, entry: Entry) -> Copy | None:
+        plain = compression.plain_name(entry.key)
+        text = rotation.text_of(self._store, entry)
+        if not text and (not self._ends.is_quiet(entry) or self._store.stat(plain)):
+            raise Undecided
+        return text
+
+    def _copied(self, entry: Entry, text: Copy, log: Log) -> Mark | None:
+        """How far the file's content was read where it was before."""
+        twin = self._rotation.twin_of(entry, text, log, self._ends.age_s(entry.modified_s))
+        if twin is None:
+            last = self._rotation.continued(entry, text, log)
+        elif twin == text.key or not self._files.has(entry.key):
+            last = Mark(entry.key, text.length, 0, "", "", "", _new_generation())
+        else:
+            last = None
+        if self._store.stat(entry.key) != entry:
+            raise Undecided
+        if last is None:
+            return None
+        store, key, end = text._replace(length=min(last.offset, text.length))
+        checksum, first_lines = (
+            content.checksum(store, key, end),
+            content.first_lines(store, key, end),
+        )
+        return last._replace(offset=end, checksum=checksum, first_lines=first_lines)
+
+    def _mark(
+        self, entry: Entry, birth: str, copy: Copy, last: Mark | None, log: Log | None
+    ) -> Mark:
+        """All but where the range ends."""
+        if last:
+            generation, origin = last.generation, last.origin or last.key * (last.key != entry.key)
+            if self._has_header and " " not in last.first_lines:  # It would fit any generation.
+                generation = _new_generation()
+            has_grown = last.has_grown or copy.length > max(last.size, last.offset)
+        else:
+            is_rotated = log and (log.is_sure or not self._files.has(entry.key))
+            generation, origin = _new_generation(), log.key if log and is_rotated else ""
+            before = self._marks.at(entry.key)
+            has_grown = bool(before and before.has_grown)
+        return Mark(
+            entry.key,
+            offset=0,
+            checksum=0,
+            identity=entry.identity,
+            birth=birth,
+            version=entry.version,
+            generation=generation,
+            origin=origin,
+            size=copy.length,
+            modified_s=entry.modified_s,
+            has_grown=has_grown,
+            is_unpacked=copy.key != entry.key,
+        )
+
+    def _range(self, entry: Entry, copy: Copy, last: Mark | None, mark: Mark) -> FileRange:
+        store, key, end = copy
+        start = content.past_late_newline(store, key, last.offset, end) if last else 0
+        if not last and self._rotates and (mark.origin or self._marks.at(key)):
+            start = content.past_hole(store, key, end)
+        if start < end and not mark.is_unpacked:
+            is_growing = mark.has_grown and mark.origin in ("", key)
+            end = self._ends.readable_length(entry, start, is_growing=is_growing)
+        mark = self._sampler.ending_at(store, key, end, mark) if end else mark
+        mark = mark._replace(version=entry.version if end == copy.length else "")
+        if self._rotates:
+            mark = mark._replace(first_lines=content.first_lines(store, key, end))
+        if last and self._files.is_local and not content.has_prefix(store, key, last):
+            raise Undecided  # It was truncated meanwhile.
+        return FileRange(start, mark)
+
+
+def _new_generation() -> str:
+    return uuid.uuid4().hex[:8]

@@ -1,0 +1,27 @@
+"""Which queries can run in continuous mode."""
+
+from tailrace.connectors.registry import source_connector
+from tailrace.dataflow.graph import CompiledQuery
+from tailrace.errors import Refused
+
+
+def require_flowing(query: CompiledQuery) -> None:
+    if obstacle := _obstacle(query):
+        raise Refused(
+            f"A continuous trigger cannot run {obstacle}. Use a processingTime trigger, which with "
+            "0s starts a batch as soon as there is input."
+        )
+
+
+def _obstacle(query: CompiledQuery) -> str | None:
+    for name, source in query.sources.items():
+        if source_connector(source.spec.kind).tap is None:
+            return f"the {source.spec.kind} source {name}"
+        if source.spec.kafka and source.spec.kafka.max_offsets_per_trigger:
+            return f"the source {name} with maxOffsetsPerTrigger"
+    if query.spec.output_mode == "complete":
+        return "the output mode complete, which gives the whole result each time"
+    for stage in query.stages:
+        if not stage.operator.flows:
+            return "a join of two streams" if len(stage.inlets) > 1 else stage.inlets[0].shape.kind
+    return None

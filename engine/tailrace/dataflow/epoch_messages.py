@@ -1,0 +1,96 @@
+"""What the driver and the executors say to each other while rows flow."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Protocol
+
+from tailrace.connectors.protocols.taps import Marks, TapStart
+from tailrace.dataflow.messages import Job, Report, ShuffleBlock, Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    flow: str
+    """Signals for any other are left over from an earlier flow."""
+    task: Task
+    """Of the first epoch. Its closing watermark comes with the cut."""
+    taps: dict[str, TapStart]
+
+
+@dataclass(frozen=True)
+class Release:
+    """All epochs before this one are published, so its rows may go to the sinks' writers."""
+
+    batch: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    batch: int
+    watermark_ms: int
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """From one executor to another. They arrive in the order of sending, or not at all."""
+
+    sender: int
+    number: int
+    """How many it has sent to this executor before."""
+    batch: int
+    round: int
+    parcel: ShuffleBlock
+    is_last: bool
+    """The epoch's marker: the sender has no more for this round."""
+
+
+class Undelivered:
+    """To an executor from itself: a marker that it sent has not arrived."""
+
+
+Signal = Release | Cut | Shipment | Undelivered
+Send = Callable[[int, Signal], object]
+"""To the executor with that number. It never waits."""
+
+
+@dataclass(frozen=True)
+class Closed:
+    """An executor's part of an epoch, durable and ready to commit."""
+
+    report: Report
+    marks: dict[str, Marks]
+    touched_ms: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class News:
+    marks: dict[str, Marks]
+    """How far each source has been read."""
+    full: int | None
+    """The open epoch, if it has taken so much that it should be cut early."""
+    shown: list[tuple[int, bytes]]
+    """Rows for the console or memory sink, after their epoch."""
+    closed: Closed | None
+
+
+class FlowingPool(Protocol):
+    """Executors neither join nor leave from `flow` until `end_flow`."""
+
+    @property
+    def is_changing(self) -> bool:
+        """Whether any are waiting to."""
+
+    def flow(self, job: Job, starts: Sequence[Start]) -> None:
+        """Nothing is read until the first release."""
+
+    def signal(self, executor: int, signal: Signal) -> Future[None]: ...
+
+    def listen(self, executor: int) -> Future[News]:
+        """It is answered when there is news, and at the latest in a few seconds."""
+
+    def tend(self) -> None: ...
+
+    def end_flow(self, *, abruptly: bool) -> None:
+        """After the last cut, or else after a failure, when all that is in hand is dropped."""

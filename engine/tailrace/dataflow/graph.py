@@ -1,0 +1,124 @@
+"""A compiled query: all that executors need to run it, with no parser or planner."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+
+from tailrace.checkpoint.records import Shape
+from tailrace.connectors.registry import source_connector
+from tailrace.dataflow.renewals import Renewal
+from tailrace.dataflow.steps import GatherStep, Inlet, Stage, Step
+from tailrace.datatypes import Field, Type
+from tailrace.expressions.tree import Kernel
+from tailrace.formats.decoding import Request
+from tailrace.operators.base import Statement
+from tailrace.planner.physical.dashboard_form import Chart
+from tailrace.spec import inputs, manifest
+from tailrace.spec.sinks import Sink
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input:
+    table: str
+    request: Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamInput(Input):
+    spec: inputs.Source
+    metadata: tuple[Field, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableInput(Input):
+    spec: inputs.Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatermarkInput:
+    spec: inputs.Watermark
+    sources: tuple[str, ...]
+    """Those whose rows reach it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outlet:
+    """One sink of the result."""
+
+    spec: Sink
+    feed: Statement
+    columns: tuple[Field, ...]
+    """What the feed gives. A text sink gets text."""
+    chart: Chart | None = None
+
+    @cached_property
+    def label(self) -> str:
+        return self.spec.label
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompiledQuery:
+    spec: manifest.Spec
+    columns: tuple[Field, ...]
+    """The result, as SQL defines it."""
+    sources: dict[str, StreamInput]
+    watermarks: dict[str, WatermarkInput]
+    tables: list[TableInput]
+    given: dict[str, pa.Table]
+    """Static tables that came as rows, with the columns in use."""
+    renewals: dict[str, Renewal | None] = field(default_factory=dict)
+    """For those of them that may change."""
+    statics: list[Step]
+    steps: list[Step]
+    stages: list[Stage]
+    outlets: list[Outlet]
+    layouts: dict[str, dict[int, Type]]
+    """The columns that statements read from each table, by position."""
+    kernels: dict[Kernel, str]
+    outline: list[str]
+    """The plan, for people."""
+    doings: dict[str, list[str]] = field(default_factory=dict)
+    """What each step and stage does, in order, by its name. Under "" is what the outlets do."""
+    user_names: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def inlets(self) -> list[Inlet]:
+        """In the order that a commit lists their state."""
+        return [inlet for stage in self.stages for inlet in stage.inlets]
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        """All that executors run."""
+        held = (
+            value
+            for each in (*self.steps, *(s.operator for s in self.stages))
+            for value in vars(each).values()
+        )
+        return [
+            *(outlet.feed for outlet in self.outlets),
+            *(value for value in held if isinstance(value, Statement)),
+        ]
+
+    @cached_property
+    def rounds(self) -> int:
+        """How many times rows move between executors in a batch."""
+        gathers = (step.round for step in self.steps if isinstance(step, GatherStep))
+        return max([0, *gathers, *(stage.round for stage in self.stages)])
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape(
+            sources={
+                name: source_connector(source.spec.kind).identity(source.spec)
+                for name, source in self.sources.items()
+            },
+            operators=[inlet.shape for inlet in self.inlets],
+            output_mode=self.spec.output_mode,
+            time_zone=self.spec.time_zone,
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256("\n".join(self.outline).encode(errors="replace")).hexdigest()[:16]

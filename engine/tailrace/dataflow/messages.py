@@ -1,0 +1,168 @@
+"""What the driver and the executors say to each other."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from tailrace.checkpoint.records import Json, Marker, Part, Run, StagedFile
+from tailrace.connectors.protocols.sinks import Destination
+from tailrace.dataflow.graph import CompiledQuery
+from tailrace.monitor.events import Sample, StepWork
+from tailrace.operators.event_times import SeenTimes
+from tailrace.storage import Storage
+
+ShuffleBlock = dict[str, bytes]
+"""Rows on their way to one executor, by the name of the step that takes them."""
+Parts = dict[str, list[Part]]
+"""By the name of their sink."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Sent to each executor once. Its tables are sent again when they change."""
+
+    query: CompiledQuery
+    query_id: str
+    signature: Marker | None = None
+    """This run's marker but for the batch, if the query has a checkpoint."""
+    storage: Storage
+    checkpoint: str
+    destinations: dict[str, Destination]
+    """By name. Dead letters and late rows have sinks too."""
+    tables: dict[str, pa.Table]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """One executor's part of one batch. It assumes nothing about earlier batches."""
+
+    batch: int
+    executor: int
+    executors: int
+    time_ms: int
+    watermark_ms: int
+    late_before_ms: int
+    touched_ms: int
+    touched_before_ms: int
+    """The batch's time and that of the one before, on a clock that never goes back."""
+    forgotten_ms: int
+    shares: dict[str, Json]
+    runs: list[list[Run]]
+    rekey: bool
+    unstored: dict[str, bytes] = field(default_factory=dict)
+    """Those of the runs' files that may not have reached the checkpoint yet."""
+    is_followed: bool = False
+    """Whether more input is waiting, so that the driver has time on its hands."""
+
+
+@dataclass
+class SourceReport:
+    rows: int = 0
+    has_values: bool = False
+    """Whether any column in use was ever not null."""
+    bytes_read: int = 0
+    bad: int = 0
+    first_bad: str = ""
+    skipped: int = 0
+
+
+@dataclass
+class Report:
+    sources: dict[str, SourceReport] = field(default_factory=dict)
+    times: dict[str, SeenTimes] = field(default_factory=dict)
+    """By the watermark's name."""
+    observed: list[tuple[str, bytes]] = field(default_factory=list)
+    """Parts of the metrics of each `observe`, after its name."""
+    steps: dict[str, StepWork] = field(default_factory=dict)
+    samples: list[Sample] = field(default_factory=list)
+    keyed_rows: int = 0
+    late_rows: int = 0
+    output_rows: int = 0
+    cpu_s: float = 0
+    open_s: float = 0
+    """How long an epoch took rows in."""
+    sent_bytes: int = 0
+    batch_bytes: int = 0
+    """The most input that this executor's memory allows."""
+    runs: dict[str, list[Run]] = field(default_factory=dict)
+    unstored: dict[str, bytes] = field(default_factory=dict)
+    """Small files of those runs, for the driver to store while the next batch runs."""
+    staged: list[StagedFile] = field(default_factory=list)
+    parts: Parts = field(default_factory=dict)
+    printed: str = ""
+    """By the user's own Python."""
+    rows: bytes | None = None
+    """For the console and memory sinks, which show rows only once they are committed."""
+
+    @property
+    def input_rows(self) -> int:
+        return sum(source.rows for source in self.sources.values())
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(source.bytes_read for source in self.sources.values())
+
+
+class ProgramWorker(Protocol):
+    """What an executor keeps open for a program that is no planned query."""
+
+    def begin(self, task: Any) -> Any:
+        """Each round gives a list with a parcel for each executor, and the last an answer."""
+
+    def exchange(self, round_number: int, parcels: Sequence[Any]) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+Work = Job | Callable[[], ProgramWorker]
+"""What an executor loads."""
+
+
+class Pool(Protocol):
+    """The executors of one run of a query."""
+
+    @property
+    def size(self) -> int: ...
+
+    def run(self, job: Job, tasks: Sequence[Task], meanwhile: Callable[[], None]) -> list[Report]:
+        """Run every round of a batch, calling `meanwhile` now and then until it is done."""
+
+    @property
+    def team(self) -> object:
+        """It stays equal for as long as the same guests are in the same places."""
+
+    def compute(
+        self, rounds: int, tasks: Sequence[Any], meanwhile: Callable[[], None]
+    ) -> list[Any]:
+        """As `run`, for guests. A batch may call it any number of times."""
+
+    def publish(self, batch: int, parts: Sequence[Parts]) -> None:
+        """Have each executor of the batch just run publish its own parts."""
+
+
+class ElasticPool(Pool, Protocol):
+    """`size` follows `wanted`, but only between batches."""
+
+    wanted: int
+
+    @property
+    def start_s(self) -> float:
+        """How long a new executor takes to start."""
+
+    @property
+    def most_useful(self) -> int:
+        """Executors beyond this many would only share cores."""
+
+    @property
+    def is_changing(self) -> bool:
+        """Whether any executor is waiting to join or to leave."""
+
+    def resize(self, size: int) -> None: ...
+
+    def tend(self) -> None:
+        """Start and check executors. It never waits, and a batch may be running."""
+
+    def settle(self, wait_s: float = 0) -> None:
+        """Between batches, let executors join and leave. Raises ExecutorLost if one has died."""

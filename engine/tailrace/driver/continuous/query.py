@@ -1,0 +1,188 @@
+"""A planned query in continuous mode. To the batch loop, an epoch is a batch that has already run.
+
+Rows flow only while the query keeps up. A backlog is worked off in ordinary batches, which are
+capped, split among all executors, and show the autoscaler what those can do.
+"""
+
+import itertools
+import math
+import uuid
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
+
+from tailrace.checkpoint.records import Commit, Offsets
+from tailrace.connectors.protocols.taps import Marks, Tappable, TapStart
+from tailrace.dataflow.epoch_messages import Cut, FlowingPool, Start
+from tailrace.dataflow.messages import Report
+from tailrace.driver.continuous.flows import Flows, joined
+from tailrace.driver.planned import PlannedQuery
+from tailrace.driver.protocol import DriverContext, Take
+from tailrace.errors import Unavailable
+from tailrace.monitor.events import Arrived
+from tailrace.monitor.notices import Notices
+
+if TYPE_CHECKING:
+    from tailrace.driver.startup.launch import Launch
+
+LOOK_EVERY_S = 4.0
+"""For new partitions and changed tables."""
+_LONGEST_TRANSACTION_S = 30.0  # Half of Kafka's timeout.
+
+
+class ContinuousQuery(PlannedQuery):
+    def __init__(self, launch: "Launch", surroundings: DriverContext, notices: Notices) -> None:
+        super().__init__(launch, surroundings, notices)
+        self._executors, self._surroundings = cast(FlowingPool, self._pool), surroundings
+        self._tapped = {name: cast(Tappable, source) for name, source in self.sources.items()}
+        self._epoch_s = self._query.spec.trigger.epoch_s
+        sinks = (each.kafka for each in self._query.spec.all_sinks().values())
+        if any(kafka and kafka.guarantee == "exactlyOnce" for kafka in sinks):
+            self._epoch_s = min(self._epoch_s, _LONGEST_TRANSACTION_S)
+        self.may_flow = True
+        """When this is turned off, the next step cuts a last epoch."""
+        self._flows: Flows | None = None
+        self._results: list[Report] | None = None
+        self._has_caught_up = False
+        self._cut_at = self._look_at = 0.0
+        self._next_batch = 0
+
+    @property
+    def is_flowing(self) -> bool:
+        return self._flows is not None
+
+    @property
+    def next_step_at(self) -> float:
+        return min(self._cut_at, self._look_at)
+
+    def flowed(self) -> dict[str, int]:
+        """How much of each source's lag has been read already."""
+        assert self._flows
+        return {
+            name: self.sources[name].units(source.planned_to(self._flows.marks(name)))
+            for name, source in self._tapped.items()
+        }
+
+    def halt(self) -> None:
+        """Drop whatever has flowed since the last commit."""
+        self._flows, self._results, self._has_caught_up = None, None, False
+        self._executors.end_flow(abruptly=True)
+        self._surroundings.emit(Arrived(0, None))
+
+    def recover(self, last: Commit) -> None:
+        self.halt()
+
+    def plan(self, last: Commit, take: Take) -> Offsets | None:
+        if self._flows and ((offsets := self._next_epoch(self._flows, last)) or self._flows):
+            return offsets
+        may_flow = self.may_flow and self._pool.size and not self._executors.is_changing
+        if not (may_flow and self._has_caught_up):
+            offsets = super().plan(last, take)
+            parts = offsets.inputs.values() if offsets else ()
+            self._has_caught_up = not any(part.unfinished for part in parts)
+            if offsets or not may_flow:
+                return offsets
+        self._start(last)
+        return None
+
+    def run(
+        self, last: Commit, offsets: Offsets, meanwhile: Callable[[], None]
+    ) -> tuple[Commit, list[Report]]:
+        results, self._results, self._next_batch = self._results, None, offsets.batch + 1
+        if results is None:
+            return super().run(last, offsets, meanwhile)
+        return self._commit_of(last, offsets, results), results
+
+    def committed(self) -> None:
+        if self._flows:
+            self._flows.release(self._next_batch)
+
+    def _start(self, last: Commit) -> None:
+        now_s, count = self._clock(), self._pool.size
+        taps: list[dict[str, TapStart]] = [{} for _ in range(count)]
+        turns = itertools.cycle(taps)
+        self._after_cut = self._unread()
+        for name, partitions in self._after_cut.items():
+            for partition, unread in partitions.items():
+                own = next(turns).setdefault(name, TapStart(last.positions[name].value, {}))
+                own.marks[partition] = unread.start
+        offsets = self._offsets(last, now_s, ())
+        flow = uuid.uuid4().hex
+        starts = [
+            Start(flow=flow, task=task, taps=own)
+            for task, own in zip(self._tasks(last, offsets), taps, strict=True)
+        ]
+        emit, wake = self._surroundings.emit, self._surroundings.wake
+        self._flows = Flows(self._executors, self._job, starts, emit, wake)
+        self._has_caught_up, self._cut_at = False, self._next_multiple(now_s)
+        self._look_at = now_s + LOOK_EVERY_S
+
+    def _next_epoch(self, flows: Flows, last: Commit) -> Offsets | None:
+        flows.hear()
+        now_s = self._clock()
+        is_last = not self.may_flow or self._executors.is_changing
+        is_early = 0 < self._cut_at - now_s <= self._epoch_s  # Unless the clock was set back.
+        if is_due := not is_early or flows.full == last.batch + 1:
+            self._cut_at = self._next_multiple(now_s)
+        is_due = is_due and (
+            any(self.flowed().values()) or self._closes(last, self._offsets(last, now_s, ()))
+        )
+        if not (is_last or is_due or now_s >= self._look_at):
+            return None
+        self._look_at = now_s + LOOK_EVERY_S
+        unread = self._polled()
+        is_last |= any(flows.marks(name).keys() != each.keys() for name, each in unread.items())
+        if self._statics.refresh(now_s):
+            self.begin(self._job)
+            is_last = True
+        if not (is_last or is_due):
+            return None
+        with_input = [name for name, each in unread.items() if any(each.values())]
+        offsets = self._offsets(self._with_progress(last, flows), now_s, with_input)
+        return self._cut(flows, last, offsets, is_last=is_last)
+
+    def _cut(
+        self, flows: Flows, last: Commit, offsets: Offsets, *, is_last: bool
+    ) -> Offsets | None:
+        closed = flows.cut(Cut(offsets.batch, offsets.watermark_ms, is_last))
+        if is_last:
+            self._flows = None
+            self._executors.end_flow(abruptly=False)
+        self._after_cut, inputs = self._polled(), {}
+        for name, unread in self._after_cut.items():
+            marks = joined([each.marks for each in closed], name)
+            part, unfinished = self._tapped[name].planned_to(marks), _short_of(marks, unread)
+            if part.size or unfinished:
+                inputs[name] = part.model_copy(update={"unfinished": unfinished, "throttled": True})
+        if is_last and not (any(p.size for p in inputs.values()) or self._closes(last, offsets)):
+            return None
+        self._results = [each.report for each in closed]
+        time_ms = max(offsets.time_ms, *(each.touched_ms for each in closed))
+        return offsets.model_copy(update={"inputs": inputs, "time_ms": time_ms})
+
+    def _with_progress(self, last: Commit, flows: Flows) -> Commit:
+        """Executors cut at different moments, so an epoch leaves a partition unfinished if it has
+        more just after the cut. It holds the watermark back only until it has been read so far."""
+        short = {p for n, each in self._after_cut.items() for p in _short_of(flows.marks(n), each)}
+        times = {
+            name: each.model_copy(update={"unfinished": [p for p in each.unfinished if p in short]})
+            for name, each in last.event_times.items()
+        }
+        return last.model_copy(update={"event_times": times})
+
+    def _polled(self) -> dict[str, dict[str, range]]:
+        for name, source in self.sources.items():
+            losses = self._tapped[name].losses
+            source.poll()
+            if self._tapped[name].losses > losses:
+                raise Unavailable(f"Source {name} has lost input while it was read.")
+        return self._unread()
+
+    def _unread(self) -> dict[str, dict[str, range]]:
+        return {name: source.unread() for name, source in self._tapped.items()}
+
+    def _next_multiple(self, now_s: float) -> float:
+        return (math.floor(now_s / self._epoch_s) + 1) * self._epoch_s
+
+
+def _short_of(marks: Marks, unread: dict[str, range]) -> list[str]:
+    return [name for name, each in unread.items() if marks.get(name, each.start) < each.stop]

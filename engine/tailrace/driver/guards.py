@@ -1,0 +1,85 @@
+"""A guard for each of a query's destinations, kept in step with its commits."""
+
+from collections.abc import Iterable
+
+from tailrace.checkpoint.records import Commit, StagedFile
+from tailrace.connectors.files import staging
+from tailrace.connectors.files.markers import GuardedFolder
+from tailrace.connectors.guard import Author, Guard
+from tailrace.connectors.registry import sink_connector
+from tailrace.dataflow.messages import Job
+
+
+class Guards:
+    def __init__(self, job: Job, author: Author | None) -> None:
+        """With no author nothing is guarded."""
+        self._job, self._author = job, author
+        sinks = (each.spec.files for each in job.destinations.values())
+        self._sink_urls = [job.storage.resolve(files.path) for files in sinks if files]
+        self.of_sinks = {
+            name: Guard(place, author)
+            for name, each in job.destinations.items()
+            if author and (place := sink_connector(each.spec.kind).place(each))
+        }
+        self._folders: dict[str, GuardedFolder] = {}
+
+    def recover(self, last: Commit, *, is_published: bool) -> None:
+        """Folders are checked here, and other sinks check themselves."""
+        self.follow(last, is_published=is_published)
+        for name, guard in self.of_sinks.items():
+            if sink_connector(self._job.destinations[name].spec.kind).republishes:
+                guard.follow(last, is_published=False)
+                if is_published and not self.may_republish(name):
+                    guard.follow(last, is_published=True)
+        for folder in self._folders.values():
+            folder.recover(last.batch)
+        self._add(self._sink_urls)
+        self._add([] if is_published else {file.url for file in last.staged})
+
+    def may_republish(self, name: str) -> bool:
+        """If no marker is left at all, the rows may be there without it."""
+        guard, is_complete = self.of_sinks[name], self._job.query.spec.output_mode == "complete"
+        return bool(guard.owed and (guard.last_batch or is_complete))
+
+    def prepare_folders(self, staged: Iterable[StagedFile]) -> None:
+        urls = {file.url for file in staged}
+        self._add(urls)  # A DStream's folders are known only from its files.
+        for url in urls & self._folders.keys():
+            self._folders[url].prepare()
+
+    def follow(self, commit: Commit, *, is_published: bool) -> None:
+        self._last, self._is_published = commit, is_published
+        for guard in (*self.of_sinks.values(), *(each.guard for each in self._folders.values())):
+            guard.follow(commit, is_published=is_published)
+
+    def with_receipts(self, commit: Commit) -> Commit:
+        urls, receipts = {file.url for file in commit.staged}, dict(self._last.receipts)
+        guards = {guard: name in commit.deliveries for name, guard in self.of_sinks.items()}
+        guards |= {folder.guard: url in urls for url, folder in self._folders.items()}
+        for guard, has_output in guards.items():
+            receipts[guard.place] = guard.receipt(commit.batch, has_output=has_output)
+        return commit.model_copy(update={"receipts": receipts})
+
+    def claim_folders(self, staged: Iterable[StagedFile]) -> None:
+        """Always in one order, so that the same of two copies wins them all."""
+        for url, file in sorted({file.url: file for file in staged}.items()):
+            if folder := self._folders.get(url):
+                folder.claim(file)
+
+    def tidy_folders(self, published_batch: int) -> None:
+        for folder in list(self._folders.values()):
+            folder.tidy()
+        for url in set(self._sink_urls) - self._folders.keys():
+            staging.discard_drafts(self._job.storage.open(url), self._job.query_id, published_batch)
+
+    def _add(self, urls: Iterable[str]) -> None:
+        for url in urls:
+            # What lies in the checkpoint is restored, copied and deleted along with it.
+            is_apart = not url.startswith(f"{self._job.checkpoint}/")
+            if self._author and is_apart and url not in self._folders:
+                guard = Guard(f"the folder {url}", self._author)
+                guard.follow(self._last, is_published=self._is_published)
+                store, is_sink = self._job.storage.open(url), url in self._sink_urls
+                folder = GuardedFolder(store, guard, has_named_files=is_sink)
+                folder.recover(self._last.batch)
+                self._folders[url] = folder

@@ -1,0 +1,63 @@
+"""Which queries would repeat each other's rows, if they wrote to the same place.
+
+They read the same sources, and have the same name, checkpoint location or plan. Or one has
+started from a savepoint of the other.
+"""
+
+import hashlib
+import json
+import re
+import uuid
+from collections.abc import Callable
+
+from tailrace.checkpoint.records import Marker, Origin
+from tailrace.connectors.guard import RUN_ID_DIGITS, Author, own_lineage
+from tailrace.driver.startup.launch import Launch
+from tailrace.spec.inputs import Source
+
+# What a source's identity leaves out, since it may change while the input stays the same.
+_ADDRESS = {"bootstrap_servers", "host", "port", "region", "endpoint", "name_glob", "options"}
+_TEXT_OR_COLUMN = re.compile(r"('[^']*')|\b(?!f[0-9])[a-z_]+[0-9]+\b(?!\()")
+
+
+def author_of(
+    launch: Launch, query_id: str, origin: Origin | None, require_owner: Callable[[], None]
+) -> Author | None:
+    """None if each run starts afresh, as it does without a checkpoint."""
+    query = launch.query
+    if query.spec.checkpoint is None or launch.starts_afresh:
+        return None
+    lineage = [own_lineage(query_id), *([own_lineage(origin.query_id)] if origin else [])]
+    # A DStream job that starts afresh writes to folders of new times. Pushed input comes once.
+    if query.outlets and not all(each.options.is_pushed for each in query.spec.sources):
+        sources = sorted(_described(launch, each.spec) for each in query.sources.values())
+        work = [*query.outline, _renumbered(" ".join(each.sql for each in query.statements))]
+        work += [each.options.model_dump_json() for each in query.spec.tables]
+        traits = [*[launch.name] * launch.is_named, launch.checkpoint, work]
+        lineage += [_fingerprint(sources, trait) for trait in traits]
+    run_id = uuid.uuid4().hex[:RUN_ID_DIGITS]
+    return Author(
+        signature=Marker(query_id=query_id, batch=0, run_id=run_id, lineage=lineage),
+        checkpoint=launch.checkpoint,
+        origin=origin,
+        accepted=query.spec.checkpoint.accept_output,
+        require_owner=require_owner,
+    )
+
+
+def _described(launch: Launch, source: Source) -> str:
+    path = source.options.location()
+    what = launch.storage.resolve(path) if path else launch.query.shape.sources[source.name]
+    return f"{what} {source.options.model_dump_json(include=_ADDRESS, exclude_none=True)}"
+
+
+def _renumbered(sql: str) -> str:
+    """Columns are numbered through all of a process's queries."""
+    numbers: dict[str, str] = {}
+    return _TEXT_OR_COLUMN.sub(
+        lambda found: found[1] or numbers.setdefault(found[0], f"c{len(numbers)}"), sql
+    )
+
+
+def _fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]

@@ -1,0 +1,174 @@
+"""A planned query as a program: its watermarks, static tables and tasks."""
+
+import sys
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from tailrace.checkpoint.records import Commit, EventTimes, Offsets, Run
+from tailrace.dataflow.messages import Job, Report, Task
+from tailrace.driver import cap, reports, ttl, watermarks
+from tailrace.driver.protocol import DriverContext, Take
+from tailrace.driver.tables import StaticTables
+from tailrace.executor.stages import ttl_times
+from tailrace.monitor.notices import Notices
+from tailrace.state.rows import HashRange
+from tailrace.state.runs import runs_within
+
+if TYPE_CHECKING:
+    from tailrace.driver.startup.launch import Launch
+
+
+class PlannedQuery:
+    def __init__(self, launch: "Launch", surroundings: DriverContext, notices: Notices) -> None:
+        self._query, self._pool, self._clock = launch.query, surroundings.pool, surroundings.clock
+        self._watermarks = self._query.watermarks
+        self.sources = {
+            name: launch.open_source(
+                source.spec, self._clock, notices.warn, surroundings.start_receiver
+            )
+            for name, source in self._query.sources.items()
+        }
+        self.shape, self.batch_s = self._query.shape, cap.TARGET_S
+        self._statics = StaticTables(self._query, launch.storage, self._clock(), notices.warn)
+        self._unstored: dict[str, bytes] = {}
+        # Such a sink may write to a table that the next batch reads.
+        sinks = (outlet.spec for outlet in self._query.outlets)
+        may_write = any(sink.postgres or sink.delta or sink.custom for sink in sinks)
+        self.is_pure = not (may_write and self._statics.follows_batches)
+
+    def starting_point(self) -> Commit:
+        return Commit(
+            batch=0,
+            positions={name: source.starting_position() for name, source in self.sources.items()},
+            event_times=dict.fromkeys(
+                self._watermarks, EventTimes(last_input_at=int(self._clock() * 1000))
+            ),
+            state=[[] for _ in self._query.inlets],
+            key_encoding=self._statics.key_encoding,
+        )
+
+    def begin(self, job: Job) -> Job:
+        self._job = replace(job, tables=self._statics.tables)
+        return self._job
+
+    def recover(self, last: Commit) -> None:
+        pass
+
+    def plan(self, last: Commit, take: Take) -> Offsets | None:
+        inputs, now_s = take(self.sources), self._clock()
+        offsets = self._offsets(last, now_s, inputs)
+        has_timers = ttl.has_timers_due(self._query, last, offsets.time_ms)
+        if not (inputs or has_timers or self._closes(last, offsets)):
+            return None
+        if self._statics.refresh(now_s):
+            self.begin(self._job)
+        return offsets.model_copy(update={"inputs": inputs, "tables": self._statics.fingerprints})
+
+    def run(
+        self, last: Commit, offsets: Offsets, meanwhile: Callable[[], None]
+    ) -> tuple[Commit, list[Report]]:
+        results = self._pool.run(self._job, self._tasks(last, offsets), meanwhile)
+        self._unstored = reports.unstored(results)
+        sys.stderr.writelines(report.printed for report in results)
+        return self._commit_of(last, offsets, results), results
+
+    def committed(self) -> None:
+        pass
+
+    def standing(self, commit: Commit, offsets: Offsets) -> watermarks.WatermarkState | None:
+        return self._standing(commit, offsets.time_ms, offsets.inputs) if self._watermarks else None
+
+    def runs_of(self, last: Commit, executor: int, executors: int) -> list[list[Run]]:
+        hashes = HashRange.share(executor, executors)
+        return [runs_within(runs, hashes) for runs in last.state]
+
+    def _offsets(self, last: Commit, now_s: float, with_input: Collection[str]) -> Offsets:
+        """All but the input."""
+        standing = self._standing(last, int(now_s * 1000), with_input)
+        return Offsets(
+            batch=last.batch + 1,
+            time_ms=int(now_s * 1000),
+            inputs={},
+            watermark_ms=standing.watermark_ms,
+            late_before_ms=last.watermark_ms,
+            event_times=standing.by_source,
+            program=self._query.fingerprint,
+            tables=self._statics.fingerprints,
+        )
+
+    def _closes(self, last: Commit, offsets: Offsets) -> bool:
+        return offsets.watermark_ms > last.watermark_ms and any(s.wakes for s in self._query.stages)
+
+    def _commit_of(self, last: Commit, offsets: Offsets, results: list[Report]) -> Commit:
+        touched_ms, forgotten_ms = ttl_times(self._query.spec.state, last, offsets.time_ms)
+        return Commit(
+            batch=offsets.batch,
+            touched_ms=touched_ms,
+            forgotten_ms=forgotten_ms,
+            positions=last.positions,
+            watermark_ms=offsets.watermark_ms,
+            event_times={
+                name: watermarks.after_batch(
+                    times,
+                    (r.times[name] for r in results),
+                    filter(None, map(offsets.inputs.get, self._watermarks[name].sources)),
+                )
+                for name, times in offsets.event_times.items()
+                if name in self._watermarks
+            },
+            state=[
+                [run for r in results for run in r.runs[inlet.name]] for inlet in self._query.inlets
+            ],
+            key_encoding=self._statics.key_encoding,
+        )
+
+    def _tasks(self, last: Commit, offsets: Offsets) -> list[Task]:
+        count = self._pool.size
+        touched_ms, forgotten_ms = ttl_times(self._query.spec.state, last, offsets.time_ms)
+        shares = {
+            name: self.sources[name].split(part, count) for name, part in offsets.inputs.items()
+        }
+        rekey = (
+            last.key_encoding != self._statics.key_encoding
+            or last.layout != self.shape.operators
+            or ttl.lacks_times(self._query, last)
+        )
+        # With new hashes, an executor's keys could be in any run.
+        owned = [self.runs_of(last, *(0, 1) if rekey else (n, count)) for n in range(count)]
+        return [
+            Task(
+                batch=offsets.batch,
+                executor=index,
+                executors=count,
+                time_ms=offsets.time_ms,
+                watermark_ms=offsets.watermark_ms,
+                late_before_ms=offsets.late_before_ms,
+                touched_ms=touched_ms,
+                touched_before_ms=last.touched_ms,
+                forgotten_ms=forgotten_ms,
+                shares={name: each[index] for name, each in shares.items() if index < len(each)},
+                runs=runs,
+                rekey=rekey,
+                unstored={
+                    key: self._unstored[key]
+                    for key in self._unstored.keys() & {run.blob.key for run in chain(*runs)}
+                },
+                is_followed=offsets.was_capped,
+            )
+            for index, runs in enumerate(owned)
+        ]
+
+    def _standing(
+        self, commit: Commit, now_ms: int, with_input: Collection[str]
+    ) -> watermarks.WatermarkState:
+        return watermarks.standing(
+            {name: each.spec for name, each in self._watermarks.items()},
+            commit.event_times,
+            previous_ms=commit.watermark_ms,
+            now_ms=now_ms,
+            with_input=[
+                n for n, each in self._watermarks.items() if set(each.sources) & {*with_input}
+            ],
+        )

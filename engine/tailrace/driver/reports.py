@@ -1,0 +1,123 @@
+"""What the executors' reports on a batch add up to, and what they call for."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from tailrace.connectors.registry import source_connector
+from tailrace.dataflow.graph import StreamInput
+from tailrace.dataflow.messages import Report, SourceReport
+from tailrace.errors import BadInput
+from tailrace.monitor.events import Counts, ExecutorLoad, StepWork
+from tailrace.monitor.notices import Notices
+from tailrace.monitor.text import plural
+from tailrace.spec.connectors.files import Folder
+from tailrace.spec.sinks import Sink
+from tailrace.state.rows import from_bytes
+
+WRONG_SCHEMA_RECORDS = 10
+
+
+def of_source(reports: Sequence[Report], name: str) -> SourceReport:
+    total = SourceReport()
+    for part in (report.sources[name] for report in reports if name in report.sources):
+        total.rows += part.rows
+        total.has_values |= part.has_values
+        total.bytes_read += part.bytes_read
+        total.bad += part.bad
+        total.first_bad = total.first_bad or part.first_bad
+        total.skipped += part.skipped
+    return total
+
+
+def counts(reports: Sequence[Report]) -> Counts:
+    sources = [source for report in reports for source in report.sources.values()]
+    return Counts(
+        input_rows=sum(source.rows for source in sources),
+        output_rows=sum(report.output_rows for report in reports),
+        late_rows=sum(report.late_rows for report in reports),
+        bad_records=sum(source.bad for source in sources),
+        future_rows=sum(times.future_rows for report in reports for times in report.times.values()),
+        skipped=sum(source.skipped for source in sources),
+    )
+
+
+def steps(reports: Sequence[Report]) -> dict[str, StepWork]:
+    total: dict[str, StepWork] = {}
+    for name, work in (each for report in reports for each in report.steps.items()):
+        total.setdefault(name, StepWork()).add(work.rows_in, work.rows_out, work.seconds)
+    return total
+
+
+def busiest_s(reports: Sequence[Report]) -> float:
+    flowed = any(report.open_s for report in reports)
+    return 0 if flowed else max(sum(s.seconds for s in r.steps.values()) for r in reports)
+
+
+def load(report: Report) -> ExecutorLoad:
+    return ExecutorLoad(report.input_rows, report.keyed_rows, report.cpu_s)
+
+
+def rows(reports: Sequence[Report]) -> pa.Table | None:
+    tables = [from_bytes(report.rows) for report in reports if report.rows]
+    return pa.concat_tables(tables) if tables else None
+
+
+def check_first_input(source: StreamInput, read: SourceReport, notices: Notices) -> None:
+    name = source.spec.name
+    if read.bad >= WRONG_SCHEMA_RECORDS and not read.rows:
+        raise BadInput(
+            f"All of the first {read.bad:,} records of source {name} are bad, so its format or "
+            f"schema is probably wrong. The first is at {read.first_bad}. Nothing was committed."
+        )
+    if read.rows and source.request.fields and not read.has_values:
+        columns = ", ".join(field.name for field in source.request.fields)
+        notices.warn(
+            f"Source {name} has only nulls in {columns} so far. Check the names in its schema."
+        )
+
+
+def warn_of_source(
+    source: StreamInput, read: SourceReport, dead_letters: Sink, notices: Notices
+) -> None:
+    name = source.spec.name
+    if read.bad:
+        kafka = dead_letters.kafka
+        place = f"the topic {kafka.topic}" if kafka else dead_letters.options.location()
+        fate = {
+            "deadLetter": f"saved in {place}",
+            "permissive": "kept with null fields",
+            "drop": "dropped",
+        }
+        notices.warn(
+            f"{plural(read.bad, 'bad record')} from {name} {fate[source.spec.on_bad_record]}. The "
+            f"first is at {read.first_bad}.",
+            f"bad {name}",
+        )
+    if read.skipped:
+        unit = source_connector(source.spec.kind).skipped_unit
+        notices.warn(
+            f"Skipped {plural(read.skipped, unit)} of {name} that had gone.", f"skipped {name}"
+        )
+
+
+def warn_of_times(reports: Sequence[Report], aside: Folder | None, notices: Notices) -> None:
+    for name in reports[0].times:
+        if future := sum(report.times[name].future_rows for report in reports):
+            notices.warn(
+                f"{plural(future, 'row')} from {name} dated in the future will move the watermark "
+                "only when the clock gets there, so their windows stay open. For simulated data, "
+                "set watermark.trustFutureTimes.",
+                f"future {name}",
+            )
+    if late := sum(report.late_rows for report in reports):
+        fate = f"They are in {aside.path}" if aside else "spec.lateRows would save them"
+        notices.warn(
+            f"Dropped {plural(late, 'late row')} behind the watermark. A longer delay would keep "
+            f"them. {fate}.",
+            "late",
+        )
+
+
+def unstored(results: Sequence[Report]) -> dict[str, bytes]:
+    return {key: data for report in results for key, data in report.unstored.items()}

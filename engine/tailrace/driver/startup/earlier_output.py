@@ -1,0 +1,47 @@
+"""Whether a checkpoint that has yet to begin would repeat what its sinks have.
+
+Recovery would find that too, but only once the checkpoint is written and any run is replaced.
+"""
+
+import uuid
+from contextlib import closing
+from dataclasses import replace
+
+from tailrace.checkpoint.records import Commit, Origin
+from tailrace.checkpoint.restore import Past, read_past
+from tailrace.connectors.guard import UnknownOutput
+from tailrace.driver.guards import Guards
+from tailrace.driver.lineage import author_of
+from tailrace.driver.startup.launch import Launch
+from tailrace.executor.sinks import open_sinks
+
+_START = Commit(batch=0, positions={}, state=[], key_encoding="")
+
+
+def check_earlier_output(launch: Launch) -> None:
+    """Writes nothing."""
+    try:
+        if past := _unbegun(launch):
+            _check(launch, past)
+    except UnknownOutput:
+        if _unbegun(launch):  # Or else the output is that of a driver that began meanwhile.
+            raise
+
+
+def _unbegun(launch: Launch) -> Past | None:
+    past = read_past(launch.storage, launch.checkpoint, launch.savepoint)
+    return past if past.savepoint or not past.has_begun else None
+
+
+def _check(launch: Launch, past: Past) -> None:
+    query_id, start, origin = uuid.uuid4().hex, _START, None
+    if saved := past.savepoint:
+        start = saved.commit
+        origin = Origin(savepoint=past.url, query_id=saved.metadata.query_id, batch=start.batch)
+    if author := author_of(launch, query_id, origin, require_owner=lambda: None):
+        guards = Guards(job := launch.job(query_id, author.signature), author)
+        guards.recover(start, is_published=True)
+        guarded = {name: job.destinations[name] for name in guards.of_sinks}
+        for sink in open_sinks(replace(job, destinations=guarded), guards.of_sinks).values():
+            with closing(sink):
+                sink.check_markers()

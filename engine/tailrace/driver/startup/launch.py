@@ -1,0 +1,212 @@
+"""Everything about a run that is settled before it starts, with no side effect."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import permutations
+from pathlib import Path
+
+from tailrace.checkpoint.records import Marker
+from tailrace.connectors.dead_letters import JSON_LINES, dead_letter_columns
+from tailrace.connectors.files.listing import FileSet
+from tailrace.connectors.protocols.sinks import Destination
+from tailrace.connectors.protocols.sources import Receiver, Receiving, Source, SourceContext, Warn
+from tailrace.connectors.registry import sink_connector, source_connector
+from tailrace.dataflow.graph import CompiledQuery
+from tailrace.dataflow.messages import Job
+from tailrace.driver.continuous.query import ContinuousQuery
+from tailrace.driver.planned import PlannedQuery
+from tailrace.driver.protocol import DriverContext, Program
+from tailrace.driver.startup.schemas import with_schemas
+from tailrace.driver.startup.statement_check import check_statements
+from tailrace.errors import QueryError, Refused
+from tailrace.formats.writers import extension
+from tailrace.monitor.notices import Notices
+from tailrace.operators.python.declared import check_functions
+from tailrace.spec import inputs
+from tailrace.spec.loader import Manifest
+from tailrace.spec.manifest import UNNAMED, Spec
+from tailrace.spec.sinks import DEAD_LETTERS, LATE_ROWS, Sink, json_files
+from tailrace.spec.variables import connector_variables
+from tailrace.storage import Storage, is_s3
+from tailrace.storage.credentials import s3_access
+
+
+def _planned(launch: "Launch", surroundings: DriverContext, notices: Notices) -> Program:
+    kind = ContinuousQuery if launch.query.spec.trigger.continuous else PlannedQuery
+    return kind(launch, surroundings, notices)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    name: str
+    is_named: bool = False
+    """Whether the user chose the name, so that it tells this query from others."""
+    query: CompiledQuery
+    storage: Storage
+    checkpoint: str
+    starts_afresh: bool = False
+    """Whether each run gets a new checkpoint, though the spec has one."""
+    schemas: dict[str, str] = field(default_factory=dict)
+    """Those of sources that were inferred."""
+    program: Callable[["Launch", DriverContext, Notices], Program] = _planned
+    """With any other, `query` only declares the sources."""
+
+    @property
+    def is_planned(self) -> bool:
+        return self.program is _planned
+
+    @property
+    def savepoint(self) -> str | None:
+        given = self.query.spec.checkpoint
+        return given.from_savepoint if given else None
+
+    @cached_property
+    def dead_letters(self) -> Sink:
+        spec = self.query.spec
+        if spec.dead_letters:
+            return spec.dead_letters.sink
+        own = f"{self.checkpoint}/dead-letters" if spec.checkpoint else f"_dead-letters/{self.name}"
+        return json_files(DEAD_LETTERS, self.storage.resolve(own))
+
+    @cached_property
+    def destinations(self) -> dict[str, Destination]:
+        spec = self.query.spec
+        sinks = [(outlet.spec, outlet.columns, spec.output_mode) for outlet in self.query.outlets]
+        sinks.append((self.dead_letters, dead_letter_columns(self.dead_letters), "append"))
+        if spec.late_rows:
+            sinks.append((json_files(LATE_ROWS, spec.late_rows.path), JSON_LINES, "append"))
+        return {
+            sink.label: Destination(
+                spec=sink, columns=columns, output_mode=mode, storage=self.storage
+            )
+            for sink, columns, mode in sinks
+        }
+
+    def job(self, query_id: str, signature: Marker | None) -> Job:
+        return Job(
+            query=self.query,
+            query_id=query_id,
+            signature=signature,
+            storage=self.storage,
+            checkpoint=self.checkpoint,
+            destinations=self.destinations,
+            tables={},
+        )
+
+    def open_source(
+        self,
+        source: inputs.Source,
+        clock: Callable[[], float],
+        warn: Warn,
+        start_receiver: Callable[[Receiving], Receiver],
+    ) -> Source:
+        context = self.source_context(source, clock, warn, start_receiver)
+        return source_connector(source.kind).source(context)
+
+    def source_context(
+        self,
+        source: inputs.Source,
+        clock: Callable[[], float],
+        warn: Warn,
+        start_receiver: Callable[[Receiving], Receiver],
+    ) -> SourceContext:
+        sinks = (sink_connector(outlet.spec.kind) for outlet in self.query.outlets)
+        return SourceContext(
+            spec=source,
+            storage=self.storage,
+            checkpoint=self.storage.open(self.checkpoint),
+            bounded=self.query.spec.trigger.bounded,
+            is_continuous=bool(self.query.spec.trigger.continuous),
+            clock=clock,
+            warn=lambda message: warn(f"Source {source.name}: {message}"),
+            start_receiver=start_receiver,
+            query_name=self.name,
+            whole_partitions=any(
+                s.publishes_from_executors or s.writes_from_executors for s in sinks
+            ),
+        )
+
+
+def storage_for(
+    spec: Spec, folder: Path, *, in_pod: bool = False, secrets: Mapping[str, str] = {}
+) -> Storage:
+    uses_s3 = any(map(is_s3, (spec.read_paths() | spec.written_paths()).values()))
+    carried = [] if in_pod else [name for name in connector_variables(spec) if name in os.environ]
+    return Storage(
+        folder,
+        s3_access(spec.storage.s3, in_pod=in_pod) if uses_s3 else None,
+        {name: os.environ[name] for name in carried} | dict(secrets),
+    )
+
+
+def checked_query(manifest: Manifest, *, in_pod: bool = False) -> CompiledQuery:
+    """It touches data and servers only to find a schema that the manifest leaves out."""
+    from tailrace.sql.compiler import compile_query  # The driver has no use for a parser.
+
+    spec = manifest.spec
+    if spec.python:
+        raise Refused("spec.python: a job's queries exist only once it runs. Use tailrace run.")
+    if any(entry.finds_schema for _, entry in spec.inputs()):
+        spec = with_schemas(spec, storage_for(spec, manifest.folder, in_pod=in_pod))
+    try:
+        check_functions(spec.functions, manifest.folder)
+        query = compile_query(spec, order_is_known=not in_pod)
+        check_statements(query)
+    except QueryError as error:
+        raise Refused(str(error)) from None
+    return query
+
+
+def prepare(manifest: Manifest, throw_away_checkpoint: str, *, in_pod: bool = False) -> Launch:
+    spec, query = manifest.spec, checked_query(manifest, in_pod=in_pod)
+    storage = storage_for(spec, manifest.folder, in_pod=in_pod)
+    checkpoint = spec.checkpoint.location if spec.checkpoint else throw_away_checkpoint
+    return Launch(
+        name=manifest.name,
+        is_named=manifest.name != UNNAMED,
+        query=query,
+        storage=storage,
+        checkpoint=storage.resolve(checkpoint),
+        schemas={
+            given.name: found.columns
+            for given, found in zip(spec.sources, query.spec.sources, strict=True)
+            if found.columns and not given.columns
+        },
+    )
+
+
+def check_outputs(launch: Launch) -> None:
+    for destination in launch.destinations.values():
+        sink_connector(destination.spec.kind).check(destination)
+
+
+def check_paths(spec: Spec, storage: Storage) -> None:
+    """Refuse inputs that are not there, and a query that would read what it writes."""
+    written = {place: storage.resolve(path) for place, path in spec.written_paths().items()}
+    ends = [f".{extension(s.format_name, None)}" for s in spec.all_sinks().values()]
+    ends = ["", ".json", *ends, *(f"{end}.gz" for end in ends)]
+    for where, entry in spec.inputs():
+        if not entry.files:
+            continue
+        place = f"{where}.files.path"
+        try:
+            files = FileSet(entry.files, storage)
+            files.require_present()
+        except QueryError as error:
+            raise type(error)(f"{place}: {error}") from None
+        for other, url in written.items():
+            if any(files.would_read(f"{url}/part-0{end}") for end in ends):
+                raise QueryError(
+                    f"{other} is inside {place}, so the query would read its own files. Move it, "
+                    "or start its folder's name with _."
+                )
+    for (outer, folder), (inner, url) in permutations(written.items(), 2):
+        inside = url.removeprefix(folder)
+        is_visible = not inside or (inside[0] == "/" and inside != url and inside[1] not in "_.")
+        if is_visible and outer in spec.output_paths():
+            raise QueryError(
+                f"{inner} is inside {outer}, where readers would take it for output. Move it, or "
+                "start its folder's name with _."
+            )

@@ -1,0 +1,25 @@
+"""Whether a query could take over from the one that is running, found without disturbing it."""
+
+import time
+
+from tailrace.connectors.protocols.sources import Receiver, Receiving
+from tailrace.driver.startup.earlier_output import check_earlier_output
+from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
+from tailrace.driver.startup.takeover import checked_past
+from tailrace.driver.tables import StaticTables
+
+
+def check_takeover(launch: Launch) -> None:
+    """Raises what the query's start would. Writes nothing, and leaves ownership alone."""
+    query = launch.query
+    checked_past(launch, query.shape)
+    check_paths(query.spec, launch.storage)
+    check_outputs(launch)
+    check_earlier_output(launch)
+    for source in query.sources.values():
+        launch.open_source(source.spec, time.time, lambda _: None, _no_receiver)
+    StaticTables(query, launch.storage, time.time(), lambda _: None)
+
+
+def _no_receiver(receiving: Receiving) -> Receiver:
+    raise AssertionError("A source starts its receiver only when it is given a position.")

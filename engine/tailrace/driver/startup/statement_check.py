@@ -1,0 +1,16 @@
+"""Having DuckDB plan every statement, so that one it cannot run is refused at the start."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from tailrace.dataflow.continuous_rules import require_flowing
+from tailrace.dataflow.graph import CompiledQuery
+from tailrace.duckdb_io.database import Database
+
+
+def check_statements(query: CompiledQuery) -> None:
+    if query.spec.trigger.continuous:
+        require_flowing(query)
+    with closing(Database(query.layouts, query.kernels)) as database:
+        for statement in (*(static.feed for static in query.statics), *query.statements):
+            database.run(replace(statement, sql=f"SELECT * FROM ({statement.sql}) LIMIT 0"))

@@ -1,0 +1,73 @@
+"""Becoming a checkpoint's owner, and settling what its metadata says of the query."""
+
+import uuid
+from collections.abc import Callable
+
+from tailrace.checkpoint.history import read_beginning
+from tailrace.checkpoint.log import Log
+from tailrace.checkpoint.records import Commit, Metadata, Shape
+from tailrace.checkpoint.restore import Past, read_past, restore
+from tailrace.driver.startup.compatibility import require_compatible, require_same_hashed_types
+from tailrace.driver.startup.identity import identities_after
+from tailrace.driver.startup.launch import Launch
+from tailrace.storage.together import together
+
+
+def checked_past(launch: Launch, shape: Shape) -> Past:
+    """Refuses a query that does not fit the checkpoint, or is another one. Writes nothing."""
+    past = read_past(launch.storage, launch.checkpoint, launch.savepoint)
+    if past.binding:
+        require_compatible(past.url, past.binding.shape, shape)
+        require_same_hashed_types(past.url, past.binding, launch.query.user_names)
+        identities_after(launch, [] if past.savepoint else past.binding.identities)
+    return past
+
+
+def take_over(
+    launch: Launch, shape: Shape, starting_point: Callable[[], Commit]
+) -> tuple[Log, Metadata]:
+    past = checked_past(launch, shape)
+    fresh = None if past.binding else _new_metadata(launch, shape, starting_point, past.metadata)
+    log = Log(store := launch.storage.open(launch.checkpoint))
+    # The last owner may have gone on since that look, and can now write one more record at most.
+    _, (found, begun) = together(
+        log.require_fencing, lambda: read_beginning(store), is_remote=store.is_remote
+    )
+    if past.savepoint:
+        found, begun = restore(log, launch.storage, past.url), True
+    if found and begun:
+        require_compatible(store.url, (past.binding or found).shape, shape)
+    else:
+        # Until a batch is logged anything may change, so that a wrong first try costs nothing.
+        found = fresh or _new_metadata(launch, shape, starting_point, found)
+    revised = {
+        "shape": shape.model_copy(update={"operators": found.shape.operators}),
+        "identities": identities_after(launch, found.identities),
+        "lags_ms": [stage.lag_ms for stage in launch.query.stages for _ in stage.inlets],
+        "names": launch.query.user_names | {k: name for k, name in found.names.items() if name},
+    }
+    log.describe(metadata := found.model_copy(update=revised))
+    return log, metadata
+
+
+def _new_metadata(
+    launch: Launch, shape: Shape, starting_point: Callable[[], Commit], saved: Metadata | None
+) -> Metadata:
+    if saved and saved.shape == shape and saved.schemas == launch.schemas:
+        return saved.model_copy(update={"identities": [], "names": {}})
+    return Metadata(
+        query_id=uuid.uuid4().hex,
+        shape=shape,
+        start=_keeping_positions(starting_point(), saved, shape),
+        schemas=launch.schemas,
+    )
+
+
+def _keeping_positions(start: Commit, saved: Metadata | None, shape: Shape) -> Commit:
+    """A source that an earlier try began at `latest` must not skip what has come since."""
+    kept = {
+        name: saved.start.positions[name]
+        for name, source in shape.sources.items()
+        if saved and saved.shape.sources.get(name) == source
+    }
+    return start.model_copy(update={"positions": start.positions | kept})

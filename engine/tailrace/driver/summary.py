@@ -1,0 +1,70 @@
+"""What a batch reports once it has committed."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from tailrace.checkpoint.records import Commit, Offsets
+from tailrace.dataflow.messages import Report
+from tailrace.driver import reports
+from tailrace.driver.protocol import Program
+from tailrace.monitor.events import Committed, Counts, Progress, SourceProgress, StateProgress
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ran:
+    """A batch that has been run."""
+
+    offsets: Offsets
+    before: Commit
+    commit: Commit
+    results: Sequence[Report]
+    duration_s: float
+    logging_s: float
+    """The part of that for which the executors waited for the logs."""
+    delay_s: float
+    backlog_bytes: int
+
+
+def summary(ran: Ran, program: Program, sources: Collection[str], totals: Counts) -> Committed:
+    offsets, commit, results = ran.offsets, ran.commit, ran.results
+    counts, standing = reports.counts(results), program.standing(commit, offsets)
+    open_s = max(report.open_s for report in results)
+    progress = Progress(
+        batch=offsets.batch,
+        time_ms=offsets.time_ms,
+        sources={
+            name: SourceProgress(
+                reports.of_source(results, name).rows,
+                ran.before.positions[name].value,
+                commit.positions[name].value,
+            )
+            for name in sources
+        },
+        state=[
+            StateProgress(
+                operator.kind,
+                sum(run.rows for run in runs),
+                sum({run.blob.key: run.blob.size for run in runs}.values()),
+            )
+            for operator, runs in zip(program.shape.operators, commit.state, strict=True)
+        ],
+        counts=counts,
+        totals=totals + counts,
+        duration_s=ran.duration_s + open_s,
+        checkpoint_s=ran.logging_s,
+        cpu_s=max(report.cpu_s for report in results),
+        scheduling_delay_s=ran.delay_s,
+        batch_watermark_ms=offsets.watermark_ms,
+        watermark_ms=standing.watermark_ms if standing else None,
+        watermark_held_by=standing.held_by if standing else None,
+        input_bytes=sum(part.size for part in offsets.inputs.values()),
+        backlog_bytes=ran.backlog_bytes,
+        executors=len(results),
+        reading_executors=sum(any(s.rows or s.bad for s in r.sources.values()) for r in results),
+        is_epoch=open_s > 0,
+        steps=reports.steps(results),
+        loads=list(map(reports.load, results)),
+    )
+    observed = [each for report in results for each in report.observed]
+    samples = [each for report in results for each in report.samples]
+    return Committed(progress, reports.rows(results), observed, samples)

@@ -1,0 +1,1 @@
+"""The DuckDB connection that runs statements over Arrow tables."""

@@ -1,0 +1,120 @@
+"""One executor's part of one epoch: a batch that is run in many small steps."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tailrace.checkpoint.records import Run
+from tailrace.dataflow.epoch_messages import Cut
+from tailrace.dataflow.graph import StreamInput
+from tailrace.dataflow.messages import Job, Task
+from tailrace.dataflow.steps import Stage
+from tailrace.duckdb_io.database import Database
+from tailrace.executor import tally
+from tailrace.executor.batch import Batch
+from tailrace.executor.continuous.exchange import EpochExchange
+from tailrace.executor.continuous.output import EpochOutput
+from tailrace.executor.stages import StateKeeper, expiry_of, ttl_times, watermarks_us
+from tailrace.formats.decoding import Chunk
+from tailrace.operators.base import TaskContext
+from tailrace.state.keyed import KeyedState
+
+_SKEW_MS = 1000  # Rows arrive sooner than clocks agree.
+_FEW_ROWS = 512
+
+
+class _OpenStates:
+    """Keeps each operator's state open from step to step, and saves it at the end."""
+
+    def __init__(self, keeper: StateKeeper) -> None:
+        self.is_closing, self._keeper = False, keeper
+        self._open: dict[str, list[KeyedState]] = {}
+
+    def run(
+        self,
+        stage: Stage,
+        inputs: Sequence[pa.Table | None],
+        task: Task,
+        turn: TaskContext,
+        saved: dict[str, list[Run]],
+    ) -> Iterator[pa.Table]:
+        if not self.is_closing:
+            task = replace(task, watermark_ms=task.late_before_ms)
+        late_us, closing_us = watermarks_us(stage, task)
+        if stage.name not in self._open:
+            self._open[stage.name] = self._keeper.open(stage, task, turn)
+        states = self._open[stage.name]
+        for inlet, state in zip(stage.inlets, states, strict=True):
+            state.expire(expiry_of(stage, inlet, task))
+        if any(rows is not None for rows in inputs) or (stage.wakes and closing_us > late_us):
+            yield from stage.operator.run(inputs, states, turn)
+        if self.is_closing:
+            saved |= {i.name: state.save() for i, state in zip(stage.inlets, states, strict=True)}
+
+
+class Epoch:
+    def __init__(
+        self, job: Job, task: Task, database: Database, keeper: StateKeeper, output: EpochOutput
+    ) -> None:
+        self._query, self.output, self._states = job.query, output, _OpenStates(keeper)
+        self.batch = Batch(job, task, database, self._states, output)
+        self.batch.skew_ms, self.batch.few_rows = _SKEW_MS, _FEW_ROWS
+        self.number, self.began_at = task.batch, time.monotonic()
+        self.cut: Cut | None = None
+        self.taken_bytes = self._marked_rounds = self._closed_rounds = 0
+
+    def read(self, source: StreamInput, chunks: Iterable[Chunk]) -> None:
+        began, taken = time.perf_counter(), list(chunks)
+        tally.note(self.output.report, source.table, 0, 0, began)
+        self.taken_bytes += sum(max(c.size, c.table.get_total_buffer_size()) for c in taken)
+        if taken:
+            self._set_clock()
+            self.batch.read(source, taken)
+
+    def end(self, cut: Cut) -> None:
+        """No more is read. The epoch is over once the others' markers have come."""
+        self.cut = cut
+        self.batch.task = replace(self.batch.task, watermark_ms=cut.watermark_ms)
+
+    def advance(self, post: EpochExchange) -> bool:
+        """Send on what is waiting, work on what has come, and say whether the epoch is over."""
+        if self._query.rounds:
+            self._set_clock()
+        others = self.batch.task.executors - 1
+        for number in range(self._closed_rounds + 1, self._query.rounds + 1):
+            is_ending = self.cut is not None and self._closed_rounds == number - 1
+            self._ship(number, post, is_last=is_ending and self._marked_rounds < number)
+            arrived = post.arrived(self.number, number)
+            parcels, arrived.parcels = arrived.parcels, []
+            self._states.is_closing = is_ending and arrived.markers == others
+            self.batch.exchange(number, parcels)
+            self._closed_rounds += self._states.is_closing
+        if is_over := self.cut is not None and self._closed_rounds == self._query.rounds:
+            self.batch.end_python()
+            self.output.seal()
+        return is_over
+
+    def following(self) -> Task:
+        task, saved = self.batch.task, self.output.report.runs
+        runs = [saved[inlet.name] for inlet in self._query.inlets]
+        return replace(
+            task, batch=task.batch + 1, late_before_ms=task.watermark_ms, runs=runs, rekey=False
+        )
+
+    def _ship(self, number: int, post: EpochExchange, *, is_last: bool) -> None:
+        if is_last:
+            self.batch.end_python()
+            self._marked_rounds = number
+        for peer, parcel in enumerate(self.batch.take_parcels(number)):
+            if peer != self.batch.task.executor and (parcel or is_last):
+                post.ship(peer, self.number, number, parcel, is_last)
+
+    def _set_clock(self) -> None:
+        task, now_ms = self.batch.task, int(time.time() * 1000)
+        if now_ms > task.time_ms:
+            touched_ms, forgotten_ms = ttl_times(self._query.spec.state, task, now_ms)
+            self.batch.task = replace(
+                task, time_ms=now_ms, touched_ms=touched_ms, forgotten_ms=forgotten_ms
+            )

@@ -1,0 +1,80 @@
+"""An epoch's output. It goes out at once, or else waits for the epoch before to be published."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from tailrace.connectors.protocols.sinks import Sink
+from tailrace.connectors.shown import ShownRows
+from tailrace.dataflow.messages import Task
+from tailrace.executor.sinks import Output
+from tailrace.spec import sinks
+
+_WORTH_WRITING_BYTES = 1 << 20
+_MOST_SCRAPS = 64
+
+
+class _Held:
+    """A step gives a few rows in buffers made for thousands, so they are packed now and then."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._packed: list[pa.Table] = []
+        self._scraps: list[pa.Table] = []
+
+    def add(self, rows: pa.Table) -> None:
+        self._scraps.append(rows)
+        self.size += rows.get_total_buffer_size()
+        if len(self._scraps) >= _MOST_SCRAPS:
+            self._pack()
+
+    def rows(self) -> pa.Table:
+        self._pack()
+        return pa.concat_tables(self._packed)
+
+    def _pack(self) -> None:
+        if self._scraps:
+            self._packed.append(pa.concat_tables(self._scraps).combine_chunks())
+            self._scraps = []
+
+
+class EpochOutput(Output):
+    def __init__(self, opened: Mapping[str, Sink], task: Task, shown: sinks.Sink | None) -> None:
+        super().__init__(opened, task)
+        self._is_released = False
+        self._held: dict[str, _Held] = {}
+        self._shown = shown.label if shown and (shown.console or shown.memory) else None
+        self.early = ShownRows(shown.console.num_rows if shown and shown.console else None)
+        """Rows to show ahead of the commit, until someone takes them."""
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(held.size for held in self._held.values())
+
+    def release(self) -> None:
+        self._is_released = True
+        for sink in list(self._held):
+            self._pass_on(sink)
+
+    def write(self, sink: str, rows: pa.Table) -> None:
+        if self._sinks[sink].writes_at_once:
+            super().write(sink, rows)
+        elif rows.num_rows:
+            if sink == self._shown:
+                self.early.write(rows)
+            self._held.setdefault(sink, _Held()).add(rows)
+            self._pass_on(sink)
+
+    def seal(self) -> None:
+        """Before the next epoch writes. The rest can be finished while it runs."""
+        for name in [name for name, sink in self._sinks.items() if sink.writes_at_once]:
+            self._finish(name)
+
+    def finish(self) -> None:
+        for sink, held in self._held.items():
+            super().write(sink, held.rows())
+        super().finish()
+
+    def _pass_on(self, sink: str) -> None:
+        if self._is_released and self._held[sink].size >= _WORTH_WRITING_BYTES:
+            super().write(sink, self._held.pop(sink).rows())

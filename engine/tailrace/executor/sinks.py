@@ -1,0 +1,67 @@
+"""Where an executor puts a batch's output, its bad records and its late rows."""
+
+import time
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from tailrace.checkpoint.records import StagedFile
+from tailrace.connectors.guard import Guard
+from tailrace.connectors.protocols.sinks import Sink, SinkContext, Writer
+from tailrace.connectors.registry import sink_connector
+from tailrace.connectors.shown import ShownRows
+from tailrace.dataflow.messages import Job, Report, Task
+from tailrace.executor import tally
+from tailrace.state.rows import to_bytes
+
+
+def open_sinks(job: Job, guards: Mapping[str, Guard] = {}) -> dict[str, Sink]:
+    checkpoint, flows = job.storage.open(job.checkpoint), bool(job.query.spec.trigger.continuous)
+    return {
+        name: sink_connector(each.spec.kind).sink(
+            SinkContext(
+                **vars(each),
+                query_id=job.query_id,
+                checkpoint=checkpoint,
+                is_continuous=flows,
+                signature=job.signature,
+                guard=guards.get(name),
+            )
+        )
+        for name, each in job.destinations.items()
+    }
+
+
+class Output:
+    def __init__(self, sinks: Mapping[str, Sink], task: Task) -> None:
+        self._sinks, self._batch, self._lane = sinks, task.batch, task.executor
+        self._writers: dict[str, Writer] = {}
+        self._unfinished, self.report = list(sinks), Report()
+
+    def write(self, sink: str, rows: pa.Table) -> None:
+        if rows.num_rows:
+            began = time.perf_counter()
+            self._writer(sink).write(rows)
+            tally.note(self.report, f"sink:{sink}", len(rows), len(rows), began)
+
+    def finish(self) -> None:
+        for name in list(self._unfinished):
+            self._finish(name)
+
+    def _writer(self, sink: str) -> Writer:
+        if sink not in self._writers:
+            self._writers[sink] = self._sinks[sink].writer(self._batch, self._lane)
+        return self._writers[sink]
+
+    def _finish(self, sink: str) -> None:
+        self._unfinished.remove(sink)
+        began, writer = time.perf_counter(), self._writer(sink)
+        for each in writer.finish():
+            if isinstance(each, StagedFile):
+                self.report.staged.append(each)
+            else:
+                part = each.model_copy(update={"lane": self._lane})
+                self.report.parts.setdefault(sink, []).append(part)
+        if isinstance(writer, ShownRows) and writer.tables:
+            self.report.rows = to_bytes(pa.concat_tables(writer.tables))
+        tally.note(self.report, f"sink:{sink}", 0, 0, began)

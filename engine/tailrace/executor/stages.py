@@ -1,0 +1,123 @@
+"""Running a query's stateful operators on one executor, with their state."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+import pyarrow as pa
+
+from tailrace.checkpoint.records import Commit, Run
+from tailrace.dataflow.messages import Task
+from tailrace.dataflow.steps import Inlet, Stage
+from tailrace.operators.base import TaskContext
+from tailrace.spec.durations import duration_us
+from tailrace.spec.manifest import State
+from tailrace.state.budget import Budget
+from tailrace.state.compaction import Compactor
+from tailrace.state.erasable import NO_EXPIRY, ErasableState
+from tailrace.state.files import RunFiles
+from tailrace.state.keyed import Expiry, KeyedState
+from tailrace.state.rows import HashRange
+from tailrace.state.widening import widened
+from tailrace.storage import Store
+
+
+class Operators(Protocol):
+    def run(
+        self,
+        stage: Stage,
+        inputs: Sequence[pa.Table | None],
+        task: Task,
+        turn: TaskContext,
+        saved: dict[str, list[Run]],
+    ) -> Iterator[pa.Table]:
+        """The operator's output. After the last of a batch's, `saved` has the live runs."""
+
+
+class StateKeeper:
+    """What lasts from batch to batch: the state's files, and the merges under way."""
+
+    def __init__(self, inlets: Sequence[Inlet], checkpoint: Store, budget: Budget) -> None:
+        self.files = RunFiles(
+            checkpoint,
+            file_bytes=budget.file_bytes,
+            resident_bytes=budget.resident_bytes,
+            defers=True,
+        )
+        self._thread = ThreadPoolExecutor(1, "tailrace-merge")
+        self._places = {inlet.name: n for n, inlet in enumerate(inlets)}
+        self._compactors = [
+            Compactor(self.files, self._thread, is_erasable=inlet.is_erasable) for inlet in inlets
+        ]
+
+    def run(
+        self,
+        stage: Stage,
+        inputs: Sequence[pa.Table | None],
+        task: Task,
+        turn: TaskContext,
+        saved: dict[str, list[Run]],
+    ) -> Iterator[pa.Table]:
+        late_us, closing_us = watermarks_us(stage, task)
+        turn = replace(turn, late_before_ms=late_us // 1000, watermark_ms=closing_us // 1000)
+        states = self.open(stage, task, turn)
+        yield from stage.operator.run(inputs, states, turn)
+        for inlet, state in zip(stage.inlets, states, strict=True):
+            saved[inlet.name] = state.save()
+
+    def open(self, stage: Stage, task: Task, turn: TaskContext) -> list[KeyedState]:
+        return [self._open(stage, inlet, task, turn) for inlet in stage.inlets]
+
+    def close(self) -> None:
+        """Waits, so that nothing is still being written afterwards."""
+        self._thread.shutdown(cancel_futures=True)
+
+    def _open(self, stage: Stage, inlet: Inlet, task: Task, turn: TaskContext) -> KeyedState:
+        place = self._places[inlet.name]
+        state = (ErasableState if inlet.is_erasable else KeyedState)(
+            self.files,
+            self._compactors[place],
+            task.runs[place],
+            hashes=HashRange.share(task.executor, task.executors),
+            batch=task.batch,
+            expiry=expiry_of(stage, inlet, task),
+        )
+        if task.rekey:
+            state.rekey(partial(_rekeyed, stage, inlet, turn))
+        return state
+
+
+def watermarks_us(stage: Stage, task: Task) -> tuple[int, int]:
+    """The stage's own: the one that decides what is late, and the one that closes."""
+    late_ms, closing_ms = (
+        max(0, ms - stage.lag_ms) for ms in (task.late_before_ms, task.watermark_ms)
+    )
+    return late_ms * 1000, closing_ms * 1000
+
+
+def ttl_times(state: State, last: Commit | Task, now_ms: int) -> tuple[int, int]:
+    """When the rows written now count as written, and up to when rows are forgotten.
+
+    Neither goes back, so no change of the clock or of the TTL revives a forgotten row.
+    """
+    touched_ms = max(now_ms, last.touched_ms)
+    forgotten_ms = touched_ms - max(1, duration_us(state.ttl) // 1000) if state.ttl else 0
+    return touched_ms, max(forgotten_ms, last.forgotten_ms)
+
+
+def expiry_of(stage: Stage, inlet: Inlet, task: Task) -> Expiry:
+    if inlet.is_erasable:
+        return NO_EXPIRY
+    if inlet.expiry == "ttl":
+        return Expiry(task.forgotten_ms * 1000, task.forgotten_ms * 1000, task.touched_ms * 1000)
+    if inlet.expiry == "clock":
+        return Expiry(task.touched_before_ms * 1000, task.touched_ms * 1000)
+    return Expiry(*watermarks_us(stage, task))
+
+
+def _rekeyed(stage: Stage, inlet: Inlet, turn: TaskContext, rows: pa.Table) -> pa.Table:
+    if inlet.rekey is None:
+        return rows
+    return stage.operator.stored(turn.run(inlet.rekey, widened(rows, inlet.stored)))

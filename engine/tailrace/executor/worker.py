@@ -1,0 +1,141 @@
+"""What an executor keeps open for one query, and the batch in hand."""
+
+import io
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from itertools import chain
+
+import pyarrow as pa
+
+from tailrace.checkpoint.log import METADATA
+from tailrace.checkpoint.records import Run
+from tailrace.connectors.files.staging import not_shared
+from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.registry import source_connector
+from tailrace.dataflow.epoch_messages import News, Send, Signal, Start
+from tailrace.dataflow.messages import Job, Parts, Report, ShuffleBlock, Task
+from tailrace.duckdb_io.database import Database
+from tailrace.executor.batch import Batch
+from tailrace.executor.continuous.epoch import Epoch
+from tailrace.executor.continuous.flow import Flow
+from tailrace.executor.continuous.output import EpochOutput
+from tailrace.executor.sinks import Output, open_sinks
+from tailrace.executor.stages import StateKeeper
+from tailrace.state.budget import Budget
+
+_MOST_PRINTED = 1 << 20
+_MOST_HANDED_OVER = 1 << 20
+
+
+class Worker:
+    """One query on one executor. Each round gives parcels for the next, and the last a report."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._query = job, job.query
+        self._place = 0, 0
+        self._budget = Budget.of(job.query.spec.state)
+        self._database = Database(job.query.layouts, job.query.kernels, self._budget)
+        self.hold(job.tables)
+        checkpoint = job.storage.open(job.checkpoint)
+        if checkpoint.stat(METADATA) is None:
+            raise not_shared(checkpoint.url)
+        self._state = StateKeeper(job.query.inlets, checkpoint, self._budget)
+        self._sinks = open_sinks(job)
+        self._readings = {
+            name: Reading(
+                spec=source.spec,
+                request=source.request,
+                metadata=source.metadata,
+                storage=job.storage,
+                checkpoint=job.checkpoint,
+            )
+            for name, source in job.query.sources.items()
+        }
+        self._readers = {
+            name: source_connector(reading.spec.kind).reader(reading)
+            for name, reading in self._readings.items()
+        }
+        self._flow: Flow | None = None
+
+    def hold(self, tables: Mapping[str, pa.Table]) -> None:
+        for name, rows in tables.items():
+            self._database.hold(name, rows)
+
+    def fetch_early(self, runs: list[list[Run]]) -> None:
+        self._state.files.fetch_early(chain(*runs))
+
+    def begin(self, task: Task) -> list[ShuffleBlock] | Report:
+        self._cpu_before_s = time.process_time()
+        self._take_up(task)
+        output = Output(self._sinks, task)
+        self._batch = Batch(self._job, task, self._database, self._state, output)
+        self._printed = io.StringIO()
+        with redirect_stdout(self._printed):
+            for name, share in task.shares.items():
+                self._batch.read(self._query.sources[name], self._readers[name].read(share))
+            return self._end_round(0)
+
+    def exchange(
+        self, round_number: int, parcels: Sequence[ShuffleBlock]
+    ) -> list[ShuffleBlock] | Report:
+        with redirect_stdout(self._printed):
+            self._batch.exchange(round_number, parcels)
+            return self._end_round(round_number)
+
+    def flow(self, start: Start, send: Send) -> None:
+        files = self._state.files
+        self._flow = Flow(
+            self._job, start, send, readings=self._readings, files=files, new_epoch=self._new_epoch
+        )
+
+    def signal(self, flow: str, signal: Signal) -> None:
+        if self._flow and self._flow.name == flow:
+            self._flow.signal(signal)
+
+    def news(self) -> News:
+        assert self._flow
+        return self._flow.news()
+
+    def publish(self, batch: int, parts: Parts) -> None:
+        for name, own in parts.items():
+            self._sinks[name].publish(batch, own)
+
+    def close(self) -> None:
+        if self._flow:
+            self._flow.close()
+        for reader in self._readers.values():
+            reader.close()
+        for sink in self._sinks.values():
+            sink.close()
+        self._state.close()
+        self._database.close()
+
+    def _take_up(self, task: Task) -> None:
+        if (task.executor, task.executors) != self._place:
+            self._place = task.executor, task.executors
+            self._state.files.take_early()
+        self._state.files.hold(task.unstored)
+        self._state.files.keep_only(chain(*task.runs), task.batch)
+
+    def _new_epoch(self, task: Task) -> Epoch:
+        self._take_up(task)
+        self._database.prepare_statements()
+        output = EpochOutput(self._sinks, task, self._query.spec.shown_sink)
+        return Epoch(self._job, task, self._database, self._state, output)
+
+    def _end_round(self, number: int) -> list[ShuffleBlock] | Report:
+        self._batch.end_python()
+        if number == self._query.rounds:
+            unstored = self._state.files.take_unwritten()
+            is_small = sum(map(len, unstored.values())) <= _MOST_HANDED_OVER
+            if not (is_small and self._batch.task.is_followed):
+                self._state.files.store(unstored)
+                unstored = {}
+            report = self._batch.finish()
+            report.unstored = unstored
+            report.printed = self._printed.getvalue()[:_MOST_PRINTED]
+            report.cpu_s = time.process_time() - self._cpu_before_s
+            report.batch_bytes = self._budget.batch_bytes(report.bytes_read, report.sent_bytes)
+            return report
+        return self._batch.take_parcels(number + 1)

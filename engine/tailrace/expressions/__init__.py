@@ -1,0 +1,1 @@
+"""Typed expressions, casts and Spark's functions."""

@@ -1,0 +1,182 @@
+"""CAST and TRY_CAST under ANSI rules."""
+
+from dataclasses import replace
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import Type
+from tailrace.errors import QueryError
+from tailrace.expressions import epochs, interval_casts, text_casts, time_casts, variant_casts
+from tailrace.expressions.clocks import instant_at, wall_clock
+from tailrace.expressions.to_text import as_text, java_digits
+from tailrace.expressions.tree import (
+    Expr,
+    Literal,
+    call,
+    each,
+    entries_of,
+    evaluating_once,
+    fields_of,
+    literal,
+    make_struct,
+    raises,
+    unless_null,
+)
+
+
+def cast(value: Expr, target: Type, *, lenient: bool = False) -> Expr:
+    """Where a strict cast fails the query, a lenient one gives null. The spelling is kept."""
+    return value if value.type == target else _converted(value, target, lenient)
+
+
+def _converted(value: Expr, target: Type, lenient: bool) -> Expr:
+    return evaluating_once(lambda v: _cast(v, target, lenient), value).spelled(value.spelling)
+
+
+def _cast(value: Expr, target: Type, lenient: bool) -> Expr:
+    source = value.type
+    if source == dt.VOID and value.may_fail():  # raise_error must still be called.
+        return call(target, "CASE WHEN $0 IS NULL THEN NULL ELSE error('') END", value)
+    if source == dt.VOID:
+        return literal(None, target)
+    if source == dt.VARIANT:
+        return variant_casts.extract(cast, value, literal("$"), target, lenient)
+    if target == dt.VARIANT and source.contains("struct", "map"):
+        raise QueryError(f"cannot cast {source} to variant. Use to_variant_object.")
+    if target == dt.VARIANT:
+        return variant_casts.to_variant(value)
+    if target == dt.STRING:
+        return as_text(value)
+    if source.is_nested and source.kind == target.kind and len(source.fields) == len(target.fields):
+        return replace(_cast_nested(value, target, lenient), type=target)
+    if source.is_datetime and target.is_datetime:
+        return _between_times(value, target, lenient)
+    if _is_lossless(source, target):
+        if isinstance(value, Literal) and source.is_integer and target.is_integer:
+            return literal(value.value, target)
+        return call(target, "$0", value, safe=True)
+    attempt = _attempt(value, target)
+    if source.is_float and target.kind == "decimal":  # NaN and infinity become null.
+        value = call(source, "CASE WHEN isfinite($0) THEN $0 END", value, safe=True)
+    is_lenient = lenient or target == dt.CALENDAR_INTERVAL  # As in Spark.
+    if is_lenient or (isinstance(attempt, Literal) and attempt.value is not None):
+        return attempt
+    problem = "CAST_INVALID_INPUT" if source == dt.STRING else "CAST_OVERFLOW"
+    if source == dt.STRING and target.is_interval:
+        problem = "INVALID_INTERVAL_FORMAT"
+    message = (
+        f"'''' || left(CAST($1 AS VARCHAR), 80) || ''' cannot be cast to {str(target).upper()}. "
+        "Use try_cast to get null instead.'"
+    )
+    return call(target, f"coalesce($0, {raises(problem, message)})", attempt, value)
+
+
+def _between_times(time: Expr, target: Type, lenient: bool) -> Expr:
+    wall = wall_clock(time) if time.type == dt.TIMESTAMP else time
+    if target == dt.DATE:
+        return call(target, "$0", epochs.finite(wall), safe=True)
+    template = "TRY_CAST($0 AS TIMESTAMP)" if lenient else "$0"  # A date may be too far off.
+    wall = call(dt.TIMESTAMP_NTZ, template, wall, safe=True)
+    return instant_at(wall) if target == dt.TIMESTAMP else wall
+
+
+def or_else_fail(attempt: Expr, error_class: str, message: str, *given: Expr) -> Expr:
+    """The attempt, which may be null only if something that it was given is."""
+    present = " AND ".join(f"${n + 1} IS NOT NULL" for n in range(len(given)))
+    problem = raises(error_class, f"CASE WHEN {present} THEN '{message}' END")
+    return call(attempt.type, f"coalesce($0, {problem})", attempt, *given)
+
+
+def _is_lossless(source: Type, target: Type) -> bool:
+    """Whether DuckDB's own cast, which every call's result gets, is right and cannot fail."""
+    if source.is_integer and target.is_integer:
+        return dt.INTEGER_BITS[source.kind] < dt.INTEGER_BITS[target.kind]
+    if source.is_integer or source == dt.FLOAT:
+        return target.is_float
+    if source == dt.BOOLEAN:
+        return target.is_integer or target.is_float
+    return (
+        source.is_interval and source.kind == target.kind and target.precision <= source.precision
+    )
+
+
+def _cast_nested(value: Expr, target: Type, lenient: bool) -> Expr:
+    if target.kind == "array":
+        return each(value, lambda item: cast(item, target.element, lenient=lenient))
+    if target.kind == "map":
+        entries = cast(entries_of(value), dt.array_of(target.element), lenient=lenient)
+        return call(target, "map_from_entries($0)", entries)
+    members = [
+        cast(member, field.type, lenient=lenient)
+        for member, field in zip(fields_of(value), target.fields, strict=True)
+    ]
+    return unless_null(value, make_struct([field.name for field in target.fields], members))
+
+
+def _attempt(value: Expr, target: Type) -> Expr:
+    """The converted value, or null if it cannot be converted."""
+    source = value.type
+    if "time" in (source.kind, target.kind):
+        return time_casts.attempt(cast, value, target)
+    if source.is_interval or target.is_interval or target == dt.CALENDAR_INTERVAL:
+        return interval_casts.attempt(value, target)
+    if source == dt.STRING:
+        return text_casts.attempt(cast, value, target)
+    if source == dt.TIMESTAMP and target.is_numeric:
+        return _attempt(_seconds(value, target), target)
+    if source.is_numeric and target == dt.BOOLEAN:
+        return call(target, "$0 <> 0", value)
+    if source.is_numeric and target == dt.TIMESTAMP:
+        return epochs.time_at(target, _micros_in(value))
+    if source.is_float and target.kind == "decimal":  # Java rounds the printed digits.
+        digits = call(dt.STRING, f"invoke(lambda x: {java_digits(dt.DOUBLE)}, $0::DOUBLE)", value)
+        return call(target, text_casts.as_decimal(target, target.precision == target.scale), digits)
+    if (source.is_numeric or source == dt.BOOLEAN) and target.is_numeric:
+        return call(target, _between_numbers(source, target), value)
+    raise QueryError(f"cannot cast {source} to {target}.")
+
+
+def _micros_in(seconds: Expr) -> Expr:
+    """Spark takes too great a whole number for the last time, and wraps a decimal around."""
+    if seconds.type.is_float:
+        return _attempt(call(dt.DOUBLE, "CAST($0 AS DOUBLE) * 1000000", seconds), dt.BIGINT)
+    if seconds.type.is_integer:
+        most = epochs.MOST_US // dt.SECOND_US
+        template = (
+            f"CASE WHEN $0 > {most} THEN {epochs.MOST_US} WHEN $0 < -{most} THEN "
+            f"-{epochs.MOST_US} - 1 ELSE $0 * {dt.SECOND_US} END"
+        )
+        return call(dt.BIGINT, template, cast(seconds, dt.BIGINT))
+    micros = "CAST(trunc(TRY_CAST(trunc($0, 6) AS DECIMAL(31,6)) * 1000000) AS HUGEINT)"
+    return call(dt.BIGINT, wrapped(micros, 64), seconds)
+
+
+def wrapped(number: str, bits: int) -> str:
+    """SQL for what is left of a wider number in one of Java's whole numbers."""
+    sign = 1 << bits - 1
+    return f"((({number}) + {sign}) & {2 * sign - 1}) - {sign}"
+
+
+def _seconds(time: Expr, target: Type) -> Expr:
+    micros = epochs.micros_since_epoch(time)
+    if target.is_integer:
+        return floor_divide(micros, dt.SECOND_US)
+    return call(dt.DOUBLE, "$0 / 1e6", micros)
+
+
+def floor_divide(number: Expr, divisor: int) -> Expr:
+    quotient = f"$0 // {divisor} - CAST($0 % {divisor} < 0 AS BIGINT)"
+    return call(dt.BIGINT, quotient, number, safe=True)
+
+
+def _between_numbers(source: Type, target: Type) -> str:
+    if source == dt.DOUBLE and target == dt.FLOAT:
+        return "coalesce(TRY_CAST($0 AS FLOAT), $0 * CAST('inf' AS DOUBLE))"
+    if source.is_float and target == dt.BIGINT:  # Spark compares as doubles, so 2**63 passes.
+        most = f"CASE WHEN $0 = {2**63}::DOUBLE THEN {2**63 - 1} END"
+        return f"coalesce(TRY_CAST(trunc($0) AS BIGINT), {most})"
+    operand = "$0"
+    if target.is_integer and not source.is_integer:
+        operand = "trunc($0)"
+    elif target.is_float and source.precision > (15 if target == dt.DOUBLE else 7):
+        operand = "CAST($0 AS VARCHAR)"  # DuckDB's direct cast rounds twice.
+    return f"TRY_CAST({operand} AS {target.duckdb()})"

@@ -1,0 +1,170 @@
+"""Which types Spark converts without being asked, in ANSI mode."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import Field, Type
+from tailrace.errors import QueryError
+from tailrace.expressions.casts import cast
+from tailrace.expressions.tree import (
+    Expr,
+    Literal,
+    call,
+    each,
+    fields_of,
+    make_struct,
+    not_null,
+    unless_null,
+)
+
+_NUMBERS = [dt.TINYINT, dt.SMALLINT, dt.INT, dt.BIGINT, dt.FLOAT, dt.DOUBLE]
+_TIMES = [dt.DATE, dt.TIMESTAMP_NTZ, dt.TIMESTAMP]
+_DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 20}
+
+
+def coerce(value: Expr, target: Type) -> Expr:
+    """The value as a function that takes `target` sees it."""
+    source = value.type
+    if (
+        source in (target, dt.VOID)
+        or (dt.STRING in (source, target) and not (source.is_nested or target.is_nested))
+        or (source.is_numeric and target.is_numeric)
+        or (source.is_datetime and target.is_datetime)
+        or (source.kind == target.kind and (source.is_interval or source.kind == "array"))
+    ):
+        return cast(value, target)
+    raise mismatch(value, str(target))
+
+
+def mismatch(value: Expr, wanted: str) -> QueryError:
+    return QueryError(
+        f"{value.spelling.shown} is {value.type}, but {wanted} is needed. Add a CAST."
+    )
+
+
+def numeric(value: Expr) -> Expr:
+    return value if value.type.is_numeric else coerce(value, dt.DOUBLE)
+
+
+def integral(value: Expr) -> Expr:
+    if value.type in (dt.STRING, dt.VOID):
+        return cast(value, dt.BIGINT if value.type == dt.STRING else dt.INT)
+    if not value.type.is_integer:
+        raise mismatch(value, "a whole number")
+    return value
+
+
+def require(value: Expr, *kinds: str) -> Expr:
+    if value.type.kind not in kinds:
+        raise mismatch(value, " or ".join(kinds))
+    return value
+
+
+def decimal_type(kind: Type) -> Type:
+    return dt.decimal(_DIGITS[kind.kind], 0) if kind.is_integer else kind
+
+
+def operand_decimal_type(value: Expr) -> Type:
+    """Next to a decimal, a literal whole number counts only the digits that it has."""
+    if value.spelling.function:  # A cast or function, though its value is known.
+        return decimal_type(value.type)
+    if isinstance(value, Literal) and value.type in _NUMBERS[1:4] and value.value is not None:
+        return dt.decimal(len(str(abs(value.value))), 0)
+    return decimal_type(value.type)
+
+
+def wider(a: Type, b: Type) -> Type:
+    if a == b or dt.VOID in (a, b):
+        return b if a == dt.VOID else a
+    if dt.STRING in (a, b):
+        other = b if a == dt.STRING else a
+        if other.is_numeric:
+            return dt.BIGINT if other.is_integer else dt.DOUBLE
+        if not (other.is_nested or other.is_interval):
+            return other
+    if a.is_numeric and b.is_numeric:
+        return _wider_number(a, b)
+    if a.is_datetime and b.is_datetime:
+        return max(a, b, key=_TIMES.index)
+    if a.kind == b.kind == "time":
+        return dt.time_of_day(max(a.precision, b.precision))
+    if a.is_interval and a.kind == b.kind:
+        return dt.wider_interval(a, b)
+    names = [[field.name.lower() for field in kind.fields] for kind in (a, b)]
+    if a.is_nested and a.kind == b.kind and names[0] == names[1]:
+        pairs = zip(a.fields, b.fields, strict=True)
+        return Type(a.kind, fields=tuple(Field(x.name, wider(x.type, y.type)) for x, y in pairs))
+    raise QueryError(f"{a} and {b} have no common type. Add a CAST.")
+
+
+def _wider_number(a: Type, b: Type) -> Type:
+    if a.is_float or b.is_float:
+        return dt.DOUBLE
+    if a.is_integer and b.is_integer:
+        return max(a, b, key=_NUMBERS.index)
+    a, b = decimal_type(a), decimal_type(b)
+    whole = max(a.precision - a.scale, b.precision - b.scale)
+    scale = min(max(a.scale, b.scale), dt.MAX_PRECISION - whole)
+    return dt.decimal(whole + scale, scale)
+
+
+def unify(values: Sequence[Expr]) -> list[Expr]:
+    """As in Spark, the order of the values can change their common type."""
+    common = reduce(wider, (value.type for value in values))
+    return [cast(value, common) for value in values]
+
+
+def unify_operands(left: Expr, right: Expr) -> list[Expr]:
+    """For an operator that takes no strings. A string takes the other operand's type."""
+    if wider(left.type, right.type) == dt.STRING:
+        raise mismatch(left if left.type == dt.STRING else right, "another type")
+    return unify([left, right])
+
+
+def widens_exactly(a: Type, b: Type) -> bool:
+    """Whether the types, which have a common type, are close enough to be compared inside an
+    array or a struct. There Spark converts no string, and makes no new decimal type."""
+    if a == b or dt.VOID in (a, b):
+        return True
+    if a.is_nested:
+        return all(widens_exactly(x.type, y.type) for x, y in zip(a.fields, b.fields, strict=True))
+    if "decimal" in (a.kind, b.kind):
+        return (a.is_integer or b.is_integer) and wider(a, b) in (a, b)
+    return dt.STRING not in (a, b)
+
+
+def normalised(value: Expr) -> Expr:
+    """With 0.0 for -0.0, as Spark has it wherever equal values become one."""
+    kind = value.type
+    if kind.is_float:
+        result: Expr = call(kind, "$0 + 0", value, safe=True)
+    elif kind.kind == "map" or not kind.contains("float", "double"):
+        return value
+    elif kind.kind == "array":
+        result = each(value, normalised)
+    else:
+        members = list(map(normalised, fields_of(value)))
+        result = unless_null(value, make_struct([field.name for field in kind.fields], members))
+    return result.spelled(value.spelling)
+
+
+def sortable(value: Expr) -> Expr:
+    """A stand-in that DuckDB orders as Spark orders the value: inner nulls first, not last."""
+
+    def flagged(part: Expr) -> Expr:
+        return make_struct(["", ""], [not_null(part), sortable(part)])
+
+    if value.type.kind == "map":
+        raise QueryError(f"{value.spelling.shown} holds a map, and maps cannot be compared.")
+    if value.type.kind in dt.OPAQUE:
+        advice = "Cast it, or use variant_get" if value.type == dt.VARIANT else "Use st_asbinary"
+        raise QueryError(f"a {value.type.kind.upper()} cannot be compared. {advice}.")
+    if value.type == dt.CALENDAR_INTERVAL:
+        raise QueryError("results of make_interval cannot be compared. Use make_dt_interval.")
+    if value.type.kind == "array":
+        return each(value, flagged)
+    if value.type.kind == "struct":
+        parts = [flagged(part) for part in fields_of(value)]
+        return unless_null(value, make_struct([""] * len(parts), parts))
+    return value

@@ -1,0 +1,36 @@
+"""The value of an expression that uses no row, for arguments that must be known at the start."""
+
+from functools import cache
+from typing import Any
+
+import duckdb
+
+from tailrace.expressions.tree import Call, Expr, Lambda, Literal
+from tailrace.planner.logical.nodes import Item, OneRow, Project
+from tailrace.planner.physical.lowering import Lowering
+
+_SETTINGS: dict[str, Any] = {"threads": 1, "memory_limit": "64MB", "temp_directory": ""}
+_SETTINGS |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+def folded(value: Expr) -> Any:
+    """The text, number or truth value, or None if it cannot be worked out yet."""
+    if isinstance(value, Literal):
+        return value.value
+    is_plain = value.type.is_integer or value.type.kind in ("string", "boolean", "double")
+    if not is_plain or not all(isinstance(part, Literal | Call | Lambda) for part in value.walk()):
+        return None
+    statement = Lowering().statement(Project(children=(OneRow(),), items=(Item.named(value, ""),)))
+    with _database().cursor() as connection:
+        try:
+            return connection.execute(statement.sql).fetchall()[0][0]
+        except duckdb.Error:  # It fails, or needs a lambda's parameter, the clock or Python.
+            return None
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    """Making one takes far longer than any statement here."""
+    connection = duckdb.connect(config=_SETTINGS)
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false")
+    return connection

@@ -1,0 +1,54 @@
+"""Between times and their numbers. Spark uses every number, but DuckDB takes the greatest and its
+negative for infinities, of which its functions give null."""
+
+from tailrace.datatypes import BIGINT, DATE, INT, Type
+from tailrace.expressions.tree import Expr, call
+
+MOST_US = 2**63 - 1
+MOST_DAYS = 2**31 - 1
+_INFINITIES = {MOST_US: "TIMESTAMP 'infinity'", -MOST_US: "TIMESTAMP '-infinity'"}
+_CYCLE_DAYS = 146_097  # After these, only the year differs.
+
+
+def micros_since_epoch(time: Expr) -> Expr:
+    ends = f"CASE WHEN $0 = TIMESTAMP 'infinity' THEN {MOST_US} WHEN isinf($0) THEN -{MOST_US} END"
+    return call(BIGINT, f"coalesce(epoch_us($0), {ends})", time, safe=True)
+
+
+def days_since_epoch(day: Expr) -> Expr:
+    return call(INT, "$0 - DATE '1970-01-01'", day, safe=True)
+
+
+def number_of(time: Expr) -> Expr:
+    """Days for a date, and microseconds for a timestamp."""
+    return days_since_epoch(time) if time.type == DATE else micros_since_epoch(time)
+
+
+def time_at(kind: Type, number: Expr) -> Expr:
+    if kind == DATE:
+        return call(DATE, "make_date(CAST($0 AS INTEGER))", number, safe=True)
+    ends = " ".join(f"WHEN {micros} THEN {sql}" for micros, sql in _INFINITIES.items())
+    template = f"invoke(lambda n: CASE n {ends} ELSE make_timestamp(n) END, $0)"
+    return call(kind, template, number, safe=True)
+
+
+def timestamp_literal(micros: int) -> str:
+    return _INFINITIES.get(micros, f"make_timestamp(CAST({micros} AS BIGINT))")
+
+
+def on_the_calendar(day: Expr, template: str, *args: Expr) -> Expr:
+    """The date `d` as the template changes it. DuckDB works through timestamps, which do not reach
+    as far, so whole cycles are taken off meanwhile."""
+    changed = f"invoke(lambda d: CAST({template} AS DATE), make_date(n % {_CYCLE_DAYS}))"
+    whole = f"invoke(lambda n: {changed} + (n - n % {_CYCLE_DAYS}), $0)"
+    return call(DATE, whole, days_since_epoch(day), *args)
+
+
+def finite(time: Expr, days: int = _CYCLE_DAYS) -> Expr:
+    """For calendar fields. An infinity is moved inwards, by a microsecond or by `days`."""
+    near = f"make_timestamp({{}}{MOST_US - 1})"
+    if time.type == DATE:
+        near = f"make_date({{}}{MOST_DAYS - days})"
+    ends = f"WHEN t > make_date(0) THEN {near.format('')} ELSE {near.format('-')}"
+    template = f"invoke(lambda t: CASE WHEN isinf(t) IS NOT TRUE THEN t {ends} END, $0)"
+    return call(time.type, template, time, safe=True)

@@ -1,0 +1,58 @@
+"""Between strings, which may hold escapes, and their bytes or valid text. See `datatypes.utf8`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tailrace.datatypes import BINARY, STRING, utf8
+from tailrace.expressions.tree import Call, Expr, call, in_python, literal
+
+
+def from_bytes(data: Expr) -> Expr:
+    return replace(in_python(STRING, utf8.decoded, data, given=(utf8.escape,)), escapes=True)
+
+
+def to_bytes(text: Expr) -> Expr:
+    if data := _made_from(text):
+        return data
+    exact = in_python(BINARY, _bytes, text)
+    return if_escaped([text], exact, call(BINARY, "encode($0)", text))
+
+
+def repaired(value: Expr, decode: Callable[[bytes], str] = utf8.java_string) -> Expr:
+    """With replacement characters for bytes that are not UTF-8, as Java's own strings have."""
+    if not value.may_hold_escapes:
+        return value
+    if value.type != STRING:
+        result: Expr = in_python(value.type, utf8.repaired, value)
+    elif data := _made_from(value):
+        result = in_python(STRING, utf8.decoded, data, given=(decode,))
+    else:
+        exact = in_python(STRING, _decoded_again, value, given=(decode,))
+        result = if_escaped([value], exact, value)
+    return replace(result, escapes=False, spelling=value.spelling)
+
+
+def if_escaped(texts: list[Expr], exact: Call, usual: Expr) -> Expr:
+    """`exact` is evaluated only for the rows in which a text has an escape."""
+    tested = [text for text in texts if text.may_hold_escapes]
+    if not tested:
+        return usual
+    test = " OR ".join(f"contains(${n}, ${len(tested)})" for n in range(len(tested)))
+    template = f"CASE WHEN {test} THEN ${len(tested) + 1} ELSE ${len(tested) + 2} END"
+    args = (*tested, literal(utf8.MARK), replace(exact, safe=True), usual)
+    return call(usual.type, template, *args, safe=True, lazy=True)
+
+
+def _made_from(text: Expr) -> Expr | None:
+    data = text.args[0] if len(text.args) == 1 else text
+    return data if data.type == BINARY and text == from_bytes(data) else None
+
+
+def _bytes(texts: pa.Array) -> pa.Array:
+    return utf8.unescaped(texts).view(pa.binary())
+
+
+def _decoded_again(decode: Callable[[bytes], str], texts: pa.Array) -> pa.Array:
+    return utf8.decoded(decode, _bytes(texts))

@@ -1,0 +1,237 @@
+"""Aggregate functions, each an expression over mergeable values.
+
+A value's name, arguments and type are part of the checkpoint format.
+"""
+
+from functools import partial
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import BIGINT, BOOLEAN, DOUBLE, Type
+from tailrace.errors import QueryError
+from tailrace.expressions.casts import cast
+from tailrace.expressions.coercion import coerce, integral, normalised, numeric, require, sortable
+from tailrace.expressions.functions import decimals
+from tailrace.expressions.functions.registry import apply, constant, function
+from tailrace.expressions.tree import (
+    AggregateCall,
+    Expr,
+    Kernel,
+    Spelling,
+    call,
+    each,
+    field_of,
+    literal,
+    make_struct,
+    unless_null,
+)
+
+_UNSCALED = "CAST(replace(CAST($0 AS VARCHAR), '.', '') AS HUGEINT)"
+
+
+def state_value(
+    name: str,
+    kind: Type,
+    partial_sql: str,
+    merge_sql: str | None,
+    *args: Expr,
+    of: list[Expr] | None = None,
+    kernel: Kernel | None = None,
+) -> Expr:
+    """`of` are the user's arguments, where `args` are derived from them."""
+    spelling = Spelling.of(lambda *parts: f"{name}({', '.join(parts)})", of or args)
+    return AggregateCall(
+        type=kind,
+        name=name,
+        args=args,
+        partial=partial_sql,
+        merge=merge_sql or partial_sql,
+        kernel=kernel,
+        spelling=spelling,
+    )
+
+
+def whole_number(value: Expr, what: str, least: int, most: int = 2**31 - 1) -> int:
+    if not least <= (number := int(constant(integral(value), int, what))) <= most:
+        raise QueryError(f"{what} must be from {least} to {most:,}, but is {number}.")
+    return number
+
+
+@function("count")
+def count(first: Expr, *others: Expr) -> Expr:
+    present = first
+    for other in others:
+        present = unless_null(present, other)
+    return state_value("count", BIGINT, "count($0)", "sum($0)", present, of=[first, *others])
+
+
+@function("count_if")
+def count_if(test: Expr) -> Expr:
+    return state_value(
+        "count_if", BIGINT, "count(nullif($0, false))", "sum($0)", coerce(test, BOOLEAN)
+    )
+
+
+def _summable(value: Expr) -> Expr:
+    return cast(value, DOUBLE) if value.type == dt.TIMESTAMP else numeric(value)
+
+
+@function("sum")
+def total(value: Expr) -> Expr:
+    if value.type.is_interval:
+        return state_value("sum", value.type, "sum($0)", None, value)
+    kind = (value := _summable(value)).type
+    if kind.kind == "decimal":
+        return state_value(
+            "sum", dt.decimal(kind.precision + 10, kind.scale), "sum($0)", None, value
+        )
+    return state_value("sum", BIGINT if kind.is_integer else DOUBLE, "sum($0)", None, value)
+
+
+@function("avg mean")
+def average(value: Expr) -> Expr:
+    if value.type.is_interval:
+        return apply("/", total(value), call(BIGINT, "nullif($0, 0)", count(value)))
+    kind = (value := _summable(value)).type
+    if kind.kind != "decimal":
+        return call(DOUBLE, "$0 / $1", total(cast(value, DOUBLE)), count(value))
+    rows = cast(count(value), dt.decimal(20, 0))
+    return decimals.quotient(total(value), rows, dt.decimal(kind.precision + 4, kind.scale + 4))
+
+
+def _extreme_by(name: str, value: Expr, order: Expr, wanted: Expr | None = None) -> Expr:
+    pair = unless_null(order, make_struct(["order", "value"], [sortable(order), value]))
+    key = "struct_extract($0, 'f0')"
+    if wanted:
+        k = whole_number(wanted, "k", 1, 100_000)
+        merge = f"list_sort(flatten(list($0)), '{'ASC' if name == 'min' else 'DESC'}')[:{k}]"
+        kind, given = dt.array_of(pair.type), [value, order, literal(k)]
+        top = state_value(f"{name}_by", kind, f"arg_{name}($0, {key}, {k})", merge, pair, of=given)
+        values = each(top, lambda item: field_of(item, 1))
+        return call(values.type, "CASE WHEN len($0) > 0 THEN $0 END", values)
+    # Of equals Spark takes the last, and DuckDB's arg_max the first.
+    last = (
+        "invoke(lambda pairs, best: list_filter(pairs, lambda e: e.f0 IS NOT DISTINCT FROM best)"
+        f"[-1], list($0), {name}({key}))"
+    )
+    # Equals are the same where a value is its own order, unless it can hold -0.0.
+    is_own_order = value is order and not value.type.contains("float", "double")
+    best = f"{name}($0)" if is_own_order else last
+    return field_of(state_value(f"{name}_by", pair.type, best, None, pair, of=[value, order]), 1)
+
+
+def _extreme(name: str, value: Expr) -> Expr:
+    if value.type.is_nested or value.type.kind in dt.OPAQUE:
+        return _extreme_by(name, value, value)
+    return state_value(name, value.type, f"{name}($0)", None, value)
+
+
+def _edge(name: str, value: Expr, ignore_nulls: Expr | None = None) -> Expr:
+    boxed: Expr = make_struct(["value"], [value])
+    sql = f"{name}($0) FILTER (WHERE $0 IS NOT NULL)"
+    if ignore_nulls and constant(ignore_nulls, bool, "ignoreNulls"):
+        boxed, name = unless_null(value, boxed), f"{name}_not_null"
+    return field_of(state_value(name, boxed.type, sql, None, boxed, of=[value]), 0)
+
+
+def collect(distinct: bool, value: Expr) -> Expr:
+    if distinct:
+        sortable(value := normalised(value))  # Refuses maps.
+    gather = "list_distinct({})" if distinct else "{}"
+    return state_value(
+        "collect_set" if distinct else "collect_list",
+        dt.array_of(value.type),
+        gather.format("coalesce(list($0) FILTER (WHERE $0 IS NOT NULL), [])"),
+        gather.format("coalesce(flatten(list($0)), [])"),
+        value,
+    )
+
+
+def _collect(distinct: bool, value: Expr, ignore_nulls: Expr | None = None) -> Expr:
+    if not ignore_nulls or constant(ignore_nulls, bool, "ignoreNulls"):
+        return collect(distinct, value)
+    boxed = make_struct(["value"], [value]).spelled(value.spelling)
+    return each(collect(distinct, boxed), lambda item: field_of(item, 0))
+
+
+def _collected(name: str, value: str, ignore_nulls: str = "true") -> str:
+    return f"{name}({value})" + " RESPECT NULLS" * (ignore_nulls == "false")
+
+
+@function("collect_union", shown=partial(_collected, "collect_union"))
+def collect_union(array: Expr, ignore_nulls: Expr | None = None) -> Expr:
+    sortable(require(array, "array"))  # Refuses maps.
+    union = "list_distinct(coalesce(flatten(list($0)), []))"
+    if not ignore_nulls or constant(ignore_nulls, bool, "ignoreNulls"):
+        return state_value("collect_union", array.type, union, None, array)
+    boxed = each(array, lambda item: make_struct(["value"], [item])).spelled(array.spelling)
+    return each(collect_union(boxed), lambda item: field_of(item, 0))
+
+
+def _logical(name: str, value: Expr) -> Expr:
+    return state_value(name, BOOLEAN, f"{name}($0)", None, coerce(value, BOOLEAN))
+
+
+def _bitwise(name: str, value: Expr) -> Expr:
+    return state_value(name, integral(value).type, f"{name}($0)", None, integral(value))
+
+
+for _name in ("min", "max"):
+    function(_name)(partial(_extreme, _name))
+    function(f"{_name}_by")(partial(_extreme_by, _name))
+for _name in ("first", "first_value", "any_value", "last", "last_value"):
+    _end = "last" if _name.startswith("last") else "first"
+    function(_name, shown=f"{_name}({{}})")(partial(_edge, _end))
+function("collect_list array_agg", shown=partial(_collected, "collect_list"))(
+    partial(_collect, False)
+)
+function("collect_set", shown=partial(_collected, "collect_set"))(partial(_collect, True))
+function("bool_and every")(partial(_logical, "bool_and"))
+function("bool_or any some")(partial(_logical, "bool_or"))
+for _name in ("bit_and", "bit_or", "bit_xor"):
+    function(_name)(partial(_bitwise, _name))
+
+
+@function("try_sum")
+def try_total(value: Expr) -> Expr:
+    if value.type.is_interval:
+        wide = call(dt.decimal(20, 0), "$0", value, safe=True).spelled(value.spelling)
+        return call(value.type, f"TRY_CAST($0 AS {value.type.duckdb()})", total(wide))
+    if (value := _summable(value)).type.is_integer:
+        return cast(total(cast(value, dt.decimal(20, 0))), BIGINT, lenient=True)
+    return _wide_total(value) if _may_overflow(value) else total(value)
+
+
+@function("try_avg")
+def try_average(value: Expr) -> Expr:
+    kind, rows = value.type, count(value)
+    if kind.is_interval:
+        return apply("/", try_total(value), call(BIGINT, "nullif($0, 0)", rows))
+    if not _may_overflow(value):
+        return average(value)
+    result = dt.decimal(kind.precision + 4, kind.scale + 4)
+    limit = 10 ** (result.precision - result.scale + kind.scale)
+    fitting = f"CASE WHEN abs({_UNSCALED}) // $1 < {limit} THEN $0 END"
+    summed = _wide_total(value)
+    return decimals.quotient(
+        call(summed.type, fitting, summed, rows), cast(rows, dt.decimal(20, 0)), result
+    )
+
+
+def _may_overflow(value: Expr) -> bool:
+    return value.type.kind == "decimal" and value.type.precision > dt.MAX_PRECISION - 10
+
+
+def _wide_total(value: Expr) -> Expr:
+    """Null on overflow. The two halves of the digits are summed apart, so neither can overflow."""
+    whole, half = dt.decimal(dt.MAX_PRECISION, 0), 10**19
+    halves = [
+        state_value(name, whole, "sum($0)", None, call(whole, part, value), of=[value])
+        for name, part in (
+            ("sum_high", f"{_UNSCALED} // {half}"),
+            ("sum_low", f"{_UNSCALED} % {half}"),
+        )
+    ]
+    kind = dt.decimal(dt.MAX_PRECISION, value.type.scale)
+    digits = f"CAST(CAST($0 AS HUGEINT) * {half} + CAST($1 AS HUGEINT) AS DECIMAL(38,0))"
+    unit = f"CAST('1e-{kind.scale}' AS {kind.duckdb()})"
+    return call(kind, f"TRY({digits} * {unit})", *halves)

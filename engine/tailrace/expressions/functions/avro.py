@@ -1,0 +1,128 @@
+"""Between Avro's bytes, without a registry's header, and typed values."""
+
+import io
+import json
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import Type
+from tailrace.errors import QueryError, excerpt, needing
+from tailrace.expressions.casts import cast
+from tailrace.expressions.coercion import require
+from tailrace.expressions.escapes import repaired
+from tailrace.expressions.functions.options import Options
+from tailrace.expressions.functions.registry import constant, function
+from tailrace.expressions.tree import Expr, in_python, literal
+from tailrace.formats.avro.columns import skipping_nulls
+from tailrace.formats.avro.resolution import Conversion, Resolver
+from tailrace.formats.avro.schemas import Shape, Unreadable, shape_of
+
+_NOTE = "from_avro and to_avro"
+_MISFITS = (EOFError, LookupError, ValueError, OverflowError, Unreadable)
+
+
+def _fastavro() -> Any:
+    with needing("avro"):
+        import fastavro
+    return fastavro
+
+
+@lru_cache(64)
+def _shape(schema: str) -> tuple[Shape, Any]:
+    try:
+        shape = shape_of([schema])
+        _fastavro().parse_schema(json.loads(schema))
+        return shape, _fastavro().parse_schema(shape.plain)
+    except (Unreadable, _fastavro().schema.SchemaParseException) as error:
+        problem = error if isinstance(error, Unreadable) else "is not valid Avro"
+        raise QueryError(f"the Avro schema {problem}.") from None
+
+
+def _has_empty_record(kind: Type) -> bool:
+    return kind == dt.struct_of([]) or any(_has_empty_record(f.type) for f in kind.fields)
+
+
+@function("from_avro", defaults=(None,))
+def from_avro(data: Expr, schema: Expr, given: Expr) -> Expr:
+    text = constant(schema, str, "the schema")
+    known = {"mode": "FAILFAST", "avroSchema": text}
+    options = Options(None if given == literal(None) else given, known)
+    _shape(text)
+    if _has_empty_record(result := _shape(options["avroSchema"])[0].type):
+        raise QueryError("the Avro schema has a record without fields, which is not supported.")
+    data = cast(require(data, "binary", "void"), dt.BINARY)
+    settings = text, options["avroSchema"], options.fails_fast
+    return in_python(result, _from_avro, data, given=settings, note=_NOTE)
+
+
+@lru_cache(64)
+def _resolution(writer: str, reader: str) -> Conversion:
+    wanted = _shape(reader)[0]
+    return Resolver(is_strict=True).resolve(_shape(writer)[0], wanted, wanted.type, "value")
+
+
+def _from_avro(writer: str, reader: str, fails_fast: bool, records: pa.Array) -> pa.Array:
+    """A column that holds a bad record is halved until that one is alone."""
+    plain, read, result = _shape(writer)[1], _fastavro().schemaless_reader, _shape(reader)[0].type
+
+    def decoded(present: pa.Array) -> pa.Array:
+        raw, convert = _resolution(writer, reader)
+        return convert(pa.array([read(io.BytesIO(d), plain) for d in present.to_pylist()], raw))
+
+    if records.null_count == len(records):
+        return pa.nulls(len(records), result.arrow())
+    try:
+        return skipping_nulls(decoded)(records)
+    except _MISFITS as error:
+        if half := len(records) // 2:
+            halves = records[:half], records[half:]
+            return pa.concat_arrays([_from_avro(writer, reader, fails_fast, h) for h in halves])
+        unresolved = isinstance(error, (Unreadable, pa.ArrowInvalid)) and writer != reader
+        advice = (
+            f"It cannot be read as avroSchema: {'its schema ' * isinstance(error, Unreadable)}"
+            f"{error}. Change that"
+            if unresolved
+            else "Skip a registry's header with substring(value, 6)"
+        )
+    if fails_fast:
+        raise QueryError(
+            f"[MALFORMED_AVRO_MESSAGE] {excerpt(records[0].as_py())} does not fit the schema of "
+            f"from_avro. {advice}, or use the mode PERMISSIVE to get nulls instead."
+        )
+    return pa.array([{} if result.kind == "struct" else None], result.arrow())
+
+
+@function("to_avro", defaults=(None,))
+def to_avro(value: Expr, schema: Expr) -> Expr:
+    if schema == literal(None):
+        raise QueryError(
+            "to_avro without a schema is not supported, because the one that Spark derives depends "
+            "on which values it knows are never null. Give the schema."
+        )
+    _shape(text := constant(schema, str, "the schema"))
+    try:
+        _writer(text, value.type)
+    except Unreadable as error:
+        raise QueryError(f"the Avro schema {error}.") from None
+    return in_python(dt.BINARY, _to_avro, repaired(value), given=(text, value.type), note=_NOTE)
+
+
+@lru_cache(64)
+def _writer(schema: str, kind: Type) -> Any:
+    from tailrace.formats.avro.encoder import AvroWriter
+
+    return AvroWriter(0, [schema], kind)
+
+
+def _to_avro(schema: str, kind: Type, values: pa.Array) -> pa.Array:
+    from tailrace.formats.avro.encoder import as_records
+
+    writer, header = _writer(schema, kind), 5
+    try:
+        rows: list[Any] = as_records(values.view(kind.arrow()), kind)
+        return pa.array([r if r is None else writer.encode(r)[header:] for r in rows], pa.binary())
+    except QueryError as error:
+        raise QueryError(f"[AVRO_CANNOT_WRITE] {error}".replace(" with id 0", "", 1)) from None

@@ -1,0 +1,105 @@
+"""AES, with Spark's layout: the initialisation vector, then the text, then GCM's tag."""
+
+import os
+from functools import partial
+from typing import Any
+
+from tailrace.datatypes import BINARY
+from tailrace.errors import QueryError, excerpt, needing
+from tailrace.expressions.functions.binary import bytes_of, only_text
+from tailrace.expressions.functions.registry import function, row_by_row
+from tailrace.expressions.tree import Expr
+
+_MODES = {"ECB": ("PKCS", 0), "CBC": ("PKCS", 16), "GCM": ("NONE", 12)}  # Padding, vector's bytes.
+
+
+def _library() -> Any:
+    with needing("crypto"):
+        import cryptography.hazmat.primitives.ciphers.aead
+        import cryptography.hazmat.primitives.padding
+    return cryptography
+
+
+def _vector_bytes(key: bytes, mode: str, padding: str, associated: bytes) -> int:
+    usual, size = _MODES.get(mode.upper(), (None, 0))
+    if not usual or padding.upper() not in (usual, "DEFAULT"):
+        raise QueryError(
+            f"[UNSUPPORTED_FEATURE] AES has no mode {excerpt(mode, 3)} with such padding. Use GCM "
+            "with NONE, or CBC or ECB with PKCS."
+        )
+    if len(key) not in (16, 24, 32):
+        raise QueryError("[INVALID_PARAMETER_VALUE] An AES key must have 16, 24 or 32 bytes.")
+    if associated and usual != "NONE":
+        raise QueryError("[UNSUPPORTED_FEATURE] Only the mode GCM takes associated data.")
+    return size
+
+
+def _crypted(encrypts: bool, data: bytes, key: bytes, vector: bytes, associated: bytes) -> Any:
+    """The vector's length tells the mode."""
+    primitives = _library().hazmat.primitives
+    ciphers, padding = primitives.ciphers, primitives.padding.PKCS7(128)
+    if len(vector) == _MODES["GCM"][1]:
+        sealed = ciphers.aead.AESGCM(key)
+        return (sealed.encrypt if encrypts else sealed.decrypt)(vector, data, associated)
+    mode = ciphers.modes.CBC(vector) if vector else ciphers.modes.ECB()
+    cipher = ciphers.Cipher(ciphers.algorithms.AES(key), mode)
+    if encrypts:
+        steps = [padding.padder(), cipher.encryptor()]
+    else:
+        steps = [cipher.decryptor(), padding.unpadder()] if data else []
+    for step in steps:
+        data = step.update(data) + step.finalize()
+    return data
+
+
+def _encrypted(data: bytes, key: bytes, mode: str, padding: str, vector: bytes, aad: bytes) -> Any:
+    size = _vector_bytes(key, mode, padding, aad)
+    if len(vector := vector or os.urandom(size)) != size:
+        raise QueryError(f"[INVALID_PARAMETER_VALUE] The mode {mode} takes an iv of {size} bytes.")
+    return vector + _crypted(True, data, key, vector, aad)
+
+
+def _decrypted(lenient: bool, data: bytes, key: bytes, mode: str, padding: str, aad: bytes) -> Any:
+    try:
+        if len(data) >= (size := _vector_bytes(key, mode, padding, aad)):
+            return _crypted(False, data[size:], key, data[:size], aad)
+    except QueryError:
+        if not lenient:
+            raise
+    except (ValueError, _library().exceptions.InvalidTag):
+        pass
+    if lenient:
+        return None
+    raise QueryError(
+        "[INVALID_PARAMETER_VALUE] A value cannot be decrypted with this key and mode. Use "
+        "try_aes_decrypt to get null instead."
+    )
+
+
+def _apply(scalar: Any, given: tuple[bool, ...], *args: Expr) -> Expr:
+    _library()
+    typed = (only_text(arg) if n in (2, 3) else bytes_of(arg) for n, arg in enumerate(args))
+    return row_by_row(BINARY, scalar, *typed, given=given, note="AES")
+
+
+def encrypt(data: Expr, key: Expr, mode: Expr, padding: Expr, vector: Expr, aad: Expr) -> Expr:
+    return _apply(_encrypted, (), data, key, mode, padding, vector, aad)
+
+
+def decrypt(lenient: bool, data: Expr, key: Expr, mode: Expr, padding: Expr, aad: Expr) -> Expr:
+    return _apply(_decrypted, (lenient,), data, key, mode, padding, aad)
+
+
+def _register(name: str, rule: Any, *blanks: str) -> None:
+    """A column's default name shows the key, as in Spark, but what a checkpoint keeps does not."""
+    function(
+        name,
+        defaults=("GCM", "DEFAULT", *blanks),
+        shown=lambda data, _key, *rest: f"{name}({', '.join([data, *rest])})",
+        renamed=lambda *args: f"{name}({', '.join(arg.spelling.shown for arg in args)})",
+    )(rule)
+
+
+_register("aes_encrypt", encrypt, "", "")
+_register("aes_decrypt", partial(decrypt, False), "")
+_register("try_aes_decrypt", partial(decrypt, True), "")

@@ -1,0 +1,75 @@
+"""Spark's generators of random numbers. Each gives the first values that follow from a seed."""
+
+from functools import cache
+
+import numpy as np
+
+from tailrace.expressions.functions.strict_maths import log
+
+_U = np.uint64
+_MASK = 2**32 - 1
+
+
+def words(seed: int, count: int) -> np.ndarray:
+    """The states of XORShiftRandom. A step is linear, so each pass can double their number."""
+    states = _leap(np.array([_scrambled(seed)], _U), 0)
+    while len(states) < count:
+        states = np.append(states, _leap(states, len(states).bit_length() - 1))
+    return states[:count]
+
+
+def doubles(seed: int, count: int) -> np.ndarray:
+    high, low = words(seed, 2 * count).reshape(-1, 2).T
+    return np.asarray((((high & _U(2**26 - 1)) << _U(27)) + (low & _U(2**27 - 1))) / 2**53)
+
+
+def gaussians(seed: int, count: int) -> np.ndarray:
+    """Java's polar method, which rejects about a fifth of the points."""
+    points = 2 * doubles(seed, 2 * count + 200).reshape(-1, 2) - 1
+    squares = points[:, 0] ** 2 + points[:, 1] ** 2
+    inside = (squares > 0) & (squares < 1)
+    scales = np.sqrt(-2 * log(squares[inside]) / squares[inside])
+    return np.asarray((points[inside] * scales[:, None]).ravel()[:count])
+
+
+def twisted(seed: int, count: int) -> np.ndarray:
+    """32 bits each, from the Mersenne Twister of Commons Math."""
+    generator = np.random.RandomState([seed >> 32 & _MASK, seed & _MASK])
+    return generator.randint(0, 2**32, count, np.uint32)
+
+
+def _leap(states: np.ndarray, power: int) -> np.ndarray:
+    """Each state, 2 ** power steps on."""
+    if power == 0:
+        states = states ^ (states << _U(21))
+        states ^= states >> _U(35)
+        return np.asarray(states ^ (states << _U(4)))
+    result = np.zeros_like(states)
+    for place, table in enumerate(_leaps_of_bytes(power)):
+        result ^= table[states.view(np.uint8)[place::8]]
+    return result
+
+
+@cache
+def _leaps_of_bytes(power: int) -> np.ndarray:
+    alone = np.arange(256, dtype=_U) << np.arange(0, 64, 8, dtype=_U)[:, None]
+    return _leap(_leap(alone.ravel(), power - 1), power - 1).reshape(8, 256)
+
+
+def _scrambled(seed: int) -> int:
+    data = (seed % 2**64).to_bytes(8, "big")
+    low = _murmur3(data, 0x3C074A61)
+    return _murmur3(data, low) << 32 | low
+
+
+def _murmur3(data: bytes, state: int) -> int:
+    def rotated(value: int, bits: int) -> int:
+        return (value << bits | (value & _MASK) >> (32 - bits)) & _MASK
+
+    for word in np.frombuffer(data, "<u4").tolist():
+        state ^= rotated(word * 0xCC9E2D51, 15) * 0x1B873593 & _MASK
+        state = (rotated(state, 13) * 5 + 0xE6546B64) & _MASK
+    state ^= len(data)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        state = (state ^ state >> shift) * factor & _MASK
+    return state

@@ -1,0 +1,231 @@
+"""Digests, encodings and character sets."""
+
+import base64
+import hashlib
+import hmac
+import re
+import zlib
+from functools import partial
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import BINARY, BOOLEAN, INT, STRING
+from tailrace.errors import QueryError, suggest
+from tailrace.expressions.casts import cast
+from tailrace.expressions.coercion import coerce
+from tailrace.expressions.escapes import repaired
+from tailrace.expressions.functions.binary import as_latin1, bytes_of
+from tailrace.expressions.functions.logic import case
+from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
+from tailrace.expressions.tree import Expr, Literal, call, literal, raises
+
+_CHARSETS = ("utf-8", "us-ascii", "iso-8859-1", "utf-16", "utf-16be", "utf-16le", "utf-32")
+_HMACS = ("sha224", "sha256", "sha384", "sha512", "sha1", "md5")
+_BASE32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
+_BASE64 = "[A-Za-z0-9+/]"
+_WHOLE_BASE64 = f"({_BASE64}{{4}})*({_BASE64}{{2}}(==)?|{_BASE64}{{3}}=?)?"
+
+
+def or_fail(attempt: Expr, source: Expr, error_class: str, complaint: str) -> Expr:
+    """The attempt, which may be null only where its source is."""
+    failure = raises(error_class, "'''' || left(CAST($1 AS VARCHAR), 80) || ''' ' || $2")
+    return call(attempt.type, f"coalesce($0, {failure})", attempt, source, literal(complaint))
+
+
+def _of_bytes(template: str, value: Expr) -> Expr:
+    return call(STRING, template, bytes_of(value))
+
+
+function("md5")(partial(_of_bytes, "md5($0)"))
+function("sha1 sha")(partial(_of_bytes, "sha1($0)"))
+function("base64")(
+    partial(
+        _of_bytes,
+        r"rtrim(regexp_replace(to_base64($0), '.{76}', '\0' || chr(13) || chr(10), 'g'), "
+        "chr(13) || chr(10))",
+    )
+)
+
+
+@function("sha2")
+def sha2(value: Expr, bits: Expr) -> Expr:
+    value, bits = bytes_of(value), coerce(bits, INT)
+    if isinstance(bits, Literal) and bits.value in (0, 256):
+        return call(STRING, "sha256($0)", value)
+    return row_by_row(STRING, _sha2, value, bits, note="sha2, for lengths other than 256")
+
+
+def _sha2(data: bytes, bits: int) -> str | None:
+    known = bits in (0, 224, 256, 384, 512)
+    return hashlib.new(f"sha{bits or 256}", data).hexdigest() if known else None
+
+
+@function("hmac", defaults=("SHA-256",))
+def keyed_hash(key: Expr, message: Expr, algorithm: Expr) -> Expr:
+    args = bytes_of(key), bytes_of(message), coerce(algorithm, STRING)
+    return row_by_row(BINARY, _hmac, *args, note="hmac")
+
+
+def _hmac(key: bytes, message: bytes, algorithm: str) -> bytes:
+    name = algorithm.lower().replace("sha-", "sha")
+    if not key or name not in _HMACS:
+        raise QueryError(
+            f"[INVALID_PARAMETER_VALUE] hmac needs a key, and one of {', '.join(_HMACS)}."
+        )
+    return hmac.digest(key, message, name)
+
+
+@function("crc32")
+def crc32(value: Expr) -> Expr:
+    return row_by_row(dt.BIGINT, zlib.crc32, bytes_of(value), note="crc32")
+
+
+@function("hex")
+def hexadecimal(value: Expr) -> Expr:
+    if value.type.is_numeric:
+        return call(STRING, "hex($0)", coerce(value, dt.BIGINT))
+    return _of_bytes("hex($0)", value if value.type == BINARY else coerce(value, STRING))
+
+
+@function("unhex")
+def unhex(text: Expr) -> Expr:
+    template = "CASE WHEN regexp_full_match($0, '[[:xdigit:]]*') THEN unhex($0) END"
+    return call(BINARY, template, coerce(text, STRING), safe=True)
+
+
+def _from_base64(text: Expr) -> Expr:
+    padded = "$0 || repeat('=', (4 - length($0) % 4) % 4)"
+    template = f"CASE WHEN regexp_full_match($0, '{_WHOLE_BASE64}') THEN from_base64({padded}) END"
+    return call(BINARY, template, text)
+
+
+@function("unbase64")
+def unbase64(text: Expr) -> Expr:
+    text = coerce(text, STRING)
+    # Java skips whatever is not in the alphabet, and padding beyond what is needed.
+    kept = call(STRING, "regexp_replace($0, '[^A-Za-z0-9+/=]', '', 'g')", text)
+    surplus = rf"^((?:{_BASE64}{{4}})*(?:{_BASE64}{{2}}==|{_BASE64}{{3}}=))=+\z"
+    trimmed = call(STRING, rf"regexp_replace($0, '{surplus}', '\1')", kept)
+    return or_fail(_from_base64(trimmed), text, "CONVERSION_INVALID_INPUT", "is not base64.")
+
+
+@function("to_base32")
+def to_base32(value: Expr) -> Expr:
+    return row_by_row(STRING, base64.b32encode, bytes_of(value), note="to_base32")
+
+
+@function("from_base32")
+def from_base32(text: Expr) -> Expr:
+    return row_by_row(BINARY, _from_base32, coerce(text, STRING), note="from_base32")
+
+
+def _from_base32(text: str) -> bytes:
+    digits = re.sub("[^A-Za-z2-7]", "", text.partition("=")[0]).upper()
+    if len(digits) % 8 == 1:  # Too few bits for a byte, but Spark makes one of them.
+        return _from_base32(digits[:-1]) + bytes([_BASE32.index(digits[-1]) >> 2])
+    return base64.b32decode(digits + "A" * (-len(digits) % 8))[: len(digits) * 5 // 8]
+
+
+def _to_binary(lenient: bool, text: Expr, form: Expr | None = None) -> Expr:
+    text = coerce(text, STRING)
+    if isinstance(form, Literal) and form.value is None:
+        return literal(None, BINARY)
+    name = constant(coerce(form, STRING), str, "the format").lower() if form else "hex"
+    if name in ("utf-8", "utf8"):
+        return bytes_of(text)
+    if name == "hex":
+        attempt = unhex(text)
+    elif name == "base64":  # Spark takes blanks anywhere but after the padding starts.
+        spaceless = r"regexp_replace($0, '(?s)(=.*)|[\s\v]', '\1', 'g')"
+        attempt = _from_base64(call(STRING, spaceless, text))
+    elif lenient:
+        return literal(None, BINARY)
+    else:
+        raise QueryError("the format of to_binary must be hex, utf-8 or base64.")
+    complaint = f"is not {name}. Use try_to_binary to get null instead."
+    return attempt if lenient else or_fail(attempt, text, "CONVERSION_INVALID_INPUT", complaint)
+
+
+function("to_binary")(partial(_to_binary, False))
+function("try_to_binary")(partial(_to_binary, True))
+
+
+def _is_named(charset: Expr, name: str) -> bool:
+    return isinstance(charset, Literal) and str(charset.value).lower() == name
+
+
+def _codec(charset: str) -> str:
+    if charset.lower() not in _CHARSETS:
+        hint = suggest(charset, _CHARSETS)
+        raise QueryError(f"[INVALID_PARAMETER_VALUE] There is no such character set.{hint}")
+    return charset.lower()
+
+
+@function("encode")
+def encode(text: Expr, charset: Expr) -> Expr:
+    text, charset = coerce(text, STRING), coerce(charset, STRING)
+    if _is_named(charset, "utf-8"):
+        return cast(text, BINARY)
+    return row_by_row(BINARY, _encoded, text, charset, note="encode, other than to UTF-8")
+
+
+def _encoded(text: str, charset: str) -> bytes:
+    codec = _codec(charset)
+    mark = "\ufeff" if text and codec == "utf-16" else ""
+    try:
+        return (mark + text).encode(codec + "be" * (codec in ("utf-16", "utf-32")))
+    except UnicodeError:
+        raise QueryError(f"[MALFORMED_CHARACTER_CODING] Some text does not fit {codec}.") from None
+
+
+@function("decode")
+def decode(value: Expr, second: Expr, *others: Expr) -> Expr:
+    if others:
+        choices = [second, *others]
+        pairs = zip(choices[::2], choices[1::2], strict=False)
+        branches = [(apply("<=>", value, sought), result) for sought, result in pairs]
+        return case(branches, choices[-1] if len(choices) % 2 else literal(None, STRING))
+    value, charset = bytes_of(value), coerce(second, STRING)
+    if _is_named(charset, "utf-8"):
+        complaint = "is not UTF-8. Cast it to STRING to keep its bytes."
+        return or_fail(_as_utf8(value), value, "MALFORMED_CHARACTER_CODING", complaint)
+    if _is_named(charset, "iso-8859-1"):
+        return as_latin1(value)
+    return row_by_row(STRING, _decoded, value, charset, note="decode, other than from UTF-8")
+
+
+def _decoded(data: bytes, charset: str) -> str:
+    codec = _codec(charset)
+    if codec in ("utf-16", "utf-32") and not data.startswith(
+        tuple("\ufeff".encode(codec + order) for order in ("be", "le"))
+    ):
+        codec += "be"
+    try:
+        return data.decode(codec)
+    except UnicodeError:
+        raise QueryError(f"[MALFORMED_CHARACTER_CODING] Some bytes are not {charset}.") from None
+
+
+@function("try_validate_utf8")
+def _as_utf8(value: Expr) -> Expr:
+    data = bytes_of(coerce(value, STRING))
+    template = "CASE WHEN encode(decode($0, 'replace')) = $0 THEN decode($0, 'replace') END"
+    return call(STRING, template, data, safe=True)
+
+
+@function("validate_utf8")
+def validate(value: Expr) -> Expr:
+    complaint = "is not UTF-8. Use try_validate_utf8 to get null instead."
+    return or_fail(
+        _as_utf8(value), repaired(coerce(value, STRING)), "INVALID_UTF8_STRING", complaint
+    )
+
+
+@function("is_valid_utf8")
+def is_valid(value: Expr) -> Expr:
+    template = "encode(decode($0, 'replace')) = $0"
+    return call(BOOLEAN, template, bytes_of(coerce(value, STRING)), safe=True)
+
+
+@function("make_valid_utf8")
+def make_valid(value: Expr) -> Expr:
+    return call(STRING, "$0", coerce(value, STRING), safe=True)

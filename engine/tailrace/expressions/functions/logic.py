@@ -1,0 +1,195 @@
+"""Comparisons, three-valued logic and conditionals."""
+
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import partial
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import BOOLEAN
+from tailrace.errors import QueryError
+from tailrace.expressions.casts import cast
+from tailrace.expressions.coercion import (
+    coerce,
+    operand_decimal_type,
+    require,
+    sortable,
+    unify,
+    unify_operands,
+    widens_exactly,
+    wider,
+)
+from tailrace.expressions.functions.registry import function
+from tailrace.expressions.tree import (
+    Call,
+    Expr,
+    Literal,
+    call,
+    field_of,
+    literal,
+    make_struct,
+    not_null,
+    slots,
+    unless_null,
+)
+
+EQUALS = "$0 = $1"
+_AND = "$0 AND $1"
+_GUARDED_AND = "CASE WHEN NOT $0 THEN false ELSE $0 AND $1 END"
+
+
+def _by_position(values: Sequence[Expr]) -> Sequence[Expr]:
+    """Structs are compared whatever their fields are called."""
+    are_structs = all(value.type.kind == "struct" for value in values)
+    return [cast(value, _renamed(value.type)) for value in values] if are_structs else values
+
+
+def _renamed(struct: dt.Type) -> dt.Type:
+    return dt.struct_of(dt.Field(f"col{n}", field.type) for n, field in enumerate(struct.fields))
+
+
+def _compare(operator: str, left: Expr, right: Expr) -> Expr:
+    left, right = _by_position([left, right])
+    kinds = [side.type for side in (left, right)]
+    if any(kind.kind == "decimal" for kind in kinds):
+        kinds = [operand_decimal_type(side) for side in (left, right)]
+    common = wider(*kinds)
+    if common.is_nested and not widens_exactly(*kinds):
+        raise QueryError(f"{left.type} and {right.type} cannot be compared. Add a CAST.")
+    sides = (sortable(cast(side, common)) for side in (left, right))
+    return call(BOOLEAN, f"$0 {operator} $1", *sides, safe=True)
+
+
+def _with_whole_bound(symbol: str, left: Expr, right: Expr) -> str | None:
+    """Spark names `i > 1.5` as it runs it: `i > 1`."""
+    parts = [left.spelling.shown, right.spelling.shown]
+    for place, (bound, other) in enumerate([(left, right), (right, left)]):
+        is_decimal = isinstance(bound, Literal) and bound.type.kind == "decimal"
+        if is_decimal and other.type.is_integer and re.fullmatch(r"-?[\d.]+", parts[place]):
+            to_whole = math.floor if (symbol in (">", "<=")) == bool(place) else math.ceil
+            parts[place] = str(to_whole(Decimal(parts[place])))
+            return f"({parts[0]} {symbol} {parts[1]})"
+    return None
+
+
+for _symbol in ["=", "<", "<=", ">", ">="]:
+    _renamed_as = None if _symbol == "=" else partial(_with_whole_bound, _symbol)
+    function(_symbol, shown=f"({{}} {_symbol} {{}})", renamed=_renamed_as)(
+        partial(_compare, _symbol)
+    )
+function("<=>", shown="({} <=> {})")(partial(_compare, "IS NOT DISTINCT FROM"))
+function("equal_null")(partial(_compare, "IS NOT DISTINCT FROM"))
+
+
+def condition(value: Expr) -> Expr:
+    return cast(require(value, "boolean", "void"), BOOLEAN)
+
+
+def _connect(plain: str, guarded: str, left: Expr, right: Expr) -> Expr:
+    if dt.STRING in (left.type, right.type):
+        left, right = unify_operands(left, right)
+    # DuckDB may evaluate both sides, so one that can fail is shielded as Spark would shield it.
+    template = guarded if right.may_fail() else plain
+    return call(BOOLEAN, template, condition(left), condition(right), safe=True, lazy=True)
+
+
+@function("and", shown="({} AND {})")
+def both(left: Expr, right: Expr) -> Expr:
+    return _connect(_AND, _GUARDED_AND, left, right)
+
+
+@function("or", shown="({} OR {})")
+def either(left: Expr, right: Expr) -> Expr:
+    return _connect("$0 OR $1", "CASE WHEN $0 THEN true ELSE $0 OR $1 END", left, right)
+
+
+def conjuncts(value: Expr) -> list[Expr]:
+    if isinstance(value, Call) and value.template in (_AND, _GUARDED_AND):
+        return [part for arg in value.args for part in conjuncts(arg)]
+    return [condition(value)]
+
+
+@function("not", shown="(NOT {})")
+def negation(value: Expr) -> Expr:
+    return call(BOOLEAN, "NOT $0", coerce(value, BOOLEAN), safe=True)
+
+
+@function("isnull", shown="({} IS NULL)")
+def is_null(value: Expr) -> Expr:
+    return call(BOOLEAN, "$0 IS NULL", value, safe=True)
+
+
+function("isnotnull", shown="({} IS NOT NULL)")(not_null)
+
+
+@function("in", shown=lambda value, *options: f"({value} IN ({', '.join(options)}))")
+def is_in(value: Expr, first: Expr, *others: Expr) -> Expr:
+    value, *options = map(sortable, unify(_by_position([value, first, *others])))
+    return call(BOOLEAN, f"$0 IN ({slots(options, first=1)})", value, *options, safe=True)
+
+
+@function("between")
+def between(value: Expr, low: Expr, high: Expr) -> Expr:
+    return both(_compare(">=", value, low), _compare("<=", value, high))
+
+
+def case(branches: Sequence[tuple[Expr, Expr]], otherwise: Expr) -> Expr:
+    *results, otherwise = unify([*(result for _, result in branches), otherwise])
+    tests = [condition(test) for test, _ in branches]
+    parts = [part for pair in zip(tests, results, strict=True) for part in pair]
+    whens = " ".join(f"WHEN ${n} THEN ${n + 1}" for n in range(0, len(parts), 2))
+    template = f"CASE {whens} ELSE ${len(parts)} END"
+    return call(otherwise.type, template, *parts, otherwise, safe=True, lazy=True)
+
+
+@function("if", shown="(IF({}, {}, {}))")
+def if_else(test: Expr, then: Expr, otherwise: Expr) -> Expr:
+    return case([(test, then)], otherwise)
+
+
+@function("coalesce")
+def coalesce(first: Expr, *others: Expr) -> Expr:
+    values = unify([first, *others])
+    return call(values[0].type, f"coalesce({slots(values)})", *values, safe=True, lazy=True)
+
+
+@function("nvl ifnull")
+def or_else(value: Expr, fallback: Expr) -> Expr:
+    return coalesce(value, fallback)
+
+
+@function("nvl2")
+def by_presence(value: Expr, present: Expr, absent: Expr) -> Expr:
+    return if_else(not_null(value), present, absent)
+
+
+@function("nullif")
+def null_if(value: Expr, unwanted: Expr) -> Expr:
+    return if_else(_compare("=", value, unwanted), literal(None), value)
+
+
+@function("nullifzero")
+def null_if_zero(value: Expr) -> Expr:
+    return null_if(value, literal(0))
+
+
+@function("zeroifnull")
+def zero_if_null(value: Expr) -> Expr:
+    return coalesce(value, literal(0))
+
+
+def _extreme(name: str, first: Expr, second: Expr, *others: Expr) -> Expr:
+    given = [first, second, *others]
+    if len({value.type == dt.STRING for value in given if value.type != dt.VOID}) > 1:
+        raise QueryError(f"{name} cannot mix strings with other types. Add a CAST.")
+    values = unify(given)
+    if values[0].type.is_nested or values[0].type.contains("interval", *dt.OPAQUE):
+        ranked = [unless_null(v, make_struct(["", ""], [sortable(v), v])) for v in values]
+        best = f"list_{'max' if name == 'greatest' else 'min'}([{slots(ranked)}])"
+        return field_of(call(ranked[0].type, best, *ranked, safe=True), 1)
+    return call(values[0].type, f"{name}({slots(values)})", *values, safe=True)
+
+
+for _name in ("greatest", "least"):
+    function(_name)(partial(_extreme, _name))

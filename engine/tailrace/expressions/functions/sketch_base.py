@@ -1,0 +1,124 @@
+"""What the sketch families share: aggregates whose state is bytes, and DataSketches' hash."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import BINARY, Type
+from tailrace.expressions.casts import cast
+from tailrace.expressions.coercion import mismatch, require
+from tailrace.expressions.functions.aggregates import state_value
+from tailrace.expressions.functions.hashes import _Reader, _reader, _rotated
+from tailrace.expressions.functions.registry import row_by_row
+from tailrace.expressions.tree import Expr, Kernel, call, literal
+
+NOTE = "sketches, once for each group or sketch"
+_PRESENT = "list($0) FILTER (WHERE $0 IS NOT NULL)"
+_SEED = 9001
+_FACTORS = (0x87C37B91114253D5, 0x4CF5AD432745937F)
+
+
+def sketch_of(value: Expr) -> Expr:
+    return cast(require(value, "binary", "void"), BINARY)
+
+
+def of_sketch(result: Type, scalar: Callable[..., Any], *args: Expr, given: Any = ()) -> Expr:
+    return row_by_row(result, scalar, sketch_of(args[0]), *args[1:], given=given, note=NOTE)
+
+
+def sketching(
+    name: str,
+    item: Expr,
+    build: Callable[..., bytes] | None,
+    merge: Callable[..., bytes],
+    given: tuple[Any, ...],
+    of: list[Expr],
+    empty: bytes,
+) -> Expr:
+    """`build` takes a group's items, as a NumPy array or one for each field. Without it they are
+    sketches. `merge` takes a list of sketches. Both take `given` first."""
+    parameters = (dt.array_of(item.type), dt.array_of(BINARY))
+    kernel = Kernel(_by_group, (build, merge, given), parameters, BINARY, NOTE)
+    templates = f"$kernel({_PRESENT}, NULL)", f"$kernel(NULL, {_PRESENT})"
+    state = state_value(name, BINARY, *templates, item, of=of, kernel=kernel)
+    return call(BINARY, "coalesce($0, $1)", state, literal(empty, BINARY))
+
+
+def _by_group(
+    build: Callable[..., bytes] | None,
+    merge: Callable[..., bytes],
+    given: tuple[Any, ...],
+    items: pa.Array,
+    parts: pa.Array,
+) -> pa.Array:
+    flat = items.flatten()
+    fields = flat.flatten() if pa.types.is_struct(flat.type) else [flat]
+    columns = [field.to_numpy(zero_copy_only=False) for field in fields]
+    ends = np.r_[0, items.value_lengths().fill_null(0).to_numpy().cumsum()].tolist()
+
+    def sketch(start: int, end: int, earlier: Sequence[bytes] | None) -> bytes | None:
+        if earlier:
+            return earlier[0] if len(earlier) == 1 else merge(*given, earlier)
+        if start == end:
+            return None
+        return (build or merge)(*given, *(column[start:end] for column in columns))
+
+    groups = zip(pairwise(ends), parts.to_pylist(), strict=True)
+    return pa.array([sketch(*span, earlier) for span, earlier in groups], pa.binary())
+
+
+def hashable(value: Expr, *others: str) -> Expr:
+    """As DataSketches hashes it, and null for what it skips. `others` are more kinds to take."""
+    kind = require(value, "int", "bigint", "string", "binary", "void", *others).type
+    if kind.kind == "array" and kind.element not in (dt.INT, dt.BIGINT):
+        raise mismatch(value, "array<int> or array<bigint>")
+    if kind.is_numeric or kind == dt.VOID:
+        return cast(value, dt.DOUBLE if kind.is_float else dt.BIGINT)
+    length = "octet_length" if kind == BINARY else "length"
+    return call(kind, f"CASE WHEN {length}($0) > 0 THEN $0 END", value, safe=True)
+
+
+def hashed(kind: Type, finish: Callable[..., NDArray[Any]], column: pa.Array) -> pa.Array:
+    """`finish` makes a BIGINT of the halves of each value's 128-bit MurmurHash3."""
+    present = column.drop_null()
+    if kind.kind == "array":
+        numbers = present.flatten().fill_null(0).to_numpy()
+        ends = np.r_[0, present.value_lengths().to_numpy().cumsum()] * numbers.itemsize
+        reader = _Reader(numbers.view(np.uint8), ends[:-1], ends[1:])
+    else:
+        reader = _reader(present, kind)
+    result, is_null = np.zeros(len(column), np.int64), np.array(column.is_null())
+    result[~is_null] = finish(*_murmur128(reader))
+    return pa.array(result, mask=is_null)
+
+
+def _murmur128(reader: _Reader) -> NDArray[np.uint64]:
+    def mixed(words: NDArray[Any], half: int) -> Any:
+        return _rotated(words * _FACTORS[half], (31, 33)[half]) * _FACTORS[1 - half]
+
+    state = np.full((2, len(reader.lengths)), _SEED, np.uint64)
+    tail = np.zeros_like(state)
+    for rows, words in reader.blocks("<u8", 2):
+        for half, (turn, added) in enumerate([(27, 0x52DCE729), (31, 0x38495AB5)]):
+            turned = _rotated(state[half, rows] ^ mixed(words[half], half), turn)
+            state[half, rows] = (turned + state[1 - half, rows]) * 5 + added
+    filled = np.zeros(len(reader.lengths), np.int64)
+    for word, width in (("<u8", 8), ("u1", 1)):
+        for rows, (values,) in reader.blocks(word):
+            at = filled[rows]
+            tail[at // 8, rows] |= values.astype(np.uint64) << (at % 8 * 8).astype(np.uint64)
+            filled[rows] += width
+    state ^= np.stack([mixed(tail[0], 0), mixed(tail[1], 1)]) ^ reader.lengths.astype(np.uint64)
+    state[0] += state[1]
+    state[1] += state[0]
+    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
+        state = (state ^ state >> 33) * factor
+    state ^= state >> 33
+    state[0] += state[1]
+    state[1] += state[0]
+    return state

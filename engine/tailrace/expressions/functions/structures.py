@@ -1,0 +1,182 @@
+"""Building structs and maps, and reaching into structs, maps and arrays."""
+
+from contextvars import ContextVar
+from functools import partial
+
+from tailrace import datatypes as dt
+from tailrace.errors import QueryError, suggest
+from tailrace.expressions.casts import cast
+from tailrace.expressions.coercion import coerce, integral, normalised, require, unify, wider
+from tailrace.expressions.functions.arrays import array_or_null
+from tailrace.expressions.functions.registry import constant, function
+from tailrace.expressions.tree import (
+    Expr,
+    call,
+    each,
+    entries_of,
+    field_of,
+    literal,
+    make_struct,
+    null_if_any_null,
+    raises,
+    slots,
+)
+
+LAST_KEY_WINS = ContextVar("last_key_wins", default=False)
+"""Otherwise a map that is made with a key twice is an error."""
+_OUT_OF_RANGE = raises(
+    "INVALID_ARRAY_INDEX",
+    "'The index ' || $1 || ' is outside an array of ' || len($0) || '. Use get or "
+    "try_element_at to get null instead.'",
+)
+
+
+def member(value: Expr, name: str) -> Expr:
+    """What `value.name` means."""
+    kind = value.type
+    if kind.kind == "map":
+        return _lookup(value, literal(name))
+    if kind.kind == "array" and kind.element.kind == "struct":
+        return each(value, lambda item: member(item, name))
+    if kind.kind != "struct":
+        raise QueryError(f"{value.spelling.shown} is {kind}, so it has no field {name}.")
+    names = [field.name for field in kind.fields]
+    found = [index for index, each_name in enumerate(names) if each_name.lower() == name.lower()]
+    if len(found) != 1:
+        problem = "several fields" if found else "no field"
+        raise QueryError(
+            f"{value.spelling.shown} has {problem} named {name}.{suggest(name, names)}"
+        )
+    return field_of(value, found[0])
+
+
+@function("[]", shown="{}[{}]")
+def subscript(value: Expr, index: Expr) -> Expr:
+    if value.type.kind == "map":
+        key = value.type.fields[0].type
+        return _lookup(value, index if key.is_nested or key == dt.VOID else coerce(index, key))
+    if value.type.kind != "array" or (
+        index.type == dt.STRING and value.type.element.kind == "struct"
+    ):
+        return member(value, constant(index, str, "a field's name"))
+    template = f"CASE WHEN $1 < 0 OR $1 >= len($0) THEN {_OUT_OF_RANGE} ELSE $0[$1 + 1] END"
+    return call(value.type.element, template, value, cast(integral(index), dt.BIGINT))
+
+
+@function("get")
+def get(array: Expr, index: Expr) -> Expr:
+    template = "CASE WHEN $1 >= 0 THEN $0[CAST($1 AS BIGINT) + 1] END"
+    return call(require(array, "array").type.element, template, array, coerce(index, dt.INT))
+
+
+def _element_at(lenient: bool, value: Expr, index: Expr) -> Expr:
+    if require(value, "array", "map").type.kind == "map":
+        return _lookup(value, index)
+    zero = raises("INVALID_INDEX_OF_ZERO", "'element_at counts from 1, or back from -1.'")
+    beyond = "NULL" if lenient else _OUT_OF_RANGE
+    template = (
+        f"CASE WHEN $1 = 0 AND $0 IS NOT NULL THEN {zero} WHEN abs($1) > len($0) THEN {beyond} "
+        "ELSE $0[$1] END"
+    )
+    return call(value.type.element, template, value, cast(integral(index), dt.BIGINT))
+
+
+function("element_at")(partial(_element_at, False))
+function("try_element_at")(partial(_element_at, True))
+
+
+def _with_key(mapping: Expr, key: Expr) -> tuple[Expr, Expr]:
+    own, item = (field.type for field in require(mapping, "map").type.fields)
+    common = own if dt.STRING in (own, key.type) else wider(own, key.type)
+    return cast(mapping, dt.map_of(common, item)), cast(
+        key, common
+    ) if common.is_nested else coerce(key, common)
+
+
+def _lookup(mapping: Expr, key: Expr) -> Expr:
+    return call(mapping.type.fields[1].type, "$0[$1]", *_with_key(mapping, key), safe=True)
+
+
+@function("map_contains_key")
+def has_key(mapping: Expr, key: Expr) -> Expr:
+    return null_if_any_null(dt.BOOLEAN, "map_contains($0, $1)", *_with_key(mapping, key))
+
+
+@function("named_struct")
+def named_struct(name: Expr, value: Expr, *others: Expr) -> Expr:
+    names, values = _alternating("named_struct", (name, value, *others))
+    return make_struct([constant(each_name, str, "a field's name") for each_name in names], values)
+
+
+@function("map")
+def make_map(*parts: Expr) -> Expr:
+    keys, values = (unify(side) if side else [] for side in _alternating("map", parts))
+    keys = list(map(normalised, keys))
+    kinds = (side[0].type if side else dt.VOID for side in (keys, values))
+    template = _map_of(f"[{slots(keys)}]", f"[{slots(values, first=len(keys))}]")
+    return call(_map_type(*kinds), template, *keys, *values)
+
+
+def _map_of(keys: str, values: str) -> str:
+    if not LAST_KEY_WINS.get():
+        return f"map({keys}, {values})"
+    firsts = "list_filter(ks, lambda k, i: list_position(ks, k) = i)"
+    lasts = f"list_transform({firsts}, lambda k: vs[-list_position(list_reverse(ks), k)])"
+    made = f"CASE WHEN len(ks) = len(vs) THEN map({firsts}, {lasts}) ELSE map(ks, vs) END"
+    return f"invoke(lambda ks, vs: {made}, {keys}, {values})"
+
+
+def _map_type(key: dt.Type, value: dt.Type) -> dt.Type:
+    if key.contains(*dt.OPAQUE):
+        raise QueryError(f"the key of a map cannot be {key}.")
+    if key.contains("map"):
+        raise QueryError(f"the key of a map cannot hold a map, but is {key}.")
+    return dt.map_of(key, value)
+
+
+def _alternating(name: str, parts: tuple[Expr, ...]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    if len(parts) % 2:
+        raise QueryError(f"{name} takes pairs, but has {len(parts)} arguments.")
+    return parts[0::2], parts[1::2]
+
+
+@function("map_from_arrays")
+def zip_to_map(keys: Expr, values: Expr) -> Expr:
+    keys, values = array_or_null(keys), array_or_null(values)
+    kinds = (side.type.element for side in (keys, values))
+    return call(_map_type(*kinds), _map_of("$0", "$1"), keys, values)
+
+
+@function("map_from_entries")
+def entries_to_map(entries: Expr) -> Expr:
+    pair = require(entries, "array").type.element
+    if pair.kind != "struct" or len(pair.fields) != 2:
+        raise QueryError(f"map_from_entries needs an array of pairs, not {entries.type}.")
+    sides = (f"list_transform($0, lambda e: e.f{n})" for n in range(2))
+    made = _map_of(*sides) if LAST_KEY_WINS.get() else "map_from_entries($0)"
+    template = f"CASE WHEN list_count($0) = len($0) THEN {made} END"
+    return call(_map_type(*(field.type for field in pair.fields)), template, entries)
+
+
+@function("map_concat")
+def join_maps(*maps: Expr) -> Expr:
+    if not maps:
+        return cast(make_map(), dt.map_of(dt.STRING, dt.STRING))
+    parts = [entries(mapping) for mapping in unify(maps)]
+    return entries_to_map(call(parts[0].type, slots(parts, " || "), *parts))
+
+
+def _side(index: int, mapping: Expr) -> Expr:
+    if mapping.type == dt.VOID:
+        return literal(None, dt.array_of(dt.VOID))
+    kind = require(mapping, "map").type.fields[index].type
+    return call(dt.array_of(kind), ("map_keys($0)", "map_values($0)")[index], mapping)
+
+
+function("map_keys")(partial(_side, 0))
+function("map_values")(partial(_side, 1))
+
+
+@function("map_entries")
+def entries(mapping: Expr) -> Expr:
+    return entries_of(require(mapping, "map"))

@@ -1,0 +1,98 @@
+"""Dates and timestamps from their fields, from the clock and from other zones."""
+
+from functools import partial
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import DATE, INT, STRING, TIMESTAMP, TIMESTAMP_NTZ
+from tailrace.datatypes.zone import session_zone
+from tailrace.errors import QueryError
+from tailrace.expressions.casts import cast, or_else_fail
+from tailrace.expressions.clocks import BATCH_TIME, instant_at, wall_clock
+from tailrace.expressions.coercion import coerce, require
+from tailrace.expressions.functions.registry import function
+from tailrace.expressions.functions.time_of_day import any_time
+from tailrace.expressions.time_casts import on_day
+from tailrace.expressions.tree import Expr, call, literal
+
+function("current_timestamp now")(lambda: BATCH_TIME)
+function("current_date curdate", shown="current_date()")(lambda: cast(BATCH_TIME, DATE))
+function("localtimestamp")(lambda: cast(BATCH_TIME, TIMESTAMP_NTZ))
+function("current_timezone")(lambda: literal(session_zone()))
+
+
+def _date(most_years: int, *fields: Expr) -> Expr:
+    template = (
+        f"CASE WHEN $0 BETWEEN -{most_years} AND {most_years} AND $1 BETWEEN 1 AND 12 THEN CASE "
+        "WHEN $2 BETWEEN 1 AND day(last_day(make_date($0, $1, 1))) THEN make_date($0, $1, $2) "
+        "END END"
+    )
+    return call(DATE, template, *(coerce(field, INT) for field in fields))
+
+
+def _checked(time: Expr, instead: str, *fields: Expr) -> Expr:
+    message = f"There is no such date or time. Use {instead} to get null instead."
+    return or_else_fail(time, "DATETIME_FIELD_OUT_OF_BOUNDS", message, *fields)
+
+
+@function("make_date")
+def make_date(year: Expr, month: Expr, day: Expr) -> Expr:
+    instead = "date(try_make_timestamp(year, month, day, 0, 0, 0))"
+    return _checked(_date(5_877_640, year, month, day), instead, year, month, day)
+
+
+def _make_timestamp(suffix: str, lenient: bool, *args: Expr) -> Expr:
+    target = TIMESTAMP_NTZ if suffix == "_ntz" else TIMESTAMP
+    if len(args) == 1 and not suffix:
+        return cast(require(args[0], "date", "void"), target)
+    if len(args) in (2, 2 + (target == TIMESTAMP)):
+        local = on_day(coerce(require(args[0], "date", "string", "void"), DATE), any_time(args[1]))
+        return instant_at(local, coerce(args[2], STRING)) if args[2:] else cast(local, target)
+    if len(args) not in (6, 6 + (target == TIMESTAMP)):
+        raise QueryError(
+            "a timestamp is made of a date and a time, or of their six fields, and perhaps a "
+            "zone, unless it is a TIMESTAMP_NTZ."
+        )
+    wall: Expr = call(
+        TIMESTAMP_NTZ,
+        "CASE WHEN year($0) > -290308 AND $1 BETWEEN 0 AND 23 AND $2 BETWEEN 0 AND 59 AND "
+        "$3 BETWEEN 0 AND 60 THEN "
+        "$0 + to_minutes($1 * 60 + $2) + to_microseconds(CAST($3 * 1000000 AS BIGINT)) END",
+        _date(294_246, *args[:3]),
+        *map(coerce, args[3:6], [INT, INT, dt.decimal(16, 6)]),
+    )
+    wall = wall if lenient else _checked(wall, f"try_make_timestamp{suffix}", *args)
+    return instant_at(wall, coerce(args[6], STRING)) if args[6:] else cast(wall, target)
+
+
+def _timestamp_name(name: str, *parts: str) -> str:
+    """As Spark has it, with no zone after six fields in try_make_timestamp."""
+    listed = ", ".join(parts[:6] if name == "try_make_timestamp" else parts)
+    if len(parts) < 6 and name == "try_make_timestamp_ntz":
+        listed = f"make_timestamp_ntz({listed})"
+    return f"{'make_timestamp' if len(parts) < 6 and name.endswith('_ltz') else name}({listed})"
+
+
+for _suffix in ("", "_ltz", "_ntz"):
+    for _name in (f"make_timestamp{_suffix}", f"try_make_timestamp{_suffix}"):
+        _rule = partial(_make_timestamp, _suffix, _name.startswith("try_"))
+        function(_name, shown=partial(_timestamp_name, _name))(_rule)
+
+
+@function("from_utc_timestamp")
+def from_utc(time: Expr, zone: Expr) -> Expr:
+    return call(TIMESTAMP, "$0", wall_clock(coerce(time, TIMESTAMP), coerce(zone, STRING)))
+
+
+@function("to_utc_timestamp")
+def to_utc(time: Expr, zone: Expr) -> Expr:
+    return instant_at(coerce(time, TIMESTAMP), coerce(zone, STRING))
+
+
+@function(
+    "convert_timezone",
+    shown=lambda *parts: f"convert_timezone({', '.join(('current_timezone()', *parts)[-3:])})",
+)
+def convert_zone(first: Expr, second: Expr, third: Expr | None = None) -> Expr:
+    source, target, time = (first, second, third) if third else (None, first, second)
+    instant = instant_at(coerce(time, TIMESTAMP_NTZ), source and coerce(source, STRING))
+    return wall_clock(instant, coerce(target, STRING))

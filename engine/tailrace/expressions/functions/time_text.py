@@ -1,0 +1,81 @@
+"""Dates and times to and from text, with Spark's patterns."""
+
+from functools import partial
+
+import pyarrow as pa
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import BIGINT, STRING, TIMESTAMP, Type
+from tailrace.datatypes.zone import session_zone
+from tailrace.expressions.casts import cast, wrapped
+from tailrace.expressions.clocks import BATCH_TIME, for_each_text
+from tailrace.expressions.coercion import coerce, require
+from tailrace.expressions.epochs import micros_since_epoch, time_at
+from tailrace.expressions.functions import time_of_day
+from tailrace.expressions.functions.registry import function
+from tailrace.expressions.time_to_text import formatted
+from tailrace.expressions.tree import Expr, Literal, call, raises
+from tailrace.formats import datetimes
+
+_STANDARD = "yyyy-MM-dd HH:mm:ss"
+_NOW = "current_timestamp()"
+
+
+@function("date_format")
+def format_time(time: Expr, pattern: Expr) -> Expr:
+    if time.type.kind == "time":
+        return time_of_day.written(time, pattern)
+    return formatted(coerce(time, TIMESTAMP), coerce(pattern, STRING))
+
+
+@function("from_unixtime", defaults=(_STANDARD,))
+def format_seconds(seconds: Expr, pattern: Expr) -> Expr:
+    micros = call(BIGINT, wrapped("CAST($0 AS HUGEINT) * 1000000", 64), coerce(seconds, BIGINT))
+    return format_time(time_at(TIMESTAMP, micros), pattern)
+
+
+def _parse(target: Type, lenient: bool, value: Expr, pattern: Expr | None = None) -> Expr:
+    if value.type.is_datetime or (pattern is None and target == TIMESTAMP):
+        return cast(value, target, lenient=lenient)
+    text = coerce(value, STRING)
+    if pattern is None:
+        return cast(text, target, lenient=lenient)
+    if isinstance(pattern := coerce(pattern, STRING), Literal):
+        datetimes.pattern_regex(pattern.value or "")
+    kind = TIMESTAMP if target == dt.DATE else target
+    parsed = for_each_text(kind, _read, pattern, text, given=(kind, session_zone()))
+    if not lenient:
+        message = (
+            "'''' || left($1, 80) || ''' does not fit ' || $2 || '. Use "
+            f"try_to_{'date' if target == dt.DATE else 'timestamp'} to get null instead.'"
+        )
+        problem = raises("CANNOT_PARSE_TIMESTAMP", message)
+        parsed = call(kind, f"coalesce($0, {problem})", parsed, text, pattern)
+    return cast(parsed, target)
+
+
+def _read(target: Type, zone: str, pattern: str, texts: pa.Array) -> pa.Array:
+    if datetimes.is_ambiguous(pattern):
+        return pa.nulls(len(texts), target.arrow())
+    return datetimes.parse(texts, target, pattern, zone)
+
+
+function("to_timestamp to_timestamp_ltz")(partial(_parse, TIMESTAMP, False))
+function("to_timestamp_ntz")(partial(_parse, dt.TIMESTAMP_NTZ, False))
+function("try_to_timestamp")(partial(_parse, TIMESTAMP, True))
+function("to_date")(partial(_parse, dt.DATE, False))
+function("try_to_date")(partial(_parse, dt.DATE, True))
+
+
+@function("to_unix_timestamp", defaults=(_STANDARD,))
+def to_seconds(value: Expr, pattern: Expr) -> Expr:
+    require(value, "string", "date", "timestamp", "timestamp_ntz", "void")
+    # Spark reads a TIMESTAMP_NTZ as UTC here. Unlike unix_seconds, this rounds towards zero.
+    time = value if value.type.is_timestamp else _parse(TIMESTAMP, False, value, pattern)
+    return call(BIGINT, "$0 // 1000000", micros_since_epoch(time))
+
+
+@function("unix_timestamp", defaults=(_NOW, _STANDARD))
+def unix_timestamp(value: Expr, pattern: Expr) -> Expr:
+    is_default = isinstance(value, Literal) and value.value is _NOW
+    return to_seconds(BATCH_TIME if is_default else value, pattern)

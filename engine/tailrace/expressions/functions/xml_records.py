@@ -1,0 +1,134 @@
+"""Between XML text and typed values."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import STRING, Type
+from tailrace.datatypes.ddl import parse_type
+from tailrace.datatypes.zone import in_zone
+from tailrace.errors import QueryError, excerpt
+from tailrace.expressions import tree as ex
+from tailrace.expressions.coercion import require
+from tailrace.expressions.functions.binary import only_text
+from tailrace.expressions.functions.options import READING, TIMES, Options
+from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
+from tailrace.expressions.to_text import as_field, as_shown
+from tailrace.expressions.tree import Expr, call, in_python, literal
+from tailrace.formats import datetimes, xml
+from tailrace.formats.variant.text import schema_text
+from tailrace.formats.xml.records import Misfit, Reader, Times
+from tailrace.formats.xml.writer import Writer
+
+_NAMING = {"rowTag": "ROW", "attributePrefix": "_", "valueTag": "_VALUE", "nullValue": None}
+_PARSING = _NAMING | {"excludeAttribute": False, "ignoreSurroundingSpaces": True}
+_DATETIMES = (dt.DATE, dt.TIMESTAMP, dt.TIMESTAMP_NTZ)
+
+
+def _reader(options: Options) -> Reader:
+    names = ["attributePrefix", "valueTag", "excludeAttribute", "ignoreSurroundingSpaces"]
+    return Reader(*(options[name] for name in (*names, "nullValue")))
+
+
+def _require_readable(kind: Type) -> None:
+    is_odd_map = kind.kind == "map" and kind.fields[0].type != STRING
+    holds_array = kind.kind != "struct" and any(f.type.kind == "array" for f in kind.fields)
+    if kind == dt.BINARY or is_odd_map or holds_array:
+        raise QueryError(f"from_xml cannot read {kind}. Use a STRING or a STRUCT there.")
+    for field in kind.fields:
+        _require_readable(field.type)
+
+
+@function("from_xml", shown="from_xml({})")
+def from_xml(text: Expr, schema: Expr, given: Expr | None = None) -> Expr:
+    result = parse_type(constant(schema, str, "the schema"))
+    if result.kind != "struct":
+        raise QueryError(f"from_xml needs a struct, not {result}.")
+    _require_readable(result)
+    options = Options(given, READING | _PARSING)
+    corrupt = options.corrupt_field(result)
+    target = replace(result, fields=tuple(field for field in result.fields if field != corrupt))
+    patterns = tuple((kind, options.pattern(kind)) for kind in _DATETIMES)
+    for _, pattern in patterns:
+        datetimes.pattern_regex(pattern or "")
+    how = _reader(options), result, target, patterns, options.zone, options.fails_fast
+    return in_python(result, _from_xml, only_text(text), given=how, note="from_xml")
+
+
+def _from_xml(
+    reader: Reader,
+    result: Type,
+    target: Type,
+    patterns: tuple[tuple[Type, str | None], ...],
+    zone: str,
+    fails_fast: bool,
+    texts: pa.Array,
+) -> pa.Array:
+    def row(text: str, times: Times) -> Any:
+        try:
+            return reader.value(xml.parse(text, may_go_on=True), target, times)
+        except (Misfit, ValueError) as error:
+            if fails_fast:
+                raise QueryError(
+                    f"[MALFORMED_RECORD_IN_PARSING] {excerpt(text)} does not fit the schema "
+                    f"of from_xml{f': {error}' * bool(error.args)}. Use the mode PERMISSIVE to get "
+                    "nulls instead."
+                ) from None
+            corrupt = {f.name: text for f in result.fields if f not in target.fields}
+            return getattr(error, "partial", {}) | corrupt
+
+    rows, found = texts.to_pylist(), defaultdict[Type, dict[str, Any]](dict)
+    if result.contains(*(kind.kind for kind in _DATETIMES)):  # Times are parsed as columns.
+        for text in filter(None, rows):
+            with suppress(QueryError):
+                row(text, lambda kind, time: found[kind].setdefault(time, 0))
+    for kind, known in found.items():
+        parsed = datetimes.parse(pa.array(list(known)), kind, dict(patterns)[kind], zone)
+        numbers = parsed.view(pa.int32() if kind == dt.DATE else pa.int64()).to_pylist()
+        known.update(zip(list(known), numbers, strict=True))
+    values = [t if t is None else row(t, lambda kind, time: found[kind][time]) for t in rows]
+    return pa.array(values, result.arrow())
+
+
+@function("schema_of_xml", shown="schema_of_xml({})")
+def schema_of_xml(sample: Expr, given: Expr | None = None) -> Expr:
+    text = constant(sample, str, "the XML sample")
+    try:
+        root = xml.parse(text, may_go_on=True)
+    except ValueError as error:
+        raise QueryError(f"{excerpt(text)} cannot be read as XML: {error}.") from None
+    schema = _reader(Options(given, _PARSING)).schema(root, is_root=True)
+    return literal(schema_text(schema, "STRUCT", unknown="STRING"))
+
+
+@function("to_xml", shown="to_xml({})")
+def to_xml(value: Expr, given: Expr | None = None) -> Expr:
+    options = Options(given, TIMES | _NAMING | {"arrayElementName": "item"})
+    with in_zone(options.zone):
+        texts = _as_texts(require(value, "struct"), options)
+    names = ["attributePrefix", "valueTag", "arrayElementName", "nullValue"]
+    writer = Writer(*(options[name] for name in names))
+    given_first = writer, options["rowTag"], texts.type
+    return row_by_row(STRING, Writer.element, texts, given=given_first, note="to_xml")
+
+
+def _as_texts(value: Expr, options: Options) -> Expr:
+    kind = value.type
+    if kind.kind == "array":
+        return ex.each(value, lambda item: _as_texts(item, options))
+    if kind.kind == "map":
+        entries = _as_texts(ex.entries_of(value), options)
+        texts = dt.map_of(*(field.type for field in entries.type.element.fields))
+        return call(texts, "map_from_entries($0)", entries)
+    if kind.kind == "struct":
+        members = [_as_texts(member, options) for member in ex.fields_of(value)]
+        return ex.unless_null(value, ex.make_struct([f.name for f in kind.fields], members))
+    if kind == dt.VARIANT:
+        raise QueryError("to_xml cannot write a VARIANT. Cast it.")
+    if kind.is_datetime and (pattern := options.pattern(kind)):
+        return apply("date_format", value, literal(pattern))
+    return ex.unless_null(value, as_shown(value)) if kind == dt.BINARY else as_field(value)

@@ -1,0 +1,95 @@
+"""Casts of text to bytes, numbers, truth values and times. What does not fit gives null."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import Type
+from tailrace.datatypes.zone import find_zone, session_zone, zone_named
+from tailrace.errors import QueryError
+from tailrace.expressions import escapes
+from tailrace.expressions.clocks import BATCH_TIME
+from tailrace.expressions.to_text import as_text
+from tailrace.expressions.tree import Expr, Literal, call, in_python, literal
+from tailrace.formats import datetimes
+from tailrace.formats.numbers import REAL
+
+_TRIMMED = r"regexp_replace($0, '^[\x00-\x20{0}]+|[\x00-\x20{0}]+\z', '', 'g')"
+_DAYS_FROM_NOW = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_ONLY_CLOCK = r"^(?:T(\d)|\s*(\d\d?:))"  # Which is a time of today.
+
+
+def as_decimal(target: Type, may_be_wide: bool) -> str:
+    """DuckDB needs the digits before an exponent to fit as they are, so it is written out."""
+    if not may_be_wide:
+        return f"TRY_CAST($0 AS {target.duckdb()})"
+    parts = r"regexp_extract($0, '^([+-]?)(\d*)\.?(\d*)[eE](.*)', ['s', 'w', 'f', 'e'])"
+    digits = "ltrim(p.w || p.f, '0')"
+    power = f"TRY_CAST(p.e AS INTEGER) + length({digits}) - length(p.f)"
+    written = (
+        f"invoke(lambda z, n: p.s || left(z, n) || '.' || substr(z, n + 1), '{'0' * 41}' || "
+        f"{digits} || '{'0' * 40}', 41 + least(greatest(coalesce({power}, 40), -40), 40))"
+    )
+    plain = f"CASE WHEN $0 ILIKE '%e%' THEN invoke(lambda p: {written}, {parts}) ELSE $0 END"
+    return f"TRY_CAST({plain} AS {target.duckdb()})"
+
+
+def attempt(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:
+    if target == dt.BINARY:
+        return escapes.to_bytes(text)
+    if target.is_datetime:
+        return _time(cast, text, target)
+    trims_delete = target.is_integer or target == dt.BOOLEAN
+    trimmed = call(dt.STRING, _TRIMMED.format(r"\x7f" * trims_delete), text)
+    if target == dt.BOOLEAN:
+        return call(
+            target,
+            "CASE WHEN lower($0) IN ('t', 'true', 'y', 'yes', '1') THEN true "
+            "WHEN lower($0) IN ('f', 'false', 'n', 'no', '0') THEN false END",
+            trimmed,
+        )
+    if not target.is_numeric:
+        raise QueryError(f"cannot cast string to {target}.")
+    grammar, operand = (r"[+-]?\d+" if target.is_integer else REAL), "$0"
+    if target.is_float:
+        grammar = f"{REAL}[dDfF]?|(?i:[+-]?inf(inity)?|nan)|[+-]NaN"
+        operand = r"regexp_replace($0, '([\d.])[dDfF]\z', '\1')"
+    converted = f"TRY_CAST({operand} AS {target.duckdb()})"
+    if target.kind == "decimal":
+        converted = as_decimal(target, True)
+    return call(
+        target, f"CASE WHEN regexp_full_match($0, '{grammar}') THEN {converted} END", trimmed
+    )
+
+
+def _time(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:
+    if not isinstance(text, Literal):
+        return in_python(target, _parse_time, text, given=(target, session_zone()))
+    word, _, zone = (written := (text.value or "").strip()).partition(" ")
+    word = word.lower() if not zone or find_zone(zone.strip()) else ""
+    if word == "epoch":
+        return literal(0, target)
+    if word == "now" and not zone:
+        return cast(BATCH_TIME, target)
+    if word in _DAYS_FROM_NOW:
+        day = call(dt.DATE, f"$0 + {_DAYS_FROM_NOW[word]}", cast(BATCH_TIME, dt.DATE))
+        return cast(day, target)
+    if target == dt.TIMESTAMP and re.match(_ONLY_CLOCK, written):
+        today = as_text(cast(BATCH_TIME, dt.DATE))
+        dated = call(dt.STRING, "$0 || ' ' || $1", today, literal(written.removeprefix("T")))
+        return _time(cast, dated, target)
+    parsed = _parse_time(target, session_zone(), pa.array([text.value], pa.string()))
+    return literal(parsed.view(pa.int32() if target == dt.DATE else pa.int64())[0].as_py(), target)
+
+
+def _parse_time(target: Type, zone: str, text: pa.Array) -> pa.Array:
+    times = datetimes.parse(text, target, None, zone)
+    if target != dt.TIMESTAMP or times.null_count == text.null_count:
+        return times
+    today = f"{datetime.now(zone_named(zone)):%Y-%m-%d}"
+    dated = pc.replace_substring_regex(text, _ONLY_CLOCK, rf"{today} \1\2")
+    return datetimes.parse(dated, target, None, zone)

@@ -1,0 +1,189 @@
+"""Values as Spark prints them: in a cast to STRING, in JSON and in CSV."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from tailrace import datatypes as dt
+from tailrace.errors import QueryError
+from tailrace.expressions import time_to_text, variant_casts
+from tailrace.expressions.epochs import number_of
+from tailrace.expressions.escapes import from_bytes, repaired
+from tailrace.expressions.tree import (
+    Expr,
+    call,
+    each,
+    entries_of,
+    fields_of,
+    literal,
+    slots,
+    unless_null,
+)
+
+
+def as_shown(value: Expr) -> Expr:
+    """As `DataFrame.show` prints it, which is never null."""
+    if value.type == dt.BINARY:
+        pairs = r"rtrim(regexp_replace(hex($0), '(..)', '\1 ', 'g'))"
+        text: Expr = call(dt.STRING, f"'[' || {pairs} || ']'", value)
+    else:
+        text = repaired(value) if value.type == dt.STRING else as_text(value, as_shown)
+    return call(dt.STRING, "coalesce($0, 'NULL')", text)
+
+
+def as_text(value: Expr, member: Callable[[Expr], Expr] | None = None) -> Expr:
+    """`member` prints what a nested value holds."""
+    kind, member = value.type, member or _text_or_null
+    if kind == dt.STRING:
+        return value
+    if kind == dt.VARIANT:
+        return variant_casts.as_json(value)
+    if kind.kind in dt.SHAPES:
+        raise QueryError(f"writing {kind} as text is not supported. Use st_asbinary.")
+    if kind.is_float:
+        return _java_float(value)
+    if kind == dt.BINARY:
+        return from_bytes(value)
+    if kind.kind == "decimal" and kind.precision == kind.scale:
+        return call(dt.STRING, r"regexp_replace(CAST($0 AS VARCHAR), '^(-?)\.', '\10.')", value)
+    if kind.kind == "array":
+        return _listed("[", ", ", "]", each(value, member))
+    if kind.kind == "map":
+        pairs = each(entries_of(value), lambda e: _joined(" -> ", list(map(member, fields_of(e)))))
+        return _listed("{", ", ", "}", pairs)
+    if kind.kind == "struct":
+        members = _joined(", ", list(map(member, fields_of(value))))
+        return unless_null(value, call(dt.STRING, "'{' || $0 || '}'", members))
+    if _is_temporal(kind):
+        return time_to_text.plain(value)
+    return call(dt.STRING, "$0", value, safe=True)
+
+
+def as_json(value: Expr, *, keep_nulls: bool = False) -> Expr:
+    """Null for a null value."""
+
+    def inner(part: Expr) -> Expr:
+        return call(dt.STRING, "coalesce($0, 'null')", as_json(part, keep_nulls=keep_nulls))
+
+    def entry(pair: Expr) -> Expr:
+        key, item = fields_of(pair)
+        return _joined(":", [as_json(java_string(key)), inner(item)])
+
+    kind = value.type
+    if kind.kind == "array":
+        return _listed("[", ",", "]", each(value, inner))
+    if kind.kind == "map":
+        return _listed("{", ",", "}", each(entries_of(value), entry))
+    if kind.kind == "struct":
+        names = [field.name for field in kind.fields]
+        return unless_null(value, json_object(names, fields_of(value), keep_nulls=keep_nulls))
+    if kind == dt.STRING:
+        return call(dt.STRING, "CASE WHEN $0 IS NOT NULL THEN to_json($0) END", repaired(value))
+    if kind.is_float:
+        quoted = """CASE WHEN isfinite($0) THEN $1 ELSE '"' || $1 || '"' END"""
+        return call(dt.STRING, quoted, value, as_text(value))
+    if kind.kind == "decimal":
+        return java_string(value)
+    if _is_temporal(kind) or kind == dt.BINARY:
+        return call(dt.STRING, """'"' || $0 || '"'""", as_field(value))
+    return as_text(value)
+
+
+def java_string(value: Expr) -> Expr:
+    """What Java prints for the object in which Spark holds the value. A time is a number there."""
+    kind = value.type
+    if kind.is_datetime or kind.is_interval or kind.kind == "time":
+        return call(dt.STRING, "$0", number_of(value) if kind.is_datetime else value, safe=True)
+    if kind.kind == "array":
+        return _listed("[", ",", "]", each(value, _java_or_null))
+    if kind.kind == "struct":
+        members = _joined(",", list(map(_java_or_null, fields_of(value))))
+        return unless_null(value, call(dt.STRING, "'[' || $0 || ']'", members))
+    if kind.kind == "decimal" and kind.scale > 6:  # The tiny ones have an exponent.
+        digits = call(dt.STRING, "coalesce(nullif(ltrim($0, '-0.'), ''), '0')", as_text(value))
+        tiny = (
+            "CASE WHEN $0 < 0 THEN '-' ELSE '' END || rtrim(left($1, 1) || '.' || substr($1, 2), "
+            f"'.') || 'E-' || ({kind.scale + 1} - length($1))"
+        )
+        template = f"CASE WHEN abs($0) < 0.000001 THEN {tiny} ELSE $2 END"
+        return call(dt.STRING, template, value, digits, as_text(value))
+    return repaired(as_text(value))
+
+
+def _java_or_null(value: Expr) -> Expr:
+    return call(dt.STRING, "coalesce($0, 'null')", java_string(value))
+
+
+def json_object(names: list[str], values: list[Expr], *, keep_nulls: bool = False) -> Expr:
+    member = "$0 || coalesce($1, 'null')" if keep_nulls else "$0 || $1"
+    members = [
+        call(
+            dt.STRING,
+            member,
+            literal(json.dumps(name, ensure_ascii=False) + ":"),
+            as_json(value, keep_nulls=keep_nulls),
+        )
+        for name, value in zip(names, values, strict=True)
+    ]
+    return call(dt.STRING, "'{' || $0 || '}'", _joined(",", members))
+
+
+def as_field(value: Expr) -> Expr:
+    """A value that is not nested, as Spark writes it to a file."""
+    if value.type == dt.VARIANT:
+        raise QueryError("CSV cannot hold a VARIANT. Use to_json, or cast it.")
+    if value.type.is_timestamp:
+        return time_to_text.iso(value)
+    if value.type == dt.BINARY:
+        return call(dt.STRING, "to_base64($0)", value)
+    return repaired(as_text(value))
+
+
+def _is_temporal(kind: dt.Type) -> bool:
+    return kind.is_datetime or kind.is_interval or kind.kind in ("interval", "time")
+
+
+def _text_or_null(value: Expr) -> Expr:
+    return call(dt.STRING, "coalesce($0, 'null')", as_text(value))
+
+
+def _joined(separator: str, parts: Sequence[Expr]) -> Expr:
+    return call(dt.STRING, f"concat_ws('{separator}', {slots(parts)})", *parts)
+
+
+def _listed(opening: str, separator: str, closing: str, texts: Expr) -> Expr:
+    inside = f"CASE WHEN $0 IS NOT NULL THEN concat_ws('{separator}', $0) END"
+    return call(dt.STRING, f"'{opening}' || {inside} || '{closing}'", texts)
+
+
+def java_digits(kind: dt.Type) -> str:
+    """SQL for the float `x`, in DuckDB's notation. Java 17 writes the shortest digits that identify
+    it, but of a large whole number it rounds away only as many as the exponent allows."""
+    bits = 24 if kind == dt.FLOAT else 53
+    spare = f"greatest(length(bin(abs(x)::BIGINT)) - {bits + 2}, 0) * 0.30103"
+    whole = f"round(x::HUGEINT, -floor({spare})::INTEGER) || '.0'"
+    text = "x::VARCHAR"
+    if kind == dt.FLOAT:  # DuckDB writes one that is midway between two shortest forms as a DOUBLE.
+        forms = "[printf('%.7g', x), printf('%.8g', x), printf('%.9g', x)]"
+        shortest = f"list_filter({forms}, lambda g: TRY_CAST(g AS FLOAT) = x)[1]::DOUBLE::VARCHAR"
+        has_few_places = "x <> trunc(x) AND x * 65536 = trunc(x * 65536)"
+        text = f"CASE WHEN {has_few_places} THEN {shortest} ELSE {text} END"
+    return f"CASE WHEN abs(x) >= {2**bits} AND abs(x) < {2**63}e0 THEN {whole} ELSE {text} END"
+
+
+def _java_float(value: Expr) -> Expr:
+    """DuckDB switches to exponents elsewhere than Java."""
+    least = "1.4E-45" if value.type == dt.FLOAT else "4.9E-324"
+    digits = "trim(replace(split_part(t, 'e', 1), '.', ''), '-0')"
+    mantissa = rf"regexp_replace({digits} || '0', '(\d)(\d+?)0?$', '\1.\2')"
+    exponent = (
+        "CASE WHEN contains(t, 'e') THEN split_part(t, 'e', 2)::INTEGER WHEN abs(x) < 1 THEN -4 "
+        "ELSE strpos(ltrim(t, '-'), '.') - 2 END"
+    )
+    text = (
+        "CASE WHEN x = 0 OR (abs(x) >= 0.001 AND abs(x) < 1e7) THEN t WHEN isnan(x) THEN 'NaN' "
+        "ELSE CASE WHEN x < 0 THEN '-' ELSE '' END || "
+        f"CASE WHEN abs(x) = '{least}' THEN '{least}' "
+        f"WHEN isinf(x) THEN 'Infinity' ELSE {mantissa} || 'E' || {exponent} END END"
+    )
+    template = f"invoke(lambda x: invoke(lambda t: {text}, {java_digits(value.type)}), $0)"
+    return call(dt.STRING, template, value)

@@ -1,0 +1,326 @@
+"""Typed expressions. Each call carries the DuckDB text that gives it Spark's meaning."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import Type
+from tailrace.errors import QueryError
+from tailrace.expressions.seeds import next_seed
+
+MAX_NODES = 200_000
+PARTITION_SHIFT = 33
+_WORTH_BINDING_NODES = 40
+_LONGEST_ORIGIN = 300
+_LONGEST_NAME = 10_000
+_ORDER_MATTERS_TO = ("first", "last", "collect_list", "min_by", "max_by")
+_ids = itertools.count()
+
+
+@dataclass(frozen=True)
+class Spelling:
+    shown: str = ""
+    """The name that Spark gives the expression when it has no alias."""
+    origin: str = ""
+    """The same in terms of source columns, whatever the aliases. Checkpoints compare it."""
+    function: str = field(default="", compare=False, kw_only=True)
+    """With `args`, the call as it was written, from which Spark tells whether it can be null."""
+    args: tuple[Expr, ...] = field(default=(), compare=False, repr=False, kw_only=True)
+
+    @classmethod
+    def of(cls, form: Callable[..., str], parts: Sequence[Expr], function: str = "") -> Self:
+        origin = form(*(part.spelling.origin for part in parts))
+        if len(origin) > _LONGEST_ORIGIN:
+            origin = f"{origin[:100]}...{hashlib.sha256(origin.encode()).hexdigest()[:16]}"
+        shown = form(*(part.spelling.shown for part in parts))[:_LONGEST_NAME]
+        return cls(shown, origin, function=function, args=tuple(parts) if function else ())
+
+    def showing(self, shown: str) -> Self:
+        return replace(self, shown=shown)
+
+    def calling(self, function: str, *args: Expr) -> Self:
+        return replace(self, function=function, args=args)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expr:
+    type: Type
+    args: tuple[Expr, ...] = ()
+    spelling: Spelling = field(default=Spelling(), compare=False)
+    escapes: bool | None = field(default=None, compare=False)
+    """Whether its strings may hold escaped bytes, if that does not follow from the arguments."""
+    size: int = field(init=False, compare=False)
+    may_hold_escapes: bool = field(init=False, compare=False)
+    """If not, functions need not look for them. See `datatypes.utf8`."""
+
+    def __post_init__(self) -> None:
+        may = self.escapes
+        if may is None:
+            may = any(arg.may_hold_escapes for arg in self.args) or not self.args
+        object.__setattr__(self, "may_hold_escapes", may and self.type.contains("string"))
+        object.__setattr__(self, "size", 1 + sum(arg.size for arg in self.args))
+        if self.size > MAX_NODES:
+            raise QueryError(f"an expression expands to over {MAX_NODES:,} terms. Simplify it.")
+
+    @property
+    def is_event_time(self) -> bool:
+        return isinstance(self, Column | Call) and self.event_time
+
+    def spelled(self, spelling: Spelling) -> Self:
+        return replace(self, spelling=spelling)
+
+    def walk(self) -> Iterator[Expr]:
+        waiting: list[Expr] = [self]
+        while waiting:
+            yield (expr := waiting.pop())
+            waiting.extend(reversed(expr.args))
+
+    def columns(self) -> set[int]:
+        return {expr.id for expr in self.walk() if isinstance(expr, Column)}
+
+    def may_fail(self) -> bool:
+        return any(isinstance(e, Call) and not e.safe for e in self.walk())
+
+    def rewrite(self, rule: Callable[[Expr], Expr | None]) -> Expr:
+        """Replace the outermost parts for which the rule has a replacement."""
+        if (replacement := rule(self)) is not None:
+            return replacement
+        return replace(self, args=tuple(a.rewrite(rule) for a in self.args)) if self.args else self
+
+    def substitute(self, by_id: Mapping[int, Expr]) -> Expr:
+        return self.rewrite(lambda e: by_id.get(e.id) if isinstance(e, Column) else None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column(Expr):
+    id: int = field(default_factory=lambda: next(_ids))
+    name: str = field(compare=False)
+    event_time: bool = field(default=False, compare=False)
+    """Whether the watermark applies to this timestamp, or to the end of this window."""
+    declared: Any = field(default=None, compare=False)
+    """What the rows' own schema says beyond the type, for a client that asks."""
+
+    @classmethod
+    def holding(cls, expr: Expr, name: str) -> Column:
+        return cls(
+            type=expr.type,
+            name=name,
+            spelling=Spelling(name, expr.spelling.origin),
+            event_time=expr.is_event_time,
+            escapes=expr.may_hold_escapes,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Position(Column):
+    """In static rows, a row's partition, shifted, plus its place there. In a stream, 16 random
+    bytes. A `Numbered` node supplies it."""
+
+    draw: int = field(default_factory=next_seed, compare=False)
+    """The same in each use of one CTE or DataFrame."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Literal(Expr):
+    value: Any
+    """Dates, times and intervals are the integers that Arrow stores."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A Python function from Arrow columns to an Arrow column, for what DuckDB cannot do."""
+
+    function: Callable[..., Any]
+    constants: tuple[Any, ...]
+    """Passed before the columns."""
+    parameters: tuple[Type, ...]
+    result: Type
+    note: str = ""
+    """If it works row by row: when it does, for `explain`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call(Expr):
+    template: str
+    """DuckDB SQL with $0, $1 and so on for the arguments. Users' text never goes in here."""
+    kernel: Kernel | None = None
+    safe: bool = False
+    """Cannot raise an error, so it may be evaluated for rows that Spark would have spared."""
+    lazy: bool = False
+    """Only the first argument is sure to be evaluated."""
+    event_time: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lambda(Expr):
+    parameters: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserLambda(Expr):
+    """A lambda whose body can be typed only once the function that takes it supplies arguments."""
+
+    arity: int
+    depth: int
+    apply: Callable[..., Expr]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AggregateCall(Expr):
+    """One mergeable value of a group's state. Rows whose arguments are null do not change it."""
+
+    name: str
+    partial: str
+    """From rows to a value."""
+    merge: str
+    """From several values, as $0, to one."""
+    kernel: Kernel | None = None
+    """What either template may call as $kernel, on the results of DuckDB's aggregates."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowCall(Expr):
+    """Its arguments are evaluated for other rows than its own."""
+
+    template: str
+    kernel: Kernel | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class IsFirst(Expr):
+    """True for one row of each group for each value of the arguments. It stands for DISTINCT."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subquery(Expr):
+    template: str
+    """With $plan for the query."""
+    escapes: bool | None = field(default=True, compare=False)
+    plan: Any
+    outer: tuple[int, ...]
+    """Columns of the enclosing query that the plan uses. The last arguments give their values."""
+
+
+def literal(value: Any, kind: Type | None = None) -> Literal:
+    if kind is None:
+        kinds = {bool: dt.BOOLEAN, int: dt.INT, float: dt.DOUBLE, str: dt.STRING}
+        kind = kinds.get(type(value), dt.VOID)
+    text = (
+        "NULL" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
+    origin = repr(text) if isinstance(value, str) else text
+    return Literal(type=kind, value=value, spelling=Spelling(text, origin), escapes=False)
+
+
+def call(result: Type, template: str, *args: Expr, safe: bool = False, lazy: bool = False) -> Call:
+    return Call(type=result, template=template, args=args, safe=safe, lazy=lazy)
+
+
+def null_if_any_null(result: Type, template: str, *args: Expr) -> Call:
+    nulls = " OR ".join(f"${n} IS NULL" for n in range(len(args)))
+    return call(result, f"CASE WHEN {nulls} THEN NULL ELSE {template} END", *args)
+
+
+def in_python(
+    result: Type,
+    function: Callable[..., Any],
+    *args: Expr,
+    given: tuple[Any, ...] = (),
+    note: str = "",
+) -> Call:
+    kernel = Kernel(function, given, tuple(arg.type for arg in args), result, note)
+    return Call(type=result, template=f"$kernel({slots(args)})", args=args, kernel=kernel)
+
+
+def slots(args: Sequence[Expr], separator: str = ", ", first: int = 0) -> str:
+    return separator.join(f"${first + n}" for n in range(len(args)))
+
+
+def raises(error_class: str, message: str) -> str:
+    """SQL that fails the query, unless the message, itself SQL, is null."""
+    return f"error('[{error_class}] ' || {message})"
+
+
+def variable(name: str, kind: Type, source: Expr | None = None) -> Call:
+    """`source` is what its values come from."""
+    return Call(type=kind, template=name, safe=True, escapes=not source or source.may_hold_escapes)
+
+
+def function_of(body: Expr, *variables: Call) -> Lambda:
+    return Lambda(type=body.type, args=(body,), parameters=tuple(v.template for v in variables))
+
+
+def evaluating_once(rule: Callable[..., Expr], *args: Expr) -> Expr:
+    """`rule(*args)`. If that repeats large arguments, nested calls would grow exponentially, so
+    the arguments are then bound to variables."""
+    result, size = rule(*args), sum(arg.size for arg in args)
+    if size < _WORTH_BINDING_NODES or result.size < 1.5 * size:
+        return result
+    if has_aggregate(result) and not any(map(has_aggregate, args)):
+        return result  # The rule is an aggregate's, and may need the values of its constants.
+    bound = {n: a for n, a in enumerate(args) if not isinstance(a, Literal | UserLambda)}
+    names = {n: variable(f"v{size}_{n}", arg.type, arg) for n, arg in bound.items()}
+    if not names or any(isinstance(arg, UserLambda) for arg in args):
+        return result
+    body = rule(*(names.get(n, arg) for n, arg in enumerate(args)))
+    if has_aggregate(body):
+        return result
+    values = [function_of(body, *names.values()), *bound.values()]
+    return call(body.type, f"invoke({slots(values)})", *values, safe=True)
+
+
+def each(array: Expr, change: Callable[[Expr], Expr]) -> Call:
+    """The array with every element changed. `change` may not refer to outer lambdas of `each`."""
+    item = variable(f"t{array.type.depth}", array.type.element, array)
+    body = change(item)
+    return call(dt.array_of(body.type), "list_transform($0, $1)", array, function_of(body, item))
+
+
+def field_of(struct: Expr, index: int) -> Call:
+    return call(
+        struct.type.fields[index].type, f"struct_extract($0, 'f{index}')", struct, safe=True
+    )
+
+
+def fields_of(struct: Expr) -> list[Expr]:
+    return [field_of(struct, index) for index in range(len(struct.type.fields))]
+
+
+def make_struct(names: Sequence[str], values: Sequence[Expr]) -> Call:
+    kind = dt.struct_of(dt.Field(n, v.type) for n, v in zip(names, values, strict=True))
+    members = ", ".join(f"f{n} := ${n}" for n in range(len(values)))
+    return call(kind, f"struct_pack({members})", *values, safe=True)
+
+
+def entries_of(mapping: Expr) -> Call:
+    pairs = "list_transform(map_entries($0), lambda e: struct_pack(f0 := e.key, f1 := e.value))"
+    return call(dt.array_of(mapping.type.element), pairs, mapping, safe=True)
+
+
+def unless_null(subject: Expr, value: Expr) -> Call:
+    return call(
+        value.type, "CASE WHEN $0 IS NOT NULL THEN $1 END", subject, value, safe=True, lazy=True
+    )
+
+
+def not_null(subject: Expr) -> Call:
+    test = call(dt.BOOLEAN, "$0 IS NOT NULL", subject, safe=True)
+    return test.spelled(Spelling.of("({} IS NOT NULL)".format, [subject]))
+
+
+def implied_not_null(column: Expr) -> Call:
+    """A condition that follows from others, and so has no text of its own."""
+    return not_null(column).spelled(Spelling())
+
+
+def depends_on_order(value: Expr) -> bool:
+    return isinstance(value, AggregateCall) and value.name.startswith(_ORDER_MATTERS_TO)
+
+
+def has_aggregate(value: Expr) -> bool:
+    return any(isinstance(part, AggregateCall) for part in value.walk())

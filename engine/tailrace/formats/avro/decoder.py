@@ -1,0 +1,130 @@
+"""Decoding records, each with the schema that it was written with."""
+
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+import fastavro
+import numpy as np
+import pyarrow as pa
+from fastavro.schema import SchemaParseException
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import Field
+from tailrace.formats.avro.columns import MISFITS
+from tailrace.formats.avro.resolution import Resolver
+from tailrace.formats.avro.schema_match import position_of
+from tailrace.formats.avro.schemas import Shape, Unreadable, shape_of
+from tailrace.formats.decoding import Decoded, Reject, Request
+
+MAX_RECORD_BYTES = 8 << 20
+_HEAD_BYTES = 5
+
+_Column = Callable[[list[Any]], pa.Array]
+
+
+class AvroFormat:
+    def __init__(
+        self,
+        request: Request,
+        schemas: Callable[[int], Sequence[str]],
+        reader: Shape | None = None,
+    ) -> None:
+        """`schemas` gives an id's texts, or raises Unreadable."""
+        self._request = request
+        self._version = lru_cache(1024)(lambda n: _Version(shape_of(schemas(n)), reader, request))
+
+    def decode_records(self, records: Sequence[bytes | None]) -> Decoded:
+        by_head: dict[bytes, dict[int, bytes]] = defaultdict(dict)
+        for index, record in enumerate(records):
+            by_head[(record or b"")[:_HEAD_BYTES]][index] = record or b""
+        tables, origins, problems = [self._request.empty()], [], dict[int, str]()
+        for head, group in by_head.items():
+            if len(head) < _HEAD_BYTES or head[0]:
+                problems |= dict.fromkeys(group, "it does not begin with the id of an Avro schema")
+                continue
+            try:
+                version = self._version(number := int.from_bytes(head))
+            except Unreadable as error:
+                problems |= dict.fromkeys(group, f"its schema, with id {number}, {error}")
+                continue
+            rows = version.read(group, problems)
+            tables.append(version.table(rows, problems))
+            origins += [index for index in rows if index not in problems]
+        if self._request.permissive:
+            nulls = [pa.nulls(len(problems), f.type.arrow()) for f in self._request.fields]
+            tables.append(self._request.table(nulls, len(problems)))
+            origins += problems
+        table, order = pa.concat_tables(tables), np.array(origins, np.int64)
+        if len(tables) > 2:
+            table, order = table.take(np.argsort(order)), np.sort(order)
+        rejects = [Reject(index, records[index] or b"", why) for index, why in problems.items()]
+        return Decoded(table, order, sorted(rejects, key=attrgetter("index")))
+
+
+class _Version:
+    """Its methods note why a record is bad in `problems`, by its index."""
+
+    def __init__(self, shape: Shape, reader: Shape | None, request: Request) -> None:
+        self._request = request
+        try:
+            self._schema = fastavro.parse_schema(shape.plain)
+        except SchemaParseException:
+            raise Unreadable("is not valid Avro") from None
+        self._columns = [_column(shape, reader, field) for field in request.fields]
+
+    def read(self, records: dict[int, bytes], problems: dict[int, str]) -> dict[int, Any]:
+        rows = {}
+        for index, record in records.items():
+            if len(record) > MAX_RECORD_BYTES:
+                problems[index] = f"it is larger than {MAX_RECORD_BYTES >> 20} MiB"
+                continue
+            data = io.BytesIO(record[_HEAD_BYTES:])
+            try:
+                rows[index] = fastavro.schemaless_reader(data, self._schema, None)
+                if data.read(1):
+                    raise ValueError
+            except (EOFError, LookupError, ValueError, OverflowError):
+                problems[index] = "its bytes do not fit its Avro schema"
+                rows.pop(index, None)
+        return rows
+
+    def table(self, rows: dict[int, Any], problems: dict[int, str]) -> pa.Table:
+        columns, values = [], list(rows.values())
+        for field, read in zip(self._request.fields, self._columns, strict=True):
+            try:
+                columns.append(read(values))
+            except MISFITS:
+                for index, error in _misfits(read, list(rows), values):
+                    problems[index] = f"{field.name} does not fit {field.type}: {error[:200]}"
+                good = {index: row for index, row in rows.items() if index not in problems}
+                return self.table(good, problems)
+        return self._request.table(columns, len(rows))
+
+
+def _column(writer: Shape, reader: Shape | None, field: Field) -> _Column:
+    """A schema that is no record, nor a union of several types, has the one column `value`."""
+    records = [each for each in (writer, reader) if each and each.type.kind == "struct"]
+    is_whole = writer.type.kind != "struct" or (writer.kind == "union" and len(records) == 1)
+    if is_whole and field.name.lower() == "value":
+        raw, convert = Resolver().resolve(writer, reader, field.type, "value")
+        return lambda rows: convert(pa.array(rows, raw))
+    if all(position_of(field.name, each) is None for each in records):
+        return lambda rows: pa.nulls(len(rows), field.type.arrow())
+    raw, convert = Resolver().resolve(writer, reader, dt.struct_of([field]), "")
+    return lambda rows: convert(pa.array(rows, raw)).flatten()[0]
+
+
+def _misfits(read: _Column, indexes: list[int], rows: list[Any]) -> Iterator[tuple[int, str]]:
+    """Rows that fail together are halved until each bad one is alone."""
+    try:
+        read(rows)
+    except MISFITS as error:
+        if half := len(rows) // 2:
+            yield from _misfits(read, indexes[:half], rows[:half])
+            yield from _misfits(read, indexes[half:], rows[half:])
+        else:
+            yield indexes[0], str(error)

@@ -1,1 +1,0 @@
-"""The logical plan, its typed expressions, and their lowering to DuckDB."""

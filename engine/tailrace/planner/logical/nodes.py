@@ -1,0 +1,391 @@
+"""The logical plan. Columns are known by id, so names never clash and never need quoting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+from typing import Literal as OneOf
+
+from tailrace import datatypes as dt
+from tailrace.errors import QueryError
+from tailrace.expressions.tree import AggregateCall, Column, Expr, Position, Subquery
+from tailrace.spec import inputs
+
+JoinKind = OneOf["inner", "left", "right", "full", "semi", "anti"]
+
+
+class Item(NamedTuple):
+    column: Column
+    value: Expr
+
+    @classmethod
+    def named(cls, value: Expr, name: str) -> Self:
+        return cls(Column.holding(value, name), value)
+
+
+def kept(columns: Sequence[Column]) -> tuple[Item, ...]:
+    return tuple(Item(column, column) for column in columns)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Node:
+    children: tuple[Node, ...] = ()
+    place: str = ""
+    """Where the SQL asked for this, to begin an error with."""
+
+    @property
+    def child(self) -> Node:
+        return self.children[0]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self._columns()
+
+    @cached_property
+    def streaming(self) -> bool:
+        return (isinstance(self, Scan) and self.stream) or any(c.streaming for c in self.children)
+
+    @cached_property
+    def row_position(self) -> Position:
+        """For the expressions that are resolved against this node's rows."""
+        return Position(type=dt.BINARY if self.streaming else dt.BIGINT, name="")
+
+    @cached_property
+    def lacks_positions(self) -> bool:
+        return any(c.lacks_positions for c in self.children) or bool(self.missing_positions())
+
+    def missing_positions(self) -> list[Position]:
+        used = {e: None for expr in self.expressions() for e in expr.walk() if type(e) is Position}
+        return [e for e in used if not any(e in child.columns for child in self.children)]
+
+    def _columns(self) -> tuple[Column, ...]:
+        return self.child.columns
+
+    def expressions(self) -> Sequence[Expr]:
+        return ()
+
+    def over(self, *children: Node) -> Self:
+        return replace(self, children=children)
+
+    def rewritten(self, rule: Callable[[Expr], Expr | None]) -> Self:
+        """With the rule applied to its own expressions."""
+
+        def changed(part: Any) -> Any:
+            if isinstance(part, Item | Order):
+                return part._replace(value=part.value.rewrite(rule))
+            if type(part) is tuple:
+                return tuple(map(changed, part))
+            return part.rewrite(rule) if isinstance(part, Expr) else part
+
+        return replace(self, **{f.name: changed(getattr(self, f.name)) for f in fields(self)})
+
+    def mapped(self, change: Callable[[Node], Node]) -> Self:
+        """With its children and the plans of its subqueries changed."""
+
+        def rule(part: Expr) -> Expr | None:
+            if not isinstance(part, Subquery):
+                return None
+            args = tuple(arg.rewrite(rule) for arg in part.args)
+            return replace(part, args=args, plan=change(part.plan))
+
+        node = self.rewritten(rule) if any(self.subqueries()) else self
+        return node.over(*map(change, self.children))
+
+    def outer_columns(self) -> dict[int, Column]:
+        """By their ids, those of an enclosing query that this plan uses."""
+        own = {column.id for node in self.tree() for column in node.columns}
+        used = (part for node in self.tree() for e in node.expressions() for part in e.walk())
+        return {part.id: part for part in used if isinstance(part, Column) and part.id not in own}
+
+    def subqueries(self) -> Iterator[Subquery]:
+        return (e for expr in self.expressions() for e in expr.walk() if isinstance(e, Subquery))
+
+    def tree(self) -> Iterator[Node]:
+        """This node and all below it, but not those of subqueries."""
+        yield self
+        for child in self.children:
+            yield from child.tree()
+
+    def walk(self) -> Iterator[Node]:
+        """This node and all below it, those of subqueries too."""
+        yield self
+        for below in (*self.children, *(subquery.plan for subquery in self.subqueries())):
+            yield from below.walk()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scan(Node):
+    table: str
+    stream: bool
+    fields: dict[int, Column] = field(default_factory=dict)
+    """By their position in the table."""
+    is_ordered: bool = False
+    """Whether static rows are a stream's batch, whose order must be kept as the stream's is."""
+
+    def _columns(self) -> tuple[Column, ...]:
+        return tuple(self.fields.values())
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OneRow(Node):
+    def _columns(self) -> tuple[Column, ...]:
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Series(Node):
+    values: range
+    column: Column
+    partitions: int
+
+    def _columns(self) -> tuple[Column, ...]:
+        return (self.column,)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Numbered(Node):
+    """No filter moves below it."""
+
+    position: Position
+    partition: Column | None
+
+    def _columns(self) -> tuple[Column, ...]:
+        return (*self.child.columns, self.position)
+
+    def expressions(self) -> Sequence[Expr]:
+        return [self.partition] if self.partition else []
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Ordinals(Node):
+    """Numbers a stream's rows as they come. Every scan of one table gets the same numbers."""
+
+    ordinal: Column
+
+    def _columns(self) -> tuple[Column, ...]:
+        return (*self.child.columns, self.ordinal)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reorder(Node):
+    """Sorts what an executor has made of the stream's rows in hand, stably."""
+
+    keys: tuple[Column, ...]
+    waits: bool
+    """For the end of the batch, since Python may hold back some rows of a union until then."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Shared(Node):
+    """Of all with one key, only the first is computed, and they all give its rows."""
+
+    key: Hashable
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Project(Node):
+    items: tuple[Item, ...]
+
+    def _columns(self) -> tuple[Column, ...]:
+        return tuple(item.column for item in self.items)
+
+    def expressions(self) -> Sequence[Expr]:
+        return [item.value for item in self.items]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Filter(Node):
+    conditions: tuple[Expr, ...]
+    """All must hold. Each is evaluated only for rows that pass those before it."""
+
+    def expressions(self) -> Sequence[Expr]:
+        return self.conditions
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Explode(Node):
+    """Each row once for each element of an array."""
+
+    array: Expr
+    element: Column
+
+    def _columns(self) -> tuple[Column, ...]:
+        return (*self.child.columns, self.element)
+
+    def expressions(self) -> Sequence[Expr]:
+        return [self.array]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Join(Node):
+    kind: JoinKind
+    conditions: tuple[Expr, ...]
+
+    def _columns(self) -> tuple[Column, ...]:
+        left, right = self.children
+        return left.columns if self.kind in ("semi", "anti") else left.columns + right.columns
+
+    @property
+    def joins_streams(self) -> bool:
+        return all(child.streaming for child in self.children)
+
+    def expressions(self) -> Sequence[Expr]:
+        return self.conditions
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Union(Node):
+    """The children's columns match the output's by position and type."""
+
+    output: tuple[Column, ...]
+
+    def _columns(self) -> tuple[Column, ...]:
+        return self.output
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Aggregate(Node):
+    keys: tuple[Item, ...]
+    values: tuple[Item, ...]
+    counted: Expr | None = None
+    """Where one input row became several, true for the last of them to turn late."""
+    session: Column | None = None
+    """A key's value that is a span of time. Groups whose spans touch become one."""
+
+    def _columns(self) -> tuple[Column, ...]:
+        return tuple(item.column for item in self.keys + self.values)
+
+    def expressions(self) -> Sequence[Expr]:
+        values = [item.value for item in self.keys + self.values]
+        return [*values, self.counted] if self.counted else values
+
+    @property
+    def calls(self) -> list[AggregateCall]:
+        return [item.value for item in self.values if isinstance(item.value, AggregateCall)]
+
+    @property
+    def event_time_keys(self) -> list[Column]:
+        return [key.column for key in self.keys if key.column.event_time]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Watermark(Node):
+    """The point at which event times are observed."""
+
+    name: str
+    """Its place in the checkpoint. In a manifest, the source's name."""
+    settings: inputs.Watermark
+    time: Column
+
+    def expressions(self) -> Sequence[Expr]:
+        return [self.time]
+
+
+class Within(NamedTuple):
+    time: Column
+    delay_us: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Deduplicate(Node):
+    """The first row with each value of the keys."""
+
+    keys: tuple[Column, ...]
+    within: Within | None = None
+    """A key is forgotten when the watermark is this far past its first row."""
+    mark: Column | None = None
+    """If given, the other rows stay too, and this column says which are the first."""
+
+    def _columns(self) -> tuple[Column, ...]:
+        return (*self.child.columns, self.mark) if self.mark else self.child.columns
+
+    def expressions(self) -> Sequence[Expr]:
+        return (*self.keys, self.within.time) if self.within else self.keys
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tap(Node):
+    """Changes nothing. The operator above it may write a late row out as this text."""
+
+    row: Expr
+
+    def expressions(self) -> Sequence[Expr]:
+        return [self.row]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Observe(Node):
+    """Changes nothing. Each batch reports these aggregates of the rows that pass."""
+
+    name: str
+    values: tuple[Item, ...]
+
+    def expressions(self) -> Sequence[Expr]:
+        return [item.value for item in self.values]
+
+
+class Order(NamedTuple):
+    value: Expr
+    descending: bool
+    nulls_first: bool
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sort(Node):
+    order: tuple[Order, ...]
+
+    def expressions(self) -> Sequence[Expr]:
+        return [each.value for each in self.order]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Over(Node):
+    """Adds a column for each window function. Their templates call the window `w`."""
+
+    items: tuple[Item, ...]
+    partition: tuple[Expr, ...]
+    order: tuple[Order, ...]
+    closing: Expr | None
+    """The watermark, in microseconds, at which a row's partition is complete."""
+    most: int | None = None
+    """If the one item is a rank: the greatest that the rest of the query uses."""
+
+    def _columns(self) -> tuple[Column, ...]:
+        return self.child.columns + tuple(item.column for item in self.items)
+
+    def expressions(self) -> Sequence[Expr]:
+        return [*self.partition, *(i.value for i in self.items), *(o.value for o in self.order)]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Limit(Node):
+    count: int
+    skipped: int = 0
+
+
+def as_key(value: Expr) -> Expr:
+    if value.type.contains("map"):
+        raise QueryError(f"{value.spelling.shown} holds a map, which cannot be a key.")
+    if value.type.contains(*dt.OPAQUE):
+        raise QueryError(f"{value.spelling.shown} is {value.type}, which cannot be a key.")
+    return value
+
+
+def project(child: Node, items: Sequence[Item]) -> Project:
+    return Project(children=(child,), items=tuple(items))
+
+
+def skipping(child: Node, count: int) -> Node:
+    if child.streaming:
+        raise QueryError("OFFSET is not supported on a stream.")
+    return Limit(children=(child,), count=2**61, skipped=count)
+
+
+def extend(child: Node, *items: Item) -> Project:
+    return project(child, kept(child.columns) + items)
+
+
+def where(child: Node, conditions: Sequence[Expr]) -> Node:
+    return Filter(children=(child,), conditions=tuple(conditions)) if conditions else child

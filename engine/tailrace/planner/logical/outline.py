@@ -1,0 +1,67 @@
+"""A logical plan as indented text, for `tailrace explain` and the web UI."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from tailrace.expressions.tree import Column, Expr
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.nodes import Node
+from tailrace.planner.logical.python import Evaluate, Replace
+
+
+def outline(node: Node, names: Mapping[str, str], depth: int = 0) -> Iterator[str]:
+    """`names` gives the manifest's name for each table."""
+    if line := _describe(node, names):
+        yield "  " * depth + line
+    for child in (*node.children, *(subquery.plan for subquery in node.subqueries())):
+        yield from outline(child, names, depth + bool(line))
+
+
+def doings(node: Node) -> list[str]:
+    """What one statement does after reading its tables, in order."""
+    if isinstance(node, nodes.Scan):
+        return []
+    lines, own = [line for child in node.children for line in doings(child)], _describe(node, {})
+    if lines and own.startswith("Compute ") and lines[-1].startswith("Compute "):
+        return [*lines[:-1], f"{lines[-1]}, {own.removeprefix('Compute ')}"]
+    return lines + [own] * bool(own)
+
+
+def _describe(node: Node, names: Mapping[str, str]) -> str:
+    match node:
+        case nodes.Scan():
+            kind = "stream" if node.stream else "table"
+            return f"Read {kind} {names[node.table]}: {_listed(node.columns) or 'no columns'}"
+        case nodes.Project():
+            computed = [
+                c.name for c, value in node.items if c.name and not isinstance(value, Column)
+            ]
+            return f"Compute {', '.join(computed)}" if computed else ""
+        case nodes.Filter():
+            stated = _listed(node.conditions, " AND ")
+            return stated and f"Filter {stated}"
+        case nodes.Join():
+            return f"Join ({node.kind}) on {_listed(node.conditions, ' AND ') or 'nothing'}"
+        case nodes.Aggregate():
+            keys = _listed(key.value for key in node.keys) or "nothing"
+            return f"Aggregate {_listed(node.calls) or 'nothing'} by {keys}"
+        case nodes.Deduplicate():
+            return f"{'Mark' if node.mark else 'Keep'} the first row of each {_listed(node.keys)}"
+        case nodes.Over():
+            return f"Compute {_listed(item.value for item in node.items)}"
+        case nodes.Tap() | nodes.Numbered() | nodes.Reorder() | nodes.Shared():
+            return ""
+        case nodes.Watermark():
+            return f"Watermark on {node.time.name}"
+        case nodes.Sort():
+            return f"Sort by {_listed(each.value for each in node.order)}"
+        case nodes.Limit():
+            return f"Limit {node.count}"
+        case Evaluate():
+            return f"Call Python: {_listed(item.value for item in node.calls)}"
+        case Replace():
+            return f"Call Python: {node.name}" + f" by {_listed(node.keys)}" * bool(node.keys)
+    return type(node).__name__
+
+
+def _listed(values: Iterable[Expr], separator: str = ", ") -> str:
+    return separator.join(filter(None, (value.spelling.shown for value in values)))

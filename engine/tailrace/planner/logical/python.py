@@ -1,0 +1,102 @@
+"""The user's own Python in a plan: calls in expressions, and the nodes that run it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tailrace.datatypes import Type
+from tailrace.expressions.tree import AggregateCall, Call, Column, Expr, Spelling
+from tailrace.operators.base import TaskContext
+from tailrace.operators.python.base import BATCH_ROWS, Program
+from tailrace.operators.python.groups import GroupFunction
+from tailrace.operators.python.scalars import Scalar
+from tailrace.operators.python.stateful import Clock, Task
+from tailrace.planner.logical.nodes import Item, Node
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonCall(Call):
+    """It is taken out of its expression before that is lowered."""
+
+    function: Scalar
+    template: str = ""
+    draw: int | None = None
+    """Tells apart the calls of a function that is not deterministic."""
+    batch_rows: int = BATCH_ROWS
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonAggregate(AggregateCall):
+    function: GroupFunction
+    """Gives one column, with a row for each group."""
+    partial: str = ""
+    merge: str = ""
+
+
+def spelling_of(name: str, args: Sequence[Expr]) -> Spelling:
+    """A checkpoint knows a function by its name alone, so its body may change."""
+    return Spelling.of(lambda *parts: f"{name}({', '.join(parts)})", args)
+
+
+def calls_in(values: Sequence[Expr]) -> list[PythonCall]:
+    return [part for value in values for part in value.walk() if isinstance(part, PythonCall)]
+
+
+def is_deterministic(*values: Expr) -> bool:
+    return all(each.draw is None for each in calls_in(values))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Evaluate(Node):
+    """Adds a column for each call. No argument holds another call."""
+
+    carried: tuple[Column, ...]
+    calls: tuple[Item, ...]
+
+    def _columns(self) -> tuple[Column, ...]:
+        return self.carried + tuple(item.column for item in self.calls)
+
+    @property
+    def reads_ahead(self) -> bool:
+        return any(each.function.is_iterator for each in calls_in([c.value for c in self.calls]))
+
+    def expressions(self) -> Sequence[Expr]:
+        return [*self.carried, *(arg for item in self.calls for arg in item.value.args)]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Replace(Node):
+    """Python takes the rows, and gives others."""
+
+    name: str
+    """Of the operation, as users write it."""
+    given: tuple[Expr, ...]
+    keys: tuple[Expr, ...] = ()
+    output: tuple[Column, ...]
+
+    def _columns(self) -> tuple[Column, ...]:
+        return self.output
+
+    def expressions(self) -> Sequence[Expr]:
+        return self.keys + self.given
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MapRows(Replace):
+    program: Program
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MapGroups(Replace):
+    function: GroupFunction
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MapWithState(Replace):
+    """A second child is the initial state: its keys, and then its other columns."""
+
+    open_task: Callable[[TaskContext], Task]
+    clock: Clock
+    state: Type | None = None
+    """Of each key, where the function does not declare that as it runs."""
+    mode: str | None = None
+    """The only output mode that it runs in."""

@@ -1,0 +1,141 @@
+"""Tumbling and sliding windows, counted in microseconds from the Unix epoch."""
+
+from dataclasses import dataclass, field
+
+from tailrace import datatypes as dt
+from tailrace.errors import QueryError
+from tailrace.expressions.epochs import micros_since_epoch
+from tailrace.expressions.functions import apply
+from tailrace.expressions.functions.registry import constant
+from tailrace.expressions.functions.time_arithmetic import any_timestamp
+from tailrace.expressions.tree import (
+    Call,
+    Column,
+    Expr,
+    Spelling,
+    call,
+    field_of,
+    make_struct,
+    not_null,
+)
+from tailrace.planner.logical.nodes import (
+    Aggregate,
+    Explode,
+    Item,
+    Node,
+    Project,
+    Union,
+    extend,
+    where,
+)
+from tailrace.spec.durations import duration_us
+
+MAX_OVERLAP = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowColumn(Column):
+    length_us: int
+
+
+@dataclass(frozen=True)
+class Window:
+    time: Expr
+    length_us: int
+    slide_us: int
+    offset_us: int
+    column: Column = field(compare=False)
+    start: Column = field(compare=False)
+
+    def over(self, child: Node) -> Node:
+        """The child's rows, each once for every window that it is in."""
+        child = where(child, [not_null(self.time)])
+        micros = micros_since_epoch(self.time)
+        slide = self.slide_us
+        latest = call(
+            dt.BIGINT, f"$0 - (($0 - {self.offset_us}) % {slide} + {slide}) % {slide}", micros
+        )
+        if slide == self.length_us:
+            child = extend(child, Item(self.start, latest))
+        else:
+            starts = call(
+                dt.array_of(dt.BIGINT),
+                f"range($0, $1 - {self.length_us}, -{slide})",
+                latest,
+                micros,
+            )
+            child = Explode(children=(child,), array=starts, element=self.start)
+        bounds = [
+            call(self.time.type, f"make_timestamp($0 + {n})", self.start)
+            for n in (0, self.length_us)
+        ]
+        return extend(child, Item(self.column, make_struct(["start", "end"], bounds)))
+
+    def is_last_of_row(self) -> Expr | None:
+        """None if a row has only one window."""
+        if self.slide_us == self.length_us:
+            return None
+        return call(dt.BOOLEAN, f"epoch_us($0) - $1 < {self.slide_us}", self.time, self.start)
+
+
+def window(time: Expr, *durations: Expr) -> Window:
+    if not 1 <= len(durations) <= 3:
+        raise QueryError("window takes a time, a length, and perhaps a slide and an offset.")
+    try:
+        spans = [duration_us(constant(each, str, "a window's duration")) for each in durations]
+    except ValueError as error:
+        raise QueryError(str(error)) from None
+    length, slide, offset = (*spans, *[spans[0], 0][len(spans) - 1 :])
+    if not (0 < slide <= length < 2**62 and abs(offset) < slide):
+        raise QueryError(
+            "a window needs a positive length, a slide no longer than that, and an offset "
+            "shorter than the slide."
+        )
+    if length > slide * MAX_OVERLAP:
+        raise QueryError(f"each row would be in over {MAX_OVERLAP:,} windows. Use a longer slide.")
+    if time.type.kind == "struct":
+        time = apply("window_time", time)
+    event_time = time.is_event_time
+    time = any_timestamp(time)
+    spans_text = ", ".join(
+        f"{span / 1e6:.6f}".rstrip("0").rstrip(".") + "s" for span in (length, slide, offset)
+    )
+    column = WindowColumn(
+        type=span_type(time),
+        length_us=length,
+        name="window",
+        spelling=Spelling("window", f"window({time.spelling.origin}, {spans_text})"),
+        event_time=event_time,
+    )
+    return Window(time, length, slide, offset, column, Column(type=dt.BIGINT, name=""))
+
+
+def span_type(time: Expr) -> dt.Type:
+    return dt.struct_of(dt.Field(name, time.type) for name in ("start", "end"))
+
+
+def closing_time(key: Expr, node: Node) -> Expr | None:
+    """If the key is an event-time window of the node's rows, or a bound of one: that window's end,
+    in microseconds."""
+    origin = _origin(key, node)
+    window = origin.args[0] if isinstance(origin, Call) and origin.args else origin
+    if not (isinstance(window, WindowColumn) and window.event_time):
+        return None
+    if origin == field_of(window, 0):
+        return call(dt.BIGINT, f"epoch_us($0) + {window.length_us}", key)
+    end = field_of(key, 1) if origin == window else key
+    return call(dt.BIGINT, "epoch_us($0)", end) if origin in (window, field_of(window, 1)) else None
+
+
+def _origin(value: Expr, node: Node) -> Expr:
+    """The value in terms of the columns that it was made from, as far down as a window."""
+    while node.children and not isinstance(node, Union):
+        items = node.items if isinstance(node, Project) else ()
+        items = node.keys if isinstance(node, Aggregate) else items
+        value = value.substitute({c.id: v for c, v in items if not isinstance(c, WindowColumn)})
+        used = value.columns()
+        owners = (child for child in node.children if used <= {c.id for c in child.columns})
+        if (owner := next(owners, None)) is None:
+            break
+        node = owner
+    return value

@@ -1,0 +1,56 @@
+"""The result in the form that a sink takes, so that making text is part of the last statement."""
+
+from tailrace import datatypes as dt
+from tailrace.connectors.registry import sink_connector
+from tailrace.errors import QueryError
+from tailrace.expressions.casts import cast
+from tailrace.expressions.escapes import if_escaped, repaired
+from tailrace.expressions.tree import Column, Expr, call, literal, raises
+from tailrace.planner.logical.nodes import Item, Node, kept, project
+from tailrace.planner.physical.dashboard_form import for_dashboard
+from tailrace.planner.physical.file_form import for_files
+from tailrace.planner.physical.message_form import for_messages
+from tailrace.spec.sinks import Sink
+
+
+def for_sink(plan: Node, sink: Sink, width: int | None = None) -> Node:
+    """A column beyond the result's `width` is the key of each row's group."""
+    columns = plan.columns[:width]
+    if sink.dashboard:
+        return for_dashboard(plan, columns, sink.dashboard)
+    if len(columns) < len(plan.columns):
+        plan = project(plan, kept(columns))
+    connector = sink_connector(sink.kind)
+    if (form := connector.form) == "text":
+        texts = [Item.named(repaired(cast(c, dt.STRING)), c.name) for c in plan.columns]
+        return project(plan, texts)
+    folded = [column.name.lower() for column in plan.columns]
+    for column in plan.columns:
+        problem = None
+        if column.type.contains(dt.CALENDAR_INTERVAL.kind):
+            problem = "mixes months with days, which only the console shows. Cast it to STRING"
+        elif sink.options.is_durable and folded.count(column.name.lower()) > 1:
+            problem = "appears twice, so the sink could not tell them apart. Rename one with AS"
+        if problem:
+            raise QueryError(f"spec.sql: the column {column.name} {problem}.")
+    if form == "messages":
+        return for_messages(plan, sink)
+    if form == "encoded":
+        return for_files(plan, sink)
+    if connector.takes_escapes or not any(column.may_hold_escapes for column in plan.columns):
+        return plan
+    keys = {name.lower() for name in sink.postgres.key} if sink.postgres else set()
+    values = (_as_key(c) if c.name.lower() in keys else repaired(c) for c in plan.columns)
+    return project(plan, list(map(Item.named, values, (c.name for c in plan.columns))))
+
+
+def _as_key(column: Column) -> Expr:
+    """Replacing bytes would make the rows of different keys replace each other."""
+    if column.type != dt.STRING:
+        return repaired(column)
+    message = (
+        f"The key {column.name} has bytes that are not UTF-8, which PostgreSQL cannot hold as "
+        "text. Select its hex(...) instead."
+    )
+    failure = call(dt.STRING, raises("INVALID_UTF8_STRING", "$0"), literal(message))
+    return if_escaped([column], failure, column)

@@ -1,0 +1,222 @@
+"""Cutting a streaming plan into statements, at each point where something must be kept or moved."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tailrace.dataflow.steps import (
+    ORDINAL,
+    GatherStep,
+    ObserveStep,
+    OrderStep,
+    PythonStep,
+    SharedStep,
+    Stage,
+    Step,
+    WatermarkStep,
+)
+from tailrace.datatypes import Type
+from tailrace.errors import QueryError
+from tailrace.expressions.tree import Column
+from tailrace.operators.base import Statement
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.nodes import Node, Scan
+from tailrace.planner.logical.outline import doings
+from tailrace.planner.logical.python import Evaluate, MapGroups, MapRows, MapWithState
+from tailrace.planner.physical.lowering import Lowering, parameters
+from tailrace.planner.physical.stateful import aggregates, joins, python, rows
+from tailrace.planner.physical.stateful.builder import Builder, Built, reading
+from tailrace.planner.rewrites.row_order import caching_for, keeping_order
+
+
+class Stages:
+    def __init__(self, plan: Node, mode: str, forms: Sequence[Callable[[Node], Node]]) -> None:
+        """Each of `forms` puts the result as one sink takes it."""
+        self._lowering, self._mode = Lowering(), mode
+        self._rounds: dict[str, int] = {}
+        self._lags_ms: dict[str, int] = {}
+        self._whole: set[str] = set()
+        """Tables that hold a whole result in every batch, rather than what is new."""
+        self._shared: dict[Hashable, str] = {}
+        self.steps: list[Step] = []
+        self.stages: list[Stage] = []
+        self.statics: list[Step] = []
+        """Bounded plans, run once. Their rows are the static sides of joins."""
+        self.layouts: dict[str, dict[int, Type]] = {}
+        """The columns that statements read from each table, by position."""
+        self.doings: dict[str, list[str]] = {}
+        self._is_stream = plan.streaming
+        result = self._cut(self._static_steps(keeping_order(plan)))
+        self.doings["result" if len(forms) > 1 else ""] = doings(result)
+        if len(forms) > 1:
+            self.steps.append(SharedStep(name="result", feed=self._statement(result)))
+            result = reading("result", result.columns)
+        self.outputs = [
+            (self._statement(node), node.columns) for node in (f(result) for f in forms)
+        ]
+        self.kernels = self._lowering.kernels
+
+    def _cut(self, node: Node) -> Node:
+        if not node.streaming:
+            if parameters(node):
+                return node
+            self.statics.append(
+                Step(name=f"static_{len(self.statics)}", feed=self._statement(node))
+            )
+            self.doings[self.statics[-1].name] = doings(node)
+            return reading(self.statics[-1].name, node.columns, stream=False)
+        if isinstance(node, nodes.Shared) and node.key in self._shared:
+            if any(each.streaming and _builder_of(each) for each in node.walk()):
+                self._cut(node.child)  # A checkpoint holds state for each use of an operator.
+            return reading(self._shared[node.key], node.columns)
+        node = node.over(*map(self._cut, node.children))
+        name = f"step_{len(self.steps)}"
+        match node:
+            case nodes.Watermark():
+                index = node.columns.index(node.time)
+                feed = self._statement(node.child)
+                keeps = all(
+                    isinstance(each, Scan | nodes.Project) and not any(each.subqueries())
+                    for each in node.child.walk()
+                )
+                step = WatermarkStep(
+                    name=name, feed=feed, watermark=node.name, time_index=index, keeps_rows=keeps
+                )
+                return self._passing(step, node)
+            case nodes.Observe():
+                return self._observed(name, node)
+            case nodes.Shared():
+                self._shared[node.key] = name
+                return self._passing(SharedStep(name=name, feed=self._statement(node.child)), node)
+            case nodes.Ordinals():
+                return self._with_ordinals(name, node.child, node.ordinal)
+            case nodes.Reorder():
+                feed, keys = self._statement(node.child), tuple(map(node.columns.index, node.keys))
+                return self._passing(
+                    OrderStep(name=name, feed=feed, keys=keys, waits=node.waits), node
+                )
+            case Evaluate() | MapRows():
+                return self._passing(self._python(name, node), node)
+            case nodes.Sort() | nodes.Limit() | nodes.Over() if self._whole & _streams(node):
+                return self._gathered(name, node)
+        return self._stage(name, node, build) if (build := _builder_of(node)) else node
+
+    def _with_ordinals(self, name: str, node: Node, ordinal: Column) -> Node:
+        if isinstance(node, nodes.Project):
+            rows = self._with_ordinals(name, node.child, ordinal)
+            return nodes.project(rows, node.items + nodes.kept([ordinal]))
+        if not isinstance(node, Scan):
+            node = self._passing(SharedStep(name=name, feed=self._statement(node)), node)
+        return replace(node, fields=node.fields | {ORDINAL: ordinal})
+
+    def _observed(self, name: str, node: nodes.Observe) -> Node:
+        rows = self._passing(SharedStep(name=name, feed=self._statement(node.child)), node)
+        if not any(isinstance(s, ObserveStep) and s.metrics == node.name for s in self.steps):
+            feed = self._statement(nodes.Aggregate(children=(rows,), keys=(), values=node.values))
+            self.steps.append(ObserveStep(name=f"{name}_metrics", feed=feed, metrics=node.name))
+        return rows
+
+    def _static_steps(self, node: Node) -> Node:
+        """Cuts out the static rows that are shared, or that Python makes."""
+        if isinstance(node, nodes.Shared) and node.key in self._shared:
+            return reading(self._shared[node.key], node.columns, stream=False)
+        node = node.mapped(self._static_steps)
+        if node.streaming or not isinstance(node, Evaluate | MapRows | MapGroups | nodes.Shared):
+            return node
+        name = f"static_{len(self.statics)}"
+        if isinstance(node, nodes.Shared):
+            self._shared[node.key] = name
+            step: Step = SharedStep(name=name, feed=self._statement(node.child))
+        else:
+            step = self._python(name, node)
+        self.statics.append(step)
+        if self._is_stream and step.feed.parameters:
+            raise QueryError(
+                "Python runs only once over static rows, so it cannot take the batch's time. "
+                "Call it after the join with the stream."
+            )
+        return reading(step.name, node.columns, stream=False)
+
+    def _python(self, name: str, node: Evaluate | MapRows | MapGroups) -> PythonStep:
+        feed, program = python.program_of(node)
+        self.doings[name] = doings(node)
+        return PythonStep(name=name, feed=self._statement(feed), program=program)
+
+    def _passing(self, step: Step, node: Node) -> Scan:
+        """For a step whose rows stay on their executor."""
+        self.steps.append(step)
+        self.doings[step.name] = doings(node)
+        self._rounds[step.name] = self._next_round(node) - 1
+        self._lags_ms[step.name] = max(self._lags_ms.get(table, 0) for table in _streams(node))
+        if self._whole & _streams(node):
+            self._whole.add(step.name)
+        return reading(step.name, node.columns)
+
+    def _stage(self, name: str, node: Node, build: Callable[[Any, Builder], Built]) -> Node:
+        built, inputs = build(node, Builder(name, self._mode, self._statement)), _streams(node)
+        lag_ms = max(self._lags_ms.get(table, 0) for table in inputs)
+        self._rounds[name], self._lags_ms[name] = (
+            self._next_round(node),
+            lag_ms + built.holds_back_ms,
+        )
+        passes_whole = isinstance(node, MapGroups) and self._whole & inputs
+        if passes_whole or (self._mode == "complete" and isinstance(node, nodes.Aggregate)):
+            self._whole.add(name)
+        self.steps += built.inlets
+        self.doings[name] = doings(node)[-1:]
+        for inlet, child in zip(built.inlets, node.children, strict=False):
+            self.doings[inlet.name] = doings(child)
+        self.stages.append(
+            Stage(
+                name=name,
+                operator=built.operator,
+                inlets=built.inlets,
+                round=self._rounds[name],
+                lag_ms=lag_ms,
+                wakes=built.wakes,
+            )
+        )
+        return built.output
+
+    def _gathered(self, name: str, node: Node) -> Node:
+        streams = [scan.table for scan in node.walk() if isinstance(scan, Scan) and scan.stream]
+        if any(isinstance(step, GatherStep) and streams == [step.name] for step in self.steps):
+            return node
+        self._rounds[name] = self._next_round(node)
+        self._whole.add(name)
+        feed, self.doings[name] = self._statement(node.child), doings(node.child)
+        self.steps.append(GatherStep(name=name, feed=feed, round=self._rounds[name]))
+        return node.over(reading(name, node.child.columns))
+
+    def _next_round(self, node: Node) -> int:
+        return 1 + max(self._rounds.get(table, 0) for table in _streams(node))
+
+    def _statement(self, node: Node) -> Statement:
+        for scan in node.walk():
+            if isinstance(scan, Scan):
+                used = self.layouts.setdefault(scan.table, {})
+                used |= {position: column.type for position, column in scan.fields.items()}
+        return replace(self._lowering.statement(node), caching=caching_for(node))
+
+
+def _streams(node: Node) -> set[str]:
+    return {scan.table for scan in node.walk() if isinstance(scan, Scan) and scan.stream}
+
+
+def _builder_of(node: Node) -> Callable[[Any, Builder], Built] | None:
+    match node:
+        case nodes.Aggregate():
+            return aggregates.sessions if node.session else aggregates.aggregation
+        case nodes.Join() if node.joins_streams:
+            return joins.stream_join
+        case nodes.Deduplicate():
+            return rows.deduplication
+        case nodes.Limit():
+            return rows.limiting
+        case nodes.Over():
+            return rows.ranking
+        case MapGroups():
+            return python.each_group
+        case MapWithState():
+            return python.with_state
+    return None

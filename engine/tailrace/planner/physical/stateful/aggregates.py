@@ -1,0 +1,150 @@
+"""Aggregates, by plain keys and by session."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tailrace import datatypes as dt
+from tailrace.checkpoint.records import OperatorShape
+from tailrace.expressions.tree import (
+    AggregateCall,
+    Column,
+    call,
+    depends_on_order,
+    field_of,
+    literal,
+    make_struct,
+)
+from tailrace.operators.aggregate import Aggregation
+from tailrace.operators.numpy_merge import fold_for
+from tailrace.operators.sessions import Sessions
+from tailrace.planner.logical.nodes import Aggregate, Item, Node, extend, kept, project
+from tailrace.planner.physical.stateful.builder import (
+    NEVER,
+    Builder,
+    Built,
+    Lateness,
+    described,
+    header,
+    header_columns,
+    micros,
+    selected,
+    shown,
+    unnamed,
+)
+
+_OF_ONE_ROW = {"count($0)": "$0 IS NOT NULL", "count(nullif($0, false))": "coalesce($0, false)"}
+_OF_ONE_ROW |= dict.fromkeys(["sum($0)", "min($0)", "max($0)"], "$0")
+
+
+def aggregation(node: Aggregate, builder: Builder) -> Built:
+    keys, head = [key.column for key in node.keys], header_columns()
+    closing = next(iter(node.event_time_keys), None) if builder.mode != "complete" else None
+    time = micros(closing) if closing else NEVER
+    counting, late, last = node, None, []
+    if closing:
+        rows = Item.named(_row_count(node), "rows")
+        counting = replace(node, values=(*node.values, rows))
+        late = Lateness(micros(node.keys[keys.index(closing)].value), node.counted)
+        last = [Lateness(time).column(rows.column)]
+    values = [*header(keys, time), *node.columns, *last]
+    stored = builder.scan("_state", head + node.columns)
+    inlet = builder.inlet(
+        selected(counting, values),
+        child=node.child,
+        late=late,
+        rekey=selected(stored, [*header(keys, head[2]), *node.columns]),
+        shape=_shape(node, closing),
+        expires=closing is not None,
+        about=f"a group for each {shown(keys)}" if keys else "one group",
+        allows_ttl=bool(keys),
+    )
+    if keys and all(each.partial in _OF_ONE_ROW for each in node.calls):
+        inlet = replace(
+            inlet, feed_of_few=builder.statement(selected(_ungrouped(counting), values))
+        )
+    folds = tuple(filter(None, (fold_for(each.merge, each.type) for each in node.calls)))
+    operator = Aggregation(
+        folds=folds if len(folds) == len(node.calls) else None,
+        mode=builder.mode,
+        merge=builder.statement(_merging(stored, [*head, *keys], node)),
+        without_input=None if keys else inlet.feed,
+    )
+    # Spark runs a batch for a moved watermark in any case, but it shows only in these.
+    wakes = builder.mode != "complete" and (closing is not None or not keys)
+    output = builder.scan("", node.columns)
+    return Built(operator=operator, inlets=(inlet,), output=output, wakes=wakes)
+
+
+def sessions(node: Aggregate, builder: Builder) -> Built:
+    [span] = [key for key in node.keys if key.value == node.session]
+    others, is_final = [key for key in node.keys if key is not span], builder.mode == "append"
+    keys, values = tuple(key.column for key in others), tuple(item.column for item in node.values)
+    head, bounds, [number] = header_columns(), unnamed(dt.BIGINT, dt.BIGINT), unnamed(dt.BIGINT)
+    used = {id_ for item in node.values for id_ in item.value.columns()}
+    inputs = [column for column in node.child.columns if column.id in used]
+
+    start, end = (micros(field_of(span.value, n)) for n in (0, 1))
+    late = Lateness(end) if span.column.event_time else None
+    keyed = extend(node.child, *others)
+    stored = builder.scan("_state", head + bounds + keys + values)
+    inlet = builder.inlet(
+        selected(keyed, [*header(keys, NEVER), start, end, *keys, *inputs], late),
+        child=node.child,
+        late=late,
+        rekey=selected(stored, [*header(keys, head[2]), *stored.columns[len(head) :]]),
+        shape=_shape(node, span.column if is_final else None, kind="a session aggregate"),
+        expires=is_final,
+        about=f"the sessions of each {shown(keys)}",
+    )
+    rows = builder.scan("_rows", [number, *inputs])
+    operator = Sessions(
+        key_count=len(keys),
+        is_final=is_final,
+        keeps_order=any(map(depends_on_order, node.calls)),
+        partial=builder.statement(
+            Aggregate(children=(rows,), keys=kept([number]), values=node.values)
+        ),
+        merge=builder.statement(
+            _merging(builder.scan("_values", [number, *values]), [number], node)
+        ),
+    )
+    times = [call(span.column.type.fields[0].type, "make_timestamp($0)", each) for each in bounds]
+    window = Item(span.column, make_struct(["start", "end"], times))
+    output = project(extend(builder.scan("", bounds + keys + values), window), kept(node.columns))
+    return Built(operator=operator, inlets=(inlet,), output=output, wakes=is_final)
+
+
+def _row_count(node: Aggregate) -> AggregateCall:
+    return AggregateCall(
+        type=dt.BIGINT,
+        name="rows",
+        args=(node.counted or literal(True),),
+        partial="count(nullif($0, false))",
+        merge="sum($0)",
+    )
+
+
+def _ungrouped(node: Aggregate) -> Node:
+    """As if each row were a group."""
+    values = (
+        Item(item.column, call(value.type, _OF_ONE_ROW[value.partial], *value.args))
+        for item, value in zip(node.values, node.calls, strict=True)
+    )
+    return project(node.child, [*node.keys, *values])
+
+
+def _merging(rows: Node, keys: Sequence[Column], node: Aggregate) -> Node:
+    """Rows of the aggregate's values, to one for each key."""
+    values = (
+        Item.named(replace(value, args=(item.column,), partial=value.merge), "")
+        for item, value in zip(node.values, node.calls, strict=True)
+    )
+    return Aggregate(children=(rows,), keys=kept(keys), values=tuple(values))
+
+
+def _shape(node: Aggregate, closing: Column | None, kind: str = "an aggregate") -> OperatorShape:
+    return OperatorShape(
+        kind=kind,
+        keys=[described(key) + " (event time)" * (key is closing) for key, _ in node.keys],
+        values=list(map(described, node.calls)),
+    )

@@ -1,0 +1,150 @@
+"""What the builders of stateful operators share: state rows, their headers, and late rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tailrace import datatypes as dt
+from tailrace.checkpoint.records import OperatorShape
+from tailrace.dataflow.steps import Inlet
+from tailrace.errors import QueryError
+from tailrace.expressions.epochs import MOST_US, micros_since_epoch
+from tailrace.expressions.tree import Column, Expr, call, field_of, literal
+from tailrace.operators.base import Operator, Statement
+from tailrace.planner.logical.nodes import Item, Node, Scan, project
+from tailrace.planner.rewrites.late_rows import late_among
+
+KEY_HASH = "hash($0) >> 1"
+NEVER: Expr = literal(None, dt.BIGINT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Built:
+    operator: Operator
+    inlets: tuple[Inlet, ...]
+    output: Node
+    """The node's columns, from the operator's output."""
+    wakes: bool = True
+    holds_back_ms: int = 0
+    """How much older than its own watermark its output may be."""
+
+
+@dataclass(frozen=True)
+class Lateness:
+    time: Expr
+    """A row is late once the watermark has reached this, in microseconds."""
+    counted: Expr | None = None
+    """Where one input row became several, true for the last of them to turn late."""
+
+    @property
+    def test(self) -> Expr:
+        return call(dt.BOOLEAN, "$0 <= $late", self.time, safe=True)
+
+    def column(self, rows: Expr | None = None) -> Expr:
+        """What `Inlet.drops_late` asks for."""
+        rows = rows or call(dt.BIGINT, "CAST($0 AS INTEGER)", self.counted or literal(True))
+        return call(dt.BIGINT, "CASE WHEN $0 THEN $1 END", self.test, rows, safe=True)
+
+
+@dataclass(frozen=True)
+class Builder:
+    name: str
+    mode: str
+    statement: Callable[[Node], Statement]
+
+    def scan(self, part: str, columns: Sequence[Column]) -> Scan:
+        """A table that the operator supplies. With no `part`, its output."""
+        return reading(f"{self.name}{part}", columns)
+
+    def inlet(
+        self,
+        feed: Node,
+        *,
+        child: Node,
+        late: Lateness | None,
+        rekey: Node | None,
+        shape: OperatorShape,
+        expires: bool,
+        about: str,
+        part: str = "",
+        allows_ttl: bool = True,
+    ) -> Inlet:
+        late_rows = None
+        if late:
+            tests = [late.test, *filter(None, [late.counted])]
+            late_rows = self.statement(late_among(child, tests))
+        return Inlet(
+            name=f"{self.name}{part}_in",
+            feed=self.statement(feed),
+            drops_late=late is not None,
+            late_rows=late_rows,
+            rekey=self.statement(rekey) if rekey else None,
+            stored=tuple(column.type for column in rekey.children[0].columns) if rekey else (),
+            shape=shape,
+            expiry="watermark" if expires else "ttl" if rekey and allows_ttl else "never",
+            about=about,
+        )
+
+
+def reading(table: str, columns: Sequence[Column], *, stream: bool = True) -> Scan:
+    return Scan(table=table, stream=stream, fields=dict(enumerate(columns)))
+
+
+def unnamed(*kinds: dt.Type) -> tuple[Column, ...]:
+    return tuple(Column(type=kind, name="") for kind in kinds)
+
+
+def header_columns() -> tuple[Column, ...]:
+    return unnamed(dt.BIGINT, dt.BINARY, dt.BIGINT)
+
+
+def selected(node: Node, values: Sequence[Expr], late: Lateness | None = None) -> Node:
+    values = [*values, late.column()] if late else values
+    return project(node, [Item.named(value, "") for value in values])
+
+
+def header(keys: Sequence[Expr], time: Expr) -> list[Expr]:
+    """With no keys there is one group, and its hash puts it on the first executor."""
+    if not keys:
+        return [literal(0, dt.BIGINT), literal(b"", dt.BINARY), time]
+    # The empty string keeps DuckDB from giving a number in place of a short key.
+    parts = [*keys, literal("")]
+    ordered = ", ".join(f"${n}, 'ASC NULLS LAST'" for n in range(len(parts)))
+    key = call(dt.BINARY, f"create_sort_key({ordered})", *parts)
+    return [call(dt.BIGINT, KEY_HASH, key), key, time]
+
+
+def keyless_header(keys: Sequence[Expr], time: Expr) -> list[Expr]:
+    """For rows that the operator gives keys of their own."""
+    return [header(keys, time)[0], literal(b"", dt.BINARY), time]
+
+
+def micros(time: Expr, later_us: int = 0) -> Expr:
+    """Of a timestamp, or of the end of a window."""
+    time = field_of(time, 1) if time.type.is_nested else time
+    if not later_us:
+        return micros_since_epoch(time)
+    end, beyond = (MOST_US, ">") if later_us > 0 else (-MOST_US, "<")
+    template = f"CASE WHEN $0 {beyond} {end - later_us} THEN {end} ELSE $0 + {later_us} END"
+    return call(dt.BIGINT, template, micros_since_epoch(time))
+
+
+def event_time_of(node: Node, user: Node) -> Column | None:
+    """The column by which `user` drops the node's late rows."""
+    times = [column for column in node.columns if column.event_time]
+    if len(times) > 1:
+        raise QueryError(
+            f"{user.place or 'spec.sql'}: its input has more than one event time, "
+            f"{' and '.join(time.name for time in times)}. Select only one, or CAST the others."
+        )
+    return times[0] if times else None
+
+
+def described(value: Expr) -> str:
+    """As checkpoints compare it."""
+    origin = value.spelling.origin
+    is_window = origin.startswith(("window(", "session_window(")) and value.type.is_nested
+    return origin if is_window else f"{origin} as {value.type}"
+
+
+def shown(values: Sequence[Expr]) -> str:
+    return ", ".join(filter(None, (value.spelling.shown for value in values)))

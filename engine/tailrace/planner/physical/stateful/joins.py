@@ -1,0 +1,118 @@
+"""Joins of two streams."""
+
+from tailrace import datatypes as dt
+from tailrace.checkpoint.records import OperatorShape
+from tailrace.dataflow.steps import Inlet
+from tailrace.errors import QueryError
+from tailrace.expressions.functions import logic
+from tailrace.expressions.tree import Column, Expr, literal, unless_null
+from tailrace.operators.base import Statement
+from tailrace.operators.join import FAR_US, StreamJoin
+from tailrace.planner.logical.join_terms import JoinTerms
+from tailrace.planner.logical.nodes import Join, kept, project, where
+from tailrace.planner.physical.stateful.builder import (
+    NEVER,
+    Builder,
+    Built,
+    Lateness,
+    described,
+    event_time_of,
+    header_columns,
+    keyless_header,
+    micros,
+    selected,
+    shown,
+    unnamed,
+)
+
+_SIDES = ("left", "right")
+
+
+def stream_join(node: Join, builder: Builder) -> Built:
+    terms = JoinTerms(node)
+    if not terms.keys:
+        raise QueryError(
+            f"{node.place}: a join of two streams needs an equality between a column of each, "
+            "such as a.id = b.id. Add one to ON."
+        )
+    columns = [child.columns for child in node.children]
+    clocks, band_us = _band(terms)
+    inlets, empty = zip(
+        *(_side(node, side, terms, clocks[side], builder) for side in (0, 1)), strict=True
+    )
+    [number] = unnamed(dt.BIGINT)
+    # Candidates may differ in their keys, and those must not make another condition fail.
+    shared = [each for each in node.conditions if terms.side_of(each) is None]
+    shared.sort(key=lambda each: terms.key_of(each) is None)
+    used = {id_ for each in shared for id_ in each.columns()}
+    tested = [[n for n, column in enumerate(own) if column.id in used] for own in columns]
+    pairs = builder.scan("_pairs", [*(columns[s][n] for s in (0, 1) for n in tested[s]), number])
+    operator = StreamJoin(
+        keeps_unmatched=(node.kind in ("left", "full"), node.kind in ("right", "full")),
+        is_semi=node.kind == "semi",
+        band_us=band_us,
+        test=builder.statement(project(where(pairs, shared), kept([number]))),
+        tested=(tested[0], tested[1]),
+        empty=(empty[0], empty[1]),
+    )
+    lags = [closing.lag_ms for side in (0, 1) if (closing := terms.closing(side))]
+    return Built(
+        operator=operator,
+        inlets=inlets,
+        output=builder.scan("", node.columns),
+        wakes=bool(lags),
+        holds_back_ms=max([0, *lags]),
+    )
+
+
+def _band(terms: JoinTerms) -> tuple[list[Expr], tuple[int, int]]:
+    """A time of each side, and how far the right one may be after the left."""
+    if not terms.bounds:
+        return [literal(0, dt.BIGINT)] * 2, (0, 0)
+    times = sorted(terms.bounds[0].args, key=lambda time: terms.side_of(time) or 0)
+    least, most = -FAR_US, FAR_US
+    for bound in terms.bounds:
+        gap_us = max(-FAR_US, min(bound.gap_us - bound.slack_us, FAR_US))
+        if list(bound.args) == times:
+            least = max(least, gap_us)
+        elif list(bound.args) == times[::-1]:
+            most = min(most, -gap_us)
+    return list(map(micros, times)), (least, most)
+
+
+def _side(
+    node: Join, side: int, terms: JoinTerms, clock: Expr, builder: Builder
+) -> tuple[Inlet, Statement]:
+    child, closing, name = node.children[side], terms.closing(side), _SIDES[side]
+    keys = [key.sides[side] for key in terms.keys]
+    time = micros(closing.time, closing.lag_ms * 1000) if closing else NEVER
+    for key in terms.keys:
+        clock = clock if key.matches_null else unless_null(key.sides[side], clock)
+    matched: Expr = literal(False)
+    for condition in reversed(terms.own_conditions(side)):
+        matched = logic.if_else(condition, matched, literal(None))
+    event_time = event_time_of(child, node)
+    late = Lateness(micros(event_time)) if event_time else None
+    own = [*header_columns(), *unnamed(dt.BIGINT, dt.BOOLEAN)]
+    stored = builder.scan(f"_{name}", [*own, *child.columns])
+    kept_for = [f"{described(closing.time)} for {closing.lag_ms} ms"] if closing else []
+    inlet = builder.inlet(
+        selected(child, [*keyless_header(keys, time), clock, matched, *child.columns], late),
+        child=child,
+        late=late,
+        rekey=selected(stored, [keyless_header(keys, time)[0], *stored.columns[1:]]),
+        shape=OperatorShape(
+            kind=f"the {name} side of {node.kind.upper()} JOIN",
+            keys=list(map(described, keys)),
+            values=[*map(described, child.columns), *kept_for, *_compared(clock)],
+        ),
+        expires=closing is not None,
+        about=f"its rows by {shown(keys)}",
+        part=f"_{name}",
+    )
+    return inlet, builder.statement(stored)
+
+
+def _compared(clock: Expr) -> list[str]:
+    """The stored time means nothing under a bound on another column."""
+    return [f"compared by {described(part)}" for part in clock.walk() if isinstance(part, Column)]

@@ -1,0 +1,98 @@
+"""The user's Python, as steps and as operators."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tailrace import datatypes as dt
+from tailrace.checkpoint.records import OperatorShape
+from tailrace.expressions.tree import Expr, call
+from tailrace.operators.python.base import Program
+from tailrace.operators.python.groups import EachGroup
+from tailrace.operators.python.scalars import Scalars
+from tailrace.operators.python.stateful import Stateful
+from tailrace.planner.logical.nodes import Node
+from tailrace.planner.logical.python import Evaluate, MapGroups, MapRows, MapWithState, calls_in
+from tailrace.planner.physical.stateful.builder import (
+    NEVER,
+    Builder,
+    Built,
+    Lateness,
+    described,
+    header,
+    header_columns,
+    micros,
+    selected,
+    shown,
+    unnamed,
+)
+
+
+def program_of(node: Evaluate | MapRows | MapGroups) -> tuple[Node, Program]:
+    """What to feed it, and the program that makes the node's columns of that."""
+    if isinstance(node, MapRows):
+        return selected(node.child, node.given), node.program
+    if isinstance(node, MapGroups):
+        return _keyed(node.child, node.keys, node.given), EachGroup(node.function, len(node.keys))
+    calls = calls_in([item.value for item in node.calls])
+    args = list(dict.fromkeys(arg for each in calls for arg in each.args))
+    feed = selected(node.child, [*(args := args or [NEVER]), *node.carried])
+    bound = tuple((each.function, tuple(map(args.index, each.args))) for each in calls)
+    return feed, Scalars(bound, len(args), min(each.batch_rows for each in calls))
+
+
+def each_group(node: MapGroups, builder: Builder) -> Built:
+    inlet = builder.inlet(
+        _keyed(node.child, node.keys, node.given),
+        child=node.child,
+        late=None,
+        rekey=None,
+        shape=OperatorShape(kind=node.name, keys=[], values=[]),
+        expires=False,
+        about="nothing",
+    )
+    operator, output = EachGroup(node.function, len(node.keys)), builder.scan("", node.columns)
+    return Built(operator=operator, inlets=(inlet,), output=output, wakes=False)
+
+
+def with_state(node: MapWithState, builder: Builder) -> Built:
+    time = next((value for value in node.given if value.is_event_time), None)
+    late = Lateness(micros(time)) if time and node.clock == "watermark" else None
+    head, keys = header_columns(), unnamed(*(key.type for key in node.keys))
+    stored = builder.scan("_state", head + keys + unnamed(dt.BINARY))
+    inlet = builder.inlet(
+        _keyed(node.child, node.keys, node.given, late),
+        child=node.child,
+        late=late,
+        rekey=selected(stored, [*header(keys, head[2]), *stored.columns[len(head) :]]),
+        shape=OperatorShape(
+            kind=node.name,
+            keys=list(map(described, node.keys)),
+            values=[*[str(node.state)] * bool(node.state), f"timers: {node.clock}"],
+        ),
+        expires=False,
+        about=f"what its function stores for each {shown(node.keys) or 'query'}",
+    )
+    initial = [
+        builder.statement(_keyed(rows, rows.columns[: len(keys)], rows.columns[len(keys) :]))
+        for rows in node.children[1:]
+    ]
+    operator = Stateful(
+        open_task=node.open_task,
+        key_count=len(keys),
+        clock=node.clock,
+        initial=next(iter(initial), None),
+    )
+    return Built(
+        operator=operator,
+        inlets=(replace(inlet, expiry=node.clock, is_erasable=True),),
+        output=builder.scan("", node.columns),
+        wakes=node.clock == "watermark",
+    )
+
+
+def _keyed(
+    node: Node, keys: Sequence[Expr], values: Sequence[Expr], late: Lateness | None = None
+) -> Node:
+    zero = "CASE WHEN $0 = 0 THEN 0 ELSE $0 END"  # Minus zero groups with zero.
+    keys = [call(key.type, zero, key) if key.type.is_float else key for key in keys]
+    return selected(node, [*header(keys, NEVER), *keys, *values], late)

@@ -1,0 +1,105 @@
+"""Operators that pass on rows of one stream: deduplication, LIMIT and window functions."""
+
+from tailrace import datatypes as dt
+from tailrace.checkpoint.records import OperatorShape
+from tailrace.expressions.tree import call, literal
+from tailrace.operators.firsts import Deduplication, Limiting
+from tailrace.operators.top_n import Ranking
+from tailrace.planner.logical.nodes import Deduplicate, Limit, Over, kept, project, where
+from tailrace.planner.physical.stateful.builder import (
+    NEVER,
+    Builder,
+    Built,
+    Lateness,
+    described,
+    event_time_of,
+    header,
+    header_columns,
+    keyless_header,
+    micros,
+    selected,
+    shown,
+    unnamed,
+)
+
+
+def deduplication(node: Deduplicate, builder: Builder) -> Built:
+    keys, head, time = node.keys, header_columns(), NEVER
+    columns = (*keys, *(column for column in node.child.columns if column not in keys))
+    # The aggregate above a DISTINCT drops its late rows, and in complete mode forgets nothing.
+    event_time = None if node.mark else event_time_of(node.child, node)
+    closing = next((key for key in keys if key.event_time), None)
+    if node.within:
+        delay_us = node.within.delay_us
+        time = call(dt.BIGINT, f"coalesce($0, {delay_us})", micros(node.within.time, delay_us))
+    elif closing and not (node.mark and builder.mode == "complete"):
+        time = micros(closing)
+    late = Lateness(micros(event_time)) if event_time else None
+    inlet = builder.inlet(
+        selected(node.child, [*header(keys, time), *columns], late),
+        child=node.child,
+        late=late,
+        rekey=selected(builder.scan("_state", head + keys), [*header(keys, head[2]), *keys]),
+        shape=OperatorShape(
+            kind="a DISTINCT" if node.mark else "a deduplication",
+            keys=list(map(described, keys)),
+            values=[]
+            if time is NEVER
+            else ["until the watermark" + " + delay" * bool(node.within)],
+        ),
+        expires=time is not NEVER,
+        about=f"each {shown(keys)} that has been seen",
+        # Its group may outlive it, and would count it again.
+        allows_ttl=not node.mark,
+    )
+    output = builder.scan("", [*columns, *filter(None, [node.mark])])
+    return Built(
+        operator=Deduplication(key_count=len(keys), only_marks=node.mark is not None),
+        inlets=(inlet,),
+        output=project(output, kept(node.columns)),
+        wakes=node.mark is None,
+    )
+
+
+def limiting(node: Limit, builder: Builder) -> Built:
+    columns = node.columns or unnamed(dt.INT)
+    inlet = builder.inlet(
+        selected(node.child, [*header([], NEVER), *(node.columns or [literal(0)])]),
+        child=node.child,
+        late=None,
+        rekey=None,
+        shape=OperatorShape(kind="a LIMIT", keys=[], values=[]),
+        expires=False,
+        about="one count of rows",
+    )
+    output = project(builder.scan("", columns), kept(node.columns))
+    return Built(operator=Limiting(count=node.count), inlets=(inlet,), output=output, wakes=False)
+
+
+def ranking(node: Over, builder: Builder) -> Built:
+    closing = node.closing
+    assert closing is not None
+    head, columns, late = header_columns(), node.child.columns, Lateness(closing)
+    stored = builder.scan("_state", head + columns)
+    ranked, shortlist, best = node.over(stored), None, []
+    if node.most is not None:
+        is_top = call(dt.BOOLEAN, f"$0 <= {node.most}", node.items[0].column, safe=True)
+        shortlist = builder.statement(selected(where(ranked, [is_top]), stored.columns))
+        order = (f"{described(o.value)} {o.descending} {o.nulls_first}" for o in node.order)
+        best = [f"the top {node.most} by {node.items[0].value.spelling.origin}", *order]
+    inlet = builder.inlet(
+        selected(node.child, [*keyless_header(node.partition, closing), *columns], late),
+        child=node.child,
+        late=late,
+        rekey=selected(stored, [header(node.partition, NEVER)[0], *stored.columns[1:]]),
+        shape=OperatorShape(
+            kind="a window function",
+            keys=list(map(described, node.partition)),
+            values=[*map(described, columns), *best],
+        ),
+        expires=True,
+        about=f"the {'top ' * bool(best)}rows of each {shown(node.partition)}",
+    )
+    evaluate = builder.statement(project(ranked, kept(node.columns)))
+    operator = Ranking(evaluate=evaluate, shortlist=shortlist)
+    return Built(operator=operator, inlets=(inlet,), output=builder.scan("", node.columns))

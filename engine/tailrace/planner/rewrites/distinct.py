@@ -1,0 +1,75 @@
+"""DISTINCT in an aggregate: a step below it marks the first row with each value in each group.
+
+The values seen are then rows of state, so a batch writes only the new ones.
+"""
+
+from dataclasses import replace
+
+from tailrace import datatypes as dt
+from tailrace.errors import QueryError
+from tailrace.expressions.functions import apply
+from tailrace.expressions.tree import Column, Expr, IsFirst, call, literal, make_struct, unless_null
+from tailrace.planner.logical.nodes import (
+    Aggregate,
+    Deduplicate,
+    Item,
+    Node,
+    as_key,
+    extend,
+    kept,
+    project,
+)
+
+
+def with_distinct_marks(node: Aggregate) -> Node:
+    tests = [part for value in node.calls for part in value.walk() if isinstance(part, IsFirst)]
+    if not tests:
+        return node
+    if node.session:
+        return _by_sets(node)
+    keys = [Item.named(key.value, key.column.name) for key in node.keys]
+    child: Node = extend(node.child, *keys)
+    marks: dict[Expr, Expr] = {}
+    for test in dict.fromkeys(tests):
+        values = [Item.named(_value(arg, test), arg.spelling.shown) for arg in test.args]
+        marks[test] = mark = Column(type=dt.BOOLEAN, name="")
+        child = Deduplicate(
+            children=(extend(child, *values),),
+            keys=tuple(item.column for item in keys + values),
+            mark=mark,
+            place=node.place,
+        )
+    return replace(
+        node,
+        children=(child,),
+        keys=tuple(Item(key.column, own.column) for key, own in zip(node.keys, keys, strict=True)),
+        values=tuple(Item(column, value.rewrite(marks.get)) for column, value in node.values),
+    )
+
+
+def _by_sets(node: Aggregate) -> Node:
+    """Sessions merge, so no row is the first for good. Each keeps a set of its values instead."""
+    values, results = [], list(kept([key.column for key in node.keys]))
+    for item, value in zip(node.values, node.calls, strict=True):
+        if test := next((part for part in value.walk() if isinstance(part, IsFirst)), None):
+            if value.name != "count":
+                raise QueryError("with session_window, DISTINCT is supported only in count.")
+            counted = value.args[0].rewrite(
+                lambda e: literal(True) if isinstance(e, IsFirst) else None
+            )
+            members = make_struct([""] * len(test.args), list(map(as_key, test.args)))
+            held = apply("collect_set", unless_null(counted, members)).spelled(value.spelling)
+            values.append(Item.named(held, ""))
+            results.append(Item(item.column, call(dt.BIGINT, "len($0)", values[-1].column)))
+        else:
+            values.append(item)
+            results += kept([item.column])
+    return project(replace(node, values=tuple(values)), results)
+
+
+def _value(arg: Expr, test: IsFirst) -> Expr:
+    """No longer an event time, since it must be remembered as long as its group is."""
+    origin = arg.spelling.origin or test.spelling.origin
+    return call(arg.type, "$0", as_key(arg), safe=True).spelled(
+        replace(arg.spelling, origin=origin)
+    )

@@ -1,0 +1,207 @@
+"""Keeping rows in the order in which they came, where something depends on it.
+
+DuckDB gives the rows of a join or a subquery in any order, and a union gives one branch after the
+other. So rows carry their ordinals through those, and are then sorted by them.
+"""
+
+import re
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cache
+
+from tailrace import datatypes as dt
+from tailrace.expressions.tree import (
+    Call,
+    Column,
+    Expr,
+    Position,
+    WindowCall,
+    depends_on_order,
+    literal,
+)
+from tailrace.operators.base import Caching
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.nodes import Item, Node, kept, project
+from tailrace.planner.logical.python import Evaluate, Replace
+from tailrace.planner.rewrites.hoist import with_values_below
+
+_ROW_BY_ROW = (
+    nodes.Project
+    | nodes.Filter
+    | nodes.Explode
+    | nodes.Numbered
+    | nodes.Watermark
+    | nodes.Observe
+    | nodes.Tap
+    | Evaluate
+)
+_COUNTS_ROWS = nodes.Numbered | nodes.Limit | nodes.Deduplicate | nodes.Over | nodes.Sort
+_TELLS_TIES = re.compile(r"rank\(\)|cume_dist\(\)|\(w RANGE ")
+_Keyed = tuple[Node, list[Column]]
+"""A node, and those of its columns by which a stable sort puts its rows in order."""
+
+
+def keeping_order(plan: Node) -> Node:
+    return _Ordering().visit(plan, matters=True)
+
+
+def caching_for(statement: Node) -> Caching:
+    below = list(statement.walk())
+    parts = [part for node in below for value in node.expressions() for part in value.walk()]
+    calls_python = any(isinstance(part, Call) and part.kernel for part in parts)
+    if not calls_python or any(map(depends_on_order, parts)):
+        return "never"
+    if any(isinstance(node, _COUNTS_ROWS) for node in below):
+        return "never"
+    if any(isinstance(node, nodes.Union) for node in below):
+        return "without joins"
+    # Where the order matters, a join's rows are sorted afterwards.
+    is_free = any(isinstance(n, nodes.Aggregate | nodes.Join) or any(n.subqueries()) for n in below)
+    return "always" if is_free else "without joins"
+
+
+class _Ordering:
+    def __init__(self) -> None:
+        self._origins = cache(self._find_origins)
+
+    def visit(self, node: Node, *, matters: bool) -> Node:
+        if matters and self._is_shuffled(node):
+            return project(_sorted(*self._keyed(node)), kept(node.columns))
+        if isinstance(node, nodes.Sort | nodes.Over) and self._may_break_ties(node):
+            rows, keys = _numbered(self.visit(node.child, matters=True), [], by_executor=False)
+            stable = replace(node, children=(rows,), order=node.order + _ascending(keys))
+            return project(stable, kept(node.columns))
+        if matters := _needs_order(node, matters=matters):
+            node = self._with_subqueries_below(node)
+        return node.over(*(self.visit(child, matters=matters) for child in node.children))
+
+    def _may_break_ties(self, node: nodes.Sort | nodes.Over) -> bool:
+        """By the order of a batch's rows, since DuckDB's sorts are not stable."""
+        parts = (part for value in node.expressions() for part in value.walk())
+        templates = (part.template for part in parts if isinstance(part, Call | WindowCall))
+        is_batch = not node.streaming and any(
+            isinstance(each, nodes.Scan) and each.is_ordered for each in node.tree()
+        )
+        is_ordered = is_batch and bool(self._origins(node.child))
+        return is_ordered and not any(map(_TELLS_TIES.search, templates))
+
+    def _find_origins(self, node: Node) -> frozenset[Hashable]:
+        """The tables and nodes that gave the node's rows an order. There may be none."""
+        match node:
+            case nodes.Scan():
+                return frozenset([node.table] * (node.stream or node.is_ordered))
+            case nodes.Sort() if node.order:
+                return frozenset([node])
+            case nodes.Join() if not node.joins_streams:
+                return self._origins(node.children[self._leading_side(node)])
+            case nodes.Shared():
+                return frozenset([node.key] * bool(self._origins(node.child)))
+            case nodes.Deduplicate() | nodes.Limit() | nodes.Sort() | Replace():
+                return frozenset([node] * bool(self._origins(node.child)))
+        if isinstance(node, _ROW_BY_ROW | nodes.Union):
+            return frozenset().union(*map(self._origins, node.children))
+        return frozenset()
+
+    def _leading_side(self, node: nodes.Join) -> int:
+        left, right = node.children
+        if node.streaming or node.kind in ("semi", "anti"):
+            return int(right.streaming)
+        return int(bool(self._origins(right)) and (node.kind == "right" or not self._origins(left)))
+
+    def _is_shuffled(self, node: Node) -> bool:
+        if not (origins := self._origins(node)):
+            return False
+        match node:
+            case nodes.Join():
+                return True
+            case nodes.Union():  # Over static rows, one branch follows the other, as in Spark.
+                apart = sum(len(self._origins(child)) for child in node.children)
+                return node.streaming and apart > len(origins)
+            case nodes.Project() | nodes.Filter():
+                return any(node.subqueries()) or self._is_shuffled(node.child)
+        return isinstance(node, nodes.Explode) and any(node.subqueries())
+
+    def _keyed(self, node: Node) -> _Keyed:
+        if not self._origins(node):
+            return self.visit(node, matters=False), []
+        if isinstance(node, nodes.Union):
+            return self._keyed_union(node)
+        if isinstance(node, nodes.Join):
+            side = self._leading_side(node)
+            rows, keys = self._keyed(node.children[side])
+            other = self.visit(node.children[1 - side], matters=False)
+            return node.over(*((other, rows) if side else (rows, other))), keys
+        if not isinstance(node, _ROW_BY_ROW):
+            return _numbered(self.visit(node, matters=True), [], by_executor=node.streaming)
+        if isinstance(node, Evaluate):
+            node = self._with_subqueries_below(node)
+        rows, keys = self._keyed(node.child)
+        match node:
+            case nodes.Project():
+                return project(rows, node.items + kept(keys)), keys
+            case nodes.Explode():
+                return _numbered(node.over(rows), keys, by_executor=False)
+        sees_order = isinstance(node, Evaluate) or _needs_order(node, matters=False)
+        if sees_order and any(map(self._is_shuffled, node.child.walk())):
+            rows = _sorted(rows, keys)
+        if isinstance(node, Evaluate):
+            node = replace(node, carried=(*node.carried, *keys))
+        return node.over(rows), keys
+
+    def _keyed_union(self, node: nodes.Union) -> _Keyed:
+        """In a stream, all that the branches make of one row comes before the next row."""
+        branches = list(map(self._keyed, node.children))
+        zero, place = literal(0, dt.BIGINT), int(node.streaming)
+        width = max(len(keys) for _, keys in branches)
+        children = []
+        for n, (child, (rows, keys)) in enumerate(zip(node.children, branches, strict=True)):
+            values: list[Expr] = [*keys, *[zero] * (width - len(keys))]
+            values.insert(place, literal(n, dt.BIGINT))
+            items = (Item.named(value, "") for value in values)
+            children.append(project(rows, [*kept(child.columns), *items]))
+        keys = [Column(type=dt.BIGINT, name="") for _ in range(width + 1)]
+        return replace(node, children=tuple(children), output=(*node.output, *keys)), keys
+
+    def _with_subqueries_below(self, node: Node) -> Node:
+        """So that rows can be put in order between the subqueries and the node."""
+        is_fed = isinstance(node, nodes.Aggregate | nodes.Observe | Evaluate | Replace)
+        is_ordered = is_fed and self._origins(node.child)
+        return with_values_below(node, node.subqueries()) if is_ordered else node
+
+
+def _needs_order(node: Node, *, matters: bool) -> bool:
+    """`matters` says whether anything depends on the order of the node's own rows."""
+    match node:
+        case nodes.Aggregate():
+            return any(map(depends_on_order, node.calls))
+        case nodes.Observe():
+            return matters or any(depends_on_order(item.value) for item in node.values)
+        case nodes.Deduplicate():  # On a stream, a mark stands for DISTINCT in an aggregate.
+            return matters or not (node.mark and node.streaming)
+        case nodes.Numbered():  # A stream's positions are random.
+            return matters or not node.streaming
+        case nodes.Limit() | nodes.Shared() | Replace():
+            return True
+        case nodes.Sort():
+            return matters and not node.order
+    return matters and isinstance(node, _ROW_BY_ROW | nodes.Union)
+
+
+def _numbered(node: Node, keys: list[Column], *, by_executor: bool) -> _Keyed:
+    ordinal = Position(type=dt.BIGINT, name="")
+    if by_executor:
+        return nodes.Ordinals(children=(node,), ordinal=ordinal), [*keys, ordinal]
+    return nodes.Numbered(children=(node,), position=ordinal, partition=None), [*keys, ordinal]
+
+
+def _ascending(keys: list[Column]) -> tuple[nodes.Order, ...]:
+    return tuple(nodes.Order(key, descending=False, nulls_first=False) for key in keys)
+
+
+def _sorted(rows: Node, keys: list[Column]) -> Node:
+    if not rows.streaming:
+        return nodes.Sort(children=(rows,), order=_ascending(keys))
+    unions = (node for node in rows.walk() if isinstance(node, nodes.Union))
+    calls = (node for union in unions for node in union.walk() if isinstance(node, Evaluate))
+    waits = any(node.reads_ahead for node in calls)
+    return nodes.Reorder(children=(rows,), keys=tuple(keys), waits=waits)

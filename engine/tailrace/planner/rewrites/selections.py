@@ -1,0 +1,33 @@
+"""Filters that a decoder can apply itself, to spare decoding the rest of a record."""
+
+from tailrace import datatypes as dt
+from tailrace.expressions.functions.logic import EQUALS
+from tailrace.expressions.tree import Call, Column, Expr, Literal, slots
+from tailrace.planner.logical.nodes import Filter, Node, Scan
+
+
+def wanted_texts(plan: Node, table: str) -> dict[int, tuple[str, ...]]:
+    """By a column's position, the values of which a row must have one to be of any use."""
+    scans = [node for node in plan.walk() if isinstance(node, Scan) and node.table == table]
+    filters = [n for n in plan.walk() if isinstance(n, Filter) and n.child is scans[0]]
+    if len(scans) > 1 or not filters:
+        return {}
+    positions, wanted = {column.id: n for n, column in scans[0].fields.items()}, {}
+    for condition in filters[0].conditions:
+        if found := _choice(condition):
+            wanted[positions[found[0].id]] = found[1]
+        elif condition.may_fail():  # It must still see the rows that later ones remove.
+            break
+    return wanted
+
+
+def _choice(condition: Expr) -> tuple[Column, tuple[str, ...]] | None:
+    if not isinstance(condition, Call) or any(a.type != dt.STRING for a in condition.args):
+        return None
+    args = condition.args
+    if condition.template == EQUALS:
+        args = args[::-1] if isinstance(args[0], Literal) else args
+    elif condition.template != f"$0 IN ({slots(args[1:], first=1)})":
+        return None
+    texts = tuple(each.value for each in args[1:] if isinstance(each, Literal) and each.value)
+    return (args[0], texts) if isinstance(args[0], Column) and len(texts) == len(args) - 1 else None

@@ -1,0 +1,1 @@
+"""Spark's Python APIs on this engine: Spark Connect, UDFs, DStreams and classic PySpark."""

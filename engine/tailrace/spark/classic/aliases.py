@@ -1,0 +1,65 @@
+"""PySpark's classic modules, which lead here, on the driver and on the executors."""
+
+import sys
+from collections.abc import Sequence
+from functools import cache, partial
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import pyspark
+
+from tailrace.spark import dstream
+
+_CORE = {
+    "context": "SparkContext",
+    "rdd": "RDD portable_hash",
+    "broadcast": "Broadcast",
+    "files": "SparkFiles",
+}
+_NAMES = {
+    **_CORE,
+    **{f"core.{module}": names for module, names in _CORE.items()},
+    "core": "",
+    "streaming": "StreamingContext DStream StreamingListener Receiver",
+    "streaming.context": "StreamingContext",
+    "streaming.dstream": "DStream",
+    "streaming.listener": "StreamingListener",
+    "streaming.kafka": "KafkaUtils KafkaMessageAndMetadata OffsetRange TopicAndPartition "
+    "utf8_decoder",
+    "streaming.kinesis": "KinesisUtils InitialPositionInStream MetricsLevel utf8_decoder",
+    "streaming.flume": "FlumeUtils utf8_decoder",
+    "mllib.clustering": "StreamingKMeans StreamingKMeansModel",
+    "mllib.regression": "LabeledPoint LinearRegressionModel StreamingLinearRegressionWithSGD",
+    "mllib.classification": "LogisticRegressionModel StreamingLogisticRegressionWithSGD",
+}
+_TOP = ["SparkContext", "RDD", "Broadcast", "Accumulator", "SparkFiles"]
+
+
+class _Aliases(MetaPathFinder, Loader):
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_ours = name.startswith("pyspark.") and name.removeprefix("pyspark.") in _NAMES
+        return ModuleSpec(name, self, is_package=True) if is_ours else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        names = _NAMES[module.__name__.removeprefix("pyspark.")].split()
+        vars(module).update(__all__=names, __getattr__=partial(_find, module.__name__, names))
+
+
+def _find(module: str, names: Sequence[str], name: str) -> Any:
+    if name not in names:
+        raise AttributeError(f"module {module!r} has no attribute {name!r} in Tailrace")
+    return getattr(dstream, name)
+
+
+@cache
+def install() -> None:
+    sys.meta_path.insert(0, _Aliases())
+    for module in _NAMES:
+        sys.modules.pop(f"pyspark.{module}", None)
+    top = vars(pyspark)
+    for name in _TOP:
+        top.pop(name, None)
+    top["__getattr__"] = partial(_find, "pyspark", _TOP)
+    top["__all__"] = [name for name in top["__all__"] if name in top or name in _TOP]

@@ -1,0 +1,72 @@
+"""A job's life: a server for it, its main file, and the end of its queries."""
+
+import os
+import runpy
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from tailrace.errors import QueryError, UserCodeError
+from tailrace.spark.classic.patches import allow_classic_jobs
+from tailrace.spark.connect.host import Host
+from tailrace.spark.connect.server import Address, serving
+
+_WIND_UP_S = 5.0
+
+
+class _Interrupted(BaseException):
+    """Ends a job that goes on after a signal has stopped its queries."""
+
+
+class Job:
+    """The first SIGINT or SIGTERM stops the queries cleanly. A second does not wait for that."""
+
+    def __init__(self, host: Host) -> None:
+        assert host.spec.python
+        self._host, self._args = host, host.spec.python.args
+        self._path = Path(host.folder, host.spec.python.file)
+        self.was_stopped = self._is_overdue = False
+        self._returned = threading.Event()
+
+    def run(self) -> None:
+        """Raises UserCodeError if the job raises. An exit code other than 0 gets through."""
+        if not self._path.is_file():
+            raise QueryError(f"The job {self._path} does not exist. Correct the path.")
+        os.chdir(self._host.folder)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._receive)
+        with self._host.runtime, serving(self._host, Address()):
+            allow_classic_jobs(self._host)
+            try:
+                self._run_main()
+            except _Interrupted:
+                pass
+            except SystemExit as exit:
+                if exit.code:
+                    raise
+            finally:
+                self._returned.set()
+
+    def _run_main(self) -> None:
+        sys.argv[:] = [str(self._path), *self._args]
+        sys.path.insert(0, str(self._path.parent))
+        try:
+            runpy.run_path(str(self._path), run_name="__main__")
+        except Exception as error:
+            raise UserCodeError.of(error) from None
+
+    def _receive(self, number: int, frame: object) -> None:
+        if self._is_overdue and not self._returned.is_set():
+            raise _Interrupted
+        if self.was_stopped and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        if not self.was_stopped:
+            self.was_stopped = True
+            threading.Thread(target=self._stop, daemon=True).start()
+
+    def _stop(self) -> None:
+        self._host.runtime.stop_queries()
+        if not self._returned.wait(_WIND_UP_S):
+            self._is_overdue = True
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

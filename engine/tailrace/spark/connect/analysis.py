@@ -1,0 +1,76 @@
+"""Answers about a plan that run nothing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyspark
+
+from tailrace import datatypes as dt
+from tailrace.dataflow.graph import CompiledQuery
+from tailrace.datatypes.ddl import as_ddl
+from tailrace.errors import QueryError
+from tailrace.planner.logical.nodes import Node
+from tailrace.spark.connect import cache, types
+from tailrace.spark.connect.nullability import shape_of
+from tailrace.spark.connect.planner import Planning, fields_of
+from tailrace.spark.connect.protocol import Message, chosen, pb
+from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.shared_state import cached
+from tailrace.spark.connect.unread import handed_on
+
+_MODES = pb.AnalyzePlanRequest.Explain
+_OF_SPARKS_OWN = (_MODES.EXPLAIN_MODE_COST, _MODES.EXPLAIN_MODE_CODEGEN)
+
+
+def schema_of(plan: Node) -> Any:
+    return shape_of(plan).onto(types.to_spark(dt.struct_of(fields_of(plan))))
+
+
+def explained(query: CompiledQuery, written: Sequence[str]) -> str:
+    """The plan as `written` makes it extended. Parsing and analysing are one step here."""
+    logical = {"Parsed": written, "Analyzed": written, "Optimized": query.outline}
+    plans = {f"{name} Logical": lines for name, lines in logical.items() if written}
+    plans["Physical"] = query.outline
+    return "\n\n".join("\n".join([f"== {name} Plan ==", *lines]) for name, lines in plans.items())
+
+
+def analyse(session: ClientSession, request: Message) -> Message:
+    kind, asked = chosen(request, "analyze")
+    with Planning.of(session) as planning:
+        return pb.AnalyzePlanResponse(**{kind: _answer(planning, kind, asked)})
+
+
+def _answer(planning: Planning, kind: str, asked: Message) -> dict[str, Any]:
+    match kind:
+        case "spark_version":
+            return {"version": pyspark.__version__}
+        case "ddl_parse":
+            return {"parsed": types.to_proto(types.to_spark(types.from_text(asked.ddl_string)))}
+        case "json_to_ddl":
+            return {"ddl_string": as_ddl(types.from_text(asked.json_string).fields)}
+        case "persist":
+            cache.persist(planning, asked.relation, handed_on(asked.storage_level))
+            return {}
+        case "unpersist":
+            cache.unpersist(planning.session, asked.relation)
+            return {}
+        case "get_storage_level":
+            entry = cached(planning.session, asked.relation)
+            return {"storage_level": entry.level if entry else {"replication": 1}}
+        case "schema":
+            return {"schema": types.to_proto(schema_of(planning.plan(asked.plan.root)))}
+        case "tree_string":
+            schema = schema_of(planning.plan(asked.plan.root))
+            return {"tree_string": schema.treeString(asked.level or 2**31 - 1)}
+        case "is_streaming":
+            return {"is_streaming": planning.plan(asked.plan.root).streaming}
+        case "is_local":
+            return {"is_local": asked.plan.root.HasField("local_relation")}
+        case "explain":
+            if asked.explain_mode in _OF_SPARKS_OWN:
+                raise QueryError("explain's modes cost and codegen are not supported.")
+            query = planning.compiled(plan := planning.plan(asked.plan.root), planning.spec())
+            is_extended = asked.explain_mode == _MODES.EXPLAIN_MODE_EXTENDED
+            text = explained(query, planning.outline(plan) * is_extended)
+            return {"explain_string": planning.session.settings.redacted(text)}
+    raise QueryError(f"{kind} is not supported.")

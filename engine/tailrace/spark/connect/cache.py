@@ -1,0 +1,61 @@
+"""cache, persist and checkpoint. The rows are held in the server's memory, at any level."""
+
+import uuid
+from dataclasses import replace
+from functools import partial
+
+from tailrace.errors import Refused
+from tailrace.planner.logical import nodes
+from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.nullability import shape_of
+from tailrace.spark.connect.planner import Planning, Rows, fields_of
+from tailrace.spark.connect.protocol import Message
+from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.shared_state import Cached, cached, caches
+from tailrace.sql.scope import Relation
+
+
+def persist(planning: Planning, plan: Message, level: Message) -> None:
+    if cached(planning.session, plan):
+        return
+    if planning.relation(plan).node.streaming:
+        raise Refused("A stream cannot be cached. Cache its batches, in foreachBatch.")
+    caches(planning.session)[plan.common.plan_id] = Cached(plan, level, _from_cache)
+
+
+def unpersist(session: ClientSession, plan: Message) -> None:
+    if cached(session, plan):
+        caches(session).pop(plan.common.plan_id, None)
+
+
+def checkpoint(session: ClientSession, plan: Message) -> str:
+    with Planning.of(session) as planning:
+        session.held[name := str(uuid.uuid4())] = _kept(planning, planning.plan(plan))
+    return name
+
+
+def _kept(planning: Planning, node: nodes.Node) -> Rows:
+    is_ordered = any(isinstance(each, nodes.Scan) and each.is_ordered for each in node.walk())
+    return replace(rows_of(planning, node), shape=shape_of(node), is_ordered=is_ordered)
+
+
+def _now(session: ClientSession, entry: Cached) -> Rows:
+    """As in Spark, a stream follows whichever cache has the frame's plan, or else the plan."""
+    if cached(session, entry.plan) is not entry:
+        held = list(caches(session).values())
+        entry = next((e for e in held if e.form == entry.form), replace(entry, rows=None))
+    if entry.rows:
+        return entry.rows
+    with Planning.of(session) as planning:
+        return rows_of(planning, planning.plan(entry.plan))
+
+
+def _from_cache(entry: Cached, planning: Planning, frame: Relation) -> Relation:
+    """The frame's own columns, so that those of the frames below it still name them."""
+    node = frame.visible()
+    if entry.rows is None or entry.rows.fields != fields_of(node):  # A view may have changed.
+        entry.rows = _kept(planning, node)
+    scan = planning.rows(entry.rows, partial(_now, planning.session, entry)).node
+    items = list(map(nodes.Item, node.columns, scan.columns))
+    entries = tuple(each for each in frame.entries if each.column in node.columns)
+    return Relation(nodes.project(scan, items), entries)

@@ -1,0 +1,78 @@
+"""Calling a job's foreachBatch function, with a DataFrame of the session that it came from."""
+
+import pickle
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.datatypes import arrow_schema
+from tailrace.errors import UserCodeError
+from tailrace.spark.connect import types
+from tailrace.spark.connect.planner import Rows
+from tailrace.spark.connect.queries import IN_CALLBACK, IN_ZONE
+from tailrace.spark.connect.session import ClientSession
+
+from pyspark.sql.connect.session import SparkSession  # isort: skip
+
+_LIVE: dict[str, "Live"] = {}
+
+
+class Live:
+    """Pickles as a reference, so that a job in this process has its own function called, with its
+    own variables, as in classic Spark."""
+
+    def __init__(self, function: Callable[..., None], spark: Any) -> None:
+        self.function, self.spark = function, spark
+        _LIVE[key := uuid.uuid4().hex] = self
+        self._key = key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _live, (self._key,)
+
+
+def _live(key: str) -> Live:
+    return _LIVE[key]
+
+
+class BatchFunction:
+    def __init__(self, session: ClientSession, pickled: bytes, zone: str | None) -> None:
+        """`zone` is that of the query's checkpoint."""
+        self._session, self._pickled = session, pickled
+        self._tags = [IN_CALLBACK, *([IN_ZONE + zone] if zone else [])]
+
+    @property
+    def name(self) -> str:
+        """It tells this sink from that of another query. The first batch reports any failure."""
+        with suppress(Exception):
+            function = self._loaded[0]
+            return str(getattr(function, "__name__", type(function).__name__))
+        return ""
+
+    def __call__(self, batch: int, schema: str, tables: list[pa.Table]) -> None:
+        fields, held = types.from_text(schema).fields, uuid.uuid4().hex
+        rows = pa.concat_tables(tables) if tables else arrow_schema(fields).empty_table()
+        self._session.held[held] = Rows(fields, rows, is_ordered=True)
+        try:
+            function, spark = self._loaded
+            SparkSession._active_session.session = spark
+            spark.clearTags()  # The thread may have called another query's function.
+            for tag in self._tags:
+                spark.addTag(tag)
+            function(spark._create_remote_dataframe(held), batch - 1)
+        except (Exception, SystemExit) as error:
+            raise UserCodeError.of(error) from None
+        finally:
+            self._session.held.pop(held, None)
+
+    @cached_property
+    def _loaded(self) -> tuple[Callable[..., None], Any]:
+        if Live.__module__.encode() in self._pickled:
+            live = pickle.loads(self._pickled)
+            return live.function, live.spark
+        spark = self._session.own_client()
+        SparkSession._active_session.session = spark  # A function may hold its session.
+        return pickle.loads(self._pickled), spark

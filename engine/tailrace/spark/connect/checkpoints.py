@@ -1,0 +1,47 @@
+"""Where a job's query keeps its checkpoint, and what an earlier run has left there."""
+
+import uuid
+
+from tailrace.checkpoint.history import read_history, read_metadata
+from tailrace.checkpoint.records import Commit
+from tailrace.monitor.listener import log
+from tailrace.spark.connect.options import Options
+from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.settings import CHECKPOINTS_ZONE, TIME_ZONE
+from tailrace.spec.loader import validated_as
+from tailrace.spec.manifest import Checkpoint
+
+
+def checkpoint_of(
+    session: ClientSession, options: Options, label: str, *, is_named: bool
+) -> tuple[Checkpoint | None, bool]:
+    """And whether it is a new one at each start, as in Spark for a query with no name."""
+    own, given = session.host.spec.checkpoint, options.take("checkpointLocation")
+    root = session.settings.get("spark.sql.streaming.checkpointLocation")
+    if starts_afresh := bool(root and not (given or is_named)):
+        label = str(uuid.uuid4())
+    root = root or (own.location if own else None)
+    accepted = (options.take("acceptOutput") or "").replace(",", " ").split()
+    fields = {
+        "location": given or (root and f"{root.rstrip('/')}/{label}"),
+        "renamedFrom": options.take("renamedFrom") or (own.renamed_from if own else None),
+        "acceptOutput": accepted + (own.accept_output if own else []),
+    }
+    checkpoint = validated_as(Checkpoint, fields, "checkpoint") if fields["location"] else None
+    return checkpoint, starts_afresh
+
+
+def resume(session: ClientSession, checkpoint: Checkpoint) -> Commit | None:
+    """Its last commit. From here on, this request has the checkpoint's zone for the machine's."""
+    store = session.storage_at(checkpoint.location).open(checkpoint.location)
+    if not (metadata := read_metadata(store)):
+        return None
+    usual = session.settings.time_zone
+    CHECKPOINTS_ZONE.set(metadata.shape.time_zone)  # Each request has a thread of its own.
+    if (kept := session.settings.time_zone) != usual:
+        log.warning(
+            "%s",
+            f"The query keeps the time zone {kept} of {store.url}, not this machine's {usual}. "
+            f"{TIME_ZONE} overrides that. If the query has state, it then needs a new checkpoint.",
+        )
+    return read_history(store, metadata).commit

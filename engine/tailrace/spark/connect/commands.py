@@ -1,0 +1,63 @@
+"""Carrying out a plan: collecting a frame, or doing a command."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+
+import pyarrow as pa
+
+from tailrace.errors import QueryError
+from tailrace.spark.connect import types
+from tailrace.spark.connect.analysis import schema_of
+from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.cache import checkpoint
+from tailrace.spark.connect.planner import Planning
+from tailrace.spark.connect.protocol import Message, pb, registering
+from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.unread import handled
+
+Command = Callable[[ClientSession, Message], Iterable[Message] | None]
+COMMANDS: dict[str, Command] = {}
+command = registering(COMMANDS)
+OBSERVED: ContextVar[list[Message] | None] = ContextVar("observed", default=None)
+"""While a plan is carried out, the metrics of its `observe` calls."""
+_RESPONSE_BYTES = 4 << 20
+
+
+def execute(session: ClientSession, kind: str, body: Message) -> Iterable[Message]:
+    observed: list[Message] = []
+    OBSERVED.set(observed)  # Each request has a thread of its own.
+    if kind == "root":
+        yield from _collected(session, body)
+    else:
+        yield from handled(body, "command_type", COMMANDS, "the command", session) or ()
+    if observed:
+        yield pb.ExecutePlanResponse(observed_metrics=observed)
+
+
+def _collected(session: ClientSession, root: Message) -> Iterator[Message]:
+    with Planning.of(session) as planning:
+        rows = rows_of(planning, plan := planning.plan(root))
+        schema = schema_of(plan)
+    yield pb.ExecutePlanResponse(schema=types.to_proto(schema))
+    table = types.to_client(rows.table, rows.fields) if rows.fields else rows.table.select([])
+    most = max(1, _RESPONSE_BYTES * table.num_rows // (table.nbytes + 1))
+    empty = pa.RecordBatch.from_pylist([], table.schema)
+    for batch in table.to_batches(most) or [empty]:
+        data = b"".join([batch.schema.serialize(), batch.serialize()])
+        yield pb.ExecutePlanResponse(arrow_batch={"row_count": batch.num_rows, "data": data})
+
+
+@command("ml_command")
+def _no_models(session: ClientSession, message: Message) -> None:
+    raise QueryError("pyspark.ml is not supported. Call a scikit-learn model from a UDF.")
+
+
+@command("checkpoint_command")
+def _checkpoint(session: ClientSession, message: Message) -> list[Message]:
+    result = {"relation": {"relation_id": checkpoint(session, message.relation)}}
+    return [pb.ExecutePlanResponse(checkpoint_command_result=result)]
+
+
+@command("remove_cached_remote_relation_command")
+def _forget(session: ClientSession, message: Message) -> None:
+    session.held.pop(message.relation.relation_id, None)

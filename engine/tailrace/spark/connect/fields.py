@@ -1,0 +1,75 @@
+"""Structs with fields added, dropped or matched by name."""
+
+from collections.abc import Callable, Sequence
+
+from tailrace import datatypes as dt
+from tailrace.errors import QueryError
+from tailrace.expressions.coercion import require
+from tailrace.expressions.tree import (
+    Expr,
+    Spelling,
+    each,
+    fields_of,
+    literal,
+    make_struct,
+    unless_null,
+)
+from tailrace.sql.resolver import Resolver
+
+Named = list[tuple[str, Expr]]
+
+
+def updated(struct: Expr, path: Sequence[str], value: Expr | None) -> Expr:
+    """With the field set to the value, or without it."""
+    name, *deeper = path
+    if deeper:
+        value = updated(Resolver.member(struct, name), deeper, value)
+    before = _members(require(struct, "struct"))
+    if value is None:
+        after = [pair for pair in before if pair[0].lower() != name.lower()]
+    else:
+        after = [(name, value) if own.lower() == name.lower() else (own, v) for own, v in before]
+        after += [(name, value)] * all(own.lower() != name.lower() for own, _ in before)
+    if not after:
+        raise QueryError("[CANNOT_DROP_ALL_FIELDS] a struct must keep at least one field.")
+    form = "update_fields({}, WithField({}))" if value else "update_fields({}, dropfield())"
+    spelling = Spelling.of(form.format, [struct, value] if value else [struct])
+    return _rebuilt(struct, after).spelled(Spelling(spelling.shown, f"{spelling.origin} {name}"))
+
+
+def in_order_of(given: Named, wanted: Sequence[dt.Field], *, fills: bool) -> Named:
+    """Matched by name at every depth. Those that are not wanted come last."""
+    left = {name.lower(): (name, value) for name, value in given}
+    if len(left) < len(given):
+        raise QueryError("[COLUMN_ALREADY_EXISTS] two columns have one name. Rename one.")
+    matched: Named = []
+    for field in wanted:
+        if field.name.lower() not in left and not fills:
+            raise QueryError(
+                f"[UNRESOLVED_COLUMN_AMONG_FIELD_NAMES] {field.name} is not among "
+                f"{', '.join(name for name, _ in given)}. Add it, or set allowMissingColumns."
+            )
+        _, value = left.pop(field.name.lower(), ("", literal(None, field.type)))
+        nested = within(value, field.type, lambda a, b: in_order_of(a, b, fills=fills))
+        matched.append((field.name, nested))
+    return matched + list(left.values())
+
+
+def within(
+    value: Expr, like: dt.Type, change: Callable[[Named, Sequence[dt.Field]], Named]
+) -> Expr:
+    """Changes a struct, or those in an array, that differs from its counterpart."""
+    if value.type == like or value.type.kind != like.kind:
+        return value
+    if like.kind == "array":
+        return each(value, lambda item: within(item, like.element, change))
+    return _rebuilt(value, change(_members(value), like.fields)) if like.kind == "struct" else value
+
+
+def _members(struct: Expr) -> Named:
+    return list(zip((field.name for field in struct.type.fields), fields_of(struct), strict=True))
+
+
+def _rebuilt(struct: Expr, members: Named) -> Expr:
+    made = make_struct([name for name, _ in members], [value for _, value in members])
+    return unless_null(struct, made).spelled(struct.spelling.calling(""))

@@ -1,0 +1,79 @@
+"""Spark's formats and their options, as the manifest's sources, tables and sinks."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from tailrace.datatypes import Field
+from tailrace.errors import QueryError, suggest
+from tailrace.expressions.tree import Column, Expr
+from tailrace.spark.connect.options import Options
+from tailrace.spark.connect.protocol import Message
+from tailrace.spark.connect.session import ClientSession
+from tailrace.sql.scope import Relation
+
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Use:
+    session: ClientSession
+    options: Options
+    is_stream: bool
+    secrets: dict[str, str] = field(default_factory=dict)
+    """A format puts here what options gave for the connector's `secrets`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Read(Use):
+    schema: tuple[Field, ...] | None
+    columns: list[str] = field(default_factory=list)
+    """A format may put here the frame's columns, as SQL over the source's own."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """A format may put here the source's own name for a column of the schema."""
+
+    def require_plain_stream(self) -> None:
+        if self.schema or not self.is_stream:
+            raise QueryError(f"{self.options.format_name} is for readStream, and takes no schema.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Write(Use):
+    frame: Relation
+    mode: str
+    """A stream's output mode, or `append`, `overwrite`, `ignore` or `error`."""
+    partition_by: list[str]
+    command: Message
+    values: dict[Column, Expr] = field(default_factory=dict)
+    """A format may put here what to write in place of some of the frame's columns."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    read: Callable[[Read], Fields] | None = None
+    """The fields of a manifest's source or table, without its name."""
+    write: Callable[[Write], Fields] | None = None
+    """The fields of a manifest's sink."""
+    needs_checkpoint: bool = True
+
+
+FORMATS: dict[str, Format] = {}
+
+
+def format_named(session: ClientSession, name: str) -> Format:
+    _register_all()
+    known = FORMATS | session.formats
+    if name.lower() not in known:
+        raise QueryError(
+            f"[DATA_SOURCE_NOT_FOUND] the format {name} is not supported.{suggest(name, known)}"
+        )
+    return known[name.lower()]
+
+
+@cache
+def _register_all() -> None:
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")

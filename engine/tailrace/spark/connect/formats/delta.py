@@ -1,0 +1,82 @@
+"""Delta Lake tables: appended to, or read whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from tailrace.connectors.protocols.tables import TableVersion, require_table_size
+from tailrace.datatypes.ddl import as_ddl
+from tailrace.errors import QueryError, needing
+from tailrace.formats.decoding import Request
+from tailrace.spark.connect import types
+from tailrace.spark.connect.formats import FORMATS, Fields, Format, Read, Write
+from tailrace.spark.udfs.carrying import carry
+from tailrace.storage import Storage
+
+if TYPE_CHECKING:
+    from tailrace.connectors.delta.log import Log
+    from tailrace.connectors.delta.table import Snapshot
+
+
+@dataclass(frozen=True)
+class _Version(TableVersion):
+    snapshot: Snapshot
+
+
+@dataclass
+class _Table:
+    path: str
+    storage: Storage
+
+    def log(self) -> Log:
+        with needing("delta"):
+            from tailrace.connectors.delta.log import Log
+
+        return Log(self.path, self.storage)
+
+    def loaded(self) -> Log:
+        if not (log := self.log()).load():
+            raise QueryError(f"[PATH_NOT_FOUND] there is no Delta table at {log.store.url}.")
+        return log
+
+    def read_table(self, request: Request, known: TableVersion | None) -> TableVersion:
+        from tailrace.connectors.delta import table
+
+        schema, parts = types.to_arrow(request.fields), [request.empty()]
+        if isinstance(known, _Version) and (
+            new := table.appended(self.log(), schema, known.snapshot)
+        ):
+            snapshot, tables, parts = new[0], iter(new[1]), [known.rows]
+        else:
+            snapshot, tables = table.whole(self.loaded(), schema)
+        size = parts[0].nbytes
+        for rows in tables:
+            parts.append(request.table(types.from_client(rows, request.fields).columns, len(rows)))
+            require_table_size(size := size + parts[-1].nbytes)
+        rows = pa.concat_tables(parts) if parts[1:] else parts[0]
+        return _Version(rows, f"version {snapshot.version}", snapshot)
+
+
+def _read(read: Read) -> Fields:
+    if read.is_stream or read.schema:
+        raise QueryError("delta is not supported as a stream, or with a schema. Use spark.read.")
+    read.options.refuse("versionAsOf", "timestampAsOf", "readChangeFeed", "readChangeData")
+    table = _Table(path := read.options.need("path"), read.session.storage_at(path))
+    fields = types.from_text(table.loaded().open().schema().to_json()).fields
+    given = {"schema": as_ddl(fields)} | carry("pyspark", "delta", table, read.secrets)
+    return given | read.options.same("refreshInterval")
+
+
+def _write(write: Write) -> Fields:
+    write.options.only(overwriteSchema="false", dataChange="true")
+    write.options.refuse("replaceWhere", "userMetadata")
+    write.options.refuse_prefixed("delta.")
+    # A column that the table lacks is refused by name, so mergeSchema can change no result.
+    write.options.take("maxRecordsPerFile", "optimizeWrite", "mergeSchema")
+    return {"delta": {"path": write.options.need("path"), "partitionBy": write.partition_by}}
+
+
+FORMATS["delta"] = Format(read=_read, write=_write)

@@ -1,0 +1,207 @@
+"""JSON, CSV, text and Parquet files."""
+
+import json
+import re
+from itertools import takewhile
+
+from tailrace import datatypes as dt
+from tailrace.connectors.files.listing import FileSet
+from tailrace.errors import QueryError, excerpt
+from tailrace.expressions.functions import apply
+from tailrace.expressions.tree import Column, literal
+from tailrace.formats.json.exact import CORRUPT_RECORD
+from tailrace.spark.connect.formats import FORMATS, Fields, Format, Read, Use, Write
+from tailrace.spark.connect.options import Options
+from tailrace.spec.connectors.files import Files
+
+_INFERENCE = "spark.sql.streaming.schemaInference"
+_IGNORE_MISSING = "spark.sql.files.ignoreMissingFiles"
+_CORRUPT = "spark.sql.columnNameOfCorruptRecord"
+_CODEC = "spark.sql.parquet.compression.codec"
+_ENCRYPTION = ("parquet.crypto.", "parquet.encryption.")
+_UTC = ("UTC", "utc", "GMT", "Etc/UTC", "Z", "+00:00")
+_UTF8 = ("utf-8", "utf8")
+_NEWLINES = ("\n", "\r\n")
+_MODES = {"permissive": "permissive", "dropmalformed": "drop", "failfast": "fail"}
+_JSON_DEFAULTS = {
+    **dict.fromkeys(["primitivesAsString", "prefersDecimal", "dropFieldIfAllNull"], "false"),
+    **dict.fromkeys(["allowComments", "allowUnquotedFieldNames", "inferTimestamp"], "false"),
+    **dict.fromkeys(["allowNumericLeadingZeros", "allowUnquotedControlChars"], "false"),
+    **dict.fromkeys(["allowSingleQuotes", "allowNonNumericNumbers"], "true"),
+    "allowBackslashEscapingAnyCharacter": "false",
+}
+_CSV_DEFAULTS = {
+    "nanValue": "NaN",
+    "positiveInf": "Inf",
+    "negativeInf": "-Inf",
+    "emptyValue": "",
+    "preferDate": "true",
+    "columnPruning": "true",
+    "unescapedQuoteHandling": "STOP_AT_DELIMITER",
+}
+_PATTERNS = {
+    "date": "dateFormat",
+    "timestamp": "timestampFormat",
+    "timestamp_ntz": "timestampNTZFormat",
+}
+_TRIMS = {"leading": "ltrim", "trailing": "rtrim", "both": "trim"}
+_WHITE_SPACE = " \t\r\n"
+_REBASING = dict.fromkeys(["datetimeRebaseMode", "int96RebaseMode"], ("CORRECTED", "EXCEPTION"))
+
+
+def _read(read: Read) -> Fields:
+    name, options, settings = read.options.format_name, read.options, read.session.settings
+    infers = not read.is_stream or settings.is_on(_INFERENCE)
+    if not (read.schema or infers or name == "text"):
+        raise QueryError(
+            f"a stream of files needs a schema. Give one, or set {_INFERENCE} to true."
+        )
+    files: Fields = {"path": _path(read)} | options.same(nameGlob="pathGlobFilter")
+    files["subfolders"] = options.flag("recursiveFileLookup")
+    skips_missing = options.flag("ignoreMissingFiles", settings.is_on(_IGNORE_MISSING))
+    if read.is_stream:
+        files["failOnDataLoss"] = not skips_missing
+        files |= {"onEdit": "ignore", "waitForNewline": False}
+        files |= options.same("maxFilesPerTrigger", "latestFirst")
+        options.take("maxBytesPerTrigger", "maxFileAge", "maxCachedFiles")
+        options.take("discardCachedInputRatio", "sourceArchiveDir")
+    options.only(cleanSource="off", fileNameOnly="false", ignoreCorruptFiles="false")
+    options.only(encoding=_UTF8, charset=_UTF8, lineSep=_NEWLINES)
+    options.only(ignoreInvalidPartitionPaths="false", ignoredPathSegmentRegex="^[._]")
+    _require_sessions_zone(read)
+    options.refuse("modifiedBefore", "modifiedAfter", "singleVariantColumn", "archivePathFilter")
+    options.refuse_prefixed(*_ENCRYPTION)
+    options.take("compression", "codec")  # As in Spark, each file tells its own.
+    if (mode := (options.take("mode") or "permissive").lower()) not in _MODES:
+        raise QueryError(
+            f"mode must be PERMISSIVE, DROPMALFORMED or FAILFAST, not {excerpt(mode)}."
+        )
+    fields = {"files": files, "format": name, "onBadRecord": _MODES[mode]}
+    if name in ("json", "csv"):
+        options.only(locale="en-US")
+        corrupt = options.take("columnNameOfCorruptRecord") or settings.get(_CORRUPT) or ""
+        if corrupt != CORRUPT_RECORD:
+            read.renamed[corrupt] = CORRUPT_RECORD
+        options.refuse("timestampNTZFormat", "timeFormat", "enableDateTimeParsingFallback")
+        options.take("samplingRatio")
+        own = _csv_input(options) if name == "csv" else _json_input(options)
+        return fields | {name: own} | options.same("timestampFormat", "dateFormat")
+    options.only(wholetext="false", **_REBASING)
+    options.take("mergeSchema")
+    return fields
+
+
+def _require_sessions_zone(use: Use) -> None:
+    given, own = use.options.take("timeZone"), use.session.settings.time_zone
+    if given and given != own and not {given, own} <= set(_UTC):
+        raise QueryError(
+            f"the option timeZone is honoured only if it is the session's, which is {own}. Set "
+            f"spark.sql.session.timeZone to {excerpt(given)}, or remove the option."
+        )
+
+
+def _path(read: Read) -> str:
+    """Several paths, or one below `basePath`, become a glob, whose folders give columns."""
+    several: list[str] = json.loads(read.options.take("paths") or "[]")
+    paths, base = several or [read.options.need("path")], read.options.take("basePath")
+    if len(paths) == 1 and base is None:
+        return paths[0]
+    for path in paths:
+        storage = read.session.storage_at(path)
+        FileSet(Files(path=path), storage).require_present()
+    urls = [storage.resolve(path).rstrip("/") for path in paths]
+    root = storage.resolve(base) if base else _common_folder(urls)
+    if urls == [root := root.rstrip("/")]:
+        return root
+    below = {url.removeprefix(f"{root}/") for url in urls if url.startswith(f"{root}/")}
+    if len(below) < len(urls) or root.endswith(":") or re.search("[{,}]", "".join(below)):
+        raise QueryError(
+            "these paths are not supported together. They must differ, have no commas or "
+            "braces, and lie in one bucket, below any basePath. Read each, and use union."
+        )
+    return f"{root}/{{{','.join(sorted(below))}}}"
+
+
+def _common_folder(urls: list[str]) -> str:
+    levels = zip(*(url.split("/")[:-1] for url in urls), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def _json_input(options: Options) -> Fields:
+    options.only(**_JSON_DEFAULTS)
+    options.refuse("explodeEmbeddedArray")
+    options.take("useUnsafeRow")
+    return {"multiLine": options.flag("multiLine")}
+
+
+def _csv_input(options: Options) -> Fields:
+    options.only(**_CSV_DEFAULTS)
+    options.refuse("charToEscapeQuoteEscaping")
+    options.take("maxColumns", "maxCharsPerColumn", "maxMalformedLogPerPartition")
+    options.take("inputBufferSize")
+    return _csv_signs(options) | {
+        "header": (header := options.flag("header")),
+        "byPosition": options.flag("enforceSchema", default=True) and header,
+        "multiLine": options.flag("multiLine"),
+        "trim": _trimmed_ends(options, default=False),
+        "inferTypes": options.flag("inferSchema"),
+        **options.same("quote", "comment"),
+    }
+
+
+def _trimmed_ends(options: Options, *, default: bool) -> str:
+    first, last = (options.flag(f"ignore{e}WhiteSpace", default) for e in ("Leading", "Trailing"))
+    return ("none", "leading", "trailing", "both")[first + 2 * last]
+
+
+def _csv_signs(options: Options) -> Fields:
+    separator = options.take("sep", "delimiter") or ","
+    fields = {"separator": "\t" if separator == r"\t" else separator, "escape": "\\"}
+    fields |= options.same("escape", "nullValue")
+    return fields | {"escape": fields["escape"].strip('"')}  # Doubling is our default.
+
+
+def _write(write: Write) -> Fields:
+    name, options = write.options.format_name, write.options
+    files: Fields = {"path": options.need("path"), "partitionBy": write.partition_by}
+    codec = options.take("compression", "codec", "parquet.compression")
+    usual = write.session.settings.get(_CODEC) if name == "parquet" else None
+    if compression := (codec or usual or "").lower():
+        files["compression"] = "none" if compression == "uncompressed" else compression
+    options.only(encoding=_UTF8, charset=_UTF8, lineSep="\n", ignoreNullFields="true")
+    _require_sessions_zone(write)
+    options.only(quote='"', quoteAll="false", escapeQuotes="true", pretty="false")
+    options.only(sortKeys="false", writeNonAsciiCharacterAsCodePoint="false")
+    options.only(locale="en-US", extension=name)
+    options.refuse("emptyValue", "timeFormat", "charToEscapeQuoteEscaping")
+    options.refuse_prefixed(*_ENCRYPTION)
+    options.take("retention", "maxRecordsPerFile")
+    if name in ("json", "csv"):
+        _write_times(write)
+    if name != "csv":
+        return {"files": files, "format": name}
+    if function := _TRIMS.get(_trimmed_ends(options, default=True)):
+        for column in _content(write):
+            if column.type == dt.STRING:
+                write.values[column] = apply(function, literal(_WHITE_SPACE), column)
+    csv = _csv_signs(options) | {"header": options.flag("header")} | options.same("escapeFormulas")
+    return {"files": files, "format": name, "csv": csv}
+
+
+def _write_times(write: Write) -> None:
+    for kind, option in _PATTERNS.items():
+        pattern = write.options.take(option)
+        for column in (c for c in _content(write) if pattern and c.type.contains(kind)):
+            if column.type.is_nested:
+                raise QueryError(
+                    f"{option} is not supported for times inside {column.name}. Use date_format."
+                )
+            write.values[column] = apply("date_format", column, literal(pattern))
+
+
+def _content(write: Write) -> list[Column]:
+    in_folders = set(map(str.lower, write.partition_by))
+    return [column for column in write.frame.shown() if column.name.lower() not in in_folders]
+
+
+FORMATS.update(dict.fromkeys(["json", "csv", "text", "parquet"], Format(read=_read, write=_write)))

@@ -1,0 +1,41 @@
+"""What all of a server's sessions share: the executors, and the settings of the job."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tailrace.monitor.listener import Listener
+from tailrace.runtime.query import Query
+from tailrace.runtime.session import Session
+from tailrace.spark.connect.settings import Settings
+from tailrace.spec.manifest import Spec
+
+
+@dataclass(kw_only=True)
+class Host:
+    runtime: Session
+    spec: Spec
+    """Each query's spec starts from this. Its checkpoint is a folder for those that name none."""
+    folder: Path = field(default_factory=Path.cwd)
+    """Where relative paths start."""
+    listener_for: Callable[[str], Listener] = Listener
+    on_start: Callable[[str, Query], None] = lambda name, query: None
+    runs_job: bool = False
+    """The client is a job in this process, which may read its own secrets as in classic Spark."""
+    machine_zone: str | None = None
+    """The default time zone, if no manifest gives one."""
+    hadoop: dict[str, str] = field(default_factory=dict, repr=False)
+    """What the job has set in `hadoopConfiguration()`."""
+    url: str = field(default="", repr=False)
+    """At which this process reaches its own server."""
+
+    def __post_init__(self) -> None:
+        # This also refuses, at once, a setting that cannot be honoured.
+        self.spec = self.spec.model_copy(update={"state": self.settings().state(self.spec.state)})
+
+    def settings(self) -> Settings:
+        """Those that a session starts with."""
+        given = self.spec.python.conf if self.spec.python else {}
+        if self.machine_zone:
+            return Settings(given, self.machine_zone, is_machines=True)
+        return Settings(given, self.spec.time_zone, is_machines=False)

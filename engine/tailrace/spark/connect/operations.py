@@ -1,0 +1,73 @@
+"""A request whose answers outlive a call, since clients renew their calls every few minutes."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+
+from tailrace.errors import QueryError
+from tailrace.spark.connect.protocol import Message, pb
+
+_LOOK_EVERY_S = 1.0
+
+
+class Operation:
+    def __init__(self, tags: Iterable[str], answer: Callable[[], Iterable[Message]]) -> None:
+        self.tags = set(tags)
+        self._responses: deque[Message] = deque()
+        self._released = 0
+        self._changed = threading.Condition()
+        self._ended = False
+        self._error: BaseException | None = None
+        threading.Thread(target=self._run, args=(answer,), daemon=True).start()
+
+    def responses(self, after: str, is_wanted: Callable[[], bool]) -> Iterator[Message]:
+        """Those after the one with the given id."""
+        number = int(after or 0)
+        while is_wanted():
+            with self._changed:
+                waiting = list(self._responses)[max(0, number - self._released) :]
+                if not waiting and self._error:
+                    raise self._error
+                if not waiting and self._ended:
+                    return
+                if not waiting:
+                    self._changed.wait(_LOOK_EVERY_S)
+            for response in waiting:
+                number = int(response.response_id)
+                yield response
+
+    def release(self, until: str) -> None:
+        with self._changed:
+            while self._responses and self._released < int(until):
+                self._responses.popleft()
+                self._released += 1
+
+    def cancel(self) -> bool:
+        """What it has begun goes on, but nobody waits for it."""
+        was_running = not self._ended
+        self._end(QueryError("[OPERATION_CANCELED] The operation was interrupted."))
+        return was_running
+
+    def _run(self, answer: Callable[[], Iterable[Message]]) -> None:
+        try:
+            for response in answer():
+                if not self._add(response):
+                    return
+            self._add(pb.ExecutePlanResponse(result_complete={}))
+            self._end(None)
+        except BaseException as error:  # The user's code may even call sys.exit.
+            self._end(error)
+
+    def _add(self, response: Message) -> bool:
+        with self._changed:
+            if not self._ended:
+                response.response_id = str(self._released + len(self._responses) + 1)
+                self._responses.append(response)
+                self._changed.notify_all()
+            return not self._ended
+
+    def _end(self, error: BaseException | None) -> None:
+        with self._changed:
+            if not self._ended:
+                self._ended, self._error = True, error
+                self._changed.notify_all()

@@ -1,0 +1,308 @@
+"""One of the client's plans as a logical plan, with the inputs that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from tailrace.connectors.files.metadata import METADATA
+from tailrace.dataflow.graph import CompiledQuery
+from tailrace.dataflow.renewals import Renewal
+from tailrace.datatypes import Field
+from tailrace.errors import QueryError
+from tailrace.expressions.functions.structures import LAST_KEY_WINS
+from tailrace.expressions.seeds import seeds_of
+from tailrace.expressions.tree import Column, Expr, Spelling
+from tailrace.planner.logical import nodes
+from tailrace.planner.logical.outline import outline
+from tailrace.planner.rewrites.positions import with_positions
+from tailrace.spark.connect.expressions import EXPRESSIONS
+from tailrace.spark.connect.lineage import Lineage
+from tailrace.spark.connect.protocol import Message, registering
+from tailrace.spark.connect.shapes import Shape
+from tailrace.spark.connect.shared_state import View, cached, global_views
+from tailrace.spark.connect.trees import (
+    aliased,
+    column_tree,
+    name_parts,
+    named_through_cast,
+    spelled_with_alias,
+    valued,
+)
+from tailrace.spark.connect.unread import handled
+from tailrace.spec import inputs
+from tailrace.spec.manifest import Spec
+from tailrace.sql.catalog import Declared
+from tailrace.sql.compiler import compile_plan, planning
+from tailrace.sql.file_names import seeing_files
+from tailrace.sql.planner import Planner
+from tailrace.sql.resolver import EXPANSION, Resolver
+from tailrace.sql.scope import Entry, Relation
+from tailrace.sql.select import SelectPlanner
+from tailrace.sql.syntax import PlacedError, Text
+
+if TYPE_CHECKING:
+    from tailrace.spark.connect.session import ClientSession
+
+Translate = Callable[["Planning", Message], Relation]
+RELATIONS: dict[str, Translate] = {}
+relation = registering(RELATIONS)
+
+
+@dataclass(frozen=True)
+class Rows:
+    fields: tuple[Field, ...]
+    table: pa.Table
+    shape: Shape = field(default_factory=Shape)
+    is_ordered: bool = False
+    """Whether they are a stream's batch, or are made of one."""
+
+
+class _Unwritten(Text):
+    """A DataFrame has no text for an error to point into."""
+
+    def place(self, node: exp.Expr) -> str:
+        return ""
+
+    def error(self, node: exp.Expr, message: str) -> PlacedError:
+        return PlacedError(message)
+
+
+class Planning:
+    text = _Unwritten("The plan", "")
+
+    def __init__(self, session: ClientSession) -> None:
+        self.session, self.lineage = session, Lineage()
+        self.secrets: dict[str, str] = {}
+        """Those that options gave, under the names of their variables."""
+        self.used_views: dict[str, Message] = {}
+        self.used_rows: dict[str, Rows] = {}
+        self.references: dict[int, Message] = {}
+        """Plans that subqueries name by their ids."""
+        self.outer: Resolver | None = None
+        """Within a subquery, the enclosing one."""
+        self.qualifiers: dict[int, str] = {}
+        """By a column's id, the alias that its table had before a select."""
+        self.plan_id = 0
+        """Of the relation that is being translated."""
+        self.takes_all_at_once = False
+        """Under the trigger `once`, sources ignore their limits for a batch."""
+        self.watermarks: dict[bytes, list[int]] = {}
+        """The plan ids of the calls of `withWatermark`, by their frame and arguments."""
+        self.observed: dict[str, nodes.Node] = {}
+        """By name, the aggregate of each `observe` on a stream."""
+        self._declared: dict[Any, Declared] = {}
+        self._given: dict[str, pa.Table] = {}
+        self._renewals: dict[str, Renewal] = {}
+        self._named: Mapping[str, Callable[[], Relation]] = {}
+        self._depth, self._makes_names = 0, False
+
+    @classmethod
+    @contextmanager
+    def of(cls, session: ClientSession) -> Iterator[Planning]:
+        token = LAST_KEY_WINS.set(session.settings.last_key_wins)
+        try:
+            with planning(cls.text, session.settings.time_zone):
+                yield cls(session)
+        finally:
+            LAST_KEY_WINS.reset(token)
+
+    def relation(self, message: Message) -> Relation:
+        self._depth, self.plan_id = self._depth + 1, message.common.plan_id
+        try:
+            with self._seeds_of(message):
+                made = handled(message, "rel_type", RELATIONS, "the DataFrame operation", self)
+        finally:
+            self._depth -= 1
+        made = over(made, with_positions(made.node))
+        if entry := cached(self.session, message):
+            self.lineage.trace(made.node)
+            made = entry.read(entry, self, made)
+        if message.common.HasField("plan_id"):
+            self.lineage.note(message.common.plan_id, self._depth, made)
+        return made
+
+    def plan(self, message: Message) -> nodes.Node:
+        return self.relation(message).visible()
+
+    def tree(self, message: Message) -> exp.Expr:
+        return handled(message, "expr_type", EXPRESSIONS, "an expression of the kind", self)
+
+    def operand(self, message: Message) -> exp.Expr:
+        return self.within(self.tree(message))
+
+    def within(self, tree: exp.Expr) -> exp.Expr:
+        """As a part of another expression. Conditions stay plain, since their form is read."""
+        return spelled_with_alias(tree) if self._makes_names else tree.unalias()
+
+    def items(
+        self, messages: Sequence[Message], child: Relation, *, in_pivot: bool = False
+    ) -> list[exp.Expr]:
+        before, self._makes_names = self._makes_names, True
+        try:
+            given = list(map(self.tree, messages))
+        finally:
+            self._makes_names = before
+        trees: list[exp.Expr] = []
+        for tree in given if in_pivot else map(named_through_cast, given):
+            chosen = tree.meta.get(EXPANSION)
+            trees += map(column_tree, chosen(self.resolver(child))) if chosen else [tree]
+        return trees
+
+    def named(self, child: Relation, names: Sequence[str]) -> list[Expr]:
+        """Without names, all the columns."""
+        return [self.resolver(child).name(name_parts(n)) for n in names] or list(child.shown())
+
+    def planner(self, text: Text) -> Planner:
+        return Planner(text, self.tables(), self.outer, self.session.functions)
+
+    def resolver(self, child: Relation) -> Resolver:
+        return self.planner(self.text).resolver(child)
+
+    def select(self, child: Relation, items: list[exp.Expr], **clauses: exp.Expr) -> Relation:
+        """A column that is only passed on keeps its table's alias."""
+        select = exp.Select(expressions=items, **clauses)
+        node = SelectPlanner(select, self.resolver(seeing_files(child, [select]))).plan()
+        self.lineage.trace(node)
+        named = [entry for entry in child.entries if entry.table]
+        self.qualifiers |= {entry.column.id: entry.table for entry in named}
+        entries = []
+        for column in node.columns:
+            tables = (e.table for e in named if self.lineage.passes_on(column, e.column))
+            entries.append(Entry(column, next(tables, "")))
+        return Relation(node, tuple(entries))
+
+    def replacing(self, child: Relation, values: Mapping[int, Expr]) -> Relation:
+        """The frame with some columns, by their ids, replaced under the same names."""
+        items = [aliased(valued(values.get(c.id, c)), c.name) for c in child.shown()]
+        return self.select(child, items)
+
+    def tables(self) -> Mapping[str, Callable[[], Relation]]:
+        views = self.session.views | global_views(self.session)
+        own = {name: partial(self._view, name, view) for name, view in views.items()}
+        return {**own, **self._named}
+
+    @contextmanager
+    def naming(self, named: Mapping[str, Message]) -> Iterator[None]:
+        """Each name stands for its plan, which sees only the names that were there before."""
+        before = self._named
+        added = {name: partial(self._within, before, each) for name, each in named.items()}
+        self._named = {**before, **added}
+        try:
+            yield
+        finally:
+            self._named = before
+
+    def input(
+        self, key: Any, make: Callable[[str], inputs.Source | inputs.Table], *, streams: bool
+    ) -> Relation:
+        """The same key gives the same input again. Names go by the order of first use."""
+        if key not in self._declared:
+            count = sum(
+                streams == isinstance(d.spec, inputs.Source) for d in self._declared.values()
+            )
+            spec = make(f"{'source' if streams else 'table'}_{count}")
+            table, extra = f"input_{len(self._declared)}", (METADATA,) if spec.files else ()
+            self._declared[key] = Declared(spec, spec.kind, table, True, extra=extra)
+        frame = self._declared[key].relation()
+        return Relation.of(frame.visible()) if self._declared[key].extra else frame
+
+    def rows(self, rows: Rows, again: Callable[[], Rows] | None = None) -> Relation:
+        """A stream that joins them calls `again` before each batch."""
+        name = f"rows_{len(self._given)}"
+        self._given[name] = rows.table
+        if again:
+            self._renewals[name] = Renewal(partial(_alike, rows.fields, again))
+        columns = (
+            Column(
+                type=f.type,
+                name=f.name,
+                spelling=Spelling(f.name, f"rows.{f.name.lower()}"),
+                declared=rows.shape.part(n),
+            )
+            for n, f in enumerate(rows.fields)
+        )
+        fields = dict(enumerate(columns))
+        scan = nodes.Scan(table=name, stream=False, fields=fields, is_ordered=rows.is_ordered)
+        return Relation.of(scan)
+
+    def given_by(self, plan: nodes.Node) -> Rows | None:
+        """The rows, if the plan does nothing but read them."""
+        table = self._given.get(plan.table) if isinstance(plan, nodes.Scan) else None
+        return None if table is None else Rows(fields_of(plan), table)
+
+    def spec(self, **fields: Any) -> Spec:
+        """The job's settings, for this plan's inputs."""
+        declared = [each.spec for each in self._declared.values()]
+        return self.session.host.spec.model_copy(
+            update={
+                "sources": [each for each in declared if isinstance(each, inputs.Source)],
+                "tables": [each for each in declared if isinstance(each, inputs.Table)],
+                "time_zone": self.session.settings.time_zone,
+                "state": self.session.settings.state(self.session.host.spec.state),
+                **fields,
+            }
+        )
+
+    def compiled(self, plan: nodes.Node, spec: Spec) -> CompiledQuery:
+        declared = list(self._declared.values())
+        if not plan.streaming:
+            return compile_plan(plan, declared, spec, self._given)
+        query = compile_plan(plan, list(map(_followed, declared)), spec, self._given)
+        renewals = {name: each for name, each in self._renewals.items() if name in query.given}
+        return replace(query, renewals=dict(renewals))
+
+    def outline(self, plan: nodes.Node) -> list[str]:
+        names = {each.table: each.spec.name for each in self._declared.values()}
+        return list(outline(plan, names | {name: name for name in self._given}))
+
+    def _seeds_of(self, message: Message) -> AbstractContextManager[None]:
+        """As in a classic job, a DataFrame has the same random values wherever it is used."""
+        if not message.common.HasField("plan_id"):
+            return nullcontext()
+        session = self.session.client_id.encode()
+        return seeds_of(lambda: session + message.SerializeToString(deterministic=True))
+
+    def _view(self, name: str, view: View | Callable[[], Rows]) -> Relation:
+        if callable(view):
+            return self.rows(view(), view)
+        self.used_views[name] = view.plan
+        used, made = dict(self.used_views), self._within({}, view.plan)
+        self.used_views = used
+        return made
+
+    def _within(self, named: Mapping[str, Callable[[], Relation]], message: Message) -> Relation:
+        before, self._named = self._named, named
+        try:
+            return Relation.of(self.plan(message))
+        finally:
+            self._named = before
+
+
+def _followed(declared: Declared) -> Declared:
+    """As in Spark, each batch of a stream sees a table as it is then."""
+    if not isinstance(spec := declared.spec, inputs.Table) or spec.refresh_interval:
+        return declared
+    followed = {"refresh_interval": "0s", "finds_new_files": False}
+    return replace(declared, spec=spec.model_copy(update=followed))
+
+
+def _alike(fields: tuple[Field, ...], again: Callable[[], Rows]) -> pa.Table:
+    if (rows := again()).fields != fields:
+        raise QueryError("a frame that the stream joins has other columns now. Start it again.")
+    return rows.table
+
+
+def over(frame: Relation, node: nodes.Node) -> Relation:
+    """The same columns, from a node above the frame's."""
+    return replace(frame, node=node)
+
+
+def fields_of(plan: nodes.Node) -> tuple[Field, ...]:
+    return tuple(Field(column.name, column.type) for column in plan.columns)

@@ -1,0 +1,98 @@
+"""`spark.catalog`, which holds only temporary views."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace import datatypes as dt
+from tailrace.errors import QueryError, suggest
+from tailrace.expressions.functions.context import CATALOG, DATABASE
+from tailrace.spark.connect import types
+from tailrace.spark.connect.nullability import shape_of
+from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.protocol import Message, chosen, pb
+from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.shared_state import GLOBAL, caches, global_views, view_key, views_beside
+from tailrace.sql.scope import Relation
+from tailrace.state.rows import to_bytes
+
+_TABLES = (
+    "name string, catalog string, namespace array<string>, description string, tableType string, "
+    "isTemporary boolean"
+)
+_COLUMNS = (
+    "name string, description string, dataType string, nullable boolean, isPartition boolean, "
+    "isBucket boolean, isCluster boolean"
+)
+
+
+def listed(schema: str, rows: Sequence[Sequence[Any]]) -> Message:
+    layout = dt.arrow_schema(types.from_text(schema).fields)
+    table = pa.Table.from_pylist([dict(zip(layout.names, r, strict=True)) for r in rows], layout)
+    return pb.Relation(local_relation={"data": to_bytes(table), "schema": schema})
+
+
+def view_names(session: ClientSession, database: str | None, pattern: str | None) -> list[str]:
+    if (space := (database or DATABASE).lower()) not in (DATABASE, GLOBAL[:-1]):
+        raise QueryError(f"[SCHEMA_NOT_FOUND] there is no database {database}.")
+    names = [*(sorted(global_views(session)) if space != DATABASE else ()), *sorted(session.views)]
+    options = (pattern or "*").lower().split("|")
+    return [name for name in names if any(fnmatch(name.removeprefix(GLOBAL), o) for o in options)]
+
+
+def known_view(session: ClientSession, written: str) -> str:
+    if (name := view_key(written)) not in views_beside(session, name):
+        raise QueryError(f"there is no source or table {written}.{suggest(name, session.views)}")
+    return name
+
+
+@relation("catalog")
+def _catalog(planning: Planning, message: Message) -> Relation:
+    answer = _answer(planning, *chosen(message, "cat_type"))
+    if isinstance(answer, bool | str):
+        answer = listed(f"value {'string' if isinstance(answer, str) else 'boolean'}", [[answer]])
+    return planning.relation(answer)
+
+
+def _answer(planning: Planning, kind: str, asked: Message) -> Any:
+    session = planning.session
+    match kind:
+        case "current_catalog" | "current_database":
+            return CATALOG if kind == "current_catalog" else DATABASE
+        case "set_current_catalog" if asked.catalog_name == CATALOG:
+            return True
+        case "set_current_database" if asked.db_name == DATABASE:
+            return True
+        case "database_exists":
+            return asked.db_name.lower() in (DATABASE, f"{CATALOG}.{DATABASE}")
+        case "list_tables":
+            return _tables(view_names(session, asked.db_name, asked.pattern))
+        case "get_table":
+            return _tables([known_view(session, asked.table_name)])
+        case "table_exists":
+            name = view_key(f"{asked.db_name}.{asked.table_name}".lstrip("."))
+            return name in views_beside(session, name)
+        case "list_columns":
+            node = planning.tables()[known_view(session, asked.table_name)]().node
+            shape, columns = shape_of(node), enumerate(node.columns)
+            rows = [(c.name, None, str(c.type), shape.part(n).nullable) for n, c in columns]
+            return listed(_COLUMNS, [(*row, False, False, False) for row in rows])
+        case "drop_temp_view" | "drop_global_temp_view":
+            name = GLOBAL * ("global" in kind) + asked.view_name.strip("`").lower()
+            return views_beside(session, name).pop(name, None) is not None
+        case "clear_cache":
+            caches(session).clear()
+            return True
+    method = re.sub("_(.)", lambda found: found[1].upper(), kind)
+    raise QueryError(f"catalog.{method} is not supported: there are only temporary views.")
+
+
+def _tables(names: list[str]) -> Message:
+    parts = (name.rpartition(".") for name in names)
+    rows = [
+        (name, None, [space] * bool(space), None, "TEMPORARY", True) for space, _, name in parts
+    ]
+    return listed(_TABLES, rows)

@@ -1,0 +1,101 @@
+"""Frames made from rows, SQL or a view."""
+
+import pyarrow as pa
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import Field
+from tailrace.errors import QueryError
+from tailrace.planner.logical import nodes
+from tailrace.spark.connect import types
+from tailrace.spark.connect.planner import Planning, Rows, relation
+from tailrace.spark.connect.protocol import Message, pb
+from tailrace.spark.connect.shapes import Shape
+from tailrace.spark.connect.shared_state import View, global_views
+from tailrace.spark.connect.unread import handed_on
+from tailrace.sql.parameters import with_parameters
+from tailrace.sql.scope import Relation
+from tailrace.sql.syntax import Text
+from tailrace.sql.table_functions import series
+
+from pyspark.sql.pandas.types import from_arrow_schema  # isort: skip
+from pyspark.sql.types import _parse_datatype_json_string  # isort: skip
+
+
+@relation("local_relation")
+def _local(planning: Planning, message: Message) -> Relation:
+    return planning.rows(_rows([message.data] if message.data else [], message.schema))
+
+
+@relation("chunked_cached_local_relation")
+def _uploaded(planning: Planning, message: Message) -> Relation:
+    read = planning.session.artifacts.cached
+    schema = read(message.schemaHash).decode() if message.schemaHash else ""
+    return planning.rows(_rows(list(map(read, message.dataHashes)), schema))
+
+
+@relation("cached_local_relation")
+def _uploaded_whole(planning: Planning, message: Message) -> Relation:
+    """From clients before 4.1."""
+    local = pb.LocalRelation.FromString(planning.session.artifacts.cached(message.hash))
+    return planning.relation(pb.Relation(local_relation=local))
+
+
+def _rows(chunks: list[bytes], schema: str) -> Rows:
+    tables = [pa.ipc.open_stream(chunk).read_all() for chunk in chunks]
+    shape = Shape()
+    if schema:
+        kind = types.from_text(schema)
+        fields = kind.fields if kind.kind == "struct" else (Field("value", kind),)
+        if schema.lstrip().startswith("{") and kind.kind == "struct":
+            shape = Shape.of(_parse_datatype_json_string(schema))
+    else:
+        fields = types.fields_of_arrow(tables[0].schema)
+        shape = Shape.of(from_arrow_schema(tables[0].schema))
+    if not tables:
+        return Rows(fields, dt.arrow_schema(fields).empty_table(), shape)
+    return Rows(fields, types.from_client(pa.concat_tables(tables), fields), shape)
+
+
+@relation("cached_remote_relation")
+def _held(planning: Planning, message: Message) -> Relation:
+    session, wanted = planning.session, message.relation_id
+    views = (session.views | global_views(session)).values()
+    places = [session.held, *(view.held for view in views if isinstance(view, View))]
+    if (rows := next((held[wanted] for held in places if wanted in held), None)) is None:
+        raise QueryError(
+            "this DataFrame's rows are gone. A batch of foreachBatch lasts until the function "
+            "returns, and a checkpoint as long as its DataFrame or a view of it. Keep such a view, "
+            "or collect the rows in time."
+        )
+    planning.used_rows[wanted] = rows
+    return planning.rows(rows)
+
+
+@relation("range")
+def _range(planning: Planning, message: Message) -> Relation:
+    return Relation.of(series(message.start, message.end, message.step, message.num_partitions))
+
+
+def arguments_of(message: Message) -> tuple[dict[str, Message], list[Message]]:
+    """Those of SQL, by name and by position. PySpark 3 sends them as literals."""
+    named = {name: pb.Expression(literal=value) for name, value in message.args.items()}
+    in_turn = [pb.Expression(literal=handed_on(value)) for value in message.pos_args]
+    return named | dict(message.named_arguments), [*in_turn, *message.pos_arguments]
+
+
+@relation("sql")
+def _sql(planning: Planning, message: Message) -> Relation:
+    text = Text("The SQL", message.query)
+    named, in_turn = arguments_of(message)
+    resolve = planning.resolver(Relation.of(nodes.OneRow()))
+    given = {**named, **{str(n): each for n, each in enumerate(in_turn)}}
+    values = {key: resolve(planning.operand(each)) for key, each in given.items()}
+    return Relation.of(planning.planner(text).plan(with_parameters(text, values)))
+
+
+@relation("with_relations")
+def _with_relations(planning: Planning, message: Message) -> Relation:
+    planning.references |= {each.common.plan_id: each for each in message.references}
+    aliases = (each.subquery_alias for each in message.references if each.subquery_alias.alias)
+    with planning.naming({each.alias.lower(): each.input for each in aliases}):
+        return planning.relation(message.root)

@@ -1,0 +1,74 @@
+"""Frames that are planned within another's rows: subqueries, lateral joins and table functions."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+from sqlglot import exp
+
+from tailrace.errors import QueryError
+from tailrace.expressions.tree import Expr
+from tailrace.planner.logical import nodes
+from tailrace.spark.connect.expressions import expression
+from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.protocol import Message, pb
+from tailrace.spark.connect.trees import ruled
+from tailrace.sql import subqueries
+from tailrace.sql.resolver import Resolver
+from tailrace.sql.scope import Relation
+from tailrace.sql.table_functions import lateral_join, table_function
+
+
+def _within(
+    planning: Planning, outer: Resolver, plan: Callable[[Message], Any], message: Message
+) -> Any:
+    before, planning.outer = planning.outer, outer
+    try:
+        return plan(message)
+    finally:
+        planning.outer = before
+
+
+@expression("subquery_expression")
+def _subquery(planning: Planning, message: Message) -> exp.Expr:
+    probes = list(map(planning.operand, message.in_subquery_values))
+    plan_id, kind = message.plan_id, message.subquery_type
+    if kind == pb.SubqueryExpression.SUBQUERY_TYPE_TABLE_ARG:
+        raise QueryError("asTable is not supported.")
+
+    def rule(resolver: Resolver) -> Expr:
+        plan = _within(planning, resolver, planning.plan, planning.references[plan_id])
+        if plan.streaming:
+            raise QueryError("a stream is not supported as a subquery. Use a join.")
+        # What a checkpoint compares, in place of the text that SQL would have.
+        origins = (e.spelling.origin for below in plan.walk() for e in below.expressions())
+        source.set(
+            "this", f"subquery_{hashlib.sha256(' '.join(origins).encode()).hexdigest()[:16]}"
+        )
+        if kind == pb.SubqueryExpression.SUBQUERY_TYPE_SCALAR:
+            return subqueries.scalar(plan, source)
+        if kind == pb.SubqueryExpression.SUBQUERY_TYPE_EXISTS:
+            return subqueries.exists(plan, source)
+        return subqueries.contains(plan, source, list(map(resolver, probes)), False)
+
+    return ruled(rule, source := exp.var("subquery"))
+
+
+@relation("lateral_join")
+def _lateral(planning: Planning, message: Message) -> Relation:
+    left = planning.relation(message.left)
+    resolver = planning.resolver(left)
+    right = _within(planning, resolver, planning.relation, message.right)
+    on = planning.operand(message.join_condition) if message.HasField("join_condition") else None
+    planning.lineage.trace(right.node)
+    is_outer = message.join_type == pb.Join.JOIN_TYPE_LEFT_OUTER
+    if not is_outer and message.join_type not in (pb.Join.JOIN_TYPE_INNER, pb.Join.JOIN_TYPE_CROSS):
+        raise QueryError("[INVALID_LATERAL_JOIN_TYPE] a lateral join is inner, left or cross.")
+    return lateral_join(left, right, on, resolver, is_outer=is_outer)
+
+
+@relation("unresolved_table_valued_function")
+def _table_function(planning: Planning, message: Message) -> Relation:
+    arguments = list(map(planning.operand, message.arguments))
+    node = exp.Anonymous(this=message.function_name, expressions=arguments)
+    return Relation.of(table_function(node, planning.resolver(Relation.of(nodes.OneRow()))))

@@ -1,0 +1,170 @@
+"""UDFs, and the operations that hand rows to a function of the user's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sqlglot import exp
+
+from tailrace import datatypes as dt
+from tailrace.datatypes import Field
+from tailrace.errors import QueryError
+from tailrace.expressions.seeds import next_seed
+from tailrace.expressions.tree import Column, Expr, Spelling
+from tailrace.operators.python.base import BATCH_ROWS
+from tailrace.planner.logical.python import MapRows, PythonAggregate, PythonCall, spelling_of
+from tailrace.spark.connect import types
+from tailrace.spark.connect.commands import command
+from tailrace.spark.connect.expressions import expression
+from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.protocol import Message, chosen
+from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.trees import ruled
+from tailrace.spark.connect.unread import require_read
+from tailrace.spark.udfs.columns import Columns
+from tailrace.spark.udfs.groups import AGGREGATE_KINDS, AggregateUdf
+from tailrace.spark.udfs.pickled import Pickled
+from tailrace.spark.udfs.scalars import SCALAR_KINDS, MapUdf, ScalarUdf
+from tailrace.sql.names import is_star
+from tailrace.sql.resolver import Resolver
+from tailrace.sql.scope import Relation
+
+_ROW_BY_ROW = ("project", "filter", "with_columns", "with_columns_renamed", "drop", "to_df", "hint")
+_FIT = {*dt.INTEGER_BITS, "float", "double", "decimal", "boolean", "string", "binary", "void"}
+_FIT |= {"date", "timestamp", "timestamp_ntz", dt.DAY_TIME, "array", "map", "struct"}
+"""Kinds that PySpark lays out as we do."""
+
+
+def _is_fit(kind: dt.Type) -> bool:
+    return kind.kind in _FIT and all(_is_fit(f.type) for f in kind.fields)
+
+
+def columns_of(session: ClientSession, given: Sequence[Field | Column]) -> Columns:
+    fields = tuple(Field(each.name, each.type) for each in given)
+    if unfit := next((f.type for f in fields if not _is_fit(f.type)), None):
+        raise QueryError(f"a Python function cannot take or give {unfit}. Cast it.")
+    checks = session.settings.is_on("spark.sql.execution.pandas.convertToArrowArraySafely")
+    return Columns(fields, types.to_spark(dt.struct_of(fields)), session.settings.time_zone, checks)
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    kind: int
+    pickled: Pickled
+    returns: dt.Type
+    is_deterministic: bool
+
+    @classmethod
+    def of(cls, message: Message) -> "Function":
+        if not message.HasField("python_udf"):
+            raise QueryError(f"{message.function_name} needs a JVM. Write it in Python.")
+        udf, name = message.python_udf, message.function_name
+        returns = types.from_proto(udf.output_type)
+        return cls(name, udf.eval_type, Pickled.of(udf), returns, message.deterministic)
+
+    def fields(
+        self, session: ClientSession, given: Sequence[Field | Column], made: Sequence[Field]
+    ) -> dict[str, Any]:
+        most = session.settings.get("spark.sql.execution.arrow.maxRecordsPerBatch") or ""
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "pickled": self.pickled,
+            "given": columns_of(session, given),
+            "result": columns_of(session, made),
+            "batch_rows": (int(most) or 2**31) if most.isdigit() else 2**31 if most else BATCH_ROWS,
+        }
+
+    def output(self) -> tuple[Column, ...]:
+        if self.returns.kind != "struct":
+            raise QueryError(f"the schema of {self.name} must be a list of columns.")
+        return tuple(
+            Column(type=f.type, name=f.name, spelling=Spelling(f.name, f"python.{f.name.lower()}"))
+            for f in self.returns.fields
+        )
+
+
+def _called(
+    session: ClientSession, function: Function, keywords: tuple[str, ...], *args: Expr
+) -> Expr:
+    name, kind = function.name, function.returns
+    given = [Field(f"_{n}", arg.type) for n, arg in enumerate(args)]
+    fields = function.fields(session, given, [Field("_0", kind)])
+    fields["keywords"] = keywords
+    marks = [""] * (len(args) - len(keywords)) + [f"{keyword} => " for keyword in keywords]
+    named = [
+        arg.spelled(Spelling(mark + arg.spelling.shown, mark + arg.spelling.origin))
+        for mark, arg in zip(marks, args, strict=True)
+    ]
+    common: dict[str, Any] = {"type": kind, "args": args, "spelling": spelling_of(name, named)}
+    if fields["kind"] in AGGREGATE_KINDS:
+        return PythonAggregate(name=name, function=AggregateUdf(**fields), **common)
+    if fields["kind"] not in SCALAR_KINDS:
+        raise QueryError(f"{name} is not a function of columns. Give it to groupBy().apply.")
+    draw = None if function.is_deterministic else next_seed()
+    udf = ScalarUdf(**fields)
+    return PythonCall(function=udf, draw=draw, batch_rows=udf.batch_rows, **common)
+
+
+@expression("common_inline_user_defined_function")
+def _udf(planning: Planning, message: Message) -> exp.Expr:
+    function, trees = Function.of(message), list(map(planning.operand, message.arguments))
+    keywords = tuple(tree.this.name for tree in trees if isinstance(tree, exp.Kwarg))
+    trees = [tree.expression if isinstance(tree, exp.Kwarg) else tree for tree in trees]
+
+    def values(resolve: Resolver, tree: exp.Expr) -> list[Expr]:
+        return [value for _, value in resolve.expand(tree)] if is_star(tree) else [resolve(tree)]
+
+    def rule(resolve: Resolver) -> Expr:
+        args = (value for tree in trees for value in values(resolve, tree))
+        return _called(planning.session, function, keywords, *args)
+
+    return ruled(rule, *trees)
+
+
+@command("register_function")
+def _register(session: ClientSession, message: Message) -> None:
+    function = Function.of(message)
+    require_read(message)
+    session.functions[function.name.lower()] = partial(_called, session, function, ())
+
+
+@relation("map_partitions")
+def _map_partitions(planning: Planning, message: Message) -> Relation:
+    if message.is_barrier:
+        raise QueryError("barrier mode is not supported. Remove barrier=True.")
+    child, function = planning.plan(message.input), Function.of(message.func)
+    if child.streaming and _is_gathered(message.input):
+        raise QueryError(
+            f"{function.name} would count on a stream being repartitioned by a key or into one "
+            "partition, which is not supported. Use groupBy().applyInPandas, or remove repartition "
+            "or coalesce if the function takes rows in any grouping."
+        )
+    output = function.output()
+    udf = MapUdf(**function.fields(planning.session, child.columns, function.returns.fields))
+    return Relation.of(
+        MapRows(children=(child,), name=udf.name, given=child.columns, output=output, program=udf)
+    )
+
+
+def _is_gathered(plan: Message) -> bool:
+    """Whether Spark would have certain rows in one partition. Each executor keeps its own."""
+    kind, body = chosen(plan, "rel_type")
+    if kind == "repartition":
+        return bool(body.num_partitions == 1)
+    return kind == "repartition_by_expression" or (kind in _ROW_BY_ROW and _is_gathered(body.input))
+
+
+def _refused(what: str, advice: str) -> Callable[..., Any]:
+    def refuse(*_: object) -> None:
+        raise QueryError(f"{what} is not supported. {advice}")
+
+    return refuse
+
+
+_no_udtf = _refused("a table function (UDTF)", "Use mapInPandas, or explode a UDF's array.")
+relation("common_inline_user_defined_table_function")(_no_udtf)
+command("register_table_function")(_no_udtf)
+relation("co_group_map")(_refused("cogroup", "Join the frames, and use applyInPandas."))

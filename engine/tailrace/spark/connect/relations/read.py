@@ -1,0 +1,148 @@
+"""`read` and `readStream`."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from io import BytesIO
+
+from tailrace.connectors.files.listing import FileSet
+from tailrace.connectors.files.schema import folder_columns, infer_schema
+from tailrace.datatypes import STRING, Field
+from tailrace.datatypes.ddl import as_ddl
+from tailrace.driver.startup.schemas import with_schema
+from tailrace.errors import QueryError, suggest
+from tailrace.formats import record_format
+from tailrace.formats.decoding import Request
+from tailrace.formats.inference.json import JsonInference
+from tailrace.spark.connect import types
+from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.formats import Read, format_named
+from tailrace.spark.connect.options import Options
+from tailrace.spark.connect.planner import Planning, Rows, relation
+from tailrace.spark.connect.protocol import Message, pb
+from tailrace.spark.connect.secrets import with_secrets
+from tailrace.spark.connect.settings import Settings
+from tailrace.spark.connect.trees import aliased, column_tree, name_parts
+from tailrace.spec.connectors.formats import JsonInput
+from tailrace.spec.inputs import Source, Table
+from tailrace.spec.loader import validated_as
+from tailrace.sql.scope import Relation
+from tailrace.sql.syntax import Text
+from tailrace.storage import Storage
+
+_KEPT_SCHEMAS = 256
+_OUR_FILE = re.compile(r"/part-\d{10}-\d{3}-")
+
+
+@relation("read")
+def _read(planning: Planning, message: Message) -> Relation:
+    if message.HasField("named_table"):
+        return _named(planning, message)
+    given, session, plan_id = message.data_source, planning.session, planning.plan_id
+    if given.predicates:
+        raise QueryError("predicates are not supported. Put them in a query, or use filter.")
+    name = (given.format or session.settings.get("spark.sql.sources.default") or "").lower()
+    if (translate := format_named(session, name).read) is None:
+        raise QueryError(f"reading the format {name} is not supported.")
+    read = Read(
+        session=session,
+        options=Options(name, {**given.options, **_path_option(list(given.paths))}),
+        is_stream=message.is_streaming,
+        schema=types.from_text(given.schema).fields if given.schema else None,
+    )
+    if planning.takes_all_at_once:
+        read.options.take("maxFilesPerTrigger", "maxOffsetsPerTrigger")
+    from_all = _infers_from_all(name, Options(name, given.options), session.settings)
+    fields = translate(read)
+    schema = read.schema and [Field(read.renamed.get(f.name, f.name), f.type) for f in read.schema]
+    fields = {"schema": as_ddl(schema) if schema else None} | fields
+    source_name = given.source_name
+    key = b"%d %s" % (plan_id, message.SerializeToString(deterministic=True))
+
+    def make(own_name: str) -> Source | Table:
+        kind: type[Source | Table] = Source if read.is_stream else Table
+        entry = validated_as(kind, {"name": source_name or own_name} | fields, name)
+        planning.secrets |= with_secrets(entry.name, entry.options, read.secrets)
+        if not (entry.finds_schema or entry.files):
+            return entry
+        if key not in session.schemas:
+            spec = planning.spec(**{"sources" if read.is_stream else "tables": [entry]})
+            found = _schema(entry, schema, session.storage_for(spec, planning.secrets), from_all)
+            session.schemas = dict([*session.schemas.items(), (key, found)][-_KEPT_SCHEMAS:])
+        return entry.model_copy(update={"columns": session.schemas[key] or None})
+
+    frame = planning.input(key, make, streams=read.is_stream)
+    read.options.finish(session.warned)
+    if names := {own: name for name, own in read.renamed.items()}:
+        items = [aliased(column_tree(c), names.get(c.name, c.name)) for c in frame.shown()]
+        return planning.select(frame, items)
+    if not read.columns:
+        return frame
+    return planning.select(frame, [Text(name, item).expression() for item in read.columns])
+
+
+def _infers_from_all(name: str, options: Options, settings: Settings) -> bool:
+    """Whether Spark would read all of every file to find the schema."""
+    if name == "parquet":
+        return options.flag("mergeSchema", settings.is_on("spark.sql.parquet.mergeSchema"))
+    is_sampled = re.fullmatch(r"0?\.\d+", options.take("samplingRatio") or "")
+    return not is_sampled and (name == "json" or (name == "csv" and options.flag("inferSchema")))
+
+
+def _path_option(paths: list[str]) -> dict[str, str]:
+    return {"paths": json.dumps(paths)} if paths[1:] else dict(zip(["path"], paths, strict=False))
+
+
+def _schema(
+    entry: Source | Table, given: Sequence[Field] | None, storage: Storage, from_all: bool
+) -> str:
+    """As in Spark, the columns that folders give come last, whether or not the schema has them.
+    Only in a table that a stream has written do they keep the place that the schema gives."""
+    if not given and entry.format == "text":
+        given = [Field("value", STRING)]
+    if not given and entry.files and from_all:
+        return infer_schema(entry, storage, from_all=True)
+    if not (given and entry.files):
+        return with_schema(entry, storage).columns or ""
+    is_partitioned = not entry.files.subfolders
+    files = FileSet(entry.files, storage, obeys_spark_log=True)
+    found = folder_columns(entries := files.entries() if is_partitioned else [])
+    declared = {field.name.lower(): field for field in given}
+    is_ours = found and isinstance(entry, Table) and _OUR_FILE.search(entries[0].key)
+    if is_ours and not files.store.stat("_SUCCESS"):
+        return as_ddl([*given, *(field for field in found if field.name.lower() not in declared)])
+    last = [declared.pop(field.name.lower(), field) for field in found]
+    return as_ddl([*declared.values(), *last])
+
+
+@relation("parse")
+def _parse(planning: Planning, message: Message) -> Relation:
+    """`spark.read.json` of a DataFrame of texts."""
+    texts = rows_of(planning, planning.plan(message.input))
+    if message.format != pb.Parse.PARSE_FORMAT_JSON or message.options:
+        raise QueryError("reading a DataFrame is not supported, except as JSON with no options.")
+    if [field.type for field in texts.fields[:1]] != [STRING]:
+        raise QueryError("json reads a DataFrame whose first column is a string.")
+    records = [text.encode() for text in texts.table.column(0).drop_null().to_pylist()]
+    request = Request(
+        fields=(), permissive=True, json=JsonInput.model_validate({"multiLine": False})
+    )
+    if message.HasField("schema"):
+        fields = types.from_proto(message.schema).fields
+    else:
+        lines = b"\n".join(b" ".join(record.splitlines()) for record in records)
+        (inference := JsonInference(request)).add(BytesIO(lines), "the DataFrame", len(lines) + 1)
+        fields = tuple(inference.fields())
+    decoder = record_format("json", replace(request, fields=fields, schema=fields))
+    return planning.rows(Rows(fields, decoder.decode_records(records).table))
+
+
+def _named(planning: Planning, message: Message) -> Relation:
+    name, tables = ".".join(name_parts(message.named_table.unparsed_identifier)), planning.tables()
+    if name.lower() not in tables:
+        raise QueryError(f"there is no source or table {name}.{suggest(name, tables)}")
+    frame = tables[name.lower()]().called(name)
+    if message.is_streaming and not frame.node.streaming:
+        raise QueryError(f"the view {name} is not a stream. Read it with spark.table.")
+    return frame

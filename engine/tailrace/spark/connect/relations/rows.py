@@ -1,0 +1,190 @@
+"""Operations that keep, order and stamp rows."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from sqlglot import exp
+
+from tailrace import datatypes as dt
+from tailrace.errors import QueryError
+from tailrace.expressions.tree import Column, call
+from tailrace.planner.logical import nodes
+from tailrace.planner.rewrites.positions import partitioned
+from tailrace.spark.connect.expressions import ordered
+from tailrace.spark.connect.planner import Planning, over, relation
+from tailrace.spark.connect.protocol import Message, pb
+from tailrace.spark.connect.trees import column_tree, name_parts
+from tailrace.spec.durations import duration_us, interval_us
+from tailrace.spec.inputs import DropDuplicates, Watermark
+from tailrace.spec.loader import validated_as
+from tailrace.sql import time_bounds
+from tailrace.sql.catalog import deduplicated, watermarked
+from tailrace.sql.file_names import seeing_files
+from tailrace.sql.over import order_of
+from tailrace.sql.scope import Entry, Relation, Visibility
+
+_SEEN_THROUGH = (
+    nodes.Project | nodes.Filter | nodes.Sort | nodes.Limit | nodes.Over | nodes.Numbered
+)
+
+
+@relation("hint")
+def _unchanged(planning: Planning, message: Message) -> Relation:
+    return planning.relation(message.input)
+
+
+@relation("repartition")
+@relation("repartition_by_expression")
+def _one_partition(planning: Planning, message: Message) -> Relation:
+    child = planning.relation(message.input)
+    if not partitioned(child.node):
+        return child
+    return over(child, nodes.Sort(children=(child.node,), order=()))
+
+
+@relation("filter")
+def _filter(planning: Planning, message: Message) -> Relation:
+    def filtered(frame: Relation, trees: list[exp.Expr]) -> nodes.Node:
+        resolver = planning.resolver(frame := seeing_files(frame, trees))
+        return nodes.where(frame.node, time_bounds.conditions(trees[0], "a filter", resolver))
+
+    return _seeing_groups(planning, message.input, [message.condition], filtered)
+
+
+@relation("sort")
+def _sort(planning: Planning, message: Message) -> Relation:
+    def sort(frame: Relation, trees: list[exp.Expr]) -> nodes.Node:
+        terms = (ordered(planning, each) for each in message.order)
+        values = (planning.resolver(frame).per_row(tree, "a sort") for tree in trees)
+        return nodes.Sort(children=(frame.node,), order=tuple(map(order_of, terms, values)))
+
+    return _seeing_groups(planning, message.input, [each.child for each in message.order], sort)
+
+
+def _seeing_groups(
+    planning: Planning,
+    source: Message,
+    used: list[Message],
+    build: Callable[[Relation, list[exp.Expr]], nodes.Node],
+) -> Relation:
+    """As in Spark, a filter or a sort straight after an aggregate may use other aggregates."""
+    frame = planning.relation(source)
+    try:
+        return _seeing_dropped(
+            planning, frame, lambda f: build(f, list(map(planning.operand, used)))
+        )
+    except QueryError as error:
+        if not source.HasField("aggregate") or source.aggregate.HasField("pivot"):
+            raise
+        wider = pb.Relation(aggregate=source.aggregate, common=source.common)
+        wider.aggregate.aggregate_expressions.extend(used)
+        try:
+            frame = planning.relation(wider)
+        except QueryError:
+            raise error from None
+    node = build(frame, [column_tree(entry.column) for entry in frame.entries[-len(used) :]])
+    return Relation(node, frame.entries[: -len(used)])
+
+
+def _seeing_dropped(
+    planning: Planning, frame: Relation, build: Callable[[Relation], nodes.Node]
+) -> Relation:
+    """As in Spark, a filter or a sort may use a column that a select before it left out."""
+    try:
+        return over(frame, build(frame))
+    except QueryError as error:
+        if "no column" not in str(error):
+            raise
+        node, known = _widened(frame.node), {e.column.name.lower() for e in frame.entries}
+        hidden = {c.name.lower(): c for c in reversed(node.columns) if c.name.lower() not in known}
+        entries = (
+            Entry(c, planning.qualifiers.get(c.id, ""), Visibility.BY_NAME) for c in hidden.values()
+        )
+        try:
+            return over(frame, build(Relation(node, (*frame.entries, *entries))))
+        except QueryError:
+            raise error from None
+
+
+def _widened(node: nodes.Node) -> nodes.Node:
+    if not isinstance(node, _SEEN_THROUGH):
+        return node
+    node = node.over(_widened(node.child))
+    if not isinstance(node, nodes.Project):
+        return node
+    left_out = [column for column in node.child.columns if column not in node.columns]
+    return replace(node, items=node.items + nodes.kept(left_out))
+
+
+@relation("limit")
+def _limit(planning: Planning, message: Message) -> Relation:
+    if message.limit < 0:
+        raise QueryError("limit takes a whole number, zero or more.")
+    child = planning.relation(message.input)
+    return over(child, nodes.Limit(children=(child.node,), count=message.limit))
+
+
+@relation("offset")
+def _offset(planning: Planning, message: Message) -> Relation:
+    if message.offset < 0:
+        raise QueryError("offset takes a whole number, zero or more.")
+    child = planning.relation(message.input)
+    return over(child, nodes.skipping(child.node, message.offset))
+
+
+@relation("deduplicate")
+def _deduplicate(planning: Planning, message: Message) -> Relation:
+    child = planning.relation(message.input)
+    child = over(child, child.visible())
+    marks = (node for node in child.node.walk() if isinstance(node, nodes.Watermark))
+    delay_us = next((duration_us(mark.settings.delay) for mark in marks), None)
+    if message.all_columns_as_keys == bool(message.column_names):
+        raise QueryError("dropDuplicates takes some columns' names, or no argument for all.")
+    given = {"columns": list(message.column_names), "withinWatermark": message.within_watermark}
+    kept = deduplicated(child, DropDuplicates.model_validate(given), delay_us, "dropDuplicates")
+    if kept.node.streaming:
+        return kept
+    assert isinstance(kept.node, nodes.Deduplicate)
+    is_first = Column(type=dt.BOOLEAN, name="")
+    return over(child, nodes.where(replace(kept.node, mark=is_first), [is_first]))
+
+
+def _delay(text: str) -> str:
+    """In a manifest's units. One that is in them already stays as a checkpoint knows it."""
+    with suppress(ValueError):
+        if re.search(r"'|month|year", text, re.IGNORECASE):
+            return f"{interval_us(text) // 1000} milliseconds"
+    return text
+
+
+@relation("with_watermark")
+def _watermark(planning: Planning, message: Message) -> Relation:
+    plan_id, child = planning.plan_id, planning.relation(message.input)
+    given = {
+        "column": name_parts(message.event_time)[-1],
+        "delay": _delay(message.delay_threshold),
+        **planning.session.settings.watermark,
+    }
+    settings = validated_as(Watermark, given, "withWatermark")
+    if not child.node.streaming:
+        return child
+    name = _watermark_name(planning.watermarks, message.SerializeToString(), plan_id)
+    earlier = [c for c in child.shown() if c.event_time and c.name != settings.column]
+    if earlier:  # A new watermark takes the place of the last.
+        plain = {c.id: nodes.Item.named(call(c.type, "$0", c, safe=True), c.name) for c in earlier}
+        items = [plain.get(c.id, nodes.Item(c, c)) for c in child.shown()]
+        child = Relation.of(nodes.project(child.node, items))
+    return watermarked(child, name, settings, "withWatermark")
+
+
+def _watermark_name(known: dict[bytes, list[int]], written: bytes, plan_id: int) -> str:
+    """As in Spark, each call has a watermark of its own, which all uses of its frame share.
+
+    Calls that are written alike have one number, since checkpoints hold the numbers of the rest.
+    """
+    if plan_id not in (alike := known.setdefault(written, [])):
+        alike.append(plan_id)
+    name, place = f"watermark_{list(known).index(written)}", alike.index(plan_id)
+    return f"{name}_{place}" if place else name

@@ -1,0 +1,41 @@
+"""Temporary views. As in a classic job, a view or a query means what it did when it was made."""
+
+from tailrace.spark.connect.commands import command
+from tailrace.spark.connect.planner import Planning
+from tailrace.spark.connect.protocol import Message, pb
+from tailrace.spark.connect.relations.leaves import arguments_of
+from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.shared_state import GLOBAL, View
+from tailrace.spark.connect.statements import carried_out, create_view
+from tailrace.spark.connect.unread import require_read
+
+
+def self_contained(session: ClientSession, message: Message) -> View:
+    """The plan, checked, and with the views that it names written into it."""
+    with Planning.of(session) as planning:
+        planning.plan(message)
+    if views := planning.used_views.items():
+        references = [{"subquery_alias": {"input": view, "alias": name}} for name, view in views]
+        message = pb.Relation(with_relations={"root": message, "references": references})
+    return View(message, planning.used_rows)
+
+
+@command("sql_command")
+def _sql(session: ClientSession, message: Message) -> list[Message]:
+    plan = message.input
+    if not message.HasField("input"):  # From PySpark 3.
+        named, in_turn = arguments_of(message)
+        sql = {"query": message.sql, "named_arguments": named, "pos_arguments": in_turn}
+        plan = pb.Relation(sql=sql)
+    require_read(message)
+    done = carried_out(session, plan, self_contained)
+    result = {"relation": done or self_contained(session, plan).plan}
+    return [pb.ExecutePlanResponse(sql_command_result=result)]
+
+
+@command("create_dataframe_view")
+def _create_view(session: ClientSession, message: Message) -> None:
+    name, view = GLOBAL * message.is_global + message.name, self_contained(session, message.input)
+    replace = message.replace
+    require_read(message)
+    create_view(session, name, view, replace=replace)

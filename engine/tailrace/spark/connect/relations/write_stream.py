@@ -1,0 +1,177 @@
+"""`writeStream.start`."""
+
+import json
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+import pyarrow as pa
+
+from tailrace.datatypes.ddl import as_ddl
+from tailrace.driver.startup.launch import Launch
+from tailrace.driver.startup.statement_check import check_statements
+from tailrace.errors import QueryError, Refused, UserCodeError
+from tailrace.monitor.events import Committed, Ended, Event
+from tailrace.monitor.listener import Listener
+from tailrace.planner.logical import streaming_rules
+from tailrace.spark.connect import spark_logs
+from tailrace.spark.connect.callbacks import BatchFunction
+from tailrace.spark.connect.checkpoints import checkpoint_of, resume
+from tailrace.spark.connect.commands import command
+from tailrace.spark.connect.foreach_batch import CALLBACKS
+from tailrace.spark.connect.formats import Fields, Format, Write, format_named
+from tailrace.spark.connect.observed_metrics import metrics_of
+from tailrace.spark.connect.planner import Planning, Rows, fields_of
+from tailrace.spark.connect.protocol import Message, chosen, pb
+from tailrace.spark.connect.queries import QueryFailed, Started, StreamingQuery
+from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.settings import CHECKPOINTS_ZONE
+from tailrace.spark.connect.show import as_cells, console_text
+from tailrace.spark.connect.unread import require_read
+from tailrace.spark.connect.write_options import options_of, sink_of, written
+from tailrace.spark.udfs.pickled import Pickled
+from tailrace.spec.loader import validated_as
+from tailrace.spec.manifest import Spec, Trigger
+
+_RULE = "-" * 43
+
+
+@command("write_stream_operation_start")
+def _start(session: ClientSession, message: Message) -> list[Message]:
+    queries, name = session.queries, message.query_name or None
+    with queries.starting, ExitStack() as until_the_end:
+        if name and any(query.name == name for query in queries.active):
+            raise QueryError(f"a query named {name} is active already. Stop it, or rename one.")
+        label = name or f"query-{queries.started}"
+        listener = session.host.listener_for(label)
+        prepared, begun = _prepare(session, message, label, listener, until_the_end)
+        query, on_end, compiled = StreamingQuery(name, begun, queries), ExitStack(), begun.compiled
+        listener.watchers.append(lambda event: on_end.close() if isinstance(event, Ended) else None)
+        listener.after.append(query.watch)
+        try:
+            query.attach(running := session.host.runtime.run(prepared, listener))
+        except UserCodeError as error:  # From a batch that an earlier run left unpublished.
+            raise QueryFailed(f"[STREAM_FAILED] {error}") from None
+        on_end.push(until_the_end.pop_all())
+        queries.add(query)
+    if name and compiled.outlets[0].spec.memory:
+        session.views[name.lower()] = lambda: Rows(compiled.columns, running.escaped_table())
+    session.host.on_start(label, running)
+    result = {
+        "query_id": {"id": query.id, "run_id": query.run_id},
+        "name": name,
+        "query_started_event_json": json.dumps(query.started_event),
+    }
+    return [pb.ExecutePlanResponse(write_stream_operation_start_result=result)]
+
+
+def _prepare(
+    session: ClientSession, message: Message, label: str, listener: Listener, cleanup: ExitStack
+) -> tuple[Callable[[str], Launch], Started]:
+    name, chosen_format = _format(session, message, cleanup)
+    options = options_of(name, message.options, message)
+    if name == "memory" and not message.query_name:
+        raise QueryError("the memory sink needs a queryName, which names its table.")
+    if options.take("queryName"):
+        raise QueryError("queryName is not honoured as an option. Call queryName on the writer.")
+    is_named = bool(message.query_name)
+    checkpoint, starts_afresh = checkpoint_of(session, options, label, is_named=is_named)
+    before = resume(session, checkpoint) if checkpoint else None
+    with Planning.of(session) as planning:
+        planning.takes_all_at_once = message.once
+        write = Write(
+            session=session,
+            options=options,
+            is_stream=True,
+            frame=planning.relation(message.input),
+            mode=(message.output_mode or "append").lower(),
+            partition_by=list(message.partitioning_column_names),
+            command=message,
+        )
+        sink, plan = sink_of(planning, chosen_format, write), written(write)
+        if not plan.streaming:
+            raise QueryError("[WRITE_STREAM_NOT_ALLOWED] writeStream needs a streaming DataFrame.")
+        if sink.console:
+            plan, truncate = as_cells(plan), options.flag("truncate", default=True)
+            listener.shows_rows = False
+            if name == "console":
+                listener.watchers.append(
+                    partial(_print, [c.name for c in plan.columns], sink.console.num_rows, truncate)
+                )
+        if checkpoint is None and chosen_format.needs_checkpoint:
+            raise QueryError(f"{name} needs the option checkpointLocation, to write each row once.")
+        options.finish(session.warned)
+        spec = planning.spec(
+            sink=sink, output_mode=write.mode, trigger=_trigger(message), checkpoint=checkpoint
+        )
+        require_read(message)
+        _check(spec)
+        streaming_rules.check(plan, write.mode)
+        compiled = planning.compiled(plan, spec)
+        check_statements(compiled)
+    storage = session.storage_for(spec, planning.secrets)
+    if sink.files:
+        spark_logs.require_no_log(storage.open(sink.files.path))
+
+    def prepared(throw_away: str) -> Launch:
+        location = storage.resolve(checkpoint.location if checkpoint else throw_away)
+        return Launch(
+            name=label,
+            is_named=is_named,
+            query=compiled,
+            storage=storage,
+            checkpoint=location,
+            starts_afresh=starts_afresh,
+        )
+
+    return prepared, Started(
+        compiled=compiled,
+        written=planning.outline(plan),
+        before=before,
+        metrics_of=partial(metrics_of, session, planning.observed),
+        idle_every_s=max(session.settings.idle_every_s, spec.trigger.interval_s),
+    )
+
+
+def _format(session: ClientSession, message: Message, cleanup: ExitStack) -> tuple[str, Format]:
+    given = message.format  # As in Spark, a function takes its place.
+    if not message.HasField("foreach_batch"):
+        given = "foreach" if message.HasField("foreach_writer") else given
+        name = (given or session.settings.get("spark.sql.sources.default") or "").lower()
+        return name, format_named(session, name)
+    key, pickled = uuid.uuid4().hex, Pickled.of(message.foreach_batch.python_function)
+
+    def fields(write: Write) -> Fields:
+        CALLBACKS[key] = function = BatchFunction(session, pickled.data, CHECKPOINTS_ZONE.get())
+        cleanup.callback(CALLBACKS.pop, key)
+        schema = as_ddl(fields_of(write.frame.visible()))
+        options = {"callback": key, "function": function.name, "schema": schema}
+        return {"custom": {"type": "foreach_batch", "options": options}}
+
+    return "foreachBatch", Format(write=fields, needs_checkpoint=False)
+
+
+def _trigger(message: Message) -> Trigger:
+    kind, value = chosen(message, "trigger")
+    if kind in ("available_now", "once"):
+        return Trigger.model_validate({"availableNow": True})
+    field = "processingTime" if kind in ("", "processing_time_interval") else "continuous"
+    return validated_as(Trigger, {field: value if kind else "0s"}, "trigger")
+
+
+def _check(spec: Spec) -> None:
+    if spec.output_mode not in ("append", "update", "complete"):
+        raise Refused(f"outputMode must be append, update or complete, not {spec.output_mode}.")
+    try:
+        spec.require_runnable()
+    except ValueError as error:
+        raise Refused(str(error)) from None
+
+
+def _print(names: list[str], most: int, truncates: bool, event: Event) -> None:
+    if isinstance(event, Committed):
+        empty = pa.table([pa.array([], pa.string())] * len(names), names)
+        cells = empty if event.rows is None else event.rows
+        table = console_text(cells, most, truncates, event.progress.counts.output_rows)
+        print(f"{_RULE}\nBatch: {event.progress.batch - 1}\n{_RULE}\n{table}", flush=True)

@@ -1,0 +1,138 @@
+"""A session's settings."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextvars import ContextVar
+
+from tailrace.datatypes.zone import zone_named
+from tailrace.errors import QueryError
+from tailrace.spark.connect.settings.rules import (
+    MEMORY_BUDGET,
+    SPARKS_DEFAULTS,
+    SQL,
+    WATERMARK,
+    interval_s,
+    require_honoured,
+)
+from tailrace.spec.loader import validated_as
+from tailrace.spec.manifest import State
+
+TIME_ZONE = f"{SQL}session.timeZone"
+REDACTED = "*********(redacted)"
+CHECKPOINTS_ZONE: ContextVar[str | None] = ContextVar("checkpoints_zone", default=None)
+"""Within a request for a query that has a checkpoint, the zone that takes the machine's place."""
+_SECRET_IF = "spark.redaction.regex"
+_JAVA_OPTIONS = "spark.driver.extraJavaOptions"
+_LOGIN = re.compile(r"://[^/@\s]*:[^/@\s]*@|;authorization=")
+"""In a URL. Spark's own pattern misses these."""
+_REFERENCE = re.compile(r"\$\{(?:(\w{1,32}):)?(\S{1,256}?)\}")
+_DEFAULTS = SPARKS_DEFAULTS | {
+    # The client reads these, to choose how it sends its plans and rows.
+    f"{SQL}session.localRelationCacheThreshold": str(64 << 20),
+    f"{SQL}session.localRelationSizeLimit": str(1 << 30),
+    f"{SQL}session.localRelationChunkSizeRows": "1000000",
+    f"{SQL}session.localRelationBatchOfChunksSizeBytes": str(256 << 20),
+    f"{SQL}connect.serverStacktrace.enabled": "false",
+    "spark.connect.session.planCompression.threshold": "-1",
+    "spark.connect.session.planCompression.defaultAlgorithm": "NONE",
+    _SECRET_IF: "(?i)secret|password|token|access[.]?key",
+}
+
+
+class Settings:
+    def __init__(self, given: Mapping[str, str], time_zone: str, *, is_machines: bool) -> None:
+        self._given, self._zone, self._is_machines = dict(given), time_zone, is_machines
+        self.changed: dict[str, str] = {}
+        self.reset()
+
+    def get(self, key: str) -> str | None:
+        return self.time_zone if key == TIME_ZONE else self.changed.get(key, _DEFAULTS.get(key))
+
+    def is_on(self, key: str) -> bool:
+        return (self.get(key) or "").lower() == "true"
+
+    def set(self, key: str, value: str) -> None:
+        is_variable = key.startswith("spark.executorEnv.")  # Secrets have any name there.
+        require_honoured(key, value, REDACTED if is_variable else self.shown(key, value))
+        if key == _JAVA_OPTIONS and (zone := _zone_in(value)):
+            zone_named(zone)
+        self.changed[key] = value.strip() if key in SPARKS_DEFAULTS else value
+
+    def keep(self, key: str) -> None:
+        """Has `reset` come back to the present value."""
+        self._given[key] = self.changed[key]
+
+    def reset(self, key: str | None = None) -> None:
+        """One setting or all, to what the session began with."""
+        self.changed = {k: v for k, v in self.changed.items() if key not in (None, k)}
+        for name, value in self._given.items():
+            if key in (None, name):
+                self.set(name, value)
+
+    def is_secret(self, key: str, value: str, pattern_key: str = _SECRET_IF) -> bool:
+        """As in Spark, either may give it away."""
+        pattern = self.get(pattern_key) or ""
+        return bool(re.search(pattern, key) or re.search(pattern, value) or _LOGIN.search(value))
+
+    def shown(self, key: str, value: str) -> str:
+        patterns = (_SECRET_IF, f"{SQL}redaction.options.regex")
+        return REDACTED if any(self.is_secret(key, value, each) for each in patterns) else value
+
+    def redacted(self, text: str) -> str:
+        """For a plan that is shown."""
+        keys = (f"{SQL}redaction.string.regex", "spark.redaction.string.regex")
+        pattern = next(filter(None, map(self.get, keys)), None)
+        return re.sub(pattern, REDACTED, text) if pattern else text
+
+    def substituted(self, text: str, within: tuple[str, ...] = ()) -> str:
+        """SQL, with the settings and variables that it names as `${name}` and `${env:NAME}`."""
+
+        def value(found: re.Match[str]) -> str:
+            space, name = found.groups()
+            if found[0] in within:
+                raise QueryError(f"the setting {name} refers to itself.")
+            if space == "system":
+                raise QueryError(f"{found[0]} is a property of the JVM. Use a setting.")
+            given = os.environ.get(name) if space == "env" else None
+            if space in (None, "spark", "sparkconf", "hivevar", "hiveconf"):
+                given = self.changed.get(name, "")
+            if given is None:
+                return found[0]
+            return self.substituted(self.shown(name, given), (*within, found[0]))
+
+        return _REFERENCE.sub(value, text) if self.is_on(f"{SQL}variable.substitute") else text
+
+    @property
+    def last_key_wins(self) -> bool:
+        return (self.get(f"{SQL}mapKeyDedupPolicy") or "").upper() == "LAST_WIN"
+
+    @property
+    def idle_every_s(self) -> float:
+        return interval_s(self.get(f"{SQL}streaming.noDataProgressEventInterval") or "")
+
+    @property
+    def time_zone(self) -> str:
+        """A checkpoint's counts unless the job or its manifest has chosen one."""
+        is_chosen = not self._is_machines and self.local_zone == self._zone
+        kept = None if is_chosen else CHECKPOINTS_ZONE.get()
+        return self.changed.get(TIME_ZONE) or kept or self.local_zone
+
+    @property
+    def local_zone(self) -> str:
+        """What the JVM's would be."""
+        return _zone_in(self.changed.get(_JAVA_OPTIONS, "")) or self._zone
+
+    @property
+    def watermark(self) -> dict[str, str]:
+        """The fields of a manifest's watermark that Spark has no argument for."""
+        return {key.rpartition(".")[2]: value for key in WATERMARK if (value := self.get(key))}
+
+    def state(self, usual: State) -> State:
+        if not (budget := self.get(MEMORY_BUDGET)):
+            return usual
+        return validated_as(State, {"ttl": usual.ttl, "memoryBudget": budget}, MEMORY_BUDGET)
+
+
+def _zone_in(java_options: str) -> str | None:
+    return next(reversed(re.findall(r"""-Duser\.timezone=["']?([^\s"']+)""", java_options)), None)

@@ -1,0 +1,132 @@
+"""A field of a request that no handler has read is refused, since it may change the result.
+
+Handlers get a message that notes what they read. So a field that the protocol gains, or that
+only an older client sends, is refused until a handler reads it or it is listed as harmless.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from tailrace.errors import QueryError
+from tailrace.spark.connect.protocol import Message, chosen
+
+T = TypeVar("T")
+HARMLESS = frozenset(
+    {
+        # Who asks, and where the call stands in the client's code.
+        *("client_type", "user_context", "Relation.common", "Expression.common"),
+        # How Spark would spread, keep or send the rows.
+        *("Hint.name", "Hint.parameters", "Repartition.num_partitions", "Repartition.shuffle"),
+        *("RepartitionByExpression.partition_exprs", "RepartitionByExpression.num_partitions"),
+        *("CheckpointCommand.local", "CheckpointCommand.eager", "CheckpointCommand.storage_level"),
+        *("Unpersist.blocking", "RequestOption.result_chunking_options"),
+        *("BeginChunkedArtifact.total_bytes", "BeginChunkedArtifact.num_chunks"),
+        # What we do meets either value: a total order, an exact quantile, one table of functions.
+        *("Sort.is_global", "StatApproxQuantile.relative_error"),
+        "UnresolvedFunction.is_user_defined_function",
+        # For a function of whole rows, these repeat the frame's columns and the function's type.
+        "CommonInlineUserDefinedFunction.arguments",
+        *("ApplyInPandasWithState.output_schema", "TransformWithStateInfo.output_schema"),
+        # PySpark fills these in blindly. As in a classic job, a literal's digits give its type.
+        *("Decimal.precision", "Decimal.scale"),
+        # A view takes no options in Spark either.
+        "NamedTable.options",
+        # A setting that cannot be honoured is refused even so.
+        "Set.silent",
+    }
+)
+"""A bare name counts in any message."""
+_TRACKED_APART = ("spark.connect.Relation", "spark.connect.Expression", "spark.connect.Command")
+"""These are handed on as they are. Whoever translates one tracks it then."""
+
+
+class Tracked:
+    """Stands in for a message, and for the messages within it."""
+
+    __slots__ = ("__dict__", "_message", "_parts")
+
+    def __init__(self, message: Message) -> None:
+        self._message = message
+        self._parts: list[Tracked] = []
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._message, name)
+        if field := _tracked_fields(self._message.DESCRIPTOR).get(name):
+            parts = list(map(Tracked, value if field.is_repeated else [value]))
+            self._parts += parts
+            value = parts if field.is_repeated else parts[0]
+        self.__dict__[name] = value
+        return value
+
+    def WhichOneof(self, group: str) -> str | None:
+        name: str | None = self._message.WhichOneof(group)
+        return name
+
+    def HasField(self, name: str) -> bool:
+        """A message with nothing in it says all by being there."""
+        is_there: bool = self._message.HasField(name)
+        if is_there and name in _tracked_fields(self._message.DESCRIPTOR):
+            getattr(self, name)
+        return is_there
+
+
+def handled(
+    message: Message, group: str, handlers: Mapping[str, Callable[..., T]], noun: str, context: Any
+) -> T:
+    """What the handler makes of whichever field of the group is set."""
+    kind, body = chosen(tracked := Tracked(message), group)
+    if kind not in handlers:
+        if not kind:
+            require_read(tracked)  # It may be a kind that only a newer client knows.
+        raise QueryError(f"{noun} {kind} is not supported.")
+    made = handlers[kind](context, body)
+    require_read(tracked)
+    return made
+
+
+def handed_on(tracked: Tracked) -> Message:
+    """The plain message, for a caller that keeps it or sends it back whole."""
+    tracked.__dict__.update((field.name, value) for field, value in tracked._message.ListFields())
+    return tracked._message
+
+
+def require_read(tracked: Message) -> None:
+    """A command calls this itself before it changes anything."""
+    message, read = tracked._message, tracked.__dict__
+    for field, value in message.ListFields():
+        if field.name not in read:
+            if (field.message_type or value) and not is_harmless(field):
+                raise _refusal(f"the field {field.containing_type.name}.{field.name}")
+        elif field.enum_type and value not in field.enum_type.values_by_number:
+            raise _refusal(f"the value {value} of {field.containing_type.name}.{field.name}")
+    if unknown := UnknownFieldSet(message):
+        raise _refusal(f"the field number {unknown[0].field_number} of {message.DESCRIPTOR.name}")
+    for part in tracked._parts:
+        require_read(part)
+
+
+@cache
+def is_harmless(field: Any) -> bool:
+    return field.name in HARMLESS or f"{field.containing_type.name}.{field.name}" in HARMLESS
+
+
+@cache
+def _tracked_fields(descriptor: Any) -> dict[str, Any]:
+    """By name, those that hold messages which are tracked with this one."""
+    return {
+        field.name: field
+        for field in descriptor.fields
+        if (held := field.message_type)
+        and held.full_name not in _TRACKED_APART
+        and not held.GetOptions().map_entry
+    }
+
+
+def _refusal(what: str) -> QueryError:
+    return QueryError(
+        f"{what} in Spark Connect's protocol is not supported here, and could change the result. "
+        "Leave out the argument that sets it, or use PySpark 3.5 to 4.3."
+    )

@@ -1,0 +1,66 @@
+"""A batch as the streams see it, and what they keep from one to the next."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from tailrace.checkpoint.log import METADATA
+from tailrace.checkpoint.records import Blob, OperatorShape, Run, StagedFile
+from tailrace.connectors.files.staging import not_shared
+from tailrace.spark.dstream.rdd.save import RDD
+from tailrace.spark.dstream.rdd.worker import RddWorker
+from tailrace.storage import Storage, Store
+
+if TYPE_CHECKING:
+    from tailrace.spark.dstream.context import SparkContext
+
+
+@dataclass(frozen=True)
+class CheckpointRef:
+    """The checkpoint, as it travels to executors."""
+
+    storage: Storage
+    url: str
+
+    def opened(self) -> Store:
+        return RddWorker.at_work.lasting(("checkpoint", self.url), self._open)
+
+    def _open(self) -> Store:
+        if (store := self.storage.open(self.url)).stat(METADATA) is None:
+            raise not_shared(store.url)
+        return store
+
+
+@dataclass(kw_only=True)
+class Batch:
+    context: "SparkContext"
+    number: int
+    time_ms: int
+    zero_ms: int
+    executors: int
+    query_id: str
+    place: CheckpointRef
+    checkpoint: Store
+    rdds: dict[Any, RDD[Any] | None] = field(default_factory=dict)
+    """Of each input and stream."""
+    used: list[Blob] = field(default_factory=list)
+    """What its RDDs of windows and state are read from."""
+    staged: list[StagedFile] = field(default_factory=list)
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromtimestamp(self.time_ms / 1000)
+
+    def falls_on(self, slide_ms: int) -> bool:
+        return (self.time_ms - self.zero_ms) % slide_ms == 0
+
+
+class Slot:
+    """One list of runs in each commit."""
+
+    def __init__(self, kind: str, *values: str) -> None:
+        self.shape = OperatorShape(kind=kind, keys=[], values=list(values))
+        self.runs: list[Run] = []
+
+    def restore(self, runs: list[Run], checkpoint: Store) -> None:
+        self.runs = runs

@@ -1,0 +1,109 @@
+"""An input: one of the engine's sources, and how its rows become a batch's records."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace import datatypes as dt
+from tailrace.checkpoint.records import Json, Slice
+from tailrace.connectors.protocols.sources import Reader, Reading, Source, SourceContext
+from tailrace.connectors.registry import source_connector
+from tailrace.dataflow.graph import StreamInput
+from tailrace.dataflow.messages import SourceReport
+from tailrace.spark.dstream.batch import Batch
+from tailrace.spark.dstream.rdd import file_inputs
+from tailrace.spark.dstream.rdd.lineage import Node
+from tailrace.spark.dstream.rdd.save import RDD
+from tailrace.spark.dstream.rdd.serializer import shipped, unshipped
+from tailrace.spark.dstream.rdd.worker import RddWorker
+from tailrace.spec import inputs
+
+
+def utf8_decoder(s: bytes | None) -> str | None:
+    return None if s is None else s.decode()
+
+
+@dataclass(eq=False, kw_only=True)
+class Input:
+    spec: inputs.Source
+    records: Callable[[pa.Table], Iterable[Any]] = file_inputs.values_of
+    """Given `value`, and then the metadata columns."""
+    metadata: Sequence[str] = ()
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    source: Callable[[SourceContext], Source] | None = None
+    reader: Callable[[Reading], Reader] | None = None
+    """In place of the connector's own."""
+    methods: Callable[[Slice | None], dict[str, Any]] = lambda part: {}
+    """That a batch's RDD has besides the usual ones."""
+    _code: bytes = b""
+
+    @property
+    def flows(self) -> bool:
+        """Whether Spark has a receiver for it, and so gives every batch its records."""
+        return not (self.spec.files or self.spec.kafka)
+
+    @property
+    def declared(self) -> StreamInput:
+        kind = dt.STRING if self.spec.format_name == "text" else dt.BINARY
+        offered = {each.name: each for each in source_connector(self.spec.kind).metadata}
+        metadata = tuple(offered[name] for name in self.metadata)
+        return StreamInput(
+            table=self.spec.name,
+            request=file_inputs.request_for(kind),
+            spec=self.spec,
+            metadata=metadata,
+        )
+
+    def rdd(self, batch: Batch, part: Slice | None, shares: Sequence[Json]) -> RDD[Any]:
+        self._code = self._code or shipped(self._opener(batch))
+        read = partial(_read, self.spec.name, self._code, batch.number, shares, self.records)
+        rdd: RDD[Any] = RDD(batch.context, Node("steps", range(len(shares)), steps=[read]))
+        if self.spec.kafka and not shares:  # As in Spark, its `count` is then 0, and not absent.
+            rdd = batch.context.parallelize([], 1)
+        vars(rdd).update(self.methods(part))
+        return rdd
+
+    def _opener(self, batch: Batch) -> Callable[[], Reader]:
+        declared = self.declared
+        given = Reading(
+            spec=self.spec,
+            request=declared.request,
+            metadata=declared.metadata,
+            storage=batch.place.storage,
+            checkpoint=batch.place.url,
+        )
+        return partial(self.reader or source_connector(self.spec.kind).reader, given)
+
+
+def _read(
+    name: str,
+    opener: bytes,
+    batch: int,
+    shares: Sequence[Json],
+    records: Callable[[pa.Table], Iterable[Any]],
+    index: int,
+) -> Iterable[Any]:
+    """A share is read whole and once, however many actions use it and however little of it."""
+    guest = RddWorker.at_work
+    held: dict[Any, tuple[list[pa.Table], SourceReport]] = guest.lasting(("shares", opener), dict)
+    if (key := (batch, repr(shares[index]))) not in held:
+        for older in [each for each in held if each[0] != batch]:
+            del held[older]
+        reader = guest.lasting(
+            opener, lambda: guest.cleanup.enter_context(closing(unshipped(opener)()))
+        )
+        chunks = list(reader.read(shares[index]))
+        report = SourceReport(
+            rows=sum(chunk.table.num_rows for chunk in chunks),
+            has_values=True,
+            bytes_read=sum(chunk.size for chunk in chunks),
+            skipped=sum(chunk.skipped for chunk in chunks),
+        )
+        held[key] = [file_inputs.checked(chunk) for chunk in chunks], report
+    tables, guest.answer.notes[batch, name, index] = held[key]
+    return chain.from_iterable(records(table) for table in tables)

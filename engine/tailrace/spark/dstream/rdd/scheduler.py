@@ -1,0 +1,124 @@
+"""Running an action: one round of calls for each level of shuffles, all submitted at once."""
+
+import pickle
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+from tailrace.dataflow.messages import Pool
+from tailrace.errors import Unavailable
+from tailrace.spark.dstream.rdd.lineage import Answer, Closure, Gather, Node, Piece, Task
+from tailrace.spark.dstream.rdd.serializer import job_classes
+from tailrace.spark.dstream.rdd.shared import ACCUMULATORS, SparkFiles
+
+
+class Scheduler:
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self._team: object = None
+        self._classes: set[str] = set()
+        self._held: WeakValueDictionary[int, Node] = WeakValueDictionary()
+        self._counted: set[tuple[int, int]] = set()
+        self.begin(lambda: None)
+
+    def begin(self, meanwhile: Callable[[], None], *, again: bool = False) -> None:
+        """A series of actions. If it is run again, accumulators do not count them twice."""
+        self._meanwhile, self._actions = meanwhile, 0
+        self._counted = self._counted if again else set()
+        self.notes: dict[Any, Any] = {}
+        self.cpu_s: Counter[int] = Counter()
+        self.outage: Unavailable | None = None
+        """It ends the series, even if the job catches it."""
+
+    def run(self, node: Node, gather: Gather) -> list[Any]:
+        """What each executor has gathered."""
+        if self.outage:
+            raise self.outage
+        try:
+            return self._run(node, Closure(gather))
+        except Unavailable as error:
+            self.outage = error
+            raise
+
+    def _run(self, node: Node, gather: Closure) -> list[Any]:
+        team, count = self.pool.team, self.pool.size
+        if team != self._team:
+            self._held.clear()
+            self._team, self._classes = team, set()
+        classes = job_classes(self._classes)
+        self._classes.update(classes)
+        self._held = WeakValueDictionary(
+            {n: each for n, each in self._held.items() if each.is_kept}
+        )
+        nodes, pieces = self._plan([*gather.broadcasts, node])
+        tasks = [
+            Task(
+                executor=executor,
+                executors=count,
+                pieces=pieces,
+                gather=gather.code,
+                given={
+                    (each.id, index): data
+                    for each in nodes
+                    for index, data in enumerate(each.given)
+                    if not each.lanes or each.lanes[index] % count == executor
+                },
+                held=set(self._held),
+                classes=classes,
+                import_paths=sys.path,
+                files=SparkFiles.added,
+            )
+            for executor in range(count)
+        ]
+        answers: list[Answer] = self.pool.compute(pieces[node.id].round, tasks, self._meanwhile)
+        self._actions += 1
+        for executor, answer in enumerate(answers):
+            self.cpu_s.update({executor: answer.cpu_s})
+            self.notes |= answer.notes
+            if answer.printed:
+                print(answer.printed, end="", flush=True)
+        if error := next((answer.error for answer in answers if answer.error), None):
+            raise error
+        self._held.update({each.id: each for each in nodes if each.is_kept})
+        self._count(nodes, answers)
+        return [pickle.loads(answer.value) for answer in answers]
+
+    def _plan(self, wanted: Sequence[Node]) -> tuple[list[Node], dict[int, Piece]]:
+        """The nodes to compute, and the pieces of those and of the held ones that they read."""
+        nodes: list[Node] = []
+        pieces: dict[int, Piece] = {}
+        waiting = list(reversed(wanted))
+        while waiting:
+            node = waiting.pop()
+            if node.id in self._held:
+                pieces[node.id] = Piece("held", node.lanes)
+            elif node.id not in pieces:
+                closure, parents = node.freeze(), [parent.id for parent in node.parents]
+                if needs := [n for n in (*node.parents, *closure.broadcasts) if n.id not in pieces]:
+                    waiting += [node, *needs]
+                    continue
+                ready = max((pieces[n].round for n in parents), default=0)
+                ready += node.kind == "shuffle"
+                pieces[node.id] = Piece(
+                    node.kind, node.lanes, parents, closure.code, node.is_cached, ready
+                )
+                nodes.append(node)
+        return nodes, pieces
+
+    def _count(self, nodes: Sequence[Node], answers: Sequence[Answer]) -> None:
+        repeated = {node.id for node in nodes if node.is_counted}
+        terms = [
+            (aid, term)
+            for answer in answers
+            for node, updates in answer.updates.items()
+            for aid, term in updates.items()
+            if node not in repeated and (self._actions, aid) not in self._counted
+        ]
+        for aid, term in terms:
+            self._counted.add((self._actions, aid))
+            if (accumulator := ACCUMULATORS.get(aid)) is not None:
+                accumulator.add(term)
+        for node in nodes:
+            node.is_counted |= node.is_kept

@@ -1,0 +1,65 @@
+"""The writer of a Python data source: executors write, and the driver commits before the batch."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.checkpoint.records import Part
+from tailrace.connectors.protocols.sinks import Destination, Sink
+from tailrace.operators.python.base import CallContext, in_batches, user_code
+from tailrace.spark.udfs.carrying import carried
+from tailrace.spark.udfs.columns import Columns, expect
+from tailrace.spark.udfs.foreach import PullingWriter, each_row
+from tailrace.spark.udfs.pickled import Pickled, enter
+
+from pyspark.sql import datasource  # isort: skip
+
+_TAKE_ARROW = (datasource.DataSourceArrowWriter, datasource.DataSourceStreamArrowWriter)
+
+
+@dataclass(frozen=True)
+class Target:
+    writer: Pickled
+    columns: Columns
+    is_stream: bool
+
+
+class _Message(Part):
+    """It may hold a password. A checkpoint keeps only the fields of a Part, and so not this."""
+
+    pickled: bytes
+
+
+class DataSink(Sink):
+    def __init__(self, context: Destination) -> None:
+        self._target: Target = carried(context.spec.label, context.spec, context.storage)
+        self._folder = context.storage.folder
+
+    def writer(self, batch: int, lane: int) -> PullingWriter:
+        return PullingWriter(partial(self._write, CallContext(self._folder, batch, lane)))
+
+    def prepare(self, batch: int, parts: Sequence[Part]) -> None:
+        writer = self._target.writer.loaded
+        with user_code():
+            messages = [pickle.loads(p.pickled) for p in parts if isinstance(p, _Message)]
+            writer.commit(messages, *self._batch_id(batch))
+
+    def _batch_id(self, batch: int) -> list[int]:
+        return [batch - 1] if self._target.is_stream else []
+
+    def _write(self, place: CallContext, tables: Iterator[pa.Table]) -> list[Part]:
+        writer, columns = self._target.writer.fresh(), self._target.columns
+        rows: Any = each_row(columns, tables)
+        if isinstance(writer, _TAKE_ARROW):
+            rows = map(columns.arrow, in_batches(tables))
+        enter(place)
+        try:
+            message = expect(writer.write(rows), datasource.WriterCommitMessage)
+        except Exception:
+            writer.abort([None], *self._batch_id(place.batch))
+            raise
+        return [_Message(pickled=Pickled.holding(message).data)]

@@ -1,0 +1,123 @@
+"""`applyInPandas`, `applyInArrow`, and UDFs that aggregate a group."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tailrace.operators.python.base import CallContext, in_batches
+from tailrace.operators.python.groups import Groups
+from tailrace.spark.udfs.columns import Columns, expect
+from tailrace.spark.udfs.scalars import Udf
+
+from pyspark.util import PythonEvalType as Kind  # isort: skip
+
+_PANDAS = {Kind.SQL_GROUPED_MAP_PANDAS_UDF, Kind.SQL_GROUPED_MAP_PANDAS_ITER_UDF}
+_PANDAS_AGGREGATES = {Kind.SQL_GROUPED_AGG_PANDAS_UDF, Kind.SQL_GROUPED_AGG_PANDAS_ITER_UDF}
+_ITERATOR_AGGREGATES = {Kind.SQL_GROUPED_AGG_PANDAS_ITER_UDF, Kind.SQL_GROUPED_AGG_ARROW_ITER_UDF}
+GROUP_KINDS = {*_PANDAS, Kind.SQL_GROUPED_MAP_ARROW_UDF, Kind.SQL_GROUPED_MAP_ARROW_ITER_UDF}
+AGGREGATE_KINDS = {*_PANDAS_AGGREGATES, *_ITERATOR_AGGREGATES, Kind.SQL_GROUPED_AGG_ARROW_UDF}
+_CHANGED_BY_NULLS = ("tinyint", "smallint", "int", "bigint", "boolean")
+
+
+class Frames:
+    """Parts of a table, each as if it had been converted alone, which would be much slower."""
+
+    def __init__(
+        self, columns: Columns, rows: pa.Table, change: Callable[[Any], Any] = lambda frame: frame
+    ) -> None:
+        self._columns, self._rows, self._change = columns, rows, change
+        kinds = [f.type for f in columns.fields]
+        self._has_null = np.zeros(len(rows), bool)
+        """In a column whose dtype depends on that."""
+        filled = rows
+        for n, (kind, values) in enumerate(zip(kinds, rows.columns, strict=True)):
+            if kind.is_nested and kind.contains(*_CHANGED_BY_NULLS):
+                self._has_null[:] = True
+            elif kind.kind in _CHANGED_BY_NULLS and values.null_count:
+                self._has_null |= values.is_null().to_numpy()
+                filled = filled.set_column(n, "", values.fill_null(pa.scalar(0).cast(values.type)))
+        self._whole = None if self._has_null.all() else self._convert(filled)
+
+    def part(self, start: int, end: int) -> pd.DataFrame:
+        if self._whole is None or self._has_null[start:end].any():
+            return self._convert(self._rows.slice(start, end - start))
+        return self._whole.iloc[start:end].reset_index(drop=True)
+
+    def _convert(self, rows: pa.Table) -> pd.DataFrame:
+        return self._change(self._columns.frame(rows))
+
+    def parts(self, start: int, end: int, most: int) -> Iterator[pd.DataFrame]:
+        return (self.part(at, min(at + most, end)) for at in range(start, end, most))
+
+
+def pandas_keys(columns: Columns, keys: pa.Table) -> list[tuple[Any, ...]]:
+    if not columns.fields:
+        return [()] * len(keys)
+    has_null = np.any([column.is_null().to_numpy() for column in keys.columns], axis=0)
+    if has_null.any() and len(keys) > 1:  # A null would turn the other integers into floats.
+        others = iter(pandas_keys(columns, keys.filter(~has_null)))
+        return [
+            pandas_keys(columns, keys.slice(n, 1))[0] if is_alone else next(others)
+            for n, is_alone in enumerate(has_null)
+        ]
+    return list(zip(*(series.array for series in columns.series(keys)), strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupUdf(Udf):
+    keys: Columns = field(compare=False)
+
+    def __call__(self, groups: Groups, place: CallContext) -> Iterator[pa.Table]:
+        function = self.function(place)
+        if len(inspect.getfullargspec(function).args) == 1:
+            return self._results(lambda key, rows: function(rows), groups)
+        return self._results(function, groups)
+
+    def _results(self, function: Any, groups: Groups) -> Iterator[pa.Table]:
+        if self.kind in _PANDAS:
+            return self.result.of_frames(self._frames(function, groups))
+        return (self.result.of_arrow(r) for r in self._arrow(function, groups) if len(r))
+
+    def _frames(self, function: Any, groups: Groups) -> Iterator[Any]:
+        frames = Frames(self.given, groups.rows)
+        for key, span in zip(pandas_keys(self.keys, groups.keys), groups.spans, strict=True):
+            if self.kind == Kind.SQL_GROUPED_MAP_PANDAS_UDF:
+                yield function(key, frames.part(*span))
+            else:
+                yield from function(key, frames.parts(*span, self.batch_rows))
+
+    def _arrow(self, function: Any, groups: Groups) -> Iterator[Any]:
+        keys = self.keys.arrow(groups.keys).columns
+        whole = pa.Table.from_batches([self.given.arrow(groups.rows)])
+        for n, (start, end) in enumerate(groups.spans):
+            key, rows = tuple(column[n] for column in keys), whole.slice(start, end - start)
+            if self.kind == Kind.SQL_GROUPED_MAP_ARROW_UDF:
+                yield expect(function(key, rows), pa.Table)
+            else:
+                results = function(key, iter(rows.to_batches(self.batch_rows)))
+                yield from (expect(batch, pa.RecordBatch) for batch in results)
+
+
+class AggregateUdf(Udf):
+    def __call__(self, groups: Groups, place: CallContext) -> Iterator[pa.Table]:
+        function, values = self.function(place), []
+        for start, end in groups.spans:
+            rows = groups.rows.slice(start, end - start)
+            if self.kind in _ITERATOR_AGGREGATES:
+                parts = map(self._columns, in_batches([rows], self.batch_rows))
+                values.append(function(args[0] if len(args) == 1 else args for args in parts))
+            else:
+                values.append(function(*self._columns(rows)))
+        if self.kind in _PANDAS_AGGREGATES:
+            frames = (pd.DataFrame({0: pd.Series([value])}) for value in values)
+            return self.result.of_frames(frames)
+        return (self.result.of_arrow(pa.table([[v]], self.result.spark.names)) for v in values)
+
+    def _columns(self, rows: pa.Table) -> tuple[Any, ...]:
+        is_pandas = self.kind in _PANDAS_AGGREGATES
+        return tuple(self.given.series(rows) if is_pandas else self.given.arrow(rows).columns)

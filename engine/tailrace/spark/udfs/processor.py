@@ -1,0 +1,135 @@
+"""`transformWithStateInPandas`, and `transformWithState`, which is the same with Rows."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.errors import UserCodeError
+from tailrace.operators.base import TaskContext
+from tailrace.operators.python.groups import Groups
+from tailrace.operators.python.stateful import Cell, Clock, Task
+from tailrace.spark.udfs.columns import Columns
+from tailrace.spark.udfs.groups import Frames, GroupUdf, pandas_keys
+from tailrace.spark.udfs.pickled import enter
+from tailrace.spark.udfs.variables import Handle
+
+from pyspark.sql.streaming.stateful_processor import ExpiredTimerInfo, TimerValues  # isort: skip
+from pyspark.sql.types import Row  # isort: skip
+from pyspark.util import PythonEvalType as Kind  # isort: skip
+
+ROW_KINDS = (
+    Kind.SQL_TRANSFORM_WITH_STATE_PYTHON_ROW_UDF,
+    Kind.SQL_TRANSFORM_WITH_STATE_PYTHON_ROW_INIT_STATE_UDF,
+)
+_WIDER = {"int8": "int64", "int16": "int64", "int32": "int64", "float32": "float64"}
+
+
+class ProcessorTask(Task):
+    def __init__(
+        self,
+        udf: GroupUdf,
+        initial: Columns | None,
+        clock: Clock,
+        event_time_at: int | None,
+        swept: set[int],
+        turn: TaskContext,
+    ) -> None:
+        """`swept` lasts from task to task: the batches that cleared out deleted variables."""
+        self._udf, self._initial, self._event_time_at = udf, initial, event_time_at
+        self._swept, self._turn, self._has_rows = swept, turn, udf.kind in ROW_KINDS
+        self._until_ms = turn.now_ms if clock == "clock" else turn.watermark_ms
+        self._times = TimerValues(*[] if clock == "never" else [turn.now_ms, turn.watermark_ms])
+        enter(turn.place)
+        self._processor = udf.pickled.fresh()[0].__self__._stateful_processor
+        self._processor.init(handle := Handle(clock, turn.now_ms))
+        self._handle = handle
+
+    def tidy(self, state: Iterator[list[Cell]]) -> None:
+        if self._handle.deleted and min(self._swept, default=self._turn.batch) >= self._turn.batch:
+            self._swept.add(self._turn.batch)
+            for cell in (cell for cells in state for cell in cells):
+                self._handle.enter(cell)
+                self._handle.leave(cell)
+
+    def start_with(self, groups: Groups, cells: list[Cell]) -> None:
+        assert self._initial
+        for key, parts in self._each_key(self._initial, groups, cells):
+            for part in parts:
+                self._processor.handleInitialState(key, part, self._times)
+
+    def take(self, groups: Groups, cells: list[Cell]) -> Iterator[pa.Table]:
+        return self._output(
+            result
+            for key, parts in self._each_key(self._udf.given, groups, cells)
+            for result in self._processor.handleInputRows(key, parts, self._times)
+        )
+
+    def wake(self, keys: pa.Table, cells: list[Cell]) -> Iterator[pa.Table]:
+        return self._output(self._fired(keys, cells))
+
+    def close(self) -> None:
+        self._processor.close()
+
+    def _fired(self, keys: pa.Table, cells: list[Cell]) -> Iterator[Any]:
+        for key, cell in zip(self._udf.keys.rows(keys), cells, strict=True):
+            self._handle.enter(cell)
+            for time_ms in [t for t in self._handle.listTimers() if t <= self._until_ms]:
+                yield from self._processor.handleExpiredTimer(
+                    key=key, timerValues=self._times, expiredTimerInfo=ExpiredTimerInfo(time_ms)
+                )
+                self._handle.deleteTimer(time_ms)
+            self._handle.leave(cell)
+
+    def _each_key(
+        self, columns: Columns, groups: Groups, cells: list[Cell]
+    ) -> Iterator[tuple[tuple[Any, ...], Iterator[Any]]]:
+        """With its rows or frames. The handle shows its state until the next is asked for."""
+        given = (self._rows if self._has_rows else self._frames)(columns, groups)
+        for each, cell in zip(given, cells, strict=True):
+            self._handle.enter(cell)
+            yield each
+            self._handle.leave(cell)
+
+    def _rows(self, columns: Columns, groups: Groups) -> Iterator[Any]:
+        row, whole = Row(*columns.spark.names), columns.arrow(groups.rows)
+        keys = _tuples(self._udf.keys.arrow(groups.keys))
+        for key, (start, end) in zip(keys, groups.spans, strict=True):
+            yield key, (row(*values) for values in _tuples(whole.slice(start, end - start)))
+
+    def _frames(self, columns: Columns, groups: Groups) -> Iterator[Any]:
+        """Spark makes them of Python's own numbers, so they have the widest dtypes."""
+        frames = Frames(columns, groups.rows, _widened)
+        for key, span in zip(pandas_keys(self._udf.keys, groups.keys), groups.spans, strict=True):
+            plain = tuple(part.item() if hasattr(part, "item") else part for part in key)
+            yield plain, frames.parts(*span, self._udf.batch_rows)
+
+    def _output(self, results: Iterator[Any]) -> Iterator[pa.Table]:
+        made = self._of_rows(results) if self._has_rows else self._udf.result.of_frames(results)
+        for rows in made:
+            if self._event_time_at is not None:
+                earliest_us = pc.min(rows[self._event_time_at].cast(pa.int64())).as_py()
+                if earliest_us is not None and earliest_us <= self._turn.late_before_ms * 1000:
+                    raise UserCodeError(
+                        "[EMITTING_ROWS_OLDER_THAN_WATERMARK_NOT_ALLOWED] The processor gave a row "
+                        f"with the event time {earliest_us // 1000}, and the watermark had reached "
+                        f"{self._turn.late_before_ms}."
+                    )
+            yield rows
+
+    def _of_rows(self, results: Iterator[Any]) -> Iterable[pa.Table]:
+        result = self._udf.result
+        while rows := [row.asDict(True) for row in islice(results, self._udf.batch_rows)]:
+            yield result.ours(pa.RecordBatch.from_pylist(rows, result.schema).columns)
+
+
+def _tuples(rows: pa.RecordBatch) -> Iterable[tuple[Any, ...]]:
+    columns = [column.to_pylist() for column in rows.columns]
+    return zip(*columns, strict=True) if columns else [()] * len(rows)
+
+
+def _widened(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.astype({n: _WIDER[t.name] for n, t in frame.dtypes.items() if t.name in _WIDER})

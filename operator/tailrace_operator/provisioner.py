@@ -1,0 +1,194 @@
+"""Creates and deletes one query's objects, and remembers what the API server refused."""
+
+import json
+import logging
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+
+from tailrace.errors import QueryError
+from tailrace.spec.loader import validated
+from tailrace.spec.manifest import Spec
+from tailrace.spec.status import Problem, QueryStatus
+
+from tailrace_operator import companions
+from tailrace_operator.api import Api, ApiError
+from tailrace_operator.casualties import Casualties
+from tailrace_operator.desired import Changes
+from tailrace_operator.lifecycle import Event
+from tailrace_operator.names import Names
+from tailrace_operator.observed import Pod
+from tailrace_operator.pods import BAD_TEMPLATE, MALFORMED, PodPlan, build_pod
+from tailrace_operator.settings import Json, Settings
+from tailrace_operator.wishes import Wishes, revision_of
+
+log = logging.getLogger("tailrace.operator")
+
+_MEND_EVERY_S = 300.0
+_RETRY_AFTER_S = 5.0
+_LONGEST_EVENT = 1024
+
+
+class Provisioner:
+    def __init__(
+        self, api: Api, names: Names, settings: Settings, key: bytes, casualties: Casualties
+    ) -> None:
+        self._api, self._names, self._settings, self._key = api, names, settings, key
+        self._casualties = casualties
+        self._specs: dict[str, Spec] = {}
+        self._for_receivers: list[Json] = []
+        self._mend_at = self._retry_at = self._ask_at = 0.0
+        self._refused: dict[str, Problem] = {}
+        self._held_up: dict[str, Problem] = {}
+
+    @property
+    def obstacles(self) -> dict[str, Problem]:
+        return self._refused | self._held_up
+
+    async def carry_out(self, changes: Changes, wishes: Wishes) -> bool:
+        """Says whether any pod has changed."""
+        for name, grace_s in changes.delete.items():
+            await self._api.delete("Pod", self._names.namespace, name, grace_s)
+        self._refused = {
+            p.name: self._refused[p.name] for p in changes.create if p.name in self._refused
+        }
+        changed, may_retry = bool(changes.delete), time.monotonic() >= self._retry_at
+        for plan in changes.create:
+            if plan.name in self._refused and not may_retry:
+                continue
+            if plan.role in ("executor", "receiver") and (pause := self._casualties.pause()):
+                self._refused[plan.name] = pause
+                continue
+            try:
+                changed |= await self._create(plan, wishes)
+                self._refused.pop(plan.name, None)
+            except (ApiError, QueryError) as error:
+                # A webhook that is down gives 500, and keeps a query from running all the same.
+                if isinstance(error, ApiError) and not error.status:
+                    raise
+                self._refused[plan.name] = Problem(
+                    reason="PodRefused", message=f"{str(error).rstrip('.')}."
+                )
+                self._retry_at = time.monotonic() + _RETRY_AFTER_S
+        return changed
+
+    async def mend_companions(self, *, now: bool = False) -> None:
+        if now or time.monotonic() >= self._mend_at:
+            self._mend_at = time.monotonic() + _MEND_EVERY_S
+            await self._api.apply(companions.network_policy(self._names, self._settings))
+            try:
+                await self._api.create(companions.token_secret(self._names, self._key))
+            except ApiError as error:
+                # A full quota answers first, even if it is there. If not, its pod will say so.
+                if "exceeded quota" not in str(error):
+                    raise
+            await self._api.apply(companions.service(self._names))
+            for body in self._for_receivers:
+                await self._api.apply(body)
+
+    async def drop_revisions(self, before: QueryStatus, after: QueryStatus) -> None:
+        for revision in _revisions(before) - _revisions(after):
+            self._specs.pop(revision, None)
+            name = self._names.config_map(revision)
+            await self._api.delete("ConfigMap", self._names.namespace, name)
+
+    async def ask_what_holds_up(self, pods: list[Pod]) -> None:
+        """A volume that cannot be mounted shows only in the pod's events."""
+        waiting = [pod.name for pod in pods if pod.is_being_set_up]
+        self._held_up = {name: why for name, why in self._held_up.items() if name in waiting}
+        if not waiting:
+            self._ask_at = time.monotonic() + _RETRY_AFTER_S
+        elif time.monotonic() >= self._ask_at:
+            self._ask_at = time.monotonic() + _RETRY_AFTER_S
+            selector = f"involvedObject.name={waiting[0]},type=Warning"
+            events = await self._api.find(
+                "Event", self._names.namespace, {"fieldSelector": selector}
+            )
+            for event in sorted(events, key=lambda event: event.get("lastTimestamp") or ""):
+                self._held_up[waiting[0]] = Problem(
+                    reason=event["reason"], message=event["message"]
+                )
+
+    async def post(self, event: Event, now: datetime) -> None:
+        names, level = self._names, logging.WARNING if event.is_warning else logging.INFO
+        log.log(level, "%s/%s: %s: %r", names.namespace, names.query, event.reason, event.message)
+        body = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            # Names that sort by time keep the events of one second in order.
+            "metadata": {
+                "name": f"{names.query}.{time.time_ns():x}{uuid.uuid4().hex[:4]}",
+                "namespace": names.namespace,
+            },
+            "involvedObject": names.reference | {"namespace": names.namespace},
+            "type": "Warning" if event.is_warning else "Normal",
+            "reason": event.reason,
+            "message": event.message[:_LONGEST_EVENT],
+            "source": {"component": "tailrace-operator"},
+            "count": 1,
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), now.isoformat()),
+        }
+        with suppress(ApiError):  # The status and the log have it too.
+            await self._api.create(body)
+
+    async def _create(self, plan: PodPlan, wishes: Wishes) -> bool:
+        revision = plan.version.revision
+        if plan.role == "head":
+            self._for_receivers = []  # They may be why the attempt before it failed.
+        if plan.role in ("head", "check"):
+            await self.mend_companions(now=True)  # No pod may start without its policy.
+            if revision == wishes.revision and await self._stored(revision) is None:
+                stored = companions.manifest_config_map(self._names, revision, wishes.manifest)
+                await self._api.create(stored)
+        spec = self._specs[revision] = self._specs.get(revision) or await self._load(revision)
+        if plan.role == "check":
+            await self._try_workers(plan, spec)
+        elif plan.role == "receiver":
+            self._for_receivers = companions.for_receivers(self._names, spec)
+            await self.mend_companions(now=True)
+        return await self._api.create(self._build(plan, spec))
+
+    async def _try_workers(self, check: PodPlan, spec: Spec) -> None:
+        """Find a worker that admission would refuse before the old query is stopped for it."""
+        trials = [("executor", self._build(replace(check, role="executor"), spec))]
+        if spec.receives:
+            receiver = self._build(replace(check, role="receiver"), spec)
+            trials += [
+                ("receiver", b) for b in (receiver, *companions.for_receivers(self._names, spec))
+            ]
+        for role, body in trials:
+            try:
+                await self._api.create(body, dry_run=True)
+            except ApiError as error:
+                if "exceeded quota" not in str(error):  # The old workers will free theirs.
+                    raise ApiError(error.status, f"as {role}, {error}") from None
+
+    def _build(self, plan: PodPlan, spec: Spec) -> Json:
+        token = companions.token_secret_name(self._names, self._key)
+        try:
+            return build_pod(plan, spec, self._names, self._settings, token)
+        except MALFORMED:
+            raise QueryError(BAD_TEMPLATE) from None
+
+    async def _stored(self, revision: str) -> Json | None:
+        name = self._names.config_map(revision)
+        return await self._api.get("ConfigMap", self._names.namespace, name)
+
+    async def _load(self, revision: str) -> Spec:
+        name = self._names.config_map(revision)
+        text = (await self._stored(revision) or {}).get("data", {}).get(companions.MANIFEST_KEY, "")
+        # Otherwise whoever may write ConfigMaps could have the operator create any pod.
+        if revision_of(text) != revision:
+            raise QueryError(
+                f"the ConfigMap {name}, which holds its spec, is missing or was replaced. Delete "
+                "it if it is there, and apply a spec that works."
+            )
+        return validated(json.loads(text)).spec
+
+
+def _revisions(status: QueryStatus) -> set[str]:
+    holders = (status.attempt, status.check, status.refusal)
+    versions = [status.last_ready, *(holder.version for holder in holders if holder)]
+    return {version.revision for version in versions if version}
