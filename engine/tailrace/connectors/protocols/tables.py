@@ -1,7 +1,8 @@
-"""What the engine asks of a static table. The driver reads it, whole."""
+"""What the engine asks of a static table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import pyarrow as pa
 
@@ -12,6 +13,17 @@ from tailrace.spec.inputs import Table
 from tailrace.storage import Storage
 
 MAX_TABLE_BYTES = 1 << 30
+
+
+class Split(Protocol):
+    """A part of a table that any executor can read. It is pickled."""
+
+    @property
+    def size_bytes(self) -> int:
+        """An estimate of its rows' size in memory, for the columns in use."""
+
+    def read(self) -> Iterator[pa.Table]:
+        """Its rows in order, a few megabytes at a time. Every call gives the same rows."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,9 @@ class TableConnector:
     read: Callable[[Table, Storage, Request, TableVersion | None], TableVersion]
     """On a refresh it is given the version in use. If nothing has changed, it returns that, or
     another with the very same `rows`."""
+    split: Callable[[Table, Storage, Request, int], Sequence[Split]] | None = None
+    """The table as it is now, in order, in splits of about the given size. It reads only metadata.
+    Without it, the driver reads the whole table with `read`."""
     find_schema: FindSchema | None = None
 
 
