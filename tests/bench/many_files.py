@@ -29,12 +29,12 @@ def seconds(work):
 
 def take_as_read(query):
     """Plan and commit what is there, but spare the executors the reading."""
-    run = query.pool.run
-    query.pool.run = lambda job, tasks, *rest: run(
+    run = query.pool.submit
+    query.pool.submit = lambda job, tasks, *rest: run(
         job, [replace(t, shares={}) for t in tasks], *rest
     )
     query.drain()
-    query.pool.run = run
+    query.pool.submit = run
 
 
 def measure(root, files):

@@ -80,8 +80,8 @@ def test_a_batch_is_cut_while_the_one_before_runs(inbox, monkeypatch):
     get_range, requests, between = S3Store.get_range, [], []
     monkeypatch.setattr(S3Store, "get_range", lambda *a: requests.append(a) or get_range(*a))
     with closing(LocalQuery(launch_of(spec))) as query:
-        run_tasks = query.pool.run
-        query.pool.run = lambda *a: between.append(len(requests)) or run_tasks(*a)
+        run_tasks = query.pool.submit
+        query.pool.submit = lambda *a: between.append(len(requests)) or run_tasks(*a)
         while query.loop.step():
             requests.clear()
         assert query.rows() == [(n,) for n in range(18_000)]
@@ -93,7 +93,7 @@ def test_an_object_that_changes_after_planning_is_noticed(inbox, rows):
     spec, store = inbox
     store.put("a.json", numbered(range(rows)))
     with running(spec) as query, pytest.raises(ZeroDivisionError):
-        query.pool.run = lambda *_: 1 / 0
+        query.pool.submit = lambda *_: lambda _: 1 / 0
         query.loop.step()
     store.put("a.json", numbered(range(1, rows + 1)))
     with pytest.raises(QueryError, match=r"a\.json vanished or changed"):

@@ -83,7 +83,7 @@ def test_a_replay_has_the_same_records_and_fetches_none(project, stream):
     spec = project.spec(stream.source())
     stream.put(0, [1, 2])
     with pytest.raises(ExecutorLost), running(spec) as query:
-        query.pool.run = fail
+        query.pool.submit = lambda *_: fail
         query.drain()
     stream.put(0, [3])
     stream.calls.clear()

@@ -49,7 +49,7 @@ def test_f12_equal_older_and_earlier_named_files_are_each_read_once(project, spe
 
 def crash_after_planning(spec):
     with running(spec) as query, pytest.raises(ZeroDivisionError):
-        query.pool.run = lambda *_: 1 / 0
+        query.pool.submit = lambda *_: lambda _: 1 / 0
         query.loop.step()
 
 

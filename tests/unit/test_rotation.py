@@ -136,15 +136,15 @@ def test_half_lines_rotation_and_crashes_lose_and_repeat_nothing(project, monkey
         for _ in range(chance.randint(0, most)):
             next(steps)
 
-    def disturbed(job, tasks, meanwhile):
+    def disturbed(*args):
         write(6)
         if chance.random() < 0.2:
             raise Crash
-        return run_batch(job, tasks, meanwhile)
+        return run_batch(*args)
 
     for _ in range(4):
         with suppress(Crash), running(spec) as query:
-            run_batch, query.pool.run = query.pool.run, disturbed
+            run_batch, query.pool.compute = query.pool.compute, disturbed
             for _ in range(8):
                 write(3)
                 query.loop.step()

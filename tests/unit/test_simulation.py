@@ -247,9 +247,9 @@ def test_new_executors_get_the_state_that_the_driver_has_yet_to_store(tmp_path):
 def test_the_simulation_notices_publishing_before_the_commit(tmp_path, monkeypatch):
     commit = committer.Committer.commit
 
-    def publish_first(self, record, publisher, unstored):
-        publisher.publish(record)
-        commit(self, record.model_copy(update={"staged": []}), publisher, unstored)
+    def publish_first(self, record, publisher, reports):
+        publisher.publish(record, reports)
+        commit(self, record.model_copy(update={"staged": []}), publisher, reports)
 
     monkeypatch.setattr(committer.Committer, "commit", publish_first)
     with pytest.raises(AssertionError, match="before its commit"):

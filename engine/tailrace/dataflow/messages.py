@@ -32,6 +32,8 @@ class Job:
     destinations: dict[str, Destination]
     """By name. Dead letters and late rows have sinks too."""
     tables: dict[str, pa.Table]
+    is_stream: bool = True
+    """False for one `DataFrame.write`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +120,8 @@ class ProgramWorker(Protocol):
 
 Work = Job | Callable[[], ProgramWorker]
 """What an executor loads."""
+AwaitReports = Callable[[Callable[[], None]], list[Report]]
+"""Waits for a submitted batch, and calls its argument now and then meanwhile."""
 
 
 class Pool(Protocol):
@@ -126,8 +130,12 @@ class Pool(Protocol):
     @property
     def size(self) -> int: ...
 
-    def run(self, job: Job, tasks: Sequence[Task], meanwhile: Callable[[], None]) -> list[Report]:
-        """Run every round of a batch, calling `meanwhile` now and then until it is done."""
+    def submit(self, job: Job, tasks: Sequence[Task]) -> AwaitReports:
+        """Start a batch and return at once. The caller must wait for it before the next."""
+
+    def call(self, functions: Sequence[Callable[[], None] | None]) -> None:
+        """Call one function on each executor, and wait. A running batch is not disturbed, even by
+        a failure. The functions are pickled, and use nothing that the executor has loaded."""
 
     @property
     def team(self) -> object:
@@ -136,7 +144,7 @@ class Pool(Protocol):
     def compute(
         self, rounds: int, tasks: Sequence[Any], meanwhile: Callable[[], None]
     ) -> list[Any]:
-        """As `run`, for guests. A batch may call it any number of times."""
+        """Submit and wait, for guests. A batch may call it any number of times."""
 
     def publish(self, batch: int, parts: Sequence[Parts]) -> None:
         """Have each executor of the batch just run publish its own parts."""

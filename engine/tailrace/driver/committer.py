@@ -1,13 +1,15 @@
 """A driver's hold on its checkpoint: recovering from it, committing to it and tidying it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from tailrace.checkpoint.blobs import map_blobs, read_blob
 from tailrace.checkpoint.cleanup import RETAINED_BATCHES, CleanupFailed, clean_checkpoint, discard
 from tailrace.checkpoint.history import read_history
 from tailrace.checkpoint.records import Commit, Offsets, Shape
+from tailrace.dataflow.messages import Report
 from tailrace.driver.publisher import Publisher
+from tailrace.driver.reports import unstored
 from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.driver.startup.launch import Launch
 from tailrace.driver.startup.takeover import take_over
@@ -60,19 +62,21 @@ class Committer:
         if not history.sealed:
             publisher.publish_again(self.last)
             self._seal_output()
+        else:
+            publisher.repair(self.last)
         self._published = self._retained
         return history.pending
 
-    def commit(self, commit: Commit, publisher: Publisher, unstored: dict[str, bytes]) -> None:
+    def commit(self, commit: Commit, publisher: Publisher, results: Sequence[Report]) -> None:
         self.log.require_recent_owner()
-        self._together(*(partial(self._store.put, *file) for file in unstored.items()))
+        self._together(*(partial(self._store.put, *file) for file in unstored(results).items()))
         commit = publisher.prepare(commit)
         if commit.deliveries:  # A sink may have taken long.
             self.log.require_recent_owner()
         self.log.commit(commit)
         spent = [blob.key for blob in self.last.output_blobs()]
         self._retained = (*self._retained, commit)[-RETAINED_BATCHES:]
-        publisher.publish(commit)
+        publisher.publish(commit, results)
         discard_spent = partial(self.cleaning, partial(discard, self._store, spent))
         self._together(self._seal_output, *[discard_spent] * bool(spent))
         self._published = self._retained

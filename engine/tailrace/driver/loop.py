@@ -17,7 +17,7 @@ from tailrace.driver.background import BackgroundWrites
 from tailrace.driver.committer import Committer
 from tailrace.driver.lineage import author_of
 from tailrace.driver.protocol import DriverContext
-from tailrace.driver.publisher import Publisher
+from tailrace.driver.publisher import Publisher, with_output
 from tailrace.driver.startup.earlier_output import check_earlier_output
 from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
 from tailrace.driver.summary import Ran, summary
@@ -170,7 +170,7 @@ class BatchLoop:
         if (ran := self._uncommitted) is None:
             return
         self._unannounced, self._uncommitted, began = ran, None, self._clock()
-        self._ledger.commit(ran.commit, self._publisher, reports.unstored(ran.results))
+        self._ledger.commit(ran.commit, self._publisher, ran.results)
         self.has_batch = not is_last
         self._announce(self._clock() - began, held_up=is_last)
         for source in self._sources.values():
@@ -211,12 +211,10 @@ class BatchLoop:
             read = reports.of_source(results, name)
             record_bytes = read.bytes_read // max(1, read.rows + read.bad)
             positions[name] = self._sources[name].advance(part, offsets.batch, record_bytes)
-        return commit.model_copy(
+        return with_output(commit, self.job, results).model_copy(
             update={
                 "positions": positions,
                 "layout": self.program.shape.operators,
-                "staged": [file for report in results for file in report.staged],
-                "deliveries": self._publisher.deliveries(results),
                 "behind_since_ms": int(since_s * 1000) if since_s and left_input else None,
             }
         )

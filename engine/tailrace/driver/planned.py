@@ -69,7 +69,7 @@ class PlannedQuery:
     def run(
         self, last: Commit, offsets: Offsets, meanwhile: Callable[[], None]
     ) -> tuple[Commit, list[Report]]:
-        results = self._pool.run(self._job, self._tasks(last, offsets), meanwhile)
+        results = self._pool.submit(self._job, self._tasks(last, offsets))(meanwhile)
         self._unstored = reports.unstored(results)
         sys.stderr.writelines(report.printed for report in results)
         return self._commit_of(last, offsets, results), results

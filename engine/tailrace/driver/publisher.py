@@ -1,39 +1,75 @@
-"""The driver's side of the sinks: making a committed batch's output visible."""
+"""The driver's side of the sinks: making a committed batch's output visible.
+
+A stream calls `prepare`, commits, and calls `publish`. A bounded write has no checkpoint to commit
+to, and calls `start`, `prepare` and `publish`.
+"""
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 
-from tailrace.checkpoint.records import Commit, Delivery
+from tailrace.checkpoint.records import Commit, Delivery, StagedFile
 from tailrace.connectors.files import staging
 from tailrace.connectors.guard import Author, UnknownOutput
 from tailrace.connectors.registry import sink_connector
 from tailrace.dataflow.messages import Job, Parts, Pool, Report
+from tailrace.dataflow.sinks import open_sinks
 from tailrace.driver.guards import Guards
-from tailrace.errors import Fenced, QueryError, Refused, Unavailable, handling_records
-from tailrace.executor.sinks import open_sinks
+from tailrace.errors import (
+    ExecutorLost,
+    Fenced,
+    QueryError,
+    Refused,
+    Unavailable,
+    handling_records,
+)
 from tailrace.spec.paths import is_remote
+from tailrace.storage.together import MOST_AT_ONCE
+
+
+def empty_commit(batch: int = 0) -> Commit:
+    return Commit(batch=batch, positions={}, state=[], key_encoding="")
+
+
+def with_output(commit: Commit, job: Job, reports: Sequence[Report]) -> Commit:
+    """Adds the files and parts that the executors have staged."""
+    deliveries = {
+        name: Delivery(connector=destination.spec.kind, parts=parts)
+        for name, destination in job.destinations.items()
+        if (parts := [part for report in reports for part in report.parts.get(name, ())])
+    }
+    staged = [file for report in reports for file in report.staged]
+    return commit.model_copy(update={"staged": staged, "deliveries": deliveries})
 
 
 class Publisher:
-    def __init__(self, job: Job, pool: Pool, author: Author | None) -> None:
+    def __init__(self, job: Job, pool: Pool, author: Author | None = None) -> None:
+        """Without an author, no sink is checked for the output of earlier runs."""
         self._storage, self._pool = job.storage, pool
         self._kinds = {name: each.spec.kind for name, each in job.destinations.items()}
-        self._folders = {n: d.spec.files.path for n, d in job.destinations.items() if d.spec.files}
+        self._folders = {
+            name: job.storage.resolve(each.spec.files.path)
+            for name, each in job.destinations.items()
+            if each.spec.files
+        }
         self._guards = Guards(job, author)
         self._sinks = open_sinks(job, self._guards.of_sinks)
         self._seconds: dict[str, float] = {}
 
-    def deliveries(self, reports: Sequence[Report]) -> dict[str, Delivery]:
-        return {
-            name: Delivery(connector=kind, parts=parts)
-            for name, kind in self._kinds.items()
-            if (parts := [part for report in reports for part in report.parts.get(name, ())])
-        }
+    def start(self) -> None:
+        """For a run with no checkpoint, before its executors write."""
+        self.recover(empty_commit(), is_published=True)
+
+    def recover(self, last: Commit, *, is_published: bool) -> None:
+        """Abort unfinished writes, and refuse a sink that is not as the last commit expects."""
+        self._guards.recover(last, is_published=is_published)
+        for sink in self._sinks.values():
+            sink.recover()
 
     @handling_records()
     def prepare(self, commit: Commit) -> Commit:
-        """Returns it with its receipts."""
+        """The last chance for a sink to reject the batch. Returns the commit with its receipts."""
         self._guards.prepare_folders(commit.staged)
         local = (file for file in commit.staged if not is_remote(file.url))
         if lost := next(staging.lost_files(local, self._storage), None):
@@ -45,48 +81,19 @@ class Publisher:
         return self._guards.with_receipts(commit)
 
     @handling_records()
-    def publish(self, commit: Commit) -> None:
+    def publish(self, commit: Commit, reports: Sequence[Report]) -> None:
         """For the batch that has just been run and prepared."""
         self._guards.follow(commit, is_published=False)
         urls = {file.url for file in commit.staged}
-        with self._timing(
-            [n for n, p in self._folders.items() if self._storage.resolve(p) in urls]
-        ):
+        with self._timing([name for name, url in self._folders.items() if url in urls]):
             self._guards.claim_folders(commit.staged)
-            staging.publish(commit.staged, self._storage)
-        by_lane: list[Parts] = [{} for _ in range(self._pool.size)]
-        for name, delivery in commit.deliveries.items():
-            if sink_connector(delivery.connector).publishes_from_executors:
-                for part in delivery.parts:
-                    by_lane[part.lane].setdefault(name, []).append(part)
-            else:
-                with self._timing([name]):
-                    self._sinks[name].publish(commit.batch, delivery.parts)
-        if any(by_lane):
-            with self._timing({name for parts in by_lane for name in parts}):
-                self._pool.publish(commit.batch, by_lane)
+            self._publish_files([report.staged for report in reports])
+        self._publish_deliveries(commit)
         self._guards.follow(commit, is_published=True)
-
-    def take_seconds(self) -> dict[str, float]:
-        """What each sink has taken since this was last asked."""
-        seconds, self._seconds = self._seconds, {}
-        return seconds
-
-    def recover(self, last: Commit, *, is_published: bool) -> None:
-        """Refuses to go on if a destination is not as the last commit expects."""
-        self._guards.recover(last, is_published=is_published)
-        for sink in self._sinks.values():
-            sink.recover()
-        if is_published:
-            for name, guard in self._guards.of_sinks.items():
-                if self._guards.may_republish(name):
-                    self._sinks[name].publish(last.batch, last.deliveries[name].parts)
-                if guard.owed:
-                    guard.follow(last, is_published=True)
 
     @handling_records()
     def publish_again(self, commit: Commit) -> None:
-        """For a batch that any part of, or all, may have been published already."""
+        """After `recover`, for a batch of which any part may have been published already."""
         if lost := next(staging.lost_files(commit.staged, self._storage), None):
             raise QueryError(
                 f"{lost.url}/{lost.draft} holds committed rows that may not have been published, "
@@ -103,9 +110,22 @@ class Publisher:
                     f"{delivery.connector} sink named {name}, which the query no longer has. Run "
                     "it once with that sink and stop it cleanly. Then change the sinks."
                 )
-            with _committed(commit.batch):
+            with _advising_on_committed_rows(commit.batch):
                 self._sinks[name].publish(commit.batch, delivery.parts)
         self._guards.follow(commit, is_published=True)
+
+    def repair(self, last: Commit) -> None:
+        """After `recover`, for a published batch: write it again to sinks that have lost it."""
+        for name, guard in self._guards.of_sinks.items():
+            if self._guards.may_republish(name):
+                self._sinks[name].publish(last.batch, last.deliveries[name].parts)
+            if guard.owed:
+                guard.follow(last, is_published=True)
+
+    def take_seconds(self) -> dict[str, float]:
+        """The time that each sink has taken since the last call."""
+        seconds, self._seconds = self._seconds, {}
+        return seconds
 
     def discard_drafts(self, published_batch: int) -> None:
         self._guards.tidy_folders(published_batch)
@@ -113,6 +133,31 @@ class Publisher:
     def close(self) -> None:
         for sink in self._sinks.values():
             sink.close()
+
+    def _publish_files(self, by_executor: Sequence[list[StagedFile]]) -> None:
+        files, size = [file for own in by_executor for file in own], self._pool.size
+        # A few files take one round of requests here, which is quicker than a call to executors.
+        if size and len(files) > MOST_AT_ONCE:
+            shares: list[list[StagedFile]] = [[] for _ in range(size)]
+            for executor, own in enumerate(by_executor):
+                shares[executor % size] += own  # The pool may have shrunk since the batch ran.
+            moves = [partial(staging.publish, s, self._storage) if s else None for s in shares]
+            with suppress(ExecutorLost):  # Moving a file twice is harmless.
+                return self._pool.call(moves)
+        return staging.publish(files, self._storage)
+
+    def _publish_deliveries(self, commit: Commit) -> None:
+        by_executor: list[Parts] = [{} for _ in range(self._pool.size)]
+        for name, delivery in commit.deliveries.items():
+            if sink_connector(delivery.connector).publishes_from_executors:
+                for part in delivery.parts:
+                    by_executor[part.lane].setdefault(name, []).append(part)
+            else:
+                with self._timing([name]):
+                    self._sinks[name].publish(commit.batch, delivery.parts)
+        if any(by_executor):
+            with self._timing({name for parts in by_executor for name in parts}):
+                self._pool.publish(commit.batch, by_executor)
 
     @contextmanager
     def _timing(self, names: Collection[str]) -> Iterator[None]:
@@ -124,8 +169,8 @@ class Publisher:
 
 
 @contextmanager
-def _committed(batch: int) -> Iterator[None]:
-    """A sink's own advice is for rows that can still be computed again."""
+def _advising_on_committed_rows(batch: int) -> Iterator[None]:
+    """A sink's own advice assumes that its rows can still be computed again."""
     try:
         yield
     except (Fenced, Unavailable, UnknownOutput):

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from tailrace.dataflow.epoch_messages import News, Signal, Start
-from tailrace.dataflow.messages import Job, Parts, Report, Task, Work
+from tailrace.dataflow.messages import AwaitReports, Job, Parts, Task, Work
 from tailrace.executor.worker import Worker
 
 
@@ -25,9 +26,13 @@ class LocalPool:
         self.workers = self.workers or [self.guest() for _ in range(self.size)]
         return list(self.workers)
 
-    def run(self, job: Job, tasks: Sequence[Task], meanwhile: Callable[[], None]) -> list[Report]:
+    def submit(self, job: Job, tasks: Sequence[Task]) -> AwaitReports:
         self._load(job)
-        return self.compute(job.query.rounds, tasks, meanwhile)
+        return partial(self.compute, job.query.rounds, tasks)
+
+    def call(self, functions: Sequence[Callable[[], None] | None]) -> None:
+        for function in filter(None, functions):
+            function()
 
     def compute(
         self, rounds: int, tasks: Sequence[Any], meanwhile: Callable[[], None]

@@ -6,30 +6,11 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from tailrace.checkpoint.records import StagedFile
-from tailrace.connectors.guard import Guard
-from tailrace.connectors.protocols.sinks import Sink, SinkContext, Writer
-from tailrace.connectors.registry import sink_connector
+from tailrace.connectors.protocols.sinks import Sink, Writer
 from tailrace.connectors.shown import ShownRows
-from tailrace.dataflow.messages import Job, Report, Task
+from tailrace.dataflow.messages import Report, Task
 from tailrace.executor import tally
 from tailrace.state.rows import to_bytes
-
-
-def open_sinks(job: Job, guards: Mapping[str, Guard] = {}) -> dict[str, Sink]:
-    checkpoint, flows = job.storage.open(job.checkpoint), bool(job.query.spec.trigger.continuous)
-    return {
-        name: sink_connector(each.spec.kind).sink(
-            SinkContext(
-                **vars(each),
-                query_id=job.query_id,
-                checkpoint=checkpoint,
-                is_continuous=flows,
-                signature=job.signature,
-                guard=guards.get(name),
-            )
-        )
-        for name, each in job.destinations.items()
-    }
 
 
 class Output:

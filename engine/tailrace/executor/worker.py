@@ -15,12 +15,13 @@ from tailrace.connectors.protocols.sources import Reading
 from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.epoch_messages import News, Send, Signal, Start
 from tailrace.dataflow.messages import Job, Parts, Report, ShuffleBlock, Task
+from tailrace.dataflow.sinks import open_sinks
 from tailrace.duckdb_io.database import Database
 from tailrace.executor.batch import Batch
 from tailrace.executor.continuous.epoch import Epoch
 from tailrace.executor.continuous.flow import Flow
 from tailrace.executor.continuous.output import EpochOutput
-from tailrace.executor.sinks import Output, open_sinks
+from tailrace.executor.sinks import Output
 from tailrace.executor.stages import StateKeeper
 from tailrace.state.budget import Budget
 

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import platform
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -20,7 +21,7 @@ from tailrace.runtime.time_slices import TimeSlices
 QUERY_GROUPS = [f"query-{n}" for n in range(16)]
 """Each is a thread that takes its calls in order. A query sends all its work to one of them."""
 RDD_GROUP = "rdd"
-CONCURRENCY_GROUPS = {"news": 16} | dict.fromkeys(
+CONCURRENCY_GROUPS = {"news": 16, "calls": 4} | dict.fromkeys(
     ["health", "fetching", "signals", RDD_GROUP, *QUERY_GROUPS], 1
 )
 
@@ -55,6 +56,10 @@ class Executor:
     def publish(self, run: str, batch: int, parts: Parts) -> None:
         with handling_records():
             self._workers[run].publish(batch, parts)
+
+    @ray.method(concurrency_group="calls")
+    def call(self, function: Callable[[], None]) -> None:
+        function()
 
     def flow(self, run: str, start: Start, team: list[Any], loaded: None) -> None:
         worker = self._workers[run]

@@ -4,13 +4,14 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple
 
 import ray
 
 from tailrace.checkpoint.records import Run
 from tailrace.dataflow.epoch_messages import News, Signal, Start
-from tailrace.dataflow.messages import Job, Parts, Report, Task, Work
+from tailrace.dataflow.messages import AwaitReports, Job, Parts, Task, Work
 from tailrace.errors import ExecutorLost, OutOfMemory, QueryError
 from tailrace.runtime import calls
 from tailrace.runtime.executors import START_S, Executors, Slot
@@ -101,9 +102,14 @@ class QueryPool:
         if loss:
             raise loss
 
-    def run(self, job: Job, tasks: Sequence[Task], meanwhile: Callable[[], None]) -> list[Report]:
+    def submit(self, job: Job, tasks: Sequence[Task]) -> AwaitReports:
         self._update(job)
-        return self.compute(job.query.rounds, tasks, meanwhile)
+        return partial(self._finish, self._submit(job.query.rounds, tasks))
+
+    def call(self, functions: Sequence[Callable[[], None] | None]) -> None:
+        shares = zip(self._working, functions, strict=True)
+        sent = [slot.actor.call.remote(function) for slot, function in shares if function]
+        self._wait(sent, self._executors.tend)
 
     def compute(
         self, rounds: int, tasks: Sequence[Any], meanwhile: Callable[[], None]
@@ -145,14 +151,17 @@ class QueryPool:
 
     def _finish(self, answers: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
         try:
-            meanwhile()
-            while ray.wait(answers, num_returns=len(answers), timeout=_LOOK_EVERY_S)[1]:
-                meanwhile()
-                if any(slot.lost for slot in self._working):
-                    raise ExecutorLost()
-            return list(calls.result(answers, ExecutorLost()))
+            return self._wait(answers, meanwhile)
         except QueryError as error:
             raise _explained(error, self._start_afresh()) from None
+
+    def _wait(self, answers: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
+        meanwhile()
+        while ray.wait(answers, num_returns=len(answers), timeout=_LOOK_EVERY_S)[1]:
+            meanwhile()
+            if any(slot.lost for slot in self._working):
+                raise ExecutorLost()
+        return list(calls.result(answers, ExecutorLost()))
 
     def _start_afresh(self) -> ExecutorLost | None:
         self._flow = None

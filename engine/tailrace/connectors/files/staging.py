@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -13,8 +14,11 @@ from tailrace.checkpoint.records import StagedFile
 from tailrace.connectors.files import partitions
 from tailrace.connectors.row_buffer import Gatherer, partitioned
 from tailrace.errors import QueryError, Refused
+from tailrace.spec.paths import is_remote
 from tailrace.storage import Storage, Store
+from tailrace.storage.together import map_together
 
+T = TypeVar("T")
 _FILE_BYTES = 64 << 20
 _NAME = re.compile(r"part-([0-9]{10,})-[0-9]+-[0-9]+-([0-9a-f]{32})")
 
@@ -86,28 +90,48 @@ def not_shared(url: str) -> QueryError:
 
 def lost_files(staged: Iterable[StagedFile], storage: Storage) -> Iterator[StagedFile]:
     """Those that are neither staged nor published. Publishing would pass over them in silence."""
-    for file in staged:
-        store = storage.open(file.url)
-        if store.stat(file.draft) is None and store.stat(file.key) is None:
-            yield file
+
+    def if_lost(store: Store, file: StagedFile) -> StagedFile | None:
+        return None if store.stat(file.draft) or store.stat(file.key) else file
+
+    return filter(None, _map_files(if_lost, staged, storage))
 
 
 def require_free(staged: Iterable[StagedFile], storage: Storage) -> None:
     """A sink's markers protect its names, so they are only looked at where that costs nothing."""
-    for file in staged:
-        store = storage.open(file.url)
-        if not (store.is_remote and _NAME.search(file.key)) and store.stat(file.key):
+
+    def check(store: Store, file: StagedFile) -> None:
+        if store.stat(file.key):
             raise Refused(
                 f"{file.url}/{file.key} is there already, and would be overwritten. Another query "
                 "or a newer copy of the checkpoint wrote it. Remove it, or write to another folder."
             )
 
+    _map_files(
+        check, (f for f in staged if not (is_remote(f.url) and _NAME.search(f.key))), storage
+    )
+
 
 def publish(staged: Iterable[StagedFile], storage: Storage) -> None:
-    for url, files in groupby(staged, key=lambda file: file.url):
-        store = storage.open(url)
-        for file in files:
-            store.move(file.draft, file.key)
+    """On a remote store, several files move at a time."""
+    for _, files in groupby(sorted(staged, key=_publishing_order), key=_publishing_order):
+        _map_files(lambda store, file: store.move(file.draft, file.key), files, storage)
+
+
+def _publishing_order(file: StagedFile) -> int:
+    """A reader needs a file's note before the file, and `_SUCCESS` says that all are there."""
+    name = file.key.rpartition("/")[2]
+    return 2 if name == "_SUCCESS" else 0 if name.startswith("_") else 1
+
+
+def _map_files(
+    action: Callable[[Store, StagedFile], T], staged: Iterable[StagedFile], storage: Storage
+) -> list[T]:
+    files = list(staged)
+    stores = {url: storage.open(url) for url in {file.url for file in files}}
+    return map_together(
+        lambda file: action(stores[file.url], file), files, is_remote=any(map(is_remote, stores))
+    )
 
 
 def discard_drafts(store: Store, query_id: str, published_batch: int) -> None:

@@ -7,15 +7,14 @@ import uuid
 from contextlib import closing
 from dataclasses import replace
 
-from tailrace.checkpoint.records import Commit, Origin
+from tailrace.checkpoint.records import Origin
 from tailrace.checkpoint.restore import Past, read_past
 from tailrace.connectors.guard import UnknownOutput
+from tailrace.dataflow.sinks import open_sinks
 from tailrace.driver.guards import Guards
 from tailrace.driver.lineage import author_of
+from tailrace.driver.publisher import empty_commit
 from tailrace.driver.startup.launch import Launch
-from tailrace.executor.sinks import open_sinks
-
-_START = Commit(batch=0, positions={}, state=[], key_encoding="")
 
 
 def check_earlier_output(launch: Launch) -> None:
@@ -34,7 +33,7 @@ def _unbegun(launch: Launch) -> Past | None:
 
 
 def _check(launch: Launch, past: Past) -> None:
-    query_id, start, origin = uuid.uuid4().hex, _START, None
+    query_id, start, origin = uuid.uuid4().hex, empty_commit(), None
     if saved := past.savepoint:
         start = saved.commit
         origin = Origin(savepoint=past.url, query_id=saved.metadata.query_id, batch=start.batch)
