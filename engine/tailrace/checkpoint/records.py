@@ -3,7 +3,7 @@
 import json
 import uuid
 import zlib
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -18,7 +18,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Blob(Record):
+class Blob(NamedTuple):
     """A file in the checkpoint that a record refers to."""
 
     key: str
@@ -26,14 +26,17 @@ class Blob(Record):
     crc32: int
 
 
-class Run(Record):
-    """A state file. Only its rows with a hash from `low_hash` to `high_hash` are live."""
+class Run(NamedTuple):
+    """A state file. Only its rows with a hash from `low_hash` to `high_hash` are live.
+
+    It is a tuple because each batch pickles and encodes thousands of them.
+    """
 
     blob: Blob
     batch: int
     """Orders the runs. A merged run has that of its oldest part."""
     rows: int
-    row_bytes: int = 100
+    row_bytes: int
     """Roughly, on average."""
     low_hash: int
     high_hash: int

@@ -35,7 +35,7 @@ class ErasableState(KeyedState):
         for n, run in enumerate(self._runs):
             if run.earliest_us is not None and run.earliest_us <= until_us:
                 earliest = min(later[run.blob.key], default=None)
-                self._runs[n] = run.model_copy(update={"earliest_us": earliest})
+                self._runs[n] = run._replace(earliest_us=earliest)
 
     def _without_erased(self, rows: pa.Table) -> pa.Table:
         return state_rows.without_erased(rows)

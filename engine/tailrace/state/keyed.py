@@ -123,7 +123,7 @@ class KeyedState:
         for n, run in enumerate(self._runs):  # So that none is searched again before it is due.
             if _is_due(run, after_us):
                 earliest = min(next_due[run.blob.key], default=None)
-                self._runs[n] = run.model_copy(update={"earliest_us": earliest})
+                self._runs[n] = run._replace(earliest_us=earliest)
 
     def save(self) -> list[Run]:
         """Write what changed, and return the live runs.

@@ -24,8 +24,7 @@ def runs_within(runs: Iterable[Run], hashes: HashRange) -> list[Run]:
             parts.append(run)
         elif part.width:
             rows = run.rows * part.width // whole.width  # An estimate.
-            bounds = {"low_hash": part.low, "high_hash": part.high}
-            parts.append(run.model_copy(update=bounds | {"rows": rows}))
+            parts.append(run._replace(low_hash=part.low, high_hash=part.high, rows=rows))
     return parts
 
 

@@ -108,7 +108,7 @@ class FilesSource:
             return None
         self._in_hand, log, more = taken, self._tails.write(), self._look_ahead()
         return Slice(
-            ranges={"files": taken, "log": log and log.model_dump()},
+            ranges={"files": taken, "log": log and log._asdict()},
             size=size,
             unfinished=["*"] if more else [],  # Unread files have unknown times.
             throttled=more and len(taken) == most,

@@ -57,9 +57,8 @@ class Panes(Slot):
         return RDD(batch.context, Node("steps", [lane for _, lane, _ in parts], steps=[read]))
 
     def drop_through(self, time_ms: int) -> None:
-        later = {"earliest_us": (time_ms + 1) * 1000}
         self.runs = [
-            run if _span_ms(run)[0] > time_ms else run.model_copy(update=later)
+            run if _span_ms(run)[0] > time_ms else run._replace(earliest_us=(time_ms + 1) * 1000)
             for run in self.runs
             if _span_ms(run)[1] > time_ms
         ]
