@@ -36,14 +36,14 @@ class Run(NamedTuple):
     batch: int
     """Orders the runs. A merged run has that of its oldest part."""
     rows: int
-    row_bytes: int
-    """Roughly, on average."""
     low_hash: int
     high_hash: int
     earliest_us: int | None
     """The smallest time of a row that may still be live, if any has one."""
     latest_us: int | None
     """The greatest time, or None if some row never expires."""
+    row_bytes: int = 100
+    """Roughly, on average."""
 
     @property
     def size(self) -> int:
