@@ -14,7 +14,6 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from tailrace import temporary
 from tailrace.errors import QueryError
@@ -178,11 +177,22 @@ def live_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
 
 
+@contextmanager
+def _patched(owner: object, name: str, replacement: object) -> Iterator[None]:
+    """Replaces a private part of Ray that no setting controls."""
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
 def _init(**options: Any) -> Any:
     # Ray takes SIGTERM over, to print a stack and exit in the middle of a batch.
     handler = signal.getsignal(signal.SIGTERM)
     # It would also print its guesses at why a process died, in among the console sink's rows.
-    with mock.patch.object(worker, "listen_error_messages", lambda *_: None):
+    with _patched(worker, "listen_error_messages", lambda *_: None):
         context = ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
     if handler is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)
@@ -214,15 +224,15 @@ def _confined() -> ExitStack:
 
     def start_without_agents(command: list[str], kind: str, *args: Any, **named: Any) -> Any:
         is_node = kind == ray_constants.PROCESS_TYPE_RAYLET
-        return start(command + _WITHOUT_AGENTS * is_node, kind, *args, **named)
+        return start(command + _WITHOUT_AGENTS if is_node else command, kind, *args, **named)
 
-    patches.enter_context(mock.patch.object(services, "start_ray_process", start_without_agents))
+    patches.enter_context(_patched(services, "start_ray_process", start_without_agents))
     # It would import all that the dashboard needs, only to choose the agent's options.
-    patches.enter_context(mock.patch.object(utils, "get_dashboard_dependency_error", ImportError))
+    patches.enter_context(_patched(utils, "get_dashboard_dependency_error", ImportError))
     # The API server asks the cloud's metadata addresses about the machine, and no setting stops
     # it. The other two serve an autoscaler and log forwarding, and would only slow the start.
     for name in ("start_api_server", "start_monitor", "start_log_monitor"):
-        patches.enter_context(mock.patch.object(node.Node, name, lambda *_, **__: None))
+        patches.enter_context(_patched(node.Node, name, lambda *_, **__: None))
     return patches
 
 
