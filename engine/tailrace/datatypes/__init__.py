@@ -7,10 +7,6 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tailrace.datatypes.lazy_pandas import put_off_importing_pandas
-
-put_off_importing_pandas()
-
 MAX_PRECISION = 38
 INTEGER_BITS = {"tinyint": 8, "smallint": 16, "int": 32, "bigint": 64}
 SECOND_US = 1_000_000
