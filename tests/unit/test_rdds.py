@@ -12,7 +12,7 @@ from tests.support.dstreams import IdlePool, local_context
 
 KEYS = """
 import dataclasses, datetime as dt, decimal, enum, numpy
-from tailrace.dstream.rdd.hashing import portable_hash
+from tailrace.spark.dstream.rdd.portable_hash import portable_hash
 Point = dataclasses.make_dataclass("Point", ["name"], frozen=True)
 noon = dt.datetime(2024, 1, 1, 12, tzinfo=dt.UTC)
 for equal in (
@@ -51,8 +51,9 @@ def test_a_failure_shows_the_users_line_and_the_context_goes_on(sc):
     numbers = sc.range(6).cache()
     with pytest.raises(UserCodeError, match=r"(?s)in halve\s+return 1 / value.*ZeroDivisionError"):
         numbers.keyBy(halve).reduceByKey(add).groupByKey(2).count()
-    with pytest.raises(UserCodeError, match="StopIteration"):
-        numbers.map(lambda value: next(iter([]))).collect()
+    for transformation in (numbers.map, numbers.flatMap, numbers.filter, numbers.keyBy):
+        with pytest.raises(UserCodeError, match="StopIteration"):
+            transformation(lambda value: next(iter([]))).collect()
     with pytest.raises(UserCodeError, match="reduced_by_key"):
         numbers.reduceByKey(add).collect()
     with pytest.raises(TypeError, match="only by the driver"):

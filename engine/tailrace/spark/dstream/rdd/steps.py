@@ -1,4 +1,4 @@
-"""What executors do to a partition. Generators turn a user's StopIteration into an error."""
+"""The functions that executors apply to an RDD's partition."""
 
 import heapq
 import os
@@ -19,20 +19,37 @@ Parts = Iterable[tuple[int, Items]]
 _ABSENT = object()
 
 
+def _apply(builtin: Function, function: Function, items: Items) -> Items:
+    """`map` and `filter` are quick, but end silently if the function raises StopIteration."""
+    finished = []
+
+    def mark_end() -> Items:
+        finished.append(True)
+        yield from ()
+
+    def require_end() -> Items:
+        if not finished:
+            name = getattr(function, "__qualname__", "A function")
+            raise RuntimeError(f"{name} raised StopIteration")
+        yield from ()
+
+    return chain(builtin(function, chain(items, mark_end())), require_end())
+
+
 def whole(function: Function, index: int, items: Items) -> Any:
     return function(items)
 
 
 def mapped(function: Function, index: int, items: Items) -> Items:
-    return (function(item) for item in items)
+    return _apply(map, function, items)
 
 
 def flat_mapped(function: Function, index: int, items: Items) -> Items:
-    return chain.from_iterable(function(item) for item in items)
+    return chain.from_iterable(_apply(map, function, items))
 
 
 def filtered(function: Function, index: int, items: Items) -> Items:
-    return (item for item in items if function(item))
+    return _apply(filter, function, items)
 
 
 def values_mapped(function: Function, index: int, pairs: Items) -> Items:
@@ -96,7 +113,8 @@ def as_iterables(sides: list[list[Any]]) -> Any:
 
 
 def joined(keeps_left: bool, keeps_right: bool, sides: list[list[Any]]) -> Items:
-    return product(sides[0] or [None] * keeps_right, sides[1] or [None] * keeps_left)
+    left, right = sides
+    return product(left or ([None] if keeps_right else []), right or ([None] if keeps_left else []))
 
 
 def bucketed(count: int, function: Function, index: int, pairs: Items) -> Items:

@@ -15,7 +15,6 @@ from typing import Any, ClassVar, TypeVar
 from tailrace import temporary
 from tailrace.errors import QueryError, UserCodeError
 from tailrace.spark.classic import aliases
-from tailrace.spark.dstream.rdd.fusion import fused
 from tailrace.spark.dstream.rdd.lineage import Answer, ShuffleBlock, Task
 from tailrace.spark.dstream.rdd.serializer import dumps, offer, unshipped
 
@@ -128,7 +127,7 @@ class RddWorker:
     def _reader(self, node: int) -> Callable[[int], Iterable[Any]]:
         piece = self.task.pieces[node]
         if piece.kind == "steps":
-            return partial(self._read_steps, piece.parents, fused(unshipped(piece.code)))
+            return partial(self._read_steps, piece.parents, unshipped(piece.code))
         if piece.kind == "union":
             sizes = (len(self.task.pieces[parent].lanes) for parent in piece.parents)
             return partial(self._read_union, piece.parents, list(accumulate(sizes, initial=0)))
