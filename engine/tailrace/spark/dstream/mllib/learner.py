@@ -65,8 +65,7 @@ class _SavedModel(Slot):
         self._learner.learn(rdd)
         if (data := pickle.dumps(self._learner.model)) != self._saved:
             blob = write_blob(batch.checkpoint, batch.number, "model", data)
-            unkeyed = {"low_hash": 0, "high_hash": 0, "earliest_us": None, "latest_us": None}
-            run = Run.model_validate({"blob": blob, "batch": batch.number, "rows": 1, **unkeyed})
+            run = Run(blob, batch.number, 1, 0, 0, earliest_us=None, latest_us=None)
             self.runs, self._saved = [run], data
 
 
