@@ -40,7 +40,9 @@ QUERIES = [
 
 
 def table():
-    columns = (Column(type=t, name=n, spelling=Spelling(n, n)) for n, t in COLUMNS.items())
+    columns = (
+        Column(type=t, name=n, spelling=Spelling.of_column("t", n)) for n, t in COLUMNS.items()
+    )
     return Relation.of(nodes.Scan(table="t", stream=False, fields=dict(enumerate(columns))))
 
 

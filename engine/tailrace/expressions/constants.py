@@ -5,9 +5,8 @@ from typing import Any
 
 import duckdb
 
+from tailrace.expressions.to_sql import SqlWriter
 from tailrace.expressions.tree import Call, Expr, Lambda, Literal
-from tailrace.planner.logical.nodes import Item, OneRow, Project
-from tailrace.planner.physical.lowering import Lowering
 
 _SETTINGS: dict[str, Any] = {"threads": 1, "memory_limit": "64MB", "temp_directory": ""}
 _SETTINGS |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -20,10 +19,10 @@ def folded(value: Expr) -> Any:
     is_plain = value.type.is_integer or value.type.kind in ("string", "boolean", "double")
     if not is_plain or not all(isinstance(part, Literal | Call | Lambda) for part in value.walk()):
         return None
-    statement = Lowering().statement(Project(children=(OneRow(),), items=(Item.named(value, ""),)))
+    statement = f"SELECT {SqlWriter().expr(value)}"
     with _database().cursor() as connection:
         try:
-            return connection.execute(statement.sql).fetchall()[0][0]
+            return connection.execute(statement).fetchall()[0][0]
         except duckdb.Error:  # It fails, or needs a lambda's parameter, the clock or Python.
             return None
 

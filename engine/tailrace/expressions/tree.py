@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,35 +9,53 @@ from typing import Any, Self
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Type
+from tailrace.datatypes.terms import Term, abridged
 from tailrace.errors import QueryError
 from tailrace.expressions.seeds import next_seed
 
 MAX_NODES = 200_000
 PARTITION_SHIFT = 33
 _WORTH_BINDING_NODES = 40
-_LONGEST_ORIGIN = 300
 _LONGEST_NAME = 10_000
 _ORDER_MATTERS_TO = ("first", "last", "collect_list", "min_by", "max_by")
+_NO_TERM = Term("")
 _ids = itertools.count()
 
 
 @dataclass(frozen=True)
 class Spelling:
+    """How an expression was written, as opposed to how DuckDB computes it."""
+
     shown: str = ""
     """The name that Spark gives the expression when it has no alias."""
-    origin: str = ""
-    """The same in terms of source columns, whatever the aliases. Checkpoints compare it."""
+    term: Term = _NO_TERM
+    """The expression in terms of source columns. Checkpoints compare it."""
     function: str = field(default="", compare=False, kw_only=True)
     """With `args`, the call as it was written, from which Spark tells whether it can be null."""
     args: tuple[Expr, ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
     @classmethod
-    def of(cls, form: Callable[..., str], parts: Sequence[Expr], function: str = "") -> Self:
-        origin = form(*(part.spelling.origin for part in parts))
-        if len(origin) > _LONGEST_ORIGIN:
-            origin = f"{origin[:100]}...{hashlib.sha256(origin.encode()).hexdigest()[:16]}"
-        shown = form(*(part.spelling.shown for part in parts))[:_LONGEST_NAME]
-        return cls(shown, origin, function=function, args=tuple(parts) if function else ())
+    def of(
+        cls, op: str, args: Sequence[Expr], form: Callable[..., str] | None = None, value: str = ""
+    ) -> Self:
+        """`form` makes the text from the arguments' texts. By default it is `op(a, b)`."""
+        form = form or (lambda *parts: f"{op}({', '.join(parts)})")
+        terms = [arg.spelling.term for arg in args]
+        term = Term.of(op, terms, abridged(form(*(each.text for each in terms))), value)
+        shown = form(*(arg.spelling.shown for arg in args))[:_LONGEST_NAME]
+        return cls(shown, term, function=op, args=tuple(args))
+
+    @classmethod
+    def of_column(cls, table: str, name: str) -> Self:
+        return cls(name, Term.column(f"{table}.{name}".lower()))
+
+    @classmethod
+    def of_literal(cls, shown: str, text: str | None = None) -> Self:
+        return cls(shown, Term.literal(shown if text is None else text))
+
+    @property
+    def origin(self) -> str:
+        return self.term.text
 
     def showing(self, shown: str) -> Self:
         return replace(self, shown=shown)
@@ -110,7 +127,7 @@ class Column(Expr):
         return cls(
             type=expr.type,
             name=name,
-            spelling=Spelling(name, expr.spelling.origin),
+            spelling=Spelling(name, expr.spelling.term),
             event_time=expr.is_event_time,
             escapes=expr.may_hold_escapes,
         )
@@ -146,6 +163,9 @@ class Kernel:
 
 @dataclass(frozen=True, kw_only=True)
 class Call(Expr):
+    op: str = field(default="", compare=False)
+    """What it does to its arguments, if a rewrite may need to know, such as `=` or `struct`. It
+    is empty for most calls. `spelling` has the function that the user wrote."""
     template: str
     """DuckDB SQL with $0, $1 and so on for the arguments. Users' text never goes in here."""
     kernel: Kernel | None = None
@@ -154,6 +174,18 @@ class Call(Expr):
     lazy: bool = False
     """Only the first argument is sure to be evaluated."""
     event_time: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class GetField(Call):
+    index: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variable(Call):
+    """A parameter of the lambda around it."""
+
+    name: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +213,12 @@ class AggregateCall(Expr):
     """From several values, as $0, to one."""
     kernel: Kernel | None = None
     """What either template may call as $kernel, on the results of DuckDB's aggregates."""
+    op: str = field(default="", compare=False)
+    """What `partial` does, if it is just a count, count_if, sum, min, max, first or last."""
+
+    @property
+    def merge_op(self) -> str:
+        return "sum" if self.op in ("count", "count_if") else self.op
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,6 +227,7 @@ class WindowCall(Expr):
 
     template: str
     kernel: Kernel | None = None
+    has_range_frame: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,11 +253,19 @@ def literal(value: Any, kind: Type | None = None) -> Literal:
         "NULL" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
     )
     origin = repr(text) if isinstance(value, str) else text
-    return Literal(type=kind, value=value, spelling=Spelling(text, origin), escapes=False)
+    return Literal(
+        type=kind, value=value, spelling=Spelling.of_literal(text, origin), escapes=False
+    )
 
 
-def call(result: Type, template: str, *args: Expr, safe: bool = False, lazy: bool = False) -> Call:
-    return Call(type=result, template=template, args=args, safe=safe, lazy=lazy)
+def call(
+    result: Type, template: str, *args: Expr, op: str = "", safe: bool = False, lazy: bool = False
+) -> Call:
+    return Call(type=result, op=op, template=template, args=args, safe=safe, lazy=lazy)
+
+
+def op_of(value: Expr) -> str:
+    return value.op if isinstance(value, Call) else ""
 
 
 def null_if_any_null(result: Type, template: str, *args: Expr) -> Call:
@@ -246,13 +293,14 @@ def raises(error_class: str, message: str) -> str:
     return f"error('[{error_class}] ' || {message})"
 
 
-def variable(name: str, kind: Type, source: Expr | None = None) -> Call:
+def variable(name: str, kind: Type, source: Expr | None = None) -> Variable:
     """`source` is what its values come from."""
-    return Call(type=kind, template=name, safe=True, escapes=not source or source.may_hold_escapes)
+    escapes = not source or source.may_hold_escapes
+    return Variable(type=kind, name=name, template=name, safe=True, escapes=escapes)
 
 
-def function_of(body: Expr, *variables: Call) -> Lambda:
-    return Lambda(type=body.type, args=(body,), parameters=tuple(v.template for v in variables))
+def function_of(body: Expr, *variables: Variable) -> Lambda:
+    return Lambda(type=body.type, args=(body,), parameters=tuple(v.name for v in variables))
 
 
 def evaluating_once(rule: Callable[..., Expr], *args: Expr) -> Expr:
@@ -281,10 +329,9 @@ def each(array: Expr, change: Callable[[Expr], Expr]) -> Call:
     return call(dt.array_of(body.type), "list_transform($0, $1)", array, function_of(body, item))
 
 
-def field_of(struct: Expr, index: int) -> Call:
-    return call(
-        struct.type.fields[index].type, f"struct_extract($0, 'f{index}')", struct, safe=True
-    )
+def field_of(struct: Expr, index: int) -> GetField:
+    kind, template = struct.type.fields[index].type, f"struct_extract($0, 'f{index}')"
+    return GetField(type=kind, index=index, template=template, args=(struct,), safe=True)
 
 
 def fields_of(struct: Expr) -> list[Expr]:
@@ -294,7 +341,7 @@ def fields_of(struct: Expr) -> list[Expr]:
 def make_struct(names: Sequence[str], values: Sequence[Expr]) -> Call:
     kind = dt.struct_of(dt.Field(n, v.type) for n, v in zip(names, values, strict=True))
     members = ", ".join(f"f{n} := ${n}" for n in range(len(values)))
-    return call(kind, f"struct_pack({members})", *values, safe=True)
+    return call(kind, f"struct_pack({members})", *values, op="struct", safe=True)
 
 
 def entries_of(mapping: Expr) -> Call:
@@ -303,14 +350,13 @@ def entries_of(mapping: Expr) -> Call:
 
 
 def unless_null(subject: Expr, value: Expr) -> Call:
-    return call(
-        value.type, "CASE WHEN $0 IS NOT NULL THEN $1 END", subject, value, safe=True, lazy=True
-    )
+    template = "CASE WHEN $0 IS NOT NULL THEN $1 END"
+    return call(value.type, template, subject, value, op="unless_null", safe=True, lazy=True)
 
 
 def not_null(subject: Expr) -> Call:
-    test = call(dt.BOOLEAN, "$0 IS NOT NULL", subject, safe=True)
-    return test.spelled(Spelling.of("({} IS NOT NULL)".format, [subject]))
+    test = call(dt.BOOLEAN, "$0 IS NOT NULL", subject, op="isnotnull", safe=True)
+    return test.spelled(Spelling.of("isnotnull", [subject], "({} IS NOT NULL)".format))
 
 
 def implied_not_null(column: Expr) -> Call:

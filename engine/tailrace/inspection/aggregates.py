@@ -114,7 +114,7 @@ def _constant(text: str) -> Expr | None:
         return literal(text == "true")
     if re.fullmatch(_NUMBER, text):
         number = literal(float(text.strip("'")) if "." in text else int(text))
-        return number.spelled(Spelling(text, text))
+        return number.spelled(Spelling.of_literal(text))
     if re.fullmatch(rf"array\({_NUMBER}(, {_NUMBER})*\)", text):
         return apply("array", *filter(None, map(_constant, _parts(text)[1])))
     return None

@@ -7,6 +7,7 @@ from itertools import count
 
 from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import parse_type
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.tree import Column, Expr, Spelling
 from tailrace.planner.physical.stateful.builder import described
@@ -33,7 +34,7 @@ def column_of(spelled: str) -> Column | None:
 
 
 def stored_column(origin: str, kind: dt.Type) -> Column:
-    return Column(type=kind, name=origin, spelling=Spelling(origin, origin))
+    return Column(type=kind, name=origin, spelling=Spelling(origin, Term.column(origin)))
 
 
 def name_of(value: Expr, names: Mapping[str, str]) -> str:

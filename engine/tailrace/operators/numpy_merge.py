@@ -9,11 +9,11 @@ from tailrace.datatypes import Type
 from tailrace.state.rows import KEY, key_numbers
 
 # As in Spark, NaN is the greatest.
-_FOLDS: dict[str, np.ufunc] = {"sum($0)": np.add, "min($0)": np.fmin, "max($0)": np.maximum}
+_FOLDS: dict[str, np.ufunc] = {"sum": np.add, "min": np.fmin, "max": np.maximum}
 
 
 def fold_for(merge: str, kind: Type) -> np.ufunc | None:
-    """What does the same as that SQL."""
+    """The NumPy function for the operation `merge`, if there is one for this type."""
     is_plain = kind.is_integer or kind.is_datetime or kind.kind == "double"
     return _FOLDS.get(merge) if is_plain else None
 

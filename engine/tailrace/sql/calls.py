@@ -138,7 +138,7 @@ def struct(resolve: Resolver, arguments: Sequence[exp.Expr], *, is_row: bool = F
     ]
     values = [value for _, value in pairs]
     made = make_struct([name or f"col{n}" for n, (name, _) in enumerate(pairs, 1)], values)
-    spelling = Spelling.of(lambda *parts: f"struct({', '.join(parts)})", values, "struct")
+    spelling = Spelling.of("struct", values)
     aliases = {node.alias for node in arguments if isinstance(node, exp.Alias)}
     parts = ", ".join(
         f"{field.name}, " * is_row + value.spelling.shown + f" AS {name}" * (name in aliases)

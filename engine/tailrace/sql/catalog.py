@@ -84,7 +84,7 @@ class Declared:
             Column(
                 type=f.type,
                 name=f.name,
-                spelling=Spelling(f.name, f"{self.spec.name}.{f.name}".lower()),
+                spelling=Spelling.of_column(self.spec.name, f.name),
                 escapes=self.spec.format_name in keeping_bytes,
             )
             for f in self.schema + self.metadata

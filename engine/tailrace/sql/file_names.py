@@ -35,7 +35,7 @@ def input_file_name(relation: Relation) -> Expr:
             "view, union or aggregate."
         )
     path = call(dt.STRING, "regexp_replace($0, '^file:', 'file://')", field_of(found[0], 0))
-    return path.spelled(Spelling(f"{FUNCTION}()", f"{FUNCTION}()"))
+    return path.spelled(Spelling.of(FUNCTION, []))
 
 
 def _carried(node: nodes.Node) -> tuple[nodes.Node, Column] | None:

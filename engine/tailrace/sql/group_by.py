@@ -7,6 +7,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from tailrace import datatypes as dt
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.functions import apply
 from tailrace.expressions.tree import (
@@ -81,9 +82,7 @@ class Grouping:
         level: Expr = self._level
         if len(set(self._sets)) < len(self._sets):
             level = call(dt.BIGINT, f"$0 & {(1 << len(self.keys)) - 1}", level, safe=True)
-        return level.spelled(
-            Spelling.of(lambda *parts: f"grouping_id({', '.join(parts)})", keys, "grouping")
-        )
+        return level.spelled(Spelling.of("grouping_id", keys))
 
     def _are_all(self, keys: Sequence[Expr]) -> bool:
         return list(map(self.index, keys)) == list(range(len(self.keys)))
@@ -97,7 +96,7 @@ class Grouping:
             self._level,
             safe=True,
         )
-        return bit.spelled(Spelling.of("grouping({})".format, keys, "grouping"))
+        return bit.spelled(Spelling.of("grouping", keys))
 
     def regroup(self, value: Expr, child: Node) -> Expr:
         """The value as an expression over the aggregate's output."""
@@ -171,9 +170,8 @@ class Grouping:
             items.append(Item.named(value.spelled(spelling), key.spelling.shown))
         if self._has_subtotals:
             sets = sorted(sorted(each) for each in self._sets)
-            items.append(
-                Item.named(self._level.spelled(Spelling(origin=f"grouping sets {sets}")), "")
-            )
+            term = Term("grouping_sets", value=str(sets), text=f"grouping sets {sets}")
+            items.append(Item.named(self._level.spelled(Spelling(term=term)), ""))
         return items
 
     def _value_column(self, value: AggregateCall) -> Column:

@@ -27,5 +27,5 @@ def like(resolve: Callable[[exp.Expr], Expr], node: exp.Expr) -> Expr:
     if not all(isinstance(p, Literal) and isinstance(p.value, str) for p in patterns):
         return result
     text = subject.spelling.shown if test.key == "like" else f"lower({subject.spelling.shown})"
-    shown = f"{'not' * negated}like{quantifier}({text})"
-    return result.spelled(Spelling(shown, result.spelling.origin))
+    shown = f"{'not' if negated else ''}like{quantifier}({text})"
+    return result.spelled(Spelling(shown, result.spelling.term))

@@ -34,7 +34,7 @@ def literal_of(node: exp.Expr) -> Literal | None:
         case exp.HexString():
             digits = node.name.zfill(len(node.name) + len(node.name) % 2).upper()
             return literal(bytes.fromhex(digits), dt.BINARY).spelled(
-                Spelling(*[f"X'{digits}'"] * 2)
+                Spelling.of_literal(f"X'{digits}'")
             )
         case exp.Boolean():
             return literal(bool(node.this))
@@ -49,7 +49,7 @@ def _number(text: str) -> Literal:
     if "e" in text.lower():
         if not math.isfinite(value := float(text)):
             raise QueryError(f"{excerpt(text)} is too large for a DOUBLE.")
-        return literal(value).spelled(Spelling(java_text(value), str(value)))
+        return literal(value).spelled(Spelling.of_literal(java_text(value), str(value)))
     _, digits, exponent = Decimal(text).as_tuple()
     precision = max(len(digits), -int(exponent))
     if precision > dt.MAX_PRECISION:
@@ -92,16 +92,17 @@ def typed(text: str, kind: dt.Type) -> Expr:
     value = cast(literal(text), kind)
     if not kind.is_datetime:
         shown = java_text(float(text)) if kind.is_float else _decimal_text(text)
-        return value.spelled(Spelling(shown, text))
+        return value.spelled(Spelling.of_literal(shown, text))
     if not isinstance(value, Literal) and BATCH_TIME not in value.walk():
         raise QueryError(f"{excerpt(text)} is not a {kind}. Write it like 2024-03-01 12:00:00.")
     shown = time_text(value) if isinstance(value, Literal) else text
-    return value.spelled(Spelling(*(f"{kind.kind.upper()} '{each}'" for each in (shown, text))))
+    word = kind.kind.upper()
+    return value.spelled(Spelling.of_literal(f"{word} '{shown}'", f"{word} '{text}'"))
 
 
 def time_literal(nanos: int, digits: int) -> Expr:
     time = literal(nanos, dt.time_of_day(digits))
-    return time.spelled(Spelling(*[f"TIME '{folded(cast(time, dt.STRING))}'"] * 2))
+    return time.spelled(Spelling.of_literal(f"TIME '{folded(cast(time, dt.STRING))}'"))
 
 
 def time_text(time: Literal) -> str:
@@ -135,9 +136,10 @@ def _interval(node: exp.Interval) -> Literal:
     shown = str(intervals.write(kind, pa.array([total]))[0])
     # Checkpoints know a literal of several amounts as their sum.
     totals = [_sum_of_units(each)[1] for each in node.meta.get("amounts", [])] or [total]
-    origin = " + ".join(f"(interval {n}" for n in totals[:-1])
-    origin += " + " * bool(origin) + f"interval {totals[-1]}" + ")" * (len(totals) - 1)
-    return literal(total, kind).spelled(Spelling(shown, origin))
+    text = f"interval {totals[-1]}"
+    for earlier in reversed(totals[:-1]):
+        text = f"(interval {earlier} + {text})"
+    return literal(total, kind).spelled(Spelling.of_literal(shown, text))
 
 
 def _sum_of_units(text: str) -> tuple[dt.Type, int]:

@@ -15,19 +15,19 @@ def filtered(value: Expr, test: Expr) -> Expr:
         return replace(part, args=(test, *(_only_if(test, arg) for arg in part.args)))
 
     def spelling(of: Expr) -> Spelling:
-        return Spelling.of("{} FILTER (WHERE {})".format, [of, test])
+        return Spelling.of("where", [of, test], "{} FILTER (WHERE {})".format)
 
     return _guarded(value.rewrite(among_passing), test, spelling, "FILTER")
 
 
 def distinct(value: Expr, args: Sequence[Expr]) -> Expr:
     def spelling(of: Expr) -> Spelling:
-        return Spelling.of(lambda text: text.replace("(", "(DISTINCT ", 1), [of])
+        return Spelling.of("distinct", [of], lambda text: text.replace("(", "(DISTINCT ", 1))
 
     is_first = IsFirst(
         type=dt.BOOLEAN,
         args=tuple(args),
-        spelling=Spelling.of(lambda *parts: ", ".join(parts), args),
+        spelling=Spelling.of("row", args, lambda *parts: ", ".join(parts)),
     )
     return _guarded(value, is_first, spelling, "DISTINCT")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from sqlglot import exp
 
 from tailrace import datatypes as dt
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import unify
@@ -82,7 +83,7 @@ def cells(
         cell = modifiers.filtered(aggregate, test)
         if is_numeric:
             cell = apply("if", apply("bool_or", test), cell, literal(None))
-        yield cell, name + f"_{alias or aggregate.spelling.shown}" * (len(aggregates) > 1)
+        yield cell, f"{name}_{alias or aggregate.spelling.shown}" if len(aggregates) > 1 else name
 
 
 def _unpivot(clause: exp.Pivot, choice: exp.Expr, resolver: Resolver) -> Relation:
@@ -117,9 +118,12 @@ def _spread(
     widened = zip(map(literal, names), *map(unify, columns), strict=True)
     array = apply("array", *(make_struct([""] * len(row), row) for row in widened))
     element = Column(type=array.type.element, name="")
-    origin = ", ".join(each.spelling.origin for row in rows for each in row)
+    terms = [each.spelling.term for row in rows for each in row]
+    text = f"unpivot({', '.join(term.text for term in terms)})"
     made = [
-        Item.named(part.spelled(Spelling(name, f"unpivot({origin})[{n}]")), name)
+        Item.named(
+            part.spelled(Spelling(name, Term.of("unpivot", terms, f"{text}[{n}]", str(n)))), name
+        )
         for n, (part, name) in enumerate(zip(fields_of(element), headings, strict=True))
     ]
     return nodes.Explode(children=(child,), array=array, element=element), made

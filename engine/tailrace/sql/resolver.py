@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from tailrace import datatypes as dt
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError, suggest
 from tailrace.expressions.casts import cast
 from tailrace.expressions.functions import apply, logic, structures
@@ -112,7 +113,7 @@ class Resolver:
                 return self(node.this)
             case exp.Pos():
                 result = apply("positive", value := self(node.this))
-                return result.spelled(replace(result.spelling, origin=value.spelling.origin))
+                return result.spelled(replace(result.spelling, term=value.spelling.term))
             case VariantPath():
                 return variant_paths.extracted(self(node.this), node.args["path"])
             case exp.Dot() if not is_star(node):
@@ -148,7 +149,7 @@ class Resolver:
             case exp.Neg() if _is_typed_literal(node.this) and _is_numeric(node.this):
                 digits = node.this.this.name  # The sign is part of it, or -128Y would overflow.
                 value = literals.typed(f"-{digits}", literals.data_type(node.this.to))
-                return value.spelled(replace(value.spelling, origin=f"(- {digits})"))
+                return value.spelled(replace(value.spelling, term=Term.literal(f"(- {digits})")))
             case exp.Cast() if _is_typed_literal(node):
                 return literals.typed(node.this.name, literals.data_type(node.to))
             case exp.Cast():
@@ -183,7 +184,7 @@ class Resolver:
         if isinstance(node, exp.Neg):
             value = self(node.this)
             return apply("negative", value).spelled(
-                Spelling.of("(- {})".format, [value], "negative")
+                Spelling.of("negative", [value], "(- {})".format)
             )
         if isinstance(node, exp.Placeholder):
             raise QueryError(f"[UNBOUND_SQL_PARAMETER] the parameter {node.name} has no value.")
@@ -240,7 +241,8 @@ class Resolver:
     @staticmethod
     def member(value: Expr, name: str) -> Expr:
         shown = value.spelling.shown + (f"[{name}]" if value.type.kind == "map" else f".{name}")
-        spelling = Spelling(shown, f"{value.spelling.origin}.{name.lower()}")
+        text = f"{value.spelling.origin}.{name.lower()}"
+        spelling = Spelling(shown, Term.of("field", [value.spelling.term], text, name.lower()))
         return structures.member(value, name).spelled(spelling.calling(".", value, literal(name)))
 
     def _case(self, node: exp.Case) -> Expr:
@@ -254,7 +256,7 @@ class Resolver:
         otherwise = [self(node.args["default"])] if node.args.get("default") else []
         form = "CASE" + " WHEN {} THEN {}" * len(branches) + " ELSE {}" * len(otherwise) + " END"
         spelling = Spelling.of(
-            form.format, [part for pair in branches for part in pair] + otherwise, "case"
+            "case", [part for pair in branches for part in pair] + otherwise, form.format
         )
         return logic.case(branches, otherwise[0] if otherwise else literal(None)).spelled(spelling)
 
@@ -268,13 +270,18 @@ class Resolver:
             raise QueryError("two parameters of a lambda have the same name. Rename one.")
 
         def body(*values: Expr) -> Expr:
-            spelled = (v.spelled(Spelling(_PARAMETER, f"${n}")) for n, v in enumerate(values))
+            terms = (Term("parameter", value=str(n), text=f"${n}") for n in range(len(values)))
+            spelled = (
+                v.spelled(Spelling(_PARAMETER, t)) for v, t in zip(values, terms, strict=True)
+            )
             bound = {**self.bound, **dict(zip(names, spelled, strict=True))}
             result = replace(self, bound=bound, lambda_depth=self.lambda_depth + 1)(node.this)
             hidden = f", {_PARAMETER}" * len(names)
             # Known only now, and read by the caller once the function's rule has returned.
             object.__setattr__(
-                unbound, "spelling", Spelling.of(f"lambdafunction({{}}{hidden})".format, [result])
+                unbound,
+                "spelling",
+                Spelling.of("lambda", [result], f"lambdafunction({{}}{hidden})".format),
             )
             return result
 
@@ -297,7 +304,7 @@ def explicit_cast(value: Expr, target: dt.Type, lenient: bool) -> Expr:
         converted = call(target, "$0", value, safe=True)
     word = "TRY_CAST" if lenient else "CAST"
     name = str(target).upper()
-    spelling = Spelling.of(lambda text: f"{word}({text} AS {name})", [value], word.lower())
+    spelling = Spelling.of(word.lower(), [value], lambda text: f"{word}({text} AS {name})", name)
     if target.is_nested:  # Spark leaves such a cast out of a column's name.
         spelling = spelling.showing(value.spelling.shown)
     return converted.spelled(spelling)

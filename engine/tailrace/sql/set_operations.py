@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tailrace import datatypes as dt
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import unify
@@ -26,7 +27,7 @@ def stacked(branches: Sequence[Node], place: str) -> Node:
     ]
     output = []
     for first, values in zip(branches[0].columns, widened, strict=True):
-        spelling = Spelling.of(lambda *parts: " | ".join(dict.fromkeys(parts)), values)
+        spelling = _either_of(values)
         escapes = any(value.may_hold_escapes for value in values)
         output.append(
             Column.holding(replace(values[0], spelling=spelling, escapes=escapes), first.name)
@@ -38,6 +39,13 @@ def stacked(branches: Sequence[Node], place: str) -> Node:
         for n, branch in enumerate(branches)
     )
     return nodes.Union(children=children, output=tuple(output), place=place)
+
+
+def _either_of(values: Sequence[Expr]) -> Spelling:
+    spelling = Spelling.of("union", values, lambda *parts: " | ".join(dict.fromkeys(parts)))
+    terms = list(dict.fromkeys(value.spelling.term for value in values))
+    term = terms[0] if len(terms) == 1 else Term.of("union", terms, spelling.origin)
+    return Spelling(spelling.shown, replace(term, text=spelling.origin))
 
 
 def _named_like(first: dt.Type, column: Column) -> Expr:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError, suggest
 from tailrace.expressions.tree import Expr, Spelling, make_struct
 from tailrace.sql.names import dotted
@@ -68,6 +69,7 @@ def _without(resolver: Resolver, named: Named, paths: list[list[list[str]]]) -> 
             if not (fields := _fields(resolver, value, own)):
                 raise QueryError(f"a struct without fields, as {name} would be, is not supported.")
             rest = make_struct(*zip(*fields, strict=True))  # As in Spark, even of a null.
-            origins = ", ".join(each.spelling.origin for _, each in fields)
-            kept.append((name, rest.spelled(Spelling(name, f"struct({origins})"))))
+            terms = [each.spelling.term for _, each in fields]
+            term = Term.of("struct", terms, f"struct({', '.join(each.text for each in terms)})")
+            kept.append((name, rest.spelled(Spelling(name, term))))
     return kept

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from tailrace import datatypes as dt
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.coercion import unify
 from tailrace.expressions.tree import (
-    Call,
     Column,
     Expr,
     Literal,
@@ -19,6 +19,7 @@ from tailrace.expressions.tree import (
     Subquery,
     call,
     has_aggregate,
+    op_of,
     slots,
 )
 from tailrace.planner.logical.nodes import Item, Join, Node, Numbered, Project, as_key, project
@@ -31,8 +32,6 @@ from tailrace.sql.trees import sql_of
 if TYPE_CHECKING:
     from tailrace.sql.resolver import Resolver
 
-_NEVER_NULL = ("coalesce($0, false)", "coalesce($0, true)")
-"""For an IN by itself, and under a NOT."""
 _PARTS_OF_A_CALL = (exp.Anonymous, exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
 Known = dict[tuple[str, tuple[Expr, ...]], Expr]
 """The subqueries of one SELECT, by their text and the values that they use."""
@@ -102,8 +101,12 @@ def contains(plan: Node, source: exp.Expr, probes: list[Expr], negated: bool) ->
     value = _subquery(plan, source, shown, dt.BOOLEAN, template, *(probe for probe, _ in pairs))
     spelling = value.spelling.showing(f"(NOT {shown})" if negated else shown)
     if not is_null:
-        value = call(dt.BOOLEAN, _NEVER_NULL[_is_negated(source)], value, safe=True)
+        value = _never_null(value, _is_negated(source))
     return (call(dt.BOOLEAN, "NOT $0", value, safe=True) if negated else value).spelled(spelling)
+
+
+def _never_null(test: Expr, instead: bool) -> Expr:
+    return call(dt.BOOLEAN, f"coalesce($0, {instead})", test, op="in_subquery", safe=True)
 
 
 def with_joins_nulls(node: Join) -> Join:
@@ -111,11 +114,10 @@ def with_joins_nulls(node: Join) -> Join:
     a NOT. If the IN uses neither side's rows, it is no join of its own, and may give null."""
 
     def rule(part: Expr) -> Expr | None:
-        is_in = isinstance(part, Call) and part.template in _NEVER_NULL
-        if not (is_in and isinstance(inner := part.args[0], Subquery)):
+        if not (op_of(part) == "in_subquery" and isinstance(inner := part.args[0], Subquery)):
             return None
         if inner.outer or not _is_constant(inner, node):
-            return call(dt.BOOLEAN, _NEVER_NULL[False], inner, safe=True).spelled(part.spelling)
+            return _never_null(inner, False).spelled(part.spelling)
         return inner if node.kind in ("left", "full", "anti") else None
 
     def stays(condition: Expr) -> bool:
@@ -205,11 +207,12 @@ def _subquery(
     plan = prune(with_sorts_at_limits(plan))
     outer = plan.outer_columns()
     values = (each.value if isinstance(each, _OuterAggregate) else each for each in outer.values())
+    text = " ".join(sql_of(source).lower().split())
     return Subquery(
         type=result,
         args=(*args, *values),
         template=template,
         plan=plan,
         outer=tuple(outer),
-        spelling=Spelling(shown, " ".join(sql_of(source).lower().split())),
+        spelling=Spelling(shown, Term("subquery", value=text, text=text)),
     )

@@ -36,9 +36,9 @@ def state_value(
     *args: Expr,
     of: list[Expr] | None = None,
     kernel: Kernel | None = None,
+    op: str = "",
 ) -> Expr:
     """`of` are the user's arguments, where `args` are derived from them."""
-    spelling = Spelling.of(lambda *parts: f"{name}({', '.join(parts)})", of or args)
     return AggregateCall(
         type=kind,
         name=name,
@@ -46,8 +46,13 @@ def state_value(
         partial=partial_sql,
         merge=merge_sql or partial_sql,
         kernel=kernel,
-        spelling=spelling,
+        op=op,
+        spelling=Spelling.of(name, of or args),
     )
+
+
+def _sum(kind: Type, value: Expr, name: str = "sum", of: list[Expr] | None = None) -> Expr:
+    return state_value(name, kind, "sum($0)", None, value, of=of, op="sum")
 
 
 def whole_number(value: Expr, what: str, least: int, most: int = 2**31 - 1) -> int:
@@ -61,13 +66,20 @@ def count(first: Expr, *others: Expr) -> Expr:
     present = first
     for other in others:
         present = unless_null(present, other)
-    return state_value("count", BIGINT, "count($0)", "sum($0)", present, of=[first, *others])
+    return state_value(
+        "count", BIGINT, "count($0)", "sum($0)", present, of=[first, *others], op="count"
+    )
 
 
 @function("count_if")
 def count_if(test: Expr) -> Expr:
     return state_value(
-        "count_if", BIGINT, "count(nullif($0, false))", "sum($0)", coerce(test, BOOLEAN)
+        "count_if",
+        BIGINT,
+        "count(nullif($0, false))",
+        "sum($0)",
+        coerce(test, BOOLEAN),
+        op="count_if",
     )
 
 
@@ -78,13 +90,11 @@ def _summable(value: Expr) -> Expr:
 @function("sum")
 def total(value: Expr) -> Expr:
     if value.type.is_interval:
-        return state_value("sum", value.type, "sum($0)", None, value)
+        return _sum(value.type, value)
     kind = (value := _summable(value)).type
     if kind.kind == "decimal":
-        return state_value(
-            "sum", dt.decimal(kind.precision + 10, kind.scale), "sum($0)", None, value
-        )
-    return state_value("sum", BIGINT if kind.is_integer else DOUBLE, "sum($0)", None, value)
+        return _sum(dt.decimal(kind.precision + 10, kind.scale), value)
+    return _sum(BIGINT if kind.is_integer else DOUBLE, value)
 
 
 @function("avg mean")
@@ -115,22 +125,23 @@ def _extreme_by(name: str, value: Expr, order: Expr, wanted: Expr | None = None)
     )
     # Equals are the same where a value is its own order, unless it can hold -0.0.
     is_own_order = value is order and not value.type.contains("float", "double")
-    best = f"{name}($0)" if is_own_order else last
-    return field_of(state_value(f"{name}_by", pair.type, best, None, pair, of=[value, order]), 1)
+    sql, op = (f"{name}($0)", name) if is_own_order else (last, "")
+    best = state_value(f"{name}_by", pair.type, sql, None, pair, of=[value, order], op=op)
+    return field_of(best, 1)
 
 
 def _extreme(name: str, value: Expr) -> Expr:
     if value.type.is_nested or value.type.kind in dt.OPAQUE:
         return _extreme_by(name, value, value)
-    return state_value(name, value.type, f"{name}($0)", None, value)
+    return state_value(name, value.type, f"{name}($0)", None, value, op=name)
 
 
-def _edge(name: str, value: Expr, ignore_nulls: Expr | None = None) -> Expr:
+def _edge(op: str, value: Expr, ignore_nulls: Expr | None = None) -> Expr:
     boxed: Expr = make_struct(["value"], [value])
-    sql = f"{name}($0) FILTER (WHERE $0 IS NOT NULL)"
+    name, sql = op, f"{op}($0) FILTER (WHERE $0 IS NOT NULL)"
     if ignore_nulls and constant(ignore_nulls, bool, "ignoreNulls"):
-        boxed, name = unless_null(value, boxed), f"{name}_not_null"
-    return field_of(state_value(name, boxed.type, sql, None, boxed, of=[value]), 0)
+        boxed, name = unless_null(value, boxed), f"{op}_not_null"
+    return field_of(state_value(name, boxed.type, sql, None, boxed, of=[value], op=op), 0)
 
 
 def collect(distinct: bool, value: Expr) -> Expr:
@@ -154,7 +165,7 @@ def _collect(distinct: bool, value: Expr, ignore_nulls: Expr | None = None) -> E
 
 
 def _collected(name: str, value: str, ignore_nulls: str = "true") -> str:
-    return f"{name}({value})" + " RESPECT NULLS" * (ignore_nulls == "false")
+    return f"{name}({value})" + (" RESPECT NULLS" if ignore_nulls == "false" else "")
 
 
 @function("collect_union", shown=partial(_collected, "collect_union"))
@@ -225,7 +236,7 @@ def _wide_total(value: Expr) -> Expr:
     """Null on overflow. The two halves of the digits are summed apart, so neither can overflow."""
     whole, half = dt.decimal(dt.MAX_PRECISION, 0), 10**19
     halves = [
-        state_value(name, whole, "sum($0)", None, call(whole, part, value), of=[value])
+        _sum(whole, call(whole, part, value), name, of=[value])
         for name, part in (
             ("sum_high", f"{_UNSCALED} // {half}"),
             ("sum_low", f"{_UNSCALED} % {half}"),

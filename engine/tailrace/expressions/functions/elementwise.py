@@ -57,7 +57,7 @@ def _add_vectors(average: bool, vector: Expr) -> Expr:
     if vector.type != _VECTOR:
         raise mismatch(vector, str(_VECTOR))
     whole = call(dt.array_of(DOUBLE), "CASE WHEN list_count($0) = len($0) THEN $0 END", vector)
-    whole = whole.spelled(Spelling.of("{} without nulls".format, [vector]))
+    whole = whole.spelled(Spelling.of("without_nulls", [vector], "{} without nulls".format))
     unequal = raises("VECTOR_DIMENSION_MISMATCH", "'The vectors must have the same length.'")
     added = (
         f"CASE WHEN min(len($0)) <> max(len($0)) THEN {unequal} ELSE invoke(lambda vectors: "

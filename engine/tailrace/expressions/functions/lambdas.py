@@ -12,10 +12,10 @@ from tailrace.expressions.functions.arrays import as_array, sort_nulls_last
 from tailrace.expressions.functions.logic import condition
 from tailrace.expressions.functions.registry import apply, function
 from tailrace.expressions.tree import (
-    Call,
     Expr,
     Lambda,
     UserLambda,
+    Variable,
     call,
     entries_of,
     fields_of,
@@ -38,7 +38,7 @@ def _lambda(given: Expr, *arities: int) -> UserLambda:
     return given
 
 
-def _variable(user: UserLambda, number: int, kind: Type) -> Call:
+def _variable(user: UserLambda, number: int, kind: Type) -> Variable:
     return variable(f"x{user.depth + 1}_{number}", kind)
 
 

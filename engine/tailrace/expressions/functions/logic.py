@@ -22,7 +22,6 @@ from tailrace.expressions.coercion import (
 )
 from tailrace.expressions.functions.registry import function
 from tailrace.expressions.tree import (
-    Call,
     Expr,
     Literal,
     call,
@@ -30,13 +29,10 @@ from tailrace.expressions.tree import (
     literal,
     make_struct,
     not_null,
+    op_of,
     slots,
     unless_null,
 )
-
-EQUALS = "$0 = $1"
-_AND = "$0 AND $1"
-_GUARDED_AND = "CASE WHEN NOT $0 THEN false ELSE $0 AND $1 END"
 
 
 def _by_position(values: Sequence[Expr]) -> Sequence[Expr]:
@@ -58,7 +54,8 @@ def _compare(operator: str, left: Expr, right: Expr) -> Expr:
     if common.is_nested and not widens_exactly(*kinds):
         raise QueryError(f"{left.type} and {right.type} cannot be compared. Add a CAST.")
     sides = (sortable(cast(side, common)) for side in (left, right))
-    return call(BOOLEAN, f"$0 {operator} $1", *sides, safe=True)
+    sql = "IS NOT DISTINCT FROM" if operator == "<=>" else operator
+    return call(BOOLEAN, f"$0 {sql} $1", *sides, op=operator, safe=True)
 
 
 def _with_whole_bound(symbol: str, left: Expr, right: Expr) -> str | None:
@@ -78,34 +75,36 @@ for _symbol in ["=", "<", "<=", ">", ">="]:
     function(_symbol, shown=f"({{}} {_symbol} {{}})", renamed=_renamed_as)(
         partial(_compare, _symbol)
     )
-function("<=>", shown="({} <=> {})")(partial(_compare, "IS NOT DISTINCT FROM"))
-function("equal_null")(partial(_compare, "IS NOT DISTINCT FROM"))
+function("<=>", shown="({} <=> {})")(partial(_compare, "<=>"))
+function("equal_null")(partial(_compare, "<=>"))
 
 
 def condition(value: Expr) -> Expr:
     return cast(require(value, "boolean", "void"), BOOLEAN)
 
 
-def _connect(plain: str, guarded: str, left: Expr, right: Expr) -> Expr:
+def _connect(op: str, plain: str, guarded: str, left: Expr, right: Expr) -> Expr:
     if dt.STRING in (left.type, right.type):
         left, right = unify_operands(left, right)
     # DuckDB may evaluate both sides, so one that can fail is shielded as Spark would shield it.
     template = guarded if right.may_fail() else plain
-    return call(BOOLEAN, template, condition(left), condition(right), safe=True, lazy=True)
+    return call(BOOLEAN, template, condition(left), condition(right), op=op, safe=True, lazy=True)
 
 
 @function("and", shown="({} AND {})")
 def both(left: Expr, right: Expr) -> Expr:
-    return _connect(_AND, _GUARDED_AND, left, right)
+    return _connect(
+        "and", "$0 AND $1", "CASE WHEN NOT $0 THEN false ELSE $0 AND $1 END", left, right
+    )
 
 
 @function("or", shown="({} OR {})")
 def either(left: Expr, right: Expr) -> Expr:
-    return _connect("$0 OR $1", "CASE WHEN $0 THEN true ELSE $0 OR $1 END", left, right)
+    return _connect("or", "$0 OR $1", "CASE WHEN $0 THEN true ELSE $0 OR $1 END", left, right)
 
 
 def conjuncts(value: Expr) -> list[Expr]:
-    if isinstance(value, Call) and value.template in (_AND, _GUARDED_AND):
+    if op_of(value) == "and":
         return [part for arg in value.args for part in conjuncts(arg)]
     return [condition(value)]
 
@@ -126,7 +125,7 @@ function("isnotnull", shown="({} IS NOT NULL)")(not_null)
 @function("in", shown=lambda value, *options: f"({value} IN ({', '.join(options)}))")
 def is_in(value: Expr, first: Expr, *others: Expr) -> Expr:
     value, *options = map(sortable, unify(_by_position([value, first, *others])))
-    return call(BOOLEAN, f"$0 IN ({slots(options, first=1)})", value, *options, safe=True)
+    return call(BOOLEAN, f"$0 IN ({slots(options, first=1)})", value, *options, op="in", safe=True)
 
 
 @function("between")

@@ -59,7 +59,7 @@ def within_group(name: str, args: Sequence[Expr], keys: Sequence[SortKey]) -> Ex
             "percentile_cont(fraction) or percentile_disc(fraction)."
         )
     form = f"{form} WITHIN GROUP (ORDER BY {order})"
-    return result.spelled(Spelling.of(form.format, [*args, *values]))
+    return result.spelled(Spelling.of(f"{name}_within_group", [*args, *values], form.format, order))
 
 
 @function("percentile_cont percentile_disc")
@@ -99,7 +99,7 @@ def _in_order(value: Expr, keys: Sequence[SortKey]) -> Expr:
     """The values that are not null. Ties keep the order in which they came."""
     members = [value, *(key.value for key in keys)]
     row = unless_null(value, make_struct([""] * len(members), members))
-    rows = collect(False, row.spelled(Spelling.of(lambda *parts: ", ".join(parts), members)))
+    rows = collect(False, row.spelled(Spelling.of("row", members, lambda *parts: ", ".join(parts))))
     template = ", ".join(f"${n}, '{key.direction}'" for n, key in enumerate(keys))
 
     def keyed(item: Expr) -> Expr:

@@ -183,7 +183,7 @@ def by_position(name: str, position: Expr, *args: Expr) -> Expr:
     if not least <= len(args) <= most:
         raise QueryError(f"{name} takes {least} to {most} argument(s) here, not {len(args)}.")
     # A client invents a seed anew for each run, so a checkpoint must not compare it.
-    spelling = Spelling.of(lambda *parts: f"{name}({', '.join(parts)})", args[:least], name)
+    spelling = Spelling.of(name, args[:least])
     written = ", ".join(a.spelling.shown for a in args[: least if rule in _HIDES_SEED else None])
     shown = f"{name.upper() if rule is _partition else name}({written})"
     return rule(position, *args).spelled(spelling.showing(shown))

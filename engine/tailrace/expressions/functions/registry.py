@@ -100,8 +100,7 @@ def apply(name: str, *args: Expr) -> Expr:
     result = evaluating_once(rule, *args)
     if any(isinstance(part, UserLambda) for part in result.args):
         raise QueryError(f"{name} does not take a lambda there.")
-    form = entry.shown or (lambda *parts: f"{name}({', '.join(parts)})")
-    spelling = Spelling.of(form, args, name)
+    spelling = Spelling.of(name, args, entry.shown)
     if entry.renamed and (shown := entry.renamed(*args)):
         spelling = spelling.showing(shown)
     return result.spelled(spelling)

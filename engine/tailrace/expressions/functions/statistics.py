@@ -41,7 +41,9 @@ def _paired(x: Expr, y: Expr) -> list[Expr]:
 
 
 def _where_present(value: Expr, other: Expr) -> Expr:
-    return unless_null(other, value).spelled(Spelling.of("{} with {}".format, [value, other]))
+    return unless_null(other, value).spelled(
+        Spelling.of("paired_with", [value, other], "{} with {}".format)
+    )
 
 
 def _moments(x: Expr, y: Expr) -> list[Expr]:

@@ -11,6 +11,7 @@ from tailrace.expressions.tree import (
     AggregateCall,
     Expr,
     IsFirst,
+    Kernel,
     Spelling,
     WindowCall,
     call,
@@ -26,7 +27,6 @@ _RANKS |= {"percent_rank": dt.DOUBLE, "cume_dist": dt.DOUBLE}
 WINDOW_FUNCTIONS = [*_RANKS, "ntile", "lag", "lead", "nth_value", "counter_diff"]
 RUNNING = "BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
 _SHOWN = {"rank": "RANK", "dense_rank": "DENSE_RANK", "percent_rank": "PERCENT_RANK"}
-_EDGE = re.compile(r"(first|last)\(\$0\) FILTER \(WHERE \$0 IS NOT NULL\)")
 _AGGREGATE = re.compile(
     r"\b(count|sum|product|avg|min|max|list|histogram|covar_pop|arg_m..|bool_\w+|bit_(and|x?or))\("
 )
@@ -40,11 +40,11 @@ def window_function(
     own = f"{'RANGE' if name == 'cume_dist' else 'ROWS'} {RUNNING}"
     if name == "nth_value" and len(args) == 3:
         skips_nulls = constant(args.pop(), bool, "ignoreNulls")
-    skip = " IGNORE NULLS" * skips_nulls
+    skip = " IGNORE NULLS" if skips_nulls else ""
     if skips_nulls and name not in ("lag", "lead", "nth_value"):
         raise QueryError(f"IGNORE NULLS is not supported in {name}.")
     if name in _RANKS and not args:
-        value: Expr = call(_RANKS[name], f"{name}() OVER w")
+        value: Expr = call(_RANKS[name], f"{name}() OVER w", op=name)
     elif name == "ntile" and len(args) == 1:
         value = call(dt.INT, f"ntile({_positive(args[0], 'the number of tiles')}) OVER w")
     elif name in ("lag", "lead") and 1 <= len(args) <= 3:
@@ -56,13 +56,13 @@ def window_function(
         )
     elif name == "nth_value" and len(args) == 2:
         template = f"nth_value($0, {_positive(args[1], 'the offset')}{skip}) OVER (w {frame})"
-        value, own = _over(args[0].type, template, args[0]), ""
+        value, own = _over(args[0].type, template, args[0], frame=frame), ""
     elif name == "counter_diff" and 1 <= len(args) <= 2:
         value = _counter_diff(*args)
     else:
         raise QueryError(f"{name} does not take {len(args)} argument(s).")
-    shown, end = _SHOWN.get(name, name), skip.lower() * (name == "nth_value")
-    spelling = Spelling.of(lambda *parts: f"{shown}({', '.join(parts)}){end}", args, name)
+    shown, end = _SHOWN.get(name, name), skip.lower() if name == "nth_value" else ""
+    spelling = Spelling.of(name, args, lambda *parts: f"{shown}({', '.join(parts)}){end}")
     return value.spelled(spelling), own
 
 
@@ -77,15 +77,17 @@ def over_frame(aggregate: Expr, frame: str) -> Expr:
                 "[DISTINCT_WINDOW_FUNCTION_UNSUPPORTED] DISTINCT is not supported with OVER. "
                 "Use size(collect_set(...)) to count."
             )
-        template = _framed(part.partial, f" OVER (w {frame})")
-        return WindowCall(type=part.type, args=part.args, template=template, kernel=part.kernel)
+        template = _framed(part, f" OVER (w {frame})")
+        return _over(part.type, template, *part.args, frame=frame, kernel=part.kernel)
 
     return aggregate.rewrite(rule).spelled(aggregate.spelling)
 
 
-def _framed(template: str, over: str) -> str:
-    if edge := _EDGE.fullmatch(template):
-        return f"{edge[1]}_value($0 IGNORE NULLS){over}"
+def _framed(aggregate: AggregateCall, over: str) -> str:
+    """The aggregate's SQL, with `over` after each of DuckDB's aggregates in it."""
+    if aggregate.op in ("first", "last"):
+        return f"{aggregate.op}_value($0 IGNORE NULLS){over}"
+    template = aggregate.partial
     for start in reversed(list(_AGGREGATE.finditer(template))):
         depth = 1
         for bracket in _BRACKET.finditer(template, start.end()):
@@ -96,8 +98,13 @@ def _framed(template: str, over: str) -> str:
     return template
 
 
-def _over(result: dt.Type, template: str, *args: Expr) -> Expr:
-    return WindowCall(type=result, template=template, args=args)
+def _over(
+    result: dt.Type, template: str, *args: Expr, frame: str = "", kernel: Kernel | None = None
+) -> Expr:
+    is_range = frame.startswith("RANGE")
+    return WindowCall(
+        type=result, template=template, args=args, kernel=kernel, has_range_frame=is_range
+    )
 
 
 def _positive(value: Expr, what: str) -> int:

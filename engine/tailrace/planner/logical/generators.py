@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tailrace import datatypes as dt
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.coercion import require
 from tailrace.expressions.constants import folded
@@ -136,9 +137,10 @@ def generator(name: str, value: Expr, names: list[str], *, outer: bool = False) 
     element = Column(type=array.type.element, name="element")
     *values, item = fields_of(element) if numbered else [element]
     values += fields_of(item) if spread else [item]
-    origin = f"{name}({value.spelling.origin})"
+    source = value.spelling.term
+    terms = (Term.of(name, [source], f"{name}({source.text}).{each}", each) for each in defaults)
     items = (
-        Item.named(part.spelled(Spelling(origin=f"{origin}.{default}")), chosen)
-        for part, default, chosen in zip(values, defaults, names or defaults, strict=True)
+        Item.named(part.spelled(Spelling(term=term)), chosen)
+        for part, term, chosen in zip(values, terms, names or defaults, strict=True)
     )
     return Generator(array, element, tuple(items), conditions)

@@ -4,11 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tailrace.expressions.functions import apply
-from tailrace.expressions.functions.logic import EQUALS
-from tailrace.expressions.tree import Call, Column, Expr, not_null
+from tailrace.expressions.tree import Call, Column, Expr, op_of
 from tailrace.planner.logical.nodes import Join
-
-_NULL_SAFE_EQUALS = "$0 IS NOT DISTINCT FROM $1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,12 +73,12 @@ class JoinTerms:
         return Closing(time, max(lags))
 
     def key_of(self, condition: Expr) -> Key | None:
-        if not (isinstance(condition, Call) and condition.template in (EQUALS, _NULL_SAFE_EQUALS)):
+        if op_of(condition) not in ("=", "<=>"):
             return None
         a, b = condition.args
         if {self.side_of(a), self.side_of(b)} != {0, 1}:
             return None
-        return Key((b, a) if self.side_of(a) else (a, b), condition.template != EQUALS)
+        return Key((b, a) if self.side_of(a) else (a, b), op_of(condition) == "<=>")
 
 
 def _compared_whole(value: Expr) -> Expr:
@@ -92,4 +89,4 @@ def _compared_whole(value: Expr) -> Expr:
 
 
 def _is_implied(condition: Expr) -> bool:
-    return not condition.spelling.shown and any(condition == not_null(a) for a in condition.args)
+    return not condition.spelling.shown and op_of(condition) == "isnotnull"

@@ -34,7 +34,7 @@ class PythonAggregate(AggregateCall):
 
 def spelling_of(name: str, args: Sequence[Expr]) -> Spelling:
     """A checkpoint knows a function by its name alone, so its body may change."""
-    return Spelling.of(lambda *parts: f"{name}({', '.join(parts)})", args)
+    return Spelling.of("python", args, lambda *parts: f"{name}({', '.join(parts)})", name)
 
 
 def calls_in(values: Sequence[Expr]) -> list[PythonCall]:

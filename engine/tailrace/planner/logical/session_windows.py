@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from tailrace import datatypes as dt
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.epochs import micros_since_epoch
 from tailrace.expressions.functions.time_arithmetic import any_timestamp
@@ -76,11 +77,17 @@ def session_window(*args: Expr) -> SessionWindow:
         raise QueryError("session_window takes a time and a gap, such as '5 minutes'.")
     time, gap = args
     gap_us = _micros(gap)
-    gap_text = f"{gap_us.value / 1e6:g}s" if isinstance(gap_us, Literal) else gap.spelling.origin
+    gap_term = (
+        Term.literal(f"{gap_us.value / 1e6:g}s")
+        if isinstance(gap_us, Literal)
+        else gap.spelling.term
+    )
+    text = f"session_window({time.spelling.origin}, {gap_term.text})"
+    term = Term.of("session_window", [time.spelling.term, gap_term], text)
     column = Column(
         type=span_type(any_timestamp(time)),
         name="session_window",
-        spelling=Spelling("session_window", f"session_window({time.spelling.origin}, {gap_text})"),
+        spelling=Spelling("session_window", term),
         event_time=time.is_event_time,
     )
     return SessionWindow(any_timestamp(time), gap_us, column)

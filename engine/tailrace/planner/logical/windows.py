@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tailrace import datatypes as dt
+from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.epochs import micros_since_epoch
 from tailrace.expressions.functions import apply
@@ -100,11 +101,12 @@ def window(time: Expr, *durations: Expr) -> Window:
     spans_text = ", ".join(
         f"{span / 1e6:.6f}".rstrip("0").rstrip(".") + "s" for span in (length, slide, offset)
     )
+    text = f"window({time.spelling.origin}, {spans_text})"
     column = WindowColumn(
         type=span_type(time),
         length_us=length,
         name="window",
-        spelling=Spelling("window", f"window({time.spelling.origin}, {spans_text})"),
+        spelling=Spelling("window", Term.of("window", [time.spelling.term], text, spans_text)),
         event_time=event_time,
     )
     return Window(time, length, slide, offset, column, Column(type=dt.BIGINT, name=""))

@@ -1,57 +1,46 @@
 """A plan without streaming state as one DuckDB statement."""
 
-import itertools
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tailrace import datatypes as dt
-from tailrace.errors import QueryError
-from tailrace.expressions.epochs import timestamp_literal
-from tailrace.expressions.simplify import simplified
+from tailrace.expressions.to_sql import SqlWriter
 from tailrace.expressions.tree import (
     PARTITION_SHIFT,
     AggregateCall,
     Call,
-    Column,
     Expr,
-    Kernel,
     Lambda,
-    Literal,
     Subquery,
     WindowCall,
+    op_of,
 )
 from tailrace.operators.base import Statement
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Node
-from tailrace.planner.rewrites.hoist import misplaced, with_values_below
+from tailrace.planner.rewrites.hoist import with_values_below
 
-MAX_STATEMENT_CHARS = 20_000_000
-_SLOT = re.compile(r"\$(\d+|kernel|plan)")
-_WORTH_SHARING_CHARS = 400
+_ENCLOSES = re.compile(r"\b(lambda|TRY\()", re.IGNORECASE)
 _RUN = "(SELECT concat(uuid(), epoch_us(get_current_timestamp()), '-'))"
 
 
-class Lowering:
-    """Lowers the statements of one query, and collects the Python functions that they call."""
+class Lowering(SqlWriter):
+    """Lowers the statements of one query."""
 
-    def __init__(self) -> None:
-        self.kernels: dict[Kernel, str] = {}
-        self._outer: dict[int, str] = {}
-        self._shared = itertools.count()
-        self._templates: set[str] = set()
+    def plan_of(self, subquery: Subquery) -> str:
+        return self._node(subquery.plan)
 
     def statement(self, node: Node) -> Statement:
         """Its columns are named by position, as a later statement expects of its input."""
         names = [f"c{column.id} AS f{n}" for n, column in enumerate(node.columns)]
         reads = dict.fromkeys(scan.table for scan in node.walk() if isinstance(scan, nodes.Scan))
-        self._templates.clear()
+        self.templates.clear()
         sql = _select(names, self._from(node))
-        return Statement(sql, tuple(reads), _parameters_of(self._templates))
+        return Statement(sql, tuple(reads), _parameters_of(self.templates))
 
     def _node(self, node: Node) -> str:
         names = _names(node)
-        if (hoisted := with_values_below(node, misplaced(node))).columns != node.columns:
+        if (hoisted := with_values_below(node, _misplaced(node))).columns != node.columns:
             return _select(names, f"({self._plain(hoisted)})")
         return self._plain(hoisted)
 
@@ -73,7 +62,7 @@ class Lowering:
             case nodes.Filter() | nodes.Join():
                 return _select(names, self._from(node))
             case nodes.Explode():
-                element = f"unnest({self._expr(node.array)}) AS {names[-1]}"
+                element = f"unnest({self.expr(node.array)}) AS {names[-1]}"
                 return _select([*names[:-1], element], self._from(node.child))
             case nodes.Union():
                 return " UNION ALL ".join(
@@ -95,7 +84,7 @@ class Lowering:
                 items = [*names[:-1], f"n = {first} AS {names[-1]}"]
                 return f"{_select(items, self._counted(node.child))} ORDER BY n"
             case nodes.Limit():
-                offset = f" OFFSET {node.skipped}" * bool(node.skipped)
+                offset = f" OFFSET {node.skipped}" if node.skipped else ""
                 return f"{self._in_order(names, node.child)} LIMIT {node.count}{offset}"
         raise AssertionError(f"{type(node).__name__} must be cut out before lowering")
 
@@ -107,7 +96,7 @@ class Lowering:
         # Spark's sort is stable, and it leaves the rows in that order. DuckDB sorts once, for the
         # longest order of those that begin alike.
         stable = f"row_number() OVER ({window}{', n' if node.order else ' ORDER BY n'})"
-        keys = "".join(f"{self._expr(key)} NULLS FIRST, " for key in node.partition)
+        keys = "".join(f"{self.expr(key)} NULLS FIRST, " for key in node.partition)
         rows = _select(items, self._counted(node.child))
         return f"{rows} WINDOW w AS ({window}) ORDER BY {keys}{stable}"
 
@@ -115,7 +104,7 @@ class Lowering:
         """In a correlated subquery, a LIMIT heeds only an ORDER BY in its own SELECT."""
         if isinstance(node, nodes.Project) and node.items == nodes.kept(node.columns):
             return self._in_order(names, node.child)
-        if isinstance(node, nodes.Sort) and not misplaced(node):
+        if isinstance(node, nodes.Sort) and not _misplaced(node):
             return f"{_select(names, self._from(node.child))} {self._order(node.order)}"
         return _select(names, self._from(node))
 
@@ -127,7 +116,7 @@ class Lowering:
         if node.position.type == dt.BINARY:
             value = f"unhex(md5({_RUN} || n))"
         elif node.partition:
-            key, order = self._expr(node.partition), " ORDER BY n"
+            key, order = self.expr(node.partition), " ORDER BY n"
             value = f"({key} << {PARTITION_SHIFT}) + n - min(n) OVER (PARTITION BY {key})"
         items = [*_names(node.child), f"{value} AS c{node.position.id}"]
         return _select(items, self._counted(node.child)) + order
@@ -135,7 +124,7 @@ class Lowering:
     def _from(self, node: Node) -> str:
         """What follows FROM. It avoids subqueries, which DuckDB would plan anew at each run."""
         if isinstance(node, nodes.Filter | nodes.Join):
-            node = with_values_below(node, misplaced(node))
+            node = with_values_below(node, _misplaced(node))
         match node:
             case nodes.Project() if node.items == nodes.kept(node.columns):
                 return self._from(node.child)
@@ -150,90 +139,60 @@ class Lowering:
 
     def _order(self, order: Sequence[nodes.Order]) -> str:
         terms = ", ".join(
-            f"{self._expr(value)} {'DESC' if descending else 'ASC'} "
+            f"{self.expr(value)} {'DESC' if descending else 'ASC'} "
             f"NULLS {'FIRST' if nulls_first else 'LAST'}"
             for value, descending, nulls_first in order
         )
         return terms and f"ORDER BY {terms}"
 
     def _partition(self, keys: Sequence[Expr]) -> str:
-        terms = ", ".join(map(self._expr, keys))
+        terms = ", ".join(map(self.expr, keys))
         return terms and f"PARTITION BY {terms}"
 
     def _items(self, items: Sequence[nodes.Item]) -> list[str]:
-        return [f"{self._expr(value)} AS c{column.id}" for column, value in items]
+        return [f"{self.expr(value)} AS c{column.id}" for column, value in items]
 
     def _all(self, conditions: Sequence[Expr]) -> str:
         """DuckDB reorders conditions, so one that can fail is shielded by those before it."""
         plain: list[str] = []
         shielded: list[str] = []
         for condition in conditions:
-            is_key = (
-                isinstance(condition, Call)
-                and all(a.columns() for a in condition.args)
-                and condition.template == "$0 = $1"
-            )
+            is_key = op_of(condition) == "=" and all(arg.columns() for arg in condition.args)
             if shielded or (condition.may_fail() and plain and not is_key):
-                shielded.append(self._expr(condition))
+                shielded.append(self.expr(condition))
             else:
-                plain.append(self._expr(condition))
+                plain.append(self.expr(condition))
         if shielded:
             tests = [" AND ".join(plain), *shielded]
             whens = " ".join(f"WHEN ({test}) IS NOT TRUE THEN false" for test in tests)
             plain.append(f"CASE {whens} ELSE true END")
         return " AND ".join(plain) or "true"
 
-    def _expr(self, expr: Expr) -> str:
-        match expr := simplified(expr):
-            case Column():
-                return self._outer.get(expr.id, f"c{expr.id}")
-            case Literal():
-                return _literal(expr)
-            case Lambda():
-                return f"lambda {', '.join(expr.parameters)}: {self._expr(expr.args[0])}"
-            case AggregateCall() | WindowCall():
-                args = [self._expr(arg) for arg in expr.args]
-                template = expr.partial if isinstance(expr, AggregateCall) else expr.template
-                return _typed(_fill(template, args, kernel=self._name(expr.kernel)), expr.type)
-            case Subquery():
-                args = [self._expr(arg) for arg in expr.args]
-                enclosing = self._outer
-                self._outer = enclosing | dict(
-                    zip(expr.outer, args[len(args) - len(expr.outer) :], strict=True)
-                )
-                plan = self._node(expr.plan)
-                self._outer = enclosing
-                return _typed(_fill(expr.template, args, plan=plan), expr.type)
-            case Call():
-                return _typed(self._call(expr), expr.type)
-        raise QueryError("a lambda is allowed only as an argument of a function that takes one.")
 
-    def _name(self, kernel: Kernel | None) -> str:
-        return self.kernels.setdefault(kernel, f"kernel_{len(self.kernels)}") if kernel else ""
+def _misplaced(node: Node) -> list[Expr]:
+    """DuckDB takes no subquery in a lambda or under TRY, and no window key that may fail."""
+    values = node.expressions() if any(node.subqueries()) else ()
+    found = [each for value in values for each in _enclosed(value, within=False)]
+    if isinstance(node, nodes.Over):
+        calls = (e for item in node.items for e in item.value.walk() if isinstance(e, WindowCall))
+        found += [*node.partition, *(each.value for each in node.order)]
+        found += [arg for each in calls for arg in each.args if arg.columns()]
+    return found
 
-    def _call(self, call: Call) -> str:
-        args = [self._expr(arg) for arg in call.args]
-        kernel = self._name(call.kernel)
-        self._templates.add(call.template)
-        # Repeating a long argument at every level of nesting would grow exponentially.
-        uses = Counter(_SLOT.findall(call.template))
-        repeated = [
-            n
-            for n, sql in enumerate(args[: 1 if call.lazy else None])
-            if uses[str(n)] > 1
-            and len(sql) > _WORTH_SHARING_CHARS
-            and not isinstance(call.args[n], Literal)
-        ]
-        if not repeated or any(isinstance(part, Subquery) for part in call.walk()):
-            return _fill(call.template, args, kernel=kernel)
-        values = [args[n] for n in repeated]
-        for n in repeated:
-            args[n] = f"s{next(self._shared)}"
-        body = _fill(call.template, args, kernel=kernel)
-        return f"invoke(lambda {', '.join(args[n] for n in repeated)}: {body}, {', '.join(values)})"
+
+def _enclosed(value: Expr, *, within: bool) -> Iterator[Expr]:
+    if within and isinstance(value, Subquery):
+        yield value
+    else:
+        template = value.template if isinstance(value, Call | WindowCall) else ""
+        template = value.partial if isinstance(value, AggregateCall) else template
+        within |= isinstance(value, Lambda) or bool(_ENCLOSES.search(template))
+        for arg in value.args:
+            yield from _enclosed(arg, within=within)
 
 
 def parameters(plan: Node) -> tuple[str, ...]:
+    """The names that the plan's statement must be given values for."""
     parts = (part for node in plan.walk() for expr in node.expressions() for part in expr.walk())
     return _parameters_of({part.template for part in parts if isinstance(part, Call)})
 
@@ -248,30 +207,3 @@ def _select(items: Sequence[str], source: str) -> str:
 
 def _names(node: Node) -> list[str]:
     return [f"c{column.id}" for column in node.columns]
-
-
-def _fill(template: str, args: Sequence[str], **named: str) -> str:
-    sql = _SLOT.sub(
-        lambda slot: named[slot[1]] if slot[1] in named else args[int(slot[1])], template
-    )
-    if len(sql) > MAX_STATEMENT_CHARS:
-        raise QueryError("spec.sql: an expression is too large to run. Split it with a subquery.")
-    return sql
-
-
-def _typed(sql: str, kind: dt.Type) -> str:
-    return f"({sql})" if kind == dt.BOOLEAN else f"CAST({sql} AS {kind.duckdb()})"
-
-
-def _literal(literal: Literal) -> str:
-    value, kind = literal.value, literal.type
-    if value is None:
-        return f"CAST(NULL AS {kind.duckdb()})"
-    if kind == dt.BINARY:
-        return f"unhex('{value.hex()}')"
-    if kind == dt.DATE:
-        return f"make_date(CAST({value} AS INTEGER))"
-    if kind.is_timestamp:
-        return timestamp_literal(value)
-    quoted = "'" + str(value).replace("'", "''") + "'"
-    return f"CAST({quoted} AS {kind.duckdb()})"

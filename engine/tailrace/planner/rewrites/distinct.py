@@ -69,7 +69,5 @@ def _by_sets(node: Aggregate) -> Node:
 
 def _value(arg: Expr, test: IsFirst) -> Expr:
     """No longer an event time, since it must be remembered as long as its group is."""
-    origin = arg.spelling.origin or test.spelling.origin
-    return call(arg.type, "$0", as_key(arg), safe=True).spelled(
-        replace(arg.spelling, origin=origin)
-    )
+    term = arg.spelling.term if arg.spelling.origin else test.spelling.term
+    return call(arg.type, "$0", as_key(arg), safe=True).spelled(replace(arg.spelling, term=term))

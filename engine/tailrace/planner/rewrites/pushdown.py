@@ -6,15 +6,14 @@ This changes answers, not only speed: a row that is removed below the watermark 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailrace.expressions.functions.logic import EQUALS
 from tailrace.expressions.tree import (
-    Call,
     Column,
     Expr,
     Literal,
     Subquery,
     implied_not_null,
     not_null,
+    op_of,
 )
 from tailrace.planner.logical.nodes import (
     Aggregate,
@@ -42,15 +41,9 @@ MAY_FILTER: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
     "semi": ((0,), (0, 1)),
     "anti": ((0,), (1,)),
 }
-_RANKS = ("row_number(", "rank(", "dense_rank(")
-# Which argument a comparison holds down, and by how much less than the other.
-_AT_MOST = {
-    EQUALS: (0, 0),
-    "$0 <= $1": (0, 0),
-    "$0 < $1": (0, 1),
-    "$0 >= $1": (1, 0),
-    "$0 > $1": (1, 1),
-}
+_RANKS = ("row_number", "rank", "dense_rank")
+# For each comparison: which argument has an upper bound, and how far below the other that is.
+_AT_MOST = {"=": (0, 0), "<=": (0, 0), "<": (0, 1), ">=": (1, 0), ">": (1, 1)}
 
 
 def push_filters(node: Node, conditions: Sequence[Expr] = ()) -> Node:
@@ -100,12 +93,12 @@ def _past(
 
 def _greatest_rank(node: Over, conditions: Sequence[Expr]) -> int | None:
     (rank, function), *others = node.items
-    if others or not (isinstance(function, Call) and function.template.startswith(_RANKS)):
+    if others or op_of(function) not in _RANKS:
         return None
     limits = []
     for each in conditions:
-        if isinstance(each, Call) and each.template in _AT_MOST:
-            side, less = _AT_MOST[each.template]
+        if op_of(each) in _AT_MOST:
+            side, less = _AT_MOST[op_of(each)]
             limit = each.args[1 - side]
             if each.args[side] == rank and isinstance(limit, Literal) and limit.value is not None:
                 limits.append(limit.value - less)
@@ -149,7 +142,7 @@ def _implied(conditions: Sequence[Expr], given: Sequence[Expr]) -> list[Expr]:
     implied: list[Expr] = []
     facts = [fact for fact in (*conditions, *given) if _transfers(fact)]
     for equality in conditions:
-        if isinstance(equality, Call) and equality.template == EQUALS:
+        if op_of(equality) == "=":
             a, b = equality.args
             implied += [implied_not_null(side) for side in (a, b) if isinstance(side, Column)]
             if isinstance(a, Column) and isinstance(b, Column) and not a.type.is_float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from tailrace.errors import QueryError
-from tailrace.expressions.tree import Call, Column, Expr, Lambda
+from tailrace.expressions.tree import Column, Expr, Lambda, Variable
 from tailrace.operators.base import side_by_side
 from tailrace.operators.python.base import CallContext
 from tailrace.operators.python.groups import GroupFunction, Groups
@@ -135,7 +135,7 @@ def _require_supported(node: Node) -> None:
         raise QueryError(_CORRELATED)
     for part in (part for value in node.expressions() for part in value.walk()):
         for call in calls_in(part.args) if isinstance(part, Lambda) else ():
-            used = {each.template for each in call.walk() if isinstance(each, Call)}
+            used = {each.name for each in call.walk() if isinstance(each, Variable)}
             if isinstance(part, Lambda) and used.intersection(part.parameters):
                 raise QueryError(
                     f"the Python function {call.function.name} cannot take a lambda's parameter. "

@@ -4,7 +4,6 @@ DuckDB gives the rows of a join or a subquery in any order, and a union gives on
 other. So rows carry their ordinals through those, and are then sorted by them.
 """
 
-import re
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache
@@ -18,6 +17,7 @@ from tailrace.expressions.tree import (
     WindowCall,
     depends_on_order,
     literal,
+    op_of,
 )
 from tailrace.operators.base import Caching
 from tailrace.planner.logical import nodes
@@ -36,7 +36,7 @@ _ROW_BY_ROW = (
     | Evaluate
 )
 _COUNTS_ROWS = nodes.Numbered | nodes.Limit | nodes.Deduplicate | nodes.Over | nodes.Sort
-_TELLS_TIES = re.compile(r"rank\(\)|cume_dist\(\)|\(w RANGE ")
+_TIES_ARE_EQUAL_IN = ("rank", "dense_rank", "percent_rank", "cume_dist")
 _Keyed = tuple[Node, list[Column]]
 """A node, and those of its columns by which a stable sort puts its rows in order."""
 
@@ -78,12 +78,11 @@ class _Ordering:
     def _may_break_ties(self, node: nodes.Sort | nodes.Over) -> bool:
         """By the order of a batch's rows, since DuckDB's sorts are not stable."""
         parts = (part for value in node.expressions() for part in value.walk())
-        templates = (part.template for part in parts if isinstance(part, Call | WindowCall))
         is_batch = not node.streaming and any(
             isinstance(each, nodes.Scan) and each.is_ordered for each in node.tree()
         )
         is_ordered = is_batch and bool(self._origins(node.child))
-        return is_ordered and not any(map(_TELLS_TIES.search, templates))
+        return is_ordered and not any(map(_treats_ties_as_equal, parts))
 
     def _find_origins(self, node: Node) -> frozenset[Hashable]:
         """The tables and nodes that gave the node's rows an order. There may be none."""
@@ -167,6 +166,11 @@ class _Ordering:
         is_fed = isinstance(node, nodes.Aggregate | nodes.Observe | Evaluate | Replace)
         is_ordered = is_fed and self._origins(node.child)
         return with_values_below(node, node.subqueries()) if is_ordered else node
+
+
+def _treats_ties_as_equal(part: Expr) -> bool:
+    is_range = isinstance(part, WindowCall) and part.has_range_frame
+    return is_range or op_of(part) in _TIES_ARE_EQUAL_IN
 
 
 def _needs_order(node: Node, *, matters: bool) -> bool:

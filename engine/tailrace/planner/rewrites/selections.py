@@ -1,8 +1,7 @@
 """Filters that a decoder can apply itself, to spare decoding the rest of a record."""
 
 from tailrace import datatypes as dt
-from tailrace.expressions.functions.logic import EQUALS
-from tailrace.expressions.tree import Call, Column, Expr, Literal, slots
+from tailrace.expressions.tree import Column, Expr, Literal, op_of
 from tailrace.planner.logical.nodes import Filter, Node, Scan
 
 
@@ -22,12 +21,10 @@ def wanted_texts(plan: Node, table: str) -> dict[int, tuple[str, ...]]:
 
 
 def _choice(condition: Expr) -> tuple[Column, tuple[str, ...]] | None:
-    if not isinstance(condition, Call) or any(a.type != dt.STRING for a in condition.args):
-        return None
     args = condition.args
-    if condition.template == EQUALS:
-        args = args[::-1] if isinstance(args[0], Literal) else args
-    elif condition.template != f"$0 IN ({slots(args[1:], first=1)})":
+    if op_of(condition) not in ("=", "in") or any(arg.type != dt.STRING for arg in args):
         return None
+    if op_of(condition) == "=" and isinstance(args[0], Literal):
+        args = args[::-1]
     texts = tuple(each.value for each in args[1:] if isinstance(each, Literal) and each.value)
     return (args[0], texts) if isinstance(args[0], Column) and len(texts) == len(args) - 1 else None

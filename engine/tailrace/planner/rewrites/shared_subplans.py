@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Hashable
 
+from tailrace.expressions.clocks import BATCH_TIME
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Node
 from tailrace.planner.logical.python import Evaluate, calls_in
-from tailrace.planner.physical.lowering import parameters
 
 
 def with_draws_shared(plan: Node) -> Node:
@@ -35,4 +35,5 @@ def _draw_of(node: Node) -> Hashable:
 def _may_differ(node: nodes.Numbered) -> bool:
     """Static rows get the same positions each time, unless a join may change their order."""
     joins = (isinstance(each, nodes.Join) or any(each.subqueries()) for each in node.walk())
-    return node.streaming or (any(joins) and not parameters(node))
+    parts = (part for each in node.walk() for value in each.expressions() for part in value.walk())
+    return node.streaming or (any(joins) and BATCH_TIME not in parts)

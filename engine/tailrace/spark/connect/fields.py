@@ -1,6 +1,7 @@
 """Structs with fields added, dropped or matched by name."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
@@ -33,8 +34,11 @@ def updated(struct: Expr, path: Sequence[str], value: Expr | None) -> Expr:
     if not after:
         raise QueryError("[CANNOT_DROP_ALL_FIELDS] a struct must keep at least one field.")
     form = "update_fields({}, WithField({}))" if value else "update_fields({}, dropfield())"
-    spelling = Spelling.of(form.format, [struct, value] if value else [struct])
-    return _rebuilt(struct, after).spelled(Spelling(spelling.shown, f"{spelling.origin} {name}"))
+    spelling = Spelling.of(
+        "update_fields", [struct, value] if value else [struct], form.format, name
+    )
+    term = replace(spelling.term, text=f"{spelling.origin} {name}")
+    return _rebuilt(struct, after).spelled(Spelling(spelling.shown, term))
 
 
 def in_order_of(given: Named, wanted: Sequence[dt.Field], *, fills: bool) -> Named:

@@ -33,7 +33,7 @@ def literal_from(message: Message) -> Expr:
             return _spelled(literal(value, dt.BINARY), f"X'{value.hex().upper()}'")
         case "double" | "float":
             number = literal(value, dt.DOUBLE if kind == "double" else dt.FLOAT)
-            return number.spelled(Spelling(java_text(value), str(value)))
+            return number.spelled(Spelling.of_literal(java_text(value), str(value)))
         case "decimal":
             text = f"{Decimal(value.value):f}"
             return _spelled(_number(text if "." in text else f"{text}."), text)
@@ -56,4 +56,4 @@ def _number(text: str) -> Expr:
 
 
 def _spelled(value: Expr, text: str) -> Expr:
-    return value.spelled(Spelling(text, text))
+    return value.spelled(Spelling.of_literal(text))

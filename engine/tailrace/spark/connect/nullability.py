@@ -9,11 +9,12 @@ from dataclasses import replace
 from functools import reduce
 
 from tailrace import datatypes as dt
-from tailrace.expressions.tree import Call, Column, Expr, Literal, field_of
+from tailrace.expressions.tree import Call, Column, Expr, Literal, field_of, op_of
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.shapes import Shape
 
-_NEVER_NULL = """count count_if regr_count approx_count_distinct grouping isnull isnotnull isnan <=>
+_NEVER_NULL = """grouping_id
+    count count_if regr_count approx_count_distinct grouping isnull isnotnull isnan <=>
     equal_null hash xxhash64 row_number rank dense_rank percent_rank cume_dist ntile rand random
     randn uniform randstr uuid monotonically_increasing_id spark_partition_id current_date curdate
     current_timestamp now localtimestamp pi e zeroifnull"""
@@ -85,7 +86,7 @@ class _Known:
             return Shape(value.value is None, () if value.type == dt.VOID else None)
         if isinstance(value, Column):
             return self._columns.get(value.id, Shape())
-        if isinstance(value, Call) and value.template.startswith("struct_pack(f0 := $0"):
+        if op_of(value) == "struct":
             return Shape(False, tuple(map(self.shape, value.args)))
         whole = value.args[0] if isinstance(value, Call) and len(value.args) == 1 else None
         for n in range(len(whole.type.fields) if whole else 0):

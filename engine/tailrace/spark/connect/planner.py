@@ -223,7 +223,7 @@ class Planning:
             Column(
                 type=f.type,
                 name=f.name,
-                spelling=Spelling(f.name, f"rows.{f.name.lower()}"),
+                spelling=Spelling.of_column("rows", f.name),
                 declared=rows.shape.part(n),
             )
             for n, f in enumerate(rows.fields)

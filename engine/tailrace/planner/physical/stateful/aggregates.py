@@ -32,8 +32,8 @@ from tailrace.planner.physical.stateful.builder import (
     unnamed,
 )
 
-_OF_ONE_ROW = {"count($0)": "$0 IS NOT NULL", "count(nullif($0, false))": "coalesce($0, false)"}
-_OF_ONE_ROW |= dict.fromkeys(["sum($0)", "min($0)", "max($0)"], "$0")
+_OF_ONE_ROW = {"count": "$0 IS NOT NULL", "count_if": "coalesce($0, false)"}
+_OF_ONE_ROW |= dict.fromkeys(["sum", "min", "max"], "$0")
 
 
 def aggregation(node: Aggregate, builder: Builder) -> Built:
@@ -58,11 +58,11 @@ def aggregation(node: Aggregate, builder: Builder) -> Built:
         about=f"a group for each {shown(keys)}" if keys else "one group",
         allows_ttl=bool(keys),
     )
-    if keys and all(each.partial in _OF_ONE_ROW for each in node.calls):
+    if keys and all(each.op in _OF_ONE_ROW for each in node.calls):
         inlet = replace(
             inlet, feed_of_few=builder.statement(selected(_ungrouped(counting), values))
         )
-    folds = tuple(filter(None, (fold_for(each.merge, each.type) for each in node.calls)))
+    folds = tuple(filter(None, (fold_for(each.merge_op, each.type) for each in node.calls)))
     operator = Aggregation(
         folds=folds if len(folds) == len(node.calls) else None,
         mode=builder.mode,
@@ -118,6 +118,7 @@ def _row_count(node: Aggregate) -> AggregateCall:
     return AggregateCall(
         type=dt.BIGINT,
         name="rows",
+        op="count_if",
         args=(node.counted or literal(True),),
         partial="count(nullif($0, false))",
         merge="sum($0)",
@@ -127,7 +128,7 @@ def _row_count(node: Aggregate) -> AggregateCall:
 def _ungrouped(node: Aggregate) -> Node:
     """As if each row were a group."""
     values = (
-        Item(item.column, call(value.type, _OF_ONE_ROW[value.partial], *value.args))
+        Item(item.column, call(value.type, _OF_ONE_ROW[value.op], *value.args))
         for item, value in zip(node.values, node.calls, strict=True)
     )
     return project(node.child, [*node.keys, *values])

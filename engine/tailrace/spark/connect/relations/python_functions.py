@@ -81,7 +81,7 @@ class Function:
         if self.returns.kind != "struct":
             raise QueryError(f"the schema of {self.name} must be a list of columns.")
         return tuple(
-            Column(type=f.type, name=f.name, spelling=Spelling(f.name, f"python.{f.name.lower()}"))
+            Column(type=f.type, name=f.name, spelling=Spelling.of_column("python", f.name))
             for f in self.returns.fields
         )
 
@@ -93,11 +93,10 @@ def _called(
     given = [Field(f"_{n}", arg.type) for n, arg in enumerate(args)]
     fields = function.fields(session, given, [Field("_0", kind)])
     fields["keywords"] = keywords
-    marks = [""] * (len(args) - len(keywords)) + [f"{keyword} => " for keyword in keywords]
-    named = [
-        arg.spelled(Spelling(mark + arg.spelling.shown, mark + arg.spelling.origin))
-        for mark, arg in zip(marks, args, strict=True)
-    ]
+    named = list(args[: len(args) - len(keywords)])
+    for keyword, arg in zip(keywords, args[len(named) :], strict=True):
+        form = partial("{} => {}".format, keyword)
+        named.append(arg.spelled(Spelling.of("keyword", [arg], form, keyword)))
     common: dict[str, Any] = {"type": kind, "args": args, "spelling": spelling_of(name, named)}
     if fields["kind"] in AGGREGATE_KINDS:
         return PythonAggregate(name=name, function=AggregateUdf(**fields), **common)
