@@ -37,11 +37,18 @@ OTHER_ENDINGS = (".zip", ".lz4", ".snappy", ".deflate", ".xlsx", ".z", ".7z", ".
 _SIGNATURES = {b"\x1f\x8b\x08": "gz", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zst"}
 _SIGNATURES |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
 SIGNATURE_BYTES = max(map(len, _SIGNATURES))
+USUAL_RATIO, _GZIP_BEST_RATIO = 5, 1032
 
 
 def ending_for(head: bytes) -> str | None:
     """What the name of a file that starts so would end in, if the file is packed."""
     return next((f".{end}" for sign, end in _SIGNATURES.items() if head.startswith(sign)), None)
+
+
+def text_size(key: str, size: int, trailer: bytes) -> int:
+    """An estimate. gzip's last 4 bytes give the length of its last member, modulo 4 GiB."""
+    stated = int.from_bytes(trailer[-4:], "little") if codec_of(key) == "gzip" else 0
+    return max(size * USUAL_RATIO, min(stated, size * _GZIP_BEST_RATIO))
 
 
 def is_packed(key: str) -> bool:

@@ -5,7 +5,7 @@ import posixpath
 from tailrace.connectors.files.reader import FilesReader
 from tailrace.connectors.files.sink import FilesSink, check_folder
 from tailrace.connectors.files.source import FilesSource
-from tailrace.connectors.files.table import read_table
+from tailrace.connectors.files.table import read_table, split_table
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
@@ -32,5 +32,5 @@ SOURCE = SourceConnector(
     skipped_unit="file range",
     find_schema=_find_schema,
 )
-TABLE = TableConnector(read=read_table, find_schema=_find_schema)
+TABLE = TableConnector(read=read_table, split=split_table, find_schema=_find_schema)
 SINK = SinkConnector(sink=FilesSink, check=check_folder, form="encoded")

@@ -4,7 +4,7 @@ import io
 import json
 import re
 import zlib
-from typing import BinaryIO, cast
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from tailrace.connectors.files.compression import is_packed, plain_name, unpacked
 from tailrace.connectors.files.marks import Mark
@@ -15,10 +15,14 @@ from tailrace.formats import csv_header
 from tailrace.formats.decoding import Request
 from tailrace.formats.json import multiline
 from tailrace.formats.lines import BLOCK_BYTES
+from tailrace.spec.connectors.formats import JsonInput
 from tailrace.spec.inputs import Input
 from tailrace.storage import Store
 from tailrace.storage.file_reader import StoredFile
 from tailrace.storage.together import map_together
+
+if TYPE_CHECKING:
+    from tailrace.formats.parquet.footer import Footer
 
 _FIRST_LINES = 6
 SAMPLE_BYTES = 16 << 10
@@ -131,13 +135,21 @@ def next_line_start(store: Store, key: str, at: int, end: int) -> int:
     return end
 
 
-def has_a_record_per_line(store: Store, key: str, end: int, spec: Input) -> bool:
+def has_a_record_per_line(
+    store: Store, key: str, end: int, format_name: str, options: JsonInput
+) -> bool:
     """Only then is a line's end sure to be a record's end."""
-    if spec.format_name not in ("json", "text") or is_packed(key):
+    if format_name not in ("json", "text") or is_packed(key):
         return False
-    if spec.format_name == "json" and spec.json_options.multi_line is None:
+    if format_name == "json" and options.multi_line is None:
         return not multiline.spans_lines(open_range(store, key, 0, end, sequential=False)[0])
-    return spec.format_name == "text" or not spec.json_options.multi_line
+    return format_name == "text" or not options.multi_line
+
+
+def parquet_footer(store: Store, key: str, size: int) -> "Footer":
+    from tailrace.formats.parquet.footer import Footer  # Importing Parquet slows every start.
+
+    return Footer.read(open_range(store, key, 0, size, sequential=False)[0], f"{store.url}/{key}")
 
 
 def header_layout(head: bytes, spec: Input) -> csv_header.Layout | None:

@@ -33,14 +33,20 @@ def read_range(
     format_name: str,
     request: Request,
     decoder: Callable[[str, Request], FileFormat] = file_format,
+    *,
+    file_size: int = 0,
 ) -> Iterator[Chunk]:
+    """`file_size` is needed for a part of a Parquet file, whose footer lies beyond the span."""
     partition = Partition(store, key, format_name, request)
     within = partition.within_file
-    with opened(store, key, span, format_name) as (file, start):
+    name, is_part = f"{store.url}/{key}", format_name == "parquet" and span.stop < file_size
+    needed = range(span.start, file_size) if is_part else span
+    with opened(store, key, needed, format_name) as (file, start):
         if format_name == "json" and within.json.multi_line is None:
             found = {"multi_line": multiline.spans_lines(file, start)}
             within = replace(within, json=within.json.model_copy(update=found))
-        for chunk in decoder(format_name, within).read(file, start, f"{store.url}/{key}"):
+        read: Callable[..., Iterator[Chunk]] = decoder(format_name, within).read
+        for chunk in read(file, start, name, span.stop) if is_part else read(file, start, name):
             yield replace(chunk, table=partition.complete(chunk.table))
 
 
@@ -118,7 +124,7 @@ class FilesReader:
                     checkpoint = self._reading.storage.open(self._reading.checkpoint)
                     log = log or read_blob(checkpoint, Blob(**share["log"]))
                     file = tails.logged_file(store.url, log, taken)
-                    yield from self._read_range(file, mark.key, span)
+                    yield from self._read_range(file, mark.key, span, mark)
                 elif n in fetches and (fetched := fetches[n].open(errands)):
                     yield from self._read_checked(*fetched, mark.key, span, mark)
                 else:
@@ -127,8 +133,10 @@ class FilesReader:
     def close(self) -> None:
         pass
 
-    def _read_range(self, store: Store, key: str, span: range) -> Iterator[Chunk]:
-        return read_range(store, key, span, self._format, self._request, self._decoder)
+    def _read_range(self, store: Store, key: str, span: range, mark: Mark) -> Iterator[Chunk]:
+        return read_range(
+            store, key, span, self._format, self._request, self._decoder, file_size=mark.size
+        )
 
     def _decoder(self, format_name: str, request: Request) -> FileFormat:
         """The last file's if it will do, since what it has learnt most likely fits the next."""
@@ -157,7 +165,7 @@ class FilesReader:
     ) -> Iterator[Chunk]:
         with suppress(FileNotFoundError):
             place = content.as_marked(store, key, mark)
-            yield from self._read_range(*place, span)
+            yield from self._read_range(*place, span, mark)
             if is_unchanged():
                 return
         # Some rows may have come from another file, so none of this attempt can count.

@@ -82,6 +82,8 @@ class Cutter:
         """The nearest place, at least so many bytes into the range, where a reader can begin."""
         key, end = within.mark.key, within.mark.offset
         with suppress(FileNotFoundError):
-            if content.has_a_record_per_line(store, key, end, self._spec):
+            if content.has_a_record_per_line(
+                store, key, end, self._spec.format_name, self._spec.json_options
+            ):
                 return content.next_line_start(store, key, within.start + after, end)
         return end

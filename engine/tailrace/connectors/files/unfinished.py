@@ -82,7 +82,9 @@ def finished_length(store: Store, entry: Entry, start: int, spec: Input) -> int:
         return size if _is_whole_packed(store, entry) else start
     if spec.format_name == "parquet":
         return size if store.get_range(key, max(4, size - 4), size + 4) == b"PAR1" else start
-    if spec.format_name == "json" and not content.has_a_record_per_line(store, key, size, spec):
+    if spec.format_name == "json" and not content.has_a_record_per_line(
+        store, key, size, "json", spec.json_options
+    ):
         found = multiline.records(content.open_range(store, key, start, size)[0], start)
         return next((r.offset for each in found for r in each if r.is_unclosed), size)
     end = _after_last_line(store, entry, start, spec.format_name)

@@ -13,7 +13,7 @@ from tailrace.datatypes import Field, Type
 from tailrace.datatypes.ddl import parse_type
 from tailrace.errors import QueryError
 from tailrace.formats.decoding import Request
-from tailrace.formats.parquet import as_parquet
+from tailrace.formats.parquet.footer import as_parquet
 
 _SAME = (dt.BOOLEAN, dt.TINYINT, dt.SMALLINT, dt.INT, dt.BIGINT, dt.FLOAT, dt.DOUBLE, dt.DATE)
 _PLAIN = {

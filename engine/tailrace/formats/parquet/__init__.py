@@ -1,7 +1,8 @@
 """Parquet files. Columns are matched by name in any letter case, and absent ones are null."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -12,33 +13,39 @@ from tailrace.errors import BadInput
 from tailrace.formats.decoding import Chunk, Request
 from tailrace.formats.parquet.calendar import Calendar
 from tailrace.formats.parquet.columns import conform, find
+from tailrace.formats.parquet.footer import Footer, as_parquet
 
-_SAMPLE_ROWS, _MOST_ROWS = 64, 65_536
+_FIRST_ROWS, _MOST_ROWS = 64, 65_536
 _BATCH_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class _Cursor:
+    """Where a read stopped within a row group. Arrow cannot seek there, so the next one resumes."""
+
+    name: str
+    footer: Footer
+    row: int
+    batches: Iterator[pa.RecordBatch]
 
 
 class ParquetFormat:
     def __init__(self, request: Request) -> None:
         self._request = request
+        self._cursor: _Cursor | None = None
 
-    def read(self, file: BinaryIO, start: int, name: str) -> Iterator[Chunk]:
+    def read(
+        self, file: BinaryIO, start: int, name: str, stop: int | None = None
+    ) -> Iterator[Chunk]:
+        """The rows that the bytes from `start` to `stop` stand for. `file` is the whole file."""
         with as_parquet(name):
-            reader = pq.ParquetFile(
-                file, coerce_int96_timestamp_unit="us", pre_buffer=False, buffer_size=1 << 20
-            )
-            stored = reader.schema_arrow.names
-            if all(find(stored, field.name) is None for field in self._request.schema):
-                raise BadInput(
-                    f"{name} has none of the schema's columns. Its own are: {', '.join(stored)}."
-                )
-            if twice := [f.name for f in self._request.fields if stored.count(f.name) > 1]:
-                raise BadInput(
-                    f"{name} has several columns named {twice[0]}. Replace or remove it."
-                )
-            found = [find(stored, field.name) for field in self._request.fields]
-            present = [column for column in found if column]
+            reader = open_parquet(file)
+            found = self._stored_names(reader.schema_arrow.names, name)
+            footer = Footer(reader.metadata, file.seek(0, 2))
+            end = footer.first_rows[-1] if stop is None else footer.row_at(stop)
+            rows = range(footer.row_at(start), end)
             calendar = Calendar.of(reader.metadata.metadata or {}, self._request.zone)
-            for batch in _batches(reader, present):
+            for batch in self._read_rows(reader, footer, name, list(filter(None, found)), rows):
                 columns = [
                     conform(batch[column], field.type, calendar, f"{name}, column {field.name}")
                     if column
@@ -47,27 +54,59 @@ class ParquetFormat:
                 ]
                 yield Chunk(utf8.escaped(self._request.table(columns, batch.num_rows)))
 
+    def _stored_names(self, stored: list[str], name: str) -> list[str | None]:
+        """The file's name for each requested column."""
+        if all(find(stored, field.name) is None for field in self._request.schema):
+            raise BadInput(
+                f"{name} has none of the schema's columns. Its own are: {', '.join(stored)}."
+            )
+        if twice := [f.name for f in self._request.fields if stored.count(f.name) > 1]:
+            raise BadInput(f"{name} has several columns named {twice[0]}. Replace or remove it.")
+        return [find(stored, field.name) for field in self._request.fields]
 
-@contextmanager
-def as_parquet(name: str) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise
-    except (pa.ArrowException, OSError) as error:
-        raise BadInput(
-            f"{name} is not a whole, valid Parquet file ({error}). Replace or remove it."
-        ) from None
+    def _read_rows(
+        self, reader: pq.ParquetFile, footer: Footer, name: str, columns: list[str], rows: range
+    ) -> Iterator[pa.RecordBatch]:
+        cursor, self._cursor = self._cursor, None
+        if cursor and not (cursor.name == name and cursor.footer.metadata.equals(footer.metadata)):
+            cursor = None
+        sizes = footer.decoded_sizes({column.lower() for column in columns})
+        for group, (row, end) in enumerate(pairwise(footer.first_rows)):
+            if max(row, rows.start) >= min(end, rows.stop):
+                continue
+            batches = read_group(reader, group, columns, sizes[group] / (end - row))
+            if cursor and row < cursor.row <= rows.start:
+                row, batches = cursor.row, cursor.batches
+            for batch in batches:
+                low, high = max(0, rows.start - row), min(len(batch), rows.stop - row)
+                if low < high:
+                    yield batch.slice(low, high - low)
+                row += len(batch)
+                if rows.stop <= row and rows.stop < end:
+                    rest = chain([batch.slice(high)], batches)
+                    self._cursor = _Cursor(name, footer, rows.stop, rest)
+                    return
 
 
-def _batches(reader: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """The file's own sizes are of encoded data, so a sample says how many rows fit a batch."""
-    for group in range(reader.num_row_groups):
-        batches = reader.iter_batches(_SAMPLE_ROWS, [group], columns, use_threads=False)
-        if (sample := next(batches, None)) is not None:
-            rows = _BATCH_BYTES * sample.num_rows // (sample.nbytes + 1)
-            # Starting again would unpack the first pages twice.
-            reader.reader.set_batch_size(max(1, min(rows, _MOST_ROWS)))
-            second = next(batches, None) if sample.num_rows == _SAMPLE_ROWS else None
-            yield pa.concat_batches([sample, second]) if second else sample
-            yield from batches if second else ()
+def open_parquet(file: BinaryIO) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        file, coerce_int96_timestamp_unit="us", pre_buffer=False, buffer_size=1 << 20
+    )
+
+
+def read_group(
+    reader: pq.ParquetFile, group: int, columns: list[str], row_bytes: float
+) -> Iterator[pa.RecordBatch]:
+    """Each batch is sized by the larger of the footer's estimate and the last batch's rows."""
+    batches = reader.iter_batches(_FIRST_ROWS, [group], columns, use_threads=False)
+    first = None
+    for n, batch in enumerate(batches):
+        rows = int(_BATCH_BYTES / max(row_bytes, batch.nbytes / len(batch), 1))
+        reader.reader.set_batch_size(max(1, min(rows, _MOST_ROWS)))
+        if n == 0:
+            first = batch  # Too small to be worth a chunk of its own.
+        else:
+            yield batch if first is None else pa.concat_batches([first, batch])
+            first = None
+    if first is not None:
+        yield first

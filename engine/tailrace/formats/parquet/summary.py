@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.formats.parquet import as_parquet
+from tailrace.formats.parquet.footer import as_parquet
 
 _PREFIX_BYTES = 8
 
