@@ -1,13 +1,12 @@
-"""DuckDB connections that can reach nothing but what they are given.
+"""DuckDB connections that can reach nothing but the tables that they are given.
 
-Opening and closing one takes 30 ms, and a query's start needs three, so a few are kept.
+Opening and closing one takes 30 ms, and a query's start needs three, so a few are pooled.
 """
 
 import atexit
 import uuid
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, cast
 
 import duckdb
@@ -19,9 +18,44 @@ _MOST_IDLE = 4
 _CACHING = "enable_caching_operators"
 
 
+class Cursor:
+    """Runs one statement at a time, over tables of its own."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.duckdb = connection
+        self.is_busy = self._is_caching = False
+        self._tables: dict[str, object] = {}
+
+    def register(self, name: str, rows: object) -> None:
+        if self._tables.get(name) is not rows:
+            self.duckdb.register(name, rows)
+            self._tables[name] = rows
+
+    def unregister(self, name: str) -> None:
+        if self._tables.pop(name, None) is not None:
+            self.duckdb.unregister(name)
+
+    def clear(self) -> None:
+        for name in list(self._tables):
+            self.unregister(name)
+
+    def set_caching(self, is_on: bool) -> None:
+        if is_on != self._is_caching:
+            self.duckdb.execute(f"SET SESSION {_CACHING} = {is_on}")
+            self._is_caching = is_on
+
+    def submit(
+        self, sql: str, values: dict[str, int] | None, batch_rows: int
+    ) -> pa.RecordBatchReader:
+        """The public calls either plan the statement twice, or copy its result with a second."""
+        return cast(Any, self.duckdb)._submit(sql, values, "stream", batch_rows).arrow_reader()
+
+
 class Connection:
+    """An in-memory database with one memory limit, beyond which it spills."""
+
     def __init__(self, memory_bytes: int) -> None:
-        self.memory_bytes = memory_bytes
+        self._memory_bytes = memory_bytes
         # DuckDB makes this folder when it needs it.
         self._spill = temporary.folder() / f"spill-{uuid.uuid4().hex}"
         self.duckdb = duckdb.connect(
@@ -35,40 +69,42 @@ class Connection:
             }
         )
         self.duckdb.execute(
-            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; "
-            f"SET {_CACHING} = false; SET allowed_configs = ['{_CACHING}']; "
+            "SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false; "
+            f"SET GLOBAL {_CACHING} = false; "
+            f"SET allowed_configs = ['{_CACHING}', 'memory_limit']; "
             "SET enable_external_access = false; SET lock_configuration = true"
         )
-
-    @contextmanager
-    def caching(self) -> Iterator[None]:
-        self.duckdb.execute(f"SET {_CACHING} = true")
-        try:
-            yield
-        finally:
-            self.duckdb.execute(f"SET {_CACHING} = false")
+        self.cursors = [Cursor(self.duckdb)]
 
     @staticmethod
     def borrow(memory_bytes: int) -> "Connection":
         with suppress(IndexError):
-            if (idle := _idle.pop()).memory_bytes == memory_bytes and idle._spill.parent.is_dir():
+            if (idle := _idle.pop())._spill.parent.is_dir():
+                idle.limit_memory(memory_bytes)
                 return idle
             idle.close()
         return Connection(memory_bytes)
 
+    def free_cursor(self) -> Cursor:
+        """The first cursor, unless an earlier statement's result is still being read from it."""
+        for cursor in self.cursors:
+            if not cursor.is_busy:
+                return cursor
+        self.cursors.append(Cursor(self.duckdb.cursor()))
+        return self.cursors[-1]
+
+    def limit_memory(self, memory_bytes: int) -> None:
+        if memory_bytes != self._memory_bytes:
+            self.free_cursor().duckdb.execute(f"SET memory_limit = '{memory_bytes}B'")
+            self._memory_bytes = memory_bytes
+
     def give_back(self) -> None:
-        """It must be as empty as it was."""
+        """It must have no tables or functions left."""
         _idle.append(self)
 
     def close(self) -> None:
-        self.duckdb.close()
-
-
-def straight_to_arrow(
-    connection: duckdb.DuckDBPyConnection, sql: str, values: dict[str, int] | None = None
-) -> pa.Table:
-    """The public calls either plan the statement twice, or copy its result with a second one."""
-    return cast(Any, connection)._submit(sql, values, "arrow").arrow_table()
+        for cursor in reversed(self.cursors):
+            cursor.duckdb.close()
 
 
 _idle: deque[Connection] = deque(maxlen=_MOST_IDLE)

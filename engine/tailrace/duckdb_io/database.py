@@ -1,26 +1,32 @@
-"""One DuckDB connection that runs a query's statements over Arrow tables, and nothing else."""
+"""Running a query's statements over Arrow tables, within a memory budget."""
 
-import inspect
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 import duckdb
 import pyarrow as pa
-from duckdb.func import FunctionNullHandling, PythonUDFType
 
-from tailrace import temporary
 from tailrace.datatypes import Field, Type, arrow_schema, relabel
-from tailrace.duckdb_io.connections import Connection, straight_to_arrow
+from tailrace.duckdb_io.connections import Connection, Cursor
+from tailrace.duckdb_io.errors import query_error
+from tailrace.duckdb_io.kernels import register_kernel
 from tailrace.duckdb_io.prepared import MOST_ROWS, PreparedStatements
-from tailrace.errors import QueryError, handling_records
+from tailrace.duckdb_io.scans import RowStream, StreamScan
+from tailrace.errors import handling_records
 from tailrace.expressions.tree import Kernel
 from tailrace.operators.base import Statement
 from tailrace.spec.manifest import State
 from tailrace.state.budget import Budget
 
 Layouts = Mapping[str, Mapping[int, Type]]
+_Tables = Mapping[str, pa.Table | StreamScan]
 _WORTH_RELEASING_BYTES = 1 << 20
+_VECTOR_ROWS = 2048
+"""DuckDB's own unit of work. A result is read in such batches, since its rows may be wide."""
+_WHOLE_RESULT_ROWS = 1 << 17
 _SAMPLE_KEY = """create_sort_key(struct_pack(
     a := -1::TINYINT, b := -1::SMALLINT, c := -1::INTEGER, d := -1::BIGINT, e := -1.5::FLOAT,
     f := -1.5::DOUBLE, g := -1.5::DECIMAL(4,1), h := -1.5::DECIMAL(9,1), i := -1.5::DECIMAL(18,1),
@@ -33,106 +39,149 @@ warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extr
 
 
 class Database:
+    """A statement reads held tables and the ones given with it. All other tables are empty."""
+
     def __init__(
         self, layouts: Layouts, kernels: Mapping[Kernel, str], budget: Budget | None = None
     ) -> None:
-        self._borrowed = Connection.borrow((budget or Budget.of(State())).database_bytes)
-        self._connection = self._borrowed.duckdb
+        self.budget = budget or Budget.of(State())
+        self._connection = Connection.borrow(self.budget.database_bytes)
         self._parsed: dict[str, duckdb.Statement] = {}
         self._has_join: dict[str, bool] = {}
         self._prepared: PreparedStatements | None = None
         self._is_open = True
         self._functions = list(kernels.values())
+        self._layouts = layouts
         self._schemas = {
             name: pa.schema([(f"f{n}", layout[n].internal()) for n in sorted(layout)])
             for name, layout in layouts.items()
         }
-        self._held: dict[str, pa.Table] = {}
-        self._emptied: set[str] = set()
-        self._layouts = layouts
+        self._held: dict[str, pa.Table | StreamScan] = {}
         for kernel, name in kernels.items():
-            self._connection.create_function(
-                name,
-                _callable(kernel),
-                [self._connection.sqltype(kind.duckdb()) for kind in kernel.parameters],
-                self._connection.sqltype(kernel.result.duckdb()),
-                type=PythonUDFType.ARROW,
-                null_handling=FunctionNullHandling.SPECIAL,
-            )
+            register_kernel(self._connection.duckdb, name, kernel)
 
     def prepare_statements(self) -> None:
-        """From now on, for those that are given few rows."""
-        self._prepared = self._prepared or PreparedStatements(self._connection, self._layouts)
+        """From now on, plan each statement once for all the times that it is given few rows."""
+        first = self._connection.cursors[0]
+        self._prepared = self._prepared or PreparedStatements(first, self._layouts)
 
-    def hold(self, name: str, rows: pa.Table) -> None:
+    def hold(self, name: str, rows: pa.Table | RowStream) -> None:
         """Give a table its rows, which have the columns in use, in order."""
-        self._held[name] = self._internal(name, rows)
-        self._connection.register(name, self._held[name])
+        self._held[name] = self._scannable(name, rows)
+        for cursor in self._connection.cursors:
+            if not cursor.is_busy:
+                cursor.unregister(name)
 
-    @handling_records()
     def run(
-        self, statement: Statement, now_ms: int = 0, late_us: int = 0, **given: pa.Table
+        self, statement: Statement, now_ms: int = 0, late_us: int = 0, **given: pa.Table | RowStream
     ) -> pa.Table:
-        """Tables that are neither held nor given are empty."""
-        known = {"now": now_ms * 1000, "late": late_us}
-        values = {name: known[name] for name in statement.parameters}
-        empty = set(statement.reads) - self._held.keys() - given.keys()
-        try:
-            if self._prepared and given and all(len(rows) <= MOST_ROWS for rows in given.values()):
-                tables = {name: self._schemas[name].empty_table() for name in empty} | given
-                internal = {name: self._internal(name, rows) for name, rows in tables.items()}
-                held = {n: r for n, r in self._held.items() if n in statement.reads}
-                small = {name: rows for name, rows in held.items() if len(rows) <= MOST_ROWS}
-                return self._prepared.run(statement, values, small | internal)
-            return self._scanning(statement, values, empty, given)
-        except duckdb.IOException as error:  # Its only files are those that it spills to.
-            raise temporary.unusable(str(error).rpartition(": ")[2]) from None
-        except duckdb.OutOfMemoryException:
-            raise QueryError(
-                "spec.sql: a batch needs more memory than an executor may use. Raise "
-                "spec.state.memoryBudget, add memory if need be, and run again."
-            ) from None
-        except duckdb.Error as error:
-            raise QueryError(f"spec.sql: {_explain(error)}") from None
+        """The whole result, for a statement that cannot make much more than it reads."""
+        tables = self._tables(statement, given)
+        values = _values(statement, now_ms, late_us)
+        with (
+            self._open(statement, values, tables, given, _WHOLE_RESULT_ROWS) as reader,
+            _translating_errors(tables),
+        ):
+            return reader.read_all()
 
-    def _scanning(
+    def stream(
+        self, statement: Statement, now_ms: int = 0, late_us: int = 0, **given: pa.Table | RowStream
+    ) -> Iterator[pa.Table]:
+        """The result in parts of about `budget.part_bytes`. There is at least one, and only the
+        last may be empty. Other statements may run while the caller works on a part."""
+        tables = self._tables(statement, given)
+        values = _values(statement, now_ms, late_us)
+        with self._open(statement, values, tables, given, _VECTOR_ROWS) as reader:
+            while True:
+                with _translating_errors(tables):
+                    rows, is_last = _next_part(reader, self.budget.part_bytes)
+                if is_last:
+                    break
+                yield rows
+        yield rows  # The cursor is free by now, so a small result never needs a second one.
+
+    def key_encoding(self) -> str:
+        """Changes if this DuckDB encodes or hashes keys differently from an earlier one."""
+        sql = f"SELECT md5(k) || '-' || hash(k) FROM (SELECT {_SAMPLE_KEY} k)"
+        return str(self._connection.free_cursor().duckdb.sql(sql).fetchall()[0][0])
+
+    def close(self) -> None:
+        was_open, self._is_open = self._is_open, False
+        if was_open and not self._prepared and self._reset():
+            self._connection.give_back()
+        elif was_open:
+            self._connection.close()
+
+    def _tables(self, statement: Statement, given: Mapping[str, pa.Table | RowStream]) -> _Tables:
+        tables = {name: self._scannable(name, rows) for name, rows in given.items()}
+        for name in set(statement.reads) - given.keys():
+            if name not in self._held:
+                self._held[name] = self._internal(name, self._schemas[name].empty_table())
+            tables[name] = self._held[name]
+        return tables
+
+    @contextmanager
+    def _open(
         self,
         statement: Statement,
         values: dict[str, int],
-        empty: Iterable[str],
-        given: Mapping[str, pa.Table],
-    ) -> pa.Table:
+        tables: _Tables,
+        given: Mapping[str, pa.Table | RowStream],
+        batch_rows: int,
+    ) -> Iterator[pa.RecordBatchReader]:
+        with _translating_errors(tables):
+            self._connection.limit_memory(self.budget.database_bytes)
+        cursor = self._connection.free_cursor()
+        cursor.is_busy = True
         try:
-            for name in empty:
-                if name not in self._emptied:
-                    rows = self._schemas[name].empty_table()
-                    self._connection.register(name, self._internal(name, rows))
-                    self._emptied.add(name)
-            for name, rows in given.items():
-                self._connection.register(name, self._internal(name, rows))
-                self._emptied.discard(name)
-            is_large = any(len(rows) > MOST_ROWS for rows in given.values())
-            if (is_large or not given) and self._may_cache(statement, values):
-                with self._borrowed.caching():
-                    return straight_to_arrow(self._connection, statement.sql, values or None)
-            if is_large:  # Worth parsing it again.
-                return straight_to_arrow(self._connection, statement.sql, values or None)
-            if statement.sql not in self._parsed:
-                self._parsed[statement.sql] = self._connection.extract_statements(statement.sql)[0]
-            parsed = self._parsed[statement.sql]
-            return self._connection.execute(parsed, values or None).to_arrow_table()
+            with _translating_errors(tables):
+                is_small = bool(given) and all(_is_small(tables[name]) for name in given)
+                reader = self._start(cursor, statement, values, tables, is_small, batch_rows)
+            with closing(reader):
+                yield reader
         finally:
-            for name, rows in given.items():
-                if rows.get_total_buffer_size() > _WORTH_RELEASING_BYTES:
-                    self._connection.unregister(name)
+            cursor.is_busy = False
+            with suppress(duckdb.Error):  # An abandoned stream may outlive its database.
+                for name in given:
+                    if _is_worth_releasing(tables[name]):
+                        cursor.unregister(name)
 
-    def _may_cache(self, statement: Statement, values: dict[str, int]) -> bool:
+    def _start(
+        self,
+        cursor: Cursor,
+        statement: Statement,
+        values: dict[str, int],
+        tables: _Tables,
+        is_small: bool,
+        batch_rows: int,
+    ) -> pa.RecordBatchReader:
+        prepared = self._prepared if is_small and cursor is self._connection.cursors[0] else None
+        fed = {name: rows for name, rows in tables.items() if prepared and _is_small(rows)}
+        for name in tables.keys() - fed.keys():
+            cursor.register(name, tables[name])
+        cursor.set_caching(not is_small and self._may_cache(cursor, statement, values))
+        if prepared:
+            return cursor.submit(prepared.call(statement, values, fed), None, batch_rows)
+        if not is_small:  # Worth parsing it again.
+            return cursor.submit(statement.sql, values or None, batch_rows)
+        if statement.sql not in self._parsed:
+            self._parsed[statement.sql] = cursor.duckdb.extract_statements(statement.sql)[0]
+        result = cursor.duckdb.execute(self._parsed[statement.sql], values or None)
+        return result.to_arrow_reader(batch_rows)
+
+    def _may_cache(self, cursor: Cursor, statement: Statement, values: dict[str, int]) -> bool:
         if statement.caching != "without joins":
             return statement.caching == "always"
         if statement.sql not in self._has_join:  # DuckDB makes joins of its own, as of a long IN.
-            plan = self._connection.execute(f"EXPLAIN {statement.sql}", values or None).fetchall()
+            plan = cursor.duckdb.execute(f"EXPLAIN {statement.sql}", values or None).fetchall()
             self._has_join[statement.sql] = bool(re.search("(?i)join|cross.product", str(plan)))
         return not self._has_join[statement.sql]
+
+    def _scannable(self, name: str, rows: pa.Table | RowStream) -> pa.Table | StreamScan:
+        if isinstance(rows, pa.Table):
+            return self._internal(name, rows)
+        schema = self._schemas[name] or pa.schema({"f0": pa.int8()})
+        return StreamScan(rows, schema, partial(self._internal, name))
 
     def _internal(self, name: str, rows: pa.Table) -> pa.Table:
         if not (schema := self._schemas[name]):
@@ -140,26 +189,15 @@ class Database:
         columns = [relabel(c, f.type) for c, f in zip(rows.columns, schema, strict=True)]
         return pa.Table.from_arrays(columns, schema=schema)
 
-    def key_encoding(self) -> str:
-        """Changes if this DuckDB encodes or hashes keys differently from an earlier one."""
-        row = self._connection.sql(
-            f"SELECT md5(k) || '-' || hash(k) FROM (SELECT {_SAMPLE_KEY} k)"
-        ).fetchall()
-        return str(row[0][0])
-
-    def close(self) -> None:
-        was_open, self._is_open = self._is_open, False
-        if was_open and not self._prepared and self._is_emptied():
-            self._borrowed.give_back()
-        elif was_open:
-            self._borrowed.close()
-
-    def _is_emptied(self) -> bool:
+    def _reset(self) -> bool:
+        """Remove the tables and functions. Says whether the connection can be used again."""
+        if any(cursor.is_busy for cursor in self._connection.cursors):
+            return False
         try:
-            for name in self._schemas:
-                self._connection.unregister(name)
+            for cursor in self._connection.cursors:
+                cursor.clear()
             for name in self._functions:
-                self._connection.remove_function(name)
+                self._connection.duckdb.remove_function(name)
         except duckdb.Error:
             return False
         return True
@@ -172,36 +210,38 @@ def public_table(rows: pa.Table, fields: Sequence[Field]) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=arrow_schema(fields))
 
 
-def _callable(kernel: Kernel) -> Callable[..., pa.Array]:
-    def run(*columns: pa.ChunkedArray) -> pa.Array:
-        result = kernel.function(
-            *kernel.constants, *(column.combine_chunks() for column in columns)
-        )
-        return result.view(kernel.result.internal())
-
-    # DuckDB counts the parameters.
-    slots = [
-        inspect.Parameter(f"a{n}", inspect.Parameter.POSITIONAL_ONLY)
-        for n in range(len(kernel.parameters))
-    ]
-    run.__signature__ = inspect.Signature(slots)  # type: ignore[attr-defined]
-    return run
+def _values(statement: Statement, now_ms: int, late_us: int) -> dict[str, int]:
+    known = {"now": now_ms * 1000, "late": late_us}
+    return {name: known[name] for name in statement.parameters}
 
 
-def _explain(error: duckdb.Error) -> str:
-    message = str(error).partition("\n")[0]
-    if ours := re.search(r"\[[A-Z_]+\] .*", message):
-        return ours[0]
-    detail = message.partition(" Error: ")[2].rstrip("!.") or message
-    if detail.startswith("More than one row returned by a subquery"):
-        return (
-            "[SCALAR_SUBQUERY_TOO_MANY_ROWS] a subquery that stands for a value gave more than one "
-            "row. Aggregate its rows, or add ORDER BY and LIMIT 1."
-        )
-    if isinstance(error, duckdb.OutOfRangeException | duckdb.ConversionException):
-        return f"[ARITHMETIC_OVERFLOW] {detail}. Cast to a wider type, or filter such rows out."
-    if isinstance(
-        error, duckdb.BinderException | duckdb.NotImplementedException | duckdb.ParserException
-    ):
-        return f"this form of query is not supported ({detail}). Try writing it another way."
-    return f"{detail}."
+def _is_small(rows: pa.Table | StreamScan) -> bool:
+    return isinstance(rows, pa.Table) and len(rows) <= MOST_ROWS
+
+
+def _is_worth_releasing(rows: pa.Table | StreamScan) -> bool:
+    return isinstance(rows, StreamScan) or rows.get_total_buffer_size() > _WORTH_RELEASING_BYTES
+
+
+def _next_part(reader: pa.RecordBatchReader, part_bytes: int) -> tuple[pa.Table, bool]:
+    """Also says whether the result has ended."""
+    batches, size = [], 0
+    for batch in reader:
+        batches.append(batch)
+        if (size := size + batch.get_total_buffer_size()) >= part_bytes:
+            break
+    rows = pa.Table.from_batches(batches, reader.schema)
+    return rows.combine_chunks() if len(batches) > 1 else rows, size < part_bytes
+
+
+@contextmanager
+def _translating_errors(tables: _Tables) -> Iterator[None]:
+    with handling_records():
+        try:
+            yield
+        except (duckdb.Error, OSError, pa.ArrowException) as error:
+            for scan in tables.values():
+                if isinstance(scan, StreamScan) and (cause := scan.error):
+                    scan.error = None
+                    raise cause from None
+            raise query_error(error) from None

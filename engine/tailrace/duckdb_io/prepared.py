@@ -7,29 +7,26 @@ several times what running it does. So here the rows come in as the value of a f
 import struct
 from collections.abc import Mapping
 
-import duckdb
 import pyarrow as pa
 from duckdb.func import FunctionNullHandling, PythonUDFType
 
 from tailrace.datatypes import Type
-from tailrace.duckdb_io.connections import straight_to_arrow
+from tailrace.duckdb_io.connections import Cursor
 from tailrace.operators.base import Statement
 
 MOST_ROWS = 2048
 
 
 class PreparedStatements:
-    def __init__(
-        self, connection: duckdb.DuckDBPyConnection, layouts: Mapping[str, Mapping[int, Type]]
-    ) -> None:
-        self._connection, self._layouts = connection, layouts
+    def __init__(self, cursor: Cursor, layouts: Mapping[str, Mapping[int, Type]]) -> None:
+        self._connection, self._layouts = cursor.duckdb, layouts
         self._names: dict[tuple[str, frozenset[str]], str] = {}
         self._fed: dict[str, pa.Table] = {}
 
-    def run(
+    def call(
         self, statement: Statement, values: Mapping[str, int], tables: Mapping[str, pa.Table]
-    ) -> pa.Table:
-        """It scans any other tables as usual."""
+    ) -> str:
+        """The SQL that runs the statement over these rows. It scans any other tables as usual."""
         for table in tables.keys() - self._fed.keys():
             self._declare(table, tables[table].schema)
         self._fed |= tables
@@ -41,8 +38,7 @@ class PreparedStatements:
             self._connection.execute(f"PREPARE {name} AS WITH {fed} FROM ({statement.sql})")
             self._names[known] = name
         arguments = ", ".join(f"{key} := {value}::BIGINT" for key, value in values.items())
-        text = f"EXECUTE {name}({arguments})" if arguments else f"EXECUTE {name}"
-        return straight_to_arrow(self._connection, text)
+        return f"EXECUTE {name}({arguments})" if arguments else f"EXECUTE {name}"
 
     def _declare(self, table: str, schema: pa.Schema) -> None:
         def rows(_: pa.Array) -> pa.Array:

@@ -1,18 +1,18 @@
 """Spark SQL over the state and the dead letters, a piece at a time."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace import temporary
 from tailrace.checkpoint.records import Blob, Commit, Run
 from tailrace.duckdb_io.database import Database
+from tailrace.duckdb_io.scans import LazyRows
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.escapes import repaired
@@ -22,7 +22,6 @@ from tailrace.inspection import dead_letters
 from tailrace.inspection.reader import Checkpoint
 from tailrace.inspection.spellings import distinct
 from tailrace.inspection.tables import StateTable, state_tables
-from tailrace.operators.base import Statement
 from tailrace.planner.logical import nodes
 from tailrace.planner.physical.stages import Stages
 from tailrace.planner.rewrites.column_pruning import prune
@@ -36,12 +35,8 @@ from tailrace.state.budget import Budget
 from tailrace.state.rows import HEADER, HashRange
 from tailrace.state.runs import range_of, runs_within
 
-Pieces = Callable[[list[int]], Iterator[pa.Table]]
-"""A table's rows, with the columns at the given positions."""
-
 PIECE_BYTES = 16 << 20
 _BUDGET = Budget(768 << 20)  # It may share a head pod's memory with the driver.
-_RESULT_ROWS = 8192
 
 
 def query_state(
@@ -55,15 +50,20 @@ def query_state(
     used = {n: t for n, t in enumerate(tables) if f"stored_{t.name}" in statement.reads}
     with (
         _fetched(checkpoint, list(used)) as (commit, folder),
-        closing(_StreamingDatabase(stages.layouts, stages.kernels, _BUDGET)) as database,
+        closing(Database(stages.layouts, stages.kernels, _BUDGET)) as database,
     ):
         for n, table in used.items():
-            rows = partial(_live_rows, table, commit, commit.state[n], folder)
-            database.stream(f"stored_{table.name}", rows)
-        if dead_letters.TABLE in statement.reads:
-            database.stream(dead_letters.TABLE, dead_letters.reader_of(checkpoint).rows)
-        for piece in database.results(statement):
-            yield piece.rename_columns(names)
+            name, runs = f"stored_{table.name}", commit.state[n]
+            rows = partial(_live_rows, table, commit, runs, folder, sorted(stages.layouts[name]))
+            database.hold(name, LazyRows(rows, sum(run.rows for run in runs)))
+        if (name := dead_letters.TABLE) in statement.reads:
+            rows = partial(dead_letters.reader_of(checkpoint).rows, sorted(stages.layouts[name]))
+            database.hold(name, LazyRows(rows))
+        try:
+            for piece in database.stream(statement, int(time.time() * 1000)):
+                yield piece.rename_columns(names)
+        except QueryError as error:
+            raise type(error)(str(error).replace("spec.sql:", "--sql:", 1)) from None
 
 
 def _planned(
@@ -125,46 +125,3 @@ def _live_rows(
     for piece in HashRange.share(0, 1).pieces(sum(run.size for run in runs), PIECE_BYTES):
         if parts := list(map(rows_of, runs_within(runs, piece))):
             yield table.live(state_rows.newest(parts), commit).select(wanted)
-
-
-class _Stream:
-    """DuckDB asks for a new stream at each scan."""
-
-    def __init__(self, schema: pa.Schema, pieces: Pieces, failures: list[QueryError]) -> None:
-        self._used, self._pieces, self._failures = schema, pieces, failures
-        self._schema = schema or pa.schema({"f0": pa.int8()})
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        reader = pa.RecordBatchReader.from_batches(self._schema, self._batches())
-        return reader.__arrow_c_stream__()
-
-    def _batches(self) -> Iterator[pa.RecordBatch]:
-        try:
-            for rows in self._pieces([int(name[1:]) for name in self._used.names]):
-                columns = map(dt.relabel, rows.columns, self._used.types)
-                shown = list(columns) or [pa.nulls(len(rows), pa.int8())]
-                yield from pa.Table.from_arrays(shown, schema=self._schema).to_batches()
-        except QueryError as error:
-            self._failures.append(error)  # DuckDB would pass on only its traceback.
-            raise
-
-
-class _StreamingDatabase(Database):
-    def stream(self, name: str, pieces: Pieces) -> None:
-        self._connection.register(name, _Stream(self._schemas[name], pieces, self._failures))
-
-    @cached_property
-    def _failures(self) -> list[QueryError]:
-        return []
-
-    def results(self, statement: Statement) -> Iterator[pa.Table]:
-        """With `execute`, DuckDB would hold the whole result."""
-        sql = statement.sql
-        parameters = {name: int(time.time() * 1e6) for name in statement.parameters} or None
-        try:
-            reader = self._connection.sql(sql, params=parameters).to_arrow_reader(_RESULT_ROWS)
-            yield reader.schema.empty_table()
-            yield from (pa.Table.from_batches([batch]) for batch in reader)
-        except (duckdb.Error, OSError, pa.ArrowException) as error:
-            cause = str(error).partition("\n")[0].split(" Error: ")[-1]
-            raise next(iter(self._failures), QueryError(f"--sql: {cause}")) from None

@@ -10,6 +10,7 @@ _DEFAULT_BYTES = 4 << 30
 _IDLE_PROCESS_BYTES = 256 << 20
 _LARGEST_BATCH_BYTES = 256 << 20
 _LARGEST_FILE_BYTES = 64 << 20
+_LARGEST_PART_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,16 @@ class Budget:
     def database_bytes(self) -> int:
         """Beyond this, DuckDB spills."""
         return self._spare // 2
+
+    @property
+    def part_bytes(self) -> int:
+        """Of the rows that a statement hands on at once."""
+        return min(self._spare // 32, _LARGEST_PART_BYTES)
+
+    @property
+    def buffer_bytes(self) -> int:
+        """Of rows that wait in memory, as for a shuffle or a sort. Beyond this, they spill."""
+        return self._spare // 8
 
     @property
     def resident_bytes(self) -> int:

@@ -1,0 +1,35 @@
+"""DuckDB's errors, in the user's terms."""
+
+import re
+
+from tailrace import temporary
+from tailrace.errors import QueryError
+
+
+def query_error(error: Exception) -> QueryError:
+    """It goes by the text, since an error in a streamed result arrives as a plain OSError."""
+    message = str(error).partition("\n")[0]
+    kind, _, detail = message.partition(" Error: ")
+    if kind == "IO":  # DuckDB's only files are those that it spills to.
+        return temporary.unusable(str(error).rpartition(": ")[2])
+    if kind == "Out of Memory":
+        return QueryError(
+            "spec.sql: a batch needs more memory than an executor may use. Raise "
+            "spec.state.memoryBudget, add memory if need be, and run again."
+        )
+    ours = re.search(r"\[[A-Z_]+\] .*", message)
+    explanation = ours[0] if ours else _explain(kind, detail.rstrip("!.") or message)
+    return QueryError(f"spec.sql: {explanation}")
+
+
+def _explain(kind: str, detail: str) -> str:
+    if detail.startswith("More than one row returned by a subquery"):
+        return (
+            "[SCALAR_SUBQUERY_TOO_MANY_ROWS] a subquery that stands for a value gave more than one "
+            "row. Aggregate its rows, or add ORDER BY and LIMIT 1."
+        )
+    if kind in ("Out of Range", "Conversion"):
+        return f"[ARITHMETIC_OVERFLOW] {detail}. Cast to a wider type, or filter such rows out."
+    if kind in ("Binder", "Not implemented", "Parser"):
+        return f"this form of query is not supported ({detail}). Try writing it another way."
+    return f"{detail}."

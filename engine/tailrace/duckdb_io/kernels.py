@@ -1,0 +1,32 @@
+"""Python functions that statements call, for what DuckDB cannot do."""
+
+import inspect
+
+import duckdb
+import pyarrow as pa
+from duckdb.func import FunctionNullHandling, PythonUDFType
+
+from tailrace.expressions.tree import Kernel
+
+
+def register_kernel(connection: duckdb.DuckDBPyConnection, name: str, kernel: Kernel) -> None:
+    def run(*columns: pa.ChunkedArray) -> pa.Array:
+        result = kernel.function(
+            *kernel.constants, *(column.combine_chunks() for column in columns)
+        )
+        return result.view(kernel.result.internal())
+
+    # DuckDB counts the parameters.
+    slots = [
+        inspect.Parameter(f"a{n}", inspect.Parameter.POSITIONAL_ONLY)
+        for n in range(len(kernel.parameters))
+    ]
+    run.__signature__ = inspect.Signature(slots)  # type: ignore[attr-defined]
+    connection.create_function(
+        name,
+        run,
+        [connection.sqltype(kind.duckdb()) for kind in kernel.parameters],
+        connection.sqltype(kernel.result.duckdb()),
+        type=PythonUDFType.ARROW,
+        null_handling=FunctionNullHandling.SPECIAL,
+    )
