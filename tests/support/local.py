@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
-from tailrace.connectors.registry import source_connector
 from tailrace.datatypes import arrow_schema
 from tailrace.driver.loop import BatchLoop
 from tailrace.driver.protocol import DriverContext
@@ -36,7 +35,7 @@ class LocalQuery:
             pool=self.pool,
             clock=self.clock,
             emit=self.events.append,
-            start_receiver=lambda given: source_connector(given.spec.kind).receiver(given),
+            start_receiver=lambda given: given.receiver(given),
         )
         self.loop = BatchLoop(launch, surroundings)
         self.pool.guest = self.loop.work

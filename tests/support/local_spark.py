@@ -1,6 +1,5 @@
 """A PySpark query on the batch loop of this process, without Ray."""
 
-import pickle
 from contextlib import closing
 from unittest import mock
 
@@ -11,11 +10,11 @@ from tests.support.local import LocalQuery
 
 
 def launch_of(host, writer, checkpoint):
-    """What `writer.start()` would hand to Ray, as it would arrive."""
+    """What `writer.start()` would hand to the driver, which is in the job's process."""
     launches = []
 
     def keep(prepared, listener):
-        launches.append(pickle.loads(pickle.dumps(prepared("unused"))))
+        launches.append(prepared("unused"))
         raise QueryError("Not started.")
 
     with mock.patch.object(host.runtime, "run", keep):

@@ -14,14 +14,6 @@ from tailrace.spark.connect import foreach_batch
 from tests.support.local import LocalQuery
 from tests.support.local_spark import launch_of
 
-
-class Kept(dict):
-    """A function is let go when its query ends, which here is before the test runs it."""
-
-    def pop(self, key):
-        return self[key]
-
-
 CALLS = []
 
 
@@ -38,8 +30,6 @@ def ignore(batch, number):
 
 @pytest.fixture
 def finish(spark, spark_host, project, monkeypatch):
-    monkeypatch.setattr(foreach_batch, "CALLBACKS", kept := Kept())
-    monkeypatch.setattr("tailrace.spark.connect.relations.write_stream.CALLBACKS", kept)
     # Here the function is called on the test's own thread, whose active session it replaces.
     monkeypatch.setattr(SparkSession._active_session, "session", spark, raising=False)
     CALLS.clear()

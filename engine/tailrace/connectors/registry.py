@@ -1,16 +1,17 @@
 """Finding a connector by its entry point."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 from typing import TypeVar
 
-from tailrace.connectors.protocols.sinks import SinkConnector
+from tailrace.connectors.protocols.sinks import Destination, SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.errors import Refused, needing, suggest
 
-C = TypeVar("C")
+C = TypeVar("C", SourceConnector, TableConnector, SinkConnector)
 
 
 @cache
@@ -28,6 +29,10 @@ def sink_connector(name: str) -> SinkConnector:
     return _load("sink", name, SinkConnector)
 
 
+def connector_of(destination: Destination) -> SinkConnector:
+    return destination.supplied or sink_connector(destination.spec.kind)
+
+
 def _load(role: str, name: str, kind: type[C]) -> C:
     installed = entry_points(group=f"tailrace.{role}s")
     if name not in installed.names:
@@ -43,4 +48,5 @@ def _load(role: str, name: str, kind: type[C]) -> C:
         raise Refused(f"The {role} {name} cannot be loaded from {entry.value}: {error}.") from None
     if not isinstance(connector, kind):
         raise Refused(f"The {role} {name} names {entry.value}, which is no {kind.__name__}.")
-    return connector
+    is_ours = entry.module.startswith("tailrace.")
+    return connector if is_ours else replace(connector, user_code="executors")

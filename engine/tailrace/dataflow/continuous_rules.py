@@ -1,6 +1,5 @@
 """Which queries can run in continuous mode."""
 
-from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.errors import Refused
 
@@ -15,7 +14,7 @@ def require_flowing(query: CompiledQuery) -> None:
 
 def _obstacle(query: CompiledQuery) -> str | None:
     for name, source in query.sources.items():
-        if source_connector(source.spec.kind).tap is None:
+        if source.connector.tap is None:
             return f"the {source.spec.kind} source {name}"
         if source.spec.kafka and source.spec.kafka.max_offsets_per_trigger:
             return f"the source {name} with maxOffsetsPerTrigger"

@@ -7,7 +7,10 @@ from functools import cached_property
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Shape
-from tailrace.connectors.registry import source_connector
+from tailrace.connectors.protocols.sinks import SinkConnector
+from tailrace.connectors.protocols.sources import SourceConnector
+from tailrace.connectors.protocols.tables import TableConnector
+from tailrace.connectors.registry import sink_connector, source_connector, table_connector
 from tailrace.dataflow.renewals import Renewal
 from tailrace.dataflow.steps import GatherStep, Inlet, Stage, Step
 from tailrace.datatypes import Field, Type
@@ -29,11 +32,22 @@ class Input:
 class StreamInput(Input):
     spec: inputs.Source
     metadata: tuple[Field, ...]
+    supplied: SourceConnector | None = field(default=None, repr=False)
+    """A connector that the job made. It may hold passwords, so it is never logged or stored."""
+
+    @property
+    def connector(self) -> SourceConnector:
+        return self.supplied or source_connector(self.spec.kind)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableInput(Input):
     spec: inputs.Table
+    supplied: TableConnector | None = field(default=None, repr=False)
+
+    @property
+    def connector(self) -> TableConnector:
+        return self.supplied or table_connector(self.spec.kind)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +66,11 @@ class Outlet:
     columns: tuple[Field, ...]
     """What the feed gives. A text sink gets text."""
     chart: Chart | None = None
+    supplied: SinkConnector | None = field(default=None, repr=False)
+
+    @property
+    def connector(self) -> SinkConnector:
+        return self.supplied or sink_connector(self.spec.kind)
 
     @cached_property
     def label(self) -> str:
@@ -111,7 +130,7 @@ class CompiledQuery:
     def shape(self) -> Shape:
         return Shape(
             sources={
-                name: source_connector(source.spec.kind).identity(source.spec)
+                name: source.connector.identity(source.spec)
                 for name, source in self.sources.items()
             },
             operators=[inlet.shape for inlet in self.inlets],

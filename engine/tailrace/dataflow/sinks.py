@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 from tailrace.connectors.guard import Guard
 from tailrace.connectors.protocols.sinks import Sink, SinkContext
-from tailrace.connectors.registry import sink_connector
+from tailrace.connectors.registry import connector_of
 from tailrace.dataflow.messages import Job
 
 
 def open_sinks(job: Job, guards: Mapping[str, Guard] = {}) -> dict[str, Sink]:
     checkpoint = job.storage.open(job.checkpoint)
     return {
-        name: sink_connector(each.spec.kind).sink(
+        name: connector_of(each).sink(
             SinkContext(
                 **vars(each),
                 query_id=job.query_id,

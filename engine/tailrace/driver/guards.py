@@ -6,7 +6,7 @@ from tailrace.checkpoint.records import Commit, StagedFile
 from tailrace.connectors.files import staging
 from tailrace.connectors.files.markers import GuardedFolder
 from tailrace.connectors.guard import Author, Guard
-from tailrace.connectors.registry import sink_connector
+from tailrace.connectors.registry import connector_of
 from tailrace.dataflow.messages import Job
 
 
@@ -19,7 +19,7 @@ class Guards:
         self.of_sinks = {
             name: Guard(place, author)
             for name, each in job.destinations.items()
-            if author and (place := sink_connector(each.spec.kind).place(each))
+            if author and (place := connector_of(each).place(each))
         }
         self._folders: dict[str, GuardedFolder] = {}
 
@@ -27,7 +27,7 @@ class Guards:
         """Folders are checked here, and other sinks check themselves."""
         self.follow(last, is_published=is_published)
         for name, guard in self.of_sinks.items():
-            if sink_connector(self._job.destinations[name].spec.kind).republishes:
+            if connector_of(self._job.destinations[name]).republishes:
                 guard.follow(last, is_published=False)
                 if is_published and not self.may_republish(name):
                     guard.follow(last, is_published=True)

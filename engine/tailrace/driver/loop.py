@@ -10,7 +10,6 @@ from functools import partial
 
 from tailrace.checkpoint.records import Commit, Offsets, Run, Slice
 from tailrace.connectors.protocols.sources import Settling
-from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.messages import Report
 from tailrace.driver import cap, reports
 from tailrace.driver.background import BackgroundWrites
@@ -50,7 +49,7 @@ class BatchLoop:
         self._publisher = Publisher(self.job, self._pool, author)
         self._cap = min(cap.FIRST_BYTES, Budget.of(self._query.spec.state).batch_bytes())
         self._overlaps = self.program.is_pure
-        kinds = (source_connector(source.kind) for source in self._query.spec.sources)
+        kinds = (source.connector for source in self._query.sources.values())
         self._runs_ahead = self._overlaps and all(kind.plans_ahead for kind in kinds)
         self._unannounced: Ran | None = None
         self._totals = Counts()

@@ -34,8 +34,8 @@ class PlannedQuery:
         self._statics = StaticTables(self._query, launch.storage, self._clock(), notices.warn)
         self._unstored: dict[str, bytes] = {}
         # Such a sink may write to a table that the next batch reads.
-        sinks = (outlet.spec for outlet in self._query.outlets)
-        may_write = any(sink.postgres or sink.delta or sink.custom for sink in sinks)
+        sinks = (outlet.connector for outlet in self._query.outlets)
+        may_write = any(sink.writes_tables or sink.user_code for sink in sinks)
         self.is_pure = not (may_write and self._statics.follows_batches)
 
     def starting_point(self) -> Commit:

@@ -12,7 +12,7 @@ from functools import partial
 from tailrace.checkpoint.records import Commit, Delivery, StagedFile
 from tailrace.connectors.files import staging
 from tailrace.connectors.guard import Author, UnknownOutput
-from tailrace.connectors.registry import sink_connector
+from tailrace.connectors.registry import connector_of
 from tailrace.dataflow.messages import Job, Parts, Pool, Report
 from tailrace.dataflow.sinks import open_sinks
 from tailrace.driver.guards import Guards
@@ -48,6 +48,7 @@ class Publisher:
         """Without an author, no sink is checked for the output of earlier runs."""
         self._storage, self._pool = job.storage, pool
         self._kinds = {name: each.spec.kind for name, each in job.destinations.items()}
+        self._connectors = {name: connector_of(each) for name, each in job.destinations.items()}
         self._folders = {
             name: job.storage.resolve(each.spec.files.path)
             for name, each in job.destinations.items()
@@ -149,7 +150,7 @@ class Publisher:
     def _publish_deliveries(self, commit: Commit) -> None:
         by_executor: list[Parts] = [{} for _ in range(self._pool.size)]
         for name, delivery in commit.deliveries.items():
-            if sink_connector(delivery.connector).publishes_from_executors:
+            if self._connectors[name].publishes_from_executors:
                 for part in delivery.parts:
                     by_executor[part.lane].setdefault(name, []).append(part)
             else:

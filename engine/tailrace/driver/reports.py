@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.graph import StreamInput
 from tailrace.dataflow.messages import Report, SourceReport
 from tailrace.errors import BadInput
@@ -95,7 +94,7 @@ def warn_of_source(
             f"bad {name}",
         )
     if read.skipped:
-        unit = source_connector(source.spec.kind).skipped_unit
+        unit = source.connector.skipped_unit
         notices.warn(
             f"Skipped {plural(read.skipped, unit)} of {name} that had gone.", f"skipped {name}"
         )

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from tailrace.checkpoint.log import Overtaken
 from tailrace.checkpoint.records import Offsets
-from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.messages import ElasticPool
 from tailrace.driver.loop import BatchLoop
 from tailrace.driver.scaler import Scaler
@@ -40,7 +39,7 @@ class Runner:
         spec = loop.job.query.spec
         self._loop, self._pool, self._emit = loop, pool, emit
         self._bounded, self._interval_s = spec.trigger.bounded, spec.trigger.interval_s
-        self._receives = any(source_connector(source.kind).receiver for source in spec.sources)
+        self._receives = any(each.connector.receiver for each in loop.job.query.sources.values())
         self.scaler = Scaler(pool, scaling, self._interval_s, emit)
         loop.on_commit = self.scaler.record
         self._wake = threading.Event()

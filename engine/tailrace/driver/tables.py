@@ -6,7 +6,6 @@ from contextlib import closing
 import pyarrow as pa
 
 from tailrace.connectors.protocols.tables import TableVersion
-from tailrace.connectors.registry import table_connector
 from tailrace.dataflow.graph import CompiledQuery, TableInput
 from tailrace.dataflow.steps import PythonStep, SharedStep
 from tailrace.duckdb_io.database import Database
@@ -78,7 +77,7 @@ class StaticTables:
 
     def _read(self, table: TableInput, known: TableVersion | None) -> TableVersion:
         try:
-            read = table_connector(table.spec.kind).read
+            read = table.connector.read
             return read(table.spec, self._storage, table.request, known)
         except QueryError as error:
             raise type(error)(f"Table {table.spec.name}: {error}") from None

@@ -12,7 +12,6 @@ from tailrace.checkpoint.log import METADATA
 from tailrace.checkpoint.records import Run
 from tailrace.connectors.files.staging import not_shared
 from tailrace.connectors.protocols.sources import Reading
-from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.epoch_messages import News, Send, Signal, Start
 from tailrace.dataflow.messages import Job, Parts, Report, ShuffleBlock, Task
 from tailrace.dataflow.sinks import open_sinks
@@ -54,7 +53,7 @@ class Worker:
             for name, source in job.query.sources.items()
         }
         self._readers = {
-            name: source_connector(reading.spec.kind).reader(reading)
+            name: job.query.sources[name].connector.reader(reading)
             for name, reading in self._readings.items()
         }
         self._flow: Flow | None = None

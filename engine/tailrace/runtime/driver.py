@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tailrace.connectors.protocols.sources import Receiving
-from tailrace.dataflow.graph import CompiledQuery
+from tailrace.dataflow.graph import CompiledQuery, Outlet, StreamInput, TableInput
 from tailrace.dataflow.messages import Work
 from tailrace.dataflow.steps import PythonStep
 from tailrace.driver.continuous.runner import ContinuousRunner
@@ -161,9 +161,13 @@ class Driver:
 
 def _runs_python(query: CompiledQuery) -> bool:
     """Whether the user's code runs on the executors, which that of `foreachBatch` does not."""
-    custom = [s.custom for s in query.spec.sources] + [o.spec.custom for o in query.outlets]
+    ends: list[StreamInput | TableInput | Outlet] = [
+        *query.sources.values(),
+        *query.tables,
+        *query.outlets,
+    ]
     return (
         any(isinstance(step, PythonStep) for step in query.steps)
         or any(isinstance(stage.operator, EachGroup | Stateful) for stage in query.stages)
-        or any(each and each.type != "foreach_batch" for each in custom)
+        or any(each.connector.user_code == "executors" for each in ends)
     )

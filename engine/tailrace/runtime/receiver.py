@@ -1,12 +1,12 @@
 """A receiver in an actor of its own, as the driver sees it."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
 
 from tailrace.connectors.protocols.sources import STARTING, Receiving
-from tailrace.connectors.registry import source_connector
 from tailrace.errors import ExecutorLost
 from tailrace.runtime import calls
 from tailrace.runtime.hosts import Hosts
@@ -26,8 +26,9 @@ class RemoteReceiver:
             self.stop()
             raise ExecutorLost
         if self._actor is None and (node := self._hosts.node_of(self._number)):
-            kind: Any = source_connector(self._receiving.spec.kind).receiver
-            self._actor = calls.spawn(kind, self._receiving, node=node)
+            assert self._receiving.receiver
+            make: Any = partial(self._receiving.receiver, self._receiving)  # Nested ones flatten.
+            self._actor = calls.spawn(make.func, *make.args, node=node)
         if self._actor:
             try:
                 answer = self._actor.problem.remote()

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tailrace import datatypes as dt
+from tailrace.connectors.protocols.sources import SourceConnector
+from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.connectors.registry import source_connector
 from tailrace.datatypes import Field
 from tailrace.datatypes.ddl import parse_schema
@@ -34,17 +36,23 @@ class Declared:
     functions: UserFunctions | None = None
     extra: tuple[Field, ...] = ()
     """Hidden columns that the reader fills in if they are requested."""
+    supplied: SourceConnector | TableConnector | None = None
+    """The connector, if the job made it. Its rows are typed, so no format applies."""
+
+    @cached_property
+    def _source(self) -> SourceConnector | None:
+        if isinstance(self.supplied, SourceConnector):
+            return self.supplied
+        return source_connector(self.spec.kind) if isinstance(self.spec, inputs.Source) else None
 
     @cached_property
     def schema(self) -> tuple[Field, ...]:
-        if isinstance(self.spec, inputs.Source) and (
-            fixed := source_connector(self.spec.kind).columns
-        ):
-            return fixed
+        if self._source and self._source.columns:
+            return self._source.columns
         try:
             columns, is_typed = self.spec.columns, self.spec.format_name == "parquet"
             fields = parse_schema(columns, computed=is_typed) if columns else _plain(self.spec)
-            if self.spec.options.formats and self.spec.kind != "pyspark":
+            if self.spec.options.formats and not self.supplied:
                 _require_readable(fields, self.spec.format_name, bool(self.spec.files))
         except QueryError as error:
             raise QueryError(f"{self.field}.schema: {error}") from None
@@ -53,11 +61,7 @@ class Declared:
     @cached_property
     def metadata(self) -> tuple[Field, ...]:
         """Columns that the connector supplies, unless the schema has taken their names."""
-        offered = (
-            source_connector(self.spec.kind).metadata
-            if isinstance(self.spec, inputs.Source)
-            else ()
-        )
+        offered = self._source.metadata if self._source else ()
         taken = {field.name.lower() for field in self.schema}
         return tuple(field for field in (*self.extra, *offered) if field.name.lower() not in taken)
 

@@ -5,9 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
+from tailrace.connectors.protocols.sinks import SinkConnector
+from tailrace.connectors.registry import sink_connector
 from tailrace.dataflow.graph import CompiledQuery, Outlet, StreamInput, TableInput, WatermarkInput
 from tailrace.dataflow.steps import ORDINAL
 from tailrace.datatypes import Field
@@ -68,8 +71,12 @@ def compile_plan(
     declared: Sequence[Declared],
     spec: manifest.Spec,
     given: Mapping[str, pa.Table] = {},
+    supplied: SinkConnector | None = None,
 ) -> CompiledQuery:
-    """The plan may scan the declared inputs, and the given tables by their names."""
+    """The plan may scan the declared inputs, and the given tables by their names.
+
+    `supplied` is the connector of the only sink, if the job made it.
+    """
     names = {name: name for name in given} | {each.table: each.spec.name for each in declared}
     sinks, width = spec.result_sinks().values(), len(plan.columns)
     charts = {sink.label: chart_of(plan, sink.dashboard) for sink in sinks if sink.dashboard}
@@ -78,7 +85,10 @@ def compile_plan(
         plan = with_group_key(plan)
     plan = with_draws_shared(with_calls_apart(plan))
     plan = prune(with_taps(plan, names) if spec.late_rows else plan)
-    forms = [partial(for_sink, sink=sink, width=width) for sink in sinks]
+    forms = [
+        partial(for_sink, sink=sink, connector=supplied or sink_connector(sink.kind), width=width)
+        for sink in sinks
+    ]
     stages = Stages(plan, spec.output_mode, forms)
     used = {table: sorted(layout.keys() - {ORDINAL}) for table, layout in stages.layouts.items()}
     read = [_input(each, used[each.table], plan) for each in declared if each.table in used]
@@ -95,7 +105,13 @@ def compile_plan(
         steps=stages.steps,
         stages=stages.stages,
         outlets=[
-            Outlet(spec=sink, feed=feed, columns=_fields(columns), chart=charts.get(sink.label))
+            Outlet(
+                spec=sink,
+                feed=feed,
+                columns=_fields(columns),
+                chart=charts.get(sink.label),
+                supplied=supplied,
+            )
             for sink, (feed, columns) in zip(sinks, stages.outputs, strict=True)
         ],
         layouts=stages.layouts,
@@ -108,13 +124,22 @@ def compile_plan(
 
 def _input(declared: Declared, positions: list[int], plan: nodes.Node) -> StreamInput | TableInput:
     request = declared.request(positions)
+    supplied: Any = declared.supplied
     if not isinstance(declared.spec, inputs.Source):
-        return TableInput(table=declared.table, request=request, spec=declared.spec)
+        return TableInput(
+            table=declared.table, request=request, spec=declared.spec, supplied=supplied
+        )
     names, wanted = dict(enumerate(declared.schema)), wanted_texts(plan, declared.table).items()
     request = replace(request, wanted=tuple((names[n], each) for n, each in wanted if n in names))
     extra = (n - len(declared.schema) for n in positions[len(request.fields) :])
     metadata = tuple(declared.metadata[n] for n in extra)
-    return StreamInput(table=declared.table, request=request, spec=declared.spec, metadata=metadata)
+    return StreamInput(
+        table=declared.table,
+        request=request,
+        spec=declared.spec,
+        metadata=metadata,
+        supplied=supplied,
+    )
 
 
 def _watermarks(plan: nodes.Node, names: Mapping[str, str]) -> dict[str, WatermarkInput]:

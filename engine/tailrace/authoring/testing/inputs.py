@@ -12,7 +12,6 @@ from tailrace.authoring.endings import format_by_ending
 from tailrace.authoring.testing.values import Notation, at, to_arrow
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.reader import read_range
-from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.graph import StreamInput, TableInput
 from tailrace.datatypes import BOOLEAN, Field, arrow_schema
 from tailrace.errors import QueryError
@@ -38,7 +37,7 @@ class Feed:
         self._spec, self._request, self._folder = real.spec, real.request, folder
         self._storage, self._notation = Storage(test_folder), Notation(real.request.zone)
         self._metadata = real.metadata if isinstance(real, StreamInput) else ()
-        offered = source_connector(real.spec.kind).metadata if isinstance(real, StreamInput) else ()
+        offered = real.connector.metadata if isinstance(real, StreamInput) else ()
         taken = {field.name.lower() for field in self._request.schema}
         self._offered = [field for field in offered if field.name.lower() not in taken]
         self._offset = self._files = 0

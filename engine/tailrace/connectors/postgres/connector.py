@@ -5,5 +5,7 @@ from tailrace.connectors.postgres.table import find_schema, read_table
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.tables import TableConnector
 
-SINK = SinkConnector(sink=PostgresSink, check=check_table, place=place_of, republishes=True)
+SINK = SinkConnector(
+    sink=PostgresSink, check=check_table, place=place_of, republishes=True, writes_tables=True
+)
 TABLE = TableConnector(read=read_table, find_schema=find_schema)

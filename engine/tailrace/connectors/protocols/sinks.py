@@ -5,13 +5,14 @@ never sees a batch twice with different rows, nor one that a replaced driver fai
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Marker, Part, StagedFile
 from tailrace.connectors.guard import Guard
+from tailrace.connectors.protocols.sources import UserCode
 from tailrace.datatypes import Field
 from tailrace.spec import sinks
 from tailrace.storage import Storage, Store
@@ -28,6 +29,8 @@ class Destination:
     """Of the tables that writers are given."""
     output_mode: str
     storage: Storage
+    supplied: "SinkConnector | None" = field(default=None, repr=False)
+    """The connector, if a job made it. Otherwise the spec names it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,14 +95,18 @@ class Sink(Protocol):
         return
 
 
+def _nothing(destination: Destination) -> None:
+    return None
+
+
 @dataclass(frozen=True, kw_only=True)
 class SinkConnector:
     """What an entry point in the group `tailrace.sinks` names."""
 
     sink: Callable[[SinkContext], Sink]
-    check: Callable[[Destination], None] = lambda destination: None
+    check: Callable[[Destination], None] = _nothing
     """Refuses a query before it starts, or before it replaces a running one. Writes nothing."""
-    place: Callable[[Destination], str | None] = lambda destination: None
+    place: Callable[[Destination], str | None] = _nothing
     """The destination in words, if it keeps markers for a guard to check. Checkpoints store it."""
     form: Form = "rows"
     republishes: bool = False
@@ -111,3 +118,6 @@ class SinkConnector:
     """Each executor publishes its own lane's parts. After a failure, the driver publishes all."""
     writes_from_executors: bool = False
     """Rows reach the destination as each executor writes them, and not in the order of lanes."""
+    writes_tables: bool = False
+    """Whether a static table could read what it publishes, so that the next batch must wait."""
+    user_code: UserCode = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 from tailrace.checkpoint.records import Json, Position, Slice
 from tailrace.connectors.protocols.taps import Tap, TapStart
@@ -13,6 +13,8 @@ from tailrace.spec import inputs
 from tailrace.storage import Storage, Store
 
 Warn = Callable[[str], None]
+UserCode = Literal["driver", "executors"] | None
+"""Where a connector runs code that is not ours. Executors that run it serve no other query."""
 STARTING = "The receiver is starting."
 
 
@@ -110,6 +112,8 @@ class Receiving:
     epoch: int
     first_block: int
     is_continuous: bool = False
+    receiver: Callable[["Receiving"], "Receiver"] | None = None
+    """The connector's. The engine fills it in."""
 
 
 class Receiver(Protocol):
@@ -148,7 +152,7 @@ class SourceConnector:
     tap: Callable[[Reading, TapStart], Tap] | None = None
     """For continuous mode. The source is then `Tappable` too."""
     receiver: Callable[[Receiving], Receiver] | None = None
-    """A class, which runs in an actor of its own when the source asks for it."""
+    """A class, or a `partial` of one. It runs in an actor of its own when the source asks."""
     identity: Callable[[inputs.Source], str] = attrgetter("kind")
     """What a saved position refers to. It may not change on a checkpoint."""
     columns: tuple[Field, ...] = ()
@@ -161,3 +165,4 @@ class SourceConnector:
     and its `committed`. A backlog's batches then commit while the next one runs."""
     skipped_unit: str = "record"
     """What `Chunk.skipped` counts."""
+    user_code: UserCode = None

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from tailrace.connectors.protocols.sources import FindSchema
+from tailrace.connectors.protocols.sources import FindSchema, UserCode
 from tailrace.errors import QueryError
 from tailrace.formats.decoding import Request
 from tailrace.spec.inputs import Table
@@ -45,6 +45,7 @@ class TableConnector:
     """The table as it is now, in order, in splits of about the given size. It reads only metadata.
     Without it, the driver reads the whole table with `read`."""
     find_schema: FindSchema | None = None
+    user_code: UserCode = None
 
 
 def require_table_size(size_bytes: int) -> None:

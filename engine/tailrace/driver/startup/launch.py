@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
 from pathlib import Path
@@ -12,7 +12,7 @@ from tailrace.connectors.dead_letters import JSON_LINES, dead_letter_columns
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.protocols.sinks import Destination
 from tailrace.connectors.protocols.sources import Receiver, Receiving, Source, SourceContext, Warn
-from tailrace.connectors.registry import sink_connector, source_connector
+from tailrace.connectors.registry import connector_of
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.dataflow.messages import Job
 from tailrace.driver.continuous.query import ContinuousQuery
@@ -77,9 +77,14 @@ class Launch:
         sinks.append((self.dead_letters, dead_letter_columns(self.dead_letters), "append"))
         if spec.late_rows:
             sinks.append((json_files(LATE_ROWS, spec.late_rows.path), JSON_LINES, "append"))
+        supplied = {outlet.label: outlet.supplied for outlet in self.query.outlets}
         return {
             sink.label: Destination(
-                spec=sink, columns=columns, output_mode=mode, storage=self.storage
+                spec=sink,
+                columns=columns,
+                output_mode=mode,
+                storage=self.storage,
+                supplied=supplied.get(sink.label),
             )
             for sink, columns, mode in sinks
         }
@@ -103,7 +108,7 @@ class Launch:
         start_receiver: Callable[[Receiving], Receiver],
     ) -> Source:
         context = self.source_context(source, clock, warn, start_receiver)
-        return source_connector(source.kind).source(context)
+        return self.query.sources[source.name].connector.source(context)
 
     def source_context(
         self,
@@ -112,7 +117,8 @@ class Launch:
         warn: Warn,
         start_receiver: Callable[[Receiving], Receiver],
     ) -> SourceContext:
-        sinks = (sink_connector(outlet.spec.kind) for outlet in self.query.outlets)
+        sinks = (outlet.connector for outlet in self.query.outlets)
+        receiver = self.query.sources[source.name].connector.receiver
         return SourceContext(
             spec=source,
             storage=self.storage,
@@ -121,7 +127,7 @@ class Launch:
             is_continuous=bool(self.query.spec.trigger.continuous),
             clock=clock,
             warn=lambda message: warn(f"Source {source.name}: {message}"),
-            start_receiver=start_receiver,
+            start_receiver=lambda given: start_receiver(replace(given, receiver=receiver)),
             query_name=self.name,
             whole_partitions=any(
                 s.publishes_from_executors or s.writes_from_executors for s in sinks
@@ -179,7 +185,7 @@ def prepare(manifest: Manifest, throw_away_checkpoint: str, *, in_pod: bool = Fa
 
 def check_outputs(launch: Launch) -> None:
     for destination in launch.destinations.values():
-        sink_connector(destination.spec.kind).check(destination)
+        connector_of(destination).check(destination)
 
 
 def check_paths(spec: Spec, storage: Storage) -> None:

@@ -15,7 +15,6 @@ import pyarrow as pa
 
 from tailrace.connectors.protocols.sources import Reading
 from tailrace.connectors.protocols.taps import Marks, TapStart
-from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.epoch_messages import Closed, Cut, News, Release, Send, Signal, Start
 from tailrace.dataflow.messages import Job, Task
 from tailrace.executor.continuous.epoch import Epoch
@@ -143,12 +142,9 @@ class Flow:
                     self._step("")
 
     def _draw(self, reading: Reading, start: TapStart) -> None:
-        source, connector = (
-            self._query.sources[reading.spec.name],
-            source_connector(reading.spec.kind),
-        )
-        assert connector.tap
-        with closing(connector.tap(reading, start)) as tap:
+        source = self._query.sources[reading.spec.name]
+        assert source.connector.tap
+        with closing(source.connector.tap(reading, start)) as tap:
 
             def read() -> None:
                 self._epoch.read(source, tap.take())

@@ -1,7 +1,7 @@
 """The result in the form that a sink takes, so that making text is part of the last statement."""
 
 from tailrace import datatypes as dt
-from tailrace.connectors.registry import sink_connector
+from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.escapes import if_escaped, repaired
@@ -13,14 +13,13 @@ from tailrace.planner.physical.message_form import for_messages
 from tailrace.spec.sinks import Sink
 
 
-def for_sink(plan: Node, sink: Sink, width: int | None = None) -> Node:
+def for_sink(plan: Node, sink: Sink, connector: SinkConnector, width: int | None = None) -> Node:
     """A column beyond the result's `width` is the key of each row's group."""
     columns = plan.columns[:width]
     if sink.dashboard:
         return for_dashboard(plan, columns, sink.dashboard)
     if len(columns) < len(plan.columns):
         plan = project(plan, kept(columns))
-    connector = sink_connector(sink.kind)
     if (form := connector.form) == "text":
         texts = [Item.named(repaired(cast(c, dt.STRING)), c.name) for c in plan.columns]
         return project(plan, texts)

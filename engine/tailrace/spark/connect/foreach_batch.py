@@ -5,21 +5,28 @@ fails is computed again, by the query as it is then.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.outbox import OutboxWriter, read_outbox
-from tailrace.connectors.protocols.sinks import Destination, Sink, SinkConnector, SinkContext
-from tailrace.errors import Refused
+from tailrace.connectors.protocols.sinks import Sink, SinkConnector, SinkContext
 
-CALLBACKS: dict[str, Callable[[int, str, list[pa.Table]], None]] = {}
-"""Each is given a batch's number, its schema and its rows."""
+BatchCallback = Callable[[int, str, list[pa.Table]], None]
+"""It is given a batch's number, its schema and its rows."""
 
 
-def _options(destination: Destination) -> dict[str, str]:
-    assert destination.spec.custom
-    return destination.spec.custom.options
+@dataclass(frozen=True)
+class _OnDriver:
+    """The function belongs to this process, so an executor's copy is empty."""
+
+    function: BatchCallback | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _OnDriver, ()
 
 
 class _Writer(OutboxWriter):
@@ -31,26 +38,24 @@ class _Writer(OutboxWriter):
 
 
 class ForeachBatchSink(Sink):
-    def __init__(self, context: SinkContext) -> None:
-        self._checkpoint, self._options = context.checkpoint, _options(context)
+    def __init__(self, held: _OnDriver, schema: str, context: SinkContext) -> None:
+        self._function, self._schema, self._checkpoint = held.function, schema, context.checkpoint
 
     def writer(self, batch: int, lane: int) -> _Writer:
         writer = _Writer(self._checkpoint, batch, even_if_empty=lane == 0)
-        writer.schema = self._options["schema"]
+        writer.schema = self._schema
         return writer
 
     def prepare(self, batch: int, parts: Sequence[Part]) -> None:
         tables = list(read_outbox(self._checkpoint, parts))
-        CALLBACKS[self._options["callback"]](batch, parts[0].value["schema"], tables)
+        assert self._function
+        self._function(batch, parts[0].value["schema"], tables)
 
     def publish(self, batch: int, parts: Sequence[Part]) -> None:
         if not parts[0].value.get("handedOver"):  # Release 0.2.0 committed first.
             self.prepare(batch, parts)
 
 
-def _check(destination: Destination) -> None:
-    if _options(destination).get("callback") not in CALLBACKS:
-        raise Refused("The sink foreach_batch is only for PySpark's foreachBatch.")
-
-
-SINK = SinkConnector(sink=ForeachBatchSink, check=_check, takes_escapes=True)
+def foreach_batch_connector(function: BatchCallback, schema: str) -> SinkConnector:
+    sink = partial(ForeachBatchSink, _OnDriver(function), schema)
+    return SinkConnector(sink=sink, takes_escapes=True, user_code="driver")

@@ -12,6 +12,9 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.connectors.files.metadata import METADATA
+from tailrace.connectors.protocols.sinks import SinkConnector
+from tailrace.connectors.protocols.sources import SourceConnector
+from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.dataflow.renewals import Renewal
 from tailrace.datatypes import Field
@@ -81,6 +84,8 @@ class Planning:
         self.session, self.lineage = session, Lineage()
         self.secrets: dict[str, str] = {}
         """Those that options gave, under the names of their variables."""
+        self.supplied_sink: SinkConnector | None = None
+        """The connector of the sink, if the job made it."""
         self.used_views: dict[str, Message] = {}
         self.used_rows: dict[str, Rows] = {}
         self.references: dict[int, Message] = {}
@@ -200,7 +205,12 @@ class Planning:
             self._named = before
 
     def input(
-        self, key: Any, make: Callable[[str], inputs.Source | inputs.Table], *, streams: bool
+        self,
+        key: Any,
+        make: Callable[[str], inputs.Source | inputs.Table],
+        *,
+        streams: bool,
+        supplied: SourceConnector | TableConnector | None = None,
     ) -> Relation:
         """The same key gives the same input again. Names go by the order of first use."""
         if key not in self._declared:
@@ -209,7 +219,9 @@ class Planning:
             )
             spec = make(f"{'source' if streams else 'table'}_{count}")
             table, extra = f"input_{len(self._declared)}", (METADATA,) if spec.files else ()
-            self._declared[key] = Declared(spec, spec.kind, table, True, extra=extra)
+            self._declared[key] = Declared(
+                spec, spec.kind, table, True, extra=extra, supplied=supplied
+            )
         frame = self._declared[key].relation()
         return Relation.of(frame.visible()) if self._declared[key].extra else frame
 
@@ -251,10 +263,11 @@ class Planning:
         )
 
     def compiled(self, plan: nodes.Node, spec: Spec) -> CompiledQuery:
-        declared = list(self._declared.values())
+        declared, sink = list(self._declared.values()), self.supplied_sink
+        sink = sink if spec.sink and spec.sink.custom else None
         if not plan.streaming:
-            return compile_plan(plan, declared, spec, self._given)
-        query = compile_plan(plan, list(map(_followed, declared)), spec, self._given)
+            return compile_plan(plan, declared, spec, self._given, sink)
+        query = compile_plan(plan, list(map(_followed, declared)), spec, self._given, sink)
         renewals = {name: each for name, each in self._renewals.items() if name in query.given}
         return replace(query, renewals=dict(renewals))
 

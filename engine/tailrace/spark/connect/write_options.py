@@ -35,4 +35,5 @@ def sink_of(planning: Planning, chosen: Format, write: Write) -> Sink:
     if write.partition_by and not sink.options.location():
         raise QueryError(f"{name} does not take partitionBy. Remove it.")
     planning.secrets |= with_secrets(sink.label, sink.options, write.secrets)
+    planning.supplied_sink = write.supplied
     return sink

@@ -11,7 +11,13 @@ import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json, Slice
-from tailrace.connectors.protocols.sources import Reader, Reading, Source, SourceContext
+from tailrace.connectors.protocols.sources import (
+    Reader,
+    Reading,
+    Source,
+    SourceConnector,
+    SourceContext,
+)
 from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.graph import StreamInput
 from tailrace.dataflow.messages import SourceReport
@@ -35,6 +41,7 @@ class Input:
     """Given `value`, and then the metadata columns."""
     metadata: Sequence[str] = ()
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    supplied: SourceConnector | None = field(default=None, repr=False)
     source: Callable[[SourceContext], Source] | None = None
     reader: Callable[[Reading], Reader] | None = None
     """In place of the connector's own."""
@@ -50,13 +57,15 @@ class Input:
     @property
     def declared(self) -> StreamInput:
         kind = dt.STRING if self.spec.format_name == "text" else dt.BINARY
-        offered = {each.name: each for each in source_connector(self.spec.kind).metadata}
+        connector = self.supplied or source_connector(self.spec.kind)
+        offered = {each.name: each for each in connector.metadata}
         metadata = tuple(offered[name] for name in self.metadata)
         return StreamInput(
             table=self.spec.name,
             request=file_inputs.request_for(kind),
             spec=self.spec,
             metadata=metadata,
+            supplied=self.supplied,
         )
 
     def rdd(self, batch: Batch, part: Slice | None, shares: Sequence[Json]) -> RDD[Any]:
@@ -77,7 +86,7 @@ class Input:
             storage=batch.place.storage,
             checkpoint=batch.place.url,
         )
-        return partial(self.reader or source_connector(self.spec.kind).reader, given)
+        return partial(self.reader or declared.connector.reader, given)
 
 
 def _read(

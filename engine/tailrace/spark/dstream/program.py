@@ -13,7 +13,6 @@ from tailrace.connectors.files import staging
 from tailrace.connectors.protocols.sources import Receiving, Source
 from tailrace.connectors.pushed.blocks import BlockLog
 from tailrace.connectors.pushed.source import PushedSource
-from tailrace.connectors.registry import source_connector
 from tailrace.dataflow.messages import Job, Report, Work
 from tailrace.driver.committer import CLEAN_EVERY_BATCHES
 from tailrace.driver.protocol import DriverContext, Take
@@ -164,7 +163,7 @@ class DStreamProgram:
             return WatchedReceiver(started, self._graph.listeners, number, each.spec.name)
 
         context = launch.source_context(each.spec, self._around.clock, notices.warn, start)
-        source = (each.source or source_connector(each.spec.kind).source)(context)
+        source = (each.source or each.declared.connector.source)(context)
         if isinstance(source, PushedSource) and self._graph.remember_ms:
             vars(source)["committed"] = partial(self._discard_blocks, each.spec.name)
         return source

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -13,15 +14,13 @@ from tailrace.connectors.protocols.sources import (
     STARTING,
     Receiving,
     SourceConnector,
-    SourceContext,
 )
 from tailrace.connectors.pushed.records import RecordReader, RecordWriter
 from tailrace.connectors.pushed.source import PushedSource
-from tailrace.errors import QueryError, Refused, Unavailable, UserCodeError
+from tailrace.errors import QueryError, Unavailable, UserCodeError
 from tailrace.spark.classic import aliases
 from tailrace.spark.dstream.rdd.file_inputs import values_of
 from tailrace.spark.dstream.rdd.serializer import dumps, shipped, unshipped
-from tailrace.spark.udfs.carrying import as_text, from_text
 
 _RETRY_S = 0.5
 _RESTART_S = 2.0
@@ -71,9 +70,9 @@ class _Stopped(RuntimeError):
 
 
 class Supervisor:
-    def __init__(self, receiving: Receiving) -> None:
+    def __init__(self, paths: list[str], code: bytes, receiving: Receiving) -> None:
         aliases.install()
-        self._code = receiving.storage.secrets[receiving.spec.name]
+        self._paths, self._code = paths, code
         self._writer = RecordWriter(receiving, self._may_retry)
         self.is_running, self._has_started, self._storing = False, False, 0
         self.report: str | None = None
@@ -119,9 +118,8 @@ class Supervisor:
                 self._changed.notify_all()
 
     def _run(self) -> None:
-        paths, code = from_text(self._code)
-        sys.path += [path for path in paths if path not in sys.path]
-        receiver: Receiver = unshipped(code)
+        sys.path += [path for path in self._paths if path not in sys.path]
+        receiver: Receiver = unshipped(self._code)
         receiver._supervisor = self
         while True:
             self._ending.clear()
@@ -149,19 +147,10 @@ class Supervisor:
         return not self._closed.wait(_RETRY_S)
 
 
-def secret_of(receiver: Receiver) -> str:
-    """It may hold passwords, so it travels with the secrets and not in the spec."""
-    return as_text((sys.path, shipped(receiver)))
-
-
 def records(table: pa.Table) -> Iterable[Any]:
     return map(pickle.loads, values_of(table))
 
 
-def _source(context: SourceContext) -> PushedSource:
-    if context.spec.name not in context.storage.secrets:
-        raise Refused("Only a job's ssc.receiverStream can make a source of the type dstream.")
-    return PushedSource(context)
-
-
-SOURCE = SourceConnector(source=_source, reader=RecordReader, receiver=Supervisor)
+def connector_for(receiver: Receiver) -> SourceConnector:
+    supervisor = partial(Supervisor, list(sys.path), shipped(receiver))
+    return SourceConnector(source=PushedSource, reader=RecordReader, receiver=supervisor)

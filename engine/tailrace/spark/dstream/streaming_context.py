@@ -150,10 +150,8 @@ class StreamingContext:
 
     def receiverStream(self, receiver: receivers.Receiver) -> DStream[Any]:
         fields = {"custom": {"type": "dstream"}, "format": "binary"}
-        stream = self.add_input(fields, records=receivers.records)
-        made = self.graph.inputs[-1]
-        made.secrets[made.spec.name] = receivers.secret_of(receiver)
-        return stream
+        supplied = receivers.connector_for(receiver)
+        return self.add_input(fields, records=receivers.records, supplied=supplied)
 
     def queueStream(
         self, rdds: Sequence[Any], oneAtATime: bool = True, default: Any = None

@@ -9,9 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Part
-from tailrace.connectors.protocols.sinks import Destination, Sink
+from tailrace.connectors.protocols.sinks import Destination, Sink, SinkConnector
 from tailrace.operators.python.base import CallContext, in_batches, user_code
-from tailrace.spark.udfs.carrying import carried
 from tailrace.spark.udfs.columns import Columns, expect
 from tailrace.spark.udfs.foreach import PullingWriter, each_row
 from tailrace.spark.udfs.pickled import Pickled, enter
@@ -35,8 +34,8 @@ class _Message(Part):
 
 
 class DataSink(Sink):
-    def __init__(self, context: Destination) -> None:
-        self._target: Target = carried(context.spec.label, context.spec, context.storage)
+    def __init__(self, target: Target, context: Destination) -> None:
+        self._target = target
         self._folder = context.storage.folder
 
     def writer(self, batch: int, lane: int) -> PullingWriter:
@@ -63,3 +62,8 @@ class DataSink(Sink):
             writer.abort([None], *self._batch_id(place.batch))
             raise
         return [_Message(pickled=Pickled.holding(message).data)]
+
+
+def data_sink_connector(target: Target) -> SinkConnector:
+    sink = partial(DataSink, target)
+    return SinkConnector(sink=sink, writes_from_executors=True, user_code="executors")

@@ -1,4 +1,4 @@
-"""Python data sources, as a source, a table and a sink."""
+"""Python data sources, as a stream and as a static table."""
 
 import base64
 import inspect
@@ -7,22 +7,19 @@ import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Json, Position, Slice
-from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import Lag, Reading, SourceConnector, SourceContext
 from tailrace.connectors.protocols.tables import TableConnector, TableVersion, require_table_size
 from tailrace.datatypes import relabel
 from tailrace.errors import UserCodeError
 from tailrace.formats.decoding import Chunk, Request
 from tailrace.operators.python.base import BATCH_ROWS, user_code
-from tailrace.spark.udfs.carrying import as_text, carried, from_text
 from tailrace.spark.udfs.columns import Columns
-from tailrace.spark.udfs.data_sinks import DataSink
 from tailrace.spark.udfs.pickled import Pickled
 from tailrace.spec import inputs
 from tailrace.state.rows import from_bytes, to_bytes
@@ -57,7 +54,9 @@ class Origin:
         for rows in map(self.columns.of_arrow, batches):
             yield _in_use(rows, request) if request else rows
 
-    def read_table(self, request: Request, known: TableVersion | None) -> TableVersion:
+    def read_table(
+        self, spec: inputs.Table, storage: Storage, request: Request, known: TableVersion | None
+    ) -> TableVersion:
         tables, size = [request.empty()], 0
         with user_code():
             reader = self.source.reader(self.columns.spark)
@@ -77,8 +76,8 @@ def _in_use(rows: pa.Table, request: Request) -> pa.Table:
 class StreamSource:
     """An offset says nothing of size, so a batch takes whatever the reader offers."""
 
-    def __init__(self, context: SourceContext) -> None:
-        self._origin: Origin = carried(context.spec.name, context.spec, context.storage)
+    def __init__(self, origin: Origin, context: SourceContext) -> None:
+        self._origin = origin
         self._reader, self._is_stopped = self._origin.stream_reader(), False
         self._is_simple = isinstance(self._reader, SimpleDataSourceStreamReader)
         self._drains = context.bounded and hasattr(self._reader, "prepareForTriggerAvailableNow")
@@ -124,7 +123,7 @@ class StreamSource:
             partitions = self._reader.partitions(planned.ranges["start"], planned.ranges["end"])
             self._partition_count = max(1, len(partitions := list(partitions)))
             shares = (partitions[n::count] for n in range(min(count, len(partitions))))
-            return [{"partitions": as_text(Pickled.holding(share).data)} for share in shares]
+            return [{"partitions": _as_text(Pickled.holding(share).data)} for share in shares]
 
     def advance(self, planned: Slice, batch: int, record_bytes: int) -> Position:
         self._done, self._next = planned.ranges["end"], None
@@ -160,7 +159,11 @@ class StreamSource:
                 "that it was given. Return the offset after those rows."
             )
         rows = to_bytes(pa.concat_tables(tables)) if tables else b""
-        return {"end": _as_json(end), "rows": base64.b64encode(rows).decode()}
+        return {"end": _as_json(end), "rows": _as_text(rows)}
+
+
+def _as_text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def _as_json(offset: Any) -> Json:
@@ -171,8 +174,8 @@ def _as_json(offset: Any) -> Json:
 
 
 class StreamReader:
-    def __init__(self, reading: Reading) -> None:
-        self._origin: Origin = carried(reading.spec.name, reading.spec, reading.storage)
+    def __init__(self, origin: Origin, reading: Reading) -> None:
+        self._origin = origin
         self._request = reading.request
 
     @cached_property
@@ -192,15 +195,8 @@ class StreamReader:
         if "rows" not in share:
             with user_code():
                 read = self._reader.read  # First, since that makes the user's modules importable.
-                for partition in pickle.loads(from_text(share["partitions"])):
+                for partition in pickle.loads(base64.b64decode(share["partitions"])):
                     yield from self._origin.tables(read(partition), self._request)
-
-
-def _read_table(
-    spec: inputs.Table, storage: Storage, request: Request, known: TableVersion | None
-) -> TableVersion:
-    version: TableVersion = carried(spec.name, spec, storage).read_table(request, known)
-    return version
 
 
 def _identity(spec: inputs.Source) -> str:
@@ -208,8 +204,14 @@ def _identity(spec: inputs.Source) -> str:
     return f"the Python data source {spec.custom.options.get('name')}"
 
 
-SOURCE = SourceConnector(source=StreamSource, reader=StreamReader, identity=_identity)
-TABLE = TableConnector(read=_read_table)
-SINK = SinkConnector(
-    sink=DataSink, check=lambda given: DataSink(given).close(), writes_from_executors=True
-)
+def stream_connector(origin: Origin) -> SourceConnector:
+    return SourceConnector(
+        source=partial(StreamSource, origin),
+        reader=partial(StreamReader, origin),
+        identity=_identity,
+        user_code="executors",
+    )
+
+
+def table_connector(origin: Origin) -> TableConnector:
+    return TableConnector(read=origin.read_table, user_code="driver")

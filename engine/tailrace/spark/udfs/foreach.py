@@ -11,7 +11,6 @@ from tailrace.checkpoint.records import Part
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkConnector
 from tailrace.operators.python.base import CallContext, in_batches, user_code
 from tailrace.operators.python.handoff import Handoff
-from tailrace.spark.udfs.carrying import carried
 from tailrace.spark.udfs.columns import Columns
 from tailrace.spark.udfs.pickled import Pickled, enter
 
@@ -49,14 +48,14 @@ class Foreach:
 
 
 class ForeachSink(Sink):
-    def __init__(self, context: Destination) -> None:
-        self._foreach: Foreach = carried(context.spec.label, context.spec, context.storage)
+    def __init__(self, foreach: Foreach, context: Destination) -> None:
+        self._foreach = foreach
         self._folder = context.storage.folder
 
     def writer(self, batch: int, lane: int) -> PullingWriter:
         return PullingWriter(partial(self._foreach, CallContext(self._folder, batch, lane)))
 
 
-SINK = SinkConnector(
-    sink=ForeachSink, check=lambda given: ForeachSink(given).close(), writes_from_executors=True
-)
+def foreach_connector(foreach: Foreach) -> SinkConnector:
+    sink = partial(ForeachSink, foreach)
+    return SinkConnector(sink=sink, writes_from_executors=True, user_code="executors")

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from tailrace.connectors.protocols.sinks import SinkConnector
+from tailrace.connectors.protocols.sources import SourceConnector
+from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.datatypes import Field
 from tailrace.errors import QueryError, suggest
 from tailrace.expressions.tree import Column, Expr
@@ -18,7 +21,7 @@ from tailrace.sql.scope import Relation
 Fields = dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Use:
     session: ClientSession
     options: Options
@@ -27,20 +30,26 @@ class Use:
     """A format puts here what options gave for the connector's `secrets`."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Read(Use):
     schema: tuple[Field, ...] | None
     columns: list[str] = field(default_factory=list)
     """A format may put here the frame's columns, as SQL over the source's own."""
     renamed: dict[str, str] = field(default_factory=dict)
     """A format may put here the source's own name for a column of the schema."""
+    supplied: SourceConnector | TableConnector | None = field(default=None, repr=False)
+
+    def supply(self, connector: SourceConnector | TableConnector) -> Fields:
+        """Reads with a connector that holds the user's objects. The spec gets only a label."""
+        self.supplied = connector
+        return {"custom": {"type": "pyspark", "options": {"name": self.options.format_name}}}
 
     def require_plain_stream(self) -> None:
         if self.schema or not self.is_stream:
             raise QueryError(f"{self.options.format_name} is for readStream, and takes no schema.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Write(Use):
     frame: Relation
     mode: str
@@ -49,6 +58,12 @@ class Write(Use):
     command: Message
     values: dict[Column, Expr] = field(default_factory=dict)
     """A format may put here what to write in place of some of the frame's columns."""
+    supplied: SinkConnector | None = field(default=None, repr=False)
+
+    def supply(self, connector: SinkConnector, kind: str, **labels: str) -> Fields:
+        """Writes with a connector that holds the user's objects. The spec gets only labels."""
+        self.supplied = connector
+        return {"custom": {"type": kind, "options": labels}}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tailrace.connectors.protocols.tables import TableVersion, require_table_size
+from tailrace.connectors.protocols.tables import TableConnector, TableVersion, require_table_size
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.errors import QueryError, needing
 from tailrace.formats.decoding import Request
 from tailrace.spark.connect import types
 from tailrace.spark.connect.formats import FORMATS, Fields, Format, Read, Write
-from tailrace.spark.udfs.carrying import carry
+from tailrace.spec import inputs
 from tailrace.storage import Storage
 
 if TYPE_CHECKING:
@@ -42,7 +42,9 @@ class _Table:
             raise QueryError(f"[PATH_NOT_FOUND] there is no Delta table at {log.store.url}.")
         return log
 
-    def read_table(self, request: Request, known: TableVersion | None) -> TableVersion:
+    def read_table(
+        self, spec: inputs.Table, storage: Storage, request: Request, known: TableVersion | None
+    ) -> TableVersion:
         from tailrace.connectors.delta import table
 
         schema, parts = types.to_arrow(request.fields), [request.empty()]
@@ -66,7 +68,7 @@ def _read(read: Read) -> Fields:
     read.options.refuse("versionAsOf", "timestampAsOf", "readChangeFeed", "readChangeData")
     table = _Table(path := read.options.need("path"), read.session.storage_at(path))
     fields = types.from_text(table.loaded().open().schema().to_json()).fields
-    given = {"schema": as_ddl(fields)} | carry("pyspark", "delta", table, read.secrets)
+    given = {"schema": as_ddl(fields)} | read.supply(TableConnector(read=table.read_table))
     return given | read.options.same("refreshInterval")
 
 

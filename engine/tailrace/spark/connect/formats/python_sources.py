@@ -11,10 +11,9 @@ from tailrace.spark.connect import types
 from tailrace.spark.connect.formats import FORMATS, Fields, Format, Read, Write
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.relations.python_functions import columns_of
-from tailrace.spark.udfs.carrying import carry
-from tailrace.spark.udfs.data_sinks import Target
-from tailrace.spark.udfs.data_sources import Origin
-from tailrace.spark.udfs.foreach import Foreach
+from tailrace.spark.udfs.data_sinks import Target, data_sink_connector
+from tailrace.spark.udfs.data_sources import Origin, stream_connector, table_connector
+from tailrace.spark.udfs.foreach import Foreach, foreach_connector
 from tailrace.spark.udfs.pickled import Pickled
 
 from pyspark.sql.datasource import CaseInsensitiveDict  # isort: skip
@@ -25,7 +24,7 @@ def _foreach(write: Write) -> Fields:
         raise QueryError("foreach is no format. Call writeStream.foreach with a Python function.")
     function = Pickled.of(write.command.foreach_writer.python_function)
     foreach = Foreach(function, columns_of(write.session, write.frame.shown()))
-    return carry("foreach", "foreach", foreach, write.secrets)
+    return write.supply(foreach_connector(foreach), "foreach")
 
 
 def _read(kind: Pickled, read: Read) -> Fields:
@@ -43,8 +42,8 @@ def python_input(
 ) -> Fields:
     """`kind` makes a DataSource from the options."""
     origin = Origin(kind, options, columns_of(read.session, fields))
-    name = read.options.format_name
-    return {"schema": as_ddl(fields)} | carry("pyspark", name, origin, read.secrets)
+    connector = stream_connector(origin) if read.is_stream else table_connector(origin)
+    return {"schema": as_ddl(fields)} | read.supply(connector)
 
 
 def _write(kind: Pickled, write: Write) -> Fields:
@@ -57,7 +56,7 @@ def _write(kind: Pickled, write: Write) -> Fields:
         make = source.streamWriter if write.is_stream else source.writer
         writer = Pickled.holding(make(columns.spark, write.mode in ("overwrite", "complete")))
     target = Target(writer, columns, write.is_stream)
-    return carry("pyspark", write.options.format_name, target, write.secrets)
+    return write.supply(data_sink_connector(target), "pyspark", name=write.options.format_name)
 
 
 def data_source(message: Message) -> Format:

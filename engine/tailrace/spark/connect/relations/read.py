@@ -72,7 +72,7 @@ def _read(planning: Planning, message: Message) -> Relation:
             session.schemas = dict([*session.schemas.items(), (key, found)][-_KEPT_SCHEMAS:])
         return entry.model_copy(update={"columns": session.schemas[key] or None})
 
-    frame = planning.input(key, make, streams=read.is_stream)
+    frame = planning.input(key, make, streams=read.is_stream, supplied=read.supplied)
     read.options.finish(session.warned)
     if names := {own: name for name, own in read.renamed.items()}:
         items = [aliased(column_tree(c), names.get(c.name, c.name)) for c in frame.shown()]

@@ -11,7 +11,7 @@ from tailrace import temporary
 from tailrace.checkpoint.records import Part, StagedFile
 from tailrace.connectors.files.staging import publish
 from tailrace.connectors.protocols.sinks import Destination, SinkContext
-from tailrace.connectors.registry import sink_connector
+from tailrace.connectors.registry import connector_of
 from tailrace.errors import QueryError
 from tailrace.spark.connect.bounded import rows_of
 from tailrace.spark.connect.commands import command
@@ -70,7 +70,11 @@ def _save(session: ClientSession, message: Message) -> None:
         return
     output_mode = "complete" if mode == "overwrite" and not folder else "append"
     destination = Destination(
-        spec=sink, columns=rows.fields, output_mode=output_mode, storage=storage
+        spec=sink,
+        columns=rows.fields,
+        output_mode=output_mode,
+        storage=storage,
+        supplied=write.supplied,
     )
     writer = hashlib.md5(f"{session.own_id} {sink.model_dump_json()}".encode()).hexdigest()
     with _TURNS[name]:
@@ -120,7 +124,7 @@ def _may_write(sink: Sink, mode: str, folder: Store | None) -> bool:
 def _write(
     destination: Destination, rows: Rows, writer_id: str, batch: int, *, is_transaction: bool
 ) -> list[StagedFile]:
-    connector = sink_connector(destination.spec.kind)
+    connector = connector_of(destination)
     connector.check(destination)
     with temporary.directory("write") as scratch:
         notes = destination.storage.open(scratch)

@@ -1,9 +1,7 @@
 """`writeStream.start`."""
 
 import json
-import uuid
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 
 import pyarrow as pa
@@ -12,14 +10,14 @@ from tailrace.datatypes.ddl import as_ddl
 from tailrace.driver.startup.launch import Launch
 from tailrace.driver.startup.statement_check import check_statements
 from tailrace.errors import QueryError, Refused, UserCodeError
-from tailrace.monitor.events import Committed, Ended, Event
+from tailrace.monitor.events import Committed, Event
 from tailrace.monitor.listener import Listener
 from tailrace.planner.logical import streaming_rules
 from tailrace.spark.connect import spark_logs
 from tailrace.spark.connect.callbacks import BatchFunction
 from tailrace.spark.connect.checkpoints import checkpoint_of, resume
 from tailrace.spark.connect.commands import command
-from tailrace.spark.connect.foreach_batch import CALLBACKS
+from tailrace.spark.connect.foreach_batch import foreach_batch_connector
 from tailrace.spark.connect.formats import Fields, Format, Write, format_named
 from tailrace.spark.connect.observed_metrics import metrics_of
 from tailrace.spark.connect.planner import Planning, Rows, fields_of
@@ -40,20 +38,18 @@ _RULE = "-" * 43
 @command("write_stream_operation_start")
 def _start(session: ClientSession, message: Message) -> list[Message]:
     queries, name = session.queries, message.query_name or None
-    with queries.starting, ExitStack() as until_the_end:
+    with queries.starting:
         if name and any(query.name == name for query in queries.active):
             raise QueryError(f"a query named {name} is active already. Stop it, or rename one.")
         label = name or f"query-{queries.started}"
         listener = session.host.listener_for(label)
-        prepared, begun = _prepare(session, message, label, listener, until_the_end)
-        query, on_end, compiled = StreamingQuery(name, begun, queries), ExitStack(), begun.compiled
-        listener.watchers.append(lambda event: on_end.close() if isinstance(event, Ended) else None)
+        prepared, begun = _prepare(session, message, label, listener)
+        query, compiled = StreamingQuery(name, begun, queries), begun.compiled
         listener.after.append(query.watch)
         try:
             query.attach(running := session.host.runtime.run(prepared, listener))
         except UserCodeError as error:  # From a batch that an earlier run left unpublished.
             raise QueryFailed(f"[STREAM_FAILED] {error}") from None
-        on_end.push(until_the_end.pop_all())
         queries.add(query)
     if name and compiled.outlets[0].spec.memory:
         session.views[name.lower()] = lambda: Rows(compiled.columns, running.escaped_table())
@@ -67,9 +63,9 @@ def _start(session: ClientSession, message: Message) -> list[Message]:
 
 
 def _prepare(
-    session: ClientSession, message: Message, label: str, listener: Listener, cleanup: ExitStack
+    session: ClientSession, message: Message, label: str, listener: Listener
 ) -> tuple[Callable[[str], Launch], Started]:
-    name, chosen_format = _format(session, message, cleanup)
+    name, chosen_format = _format(session, message)
     options = options_of(name, message.options, message)
     if name == "memory" and not message.query_name:
         raise QueryError("the memory sink needs a queryName, which names its table.")
@@ -134,20 +130,18 @@ def _prepare(
     )
 
 
-def _format(session: ClientSession, message: Message, cleanup: ExitStack) -> tuple[str, Format]:
+def _format(session: ClientSession, message: Message) -> tuple[str, Format]:
     given = message.format  # As in Spark, a function takes its place.
     if not message.HasField("foreach_batch"):
         given = "foreach" if message.HasField("foreach_writer") else given
         name = (given or session.settings.get("spark.sql.sources.default") or "").lower()
         return name, format_named(session, name)
-    key, pickled = uuid.uuid4().hex, Pickled.of(message.foreach_batch.python_function)
+    pickled = Pickled.of(message.foreach_batch.python_function)
 
     def fields(write: Write) -> Fields:
-        CALLBACKS[key] = function = BatchFunction(session, pickled.data, CHECKPOINTS_ZONE.get())
-        cleanup.callback(CALLBACKS.pop, key)
-        schema = as_ddl(fields_of(write.frame.visible()))
-        options = {"callback": key, "function": function.name, "schema": schema}
-        return {"custom": {"type": "foreach_batch", "options": options}}
+        function = BatchFunction(session, pickled.data, CHECKPOINTS_ZONE.get())
+        connector = foreach_batch_connector(function, as_ddl(fields_of(write.frame.visible())))
+        return write.supply(connector, "foreach_batch", function=function.name)
 
     return "foreachBatch", Format(write=fields, needs_checkpoint=False)
 
