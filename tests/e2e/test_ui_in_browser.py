@@ -62,10 +62,9 @@ class Page:
         self.wait_for("nav button[aria-pressed=true]", label)
 
     def require_no_markup(self):
-        assert self.texts("main a, main img, h1 *, #rows b, #rows i, tspan[style*=bold]") == []
+        assert self.texts("main a, main img, h1 *, #result b, #result i") == []
         problems = [entry["message"] for entry in self.browser.get_log("browser")]
-        # The policy stops the styles of plotly's maps, which are not used.
-        assert [p for p in problems if not re.search(r"plotly\.js.*inline style|401", p)] == []
+        assert [problem for problem in problems if "401" not in problem] == []
 
 
 @pytest.fixture(scope="module")
@@ -106,14 +105,16 @@ def test_a_dashboard_updates_exactly_and_markup_stays_text(page):
     assert sorted(page.texts("#rows td:first-child")) == [MARKUP, "z"]
     assert page.texts("#name") == [f"job / {MARKUP}"]
     page.wait_for("#rows th", MARKUP)
-    page.wait_for("#result .xtick", MARKUP[:20])
-    page.wait_for("#result .legendtext", MARKUP.upper()[:30])
-    servers.wait_until(lambda: "z" in page.texts("#result .xtick"), "the chart", 150, 0.3)
-    bars = page.browser.find_elements("css selector", "#result .barlayer .point")
+    page.wait_for("#result .x-tick", MARKUP[:20])
+    page.wait_for("#result .legend button", MARKUP.upper()[:30])
+    servers.wait_until(lambda: "z" in page.texts("#result .x-tick"), "the chart", 150, 0.3)
+    bars = page.browser.find_elements("css selector", "#result .chart rect")
     assert len(bars) == 2
     ActionChains(page.browser).move_to_element(bars[0]).perform()
-    page.wait_for("#result .hovertext", f"{MARKUP[:40]}…: {MARKUP}")
-    page.wait_for("#result .hovertext", f"<i>sum</i>: {2**53 + 1}")
+    page.wait_for("#result .tip", f"{MARKUP[:40]}…: {MARKUP}")
+    page.wait_for("#result .tip", f"<i>sum</i>: {2**53 + 1}")
+    page.browser.find_element("css selector", "#result .legend button").click()
+    assert len(page.browser.find_elements("css selector", "#result .chart rect")) == 1
     page.require_no_markup()
 
     page.project.add(f'{{"ts": 1, "k": "<b>late</b>", "v": 1}}\n{MARKUP}\n'.encode())
@@ -134,7 +135,7 @@ def test_a_dstream_program_shows(page):
 def test_charts_move_and_a_slowed_sink_is_named(page):
     page.browser.get(page.url)
     page.press("ticks")
-    script = "return document.querySelector('#charts .js-line')?.getAttribute('d')"
+    script = "return document.querySelector('#charts .line')?.getAttribute('d')"
     page.wait_for("#batches td", ":")
     lines = set()
 

@@ -13,7 +13,6 @@ import secrets
 import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from importlib.metadata import distribution
 from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any
@@ -69,7 +68,8 @@ def serve(overview: Overview, port: int | None = None, *, in_pod: bool = False) 
         raise QueryError(
             f"Cannot serve the web UI on port {port}: {error.strerror}. Choose another --ui-port."
         ) from None
-    server.url += f"#token={made}" * bool(made)
+    if made:
+        server.url += f"#token={made}"
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server
 
@@ -114,6 +114,4 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _file(name: str) -> Path | None:
-    if name == "plotly.js":
-        return Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
     return next((path for path in _STATIC.iterdir() if path.name == name), None)

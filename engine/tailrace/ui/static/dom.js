@@ -11,6 +11,13 @@ export function make(tag, className, ...children) {
   return element;
 }
 
+export function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
 // What has not changed stays, and with it the reader's selection.
 export function fill(id, ...children) {
   const old = byId(id);

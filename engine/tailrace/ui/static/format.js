@@ -3,10 +3,13 @@
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
 const numbers = (options) => orDash(new Intl.NumberFormat("en", options).format);
 const threeDigits = numbers({ maximumSignificantDigits: 3 });
+const exactlyCompact = numbers({ notation: "compact", maximumSignificantDigits: 12 });
 const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
 
 export const whole = numbers({ maximumFractionDigits: 0 });
 export const compact = numbers({ notation: "compact", maximumFractionDigits: 1 });
+export const axisNumber = (value) =>
+  (value && Math.abs(Math.log10(Math.abs(value))) > 14 ? value.toExponential() : exactlyCompact(value));
 export const percent = (share) => `${Math.round(share * 100)}%`;
 export const timeOfDay = (seconds) => clock.format(seconds * 1000);
 

@@ -73,7 +73,7 @@ function show({ name, queries, id, query }) {
   fill("error", query.error ?? "");
   for (const tab of byId("tabs").children) tab.ariaPressed = tab.dataset.tab in query;
   if (query.result) showResult(id, query.mode, query.result);
-  else showMonitor(id, { ...query.monitor, isEpoch: query.isEpoch }, part, isPaused);
+  else showMonitor({ ...query.monitor, isEpoch: query.isEpoch }, part);
 }
 
 function showQueries(queries, id) {

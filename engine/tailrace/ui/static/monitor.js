@@ -1,26 +1,23 @@
 // The Monitor tab.
 
-import { chartCard, draw, hurry } from "./charts.js";
+import { numberAxis, timeAxis } from "./axes.js";
+import { chartCard, draw } from "./charts.js";
 import { byId, fill, make, meter, table } from "./dom.js";
-import { bytes, compact, percent, span, timeOfDay, whole } from "./format.js";
+import { axisNumber, bytes, compact, percent, span, timeOfDay, whole } from "./format.js";
 import { showPlan } from "./plan.js";
 
 const CHARTS = [
-  { title: "Input rate", lines: ["rate"], format: (rate) => `${compact(rate)} rows/s`, unit: "" },
-  { title: "Processing time", lines: ["duration", "checkpoint"], format: span, unit: "s" },
-  { title: "Scheduling delay", lines: ["delay"], format: span, unit: "s" },
-  { title: "Backlog", lines: ["backlog"], format: bytes, unit: "B", least: 1000 },
-  { title: "State size", lines: ["state"], format: bytes, unit: "B", least: 1000 },
-  { title: "Executors", lines: ["executors"], format: whole, unit: "", least: 4, shape: "hv" },
-].map((chart) => ({ ...chart, ...chartCard(chart.title) }));
-CHARTS[1].note.after(make("span", "dim end key", "checkpoint"));
+  { title: "Input rate", lines: ["rate"], format: (rate) => `${compact(rate)} rows/s`, tick: axisNumber },
+  { title: "Processing time", lines: ["duration", "checkpoint"], format: span },
+  { title: "Scheduling delay", lines: ["delay"], format: span },
+  { title: "Backlog", lines: ["backlog"], format: bytes, least: 1000 },
+  { title: "State size", lines: ["state"], format: bytes, least: 1000 },
+  { title: "Executors", lines: ["executors"], format: whole, least: 4, kind: "step" },
+].map((chart) => Object.assign(chartCard(chart.title), chart));
+CHARTS[1].note.after(make("span", "dim end key series-1", "checkpoint"));
 byId("charts").append(...CHARTS.map((chart) => chart.card));
 
-let shownId;
-
-export function showMonitor(id, view, blamed, isLast) {
-  if (id !== shownId || isLast) hurry(CHARTS);
-  shownId = id;
+export function showMonitor(view, blamed) {
   showTiles(view);
   showPlan(view, blamed);
   showLoads(view.loads);
@@ -43,29 +40,23 @@ function showTiles({ series, totals, delayS, executors, watermarkMs, heldBy, sta
     tile("Executors", whole(executors?.[0]), `${whole(executors?.[1])} wanted`));
 }
 
+const onLocalClock = (ms) => ms - new Date(ms).getTimezoneOffset() * 60000;
+
 function showChart(chart, { series, intervalS, isEpoch }) {
-  const traces = chart.lines.map((name, n) => ({
-    x: series.time,
-    y: series[name],
-    mode: series.time.length < 3 ? "lines+markers" : "lines",
-    line: { width: 1.75, shape: chart.shape ?? "linear" },
-    fill: n ? "none" : "tozeroy",
-    fillcolor: "rgba(21, 146, 180, 0.12)",
-    hovertemplate: `${n ? "checkpoint and publishing: " : ""}%{y:.3~s}${chart.unit}<extra></extra>`,
-  }));
-  const values = series[chart.lines[0]];
+  const [values, times] = [series[chart.lines[0]], series.time.map(onLocalClock)];
   const trigger = chart.lines[0] === "duration" && intervalS;
   // An epoch's rows flow all through it, so its length is no latency.
   if (chart.lines[0] === "duration") chart.card.querySelector("h2").firstChild.replaceWith(isEpoch ? "Epoch length" : chart.title);
-  const top = Math.max(...values, chart.least ?? 0) * 1.1 || 1;
   chart.note.textContent = chart.format(values.findLast((value) => value !== null)) + (trigger ? ` of ${span(trigger)}` : "");
-  const limit = { type: "line", xref: "paper", x0: 0, x1: 1, y0: trigger, y1: trigger,
-    line: { color: "#dc5576", width: 1, dash: "dot" } };
-  draw(chart, traces, {
-    hovermode: "x unified",
-    shapes: trigger && trigger < top ? [limit] : [],
-    xaxis: { type: "date", tickformat: "%H:%M:%S", nticks: 4, tickangle: 0, visible: values.length > 0 },
-    yaxis: { range: [0, top], nticks: 4, tickformat: "~s", ticksuffix: chart.unit, showticksuffix: "all" },
+  const tip = (at) => [timeOfDay(series.time[at] / 1000), ...chart.lines.map((name, n) =>
+    `${n ? "checkpoint and publishing: " : ""}${chart.format(series[name][at])}`)].join("\n");
+  const top = Math.max(...values, chart.least ?? 0) * 1.1 || 1;
+  draw(chart, {
+    kind: chart.kind ?? "area",
+    series: chart.lines.map((name) => ({ name, points: series[name].map((y, at) => ({ x: times[at], y, tip: () => tip(at) })) })),
+    xAxis: (width) => timeAxis([times[0], times.at(-1)], width / 90),
+    yAxis: () => numberAxis([0, top], 4, chart.tick ?? chart.format),
+    limit: trigger || undefined,
   });
 }
 

@@ -1,9 +1,8 @@
 // The plan as a graph: cards in layers, from the sources to the sinks, joined by curves.
 
-import { byId, fill, make, meter } from "./dom.js";
+import { byId, fill, make, meter, svg } from "./dom.js";
 import { bytes, compact, percent, span } from "./format.js";
 
-const SVG = "http://www.w3.org/2000/svg";
 const CAPTIONS = { source: "Source ", table: "Table ", sink: "Sink " };
 let shown = [];
 
@@ -14,7 +13,7 @@ export function showPlan({ parts, heldBy, shares, recentBatches, isEpoch }, blam
     node.element = node.kind ? card(node, node.id === blamed, heldBy) : make("div", "passage");
   }
   const columns = layers.map((layer) => make("div", "layer", ...layer.map((node) => node.element)));
-  byId("plan").replaceChildren(document.createElementNS(SVG, "svg"), ...columns);
+  byId("plan").replaceChildren(svg("svg", {}), ...columns);
   fill("plan-note", recentBatches ? `The mean of ${recentBatches} recent ${isEpoch ? "epochs" : "batches"}. The checkpoint ` +
     `takes ${percent(shares.checkpoint)} of their time, and coordination and waiting ${percent(shares.other)}.` : "");
   drawEdges();
@@ -76,9 +75,7 @@ function drawEdges() {
     const end = kind ? arrow : `L${at(...port(boxes.get(id), 1))}`;
     return `M${at(a, b)}C${at(c - 10, b)} ${at(a + 4, d)} ${at(c - 5, d)}L${at(c, d)}${end}`;
   }));
-  const path = document.createElementNS(SVG, "path");
-  path.setAttribute("d", curves.join(""));
-  plan.querySelector("svg")?.replaceChildren(path);
+  plan.querySelector("svg")?.replaceChildren(svg("path", { d: curves.join("") }));
 }
 
 addEventListener("resize", drawEdges);

@@ -1,8 +1,9 @@
 // The Result tab: a dashboard sink's rows. Cells are text, so no digit is lost to a float.
 
-import { MOST_SERIES, chartCard, discard, draw, plain } from "./charts.js";
+import { categoryAxis, extent, numberAxis, timeAxis } from "./axes.js";
+import { MOST_SERIES, chartCard, discard, draw } from "./charts.js";
 import { byId, fill, make, table } from "./dom.js";
-import { whole } from "./format.js";
+import { axisNumber, whole } from "./format.js";
 
 const PAGE_ROWS = 100;
 const MOST_CATEGORIES = 100;
@@ -57,8 +58,14 @@ function showTable() {
   byId("next").disabled = page === pages - 1;
 }
 
-const label = (text, most) => plain(text.length > most ? `${text.slice(0, most)}…` : text);
+const label = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 const distinct = (rows, column) => [...new Set(rows.map((row) => row[column]))];
+
+// A date, a timestamp or a window's start, as the clock time that its text shows.
+function clockTime(text) {
+  const [date, time = "00:00"] = (text ?? "").replace(/^\{|,.*/g, "").split(" ");
+  return Date.parse(`${date}T${time}Z`);
+}
 
 function showChart(chart, y) {
   const { kind, x, scale, series } = shown.chart;
@@ -68,7 +75,7 @@ function showChart(chart, y) {
   const places = new Map(categories.slice(0, MOST_CATEGORIES).map((text, n) => [text, n]));
   const place = {
     category: (row) => places.get(row[x]),
-    date: (row) => row[x]?.replace(/^\{|,.*/g, ""), // A window's start.
+    date: (row) => clockTime(row[x]),
     linear: (row, n) => (x === null ? n + 1 : Number(row[x] ?? NaN)),
   }[scale];
   const names = series === null ? [null] : distinct(rows, series);
@@ -77,37 +84,29 @@ function showChart(chart, y) {
   const fresh = names.filter((name) => !kept.includes(name)).sort(texts.compare);
   shown.colours = [...kept, ...fresh].slice(0, MOST_SERIES);
   const tip = (row) => [x, series, y].filter((n) => n !== null)
-    .map((n) => `${label(shown.columns[n].name, 40)}: ${label(row[n] ?? "NULL", 60)}`).join("<br>");
-  const traces = shown.colours.map((name) => {
-    const own = rows.filter((row) => series === null || row[series] === name);
-    return {
-      type: kind === "bar" ? "bar" : "scatter",
-      mode: kind === "scatter" ? "markers" : own.length > 60 ? "lines" : "lines+markers",
-      name: label(name ?? "NULL", 30),
-      x: own.map(place),
-      y: own.map((row) => Number(row[y] ?? NaN)),
-      hovertext: own.map(tip),
-      hoverinfo: "text",
-    };
-  });
+    .map((n) => `${label(shown.columns[n].name, 40)}: ${label(row[n] ?? "NULL", 60)}`).join("\n");
+  const lines = shown.colours.map((name) => ({
+    name: label(name ?? "NULL", 30),
+    points: rows.filter((row) => series === null || row[series] === name)
+      .map((row, n) => ({ x: place(row, n), y: Number(row[y] ?? NaN), tip: () => tip(row) })),
+  }));
   const cut = (count, most, what) => (count > most ? `, ${most} of ${whole(count)} ${what}` : "");
   const over = [x, series].filter((n) => n !== null).map((n) => shown.columns[n].name).join(" and ");
   chart.note.textContent = (over && `by ${over}`) + cut(names.length, MOST_SERIES, "series") +
     cut(categories.length, MOST_CATEGORIES, "values");
-  const every = Math.ceil(places.size / Math.max(1, chart.element.clientWidth / 30));
-  const ticks = [...places].filter(([, n]) => n % every === 0);
-  const axis = scale === "category"
-    ? { type: "linear", tickvals: ticks.map(([, n]) => n), ticktext: ticks.map(([text]) => label(text ?? "NULL", 20)) }
-    : { type: scale };
-  // A few bars over numbers, such as ids, are marked where they stand, and not at 0.5.
-  const spots = kind === "bar" && scale === "linear" ? [...new Set(rows.map(place))] : [];
-  if (spots.length && spots.length <= 12) axis.tickvals = spots;
-  draw(chart, traces, {
-    showlegend: series !== null,
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-    xaxis: { automargin: true, visible: rows.length > 0, ...axis },
-    yaxis: { automargin: true, type: "linear", rangemode: "tozero" },
-  });
+  const xs = lines.flatMap(({ points }) => points.map((point) => point.x));
+  const tickTexts = [...places.keys()].map((text) => label(text ?? "NULL", 20));
+  const xAxis = {
+    category: (width) => categoryAxis(tickTexts, width / (10 + 7 * Math.max(1, ...tickTexts.map((text) => text.length)))),
+    date: (width) => timeAxis(extent(xs, 1000), width / 140, true),
+    // Whole numbers, such as ids, get no tick at 0.5.
+    linear: (width) => numberAxis(extent(xs, 1), width / 90, String, xs.every(Number.isInteger) ? 1 : 0),
+  }[scale];
+  const yAxis = (ys) => {
+    const [low, high] = extent([0, ...ys], 0);
+    return numberAxis([low * 1.05, high > low ? high * 1.05 : 1], 6, axisNumber);
+  };
+  draw(chart, { kind, series: lines, xAxis, yAxis, legend: series !== null });
 }
 
 byId("rows").addEventListener("click", ({ target }) => {
