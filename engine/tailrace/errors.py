@@ -1,53 +1,159 @@
-"""The errors that users see. Each message says where, why and what to do."""
+"""The errors that users see. Each message says where, why and what to do.
+
+A query's Kubernetes status and events can be read by people who may not read its data. So a
+message keeps apart its reason, which anyone may see, and its detail, which may quote records.
+"""
 
 import difflib
+import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import ClassVar, Self
 
 _NOT_THE_USERS = ("tailrace.", "runpy")
+_ERROR_CLASS = re.compile(r"\[[A-Z_.]+\]")
+_SEE_LOG = "The head pod's log has the whole message."
 MORE_MEMORY = (
     "Add memory, or lower spec.state.memoryBudget, which also makes batches "
     "smaller. Then run again."
 )
 
 
+class Message(str):
+    """The text of an error or warning, as `place: reason detail`, which remembers its parts."""
+
+    place: str
+    """A field's path in the manifest, such as `spec.sql`, perhaps with a line and a column."""
+    detail: str
+    """The end of the text, from the first words that may quote a record."""
+
+    def __new__(cls, reason: str = "", *, place: str = "", detail: str = "") -> Self:
+        if reason and detail:
+            reason += " " if reason.endswith((".", "]")) else ": "
+        return cls._whole((f"{place}: " if place else "") + reason + detail, place, detail)
+
+    @classmethod
+    def _whole(cls, text: str, place: str, detail: str) -> Self:
+        message = super().__new__(cls, text)
+        message.place, message.detail = place, detail
+        return message
+
+    @staticmethod
+    def of(source: str | BaseException) -> "Message":
+        if isinstance(source, QueryError):
+            return source.message
+        if isinstance(source, BaseException):  # Nothing is known of another library's text.
+            return Message(detail=str(source))
+        return source if isinstance(source, Message) else Message(source)
+
+    @property
+    def reason(self) -> str:
+        start = len(self.place) + 2 if self.place else 0
+        return self[start : len(self) - len(self.detail)]
+
+    @property
+    def public(self) -> str:
+        """The text without the detail."""
+        if not self.detail:
+            return str(self)
+        head = self[: -len(self.detail)].rstrip(" .,:\n")
+        return f"{head or 'The query has failed on its input'}. {_SEE_LOG}"
+
+    def between(self, before: str = "", after: str = "") -> "Message":
+        """A longer message around this one. An f-string would lose its parts."""
+        detail = self.detail and self.detail + after
+        return self._whole(before + self + after, "" if before else self.place, detail)
+
+    def all_detail(self) -> "Message":
+        """With nothing public but the place, and Spark's error class if the reason has one."""
+        error_class = _ERROR_CLASS.match(self.reason)
+        rest = self.reason[error_class.end() if error_class else 0 :] + self.detail
+        return self._whole(self, self.place, rest)
+
+    def in_context(self) -> "Message":
+        """A message may repeat the error that is being handled, whose detail must stay private."""
+        if not (isinstance(cause := sys.exception(), QueryError) and cause.message.detail):
+            return self
+        start = self.find(cause.message.detail)
+        if start < len(self.place):  # It is not there word for word.
+            return self.all_detail()
+        return self._whole(self, self.place, max(self[start:], self.detail, key=len))
+
+    def in_terms_of(self, names: Mapping[str, str]) -> str:
+        """With each field's path replaced by a front end's own name for it. A place whose name is
+        empty is left out."""
+        text = str(self)
+        for path in (path for path, name in names.items() if not name):
+            text = text.removeprefix(f"{path}: ")
+        paths = "|".join(re.escape(p) for p in sorted(names, key=len, reverse=True) if names[p])
+        return re.sub(rf"(?<![\w.])({paths})(?!\.?\w)", lambda found: names[found[0]], text)
+
+
 class QueryError(Exception):
-    """A query was refused or has failed."""
+    """A query was refused or has failed.
 
-    quotes_records = False
-    """Whether the message may hold the user's data other than between quotes."""
+    Give any text that may quote a record as `detail`, or an empty one if there is none. Without
+    it, the whole reason counts as detail wherever records are handled.
+    """
 
-    def __init__(self, message: str = "") -> None:
-        super().__init__(message)
-        if getattr(sys.exception(), "quotes_records", False):  # It may repeat that one's words.
-            self.quotes_records = True
+    is_about_records: ClassVar[bool | None] = None
+    """Whether a reason may quote records. None if it depends on where it is raised."""
+
+    def __init__(self, reason: str = "", *, place: str = "", detail: str | None = None) -> None:
+        if isinstance(reason, Message) and not place and detail is None:
+            self.message, self._is_split = reason, bool(reason.detail)
+        else:
+            self.message = Message(reason, place=place, detail=detail or "")
+            self._is_split = detail is not None
+        if self.is_about_records:
+            self._assume_records()
+        self.message = self.message.in_context()
+        super().__init__(str(self.message))
+
+    def __str__(self) -> str:
+        return str(self.message)
+
+    @property
+    def public(self) -> str:
+        """What may be shown to someone who cannot read the query's data."""
+        return self.message.public
+
+    def _assume_records(self) -> None:
+        if not self._is_split and self.is_about_records is not False:
+            self.message = self.message.all_detail()
 
 
 class Unavailable(QueryError):
     """A broker or store did not answer. Trying again later may work."""
 
-    def __init__(self, message: str = "", store_url: str | None = None) -> None:
-        super().__init__(message)
+    is_about_records = False
+
+    def __init__(
+        self, reason: str = "", store_url: str | None = None, *, detail: str | None = None
+    ) -> None:
+        super().__init__(reason, detail=detail)
         self.store_url = store_url
 
 
 class Refused(QueryError):
     """The query cannot run as it is written, however often it is tried."""
 
+    is_about_records = False
+
 
 class BadInput(QueryError):
     """The data is at fault, so the user may mend or remove it and run again."""
 
-    quotes_records = True
+    is_about_records = True
 
 
 class UserCodeError(QueryError):
     """The user's own Python raised. The message is its traceback."""
 
-    quotes_records = True
+    is_about_records = True
     origin = ""
     """The exception's type and place, without its text."""
 
@@ -63,9 +169,15 @@ class UserCodeError(QueryError):
         made.origin = type(error).__name__ + next(place, "")
         return made
 
+    @property
+    def public(self) -> str:
+        return f"The query's Python code raised {self.origin or 'an exception'}. {_SEE_LOG}"
+
 
 class Fenced(QueryError):
     """Another driver has taken over the checkpoint."""
+
+    is_about_records = False
 
 
 class ExecutorLost(Unavailable):
@@ -80,15 +192,18 @@ class OutOfMemory(ExecutorLost):
         super().__init__(message)
 
 
+def public_text(source: str | BaseException) -> str:
+    """An error or warning without what it may quote of records."""
+    return source.public if isinstance(source, QueryError) else Message.of(source).public
+
+
 def internal_error(cause: BaseException) -> QueryError:
     if isinstance(cause, MemoryError):
-        return QueryError(f"A process has run out of memory. {MORE_MEMORY}")
-    error = QueryError(
-        f"Tailrace hit an unexpected {type(cause).__name__}: {cause}. The checkpoint is intact. "
-        "Please report this, with the manifest."
+        return QueryError(f"A process has run out of memory. {MORE_MEMORY}", detail="")
+    return QueryError(
+        f"Tailrace hit an unexpected {type(cause).__name__}",
+        detail=f"{cause}. The checkpoint is intact. Please report this, with the manifest.",
     )
-    error.quotes_records = True
-    return error
 
 
 @contextmanager
@@ -97,7 +212,7 @@ def handling_records() -> Iterator[None]:
     try:
         yield
     except QueryError as error:
-        error.quotes_records |= not isinstance(error, Unavailable)
+        error._assume_records()
         raise
 
 
@@ -127,4 +242,4 @@ def excerpt(text: str | bytes, limit: int = 80) -> str:
     """Users' data, shortened and quoted so that it cannot break a message or a terminal."""
     head = text[:limit]
     shown = repr(head.decode(errors="replace") if isinstance(head, bytes) else head)
-    return shown + "..." * (len(text) > limit)
+    return f"{shown}..." if len(text) > limit else shown

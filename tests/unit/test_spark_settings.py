@@ -12,7 +12,7 @@ from tailrace.errors import QueryError
 from tailrace.monitor.listener import log
 from tailrace.spark.connect import machine_zone
 from tailrace.spark.connect.settings import REDACTED, Settings, rules
-from tailrace.spark.connect.wording import in_sparks_terms
+from tailrace.spark.connect.spark_terms import in_sparks_terms
 from tailrace.spec.durations import duration_us
 
 from tests.support.dstreams import local_context

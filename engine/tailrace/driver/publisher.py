@@ -177,9 +177,9 @@ def _advising_on_committed_rows(batch: int) -> Iterator[None]:
     except (Fenced, Unavailable, UnknownOutput):
         raise
     except QueryError as error:
-        error.args = (
-            f"{error}\nBatch {batch} is committed, so no change to the query reaches these rows. "
+        error.message = error.message.between(
+            after=f"\nBatch {batch} is committed, so no change to the query reaches these rows. "
             "If the sink rejects them, let it take them for one run: lift its constraint or "
-            "limit, or handle them in your function.",
+            "limit, or handle them in your function."
         )
         raise

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.graph import StreamInput
 from tailrace.dataflow.messages import Report, SourceReport
-from tailrace.errors import BadInput
+from tailrace.errors import BadInput, Message
 from tailrace.monitor.events import Counts, ExecutorLoad, StepWork
 from tailrace.monitor.notices import Notices
 from tailrace.monitor.text import plural
@@ -65,10 +65,11 @@ def rows(reports: Sequence[Report]) -> pa.Table | None:
 def check_first_input(source: StreamInput, read: SourceReport, notices: Notices) -> None:
     name = source.spec.name
     if read.bad >= WRONG_SCHEMA_RECORDS and not read.rows:
-        raise BadInput(
+        problem = (
             f"All of the first {read.bad:,} records of source {name} are bad, so its format or "
-            f"schema is probably wrong. The first is at {read.first_bad}. Nothing was committed."
+            "schema is probably wrong. The first is at "
         )
+        raise BadInput(Message.of(read.first_bad).between(problem, ". Nothing was committed."))
     if read.rows and source.request.fields and not read.has_values:
         columns = ", ".join(field.name for field in source.request.fields)
         notices.warn(
@@ -88,11 +89,9 @@ def warn_of_source(
             "permissive": "kept with null fields",
             "drop": "dropped",
         }
-        notices.warn(
-            f"{plural(read.bad, 'bad record')} from {name} {fate[source.spec.on_bad_record]}. The "
-            f"first is at {read.first_bad}.",
-            f"bad {name}",
-        )
+        counted = f"{plural(read.bad, 'bad record')} from {name} {fate[source.spec.on_bad_record]}"
+        message = Message.of(read.first_bad).between(f"{counted}. The first is at ", ".")
+        notices.warn(message, f"bad {name}")
     if read.skipped:
         unit = source.connector.skipped_unit
         notices.warn(

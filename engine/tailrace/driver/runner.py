@@ -126,7 +126,7 @@ class Runner:
             except Unavailable as error:
                 in_checkpoint = error.store_url == self._loop.job.checkpoint
                 self._failures["checkpoint" if in_checkpoint else "connector"] += 1
-                failing_since, self._retrying = failing_since or time.monotonic(), str(error)
+                failing_since, self._retrying = failing_since or time.monotonic(), error.message
                 if self._stopping or time.monotonic() - failing_since > GIVE_UP_AFTER_S:
                     raise
                 self._loop.notices.warn(f"{error} Retrying.", "unavailable")

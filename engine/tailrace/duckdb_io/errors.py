@@ -3,7 +3,7 @@
 import re
 
 from tailrace import temporary
-from tailrace.errors import QueryError
+from tailrace.errors import Message, QueryError
 
 
 def query_error(error: Exception) -> QueryError:
@@ -14,12 +14,14 @@ def query_error(error: Exception) -> QueryError:
         return temporary.unusable(str(error).rpartition(": ")[2])
     if kind == "Out of Memory":
         return QueryError(
-            "spec.sql: a batch needs more memory than an executor may use. Raise "
-            "spec.state.memoryBudget, add memory if need be, and run again."
+            "a batch needs more memory than an executor may use. Raise "
+            "spec.state.memoryBudget, add memory if need be, and run again.",
+            place="spec.sql",
+            detail="",
         )
     ours = re.search(r"\[[A-Z_]+\] .*", message)
     explanation = ours[0] if ours else _explain(kind, detail.rstrip("!.") or message)
-    return QueryError(f"spec.sql: {explanation}")
+    return QueryError(Message(explanation, place="spec.sql").all_detail())
 
 
 def _explain(kind: str, detail: str) -> str:

@@ -19,7 +19,7 @@ from tailrace.dataflow.steps import (
     WatermarkStep,
 )
 from tailrace.duckdb_io.database import Database, public_table
-from tailrace.errors import BadInput, excerpt
+from tailrace.errors import BadInput, Message, excerpt
 from tailrace.executor import tally
 from tailrace.executor.python import PythonSteps
 from tailrace.executor.row_order import Ordering
@@ -140,14 +140,15 @@ class Batch:
         if chunk.bad:
             first = chunk.bad[0]
             report.bad += len(chunk.bad)
-            report.first_bad = report.first_bad or f"{first.place}: {first.reason}"
+            report.first_bad = report.first_bad or Message(first.place, detail=first.reason)
             for bad in chunk.bad[: tally.room_for_samples(self._report, "bad")]:
                 self._report.samples.append(tally.sample_of_bad(bad.raw, bad.place, bad.reason))
             if source.spec.on_bad_record == "fail":
                 raise BadInput(
-                    f"Source {name} has a bad record at {report.first_bad}. The record is "
-                    f"{excerpt(first.raw)}. Its batch was not committed. Mend it, or set "
-                    "onBadRecord to deadLetter to set such records aside."
+                    f"Source {name} has a bad record at {first.place}",
+                    detail=f"{first.reason}. The record is {excerpt(first.raw)}. Its batch was not "
+                    "committed. Mend it, or set onBadRecord to deadLetter to set such records "
+                    "aside.",
                 )
             if source.spec.on_bad_record == "deadLetter":
                 self._output.write(DEAD_LETTERS, dead_letters(self._dead_letters, name, chunk.bad))

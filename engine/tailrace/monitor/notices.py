@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from tailrace.errors import Message
+
 REPEAT_AFTER_S = 10.0
 _REMEMBERED = 1_000
 
@@ -18,4 +20,4 @@ class Notices:
             if len(self._given_at) >= _REMEMBERED:
                 self._given_at.clear()
             self._given_at[key] = now
-            self._emit(message)
+            self._emit(Message.of(message).in_context())

@@ -4,10 +4,10 @@ import time
 from collections import deque
 from datetime import UTC, datetime
 
+from tailrace.errors import public_text
 from tailrace.monitor import text
 from tailrace.monitor.events import Progress
 from tailrace.monitor.vitals import Vitals
-from tailrace.pod import redaction
 from tailrace.spec.status import JobQuery, LastBatch
 
 _RATE_WINDOW_S = 20.0
@@ -43,7 +43,7 @@ class Figures:
         return (newest - first) / max(1, min(time.monotonic() - first_at, self.window_s))
 
     def listed(self, name: str, vitals: Vitals | None) -> JobQuery:
-        error = self.error and redaction.of_error(self.error)
+        error = self.error and public_text(self.error)
         return JobQuery(
             name=name,
             active=vitals is not None,

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from functools import partial
 
 from tailrace.connectors.protocols.sources import STARTING
+from tailrace.errors import public_text
 from tailrace.monitor import text
 from tailrace.monitor.events import Committed, Ended, Event, Notice, Scaled
 from tailrace.monitor.listener import Listener
 from tailrace.monitor.vitals import Vitals
-from tailrace.pod import redaction
 from tailrace.pod.figures import Figures
 from tailrace.spec.pod_api import MOST_JOB_QUERIES, DriverNotice, DriverReport
 from tailrace.spec.status import LastBatch, Problem
@@ -90,7 +90,7 @@ class Reporter:
                     busy = len(self._warned_at) == _WARNINGS_AT_ONCE
                     if not busy or now - self._warned_at[0] > _WARNING_EVERY_S * _WARNINGS_AT_ONCE:
                         self._warned_at.append(now)
-                        self._note("QueryWarning", whose + redaction.of_warning(message), True)
+                        self._note("QueryWarning", whose + public_text(message), True)
 
     def _note(self, reason: str, message: str, is_warning: bool) -> None:
         number = self._notices[-1].number + 1 if self._notices else 1
@@ -102,10 +102,10 @@ class Reporter:
 
 def _problem(vitals: Vitals) -> Problem | None:
     if vitals.retrying:
-        return Problem(reason="Retrying", message=text.printable(vitals.retrying))
+        return Problem(reason="Retrying", message=text.printable(public_text(vitals.retrying)))
     for source, problem in vitals.receivers.items():
         if problem:
             reason = "ReceiverStarting" if problem == STARTING else "ReceiverDisconnected"
-            message = redaction.of_warning(f"Source {source}: {problem}")
+            message = f"Source {source}: {public_text(problem)}"
             return Problem(reason=reason, message=text.printable(message))
     return None

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tailrace.errors import Fenced, QueryError, Refused, internal_error
-from tailrace.pod import redaction
 from tailrace.spec.pod_api import ENDING_PATH, Ending
 from tailrace.spec.status import LastBatch, Outcome
 
@@ -18,10 +17,10 @@ def ending_on_failure(last_batch: Callable[[], LastBatch | None] = lambda: None)
     try:
         yield
     except QueryError as error:
-        leave_ending(_OUTCOMES.get(type(error), "Failed"), redaction.of_error(error), last_batch())
+        leave_ending(_OUTCOMES.get(type(error), "Failed"), error.public, last_batch())
         raise
     except Exception as error:
-        leave_ending("Failed", redaction.of_error(internal_error(error)), last_batch())
+        leave_ending("Failed", internal_error(error).public, last_batch())
         raise
 
 

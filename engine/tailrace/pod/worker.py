@@ -25,7 +25,7 @@ def run_worker(head_ip: str, ray_port: int, number: int) -> None:
         is_up = join_as_worker_pod(head_ip, ray_port, number)
     except QueryError as error:
         with suppress(OSError):
-            Path(ENDING_PATH).write_text(str(error))
+            Path(ENDING_PATH).write_text(error.public)
         raise
     asked_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.set())

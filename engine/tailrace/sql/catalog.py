@@ -147,7 +147,7 @@ def watermarked(relation: Relation, name: str, settings: inputs.Watermark, place
     if (found := _column(relation, settings.column, place)).type != dt.TIMESTAMP:
         raise QueryError(
             f"{place}: {settings.column} is {found.type}, not a TIMESTAMP. Declare it as one, or "
-            f"name a computed column such as `ts: timestamp_millis({settings.column})`."
+            f"name a column computed as timestamp_millis({settings.column})."
         )
     time = replace(Column.holding(found, found.name), event_time=True)
     relation = _with_column(relation, Item(time, found))

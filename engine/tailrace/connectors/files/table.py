@@ -62,8 +62,9 @@ class FileSplit:
             ):
                 if chunk.bad and scan.on_bad_record == "fail":
                     raise QueryError(
-                        f"bad record at {chunk.bad[0].place}: {chunk.bad[0].reason}. Mend it, or "
-                        "set onBadRecord to permissive to keep it with null fields."
+                        f"bad record at {chunk.bad[0].place}",
+                        detail=f"{chunk.bad[0].reason}. Mend it, or set onBadRecord to permissive "
+                        "to keep it with null fields.",
                     )
                 yield chunk.table
             if self._is_as_listed(store):

@@ -10,7 +10,6 @@ import pyarrow as pa
 from tailrace import datatypes as dt
 from tailrace.connectors.flume.frames import BadRequest
 from tailrace.datatypes import Field, arrow_schema
-from tailrace.errors import excerpt
 
 HEADERS = Field("headers", dt.map_of(dt.STRING, dt.STRING))
 MAX_ITEMS = 1_000_000
@@ -144,7 +143,7 @@ def _events(decoder: _Decoder) -> pa.Table | None:
     if not (message := decoder.text()):
         return None
     if message not in ("append", "appendBatch"):
-        raise BadRequest(f"made the unknown call {excerpt(message)}")
+        raise BadRequest("made a call that is neither append nor appendBatch")
     headers, bodies = [], []
     for _ in decoder.items() if message == "appendBatch" else [0]:
         headers.append(decoder.mapping())

@@ -88,9 +88,9 @@ def _rows_of(origin: _Origin, spec: Table, request: Request) -> tuple[pa.Table, 
             for chunk in decoder.read(io.BytesIO(block), 0, spec.name):
                 if chunk.bad and not request.permissive:
                     raise QueryError(
-                        f"the row {excerpt(chunk.bad[0].raw)} is bad: {chunk.bad[0].reason}. "
-                        "Correct the schema, or set onBadRecord to permissive to keep it with null "
-                        "fields."
+                        detail=f"the row {excerpt(chunk.bad[0].raw)} is bad: "
+                        f"{chunk.bad[0].reason}. Correct the schema, or set onBadRecord to "
+                        "permissive to keep it with null fields."
                     )
                 parts.append(chunk.table)
                 require_table_size(size := size + chunk.table.nbytes)

@@ -20,7 +20,7 @@ from tailrace.driver.planned import PlannedQuery
 from tailrace.driver.protocol import DriverContext, Program
 from tailrace.driver.startup.schemas import with_schemas
 from tailrace.driver.startup.statement_check import check_statements
-from tailrace.errors import QueryError, Refused
+from tailrace.errors import Message, QueryError, Refused
 from tailrace.formats.writers import extension
 from tailrace.monitor.notices import Notices
 from tailrace.operators.python.declared import check_functions
@@ -126,7 +126,7 @@ class Launch:
             bounded=self.query.spec.trigger.bounded,
             is_continuous=bool(self.query.spec.trigger.continuous),
             clock=clock,
-            warn=lambda message: warn(f"Source {source.name}: {message}"),
+            warn=lambda message: warn(Message.of(message).between(f"Source {source.name}: ")),
             start_receiver=lambda given: start_receiver(replace(given, receiver=receiver)),
             query_name=self.name,
             whole_partitions=any(

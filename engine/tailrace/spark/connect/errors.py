@@ -11,7 +11,7 @@ from grpc_status import rpc_status
 from tailrace.errors import BadInput, QueryError, Unavailable, UserCodeError, internal_error
 from tailrace.spark.connect.bounded import ExecutionError
 from tailrace.spark.connect.queries import QueryFailed
-from tailrace.spark.connect.wording import in_sparks_terms
+from tailrace.spark.connect.spark_terms import in_sparks_terms
 
 _SPARK = "org.apache.spark"
 _ERROR_CLASS = re.compile(r"\[([A-Z_.]+)\] ")

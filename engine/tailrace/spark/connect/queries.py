@@ -20,7 +20,7 @@ from tailrace.runtime.query import Query
 from tailrace.spark.connect.progress import in_sparks_shape, time_text, without_input
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.settings import CHECKPOINTS_ZONE
-from tailrace.spark.connect.wording import in_sparks_terms
+from tailrace.spark.connect.spark_terms import in_sparks_terms
 
 IN_CALLBACK = "tailrace-callback"
 """The tag on requests that a batch's own function makes, which must not wait for that batch."""

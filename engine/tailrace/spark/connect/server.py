@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from tailrace.monitor.listener import log
 from tailrace.spark.connect.protocol import pb
-from tailrace.spark.connect.wording import reword_warning
+from tailrace.spark.connect.spark_terms import reword_warning
 
 # isort: split
 import grpc
