@@ -1,7 +1,6 @@
 import hashlib
 import random
 import time
-from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from email.utils import formatdate
 
@@ -10,6 +9,7 @@ from google.protobuf import descriptor_pb2, proto_builder
 from tailrace import QueryError
 from tailrace.connectors.kinesis import shard, source
 from tailrace.connectors.kinesis import stream as surveys
+from tailrace.driver import cap
 from tailrace.errors import ExecutorLost, Unavailable
 
 from tests.support import kinesis
@@ -270,37 +270,80 @@ def test_aggregated_records_are_taken_apart(project, stream):
     ]
 
 
+def keys_in(stream, number):
+    low, high = stream.shard(number).starting_hash, stream.shard(number).ending_hash
+    keys = (b"k%d" % n for n in range(100))
+    return [key for key in keys if low <= int(hashlib.md5(key).hexdigest(), 16) <= high]
+
+
+def sent_at(stream, number, seconds, data, key):
+    """Seconds from an hour ago."""
+    stream.put(number, [data], key if isinstance(key, str) else key.decode())
+    *_, record = stream.shard(number).records.values()
+    record.created_at += timedelta(seconds=seconds - 3600)
+
+
+def texts(project, stream, **options):
+    return project.spec(stream.source(None, **options), "SELECT value AS v FROM t")
+
+
+@pytest.mark.parametrize("most", [1, None])
 @pytest.mark.parametrize("sent_again", ["all parts", "the strays", "nothing"])
-def test_an_aggregate_that_a_reshard_misroutes_gives_each_row_once(project, stream, sent_again):
+def test_an_aggregate_that_a_split_misroutes_gives_each_row_once(project, stream, sent_again, most):
     stream.split(0)
-    by_shard = defaultdict(list)
-    for key in (b"k%d" % n for n in range(100)):  # Shards 2 and 3 have a quarter of the keys each.
-        by_shard[2 + (hashlib.md5(key).digest()[0] >> 6)].append(key)
-    first, second, stray = *by_shard[2][:2], by_shard[3][0]
+    first, second, stray = *keys_in(stream, 2)[:2], keys_in(stream, 3)[0]
     parts = [(0, b"x"), (1, b"stray"), (2, b"y"), (0, b"x")]
-    outer_key = first.decode() if sent_again == "nothing" else "a"  # The library's own is "a".
-    stream.put(2, [aggregated([first, stray, second], parts)], outer_key)
-    spec = project.spec(stream.source(None), "SELECT value AS v FROM t")
-    got = values(run(spec))
+    outer_key = first if sent_again == "nothing" else "a"  # The library's own is "a".
+    sent_at(stream, 2, 0, aggregated([first, stray, second], parts), outer_key)
     if sent_again != "nothing":
-        stream.put(3, [b"stray"], stray.decode())
+        sent_at(stream, 3, 1, b"stray", stray)
     if sent_again == "all parts":
-        stream.put(2, [aggregated([first], [(0, b"x"), (0, b"new"), (0, b"x")])], "a")
-        stream.put(2, [b"y"], second.decode())
-        stream.put(2, [b"x"], first.decode())  # This one is no copy.
-    else:
-        stream.put(2, [b"new", b"x"])
-    got += values(run(spec))
-    assert sorted(got) == ["new", "stray", "x", "x", "x", "y"]
+        sent_at(stream, 2, 1, aggregated([first], [(0, b"x"), (0, b"x")]), "a")
+        sent_at(stream, 2, 1, b"y", second)
+    sent_at(stream, 2, 2, b"x", first)  # A twin, and no copy.
+    got = values(run(texts(project, stream, maxRecordsPerTrigger=most)))
+    assert sorted(got) == ["stray", "x", "x", "x", "y"]
 
 
-@pytest.mark.parametrize(("expiring", "gaps"), [(300, 0), (1050, 1)])
-def test_earliest_gets_ahead_of_retention_on_a_full_stream(
-    project, stream, monkeypatch, expiring, gaps
-):
+@pytest.mark.parametrize(
+    ("later", "rows"),
+    [
+        ({1: "xy"}, "xy"),
+        ({1: "x", 3: "yz"}, "xyz"),
+        ({}, "xy"),
+        ({1: "x"}, "xxy"),
+        ({8: "xy", 16: "xy"}, "xxxyyy"),
+        ({15: "xy"}, "xxyy"),
+    ],
+    ids=["copied", "copied apart", "not copied", "a twin", "heartbeats", "late twins"],
+)
+def test_after_a_merge_only_a_whole_copy_replaces_an_aggregate(project, stream, later, rows):
+    stream.merge(0, 1)
+    for seconds, data in {0: "xy", **later}.items():
+        packed = aggregated([b"k"], [(0, each.encode()) for each in data])
+        sent_at(stream, 2, seconds, *((packed, "a") if data[1:] else (data.encode(), "k")))
+    assert "".join(sorted(values(run(texts(project, stream))))) == rows
+
+
+def test_an_aggregate_waits_for_its_copy_through_a_restart(project, stream, monkeypatch):
+    monkeypatch.setattr(source, "_PATIENCE_S", 0)
+    stream.merge(0, 1)
+    stream.put(2, [b"before"])
+    stream.put(2, [aggregated([b"key"], [(0, b"x"), (0, b"y")])], "a")
+    with running(texts(project, stream)) as query:
+        for _ in range(4):
+            query.loop.step()
+        query.loop.close()
+        assert values(query) == ["before"]
+    stream.put(2, [b"x", b"y"])
+    days_later(stream, 0.01)
+    assert values(run(texts(project, stream))) == ["x", "y"]
+
+
+def expiring_after_the_first_read(stream, monkeypatch, count):
     def expire(call, reply):
         if call == "GetRecords" and reply["Records"] and 1 in records:
-            for number in range(1, expiring + 1):
+            for number in range(1, count + 1):
                 del records[number]
 
     monkeypatch.setattr(shard, "_MOST_RECORDS", 1000)
@@ -309,9 +352,39 @@ def test_earliest_gets_ahead_of_retention_on_a_full_stream(
     for record in records.values():
         record.created_at -= timedelta(days=1, seconds=1)
     stream.after = expire
+
+
+def test_earliest_gets_ahead_of_retention_on_a_full_stream(project, stream, monkeypatch):
+    expiring_after_the_first_read(stream, monkeypatch, 300)
     query = run(project.spec(stream.source(), trigger={"availableNow": True}))
-    assert values(query) == [v for v in range(1100) if not 1000 <= v < expiring]
-    assert query.progress.totals.skipped == gaps
+    assert (values(query), query.progress.totals.skipped) == (list(range(1100)), 0)
+
+
+def test_a_new_query_that_retention_overtakes_leaves_no_gap(project, stream, monkeypatch):
+    expiring_after_the_first_read(stream, monkeypatch, 1050)
+    with pytest.raises(QueryError, match="some minutes after the oldest record"):
+        run(project.spec(stream.source()))
+    query = run(project.spec(stream.source(failOnDataLoss=False)))
+    assert (values(query), query.progress.totals.skipped) == (list(range(1050, 1100)), 1)
+
+
+def test_a_starting_time_that_retention_passes_stops_the_query(project, stream):
+    since = datetime.now(UTC) - timedelta(hours=23)
+    spec = project.spec(stream.source(startingPosition=since))
+    with running(spec):
+        pass
+    days_later(stream, 0.1)
+    with pytest.raises(QueryError, match="retention period"):
+        run(spec)
+
+
+def test_large_records_after_small_ones_stay_within_a_batch_s_cap(project, stream, monkeypatch):
+    monkeypatch.setattr(cap, "FIRST_BYTES", 1 << 20)
+    stream.put(0, [b"x" * 100_000] * 30 + [b"y"] * 3000)
+    with running(texts(project, stream), executors=1) as query:
+        query.loop.step()
+        query.loop.close()
+        assert 0 < sum(map(len, values(query))) <= 1.1 * (1 << 20)
 
 
 def test_f27_keys_come_only_from_where_the_user_put_them(project, stream, monkeypatch):

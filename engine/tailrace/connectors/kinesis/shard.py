@@ -42,6 +42,8 @@ class Shard:
         self.taken = self.fetched = cursor
         self.held = as_table(name, [])
         self.at_tip = self.has_ended = self.is_throttled = False
+        self.is_full = False
+        """Whether it must hand records over before it can fetch more."""
         self.renewed = False
         """Whether it has asked for the stream by name, which may be another stream by now."""
         self.unfetched = 0
@@ -62,8 +64,8 @@ class Shard:
 
     def fetch(self, room_bytes: int, until_s: float | None) -> None:
         """One read, unless the shard must rest. With `until_s`, later records are its tip."""
-        self.at_tip = False
-        if self.has_ended or self.held.nbytes >= room_bytes or time.monotonic() < self._rests_until:
+        self.at_tip, self.is_full = False, self.held.nbytes >= room_bytes
+        if self.has_ended or self.is_full or time.monotonic() < self._rests_until:
             return
         try:
             iterator = self._current_iterator()

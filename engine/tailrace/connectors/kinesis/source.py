@@ -6,10 +6,11 @@ read. So each is read once, and a batch and its replay both read the copy in the
 
 import time
 import zlib
-from collections.abc import Iterator
 from datetime import datetime
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.checkpoint.blobs import unique_name
 from tailrace.checkpoint.cleanup import delete_through
@@ -25,6 +26,7 @@ from tailrace.state.rows import to_bytes
 from tailrace.storage.together import map_together
 
 _BLOCK_BYTES = 1 << 20
+_RECORD_OVERHEAD_BYTES = 100
 _WRITERS = 8
 _LEAST_INTERVAL_S = 0.01
 _PATIENCE_S = 2.0
@@ -59,7 +61,8 @@ class KinesisSource:
         self._stream = Stream(
             self._api, position, self._options.fail_on_data_loss, self._context.warn
         )
-        self._resends = Resends(position)
+        self._opened_s: dict[str, float] = position.get("opened", {})
+        self._resends: dict[str, Resends] = {}
         self._slices: int = position["slices"]
         self._saved_s: float = position["saved"]
         self._planned: Slice | None = None
@@ -90,26 +93,31 @@ class KinesisSource:
         self._gather()
         stream, most = self._stream, self._options.max_records_per_trigger
         # Rounding favours the last, so that is the one furthest behind.
-        shards = sorted(stream.shards.values(), key=lambda shard: -shard.taken.time_s)
-        total, size = sum(len(s.held) for s in shards), sum(s.held.nbytes for s in shards)
+        names = sorted(stream.shards, key=lambda name: -stream.shards[name].taken.time_s)
+        ready = {name: records for name in names if len(records := self._ready(name))}
+        total, size = sum(map(len, ready.values())), sum(each.nbytes for each in ready.values())
         # A batch with no records holds the watermark for shards that are behind. It also saves
         # how long the shards have been idle, which a restart could not tell from a loss.
         is_due = self._api.now_s() - self._saved_s > _SAVE_EVERY_S
         if not (total or stream.unfinished() or stream.gaps or is_due):
             return None
-        allowed = min(total, most or total, max(1, total * budget // max(1, size)))
-        parts, before = [], 0
-        for shard in (shard for shard in shards if shard.held):
-            start, before = before, before + len(shard.held)
-            parts.append(shard.take(allowed * before // total - allowed * start // total))
-        resent = list(self._resent(parts))
-        stream.pass_on()
+        allowed, parts, resent, before = min(total, most or total), [], [], 0
+        for name, records in ready.items():
+            start, before = before, before + len(records)
+            count = allowed * before // total - allowed * start // total
+            if size > budget:
+                count = min(count, _fitting(records, budget / size))
+            parts.append(stream.shards[name].take(count))
+            resent += self._resends[name].take(parts[-1]) if name in self._resends else []
+        allowed = sum(map(len, parts))
+        stream.start_children()
         self._slices, self._saved_s = self._slices + 1, self._api.now_s()
         size, gaps, stream.gaps = sum(part.nbytes for part in parts), len(stream.gaps), []
         self._record_bytes = size // allowed if allowed else self._record_bytes
         position = stream.position() | {"slices": self._slices, "saved": self._saved_s}
-        read_to_s = min((shard.taken.time_s for shard in stream.shards.values()), default=0)
-        position |= self._resends.position(stream.shards, read_to_s)
+        self._resends = {n: each for n, each in self._resends.items() if n in stream.shards}
+        opened_s = self._opened_s | {n: r.opened_s for n, r in self._resends.items() if r.opened_s}
+        position["opened"] = {name: t for name, t in opened_s.items() if name in stream.shards}
         taken = {"blocks": self._log(parts), "records": allowed, "resent": resent}
         self._planned = Slice(
             ranges=taken | {"gaps": gaps, "end": position},
@@ -149,7 +157,7 @@ class KinesisSource:
         stream, give_up_at = self._stream, time.monotonic() + _PATIENCE_S
 
         def has_records() -> bool:
-            return stream.is_surveyed and any(shard.held for shard in stream.shards.values())
+            return stream.is_surveyed and any(map(self._ready, stream.shards))
 
         while not has_records() or time.monotonic() >= self._fetch_at:
             time.sleep(max(0, self._fetch_at - time.monotonic()))
@@ -161,10 +169,19 @@ class KinesisSource:
         self._fetch_at = time.monotonic() + self._interval_s
         self._stream.fetch(self._until_s)
 
-    def _resent(self, parts: list[pa.Table]) -> Iterator[Json]:
-        for records in filter(len, parts):
-            shard = records["shard_id"][0].as_py()
-            yield from self._resends.among(shard, self._stream.hash_keys(shard), records)
+    def _ready(self, name: str) -> pa.Table:
+        """The shard's records that a batch may take. After a reshard, some wait for copies."""
+        shard = self._stream.shards[name]
+        if name not in self._resends and (keys := self._stream.keys_if_resharded(name)):
+            self._resends[name] = Resends(name, keys, self._opened_s.get(name))
+        if name not in self._resends or not shard.held:
+            return shard.held
+        must_decide = (len(shard.held) + 1) // 2 if shard.is_full else 0
+        if shard.has_ended or (self._until_s and shard.at_tip):
+            must_decide = len(shard.held)
+        return shard.held[
+            : self._resends[name].decide(shard.held, shard.fetched.time_s, must_decide)
+        ]
 
     def _log(self, parts: list[pa.Table]) -> list[Json]:
         """No shard's part is divided, so its records stay in order."""
@@ -180,3 +197,9 @@ class KinesisSource:
             return {"key": key, "size": len(data), "crc32": zlib.crc32(data)}
 
         return map_together(write, blocks, is_remote=True, most=_WRITERS)
+
+
+def _fitting(records: pa.Table, fraction: float) -> int:
+    """How many of the first records make up that fraction of the bytes. It is at least one."""
+    ends = np.cumsum(pc.binary_length(records["value"]).to_numpy() + _RECORD_OVERHEAD_BYTES)
+    return max(1, int(np.searchsorted(ends, ends[-1] * fraction, "right")))

@@ -12,7 +12,6 @@ from tailrace.errors import QueryError
 
 _HELD_BYTES, _HELD_BYTES_PER_SHARD = 256 << 20, 16 << 20
 _SURVEY_EVERY_S = 10.0
-_HEAD_START_S = 300.0
 
 
 def new_position(api: Api, since_s: float | None, ended: list[str]) -> Json:
@@ -35,8 +34,10 @@ class Stream:
         shards = {name: list(shard.taken) for name, shard in self.shards.items()}
         return {"stream": self._stream, "shards": shards, "ended": dict(self._ended)}
 
-    def hash_keys(self, shard: str) -> range:
-        return self._listed[shard].hash_keys
+    def keys_if_resharded(self, shard: str) -> range | None:
+        """Its hash keys, if it comes from a split or a merge within the retention period."""
+        listed = self._listed.get(shard)
+        return listed.hash_keys if listed and self._listed.keys() & listed.parents else None
 
     def unfinished(self) -> list[str]:
         return [name for name, s in self.shards.items() if s.held.num_rows or not s.at_tip]
@@ -47,8 +48,17 @@ class Stream:
             self._survey()
         room = min(_HELD_BYTES // max(1, len(self.shards)), _HELD_BYTES_PER_SHARD)
         shards = [shard for shard in self.shards.values() if not (until_s and shard.at_tip)]
+        held = [sum(shard.held.nbytes for shard in self.shards.values())]
+
+        def fetch(shard: Shard) -> None:
+            # A reply may be 10 MiB whatever was expected, so the total is checked each time.
+            before = shard.held.nbytes
+            shard.fetch(room if sum(held) < _HELD_BYTES else 0, until_s)
+            held.append(shard.held.nbytes - before)
+
         with ThreadPoolExecutor(CONNECTIONS) as pool:
-            reads = [pool.submit(shard.fetch, room, until_s) for shard in shards]
+            furthest_behind_first = sorted(shards, key=lambda shard: shard.fetched.time_s)
+            reads = [pool.submit(fetch, shard) for shard in furthest_behind_first]
         if any(shard.renewed or (shard.has_ended and not shard.held) for shard in shards):
             self._survey_at = 0  # So that nothing is planned if the survey fails.
             self._survey()
@@ -64,7 +74,7 @@ class Stream:
     def is_surveyed(self) -> bool:
         return self._survey_at > 0
 
-    def pass_on(self) -> None:
+    def start_children(self) -> None:
         """Let children take over from the shards that are finished."""
         # Until a child is listed, its parent stays unfinished, and so holds the watermark.
         for name in {parent for listed in self._listed.values() for parent in listed.parents}:
@@ -73,8 +83,16 @@ class Stream:
         for name, listed in self._listed.items():
             parents = self._listed.keys() & listed.parents
             if not (name in self.shards or name in self._ended) and parents <= self._ended.keys():
-                time_s = max([self._stream["started"], *(self._ended[p] for p in parents)])
+                started_s, promised_s = self._stream["started"], self._promised_from_s()
+                ends_s = [self._ended[parent] for parent in parents]
+                time_s = max(started_s, *ends_s) if parents else promised_s or started_s
                 self._add(name, Cursor(None, time_s))
+
+    def _promised_from_s(self) -> float | None:
+        """The starting time, unless it stands for the oldest record that retention has left."""
+        since_s: float | None = self._stream["since"]
+        is_retained = since_s and since_s > self._stream["started"] - self._api.retention_s
+        return since_s if is_retained else None
 
     def _go_to(self, position: Json) -> None:
         self._stream: Json = position["stream"]
@@ -84,7 +102,7 @@ class Stream:
             self._add(name, Cursor(*cursor))
 
     def _add(self, name: str, cursor: Cursor) -> None:
-        self.shards[name] = Shard(self._api, name, cursor, self._stream["since"], self._outrun)
+        self.shards[name] = Shard(self._api, name, cursor, self._stream["since"], self._expired)
 
     def _survey(self) -> None:
         listed = self._api.shards()
@@ -102,20 +120,16 @@ class Stream:
             elif not shard.held:  # It was closed so long ago that it has expired.
                 is_old = shard.fetched.time_s < self._api.now_s() - self._api.retention_s
                 if is_old and not shard.has_ended:
-                    self._outrun(name)
+                    self._expired(name)
                 del self.shards[name]
             else:
                 listed[name] = ListedShard((), shard.fetched.after)
         self._listed = listed
         self._ended = {name: time_s for name, time_s in self._ended.items() if name in listed}
         self._survey_at = time.monotonic() + _SURVEY_EVERY_S
-        self.pass_on()
+        self.start_children()
 
-    def _outrun(self, shard: str) -> None:
-        # A full stream's oldest records expire all the time, and so while a new query starts too.
-        if self._api.now_s() < self._stream["started"] + _HEAD_START_S:
-            self._go_on(f"the oldest of {shard} expired while the query was starting")
-            return
+    def _expired(self, shard: str) -> None:
         self._lose(
             f"{shard} of {self._api.title} was not read within the retention period of "
             f"{self._api.retention_s // 3600} hours"
@@ -125,10 +139,8 @@ class Stream:
         if self._fail_on_data_loss:
             raise QueryError(
                 f"Records may be gone unread: {cause}. Set the source's failOnDataLoss to false to "
-                "go on with what is there, or use a new checkpoint location."
+                "go on with what is there. Or use a new checkpoint location, with a "
+                "startingPosition some minutes after the oldest record."
             )
-        self._go_on(cause)
-
-    def _go_on(self, cause: str) -> None:
         self._warn(f"Records may be gone unread: {cause}. Going on with what is there.")
         self.gaps.append(cause)
