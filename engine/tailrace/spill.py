@@ -4,8 +4,10 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -14,15 +16,40 @@ from tailrace import temporary
 _BLOCK_BYTES = 4 << 20
 
 
-class SpillBuffer:
-    """Tables with one schema. Iterating gives their rows in order, any number of times.
+class SpillFile:
+    """It has no name, so its space is freed with this object, or when the process dies."""
 
-    The file has no name, so its space is freed with the buffer, or when the process dies.
-    """
+    def __init__(self) -> None:
+        with temporary.writing():
+            self._descriptor, path = tempfile.mkstemp(dir=temporary.folder())
+            weakref.finalize(self, os.close, self._descriptor)
+            Path(path).unlink()
+        self.size = 0
+
+    def append(self, data: pa.Buffer) -> None:
+        with self.appending() as file:
+            file.write(data)
+
+    @contextmanager
+    def appending(self) -> Iterator[BinaryIO]:
+        with temporary.writing(), open(self._descriptor, "ab", closefd=False) as file:
+            yield file
+            self.size = file.tell()
+
+    def read(self, offset: int, size: int) -> pa.Buffer:
+        rest = memoryview(buffer := pa.allocate_buffer(size))
+        with temporary.writing():
+            while rest:  # One call reads at most 2 GiB.
+                rest = rest[os.preadv(self._descriptor, [rest], offset + size - len(rest)) :]
+        return buffer
+
+
+class SpillBuffer:
+    """Tables with one schema. Iterating gives their rows in order, any number of times."""
 
     def __init__(self, memory_bytes: int, tables: Iterable[pa.Table] = ()) -> None:
         self._memory_bytes = memory_bytes
-        self._descriptor: int | None = None
+        self._file: SpillFile | None = None
         self._offsets = [0]
         self._in_memory: list[pa.Table] = []
         self._rows = 0
@@ -37,13 +64,13 @@ class SpillBuffer:
 
     def __iter__(self) -> Iterator[pa.Table]:
         for start, end in pairwise(self._offsets):
-            assert self._descriptor is not None
-            yield pa.ipc.open_stream(os.pread(self._descriptor, end - start, start)).read_all()
+            assert self._file
+            yield pa.ipc.open_stream(self._file.read(start, end - start)).read_all()
         yield from self._in_memory
 
     @property
     def is_spilled(self) -> bool:
-        return self._descriptor is not None
+        return self._file is not None
 
     def append(self, rows: pa.Table) -> None:
         size = rows.nbytes
@@ -59,16 +86,12 @@ class SpillBuffer:
         if not self._in_memory:
             return
         rows, self._in_memory, self.resident_bytes = pa.concat_tables(self._in_memory), [], 0
-        with temporary.writing():
-            if self._descriptor is None:
-                self._descriptor, path = tempfile.mkstemp(dir=temporary.folder())
-                weakref.finalize(self, os.close, self._descriptor)
-                Path(path).unlink()
-            with open(self._descriptor, "ab", closefd=False) as file:
-                for block in slices(rows, _BLOCK_BYTES):
-                    with pa.ipc.new_stream(file, block.schema) as writer:
-                        writer.write_table(block)
-                    self._offsets.append(file.tell())
+        self._file = self._file or SpillFile()
+        with self._file.appending() as file:
+            for block in slices(rows, _BLOCK_BYTES):
+                with pa.ipc.new_stream(file, block.schema) as writer:
+                    writer.write_table(block)
+                self._offsets.append(file.tell())
 
 
 def slices(rows: pa.Table, most_bytes: int) -> Iterator[pa.Table]:

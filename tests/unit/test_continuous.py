@@ -8,9 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 from tailrace import QueryError
-from tailrace.dataflow.epoch_messages import Shipment
 from tailrace.errors import ExecutorLost
-from tailrace.executor.local_pool import LocalPool
+from tailrace.executor.local_pool import LocalTransport
 from tailrace.monitor.events import Arrived
 from tailrace.state.budget import Budget
 
@@ -166,15 +165,16 @@ def test_a_full_epoch_is_cut_early_and_takes_no_more(project, monkeypatch):
     assert values == list(range(len(values)))
 
 
-def test_a_lost_shipment_fails_the_epoch(project, server, monkeypatch):
-    signal, lost = LocalPool.signal, []
+def test_a_lost_block_fails_the_epoch(project, server, monkeypatch):
+    deliver, lost = LocalTransport.deliver, []
 
-    def losing(pool, executor, said):
-        if isinstance(said, Shipment) and said.parcel and not lost:
-            return lost.append(said)
-        return signal(pool, executor, said)
+    def losing(transport, peer, message):
+        if any(data.size for _, data in message.blocks) and not lost:
+            lost.append(message)
+            raise ExecutorLost("Rows were lost on their way.")
+        deliver(transport, peer, message)
 
-    monkeypatch.setattr(LocalPool, "signal", losing)
+    monkeypatch.setattr(LocalTransport, "deliver", losing)
     spec = spec_for(project, server, "SELECT k, count(*) FROM t GROUP BY k", outputMode="update")
     with connected(server, spec) as query:
         query.send(*({"k": k} for k in range(20)))

@@ -233,9 +233,9 @@ def test_new_executors_get_the_state_that_the_driver_has_yet_to_store(tmp_path):
     world = World(tmp_path, seed=0)
     world.add_files(4)
     query, stored = world.driver(), set()
-    query.pool.compute = lambda rounds, tasks, meanwhile: (
+    query.pool.compute = lambda tasks, meanwhile: (
         stored.update((world.project.checkpoint / k).exists() for t in tasks for k in t.unstored)
-        or LocalPool.compute(query.pool, rounds, tasks, lambda: None)
+        or LocalPool.compute(query.pool, tasks, lambda: None)
     )
     while query.loop.step():
         query.pool.close()

@@ -1,12 +1,12 @@
 """What the driver and the executors say to each other while rows flow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol
 
 from tailrace.connectors.protocols.taps import Marks, TapStart
-from tailrace.dataflow.messages import Job, Report, ShuffleBlock, Task
+from tailrace.dataflow.messages import Job, Report, Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,27 +32,7 @@ class Cut:
     is_last: bool
 
 
-@dataclass(frozen=True)
-class Shipment:
-    """From one executor to another. They arrive in the order of sending, or not at all."""
-
-    sender: int
-    number: int
-    """How many it has sent to this executor before."""
-    batch: int
-    round: int
-    parcel: ShuffleBlock
-    is_last: bool
-    """The epoch's marker: the sender has no more for this round."""
-
-
-class Undelivered:
-    """To an executor from itself: a marker that it sent has not arrived."""
-
-
-Signal = Release | Cut | Shipment | Undelivered
-Send = Callable[[int, Signal], object]
-"""To the executor with that number. It never waits."""
+Signal = Release | Cut
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the driver and the executors say to each other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -13,8 +13,6 @@ from tailrace.monitor.events import Sample, StepWork
 from tailrace.operators.event_times import SeenTimes
 from tailrace.storage import Storage
 
-ShuffleBlock = dict[str, bytes]
-"""Rows on their way to one executor, by the name of the step that takes them."""
 Parts = dict[str, list[Part]]
 """By the name of their sink."""
 
@@ -110,10 +108,9 @@ class Report:
 class ProgramWorker(Protocol):
     """What an executor keeps open for a program that is no planned query."""
 
-    def begin(self, task: Any) -> Any:
-        """Each round gives a list with a parcel for each executor, and the last an answer."""
-
-    def exchange(self, round_number: int, parcels: Sequence[Any]) -> Any: ...
+    def run(self, task: Any, exchange: Any) -> Generator[None, None, Any]:
+        """Returns the task's report. Each `yield` is a barrier that all executors must reach, after
+        which the exchange has whatever they sent before it."""
 
     def close(self) -> None: ...
 
@@ -141,9 +138,7 @@ class Pool(Protocol):
     def team(self) -> object:
         """It stays equal for as long as the same guests are in the same places."""
 
-    def compute(
-        self, rounds: int, tasks: Sequence[Any], meanwhile: Callable[[], None]
-    ) -> list[Any]:
+    def compute(self, tasks: Sequence[Any], meanwhile: Callable[[], None]) -> list[Any]:
         """Submit and wait, for guests. A batch may call it any number of times."""
 
     def publish(self, batch: int, parts: Sequence[Parts]) -> None:

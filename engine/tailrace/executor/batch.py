@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.dead_letters import dead_letters
 from tailrace.dataflow.graph import StreamInput
-from tailrace.dataflow.messages import Job, Report, ShuffleBlock, SourceReport, Task
+from tailrace.dataflow.messages import Job, Report, SourceReport, Task
 from tailrace.dataflow.steps import (
     GatherStep,
     Inlet,
@@ -21,6 +21,7 @@ from tailrace.dataflow.steps import (
 from tailrace.duckdb_io.database import Database, public_table
 from tailrace.errors import BadInput, Message, excerpt
 from tailrace.executor import tally
+from tailrace.executor.exchange import Exchange
 from tailrace.executor.python import PythonSteps
 from tailrace.executor.row_order import Ordering
 from tailrace.executor.sinks import Output
@@ -59,7 +60,6 @@ class Batch:
         self._round_of |= {s.name: s.round for s in job.query.steps if isinstance(s, GatherStep)}
         self._watched = _before_watermarks(job.query.steps)
         self._outgoing: dict[str, list[pa.Table]] = {}
-        self._own_parcel: dict[str, pa.Table] = {}
         self._folder = job.storage.folder
         self._python = PythonSteps(job.query.steps, self._turn.place)
         self._ordering = Ordering(job.query.layouts)
@@ -83,13 +83,11 @@ class Batch:
                 gathered, size = {}, 0
         self._take(source.table, _joined(gathered))
 
-    def exchange(self, round_number: int, parcels: Sequence[ShuffleBlock]) -> None:
-        tables = [{name: state_rows.from_bytes(v) for name, v in p.items()} for p in parcels]
-        tables.insert(self.task.executor, self._own_parcel)
-        self._own_parcel = {}
+    def receive(self, round_number: int, exchange: Exchange) -> None:
+        """Run the round's stages over the rows that have arrived for them."""
 
         def arrived(name: str) -> pa.Table | None:
-            parts = [parcel.pop(name) for parcel in tables if name in parcel]
+            parts = list(exchange.receive(self._channel(name)))
             return pa.concat_tables(parts) if parts else None
 
         for stage in self._query.stages:
@@ -101,23 +99,19 @@ class Batch:
                 for rows in self._made(stage.name, given, output):
                     self._take(stage.name, [("", rows)])
         for step in self._query.steps:
-            if isinstance(step, GatherStep) and (whole := arrived(step.name)) is not None:
+            is_due = isinstance(step, GatherStep) and step.round == round_number
+            if is_due and (whole := arrived(step.name)) is not None:
                 self._take(step.name, [("", whole)])
 
-    def take_parcels(self, round_number: int) -> list[ShuffleBlock]:
-        """What each executor needs from this one for the given round."""
+    def send(self, round_number: int, exchange: Exchange) -> None:
+        """Send each executor its share of the rows that wait for the given round."""
         count = self.task.executors
-        parcels: list[ShuffleBlock] = [{} for _ in range(count)]
         for name in [name for name in self._outgoing if self._round_of[name] == round_number]:
             rows = pa.concat_tables(self._outgoing.pop(name))
             self._report.sent_bytes += rows.nbytes
             shares = state_rows.partitioned(rows, count) if name in self._stage_of else [rows]
-            for n, share in enumerate(shares):
-                if share.num_rows and n == self.task.executor:
-                    self._own_parcel[name] = share
-                elif share.num_rows:
-                    parcels[n][name] = state_rows.to_bytes(share)
-        return parcels
+            for peer, share in enumerate(shares):
+                exchange.send(peer, self._channel(name), share)
 
     def finish(self) -> Report:
         self._output.finish()
@@ -129,6 +123,10 @@ class Batch:
                 self._push_python(step, output, partition)
             if isinstance(step, OrderStep):
                 self._push_ordered(step)
+
+    def _channel(self, step: str) -> str:
+        """Epochs share an exchange, and a peer may already be in the next one."""
+        return f"{self.task.batch}/{step}"
 
     def _account(self, source: StreamInput, chunk: Chunk) -> None:
         name, report = source.spec.name, self._report.sources[source.spec.name]

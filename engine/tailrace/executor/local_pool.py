@@ -7,7 +7,22 @@ from typing import Any
 
 from tailrace.dataflow.epoch_messages import News, Signal, Start
 from tailrace.dataflow.messages import AwaitReports, Job, Parts, Task, Work
+from tailrace.executor.exchange import Endpoint, Message
 from tailrace.executor.worker import Worker
+
+
+class LocalTransport:
+    """Hands messages over on the sender's thread, so that a simulation is repeatable."""
+
+    def __init__(self, size: int) -> None:
+        self._endpoints = [Endpoint(self) for _ in range(size)]
+        self.exchanges = [each.open(1, n, size) for n, each in enumerate(self._endpoints)]
+
+    def deliver(self, peer: int, message: Message) -> None:
+        self._endpoints[peer].accept(message)
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        work()
 
 
 class LocalPool:
@@ -28,23 +43,26 @@ class LocalPool:
 
     def submit(self, job: Job, tasks: Sequence[Task]) -> AwaitReports:
         self._load(job)
-        return partial(self.compute, job.query.rounds, tasks)
+        return partial(self.compute, tasks)
 
     def call(self, functions: Sequence[Callable[[], None] | None]) -> None:
         for function in filter(None, functions):
             function()
 
-    def compute(
-        self, rounds: int, tasks: Sequence[Any], meanwhile: Callable[[], None]
-    ) -> list[Any]:
+    def compute(self, tasks: Sequence[Any], meanwhile: Callable[[], None]) -> list[Any]:
         meanwhile()
-        sent = [worker.begin(task) for worker, task in zip(self.workers, tasks, strict=True)]
-        for number in range(1, rounds + 1):
-            sent = [
-                worker.exchange(number, [parcels[n] for parcels in sent])
-                for n, worker in enumerate(self.workers)
-            ]
-        return sent
+        exchanges, reports = LocalTransport(len(tasks)).exchanges, list[Any]()
+        runs = [w.run(*args) for w, *args in zip(self.workers, tasks, exchanges, strict=True)]
+        while not reports:
+            for run, exchange in zip(runs, exchanges, strict=True):
+                exchange.await_barrier()
+                try:
+                    next(run)
+                except StopIteration as end:
+                    reports.append(end.value)
+                else:
+                    exchange.enter_barrier()
+        return reports
 
     def publish(self, batch: int, parts: Sequence[Parts]) -> None:
         for worker, own in zip(self.workers, parts, strict=True):
@@ -58,8 +76,9 @@ class LocalPool:
     def flow(self, job: Job, starts: Sequence[Start]) -> None:
         self._load(job)
         self._flow, self._listeners = starts[0].flow, ThreadPoolExecutor(self.size)
-        for worker, start in zip(self.workers, starts, strict=True):
-            worker.flow(start, self.signal)
+        exchanges = LocalTransport(len(starts)).exchanges
+        for worker, start, exchange in zip(self.workers, starts, exchanges, strict=True):
+            worker.flow(start, exchange)
 
     def signal(self, executor: int, signal: Signal) -> Future[None]:
         sent: Future[None] = Future()

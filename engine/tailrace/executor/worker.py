@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping
 from contextlib import redirect_stdout
 from itertools import chain
 
@@ -12,14 +12,15 @@ from tailrace.checkpoint.log import METADATA
 from tailrace.checkpoint.records import Run
 from tailrace.connectors.files.staging import not_shared
 from tailrace.connectors.protocols.sources import Reading
-from tailrace.dataflow.epoch_messages import News, Send, Signal, Start
-from tailrace.dataflow.messages import Job, Parts, Report, ShuffleBlock, Task
+from tailrace.dataflow.epoch_messages import News, Signal, Start
+from tailrace.dataflow.messages import Job, Parts, Report, Task
 from tailrace.dataflow.sinks import open_sinks
 from tailrace.duckdb_io.database import Database
 from tailrace.executor.batch import Batch
 from tailrace.executor.continuous.epoch import Epoch
 from tailrace.executor.continuous.flow import Flow
 from tailrace.executor.continuous.output import EpochOutput
+from tailrace.executor.exchange import Exchange
 from tailrace.executor.sinks import Output
 from tailrace.executor.stages import StateKeeper
 from tailrace.state.budget import Budget
@@ -29,7 +30,7 @@ _MOST_HANDED_OVER = 1 << 20
 
 
 class Worker:
-    """One query on one executor. Each round gives parcels for the next, and the last a report."""
+    """One query on one executor."""
 
     def __init__(self, job: Job) -> None:
         self._job, self._query = job, job.query
@@ -65,28 +66,37 @@ class Worker:
     def fetch_early(self, runs: list[list[Run]]) -> None:
         self._state.files.fetch_early(chain(*runs))
 
-    def begin(self, task: Task) -> list[ShuffleBlock] | Report:
-        self._cpu_before_s = time.process_time()
+    def run(self, task: Task, exchange: Exchange) -> Generator[None, None, Report]:
+        """Each `yield` is a barrier, as in `ProgramWorker`."""
+        cpu_before_s, printed = time.process_time(), io.StringIO()
         self._take_up(task)
-        output = Output(self._sinks, task)
-        self._batch = Batch(self._job, task, self._database, self._state, output)
-        self._printed = io.StringIO()
-        with redirect_stdout(self._printed):
+        exchange.buffer_bytes = self._database.budget.buffer_bytes
+        batch = Batch(self._job, task, self._database, self._state, Output(self._sinks, task))
+        with redirect_stdout(printed):
             for name, share in task.shares.items():
-                self._batch.read(self._query.sources[name], self._readers[name].read(share))
-            return self._end_round(0)
+                batch.read(self._query.sources[name], self._readers[name].read(share))
+            batch.end_python()
+        for number in range(1, self._query.rounds + 1):
+            batch.send(number, exchange)
+            yield
+            with redirect_stdout(printed):
+                batch.receive(number, exchange)
+                batch.end_python()
+        with redirect_stdout(printed):
+            report = self._finish(batch)
+        report.printed = printed.getvalue()[:_MOST_PRINTED]
+        report.cpu_s = time.process_time() - cpu_before_s
+        return report
 
-    def exchange(
-        self, round_number: int, parcels: Sequence[ShuffleBlock]
-    ) -> list[ShuffleBlock] | Report:
-        with redirect_stdout(self._printed):
-            self._batch.exchange(round_number, parcels)
-            return self._end_round(round_number)
-
-    def flow(self, start: Start, send: Send) -> None:
-        files = self._state.files
+    def flow(self, start: Start, exchange: Exchange) -> None:
+        exchange.buffer_bytes = self._database.budget.buffer_bytes
         self._flow = Flow(
-            self._job, start, send, readings=self._readings, files=files, new_epoch=self._new_epoch
+            self._job,
+            start,
+            exchange,
+            readings=self._readings,
+            files=self._state.files,
+            new_epoch=self._new_epoch,
         )
 
     def signal(self, flow: str, signal: Signal) -> None:
@@ -124,18 +134,13 @@ class Worker:
         output = EpochOutput(self._sinks, task, self._query.spec.shown_sink)
         return Epoch(self._job, task, self._database, self._state, output)
 
-    def _end_round(self, number: int) -> list[ShuffleBlock] | Report:
-        self._batch.end_python()
-        if number == self._query.rounds:
-            unstored = self._state.files.take_unwritten()
-            is_small = sum(map(len, unstored.values())) <= _MOST_HANDED_OVER
-            if not (is_small and self._batch.task.is_followed):
-                self._state.files.store(unstored)
-                unstored = {}
-            report = self._batch.finish()
-            report.unstored = unstored
-            report.printed = self._printed.getvalue()[:_MOST_PRINTED]
-            report.cpu_s = time.process_time() - self._cpu_before_s
-            report.batch_bytes = self._budget.batch_bytes(report.bytes_read, report.sent_bytes)
-            return report
-        return self._batch.take_parcels(number + 1)
+    def _finish(self, batch: Batch) -> Report:
+        unstored = self._state.files.take_unwritten()
+        is_small = sum(map(len, unstored.values())) <= _MOST_HANDED_OVER
+        if not (is_small and batch.task.is_followed):
+            self._state.files.store(unstored)
+            unstored = {}
+        report = batch.finish()
+        report.unstored = unstored
+        report.batch_bytes = self._budget.batch_bytes(report.bytes_read, report.sent_bytes)
+        return report

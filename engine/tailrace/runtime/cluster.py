@@ -1,5 +1,6 @@
 """Starting or joining Ray. Import this before anything imports Ray's own modules."""
 
+import hmac
 import logging
 import os
 import re
@@ -17,7 +18,7 @@ from typing import Any
 
 from tailrace import temporary
 from tailrace.errors import QueryError
-from tailrace.spec.pod_api import POD_IP_VARIABLE
+from tailrace.spec.pod_api import POD_IP_VARIABLE, TOKEN_VARIABLE
 
 # Ray reads these when it is imported.
 os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
@@ -173,6 +174,18 @@ def _require_room(folder: Path) -> None:
         raise temporary.unusable(f"the disk of {folder} is full")
 
 
+def exchange_token() -> str:
+    """Derived from the query's token, which a call to an outdated address must not give away. If
+    the environment has none, it is random: executors get it from the driver in either case."""
+    key = os.environ.get(TOKEN_VARIABLE) or secrets.token_hex(32)
+    return hmac.new(key.encode(), b"exchange", "sha256").hexdigest()
+
+
+def node_address() -> str:
+    """Where Ray listens: on loopback, unless this is a pod or a node of a cluster."""
+    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
+
+
 def live_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
 
@@ -201,7 +214,7 @@ def _init(**options: Any) -> Any:
 
 def loopback_only() -> ExitStack:
     """While this is entered, Ray starts nodes that listen and connect only on loopback."""
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ.setdefault(TOKEN_VARIABLE, secrets.token_hex(32))
     return _confined()
 
 

@@ -22,16 +22,15 @@ from tailrace.monitor.events import Ended, Event
 from tailrace.monitor.vitals import Vitals
 from tailrace.operators.python.groups import EachGroup
 from tailrace.operators.python.stateful import Stateful
-from tailrace.runtime.executor import QUERY_GROUPS, RDD_GROUP
 from tailrace.runtime.executors import Executors
 from tailrace.runtime.hosts import AnyNode, Pods
-from tailrace.runtime.pool import QueryPool, Tenant
+from tailrace.runtime.pool import QueryPool
 from tailrace.runtime.receiver import RemoteReceiver
 from tailrace.spec.pod_api import Scaling, WorkerRole
 
 # A query waits when its listener falls this far behind, rather than fill the driver's memory.
 _QUEUED_EVENTS = 64
-_RDDS = Tenant("rdd", RDD_GROUP)  # They have globals, so their work never overlaps.
+_RDDS = "rdd"
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,6 @@ class Driver:
         self._executors = Executors(self._hosts, executors)
         self._running: dict[str, _Running] = {}
         self._events: dict[str, queue.Queue[Event]] = {}
-        self._groups: dict[str, str] = {}
 
     def start(self, run: str, launch: Launch, scaling: Scaling) -> str:
         """Returns the query's id."""
@@ -60,7 +58,7 @@ class Driver:
             receivers[receiving.spec.name] = RemoteReceiver(receiving, self._hosts)
             return receivers[receiving.spec.name]
 
-        size, tenant = first_size(scaling), self._tenant(run, launch)
+        size, tenant = first_size(scaling), _tenant(run, launch)
         pool, loop = QueryPool(self._executors, size, launch.query.spec.gpus, tenant), None
         try:
             loop = BatchLoop(
@@ -77,7 +75,7 @@ class Driver:
         except Exception:
             if loop:
                 loop.release()
-            self._close(run, pool)
+            pool.close()
             raise
         pool.load(loop.work, loop.runs_of)
         runner = (ContinuousRunner if launch.query.spec.trigger.continuous else Runner)(
@@ -134,17 +132,6 @@ class Driver:
     def close(self) -> None:
         self._executors.close()
 
-    def _tenant(self, run: str, launch: Launch) -> Tenant:
-        """The user's Python may hold the interpreter's lock, so it gets processes of its own."""
-        if not launch.is_planned:
-            return _RDDS
-        self._groups[run] = min(QUERY_GROUPS, key=list(self._groups.values()).count)
-        return Tenant(run if _runs_python(launch.query) else "", self._groups[run])
-
-    def _close(self, run: str, pool: QueryPool) -> None:
-        pool.close()
-        self._groups.pop(run, None)
-
     def _run(self, run: str, pool: QueryPool) -> None:
         failure = None
         try:
@@ -155,8 +142,15 @@ class Driver:
             failure = internal_error(error)
             failure.add_note(traceback.format_exc())
         del self._running[run]
-        self._close(run, pool)
+        pool.close()
         self._events[run].put(Ended(failure))
+
+
+def _tenant(run: str, launch: Launch) -> str:
+    """The user's Python may hold the interpreter's lock, so it gets processes of its own."""
+    if not launch.is_planned:
+        return _RDDS
+    return run if _runs_python(launch.query) else ""
 
 
 def _runs_python(query: CompiledQuery) -> bool:

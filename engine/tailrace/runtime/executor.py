@@ -4,54 +4,86 @@ import ctypes
 import gc
 import platform
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import ray
 
 from tailrace.checkpoint.records import Run
-from tailrace.dataflow.epoch_messages import Shipment, Signal, Start, Undelivered
-from tailrace.dataflow.messages import Job, Parts, Report, ShuffleBlock, Task, Work
+from tailrace.dataflow.epoch_messages import Signal, Start
+from tailrace.dataflow.messages import Job, Parts, Work
 from tailrace.errors import handling_records
+from tailrace.executor.exchange import Endpoint, Exchange
+from tailrace.executor.flight import ExchangeServer, FlightTransport
 from tailrace.executor.worker import Worker
+from tailrace.runtime import cluster
 from tailrace.runtime.health import Heartbeat, heartbeat
 from tailrace.runtime.time_slices import TimeSlices
 
-QUERY_GROUPS = [f"query-{n}" for n in range(16)]
-"""Each is a thread that takes its calls in order. A query sends all its work to one of them."""
-RDD_GROUP = "rdd"
-CONCURRENCY_GROUPS = {"news": 16, "calls": 4} | dict.fromkeys(
-    ["health", "fetching", "signals", RDD_GROUP, *QUERY_GROUPS], 1
+QUERY_GROUPS = [f"query-{n}" for n in range(32)]
+"""Each is a thread that takes its calls in order. A query has one to itself, since a task holds it
+while waiting for other executors."""
+CONCURRENCY_GROUPS = {"news": len(QUERY_GROUPS), "calls": 4} | dict.fromkeys(
+    ["health", "fetching", "signals", *QUERY_GROUPS], 1
 )
 
 
+class Attempt(NamedTuple):
+    """One try at a task by all of a query's executors."""
+
+    number: int
+    executor: int
+    executors: int
+    peers: list[str] | None
+    """Each executor's address, unless they are those of the attempt before."""
+
+
 class Executor:
-    def __init__(self) -> None:
+    def __init__(self, token: str) -> None:
         self._workers: dict[str, Any] = {}
+        self._transports: dict[str, FlightTransport] = {}
+        self._server = ExchangeServer(cluster.node_address(), token)
         self._slices = TimeSlices()
         _keep_freed_memory()
         gc.freeze()  # Or each full collection would go through all that is imported.
 
-    def load(self, run: str, work: Work) -> None:
+    def load(self, run: str, work: Work) -> str:
+        """Returns the address of this executor's exchange."""
         self.unload(run)
         self._workers[run] = Worker(work) if isinstance(work, Job) else work()
+        self._transports[run] = FlightTransport(run, self._server.token)
+        self._server.endpoints[run] = Endpoint(self._transports[run])
+        return self._server.address
 
-    def hold(self, run: str, tables: dict[str, pa.Table], loaded: None) -> None:
+    def hold(self, run: str, tables: dict[str, pa.Table], loaded: str) -> str:
+        """`loaded` makes Ray wait for `load`, and pass its result or failure on."""
         self._workers[run].hold(tables)
+        return loaded
 
     def unload(self, run: str) -> None:
         if worker := self._workers.pop(run, None):
+            del self._transports[run]
+            self._server.endpoints.pop(run).close()
             worker.close()
 
-    def begin(self, run: str, task: Task, loaded: None) -> Any:
-        """`loaded` makes Ray wait for `load`, and pass its failure on."""
-        with self._slices.take(), handling_records():
-            return _returned(self._workers[run].begin(task))
+    def run(self, run: str, attempt: Attempt, task: Any) -> Any:
+        exchange = self._open(run, attempt)
+        with handling_records(), closing(self._workers[run].run(task, exchange)) as rounds:
+            while True:
+                try:
+                    with self._slices.take():
+                        next(rounds)
+                except StopIteration as end:
+                    exchange.flush()
+                    return end.value
+                exchange.enter_barrier()
+                exchange.await_barrier()
 
-    def exchange(self, run: str, round_number: int, *parcels: ShuffleBlock) -> Any:
-        with self._slices.take(), handling_records():
-            return _returned(self._workers[run].exchange(round_number, parcels))
+    @ray.method(concurrency_group="signals")
+    def cancel(self, run: str, attempt: int) -> None:
+        if endpoint := self._server.endpoints.get(run):
+            endpoint.cancel(attempt)
 
     def publish(self, run: str, batch: int, parts: Parts) -> None:
         with handling_records():
@@ -61,19 +93,8 @@ class Executor:
     def call(self, function: Callable[[], None]) -> None:
         function()
 
-    def flow(self, run: str, start: Start, team: list[Any], loaded: None) -> None:
-        worker = self._workers[run]
-
-        def check(sent: Future[None]) -> None:
-            if sent.exception():
-                worker.signal(start.flow, Undelivered())
-
-        def send(peer: int, signal: Signal) -> None:
-            sent = team[peer].signal.remote(run, start.flow, signal)
-            if isinstance(signal, Shipment) and signal.is_last:  # Any other loss shows as a gap.
-                sent.future().add_done_callback(check)
-
-        worker.flow(start, send)
+    def flow(self, run: str, attempt: Attempt, start: Start) -> None:
+        self._workers[run].flow(start, self._open(run, attempt))
 
     @ray.method(concurrency_group="signals")
     def signal(self, run: str, flow: str, signal: Signal) -> None:
@@ -85,7 +106,7 @@ class Executor:
         with handling_records():
             return self._workers[run].news()
 
-    def fetch_early(self, run: str, runs: list[list[Run]], loaded: None) -> None:
+    def fetch_early(self, run: str, runs: list[list[Run]], loaded: str) -> None:
         if worker := self._workers.get(run):
             worker.fetch_early(runs)
 
@@ -93,10 +114,10 @@ class Executor:
     def ping(self) -> Heartbeat:
         return heartbeat()
 
-
-def _returned(result: list[ShuffleBlock] | Report) -> Any:
-    """Ray unpacks a list only if more than one value was asked for."""
-    return result[0] if isinstance(result, list) and len(result) == 1 else result
+    def _open(self, run: str, attempt: Attempt) -> Exchange:
+        if attempt.peers:
+            self._transports[run].connect(attempt.peers)
+        return self._server.endpoints[run].open(attempt.number, attempt.executor, attempt.executors)
 
 
 def _keep_freed_memory() -> None:

@@ -12,7 +12,7 @@ from ray.exceptions import RayError
 
 from tailrace.errors import ExecutorLost
 from tailrace.runtime import calls, cluster, health
-from tailrace.runtime.executor import CONCURRENCY_GROUPS, Executor
+from tailrace.runtime.executor import CONCURRENCY_GROUPS, QUERY_GROUPS, Executor
 from tailrace.runtime.hosts import Hosts
 
 SILENCE_S = 20.0
@@ -35,6 +35,8 @@ class Slot:
     node: str = ""
     actor: Any = None
     borrowers: int = 0
+    free_groups: list[str] = field(default_factory=QUERY_GROUPS.copy)
+    """The threads that no borrower has."""
     tenant: str = ""
     heartbeat: health.Heartbeat | None = None
     lost: bool = False
@@ -52,7 +54,7 @@ class Executors:
         self.hosts = hosts
         self.start_s = 0.0
         """How long the newest executor took to start."""
-        self._lock = threading.RLock()
+        self._lock, self._token = threading.RLock(), cluster.exchange_token()
         self._slots = [Slot(hosts.request("executor")) for _ in range(warm)]
         self._suspect: set[int] = set()
         """Hosts that have lost an executor, and may be gone themselves."""
@@ -63,7 +65,7 @@ class Executors:
         with self._lock:
             taken = self._suspect.union(slot.number for slot in held)
             free = [s for s in self._slots if s.number not in taken and self.is_staying(s)]
-            if first := next((s for s in free if s.gpus == gpus), None):
+            if first := next((s for s in free if s.gpus == gpus and _has_room(s)), None):
                 slot = self._for_tenant(first, tenant)
             else:
                 for idle in (s for s in free if not s.borrowers):  # It may hold what we need.
@@ -118,7 +120,7 @@ class Executors:
 
     def _for_tenant(self, first: Slot, tenant: str) -> Slot:
         there = self._on_host(first)
-        own = [slot for slot in there if slot.borrowers and slot.tenant == tenant]
+        own = [s for s in there if s.borrowers and s.tenant == tenant and _has_room(s)]
         slot = min(own or there, key=lambda slot: slot.borrowers)
         # A second process could not have the first one's GPUs.
         if slot.borrowers and not own and len(there) < MOST_PER_HOST and not first.gpus:
@@ -129,7 +131,11 @@ class Executors:
         if node := self.hosts.node_of(slot.number):
             slot.node = node
             slot.actor = calls.spawn(
-                Executor, node=node, num_gpus=slot.gpus, concurrency_groups=CONCURRENCY_GROUPS
+                Executor,
+                self._token,
+                node=node,
+                num_gpus=slot.gpus,
+                concurrency_groups=CONCURRENCY_GROUPS,
             )
             self._ask(slot)
 
@@ -178,3 +184,7 @@ class Executors:
                 self._suspect.add(slot.number)
                 for idle in [s for s in self._on_host(slot) if not s.borrowers]:
                     self._end(idle)
+
+
+def _has_room(slot: Slot) -> bool:
+    return slot.borrowers < len(QUERY_GROUPS)

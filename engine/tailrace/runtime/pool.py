@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 
@@ -14,30 +14,29 @@ from tailrace.dataflow.epoch_messages import News, Signal, Start
 from tailrace.dataflow.messages import AwaitReports, Job, Parts, Task, Work
 from tailrace.errors import ExecutorLost, OutOfMemory, QueryError
 from tailrace.runtime import calls
+from tailrace.runtime.executor import Attempt
 from tailrace.runtime.executors import START_S, Executors, Slot
 
 _LOOK_EVERY_S = 0.1
 _WAIT_FOR_STRAGGLERS_S = 10.0
 
 
-class Tenant(NamedTuple):
-    name: str
-    """Pools of one name share their processes."""
-    group: str
-    """The executors' thread that does the pool's work."""
-
-
 class QueryPool:
     """New executors load the query, and all fetch the state that they will own, while batches go
     on. The size then changes between two batches, in one step if it can."""
 
-    def __init__(self, executors: Executors, size: int, gpus: float, tenant: Tenant) -> None:
+    def __init__(self, executors: Executors, size: int, gpus: float, tenant: str) -> None:
+        """Pools of one tenant share their processes."""
         self.wanted, self._gpus, self._tenant = size, gpus, tenant
         self._executors, self._run = executors, uuid.uuid4().hex
         self._job: Work | None = None
         self._working: list[Slot] = []
         self._joining: list[Slot] = []
         self._loads: dict[Slot, Any] = {}
+        self._groups: dict[Slot, str] = {}
+        self._attempt = 0
+        self._connected: object = None
+        """The team whose executors know each other's addresses."""
         self._ready_since: float | None = None
         self._fetching: tuple[list[Slot], list[Any]] = [], []
         self._loss: ExecutorLost | None = None
@@ -82,11 +81,12 @@ class QueryPool:
         self._joining = self._keep(self._joining, room)
         while len(self._joining) < room:
             held = [*self._working, *self._joining]
-            self._joining.append(self._executors.lend(held, self._gpus, self._tenant.name))
+            self._joining.append(slot := self._executors.lend(held, self._gpus, self._tenant))
+            self._groups[slot] = slot.free_groups.pop()
         self._executors.tend()
         for slot in (*self._working, *self._joining):
             if self._job and slot.actor and slot not in self._loads:
-                self._loads[slot] = self._send(slot.actor.load, self._job)
+                self._loads[slot] = self._send(slot, "load", self._job)
 
     def settle(self, wait_s: float = 0) -> None:
         if self._flow:
@@ -104,31 +104,24 @@ class QueryPool:
 
     def submit(self, job: Job, tasks: Sequence[Task]) -> AwaitReports:
         self._update(job)
-        return partial(self._finish, self._submit(job.query.rounds, tasks))
+        return partial(self._finish, self._start("run", tasks))
 
     def call(self, functions: Sequence[Callable[[], None] | None]) -> None:
         shares = zip(self._working, functions, strict=True)
         sent = [slot.actor.call.remote(function) for slot, function in shares if function]
         self._wait(sent, self._executors.tend)
 
-    def compute(
-        self, rounds: int, tasks: Sequence[Any], meanwhile: Callable[[], None]
-    ) -> list[Any]:
-        return self._finish(self._submit(rounds, tasks), meanwhile)
+    def compute(self, tasks: Sequence[Any], meanwhile: Callable[[], None]) -> list[Any]:
+        return self._finish(self._start("run", tasks), meanwhile)
 
     def publish(self, batch: int, parts: Sequence[Parts]) -> None:
         shares = zip(self._working, parts, strict=True)
-        sent = [self._send(slot.actor.publish, batch, own) for slot, own in shares if own]
+        sent = [self._send(slot, "publish", batch, own) for slot, own in shares if own]
         self._finish(sent, self._executors.tend)
 
     def flow(self, job: Job, starts: Sequence[Start]) -> None:
         self._update(job)
-        team = [slot.actor for slot in self._working]
-        sent = [
-            self._send(slot.actor.flow, start, team, self._loads[slot])
-            for slot, start in zip(self._working, starts, strict=True)
-        ]
-        self._finish(sent, self._executors.tend)
+        self._finish(self._start("flow", starts), self._executors.tend)
         self._flow = starts[0].flow
 
     def signal(self, executor: int, signal: Signal) -> Future[None]:
@@ -145,26 +138,40 @@ class QueryPool:
 
     def close(self) -> None:
         slots, self._working, self._joining = [*self._working, *self._joining], [], []
+        self._cancel(slots)
         self._unload(slots)
         for slot in slots:
-            self._executors.give_back(slot, keep_warm=True)
+            self._give_back(slot, keep_warm=True)
 
     def _finish(self, answers: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
         try:
             return self._wait(answers, meanwhile)
-        except QueryError as error:
-            raise _explained(error, self._start_afresh()) from None
+        except ExecutorLost as error:
+            loss = self._start_afresh()
+            raise _own_failure(answers) or loss or error from None
+        except QueryError:
+            self._start_afresh()
+            raise
+        except BaseException:
+            self._cancel(self._working)
+            raise
 
     def _wait(self, answers: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
+        """Raises at the first failure, since the others may be waiting for that executor."""
+        results, pending = dict[Any, Any](), answers
         meanwhile()
-        while ray.wait(answers, num_returns=len(answers), timeout=_LOOK_EVERY_S)[1]:
-            meanwhile()
-            if any(slot.lost for slot in self._working):
-                raise ExecutorLost()
-        return list(calls.result(answers, ExecutorLost()))
+        while pending:
+            done, pending = ray.wait(pending, num_returns=len(pending), timeout=_LOOK_EVERY_S)
+            results.update(zip(done, calls.result(done, ExecutorLost()), strict=True))
+            if pending:
+                meanwhile()
+                if any(slot.lost for slot in self._working):
+                    raise ExecutorLost()
+        return [results[answer] for answer in answers]
 
     def _start_afresh(self) -> ExecutorLost | None:
         self._flow = None
+        self._cancel(self._working)
         self._executors.check_now(self._working)
         loss = _loss_among(self._working)
         self._working = self._keep(self._working, self.size)
@@ -176,33 +183,35 @@ class QueryPool:
         if job is not self._job:
             self._job, tables = job, ray.put(job.tables)
             for slot, loaded in self._loads.items():
-                self._loads[slot] = self._send(slot.actor.hold, tables, loaded)
+                self._loads[slot] = self._send(slot, "hold", tables, loaded)
 
-    def _submit(self, rounds: int, tasks: Sequence[Any]) -> list[Any]:
-        """Each round takes the last one's parcels by reference, so all are submitted at once."""
-        sent = [
-            self._call(slot.actor.begin, not rounds, task, self._loads[slot])
-            for slot, task in zip(self._working, tasks, strict=True)
+    def _start(self, method: str, tasks: Sequence[Any]) -> list[Any]:
+        """Sends each executor its task. All else passes between the executors."""
+        peers, team = None, self.team
+        if team != self._connected:
+            peers = self._finish([self._loads[s] for s in self._working], self._executors.tend)
+            self._connected = team
+        self._attempt += 1
+        return [
+            self._send(slot, method, Attempt(self._attempt, n, len(tasks), peers), task)
+            for n, (slot, task) in enumerate(zip(self._working, tasks, strict=True))
         ]
-        for number in range(1, rounds + 1):
-            sent = [
-                self._call(
-                    slot.actor.exchange, number == rounds, number, *(parcels[n] for parcels in sent)
-                )
-                for n, slot in enumerate(self._working)
-            ]
-        return [report for [report] in sent]
 
-    def _call(self, method: Any, is_last: bool, *args: Any) -> list[Any]:
-        if is_last or self.size == 1:
-            return [self._send(method, *args)]
-        return list(self._send(method, *args, num_returns=self.size))
+    def _cancel(self, slots: Sequence[Slot]) -> None:
+        """Frees the tasks that are waiting for other executors."""
+        for slot in slots:
+            if slot in self._loads and not slot.lost:
+                slot.actor.cancel.remote(self._run, self._attempt)
 
-    def _send(self, method: Any, *args: Any, **options: Any) -> Any:
+    def _send(self, slot: Slot, method: str, *args: Any, group: str | None = None) -> Any:
         """A call whose arguments are not ready holds up all later ones, health checks too, unless
         it names its group itself."""
-        options.setdefault("concurrency_group", self._tenant.group)
-        return method.options(**options).remote(self._run, *args)
+        bound = getattr(slot.actor, method).options(concurrency_group=group or self._groups[slot])
+        return bound.remote(self._run, *args)
+
+    def _give_back(self, slot: Slot, *, keep_warm: bool) -> None:
+        slot.free_groups.append(self._groups.pop(slot))
+        self._executors.give_back(slot, keep_warm=keep_warm)
 
     def _admit(self, wait_s: float) -> None:
         loading = {self._loads[slot]: slot for slot in self._joining if slot in self._loads}
@@ -236,12 +245,7 @@ class QueryPool:
             self._fetching = (
                 team,
                 [
-                    self._send(
-                        slot.actor.fetch_early,
-                        runs,
-                        self._loads[slot],
-                        concurrency_group="fetching",
-                    )
+                    self._send(slot, "fetch_early", runs, self._loads[slot], group="fetching")
                     for slot, runs in shares
                     if any(runs)
                 ],
@@ -259,19 +263,31 @@ class QueryPool:
         for slot in slots if len(kept) < len(slots) else ():
             if slot not in kept:
                 if self._loads.pop(slot, None) and not slot.lost:
-                    self._send(slot.actor.unload)  # Another query may still use it.
-                self._executors.give_back(slot, keep_warm=False)
+                    self._send(slot, "unload")  # Another query may still use it.
+                self._give_back(slot, keep_warm=False)
         return kept
 
     def _unload(self, slots: Sequence[Slot]) -> None:
         """Waits, so that nothing of this batch or query is still being written afterwards."""
         loaded = [slot for slot in slots if self._loads.pop(slot, None) and not slot.lost]
-        if unloads := [self._send(slot.actor.unload) for slot in loaded]:
+        if unloads := [self._send(slot, "unload") for slot in loaded]:
             ray.wait(unloads, num_returns=len(unloads), timeout=START_S)
 
 
 def _loss_among(slots: Sequence[Slot]) -> ExecutorLost | None:
     return next((slot.loss or ExecutorLost() for slot in slots if slot.lost), None)
+
+
+def _own_failure(answers: list[Any]) -> QueryError | None:
+    """An executor whose peer has failed reports a loss, which would hide the cause."""
+    for answer in ray.wait(answers, num_returns=len(answers), timeout=0)[0]:
+        try:
+            calls.result(answer, ExecutorLost())
+        except ExecutorLost:
+            continue
+        except QueryError as error:
+            return error
+    return None
 
 
 def _explained(error: QueryError, loss: ExecutorLost | None) -> QueryError:

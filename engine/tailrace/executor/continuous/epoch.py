@@ -14,8 +14,8 @@ from tailrace.dataflow.steps import Stage
 from tailrace.duckdb_io.database import Database
 from tailrace.executor import tally
 from tailrace.executor.batch import Batch
-from tailrace.executor.continuous.exchange import EpochExchange
 from tailrace.executor.continuous.output import EpochOutput
+from tailrace.executor.exchange import Exchange
 from tailrace.executor.stages import StateKeeper, expiry_of, ttl_times, watermarks_us
 from tailrace.formats.decoding import Chunk
 from tailrace.operators.base import TaskContext
@@ -74,22 +74,25 @@ class Epoch:
             self.batch.read(source, taken)
 
     def end(self, cut: Cut) -> None:
-        """No more is read. The epoch is over once the others' markers have come."""
+        """No more is read. The epoch is over once each round's barrier is passed."""
         self.cut = cut
         self.batch.task = replace(self.batch.task, watermark_ms=cut.watermark_ms)
 
-    def advance(self, post: EpochExchange) -> bool:
+    def advance(self, exchange: Exchange) -> bool:
         """Send on what is waiting, work on what has come, and say whether the epoch is over."""
         if self._query.rounds:
             self._set_clock()
-        others = self.batch.task.executors - 1
         for number in range(self._closed_rounds + 1, self._query.rounds + 1):
             is_ending = self.cut is not None and self._closed_rounds == number - 1
-            self._ship(number, post, is_last=is_ending and self._marked_rounds < number)
-            arrived = post.arrived(self.number, number)
-            parcels, arrived.parcels = arrived.parcels, []
-            self._states.is_closing = is_ending and arrived.markers == others
-            self.batch.exchange(number, parcels)
+            if is_ending and self._marked_rounds < number:
+                self.batch.end_python()
+                self.batch.send(number, exchange)
+                exchange.enter_barrier()
+                self._marked_rounds = number
+            else:
+                self.batch.send(number, exchange)
+            self._states.is_closing = is_ending and not exchange.in_barrier
+            self.batch.receive(number, exchange)
             self._closed_rounds += self._states.is_closing
         if is_over := self.cut is not None and self._closed_rounds == self._query.rounds:
             self.batch.end_python()
@@ -102,14 +105,6 @@ class Epoch:
         return replace(
             task, batch=task.batch + 1, late_before_ms=task.watermark_ms, runs=runs, rekey=False
         )
-
-    def _ship(self, number: int, post: EpochExchange, *, is_last: bool) -> None:
-        if is_last:
-            self.batch.end_python()
-            self._marked_rounds = number
-        for peer, parcel in enumerate(self.batch.take_parcels(number)):
-            if peer != self.batch.task.executor and (parcel or is_last):
-                post.ship(peer, self.number, number, parcel, is_last)
 
     def _set_clock(self) -> None:
         task, now_ms = self.batch.task, int(time.time() * 1000)

@@ -15,11 +15,11 @@ import pyarrow as pa
 
 from tailrace.connectors.protocols.sources import Reading
 from tailrace.connectors.protocols.taps import Marks, TapStart
-from tailrace.dataflow.epoch_messages import Closed, Cut, News, Release, Send, Signal, Start
+from tailrace.dataflow.epoch_messages import Closed, Cut, News, Release, Signal, Start
 from tailrace.dataflow.messages import Job, Task
 from tailrace.executor.continuous.epoch import Epoch
-from tailrace.executor.continuous.exchange import EpochExchange
 from tailrace.executor.continuous.utilization import Effort
+from tailrace.executor.exchange import Exchange
 from tailrace.state.budget import Budget
 from tailrace.state.files import RunFiles, Unwritten
 from tailrace.state.rows import to_bytes
@@ -42,7 +42,7 @@ class Flow:
         self,
         job: Job,
         start: Start,
-        send: Send,
+        exchange: Exchange,
         *,
         readings: dict[str, Reading],
         files: RunFiles,
@@ -50,7 +50,7 @@ class Flow:
     ) -> None:
         self.name, self._query = start.flow, job.query
         self._files, self._new_epoch = files, new_epoch
-        self._post = EpochExchange(start.task.executor, start.task.executors, send)
+        self._exchange = exchange
         self._budget = Budget.of(job.query.spec.state)
         self._turn, self._finishing = threading.Condition(), threading.Lock()
         self._turnstile = threading.Lock()
@@ -63,6 +63,7 @@ class Flow:
         self._has_begun = self._has_ended = self._is_quiet = False
         self._marks = {name: dict(each.marks) for name, each in start.taps.items()}
         self._told = self._marks, 0
+        exchange.on_change = self._bell.set
         threading.Thread(target=self._guarded, args=(self._listen,), daemon=True).start()
         for name, each in start.taps.items():
             arguments = self._draw, readings[name], each
@@ -95,6 +96,7 @@ class Flow:
     def close(self) -> None:
         """Afterwards, nothing more is computed or written."""
         self._has_ended = True
+        self._exchange.fail()  # A step may be waiting to send.
         with self._finishing, self._in_turn():
             self._over = None
             self._end()
@@ -121,6 +123,8 @@ class Flow:
 
     def _finished(self, over: _Over) -> Closed:
         self._files.store(over.unwritten)
+        if over.epoch.cut and over.epoch.cut.is_last:
+            self._exchange.flush()
         report = over.epoch.batch.finish()
         report.batch_bytes = self._budget.batch_bytes(report.bytes_read, report.sent_bytes)
         return Closed(report, over.marks, over.epoch.batch.task.touched_ms)
@@ -138,8 +142,7 @@ class Flow:
             self._bell.wait()
             with self._in_turn():
                 self._bell.clear()
-                if self._signals:
-                    self._step("")
+                self._step("")
 
     def _draw(self, reading: Reading, start: TapStart) -> None:
         source = self._query.sources[reading.spec.name]
@@ -172,9 +175,10 @@ class Flow:
         began, report = time.thread_time(), self._epoch.output.report
         rows_before = report.input_rows + report.keyed_rows
         try:
+            self._exchange.check()
             read()
             self._take_signals()
-            while self._epoch.advance(self._post):
+            while self._epoch.advance(self._exchange):
                 self._hand_over()
                 if self._has_ended:
                     return
@@ -196,15 +200,12 @@ class Flow:
                     self._turn.notify_all()
                 case Cut():
                     self._epoch.end(signal)
-                case _:
-                    self._post.receive(signal)
 
     def _hand_over(self) -> None:
         epoch, report = self._epoch, self._epoch.output.report
         report.cpu_s = sum(effort.variable_s for effort in self._efforts.values())
         report.open_s = min(time.monotonic() - epoch.began_at, self._query.spec.trigger.epoch_s)
         self._efforts.clear()
-        self._post.forget(epoch.number)
         self._over = _Over(epoch, self._marks, self._files.take_unwritten())
         if epoch.cut and epoch.cut.is_last:
             self._end()

@@ -14,8 +14,6 @@ Step = Callable[..., Iterable[Any]]
 """Given a partition's index, and that partition of each parent or else of the step before."""
 Gather = Callable[[Iterable[tuple[int, Iterable[Any]]]], Any]
 """Given an executor's partitions in order, each after its index."""
-ShuffleBlock = dict[tuple[int, int, int], bytes] | None
-"""Blocks by their shuffle, their partition and that of their origin. None after a failure."""
 
 MENTIONED: ContextVar[list["Node"]] = ContextVar("mentioned")
 """While a function is pickled, the broadcasts that it refers to."""

@@ -1,4 +1,4 @@
-"""Running an action: one round of calls for each level of shuffles, all submitted at once."""
+"""Running an action: one task for each executor, with a round for each level of shuffles."""
 
 import pickle
 import sys
@@ -72,7 +72,7 @@ class Scheduler:
             )
             for executor in range(count)
         ]
-        answers: list[Answer] = self.pool.compute(pieces[node.id].round, tasks, self._meanwhile)
+        answers: list[Answer] = self.pool.compute(tasks, self._meanwhile)
         self._actions += 1
         for executor, answer in enumerate(answers):
             self.cpu_s.update({executor: answer.cpu_s})

@@ -3,24 +3,31 @@
 import io
 import pickle
 import sys
+import threading
 import time
 import traceback
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, redirect_stdout
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 from itertools import accumulate, chain
 from typing import Any, ClassVar, TypeVar
 
 from tailrace import temporary
 from tailrace.errors import QueryError, UserCodeError
+from tailrace.executor.block_store import BLOCK_BYTES
+from tailrace.executor.exchange import Exchange
 from tailrace.spark.classic import aliases
-from tailrace.spark.dstream.rdd.lineage import Answer, ShuffleBlock, Task
+from tailrace.spark.dstream.rdd.lineage import Answer, Task
 from tailrace.spark.dstream.rdd.serializer import dumps, offer, unshipped
 
 T = TypeVar("T")
 _MAP_FROM_BYTES = 8 << 20
 _MOST_PRINTED = 16 << 20
+_BUFFER_BYTES = 128 << 20
+_FAILED = "failed"
+_one_at_a_time = threading.Lock()  # Jobs have globals, so their rounds never overlap.
 
 
 class RddWorker:
@@ -49,67 +56,88 @@ class RddWorker:
         blocks[0] = lambda: value
         return value
 
-    def begin(self, task: Task) -> list[ShuffleBlock] | Answer:
-        self.task, self.answer = task, Answer()
-        sys.path += [path for path in task.import_paths if path not in sys.path]
-        offer(task.classes)
+    def run(self, task: Task, exchange: Exchange) -> Generator[None, None, Answer]:
+        self.task, self.answer, exchange.buffer_bytes = task, Answer(), _BUFFER_BYTES
+        with _one_at_a_time:
+            sys.path += [path for path in task.import_paths if path not in sys.path]
+            offer(task.classes)
         self._held = {node: blocks for node, blocks in self._held.items() if node in task.held}
         for (node, index), data in task.given.items():
             self._held.setdefault(node, {})[index] = [partial(unshipped, data)]
         self._readers: dict[int, Callable[[int], Iterable[Any]]] = {}
-        self._own: dict[tuple[int, int, int], bytes] = {}
-        return self.exchange(0, [])
-
-    def exchange(
-        self, round_number: int, parcels: Sequence[ShuffleBlock]
-    ) -> list[ShuffleBlock] | Answer:
-        RddWorker.at_work, began_s = self, time.process_time()
-        last, sent = next(reversed(self.task.pieces)), [None] * self.task.executors
-        is_last = self.task.pieces[last].round == round_number
-        with redirect_stdout(io.StringIO()) as printed:
-            try:
-                if None not in parcels:
-                    self._receive(round_number, parcels)
-                    sent = self._gather(last) if is_last else self._send(round_number + 1)
-            except (Exception, SystemExit) as error:
-                self.answer.error = _explained(error)
-        self.answer.printed = (self.answer.printed + printed.getvalue())[:_MOST_PRINTED]
-        self.answer.cpu_s += time.process_time() - began_s
-        return self.answer if is_last else list(sent)
+        last = next(reversed(task.pieces))
+        for number in range(task.pieces[last].round + 1):
+            if number:
+                yield
+            # Each executor learns of a failure at the same barrier, so all stop together.
+            if exchange.size(f"{_FAILED}/{number}"):
+                break
+            with self._running_job(exchange, number):
+                self._receive(number, exchange)
+                if number == task.pieces[last].round:
+                    self._gather(last)
+                else:
+                    self._send(number + 1, exchange)
+        return self.answer
 
     def close(self) -> None:
         self.cleanup.close()
         self._held, self._lasting = {}, {}
 
-    def _receive(self, number: int, parcels: Sequence[ShuffleBlock]) -> None:
-        blocks, self._own = self._own, {}
-        for parcel in parcels:
-            blocks |= parcel or {}
+    @contextmanager
+    def _running_job(self, exchange: Exchange, number: int) -> Iterator[None]:
+        with _one_at_a_time, redirect_stdout(io.StringIO()) as printed:
+            RddWorker.at_work, began_s = self, time.process_time()
+            try:
+                yield
+            except (Exception, SystemExit) as error:
+                self.answer.error = _explained(error)
+                for peer in range(exchange.executors):
+                    exchange.send(peer, f"{_FAILED}/{number + 1}", b"!")
+        self.answer.printed = (self.answer.printed + printed.getvalue())[:_MOST_PRINTED]
+        self.answer.cpu_s += time.process_time() - began_s
+
+    def _receive(self, number: int, exchange: Exchange) -> None:
+        blocks = {
+            place: _parked(data)
+            for message in exchange.receive_bytes(str(number))
+            for place, data in pickle.loads(message).items()
+        }
         for node, index, origin in sorted(blocks):
-            block = _parked(blocks.pop((node, index, origin)))
-            self._held.setdefault(node, {}).setdefault(index, []).append(block)
+            self._held.setdefault(node, {}).setdefault(index, []).append(
+                blocks[node, index, origin]
+            )
         for node, piece in self.task.pieces.items():
             if piece.is_cached and piece.round == number:
                 self._count_for(node)
                 self._held[node] = {i: [_parked(dumps(list(v)))] for i, v in self._parts(node)}
                 self._readers[node] = partial(self._read_held, node)
 
-    def _send(self, number: int) -> list[Any]:
-        parcels: list[Any] = [{} for _ in range(self.task.executors)]
+    def _send(self, number: int, exchange: Exchange) -> None:
+        """A message holds pickled blocks by shuffle, target partition and source partition."""
+        messages: dict[int, dict[tuple[int, int, int], bytes]] = defaultdict(dict)
+        size = 0
+
+        def flush() -> None:
+            while messages:
+                peer, blocks = messages.popitem()
+                exchange.send(peer, str(number), pickle.dumps(blocks))
+
         for node, piece in self.task.pieces.items():
             if piece.kind == "shuffle" and piece.round == number:
                 self._count_for(node)
                 for origin, buckets in self._parts(piece.parents[0]):
                     for index, items in buckets:
-                        parcel = parcels[piece.lanes[index] % len(parcels)]
-                        parcel[node, index, origin] = dumps(items)
-        self._own, parcels[self.task.executor] = parcels[self.task.executor], {}
-        return parcels
+                        peer = piece.lanes[index] % self.task.executors
+                        messages[peer][node, index, origin] = data = dumps(items)
+                        if (size := size + len(data)) >= BLOCK_BYTES:
+                            flush()
+                            size = 0
+        flush()
 
-    def _gather(self, node: int) -> list[Any]:
+    def _gather(self, node: int) -> None:
         self._count_for(None)
         self.answer.value = dumps(unshipped(self.task.gather)(self._parts(node)))
-        return []
 
     def _count_for(self, node: int | None) -> None:
         self.updates = self.answer.updates.setdefault(node, {})
