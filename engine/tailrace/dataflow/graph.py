@@ -14,7 +14,7 @@ from tailrace.connectors.registry import sink_connector, source_connector, table
 from tailrace.dataflow.renewals import Renewal
 from tailrace.dataflow.steps import GatherStep, Inlet, Stage, Step
 from tailrace.datatypes import Field, Type
-from tailrace.expressions.tree import Kernel
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.formats.decoding import Request
 from tailrace.operators.base import Statement
 from tailrace.planner.physical.dashboard_form import Chart

@@ -12,11 +12,10 @@ import pyarrow as pa
 from tailrace.datatypes import Field, Type, arrow_schema, relabel
 from tailrace.duckdb_io.connections import Connection, Cursor
 from tailrace.duckdb_io.errors import query_error
-from tailrace.duckdb_io.kernels import register_kernel
+from tailrace.duckdb_io.kernels import Kernel, register_kernel
 from tailrace.duckdb_io.prepared import MOST_ROWS, PreparedStatements
 from tailrace.duckdb_io.scans import RowStream, StreamScan
 from tailrace.errors import handling_records
-from tailrace.expressions.tree import Kernel
 from tailrace.operators.base import Statement
 from tailrace.spec.manifest import State
 from tailrace.state.budget import Budget

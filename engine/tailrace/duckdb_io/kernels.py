@@ -1,12 +1,28 @@
 """Python functions that statements call, for what DuckDB cannot do."""
 
 import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 from duckdb.func import FunctionNullHandling, PythonUDFType
 
-from tailrace.expressions.tree import Kernel
+from tailrace.datatypes import Type
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A Python function from Arrow columns to an Arrow column, for what DuckDB cannot do."""
+
+    function: Callable[..., Any]
+    constants: tuple[Any, ...]
+    """Passed before the columns."""
+    parameters: tuple[Type, ...]
+    result: Type
+    note: str = ""
+    """If it works row by row: when it does, for `explain`."""
 
 
 def register_kernel(connection: duckdb.DuckDBPyConnection, name: str, kernel: Kernel) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tailrace import datatypes as dt
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
 from tailrace.expressions.epochs import timestamp_literal
 from tailrace.expressions.simplify import simplified
@@ -14,7 +15,6 @@ from tailrace.expressions.tree import (
     Call,
     Column,
     Expr,
-    Kernel,
     Lambda,
     Literal,
     Subquery,

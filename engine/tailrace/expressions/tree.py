@@ -10,6 +10,7 @@ from typing import Any, Self
 from tailrace import datatypes as dt
 from tailrace.datatypes import Type
 from tailrace.datatypes.terms import Term, abridged
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
 from tailrace.expressions.seeds import next_seed
 
@@ -146,19 +147,6 @@ class Position(Column):
 class Literal(Expr):
     value: Any
     """Dates, times and intervals are the integers that Arrow stores."""
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """A Python function from Arrow columns to an Arrow column, for what DuckDB cannot do."""
-
-    function: Callable[..., Any]
-    constants: tuple[Any, ...]
-    """Passed before the columns."""
-    parameters: tuple[Type, ...]
-    result: Type
-    note: str = ""
-    """If it works row by row: when it does, for `explain`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from functools import partial
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, BOOLEAN, DOUBLE, Type
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, normalised, numeric, require, sortable
@@ -15,7 +16,6 @@ from tailrace.expressions.functions.registry import apply, constant, function
 from tailrace.expressions.tree import (
     AggregateCall,
     Expr,
-    Kernel,
     Spelling,
     call,
     each,

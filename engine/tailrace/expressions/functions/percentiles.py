@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, DOUBLE, Type
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, numeric
@@ -14,7 +15,6 @@ from tailrace.expressions.functions.registry import apply, constant, function
 from tailrace.expressions.functions.tallies import running_totals, tally
 from tailrace.expressions.tree import (
     Expr,
-    Kernel,
     Literal,
     call,
     each,

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BINARY, Type
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import mismatch, require
 from tailrace.expressions.functions.aggregates import state_value
 from tailrace.expressions.functions.hashes import _Reader, _reader, _rotated
 from tailrace.expressions.functions.registry import row_by_row
-from tailrace.expressions.tree import Expr, Kernel, call, literal
+from tailrace.expressions.tree import Expr, call, literal
 
 NOTE = "sketches, once for each group or sketch"
 _PRESENT = "list($0) FILTER (WHERE $0 IS NOT NULL)"

@@ -5,13 +5,13 @@ import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, Type
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.expressions.coercion import mismatch, normalised, sortable
 from tailrace.expressions.functions.aggregates import count, state_value, whole_number
 from tailrace.expressions.functions.hashes import table_hashes
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.tree import (
     Expr,
-    Kernel,
     call,
     each,
     field_of,

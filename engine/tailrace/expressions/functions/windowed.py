@@ -3,6 +3,7 @@
 import re
 
 from tailrace import datatypes as dt
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import numeric, require
@@ -11,7 +12,6 @@ from tailrace.expressions.tree import (
     AggregateCall,
     Expr,
     IsFirst,
-    Kernel,
     Spelling,
     WindowCall,
     call,
