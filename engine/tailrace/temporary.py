@@ -97,7 +97,7 @@ def _new(parent: str) -> tuple[Path, int]:
 
 
 def _remove_own(path: Path, owner: int) -> None:
-    if os.getpid() == owner:  # And not a fork of it.
+    if os.getpid() == owner:  # A forked child leaves the folder alone.
         shutil.rmtree(path, ignore_errors=True)
 
 

@@ -49,7 +49,7 @@ class Api:
         return list(found["items"] or ())
 
     async def create(self, body: Json, *, dry_run: bool = False) -> bool:
-        """False if it is there already, which is no error: its name says that it is ours."""
+        """Returns False if the object exists. Its name includes the query's uid, so it is ours."""
         # Without strict validation, a misspelt field of a pod template would be dropped unseen.
         query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
         path = _path(body["kind"], body["metadata"]["namespace"])

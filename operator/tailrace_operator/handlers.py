@@ -8,7 +8,7 @@ from prometheus_client import start_http_server
 from tailrace.spec.crd import GROUP, PLURAL, VERSION
 from tailrace.spec.pod_api import METRICS_PORT
 
-from tailrace_operator.fleet import Fleet, open_namespaces
+from tailrace_operator.manager import Manager, open_namespaces
 from tailrace_operator.names import UID_LABEL
 from tailrace_operator.provisioner import log
 from tailrace_operator.settings import Settings
@@ -16,39 +16,41 @@ from tailrace_operator.settings import Settings
 HEALTH_PORT = 8080
 
 
-def run_operator(ours: Settings) -> None:
-    fleet = Fleet(ours)
-    # kopf exits if it may not watch a namespace. The fleet's listing covers any that comes back.
-    namespaces = asyncio.run(open_namespaces(ours))
+def run_operator(config: Settings) -> None:
+    manager = Manager(config)
+    # kopf exits if it may not watch a namespace. The periodic listing covers any that comes back.
+    namespaces = asyncio.run(open_namespaces(config))
 
     @kopf.on.startup(backoff=2)
     async def start(**_: Any) -> None:
-        await fleet.start()
-        log.info("Watching %s.", ", ".join(ours.watched_namespaces) or "all namespaces")
+        await manager.start()
+        log.info("Watching %s.", ", ".join(config.watched_namespaces) or "all namespaces")
 
     @kopf.on.cleanup()
     async def stop(**_: Any) -> None:
-        await fleet.stop()
+        await manager.stop()
 
     @kopf.on.event(GROUP, VERSION, PLURAL)
     async def on_query(event: kopf.RawEvent, **_: Any) -> None:
-        fleet.hear_of_query(dict(event["object"]["metadata"]), is_gone=event["type"] == "DELETED")
+        manager.on_query_event(
+            dict(event["object"]["metadata"]), is_gone=event["type"] == "DELETED"
+        )
 
     @kopf.on.event("", "v1", "pods")
     async def on_pod(event: kopf.RawEvent, **_: Any) -> None:
-        fleet.hear_of_pod(dict(event["object"]["metadata"]), is_gone=event["type"] == "DELETED")
+        manager.on_pod_event(dict(event["object"]["metadata"]), is_gone=event["type"] == "DELETED")
 
     @kopf.on.probe(errors=kopf.ErrorsMode.PERMANENT)
     async def reconciling(**_: Any) -> None:
-        fleet.require_alive()
+        manager.require_alive()
 
-    start_http_server(METRICS_PORT, ours.pod_ip, fleet.metrics.registry)
-    host = f"[{ours.pod_ip}]" if ":" in ours.pod_ip else ours.pod_ip
+    start_http_server(METRICS_PORT, config.pod_ip, manager.metrics.registry)
+    host = f"[{config.pod_ip}]" if ":" in config.pod_ip else config.pod_ip
     kopf.run(
         settings=_kopf_settings(),
         standalone=True,
-        clusterwide=not ours.watched_namespaces,
-        namespaces=namespaces or ours.watched_namespaces,
+        clusterwide=not config.watched_namespaces,
+        namespaces=namespaces or config.watched_namespaces,
         liveness_endpoint=f"http://{host}:{HEALTH_PORT}/healthz",
     )
 

@@ -19,7 +19,7 @@ from tailrace.spec.status import (
     Version,
 )
 
-from tailrace_operator.causes import SILENCE_S, why_not_working
+from tailrace_operator.health import SILENCE_S, why_not_working
 from tailrace_operator.observed import Observed
 from tailrace_operator.versions import (
     backoff_s,
@@ -43,23 +43,23 @@ class Event:
     is_warning: bool = False
 
 
-def advance(seen: Observed) -> tuple[QueryStatus, list[Event]]:
-    life = _Life(seen)
-    life.take_in_spec()
-    if attempt := life.live_attempt:
-        life.follow(attempt)
-    if attempt := life.live_attempt:
-        life.steer(attempt)
+def advance(observed: Observed) -> tuple[QueryStatus, list[Event]]:
+    transition = _Transition(observed)
+    transition.observe_spec()
+    if attempt := transition.live_attempt:
+        transition.observe_attempt(attempt)
+    if attempt := transition.live_attempt:
+        transition.stop_if_outdated(attempt)
     else:
-        life.start_if_due()
-    return life.status, life.events
+        transition.start_if_due()
+    return transition.status, transition.events
 
 
-class _Life:
-    def __init__(self, seen: Observed) -> None:
-        self._seen, self._now, self._live = seen, seen.now, seen.wishes.live
+class _Transition:
+    def __init__(self, observed: Observed) -> None:
+        self._observed, self._now, self._live = observed, observed.now, observed.desired.live
         self._ready_timeout_s = duration_s(self._live.restart.ready_timeout)
-        self.status = seen.status
+        self.status = observed.status
         self.events: list[Event] = []
 
     @property
@@ -69,24 +69,24 @@ class _Life:
 
     @property
     def _wanted(self) -> Version:
-        return wanted_version(self._seen, self.status)
+        return wanted_version(self._observed, self.status)
 
-    def take_in_spec(self) -> None:
+    def observe_spec(self) -> None:
         status = self.status
-        if status.observed_generation != self._seen.generation:
-            self._set(observed_generation=self._seen.generation, failures_in_a_row=0)
+        if status.observed_generation != self._observed.generation:
+            self._set(observed_generation=self._observed.generation, failures_in_a_row=0)
         if status.refusal and status.refusal.version != self._wanted:
             self._set(refusal=None)
         if status.check and status.check.version != self._wanted:
             self._set(check=None)
-        if (fault := self._seen.wishes.fault) and not self.status.refusal:
+        if (fault := self._observed.desired.fault) and not self.status.refusal:
             self._refuse(Problem(reason="InvalidSpec", message=fault))
 
-    def follow(self, attempt: Attempt) -> None:
+    def observe_attempt(self, attempt: Attempt) -> None:
         """Record what has become of the attempt."""
-        name = self._seen.names.head(attempt.number)
-        head = self._seen.pods.get(name)
-        self._pass_on_notices(attempt)
+        name = self._observed.names.head(attempt.number)
+        head = self._observed.pods.get(name)
+        self._forward_notices(attempt)
         if head is None and (attempt.has_head or attempt.stopping):
             self._end("Lost", Problem(reason="HeadLost", message=f"Pod {name} was deleted."))
         elif head and (ending := head.ending):
@@ -100,15 +100,18 @@ class _Life:
         elif head and head.deadline and self._now > head.deadline + _OVERDUE_AFTER:
             self._end("Lost", Problem(reason="HeadLost", message=f"Pod {name} is stuck stopping."))
         elif (
-            head and attempt.ready_at and not head.is_ready and self._seen.silent_s > 3 * SILENCE_S
+            head
+            and attempt.ready_at
+            and not head.is_ready
+            and self._observed.silent_s > 3 * SILENCE_S
         ):
             self._end("Lost", Problem(reason="HeadLost", message=f"Pod {name} has gone silent."))
         else:
             self._update(has_head=head is not None)
             if not attempt.stopping and not (head and head.deadline):
-                self._judge_health(attempt)
+                self._check_health(attempt)
 
-    def steer(self, attempt: Attempt) -> None:
+    def stop_if_outdated(self, attempt: Attempt) -> None:
         """Stop the attempt if something else should be running."""
         refusal = self.status.refusal
         may_try = refusal is None or (refusal.retry_at and self._now >= refusal.retry_at)
@@ -118,30 +121,31 @@ class _Life:
             self._stop("to suspend the query")
         elif may_try and attempt.ready_at and not same_code(attempt.version, self._wanted):
             self._check()
-        elif attempt.version != (target := target_version(self._seen, self.status)):
+        elif attempt.version != (target := target_version(self._observed, self.status)):
             same = same_code(attempt.version, target)
             self._stop("as restartNonce has changed" if same else "as the spec has changed")
 
     def start_if_due(self) -> None:
         refusal = self.status.refusal
         if refusal and refusal.retry_at and (self._live.suspend or not self.status.last_ready):
-            self._set(refusal=None)  # A check protects a running query, and there is none.
-        last, target = self.status.attempt, target_version(self._seen, self.status)
+            self._set(refusal=None)  # No query is running, so there is no need for a check.
+        last, target = self.status.attempt, target_version(self._observed, self.status)
         if self._live.suspend or target is None or (last and is_final(last, target)):
             return
         if last and last.ended_at:
-            if self._seconds_since(last.ended_at) < backoff_s(self._seen, self.status):
+            if self._seconds_since(last.ended_at) < backoff_s(self._observed, self.status):
                 return
-            self._set(restarts=self.status.restarts + (last.outcome in ("Failed", "Lost")))
+            if last.outcome in ("Failed", "Lost"):
+                self._set(restarts=self.status.restarts + 1)
         number = last.number + 1 if last else 1
         self._set(attempt=Attempt(number=number, version=target, started_at=self._now))
         which = " with the last spec that got ready" if self.status.refusal else ""
         self.events.append(Event("Starting", f"Starting attempt {number}{which}."))
 
-    def _judge_health(self, attempt: Attempt) -> None:
-        seen, restart = self._seen, self._live.restart
-        problem = why_not_working(seen, attempt)
-        stalled_s = max(seen.silent_s, seen.report.stalled_s if seen.report else 0)
+    def _check_health(self, attempt: Attempt) -> None:
+        observed, restart = self._observed, self._live.restart
+        problem = why_not_working(observed, attempt)
+        stalled_s = max(observed.silent_s, observed.report.stalled_s if observed.report else 0)
         if attempt.ready_at is None and problem is None:
             self._update(ready_at=self._now)
             self._set(last_ready=attempt.version)
@@ -179,7 +183,7 @@ class _Life:
     def _choose_after_failed_start(self, failed: Attempt, outcome: Outcome, why: Problem) -> None:
         known, refusal = self.status.last_ready, self.status.refusal
         if refusal and (refusal.retry_at or refusal.reason == _NEVER_READY):
-            self._set(refusal=None)  # The old spec does no better, so the two take turns.
+            self._set(refusal=None)  # The old spec failed too, so try the new one again.
         elif failed.version == self._wanted and not same_code(failed.version, known):
             has_time = self._seconds_since(failed.started_at) <= self._ready_timeout_s
             bad_luck = has_time and self.status.failures_in_a_row < _TRIES_BEFORE_FALLBACK
@@ -200,19 +204,20 @@ class _Life:
             if not self.status.refusal:
                 self.events.append(Event("Checking", "Checking the new spec before it is used."))
             return
-        name, limit = self._seen.names.check(check), self._live.restart.ready_timeout
-        pod, problem = self._seen.pods.get(name), self._seen.problem_of(name)
+        name, limit = self._observed.names.check(check), self._live.restart.ready_timeout
+        pod, problem = self._observed.pods.get(name), self._observed.problem_of(name)
         if pod and pod.ending and pod.ending.outcome == "Completed":
             self._set(refusal=None)
             self._stop("as the spec has changed")
         elif pod and pod.ending:
-            lasting = pod.ending.outcome == "Refused"
-            reason = "Refused" if lasting else "CheckFailed"
-            self._refuse(Problem(reason=reason, message=pod.ending.message), retry=not lasting)
+            is_permanent = pod.ending.outcome == "Refused"
+            reason = "Refused" if is_permanent else "CheckFailed"
+            self._refuse(Problem(reason=reason, message=pod.ending.message), retry=not is_permanent)
         elif problem and pod is None:
-            advice = " To change it without a check, suspend and resume it."
-            full = advice * ("exceeded quota" in problem.message)
-            self._refuse(Problem(reason=problem.reason, message=problem.message + full), retry=True)
+            message = problem.message
+            if "exceeded quota" in message:
+                message += " To change it without a check, suspend and resume it."
+            self._refuse(Problem(reason=problem.reason, message=message), retry=True)
         elif self._seconds_since(check.started_at) > self._ready_timeout_s:
             late = Problem(reason="CheckFailed", message=f"The check took over {limit}.")
             self._refuse(problem or late, retry=True)
@@ -234,8 +239,8 @@ class _Life:
         self._set(check=None)
         self.events.append(Event("Stopping", f"Stopping after the batch in hand, {why}."))
 
-    def _pass_on_notices(self, attempt: Attempt) -> None:
-        for notice in self._seen.report.notices if self._seen.report else ():
+    def _forward_notices(self, attempt: Attempt) -> None:
+        for notice in self._observed.report.notices if self._observed.report else ():
             if notice.number > attempt.last_notice:
                 self.events.append(Event(notice.reason, notice.message, notice.is_warning))
                 self._update(last_notice=notice.number)

@@ -8,9 +8,9 @@ from datetime import datetime
 from tailrace.spec.pod_api import DriverReport, Ending
 from tailrace.spec.status import Problem, QueryStatus
 
+from tailrace_operator.desired_spec import DesiredSpec
 from tailrace_operator.names import ATTEMPT_LABEL, CONTAINER, ROLE_LABEL, WORKER_LABEL, Names
 from tailrace_operator.settings import Json
-from tailrace_operator.wishes import Wishes
 
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 
@@ -35,7 +35,7 @@ class Pod:
 class Observed:
     names: Names
     generation: int
-    wishes: Wishes
+    desired: DesiredSpec
     status: QueryStatus
     default_image: str
     now: datetime
@@ -43,7 +43,7 @@ class Observed:
     report: DriverReport | None = None
     """The current attempt's latest, which may be `silent_s` old."""
     silent_s: float = 0
-    obstacles: Mapping[str, Problem] = field(default_factory=dict)
+    pod_problems: Mapping[str, Problem] = field(default_factory=dict)
     """By pod name: why the API server refused a pod, or what the kubelet says holds it up."""
 
     def of_attempt(self, status: QueryStatus) -> "Observed":
@@ -54,7 +54,7 @@ class Observed:
 
     def problem_of(self, pod_name: str) -> Problem | None:
         pod = self.pods.get(pod_name)
-        found = (pod and pod.problem) or self.obstacles.get(pod_name)
+        found = (pod and pod.problem) or self.pod_problems.get(pod_name)
         if not found:
             return None
         return Problem(reason=found.reason, message=f"Pod {pod_name}: {found.message}")
@@ -65,7 +65,7 @@ def pod_of(body: Json) -> Pod:
     labels, deadline = metadata["labels"], metadata.get("deletionTimestamp")
     conditions = {each["type"]: each for each in status.get("conditions", ())}
     containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-    ours: Json = next((each for each in containers if each["name"] == CONTAINER), {})
+    container: Json = next((each for each in containers if each["name"] == CONTAINER), {})
     return Pod(
         name=metadata["name"],
         role=labels.get(ROLE_LABEL, ""),
@@ -73,16 +73,17 @@ def pod_of(body: Json) -> Pod:
         worker=int(labels.get(WORKER_LABEL, 0)),
         ip=status.get("podIP"),
         is_ready=conditions.get("Ready", {}).get("status") == "True",
-        is_being_set_up=ours.get("state", {}).get("waiting", {}).get("reason") in _ORDINARY_WAITS,
+        is_being_set_up=container.get("state", {}).get("waiting", {}).get("reason")
+        in _ORDINARY_WAITS,
         deadline=deadline and datetime.fromisoformat(deadline),
-        ending=_ending(status, ours, restarts=body["spec"].get("restartPolicy") != "Never"),
+        ending=_ending(status, container, restarts=body["spec"].get("restartPolicy") != "Never"),
         problem=_problem(conditions.get("PodScheduled", {}), containers),
     )
 
 
-def _ending(status: Json, ours: Json, *, restarts: bool) -> Ending | None:
-    """Only the program's own word means success: a signal can end a container with code 0 too."""
-    terminated = None if restarts else ours.get("state", {}).get("terminated")
+def _ending(status: Json, container: Json, *, restarts: bool) -> Ending | None:
+    """Only a termination message proves success, as a signal can give exit code 0 too."""
+    terminated = None if restarts else container.get("state", {}).get("terminated")
     if terminated:
         with suppress(ValueError):
             ending = Ending.model_validate_json(terminated.get("message", ""))

@@ -1,4 +1,4 @@
-"""Laying one pod template over another, much as `kubectl patch` does."""
+"""Merges one pod template into another, much as `kubectl patch` does."""
 
 from typing import Any
 

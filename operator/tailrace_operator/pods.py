@@ -37,14 +37,14 @@ class PodPlan:
 
 
 def user_template(spec: Spec, role: Role) -> Json:
-    """All that the user has said of the role's pods. The role's own settings win."""
+    """The user's pod template for a role. The role's settings override the shared ones."""
     layers = (spec, getattr(spec, _SECTIONS[role]))
     template: Json = merged({}, *(t for each in layers for t in (_short(each), each.pod_template)))
     return template
 
 
 def _short(settings: PodSettings) -> Json:
-    """The fields that are short for parts of a template."""
+    """The shorthand fields, such as `resources`, as a pod template."""
     fields = {"image", "env", "resources"}
     container = settings.model_dump(include=fields, by_alias=True, exclude_defaults=True)
     account = settings.service_account_name
@@ -141,7 +141,7 @@ def _wiring(plan: PodPlan, spec: Spec, names: Names, token: str) -> Json:
         "terminationMessagePath": pod_api.ENDING_PATH,
         "terminationMessagePolicy": "File",
     }
-    # A worker that cannot start is left to the kubelet's backoff. A head's end is ours to judge.
+    # The kubelet restarts workers, but only the operator decides whether a head restarts.
     pod: Json = {"containers": [container], "restartPolicy": "OnFailure" if is_worker else "Never"}
     container["volumeMounts"], pod["volumes"] = [], []
     if config_maps := sorted({code.config_map for code in spec.code if code.config_map}):

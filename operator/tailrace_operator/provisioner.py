@@ -13,41 +13,46 @@ from tailrace.spec.loader import validated
 from tailrace.spec.manifest import Spec
 from tailrace.spec.status import Problem, QueryStatus
 
-from tailrace_operator import companions
+from tailrace_operator import resources
 from tailrace_operator.api import Api, ApiError
-from tailrace_operator.casualties import Casualties
-from tailrace_operator.desired import Changes
+from tailrace_operator.desired_spec import DesiredSpec, revision_of
 from tailrace_operator.lifecycle import Event
 from tailrace_operator.names import Names
 from tailrace_operator.observed import Pod
+from tailrace_operator.pod_changes import Changes
 from tailrace_operator.pods import BAD_TEMPLATE, MALFORMED, PodPlan, build_pod
 from tailrace_operator.settings import Json, Settings
-from tailrace_operator.wishes import Wishes, revision_of
+from tailrace_operator.worker_failures import WorkerFailures
 
 log = logging.getLogger("tailrace.operator")
 
-_MEND_EVERY_S = 300.0
+_ENSURE_EVERY_S = 300.0
 _RETRY_AFTER_S = 5.0
 _LONGEST_EVENT = 1024
 
 
 class Provisioner:
     def __init__(
-        self, api: Api, names: Names, settings: Settings, key: bytes, casualties: Casualties
+        self,
+        api: Api,
+        names: Names,
+        settings: Settings,
+        key: bytes,
+        worker_failures: WorkerFailures,
     ) -> None:
         self._api, self._names, self._settings, self._key = api, names, settings, key
-        self._casualties = casualties
+        self._worker_failures = worker_failures
         self._specs: dict[str, Spec] = {}
         self._for_receivers: list[Json] = []
-        self._mend_at = self._retry_at = self._ask_at = 0.0
+        self._ensure_at = self._retry_at = self._ask_at = 0.0
         self._refused: dict[str, Problem] = {}
-        self._held_up: dict[str, Problem] = {}
+        self._warnings: dict[str, Problem] = {}
 
     @property
-    def obstacles(self) -> dict[str, Problem]:
-        return self._refused | self._held_up
+    def pod_problems(self) -> dict[str, Problem]:
+        return self._refused | self._warnings
 
-    async def carry_out(self, changes: Changes, wishes: Wishes) -> bool:
+    async def apply(self, changes: Changes, desired: DesiredSpec) -> bool:
         """Says whether any pod has changed."""
         for name, grace_s in changes.delete.items():
             await self._api.delete("Pod", self._names.namespace, name, grace_s)
@@ -58,14 +63,14 @@ class Provisioner:
         for plan in changes.create:
             if plan.name in self._refused and not may_retry:
                 continue
-            if plan.role in ("executor", "receiver") and (pause := self._casualties.pause()):
+            if plan.role in ("executor", "receiver") and (pause := self._worker_failures.pause()):
                 self._refused[plan.name] = pause
                 continue
             try:
-                changed |= await self._create(plan, wishes)
+                changed |= await self._create(plan, desired)
                 self._refused.pop(plan.name, None)
             except (ApiError, QueryError) as error:
-                # A webhook that is down gives 500, and keeps a query from running all the same.
+                # Any HTTP status counts as a refusal, since a webhook that is down gives 500.
                 if isinstance(error, ApiError) and not error.status:
                     raise
                 self._refused[plan.name] = Problem(
@@ -74,17 +79,17 @@ class Provisioner:
                 self._retry_at = time.monotonic() + _RETRY_AFTER_S
         return changed
 
-    async def mend_companions(self, *, now: bool = False) -> None:
-        if now or time.monotonic() >= self._mend_at:
-            self._mend_at = time.monotonic() + _MEND_EVERY_S
-            await self._api.apply(companions.network_policy(self._names, self._settings))
+    async def ensure_resources(self, *, now: bool = False) -> None:
+        if now or time.monotonic() >= self._ensure_at:
+            self._ensure_at = time.monotonic() + _ENSURE_EVERY_S
+            await self._api.apply(resources.network_policy(self._names, self._settings))
             try:
-                await self._api.create(companions.token_secret(self._names, self._key))
+                await self._api.create(resources.token_secret(self._names, self._key))
             except ApiError as error:
-                # A full quota answers first, even if it is there. If not, its pod will say so.
+                # A full quota refuses even a Secret that exists. A missing one shows on the pod.
                 if "exceeded quota" not in str(error):
                     raise
-            await self._api.apply(companions.service(self._names))
+            await self._api.apply(resources.service(self._names))
             for body in self._for_receivers:
                 await self._api.apply(body)
 
@@ -94,10 +99,10 @@ class Provisioner:
             name = self._names.config_map(revision)
             await self._api.delete("ConfigMap", self._names.namespace, name)
 
-    async def ask_what_holds_up(self, pods: list[Pod]) -> None:
+    async def read_pod_warnings(self, pods: list[Pod]) -> None:
         """A volume that cannot be mounted shows only in the pod's events."""
         waiting = [pod.name for pod in pods if pod.is_being_set_up]
-        self._held_up = {name: why for name, why in self._held_up.items() if name in waiting}
+        self._warnings = {name: why for name, why in self._warnings.items() if name in waiting}
         if not waiting:
             self._ask_at = time.monotonic() + _RETRY_AFTER_S
         elif time.monotonic() >= self._ask_at:
@@ -107,7 +112,7 @@ class Provisioner:
                 "Event", self._names.namespace, {"fieldSelector": selector}
             )
             for event in sorted(events, key=lambda event: event.get("lastTimestamp") or ""):
-                self._held_up[waiting[0]] = Problem(
+                self._warnings[waiting[0]] = Problem(
                     reason=event["reason"], message=event["message"]
                 )
 
@@ -133,30 +138,30 @@ class Provisioner:
         with suppress(ApiError):  # The status and the log have it too.
             await self._api.create(body)
 
-    async def _create(self, plan: PodPlan, wishes: Wishes) -> bool:
+    async def _create(self, plan: PodPlan, desired: DesiredSpec) -> bool:
         revision = plan.version.revision
         if plan.role == "head":
-            self._for_receivers = []  # They may be why the attempt before it failed.
+            self._for_receivers = []  # These objects may have failed the last attempt.
         if plan.role in ("head", "check"):
-            await self.mend_companions(now=True)  # No pod may start without its policy.
-            if revision == wishes.revision and await self._stored(revision) is None:
-                stored = companions.manifest_config_map(self._names, revision, wishes.manifest)
+            await self.ensure_resources(now=True)  # No pod may start without its policy.
+            if revision == desired.revision and await self._stored(revision) is None:
+                stored = resources.manifest_config_map(self._names, revision, desired.manifest)
                 await self._api.create(stored)
         spec = self._specs[revision] = self._specs.get(revision) or await self._load(revision)
         if plan.role == "check":
-            await self._try_workers(plan, spec)
+            await self._dry_run_workers(plan, spec)
         elif plan.role == "receiver":
-            self._for_receivers = companions.for_receivers(self._names, spec)
-            await self.mend_companions(now=True)
+            self._for_receivers = resources.for_receivers(self._names, spec)
+            await self.ensure_resources(now=True)
         return await self._api.create(self._build(plan, spec))
 
-    async def _try_workers(self, check: PodPlan, spec: Spec) -> None:
+    async def _dry_run_workers(self, check: PodPlan, spec: Spec) -> None:
         """Find a worker that admission would refuse before the old query is stopped for it."""
         trials = [("executor", self._build(replace(check, role="executor"), spec))]
         if spec.receives:
             receiver = self._build(replace(check, role="receiver"), spec)
             trials += [
-                ("receiver", b) for b in (receiver, *companions.for_receivers(self._names, spec))
+                ("receiver", b) for b in (receiver, *resources.for_receivers(self._names, spec))
             ]
         for role, body in trials:
             try:
@@ -166,7 +171,7 @@ class Provisioner:
                     raise ApiError(error.status, f"as {role}, {error}") from None
 
     def _build(self, plan: PodPlan, spec: Spec) -> Json:
-        token = companions.token_secret_name(self._names, self._key)
+        token = resources.token_secret_name(self._names, self._key)
         try:
             return build_pod(plan, spec, self._names, self._settings, token)
         except MALFORMED:
@@ -178,7 +183,7 @@ class Provisioner:
 
     async def _load(self, revision: str) -> Spec:
         name = self._names.config_map(revision)
-        text = (await self._stored(revision) or {}).get("data", {}).get(companions.MANIFEST_KEY, "")
+        text = (await self._stored(revision) or {}).get("data", {}).get(resources.MANIFEST_KEY, "")
         # Otherwise whoever may write ConfigMaps could have the operator create any pod.
         if revision_of(text) != revision:
             raise QueryError(

@@ -1,4 +1,4 @@
-"""One task for each query: observe, decide, write the status, and only then change pods."""
+"""One query's reconcile loop: observe, decide, write the status, and only then change pods."""
 
 import asyncio
 import time
@@ -12,23 +12,23 @@ from tailrace.spec.crd import KIND
 from tailrace.spec.pod_api import Control
 from tailrace.spec.status import QueryStatus
 
-from tailrace_operator import companions, desired, lifecycle, summary
+from tailrace_operator import lifecycle, pod_changes, resources, summary
 from tailrace_operator.api import Api, ApiError
-from tailrace_operator.casualties import Casualties
-from tailrace_operator.driver_link import DriverLink
+from tailrace_operator.desired_spec import DesiredSpec, desired_spec_of
+from tailrace_operator.driver_client import DriverClient
 from tailrace_operator.metrics import OperatorMetrics
 from tailrace_operator.names import UID_LABEL, Names
 from tailrace_operator.observed import Observed, Pod, pod_of
 from tailrace_operator.provisioner import Provisioner, log
 from tailrace_operator.settings import Json, Settings
-from tailrace_operator.wishes import Wishes, wishes_of
+from tailrace_operator.worker_failures import WorkerFailures
 
-FIGURES_EVERY_S = 10.0
-_CHANGING_S, _STEADY_S, _AT_REST_S = 0.5, 2.0, 30.0
+METRICS_EVERY_S = 10.0
+_CHANGING_S, _STEADY_S, _IDLE_S = 0.5, 2.0, 30.0
 
 
 @dataclass(frozen=True)
-class Shared:
+class OperatorContext:
     api: Api
     http: aiohttp.ClientSession
     settings: Settings
@@ -36,37 +36,37 @@ class Shared:
     metrics: OperatorMetrics
 
 
-class Keeper:
-    """Watches only say when to look again. What it acts on, it has read from the API server."""
+class Reconciler:
+    """Watch events only wake it. It acts on what it then reads from the API server."""
 
-    def __init__(self, names: Names, shared: Shared) -> None:
-        self.names, self._shared = names, shared
+    def __init__(self, names: Names, context: OperatorContext) -> None:
+        self.names, self._context = names, context
         self.status = QueryStatus()
         self.finished_at = time.monotonic()
-        self._casualties = Casualties()
+        self._worker_failures = WorkerFailures()
         self._provisioner = Provisioner(
-            shared.api, names, shared.settings, shared.key, self._casualties
+            context.api, names, context.settings, context.key, self._worker_failures
         )
         self._query: Json = {}
-        self._wishes: Wishes | None = None
+        self._desired: DesiredSpec | None = None
         self._pods: dict[str, Pod] = {}
-        self._link: DriverLink | None = None
+        self._client: DriverClient | None = None
         self._versions: dict[str, str] = {}
         """The resourceVersion of the query and of each pod as last read, by uid."""
-        self._heard: dict[str, str | None] = {}
+        self._notified: dict[str, str | None] = {}
         self._newest_pod = 0
         self._is_stale, self._written_at = True, 0.0
         self._woken = asyncio.Event()
 
-    def hear(self, uid: str, version: str | None) -> None:
-        """An object of this query is at this version, or is gone."""
-        self._heard[uid] = version
+    def notify(self, uid: str, version: str | None) -> None:
+        """Records an object's new resourceVersion, or None if it was deleted."""
+        self._notified[uid] = version
         if self._versions.get(uid) != version:
             self._woken.set()
 
-    def hear_all(self, versions: dict[str, str]) -> None:
+    def notify_all(self, versions: dict[str, str]) -> None:
         for uid in versions.keys() | self._versions.keys():
-            self.hear(uid, versions.get(uid))
+            self.notify(uid, versions.get(uid))
 
     async def run(self) -> None:
         """Returns when the query is gone. Its objects go by their owner references."""
@@ -81,20 +81,20 @@ class Keeper:
             except Exception as error:
                 self._is_stale, pause_s = True, 0.05
                 if not (isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT):
-                    pause_s, failures = min(_CHANGING_S * 2**failures, _AT_REST_S), failures + 1
-                    self._shared.metrics.errors.inc()
+                    pause_s, failures = min(_CHANGING_S * 2**failures, _IDLE_S), failures + 1
+                    self._context.metrics.errors.inc()
                     where = f"{self.names.namespace}/{self.names.query}"
                     log.warning("%s: %r", where, error, exc_info=not isinstance(error, ApiError))
             self.finished_at = time.monotonic()
-            self._shared.metrics.reconciles.observe(self.finished_at - began)
+            self._context.metrics.reconciles.observe(self.finished_at - began)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), pause_s)
 
     async def _read_if_stale(self) -> bool:
-        heard, self._heard = self._heard, {}
-        if not self._is_stale and all(self._versions.get(uid) == v for uid, v in heard.items()):
+        notified, self._notified = self._notified, {}
+        if not self._is_stale and all(self._versions.get(uid) == v for uid, v in notified.items()):
             return True
-        api, names = self._shared.api, self.names
+        api, names = self._context.api, self.names
         try:
             query = await api.get(KIND, names.namespace, names.query)
         except ApiError as error:
@@ -107,8 +107,8 @@ class Keeper:
         found = await self._find_pods()
         # A label can be copied to any pod. The owner says which ones are ours to delete.
         pods = [pod for pod in found if _is_owned(pod, names)]
-        if self._wishes is None or query["spec"] != self._query["spec"]:
-            self._wishes = wishes_of(names.query, query["spec"])
+        if self._desired is None or query["spec"] != self._query["spec"]:
+            self._desired = desired_spec_of(names.query, query["spec"])
         self._query, self.status = query, QueryStatus.model_validate(query.get("status", {}))
         self._pods = {pod["metadata"]["name"]: pod_of(pod) for pod in pods}
         self._versions = {
@@ -126,71 +126,71 @@ class Keeper:
                 "resourceVersion": str(self._newest_pod),
                 "resourceVersionMatch": "NotOlderThan",
             }
-        found = await self._shared.api.find("Pod", self.names.namespace, query)
+        found = await self._context.api.find("Pod", self.names.namespace, query)
         versions = (int(pod["metadata"]["resourceVersion"]) for pod in found)
         self._newest_pod = max([self._newest_pod, *versions])
         return found
 
     async def _reconcile(self) -> float:
         """Returns how long to wait before the next time."""
-        assert self._wishes
-        link = await self._call_driver(self._wishes)
-        await self._provisioner.ask_what_holds_up(list(self._pods.values()))
-        casualties = self._casualties.note(list(self._pods.values()))
-        seen = Observed(
+        assert self._desired
+        client = await self._call_driver(self._desired)
+        await self._provisioner.read_pod_warnings(list(self._pods.values()))
+        worker_failures = self._worker_failures.note(list(self._pods.values()))
+        observed = Observed(
             names=self.names,
             generation=self._query["metadata"]["generation"],
-            wishes=self._wishes,
+            desired=self._desired,
             status=self.status,
-            default_image=self._shared.settings.image,
+            default_image=self._context.settings.image,
             now=datetime.now(UTC).replace(microsecond=0),
             pods=self._pods,
-            report=link.report if link else None,
-            silent_s=link.silent_s if link else 0,
-            obstacles=self._provisioner.obstacles,
+            report=client.report if client else None,
+            silent_s=client.silent_s if client else 0,
+            pod_problems=self._provisioner.pod_problems,
         )
-        status, events = lifecycle.advance(seen)
-        seen = seen.of_attempt(status)
-        status = summary.summarised(seen, status)
+        status, events = lifecycle.advance(observed)
+        observed = observed.of_attempt(status)
+        status = summary.summarised(observed, status)
         await self._write(status)
-        for event in (*casualties, *events):
-            await self._provisioner.post(event, seen.now)
-        await self._provisioner.drop_revisions(seen.status, status)
-        if await self._provisioner.carry_out(desired.changes(seen, status), self._wishes):
+        for event in (*worker_failures, *events):
+            await self._provisioner.post(event, observed.now)
+        await self._provisioner.drop_revisions(observed.status, status)
+        if await self._provisioner.apply(pod_changes.changes(observed, status), self._desired):
             self._is_stale = True
             return 0
         if status.phase in ("Suspended", "Completed", "Failed"):
-            return _AT_REST_S
+            return _IDLE_S
         if status.phase == "Running":
-            await self._provisioner.mend_companions()
+            await self._provisioner.ensure_resources()
         is_steady = status.phase == "Running" and status.executors == status.wanted_executors
         return _STEADY_S if is_steady else _CHANGING_S
 
-    async def _call_driver(self, wishes: Wishes) -> DriverLink | None:
+    async def _call_driver(self, desired: DesiredSpec) -> DriverClient | None:
         attempt = self.status.attempt
         if attempt is None or attempt.outcome:
             return None
-        if self._link is None or self._link.attempt != attempt.number:
-            token = companions.token_of(self.names, self._shared.key)
-            self._link = DriverLink(self._shared.http, token, attempt.number)
+        if self._client is None or self._client.attempt != attempt.number:
+            token = resources.token_of(self.names, self._context.key)
+            self._client = DriverClient(self._context.http, token, attempt.number)
         head = self._pods.get(self.names.head(attempt.number))
         if head and head.ip and not head.ending:
             control = Control(
-                scaling=wishes.scaling,
-                leaving=desired.leaving_workers(list(self._pods.values()), attempt),
+                scaling=desired.scaling,
+                leaving=pod_changes.leaving_workers(list(self._pods.values()), attempt),
                 notices_after=attempt.last_notice,
             )
-            await self._link.exchange(head.ip, control)
-        return self._link
+            await self._client.exchange(head.ip, control)
+        return self._client
 
     async def _write(self, status: QueryStatus) -> None:
         """The resourceVersion makes it fail if the spec has changed since it was read."""
         changed = {name for name, value in status if value != getattr(self.status, name)}
-        is_due = time.monotonic() - self._written_at >= FIGURES_EVERY_S
-        if changed - summary.FIGURES or (changed and is_due):
+        is_due = time.monotonic() - self._written_at >= METRICS_EVERY_S
+        if changed - summary.METRIC_FIELDS or (changed and is_due):
             body = {key: self._query[key] for key in ("apiVersion", "kind", "metadata")}
             body["status"] = status.model_dump(mode="json", exclude_none=True)
-            self._query = await self._shared.api.replace(body, "status")
+            self._query = await self._context.api.replace(body, "status")
             self._versions[self.names.uid] = self._query["metadata"]["resourceVersion"]
             self.status, self._written_at = status, time.monotonic()
 

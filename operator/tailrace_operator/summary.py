@@ -1,60 +1,63 @@
-"""The part of the status that is for people: the phase, the conditions and the figures."""
+"""The status fields that users read: the phase, the conditions and the metrics."""
 
 from typing import Any
 
 from tailrace.spec.status import Attempt, Condition, Phase, Problem, QueryStatus
 
-from tailrace_operator.causes import why_not_working, worker_problem
+from tailrace_operator.health import why_not_working, worker_problem
 from tailrace_operator.observed import Observed
 from tailrace_operator.versions import backoff_s, is_final, target_version, wanted_version
 
-FIGURES = {"input_rows_per_second", "scheduling_delay", "last_batch", "queries"}
-"""They change all the time, so they alone are no reason to write at once."""
+METRIC_FIELDS = {"input_rows_per_second", "scheduling_delay", "last_batch", "queries"}
+"""These change constantly, so a change to them alone is written only periodically."""
 
-_Verdict = tuple[bool, Problem]
+_ConditionValue = tuple[bool, Problem]
 
 
-def summarised(seen: Observed, status: QueryStatus) -> QueryStatus:
-    if seen.report is None and (attempt := status.attempt) and _was_at_work(seen, attempt):
-        return status  # This operator has not heard from the driver yet. That is no news.
-    phase, hindrance = _phase(seen, status)
-    running = hindrance is None, hindrance or _said("Running", "Input is being processed.")
-    accepted = _accepted(seen, status)
-    verdicts = {
-        "Ready": running if accepted[0] or (hindrance and not status.refusal) else accepted,
+def summarised(observed: Observed, status: QueryStatus) -> QueryStatus:
+    if observed.report is None and (attempt := status.attempt) and _was_running(observed, attempt):
+        return status  # The operator has just started, and has no report from the driver yet.
+    phase, not_running = _phase(observed, status)
+    running = not_running is None, not_running or _reason("Running", "Input is being processed.")
+    accepted = _accepted(observed, status)
+    values = {
+        "Ready": running if accepted[0] or (not_running and not status.refusal) else accepted,
         "Running": running,
         "Accepted": accepted,
-        "Scaled": _scaled(seen, status),
+        "Scaled": _scaled(observed, status),
     }
     if phase == "Completed":
-        verdicts["Complete"] = True, running[1]
-    conditions = [_condition(seen, kind, verdict) for kind, verdict in verdicts.items()]
-    selector = ",".join(f"{key}={value}" for key, value in seen.names.selector("executor").items())
+        values["Complete"] = True, running[1]
+    conditions = [_condition(observed, kind, value) for kind, value in values.items()]
+    selector = ",".join(
+        f"{key}={value}" for key, value in observed.names.selector("executor").items()
+    )
     described = {"phase": phase, "conditions": conditions, "selector": selector}
     return status.model_copy(
-        update=described | {"service": seen.names.stem} | _figures(seen, status)
+        update=described | {"service": observed.names.stem} | _metrics(observed, status)
     )
 
 
-def _was_at_work(seen: Observed, attempt: Attempt) -> bool:
+def _was_running(observed: Observed, attempt: Attempt) -> bool:
     unchanged = (
-        attempt == seen.status.attempt and seen.generation == seen.status.observed_generation
+        attempt == observed.status.attempt
+        and observed.generation == observed.status.observed_generation
     )
-    problem = why_not_working(seen, attempt)
+    problem = why_not_working(observed, attempt)
     waiting = problem is not None and problem.reason == "HeadStarting"
-    return unchanged and waiting and seen.status.phase == "Running"
+    return unchanged and waiting and observed.status.phase == "Running"
 
 
-def _said(reason: str, message: str) -> Problem:
+def _reason(reason: str, message: str) -> Problem:
     return Problem(reason=reason, message=message)
 
 
-def _phase(seen: Observed, status: QueryStatus) -> tuple[Phase, Problem | None]:
-    attempt, target = status.attempt, target_version(seen, status)
+def _phase(observed: Observed, status: QueryStatus) -> tuple[Phase, Problem | None]:
+    attempt, target = status.attempt, target_version(observed, status)
     if attempt and attempt.outcome is None:
         if attempt.stopping:
-            return "Stopping", _said("Stopping", "The query stops after the batch in hand.")
-        problem = why_not_working(seen, attempt)
+            return "Stopping", _reason("Stopping", "The query stops after the batch in hand.")
+        problem = why_not_working(observed, attempt)
         if problem and problem.reason == "HeadStopping":
             return "Stopping", problem
         if attempt.ready_at:
@@ -63,66 +66,66 @@ def _phase(seen: Observed, status: QueryStatus) -> tuple[Phase, Problem | None]:
         if status.failures_in_a_row and status.last_error:
             # A query that fails at each start would otherwise hide why for most of the time.
             message = f"{problem.message} The last attempt failed: {status.last_error.message}"
-            return "Restarting", _said(problem.reason, message)
+            return "Restarting", _reason(problem.reason, message)
         return "Starting", problem
     is_over = attempt and target and is_final(attempt, target)
     if attempt and is_over and attempt.outcome == "Completed":
-        return "Completed", _said("Completed", "All input has been processed.")
-    if seen.wishes.live.suspend:
-        return "Suspended", _said("Suspended", "spec.suspend is set.")
+        return "Completed", _reason("Completed", "All input has been processed.")
+    if observed.desired.live.suspend:
+        return "Suspended", _reason("Suspended", "spec.suspend is set.")
     cause = attempt.failure if attempt and target else status.refusal
     assert cause
     if target is None or is_over:
         advice = "Change the spec, or spec.restartNonce, to try again."
-        return "Failed", _said(cause.reason, f"{cause.message} {advice}")
-    wait = f"Restarting after {backoff_s(seen, status):g} s."
-    return "Restarting", _said(cause.reason, f"{cause.message} {wait}")
+        return "Failed", _reason(cause.reason, f"{cause.message} {advice}")
+    wait = f"Restarting after {backoff_s(observed, status):g} s."
+    return "Restarting", _reason(cause.reason, f"{cause.message} {wait}")
 
 
-def _accepted(seen: Observed, status: QueryStatus) -> _Verdict:
+def _accepted(observed: Observed, status: QueryStatus) -> _ConditionValue:
     if refusal := status.refusal:
         kept = " The last spec that got ready stays in use." if status.last_ready else ""
-        return False, _said(refusal.reason, f"{refusal.message}{kept}")
+        return False, _reason(refusal.reason, f"{refusal.message}{kept}")
     if status.check:
-        problem = seen.problem_of(seen.names.check(status.check))
+        problem = observed.problem_of(observed.names.check(status.check))
         cause = f" {problem.message}" if problem else ""
-        return False, _said("Checking", f"The new spec is checked while the old one runs.{cause}")
-    revision = wanted_version(seen, status).revision
-    return True, _said("Accepted", f"The spec is revision {revision}.")
+        return False, _reason("Checking", f"The new spec is checked while the old one runs.{cause}")
+    revision = wanted_version(observed, status).revision
+    return True, _reason("Accepted", f"The spec is revision {revision}.")
 
 
-def _scaled(seen: Observed, status: QueryStatus) -> _Verdict:
-    attempt, report, live = status.attempt, seen.report, seen.wishes.live
+def _scaled(observed: Observed, status: QueryStatus) -> _ConditionValue:
+    attempt, report, live = status.attempt, observed.report, observed.desired.live
     if not (attempt and attempt.outcome is None and report and report.ray_port):
-        return False, _said("NoDriver", "No driver is running.")
+        return False, _reason("NoDriver", "No driver is running.")
     automatic = live.autoscaling and not live.autoscaling.advice_only
     wanted = report.wanted_executors if automatic else live.executors.replicas or 1
     counted = f"{report.executors} of {wanted} executors are at work"
     if report.executors == wanted == report.wanted_executors:
         by = "autoscaling decides, not executors.replicas" if automatic else "as the spec says"
-        return True, _said("Scaled", f"{counted}{'; ' if automatic else ', '}{by}.")
-    problem = worker_problem(seen, attempt, "executor")
+        return True, _reason("Scaled", f"{counted}{'; ' if automatic else ', '}{by}.")
+    problem = worker_problem(observed, attempt, "executor")
     if problem is None:
-        return False, _said("Scaling", f"{counted}.")
-    return False, _said(problem.reason, f"{counted}. {problem.message}")
+        return False, _reason("Scaling", f"{counted}.")
+    return False, _reason(problem.reason, f"{counted}. {problem.message}")
 
 
-def _condition(seen: Observed, kind: str, verdict: _Verdict) -> Condition:
-    holds, why = verdict
-    before = next((each for each in seen.status.conditions if each.type == kind), None)
+def _condition(observed: Observed, kind: str, value: _ConditionValue) -> Condition:
+    holds, why = value
+    before = next((each for each in observed.status.conditions if each.type == kind), None)
     kept = before and (before.status == "True") == holds
     return Condition(
         type=kind,
         status="True" if holds else "False",
         reason=why.reason,
         message=why.message,
-        observed_generation=seen.generation,
-        last_transition_time=before.last_transition_time if before and kept else seen.now,
+        observed_generation=observed.generation,
+        last_transition_time=before.last_transition_time if before and kept else observed.now,
     )
 
 
-def _figures(seen: Observed, status: QueryStatus) -> dict[str, Any]:
-    attempt, report = status.attempt, seen.report
+def _metrics(observed: Observed, status: QueryStatus) -> dict[str, Any]:
+    attempt, report = status.attempt, observed.report
     if not (attempt and attempt.outcome is None and report and report.ray_port):
         unknown = ("input_rows_per_second", "scheduling_delay", "advised_executors", "queries")
         return {"executors": 0, **dict.fromkeys(unknown)}

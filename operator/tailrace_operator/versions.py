@@ -6,18 +6,18 @@ from tailrace.spec.status import Attempt, QueryStatus, Version
 from tailrace_operator.observed import Observed
 
 
-def wanted_version(seen: Observed, status: QueryStatus) -> Version:
+def wanted_version(observed: Observed, status: QueryStatus) -> Version:
     """A query keeps its image through an upgrade of the operator, until its own spec changes."""
-    wishes, known = seen.wishes, status.last_ready
-    if known and (known.revision, known.nonce) == (wishes.revision, wishes.live.restart_nonce):
+    desired, known = observed.desired, status.last_ready
+    if known and (known.revision, known.nonce) == (desired.revision, desired.live.restart_nonce):
         return known
-    nonce = wishes.live.restart_nonce
-    return Version(revision=wishes.revision, image=seen.default_image, nonce=nonce)
+    nonce = desired.live.restart_nonce
+    return Version(revision=desired.revision, image=observed.default_image, nonce=nonce)
 
 
-def target_version(seen: Observed, status: QueryStatus) -> Version | None:
+def target_version(observed: Observed, status: QueryStatus) -> Version | None:
     """What should be running: the wanted version, or else the last one that got ready."""
-    wanted = wanted_version(seen, status)
+    wanted = wanted_version(observed, status)
     if status.refusal is None:
         return wanted
     return status.last_ready and status.last_ready.model_copy(update={"nonce": wanted.nonce})
@@ -31,8 +31,8 @@ def is_final(attempt: Attempt, target: Version) -> bool:
     return same and attempt.outcome in ("Completed", "Fenced")
 
 
-def backoff_s(seen: Observed, status: QueryStatus) -> float:
-    restart, failures = seen.wishes.live.restart, status.failures_in_a_row
+def backoff_s(observed: Observed, status: QueryStatus) -> float:
+    restart, failures = observed.desired.live.restart, status.failures_in_a_row
     doubled: float = duration_s(restart.backoff) * 2 ** min(failures - 1, 30)
     return min(doubled, duration_s(restart.max_backoff)) if failures else 0
 

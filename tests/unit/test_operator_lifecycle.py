@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from tailrace.spec.pod_api import DriverReport, Ending
 from tailrace.spec.status import Problem, QueryStatus
-from tailrace_operator import desired, lifecycle, summary
+from tailrace_operator import lifecycle, pod_changes, summary
+from tailrace_operator.desired_spec import desired_spec_of
 from tailrace_operator.names import ATTEMPT_LABEL, WORKER_LABEL, Names
 from tailrace_operator.observed import Observed, Pod
-from tailrace_operator.wishes import wishes_of
 
 SPEC = {"sources": [{"name": "t", "rate": {}}], "sql": "A", "checkpoint": {"location": "s3://b/c"}}
 WORKING = DriverReport(
@@ -31,7 +31,7 @@ class World:
         seen = Observed(
             names=self.names,
             generation=self.generation,
-            wishes=wishes_of("q", self.spec),
+            desired=desired_spec_of("q", self.spec),
             status=self.status,
             default_image=self.image,
             now=self.now,
@@ -46,7 +46,7 @@ class World:
         # Through JSON, as each turn might be a new operator's.
         self.status = QueryStatus.model_validate_json(status.model_dump_json(exclude_none=True))
         self.events += [event.reason for event in events]
-        changes = desired.changes(seen, self.status)
+        changes = pod_changes.changes(seen, self.status)
         for plan in changes.create:
             attempt, worker = (
                 int(plan.labels.get(key, 0)) for key in (ATTEMPT_LABEL, WORKER_LABEL)
@@ -93,7 +93,7 @@ class World:
 
     @property
     def runs_the_spec(self):
-        return self.status.attempt.version.revision == wishes_of("q", self.spec).revision
+        return self.status.attempt.version.revision == desired_spec_of("q", self.spec).revision
 
     def live(self, role):
         pods = self.pods.values()
@@ -176,7 +176,7 @@ def test_some_changes_need_no_restart(world, change):
 def test_an_invalid_setting_leaves_the_others_alone(world):
     world.edit(restartNonce=3, executors={"replicas": 8}).reap().work()
     assert world.edit(restart={"backoff": "0.5us"}).ready == (False, "InvalidSpec")
-    assert (world.status.phase, wishes_of("q", world.spec).scaling.replicas) == ("Running", 8)
+    assert (world.status.phase, desired_spec_of("q", world.spec).scaling.replicas) == ("Running", 8)
 
 
 def test_a_query_keeps_its_image_until_its_nonce_changes(world):

@@ -7,12 +7,12 @@ from tailrace.driver.startup.launch import checked_query
 from tailrace.spec import crd
 from tailrace.spec.loader import load_manifest, validated
 from tailrace.spec.status import Version
-from tailrace_operator import casualties
+from tailrace_operator import worker_failures
+from tailrace_operator.desired_spec import desired_spec_of
 from tailrace_operator.names import Names
 from tailrace_operator.observed import pod_of
 from tailrace_operator.pods import PodPlan, build_pod
 from tailrace_operator.settings import Settings
-from tailrace_operator.wishes import wishes_of
 
 from tests.support.local import run
 
@@ -118,7 +118,7 @@ def test_a_template_cannot_change_the_wiring():
     ],
 )
 def test_a_local_checkpoint_needs_a_volume_that_all_pods_share(fields, fault):
-    found = wishes_of("q", SPEC | {"checkpoint": {"location": "/data/c"}} | fields).fault
+    found = desired_spec_of("q", SPEC | {"checkpoint": {"location": "/data/c"}} | fields).fault
     assert fault in found if fault else found is None
 
 
@@ -127,7 +127,7 @@ def test_a_source_cannot_read_the_pods_own_files(path):
     fields = {"sources": [{"name": "t", "files": {"path": path}}]}
     assert (
         "own disk"
-        in wishes_of("q", SPEC | fields | {"podTemplate": mounting("/data", nfs={})}).fault
+        in desired_spec_of("q", SPEC | fields | {"podTemplate": mounting("/data", nfs={})}).fault
     )
 
 
@@ -137,7 +137,7 @@ def test_the_stored_manifest_means_what_the_spec_does(repository):
     ]
     given["sql"] += "-- \x7f \u2028 \U0001f600"
     assert (
-        validated(json.loads(wishes_of("q", given).manifest)).spec
+        validated(json.loads(desired_spec_of("q", given).manifest)).spec
         == validated({"spec": given}).spec
     )
 
@@ -164,7 +164,7 @@ def test_workers_that_a_node_keeps_rejecting_are_reported_and_slowed():
     rejected = observed(
         {"phase": "Failed", "reason": "OutOfcpu", "message": "No room"}, "OnFailure"
     )
-    record = casualties.Casualties()
+    record = worker_failures.WorkerFailures()
     assert [event.message for event in record.note([rejected])] == ["Pod p: OutOfcpu: No room"]
     assert (record.note([rejected]), record.pause()) == ([], None)
     for pods in ([], [rejected]) * 5:

@@ -13,13 +13,13 @@ from tailrace.spec.loader import validated
 from tailrace.spec.status import Version
 from tailrace.state.rows import from_bytes
 from tailrace.storage import Storage
-from tailrace_operator.casualties import Casualties
-from tailrace_operator.desired import Changes
+from tailrace_operator.desired_spec import desired_spec_of
 from tailrace_operator.names import Names
+from tailrace_operator.pod_changes import Changes
 from tailrace_operator.pods import PodPlan
 from tailrace_operator.provisioner import Provisioner
 from tailrace_operator.settings import Settings
-from tailrace_operator.wishes import wishes_of
+from tailrace_operator.worker_failures import WorkerFailures
 
 
 def spec_of(*options, kind="flume"):
@@ -67,14 +67,16 @@ class Cluster(dict):
 
 def test_flume_gets_a_service_that_admits_only_the_running_specs_peers():
     cluster, settings = Cluster(), Settings(namespace="o", pod_ip="", key_secret="k", image="i")
-    provisioner = Provisioner(cluster, Names("n", "q", "123456"), settings, b"key", Casualties())
+    provisioner = Provisioner(
+        cluster, Names("n", "q", "123456"), settings, b"key", WorkerFailures()
+    )
 
     def start(spec, *roles):
-        wishes = wishes_of("q", spec)
-        plan = PodPlan("p", "head", Version(revision=wishes.revision, image="i", nonce=0), [])
+        desired = desired_spec_of("q", spec)
+        plan = PodPlan("p", "head", Version(revision=desired.revision, image="i", nonce=0), [])
         changes = Changes([replace(plan, role=role) for role in roles], {})
-        asyncio.run(provisioner.carry_out(changes, wishes))
-        assert not provisioner.obstacles
+        asyncio.run(provisioner.carry_out(changes, desired))
+        assert not provisioner.pod_problems
         return cluster["NetworkPolicy", "q-123456-flume"]["spec"]["ingress"]
 
     def pods(namespace, labels):

@@ -20,7 +20,9 @@ _LONGEST_INPUT = 60
 
 
 def show_summary(checkpoint: Checkpoint, as_json: bool) -> None:
-    from tailrace.inspection.summary import summary_of  # Savepoints have no use for the planner.
+    from tailrace.inspection.summary import (
+        summary_of,
+    )  # Late, as savepoints do not need the planner.
 
     summary = summary_of(checkpoint)
     if as_json:

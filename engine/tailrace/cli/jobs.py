@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tailrace.cli.display import log_to_stderr
-from tailrace.cli.servers import Serving
+from tailrace.cli.servers import ServerOptions
 from tailrace.driver.startup.user_code import require_installed
 from tailrace.errors import QueryError, excerpt
 from tailrace.monitor.board import Board
@@ -39,14 +39,14 @@ def job_manifest(
     return Manifest(Path(file).stem, spec, Path.cwd())
 
 
-def run_job(manifest: Manifest, options: Serving, zone: str | None = None) -> None:
-    """`zone` is the machine's, for a job that has no manifest of its own."""
+def run_job(manifest: Manifest, options: ServerOptions, zone: str | None = None) -> None:
+    """`zone` is the machine's time zone, the default for a job without a manifest."""
     require_installed(manifest.spec)
     Job(_host(manifest, options, zone)).run()
 
 
 def serve(
-    manifest: Manifest, options: Serving, host: str, port: int, tls: Sequence[Path | None]
+    manifest: Manifest, options: ServerOptions, host: str, port: int, tls: Sequence[Path | None]
 ) -> None:
     if any(tls) and not all(tls):
         raise QueryError("Give both --tls-key and --tls-cert.")
@@ -70,17 +70,19 @@ def serve(
 
 def _greeting(address: Address, *, shows_token: bool) -> str:
     url = f"sc://{'localhost' if address.is_loopback else address.host}:{address.port}"
-    parts = ["use_ssl=true"] * bool(address.key_and_certificate)
-    parts += [f"token={address.token}"] * shows_token
-    lines = [f"Serving Spark Connect at {url}{'/;' * bool(parts)}{';'.join(parts)}"]
-    if shows_token and not address.key_and_certificate:  # With token=, it would insist on TLS.
+    parts = ["use_ssl=true"] if address.key_and_certificate else []
+    parts += [f"token={address.token}"] if shows_token else []
+    lines = [f"Serving Spark Connect at {url}{'/;' if parts else ''}{';'.join(parts)}"]
+    if (
+        shows_token and not address.key_and_certificate
+    ):  # With token=, the client would insist on TLS.
         lines.append(f"For PySpark 3.5, at {url}/;authorization=Bearer%20{address.token}")
     return "\n".join([*lines, "Ctrl-C stops it."])
 
 
-def _host(manifest: Manifest, options: Serving, zone: str | None) -> Host:
+def _host(manifest: Manifest, options: ServerOptions, zone: str | None) -> Host:
     log_to_stderr()
-    log.setLevel(logging.WARNING)  # The terminal is the job's.
+    log.setLevel(logging.WARNING)  # The job prints to the terminal too.
     session, ui_line = options.session(manifest)
     host = Host(runtime=session, spec=manifest.spec, folder=manifest.folder, machine_zone=zone)
     if ui_line:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from tailrace.cli.display import display_for
-from tailrace.cli.servers import Serving
+from tailrace.cli.servers import ServerOptions
 from tailrace.driver.startup.user_code import require_installed
 from tailrace.errors import QueryError
 from tailrace.monitor import text
@@ -34,14 +34,14 @@ class _StopSignals:
         threading.Thread(target=self._display.say, args=(message,)).start()
 
 
-def run_query(file: Path, serving: Serving) -> None:
+def run_query(file: Path, servers: ServerOptions) -> None:
     if file.suffix == ".py":
         raise QueryError(f"{file} is not a manifest. Run a PySpark job with `tailrace submit`.")
     manifest = load_manifest(file)
     if manifest.spec.python:
         from tailrace.cli.jobs import run_job
 
-        return run_job(manifest, serving)
+        return run_job(manifest, servers)
     require_installed(manifest.spec)
     bounded = manifest.spec.trigger.bounded
     with display_for(manifest.name, bounded) as display:
@@ -50,9 +50,9 @@ def run_query(file: Path, serving: Serving) -> None:
 
         board = Board(manifest.name)
         board.watch(manifest.name, display)
-        if serving.metrics_port:
-            board.serve(serving.metrics_host, serving.metrics_port)
-        session, ui_line = serving.session(manifest)
+        if servers.metrics_port:
+            board.serve(servers.metrics_host, servers.metrics_port)
+        session, ui_line = servers.session(manifest)
         with session:
             query = session.start(manifest, display)
             board.attach(manifest.name, query)

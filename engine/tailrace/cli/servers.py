@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Serving:
+class ServerOptions:
     ray_address: str | None = None
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = None
@@ -19,7 +19,7 @@ class Serving:
     ui_port: int | None = None
 
     def session(self, manifest: "Manifest") -> "tuple[Session, str | None]":
-        """With the line that says where its UI is."""
+        """Returns the session, and the line that gives its UI's address."""
         from tailrace.runtime.session import Session
         from tailrace.ui.overview import Overview
         from tailrace.ui.server import serve

@@ -53,7 +53,7 @@ def kernel(function: Callable[_Arguments, int]) -> Callable[_Arguments, int]:
 
 @cache
 def _compile(function: Callable[..., int]) -> tuple[Callable[[Any], int], object]:
-    """With what owns the code, which must be kept."""
+    """Returns the function and its LLVM engine, which must stay referenced."""
     from llvmlite import binding as llvm  # Tens of megabytes, which small inputs never need.
 
     llvm.initialize_native_target()

@@ -32,7 +32,7 @@ CALLED: set[Callable[..., int]] = set()
 
 
 def apart(function: _Function) -> _Function:
-    """It is called, where any other is copied into its callers. That is sooner compiled."""
+    """Marks a function that is not inlined, which shortens compilation."""
     CALLED.add(function)
     return function
 

@@ -64,7 +64,7 @@ class _Function:
         return [
             pair
             for name in self._kinds
-            for pair in [("ptr", f"%{name}.data")] * (name in self._arrays)
+            for pair in ([("ptr", f"%{name}.data")] if name in self._arrays else [])
             + [("i64", f"%{name}.size" if name in self._arrays else f"%{name}.given")]
         ]
 
@@ -161,7 +161,7 @@ class _Function:
                 )
 
     def _value(self, node: ast.expr) -> str:
-        """With its type before it."""
+        """The value as LLVM text, prefixed with its type."""
         match node:
             case ast.Constant(int(number)):
                 return f"i64 {int(number)}"

@@ -1,4 +1,4 @@
-"""Where the time of some batches went, as the clock saw it."""
+"""How the wall time of some batches divides among the steps of the plan."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ CHECKPOINT, OTHER = "checkpoint", "other"
 
 
 def seconds_by_part(batches: Sequence[Progress]) -> dict[str, float]:
-    """By the keys of `Progress.steps`, and two more. They add up to the batches' durations."""
+    """Seconds for each key of `Progress.steps`, plus `checkpoint` and `other`."""
     seconds: dict[str, float] = defaultdict(float)
     for batch in batches:
         running_s = max(0, batch.duration_s - batch.checkpoint_s)

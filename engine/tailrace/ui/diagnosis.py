@@ -29,14 +29,14 @@ class Facts:
     vitals: Vitals | None
     """None if the driver has not answered."""
     interval_s: float = 0
-    """Of the trigger."""
+    """The trigger's interval."""
     epoch_s: float = 0
-    """Of a continuous trigger, which gives figures only that often."""
+    """A continuous trigger's epoch length. Progress arrives only that often."""
     is_bounded: bool = False
     limits: Mapping[str, str] = field(default_factory=dict)
     """The option that caps a source's batches, by its name."""
     quiet_s: float = 0
-    """Since rows last came."""
+    """Seconds since the last input row."""
     watermark_still_s: float = 0
     has_ended: bool = False
     error: str | None = None
@@ -48,7 +48,7 @@ class Diagnosis:
     headline: str
     detail: str = ""
     part: str | None = None
-    """The one to blame."""
+    """The id of the plan's node that is the cause."""
 
 
 def diagnose(facts: Facts) -> Diagnosis:
@@ -174,7 +174,7 @@ def _keeping_up(facts: Facts, vitals: Vitals) -> Diagnosis:
     if facts.batches[-1].is_epoch:
         return Diagnosis("good", "Keeping up", "Rows are passed on as they arrive.")
     duration_s = median(batch.duration_s for batch in facts.batches[-_TELLING_BATCHES:])
-    of_trigger = f" of the trigger's {_span(facts.interval_s)}" * bool(facts.interval_s)
+    of_trigger = f" of the trigger's {_span(facts.interval_s)}" if facts.interval_s else ""
     return Diagnosis("good", "Keeping up", f"A batch takes {_span(duration_s)}{of_trigger}.")
 
 

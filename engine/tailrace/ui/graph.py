@@ -1,4 +1,4 @@
-"""A compiled query as a graph of parts that its author would recognise."""
+"""A compiled query as the graph that the UI draws."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -29,12 +29,12 @@ class Part:
     lines: list[str] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)
     states: list[int] = field(default_factory=list)
-    """Places in `Progress.state`."""
+    """Indexes into `Progress.state`."""
     watermark: str | None = None
 
 
 def parts_of(query: CompiledQuery) -> list[Part]:
-    """Each comes after those that it reads."""
+    """The nodes in topological order."""
     parts = list(_inputs(query))
     if not query.outlets:
         reads = [part.id for part in parts]
@@ -65,7 +65,7 @@ def parts_of(query: CompiledQuery) -> list[Part]:
         parts += (_static(query, name, statics, tables) for name in reads if name in statics)
         lines = _lines(query, "") or ["Put rows in the sink's form"]
         parts.append(Part(id=f"out:{label}", kind="step", title="Result", lines=lines, reads=reads))
-        lines = [outlet.spec.kind] * (label != outlet.spec.kind)
+        lines = [outlet.spec.kind] if label != outlet.spec.kind else []
         parts.append(
             Part(id=f"sink:{label}", kind="sink", title=label, lines=lines, reads=[f"out:{label}"])
         )
@@ -75,14 +75,14 @@ def parts_of(query: CompiledQuery) -> list[Part]:
 def _inputs(query: CompiledQuery) -> Iterator[Part]:
     for name, source in query.sources.items():
         columns = ", ".join(each.name for each in (*source.request.fields, *source.metadata))
-        line = f"Read {source.spec.kind}" + f": {columns}" * bool(columns)
+        line = f"Read {source.spec.kind}" + (f": {columns}" if columns else "")
         yield Part(id=source.table, kind="source", title=name, lines=[line[:_LONGEST_LINE]])
 
 
 def _static(
     query: CompiledQuery, name: str, statics: dict[str, steps.Step], tables: dict[str, str]
 ) -> Part:
-    """All that is run once to make one side of a join."""
+    """One node for all the steps that compute the static side of a join."""
     read = [name]
     for table in read:
         read += statics[table].feed.reads if table in statics else ()

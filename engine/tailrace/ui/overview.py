@@ -22,7 +22,7 @@ class Overview:
             self.histories = kept | {str(next(self._ids)): history}
 
     def view(self, query: str = "", tab: str = "", version: str = "") -> dict[str, Any]:
-        """By default, of the first query that runs, or else of the last that did."""
+        """The page's data. By default it shows the first running query, or else the last one."""
         histories = self.histories
         if query not in histories:
             running = (key for key, each in histories.items() if not each.ended_s)

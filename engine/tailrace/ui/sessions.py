@@ -42,10 +42,10 @@ class WatchedSession(Session):
 
     def _connect(self, executors: int) -> None:
         super()._connect(executors)
-        self._cleanup.callback(self._let_go)
+        self._cleanup.callback(self._disconnect)
 
-    def _let_go(self) -> None:
-        """A page that asked the driver once Ray had stopped would start Ray again."""
+    def _disconnect(self) -> None:
+        """Disconnects the UI, since a call to the driver after Ray stops would restart Ray."""
         for history in self._overview.histories.values():
             history.control = None
 

@@ -1,4 +1,4 @@
-"""A query's history as the page takes it. Options and positions of connectors are left out."""
+"""A query's history as JSON for the page, without connectors' options and offsets."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ _LISTED_BATCHES = 15
 
 
 def view_of(history: History, tab: str, version: str) -> Json:
-    """`version` is that of the rows that the page has."""
+    """`version` names the result rows that the page already has."""
     vitals = None
     with suppress(QueryError):
         vitals = control() if (control := history.control) else None

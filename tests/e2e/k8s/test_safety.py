@@ -3,7 +3,7 @@ import secrets
 from contextlib import contextmanager
 
 import pytest
-from tailrace_operator import fleet
+from tailrace_operator import manager
 from tailrace_operator.settings import Settings
 
 from tests.support.cluster.api import path
@@ -124,9 +124,9 @@ async def f24_with_a_watch_that_says_nothing(user, namespace, monkeypatch):
         "kubernetes.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", str(user.kubeconfig)
     )
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    monkeypatch.setattr(fleet, "LIST_EVERY_S", 0.5)
+    monkeypatch.setattr(manager, "LIST_EVERY_S", 0.5)
     own = {"namespace": user.namespace, "key_secret": "tailrace-operator", "pod_ip": ""}
-    deaf = fleet.Fleet(Settings(image="unused", watched_namespaces=(namespace,), **own))
+    deaf = manager.Manager(Settings(image="unused", watched_namespaces=(namespace,), **own))
 
     async def wait_for(wanted):
         await asyncio.to_thread(
@@ -142,6 +142,6 @@ async def f24_with_a_watch_that_says_nothing(user, namespace, monkeypatch):
         deaf.require_alive()
     finally:
         await deaf.stop()
-    monkeypatch.setattr(fleet, "STUCK_AFTER_S", 0)
+    monkeypatch.setattr(manager, "STUCK_AFTER_S", 0)
     with pytest.raises(TimeoutError):
         deaf.require_alive()

@@ -1,4 +1,4 @@
-"""From the address of some data to a manifest that shows its rows."""
+"""Drafts a manifest that prints the rows at a given path or topic."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _DAY = r"\d\d?[/-]\d\d?[/-]\d\d(\d\d)?( .*)?"
 
 @dataclass(frozen=True, kw_only=True)
 class InitOptions:
-    """What the command line says. The rest is found from the sample."""
+    """The options from the command line. Everything else is inferred from the sample."""
 
     address: str
     output: Path
@@ -42,7 +42,7 @@ class InitOptions:
 
 
 def write_manifest(wishes: InitOptions) -> list[str]:
-    """Returns what the user should know of it."""
+    """Returns notes for the user about what was inferred."""
     output, schema = wishes.output, wishes.output.parent / SCHEMA_FILE
     if os.path.lexists(output) and not wishes.overwrite:
         raise QueryError(f"{output} exists. Give another --output, or --force to replace it.")
@@ -128,7 +128,7 @@ def _connector(wishes: InitOptions, folder: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _name(address: str) -> str:
-    """The last part of the address that makes a name."""
+    """A name from the last usable part of the path or topic."""
     for part in reversed(address.split("/")):
         stem = part if address.startswith(_KAFKA) else part.partition(".")[0]
         name = "_".join(re.findall(r"[a-z0-9]+", stem.lower()))[:50]

@@ -1,4 +1,4 @@
-"""Which column of a sample says when its events happened, if that is evident."""
+"""Guesses which column of a sample is the event time."""
 
 import re
 from dataclasses import dataclass
@@ -26,11 +26,11 @@ _FROM_EPOCH = {
 class EventTime:
     column: str
     expression: str | None = None
-    """If the column is to be computed."""
+    """The expression, if the column must be computed."""
 
 
 def event_time(fields: tuple[Field, ...], rows: pa.Table) -> EventTime | None:
-    """Among several times, only a name can make one evident."""
+    """With several time columns, one is chosen only if its name marks it as the event time."""
     ranked: dict[int, list[tuple[Field, str]]] = {}
     for field, values in zip(fields, rows.columns, strict=True):
         words = set(re.findall(r"[a-z]+", to_snake(field.name)))

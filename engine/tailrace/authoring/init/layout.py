@@ -104,7 +104,7 @@ def _csv_options(head: bytes, header: bool | None) -> dict[str, Any]:
 
 
 def _has_header(head: bytes, separator: str) -> bool:
-    """It has none if the first row has values of the same types as the rows below it."""
+    """A file has no header if its first row has the same types as the rows below it."""
 
     def fields(header: bool) -> list[Field]:
         options = {"separator": separator, "header": header, "byPosition": True}

@@ -1,4 +1,4 @@
-"""A look at the data of a source that has no manifest yet."""
+"""Reads sample records from a source that has no manifest yet."""
 
 import io
 from collections import Counter
@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from tailrace.authoring.endings import ending, format_by_ending
+from tailrace.authoring.extensions import ending, format_by_extension
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.reader import opened, read_range
 from tailrace.connectors.files.schema import SAMPLE_BYTES, infer_schema
@@ -36,7 +36,7 @@ class Sample(Protocol):
     head: bytes
     """The first records, each on a line."""
     format_name: str | None
-    """If something other than the content tells."""
+    """The format, if a file extension or an option gives it."""
     options: dict[str, Any]
     """What the connector needs besides its address."""
 
@@ -49,7 +49,7 @@ class FilesSample:
     def __init__(
         self, source: Source, storage: Storage, wanted: str | None, manifest: Path
     ) -> None:
-        """Of a folder with several kinds of file, it takes the wanted or the commonest format."""
+        """In a folder of mixed files, it samples the requested format, or else the commonest."""
         assert source.files
         self._storage, files = storage, FileSet(source.files, storage)
         files.require_present()
@@ -57,9 +57,9 @@ class FilesSample:
         every = [e for e in files.entries() if e.size and f"{files.store.url}/{e.key}" != own]
         if not every:
             raise QueryError(f"{source.files.path} has no data. Put a file with records there.")
-        named = Counter(filter(None, (format_by_ending(entry.key) for entry in every)))
+        named = Counter(filter(None, (format_by_extension(entry.key) for entry in every)))
         self.format_name = wanted or max(named, key=named.__getitem__, default=None)
-        entries = [e for e in every if format_by_ending(e.key) == self.format_name] or every
+        entries = [e for e in every if format_by_extension(e.key) == self.format_name] or every
         self.options: dict[str, Any] = {}
         if len(entries) < len(every) or files.would_read(own):
             self.options["nameGlob"] = glob = _glob_for(entries)
@@ -68,7 +68,7 @@ class FilesSample:
                 raise QueryError(f"The query would read {own} as data. Give --output elsewhere.")
         self._entries = entries[:: -(-len(entries) // _FILES)]
         key, size = entries[0].key, entries[0].size
-        with opened(files.store, key, range(size), format_by_ending(key) or "text") as (file, _):
+        with opened(files.store, key, range(size), format_by_extension(key) or "text") as (file, _):
             self.head: bytes = file.read(HEAD_BYTES)
 
     def fields(self, source: Source) -> tuple[Field, ...]:

@@ -1,4 +1,4 @@
-"""How what came out differs from what a test expects."""
+"""The differences between a test's actual and expected output."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What stands in for a source or table: a folder of Parquet files, with a test's rows."""
+"""Replaces a source or table with a folder of Parquet files that hold a test's rows."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.authoring.endings import format_by_ending
+from tailrace.authoring.extensions import format_by_extension
 from tailrace.authoring.testing.values import Notation, at, to_arrow
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.reader import read_range
@@ -41,7 +41,7 @@ class Feed:
         taken = {field.name.lower() for field in self._request.schema}
         self._offered = [field for field in offered if field.name.lower() not in taken]
         self._offset = self._files = 0
-        self.stand_in = self._standing_in_for(real)
+        self.stand_in = self._replacement_for(real)
         folder.mkdir()
 
     def give(self, records: Records, now_s: float) -> list[BadRecord]:
@@ -61,7 +61,7 @@ class Feed:
         pq.write_table(pa.concat_tables(tables), self._folder / f"{self._files}.parquet")
         return bad
 
-    def _standing_in_for(self, real: StreamInput | TableInput) -> StreamInput | TableInput:
+    def _replacement_for(self, real: StreamInput | TableInput) -> StreamInput | TableInput:
         used = (*self._request.fields, *self._metadata)
         fields = tuple(Field(f"c{n}", field.type) for n, field in enumerate(used))
         request = Request(fields=fields, schema=(*fields, _FILLER))
@@ -111,7 +111,7 @@ class Feed:
     def _format_of(self, key: str) -> str:
         if (own := self._own_format) in ("text", "binary"):
             return str(own)
-        return format_by_ending(key) or (own if own in ("csv", "parquet") else None) or "json"
+        return format_by_extension(key) or (own if own in ("csv", "parquet") else None) or "json"
 
     def _with_metadata(self, rows: pa.Table, given: Mapping[str, Any], now_s: float) -> pa.Table:
         kafka = self._spec.kafka if isinstance(self._spec, Source) else None

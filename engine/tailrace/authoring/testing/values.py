@@ -28,7 +28,7 @@ _COUNTED = {
     "date": dt.INT,
     **dict.fromkeys(["timestamp", "timestamp_ntz", "time", dt.DAY_TIME], dt.BIGINT),
 }
-_DOUBLE_DIGITS = 14  # The order of a sum changes those that follow.
+_DOUBLE_DIGITS = 14  # Later digits depend on the order of summing.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BARE = re.compile(r"(?!null$|Null$|NULL$)(-?\w|/)([\w./+-]|[ :](?=\w))*")
 

@@ -7,7 +7,7 @@ import typer
 
 from tailrace.cli.commands import File
 from tailrace.cli.errors import reporting_errors
-from tailrace.cli.servers import Serving
+from tailrace.cli.servers import ServerOptions
 
 app = typer.Typer()
 RayAddress = Annotated[
@@ -44,14 +44,14 @@ def run(
     with reporting_errors():
         from tailrace.cli.run import run_query
 
-        serving = Serving(
+        servers = ServerOptions(
             ray_address=ray_address,
             metrics_host=metrics_host,
             metrics_port=metrics_port,
             ui=ui,
             ui_port=ui_port,
         )
-        run_query(file, serving)
+        run_query(file, servers)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -72,14 +72,14 @@ def submit(
         from tailrace.spark.connect.machine_zone import machine_zone
 
         manifest = job_manifest(job, args or [], conf or [], executors)
-        serving = Serving(
+        servers = ServerOptions(
             ray_address=ray_address,
             metrics_host=metrics_host,
             metrics_port=metrics_port,
             ui=ui,
             ui_port=ui_port,
         )
-        run_job(manifest, serving, machine_zone())
+        run_job(manifest, servers, machine_zone())
 
 
 @app.command()
@@ -102,5 +102,5 @@ def connect(
         from tailrace.cli.jobs import job_manifest, serve
 
         manifest = job_manifest("connect", [], conf or [], executors)
-        serving = Serving(ray_address=ray_address, ui=ui, ui_port=ui_port)
-        serve(manifest, serving, host, port, [tls_key, tls_cert])
+        servers = ServerOptions(ray_address=ray_address, ui=ui, ui_port=ui_port)
+        serve(manifest, servers, host, port, [tls_key, tls_cert])

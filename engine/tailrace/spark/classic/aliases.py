@@ -1,4 +1,4 @@
-"""PySpark's classic modules, which lead here, on the driver and on the executors."""
+"""Maps classic PySpark modules, such as `pyspark.streaming`, to our implementations."""
 
 import sys
 from collections.abc import Sequence

@@ -7,7 +7,7 @@ from tailrace.spark.connect.host import Host
 
 
 class HadoopSettings:
-    """As in Spark, they count for RDDs and for every session."""
+    """As in Spark, these settings apply to RDDs and to every session."""
 
     def __init__(self, host: Host, conf: Mapping[str, str]) -> None:
         self._host, self._conf = host, conf

@@ -1,4 +1,4 @@
-"""A job's life: a server for it, its main file, and the end of its queries."""
+"""Runs a job's main file against a local Connect server, and stops its queries on a signal."""
 
 import os
 import runpy

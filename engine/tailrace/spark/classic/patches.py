@@ -1,4 +1,4 @@
-"""What classic PySpark lets a job do, and its Connect client would refuse."""
+"""Patches PySpark's Connect client to accept what classic PySpark jobs do."""
 
 import os
 from typing import Any
@@ -18,7 +18,7 @@ from pyspark.sql.connect.streaming.readwriter import DataStreamWriter  # isort: 
 
 
 def allow_classic_jobs(host: Host) -> None:
-    """The job's SparkSession leads to this host, whatever master it names."""
+    """Makes the job's SparkSession connect to this host, whatever master it names."""
     os.environ.pop("MASTER", None)
     host.runs_job = True
     settings = pyspark.SparkConf()
@@ -89,7 +89,7 @@ def _allow_rdds(settings: pyspark.SparkConf) -> None:
 
 
 class SQLContext:
-    """The session does all that it did."""
+    """The old entry point. It returns the SparkSession, which has all its methods."""
 
     def __new__(cls, sparkContext: Any, sparkSession: Any = None) -> Any:
         return sparkSession or SparkSession.builder.getOrCreate()

@@ -14,7 +14,13 @@ _RULE = "-" * 43
 
 def show(most: int, batch: Batch, rdd: RDD[Any]) -> None:
     taken = rdd.take(most + 1)
-    lines = [_RULE, f"Time: {batch.time}", _RULE, *taken[:most], *["..."] * (len(taken) > most)]
+    lines = [
+        _RULE,
+        f"Time: {batch.time}",
+        _RULE,
+        *taken[:most],
+        *(["..."] if len(taken) > most else []),
+    ]
     print("\n".join(map(str, lines)) + "\n", flush=True)
 
 

@@ -29,7 +29,7 @@ PICKLES = Encoding(hadoop.object_file)
 def text(codec: str | None = None, *, of_pairs: bool = False) -> Encoding:
     if codec and not codec.endswith(".GzipCodec"):
         raise Refused(f"The codec {codec} is not supported. Use GzipCodec, or none.")
-    return Encoding(partial(_text, of_pairs, bool(codec)), ".gz" * bool(codec))
+    return Encoding(partial(_text, of_pairs, bool(codec)), ".gz" if codec else "")
 
 
 def hadoop_format(name: str, codec: str | None = None, *converters: str | None) -> Encoding:

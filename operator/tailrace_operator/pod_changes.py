@@ -1,4 +1,4 @@
-"""Which pods to create and which to delete, so that they match the status and the driver's wish."""
+"""Which pods to create and delete, to match the status and the workers that the driver wants."""
 
 from dataclasses import dataclass
 
@@ -19,43 +19,45 @@ class Changes:
     """With each pod's grace period, or None for its own."""
 
 
-def changes(seen: Observed, status: QueryStatus) -> Changes:
+def changes(observed: Observed, status: QueryStatus) -> Changes:
     attempt = status.attempt
-    plans = list(_attempt_pods(seen, status, attempt)) if attempt and not attempt.outcome else []
+    plans = (
+        list(_attempt_pods(observed, status, attempt)) if attempt and not attempt.outcome else []
+    )
     if check := status.check:
-        plans.append(PodPlan(seen.names.check(check), "check", check.version, []))
+        plans.append(PodPlan(observed.names.check(check), "check", check.version, []))
     wanted = {plan.name for plan in plans}
     delete: dict[str, int | None] = {
         pod.name: SHORT_GRACE_S
-        for pod in seen.pods.values()
-        if pod.name not in wanted and not pod.deadline and not _is_spared(seen, status, pod)
+        for pod in observed.pods.values()
+        if pod.name not in wanted and not pod.deadline and not _is_retained(observed, status, pod)
     }
     if attempt and attempt.stopping and not attempt.outcome:
-        head = seen.pods.get(seen.names.head(attempt.number))
+        head = observed.pods.get(observed.names.head(attempt.number))
         if head and not head.deadline:
             # An attempt that never got ready has no batch worth waiting for.
             delete[head.name] = None if attempt.ready_at else SHORT_GRACE_S
-    return Changes([plan for plan in plans if plan.name not in seen.pods], delete)
+    return Changes([plan for plan in plans if plan.name not in observed.pods], delete)
 
 
 def leaving_workers(pods: list[Pod], attempt: Attempt) -> list[int]:
-    ours = (pod for pod in pods if pod.attempt == attempt.number and pod.worker)
-    return [pod.worker for pod in ours if pod.deadline or pod.ending]
+    workers = (pod for pod in pods if pod.attempt == attempt.number and pod.worker)
+    return [pod.worker for pod in workers if pod.deadline or pod.ending]
 
 
-def _attempt_pods(seen: Observed, status: QueryStatus, attempt: Attempt) -> list[PodPlan]:
-    name, labels = seen.names.head(attempt.number), {ATTEMPT_LABEL: str(attempt.number)}
-    head, report = seen.pods.get(name), seen.report
+def _attempt_pods(observed: Observed, status: QueryStatus, attempt: Attempt) -> list[PodPlan]:
+    name, labels = observed.names.head(attempt.number), {ATTEMPT_LABEL: str(attempt.number)}
+    head, report = observed.pods.get(name), observed.report
     if head is None and attempt.stopping:
         return []
-    scaling = Scaling.of(seen.wishes.live)
+    scaling = Scaling.of(observed.desired.live)
     if scaling.autoscaling and not scaling.autoscaling.advice_only and status.wanted_executors:
         scaling = scaling.model_copy(update={"replicas": status.wanted_executors})
     plans = [PodPlan(name, "head", attempt.version, [scaling.as_json()], labels)]
     if head and head.ip and report and report.ray_port:
         plans += [
             PodPlan(
-                seen.names.worker(attempt.number, role, number),
+                observed.names.worker(attempt.number, role, number),
                 role,
                 attempt.version,
                 [head.ip, str(report.ray_port), str(number)],
@@ -66,13 +68,15 @@ def _attempt_pods(seen: Observed, status: QueryStatus, attempt: Attempt) -> list
     return plans
 
 
-def _is_spared(seen: Observed, status: QueryStatus, pod: Pod) -> bool:
+def _is_retained(observed: Observed, status: QueryStatus, pod: Pod) -> bool:
     if (attempt := status.attempt) is None:
         return False
     if pod.role == "head" and pod.ending:
-        # For its log: until the next attempt, or after a failure, until that has proved stable.
+        # Kept for its log until the next attempt starts or, after a failure, is stable.
         newest_ended = attempt.number if attempt.outcome else attempt.number - 1
         of_interest = attempt.outcome or status.failures_in_a_row
-        return pod.attempt == newest_ended and bool(of_interest) and not seen.wishes.live.suspend
+        return (
+            pod.attempt == newest_ended and bool(of_interest) and not observed.desired.live.suspend
+        )
     # Only the driver knows which workers it has drained.
-    return pod.attempt == attempt.number and not attempt.outcome and seen.report is None
+    return pod.attempt == attempt.number and not attempt.outcome and observed.report is None

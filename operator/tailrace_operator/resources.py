@@ -1,4 +1,4 @@
-"""What a query's pods need around them: a token, NetworkPolicies, Services and the manifest."""
+"""A query's other objects: its token Secret, NetworkPolicies, Services and ConfigMaps."""
 
 import hmac
 

@@ -1,4 +1,4 @@
-"""A keeper for each query, woken by watches, and by a listing that does not trust them."""
+"""Runs a reconciler for each query. Watches wake them, and so does a periodic listing."""
 
 import asyncio
 import base64
@@ -14,60 +14,64 @@ from tailrace_operator.api import Api, ApiError
 from tailrace_operator.metrics import OperatorMetrics
 from tailrace_operator.names import UID_LABEL, Names
 from tailrace_operator.provisioner import log
-from tailrace_operator.reconciler import Keeper, Shared
+from tailrace_operator.reconciler import OperatorContext, Reconciler
 from tailrace_operator.settings import Json, Settings
 
 LIST_EVERY_S = 20.0
 STUCK_AFTER_S = 180.0
 
 
-class Fleet:
+class Manager:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._keepers: dict[str, Keeper] = {}
+        self._reconcilers: dict[str, Reconciler] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._listed_at = time.monotonic()
         self.metrics = OperatorMetrics(
-            # A keeper that has not read its query yet would show its restarts as zero.
-            lambda: [(k.names, k.status) for k in list(self._keepers.values()) if k.status.phase]
+            # A reconciler that has not read its query yet would show its restarts as zero.
+            lambda: [
+                (k.names, k.status) for k in list(self._reconcilers.values()) if k.status.phase
+            ]
         )
 
     async def start(self) -> None:
         api = Api()
         key = await _operator_key(api, self._settings)
         http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True))
-        self._shared = Shared(api, http, self._settings, key, self.metrics)
+        self._context = OperatorContext(api, http, self._settings, key, self.metrics)
         self._tasks.add(asyncio.create_task(self._list_forever()))
 
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._shared.http.close()
+        await self._context.http.close()
 
-    def hear_of_query(self, metadata: Json, *, is_gone: bool = False) -> None:
+    def on_query_event(self, metadata: Json, *, is_gone: bool = False) -> None:
         uid = metadata["uid"]
-        if uid not in self._keepers and not (is_gone or "deletionTimestamp" in metadata):
-            self._keepers[uid] = Keeper(Names.of(metadata), self._shared)
-            self._tasks.add(task := asyncio.create_task(self._keep(self._keepers[uid])))
+        if uid not in self._reconcilers and not (is_gone or "deletionTimestamp" in metadata):
+            self._reconcilers[uid] = Reconciler(Names.of(metadata), self._context)
+            self._tasks.add(
+                task := asyncio.create_task(self._run_reconciler(self._reconcilers[uid]))
+            )
             task.add_done_callback(self._tasks.discard)
-        if keeper := self._keepers.get(uid):
-            keeper.hear(uid, None if is_gone else metadata["resourceVersion"])
+        if reconciler := self._reconcilers.get(uid):
+            reconciler.notify(uid, None if is_gone else metadata["resourceVersion"])
 
-    def hear_of_pod(self, metadata: Json, *, is_gone: bool) -> None:
-        if keeper := self._keepers.get(metadata.get("labels", {}).get(UID_LABEL)):
-            keeper.hear(metadata["uid"], None if is_gone else metadata["resourceVersion"])
+    def on_pod_event(self, metadata: Json, *, is_gone: bool) -> None:
+        if reconciler := self._reconcilers.get(metadata.get("labels", {}).get(UID_LABEL)):
+            reconciler.notify(metadata["uid"], None if is_gone else metadata["resourceVersion"])
 
     def require_alive(self) -> None:
-        oldest = min([self._listed_at, *(k.finished_at for k in self._keepers.values())])
+        oldest = min([self._listed_at, *(k.finished_at for k in self._reconcilers.values())])
         if time.monotonic() - oldest > STUCK_AFTER_S:
             raise TimeoutError("A listing or a reconcile has not finished for three minutes.")
 
-    async def _keep(self, keeper: Keeper) -> None:
+    async def _run_reconciler(self, reconciler: Reconciler) -> None:
         try:
-            await keeper.run()
+            await reconciler.run()
         finally:
-            del self._keepers[keeper.names.uid]
+            del self._reconcilers[reconciler.names.uid]
 
     async def _list_forever(self) -> None:
         while True:
@@ -83,15 +87,15 @@ class Fleet:
         """A watch can go silent, or miss a deletion while it reconnects."""
         versions = defaultdict[str, dict[str, str]](dict)
         for namespace in self._settings.watched_namespaces or (None,):
-            queries, pods = await _listed(self._shared.api, namespace) or ([], [])
+            queries, pods = await _listed(self._context.api, namespace) or ([], [])
             for metadata in queries:
-                self.hear_of_query(metadata)
+                self.on_query_event(metadata)
                 versions[metadata["uid"]][metadata["uid"]] = metadata["resourceVersion"]
             for metadata in pods:
                 query_uid = metadata["labels"][UID_LABEL]
                 versions[query_uid][metadata["uid"]] = metadata["resourceVersion"]
-        for uid, keeper in self._keepers.items():
-            keeper.hear_all(versions[uid])
+        for uid, reconciler in self._reconcilers.items():
+            reconciler.notify_all(versions[uid])
 
 
 async def open_namespaces(settings: Settings) -> list[str]:

@@ -1,4 +1,4 @@
-"""The operator's line to one attempt's driver."""
+"""The operator's HTTP client for one attempt's driver."""
 
 import math
 import time
@@ -11,7 +11,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=5, sock_connect=2)
 _MOST_BYTES = 1 << 20
 
 
-class DriverLink:
+class DriverClient:
     def __init__(self, http: aiohttp.ClientSession, token: str, attempt: int) -> None:
         self._http, self._token, self.attempt = http, token, attempt
         self.report: DriverReport | None = None
@@ -19,7 +19,7 @@ class DriverLink:
 
     @property
     def silent_s(self) -> float:
-        """Counted from the first call that failed, so that the operator's own pauses are not."""
+        """Seconds since the first failed call. Pauses of the operator itself do not count."""
         return 0 if self._silent_since is None else time.monotonic() - self._silent_since
 
     async def exchange(self, ip: str, control: Control) -> None:
@@ -35,7 +35,9 @@ class DriverLink:
                 auto_decompress=False,
             ) as response:
                 if response.status == HTTPStatus.UNAUTHORIZED:
-                    began = self._silent_since = -math.inf  # Its token is of an earlier key.
+                    began = (
+                        self._silent_since
+                    ) = -math.inf  # The pod's token came from an older key.
                 # The pod runs an image of the user's choice, and must not flood the operator.
                 if response.ok and (response.content_length or math.inf) <= _MOST_BYTES:
                     self.report = DriverReport.model_validate_json(await response.read())

@@ -1,4 +1,4 @@
-"""Worker pods that have died. The driver just replaces them, so their cause is kept here."""
+"""Why worker pods died, and the backoff before new ones are created."""
 
 import time
 
@@ -11,7 +11,7 @@ _LONGEST_PAUSE_S = 60.0
 _FORGET_AFTER_S = 300.0
 
 
-class Casualties:
+class WorkerFailures:
     def __init__(self) -> None:
         self._known: set[str] = set()
         self._in_a_row, self._last_at, self._cause = 0, 0.0, ""
@@ -22,12 +22,12 @@ class Casualties:
         self._known = (self._known & {pod.name for pod in pods}) | dead.keys()
         if new:
             is_recent = time.monotonic() - self._last_at < _FORGET_AFTER_S
-            self._in_a_row = self._in_a_row * is_recent + 1
+            self._in_a_row = self._in_a_row + 1 if is_recent else 1
             self._last_at, self._cause = time.monotonic(), new[-1]
         return [Event("WorkerFailed", cause, is_warning=True) for cause in new]
 
     def pause(self) -> Problem | None:
-        """A node that rejects each new pod at once must not be sent them as fast as it can."""
+        """The backoff, if any. It keeps a node that rejects every pod from being flooded."""
         pause_s = min(2.0 ** min(self._in_a_row, 10) - 2, _LONGEST_PAUSE_S)
         if time.monotonic() - self._last_at >= pause_s:
             return None

@@ -1,4 +1,4 @@
-"""What a query's spec asks for: the part that needs a restart, and the part that does not."""
+"""A query's spec, split into the fields that need a restart and those that apply live."""
 
 import hashlib
 import json
@@ -23,14 +23,14 @@ _READ_ONLY_VOLUMES = {"configMap", "secret", "projected", "downwardAPI", "image"
 
 
 @dataclass(frozen=True)
-class Wishes:
+class DesiredSpec:
     live: Operations
-    """The settings that apply at once, even if the rest is refused."""
+    """These apply at once, even if the other fields are refused."""
     scaling: Scaling | None
     """None if it is not valid, so that the driver keeps what it has."""
     revision: str
     manifest: str
-    """The rest, as the pods read it."""
+    """The fields that need a restart, as the JSON that the pods read."""
     fault: str | None = None
 
 
@@ -38,9 +38,9 @@ def revision_of(manifest: str) -> str:
     return hashlib.sha256(manifest.encode()).hexdigest()[:16]
 
 
-def wishes_of(name: str, given: Json) -> Wishes:
-    lasting = {key: value for key, value in given.items() if key not in _LIVE_FIELDS}
-    executors = lasting["executors"] = dict(given.get("executors", {}))
+def desired_spec_of(name: str, given: Json) -> DesiredSpec:
+    static = {key: value for key, value in given.items() if key not in _LIVE_FIELDS}
+    executors = static["executors"] = dict(given.get("executors", {}))
     live = {key: given[key] for key in _LIVE_FIELDS if key in given}
     live["executors"] = {"replicas": executors.pop("replicas", None)}
     valid = {key: value for key, value in live.items() if _is_valid({key: value})}
@@ -49,11 +49,11 @@ def wishes_of(name: str, given: Json) -> Wishes:
     try:
         _require_fit_for_pods(validated({"spec": given}).spec)
     except QueryError as error:
-        return Wishes(settings, scaling, revision_of(f"{lasting}{error}"), "", str(error))
+        return DesiredSpec(settings, scaling, revision_of(f"{static}{error}"), "", str(error))
     # Without defaults, so that a release which adds a field restarts nothing.
-    plain = validated({"spec": lasting}).spec.model_dump(by_alias=True, exclude_defaults=True)
+    plain = validated({"spec": static}).spec.model_dump(by_alias=True, exclude_defaults=True)
     manifest = json.dumps({"metadata": {"name": name}, "spec": plain}, ensure_ascii=False)
-    return Wishes(settings, scaling, revision_of(manifest), manifest)
+    return DesiredSpec(settings, scaling, revision_of(manifest), manifest)
 
 
 def _is_valid(fields: Json) -> bool:
@@ -94,10 +94,10 @@ def _mounts(spec: Spec, role: Role) -> dict[str, set[str]]:
     try:
         pod = user_template(spec, role)["spec"]
         volumes = {v["name"]: set(v) - {"name"} or {"emptyDir"} for v in pod.get("volumes", ())}
-        ours = next(each for each in pod["containers"] if each["name"] == CONTAINER)
+        container = next(each for each in pod["containers"] if each["name"] == CONTAINER)
         return {
             str(mount["mountPath"]): volumes.get(mount["name"], set())
-            for mount in ours.get("volumeMounts", ())
+            for mount in container.get("volumeMounts", ())
         }
     except (*MALFORMED, StopIteration):
         raise QueryError(BAD_TEMPLATE) from None

@@ -17,5 +17,5 @@ def ending(key: str) -> str:
     return PurePosixPath(plain).suffix + key[len(plain) :]
 
 
-def format_by_ending(key: str) -> str | None:
+def format_by_extension(key: str) -> str | None:
     return _FORMATS.get(PurePosixPath(plain_name(key)).suffix.lower())
