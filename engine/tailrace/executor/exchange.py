@@ -190,7 +190,7 @@ class Exchange:
 
     def _serve_queues(self) -> None:
         """Called without the lock, since a transport may do the work on this thread."""
-        while self._unserved:
+        while self._unserved and not self._failure:
             with self._changed:
                 if not self._unserved:
                     return

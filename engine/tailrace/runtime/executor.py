@@ -11,11 +11,12 @@ import pyarrow as pa
 import ray
 
 from tailrace.checkpoint.records import Run
+from tailrace.dataflow import flight
 from tailrace.dataflow.epoch_messages import Signal, Start
 from tailrace.dataflow.messages import Job, Parts, Work
 from tailrace.errors import handling_records
-from tailrace.executor.exchange import Endpoint, Exchange
-from tailrace.executor.flight import ExchangeServer, FlightTransport
+from tailrace.executor.exchange import Exchange
+from tailrace.executor.transport import FlightTransport
 from tailrace.executor.worker import Worker
 from tailrace.runtime import cluster
 from tailrace.runtime.health import Heartbeat, heartbeat
@@ -43,7 +44,7 @@ class Executor:
     def __init__(self, token: str) -> None:
         self._workers: dict[str, Any] = {}
         self._transports: dict[str, FlightTransport] = {}
-        self._server = ExchangeServer(cluster.node_address(), token)
+        flight.configure(cluster.node_address(), token)
         self._slices = TimeSlices()
         _keep_freed_memory()
         gc.freeze()  # Or each full collection would go through all that is imported.
@@ -52,9 +53,8 @@ class Executor:
         """Returns the address of this executor's exchange."""
         self.unload(run)
         self._workers[run] = Worker(work) if isinstance(work, Job) else work()
-        self._transports[run] = FlightTransport(run, self._server.token)
-        self._server.endpoints[run] = Endpoint(self._transports[run])
-        return self._server.address
+        self._transports[run] = FlightTransport(run)
+        return flight.address()
 
     def hold(self, run: str, tables: dict[str, pa.Table], loaded: str) -> str:
         """`loaded` makes Ray wait for `load`, and pass its result or failure on."""
@@ -63,8 +63,7 @@ class Executor:
 
     def unload(self, run: str) -> None:
         if worker := self._workers.pop(run, None):
-            del self._transports[run]
-            self._server.endpoints.pop(run).close()
+            self._transports.pop(run).close()
             worker.close()
 
     def run(self, run: str, attempt: Attempt, task: Any) -> Any:
@@ -82,8 +81,8 @@ class Executor:
 
     @ray.method(concurrency_group="signals")
     def cancel(self, run: str, attempt: int) -> None:
-        if endpoint := self._server.endpoints.get(run):
-            endpoint.cancel(attempt)
+        if transport := self._transports.get(run):
+            transport.endpoint.cancel(attempt)
 
     def publish(self, run: str, batch: int, parts: Parts) -> None:
         with handling_records():
@@ -115,9 +114,9 @@ class Executor:
         return heartbeat()
 
     def _open(self, run: str, attempt: Attempt) -> Exchange:
-        if attempt.peers:
-            self._transports[run].connect(attempt.peers)
-        return self._server.endpoints[run].open(attempt.number, attempt.executor, attempt.executors)
+        transport = self._transports[run]
+        transport.peers = attempt.peers or transport.peers
+        return transport.endpoint.open(attempt.number, attempt.executor, attempt.executors)
 
 
 def _keep_freed_memory() -> None:

@@ -1,0 +1,90 @@
+"""Calls that carry rows between a session's processes: Arrow Flight, with a token on each call.
+
+A process has one server. A call is a named action with JSON arguments and a body, and its answer is
+a stream of buffers. Calls are short, since each holds one of the server's threads.
+"""
+
+import hmac
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import flight
+
+from tailrace.errors import ExecutorLost
+
+actions: dict[str, Callable[..., Iterable[pa.Buffer]]] = {}
+"""What this process serves, by name. Each is given a call's body and then its arguments."""
+
+_TOKEN_HEADER = "authorization"
+_CLIENT_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    # Most calls have no deadline, since the peer's Python may be busy for any length of time. These
+    # end a connection whose packets go unanswered. Servers refuse more than a ping in five minutes.
+    ("grpc.keepalive_time_ms", 310_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+]
+
+
+class _RequireToken(flight.ServerMiddlewareFactory):  # type: ignore[misc]
+    def start_call(self, info: Any, headers: Mapping[str, list[str]]) -> None:
+        given = headers.get(_TOKEN_HEADER, [""])[0]
+        if not hmac.compare_digest(given.encode(), _process.credential):
+            raise flight.FlightUnauthenticatedError("The call does not have the query's token.")
+
+
+class _Server(flight.FlightServerBase):  # type: ignore[misc]
+    def do_action(self, context: Any, action: Any) -> Iterable[pa.Buffer]:
+        name, *arguments = json.loads(action.type)
+        return actions[name](action.body, *arguments)
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.lock, self.host, self.credential = threading.Lock(), "", b""
+        self.servers: dict[str, _Server] = {}
+
+
+_process = _Process()
+
+
+def configure(host: str, token: str) -> None:
+    """Sets the one address that this process will listen on, and the token of all calls."""
+    _process.credential = f"Bearer {token}".encode()
+    _process.host = f"[{host}]" if ":" in host else host
+
+
+def address() -> str:
+    """This process's, which starts its server. It is empty in a process that has no session."""
+    with _process.lock:
+        if not (host := _process.host):
+            return ""
+        if host not in _process.servers:
+            middleware = {"token": _RequireToken()}
+            _process.servers[host] = _Server(f"grpc://{host}:0", middleware=middleware)
+        return f"{host}:{_process.servers[host].port}"
+
+
+def call(
+    peer: str, *action: Any, body: pa.Buffer | bytes = b"", timeout_s: float | None = None
+) -> Iterator[pa.Buffer]:
+    """The call is made as its answer is read. `action` is a name and then the arguments."""
+    headers = [(_TOKEN_HEADER.encode(), _process.credential)]
+    options = flight.FlightCallOptions(timeout=timeout_s, headers=headers)
+    try:
+        for result in _client(peer).do_action(flight.Action(json.dumps(action), body), options):
+            yield result.body
+    except (pa.ArrowException, OSError) as error:
+        _client.cache_clear()  # A client that has failed waits ever longer before it reconnects.
+        raise ExecutorLost(
+            f"The executor at {peer} gave no rows or took none. It has died, or a firewall or "
+            "NetworkPolicy blocks its port."
+        ) from error
+
+
+@lru_cache(maxsize=2048)
+def _client(peer: str) -> flight.FlightClient:
+    return flight.connect(f"grpc://{peer}", generic_options=_CLIENT_OPTIONS)
