@@ -151,3 +151,7 @@ def test_an_open_file_keeps_its_half_line_and_its_place_through_a_rename(hdfs, p
     for old, new, rows in [("a.txt.tmp", "a.txt", [("2",), ("34",)]), ("a.txt", "b.txt", [])]:
         client.rename(f"{folder}/{old}", f"{folder}/{new}")
         assert run(spec).rows() == rows
+    with client.append(f"{folder}/b.txt") as file:
+        file.write(b"5\n")
+    client.rename(f"{folder}/b.txt", f"{folder}/c.txt")
+    assert run(spec).rows() == [("5",)]

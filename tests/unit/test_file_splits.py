@@ -10,12 +10,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from tailrace import QueryError
+from tailrace.connectors.files import splits as stream_splits
 from tailrace.connectors.files import table
 from tailrace.datatypes.ddl import parse_schema
+from tailrace.driver import cap
 from tailrace.formats.decoding import Request
 from tailrace.formats.parquet import ParquetFormat
 from tailrace.spec.inputs import Table
 from tailrace.storage import Storage
+
+from tests.support.local import running
 
 FIELDS = parse_schema("v BIGINT, s STRING")
 REQUEST = Request(fields=FIELDS, schema=FIELDS)
@@ -91,3 +95,33 @@ def test_any_cuts_of_a_parquet_file_give_each_row_once(seed):
         for chunk in draw.choice(decoders).read(io.BytesIO(data), start, "a", stop)
     ]
     assert [v for each in found for v in each.to_pylist()] == list(range(count))
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(cap, "FIRST_BYTES", 1 << 20)
+    monkeypatch.setattr(cap, "TARGET_S", 1e-6)
+    monkeypatch.setattr(stream_splits, "SMALLEST_PARQUET_BYTES", 1 << 20)
+
+
+@pytest.mark.parametrize("group_rows", [5000, 1_000_000])
+def test_a_stream_cuts_parquet_by_decoded_size_across_restarts(project, small_batches, group_rows):
+    project.add(parquet(100_000, row_group_size=group_rows, compression="zstd"), "a.parquet")
+    spec = project.spec(project.source("v BIGINT, s STRING", format="parquet"), "SELECT v FROM t")
+    with running(spec) as first:
+        first.loop.step()
+        first.loop.step()
+    with running(spec) as second:
+        second.drain()
+    batches = [batch.rows["v"].to_pylist() for batch in first.batches + second.batches]
+    assert [v for batch in batches for v in batch] == list(range(100_000))
+    assert first.batches
+    assert len(batches[0]) <= 20_000  # 2 MiB. The last may take what is left, up to twice that.
+    assert max(map(len, batches)) <= 37_000
+
+
+def test_a_batch_counts_a_gzip_file_by_the_length_of_its_text(project, small_batches):
+    for name in ("a.json.gz", "b.json.gz"):
+        project.add(gzip.compress(b'{"v": 1}\n' * 300_000), name)
+    with running(project.spec(project.source("v BIGINT"), "SELECT v FROM t")) as query:
+        assert [len(batch.rows) for batch in query.drain().batches] == [300_000, 300_000]

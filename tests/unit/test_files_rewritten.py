@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from tailrace import QueryError
-from tailrace.connectors.files import marks, unfinished
+from tailrace.connectors.files import marks, samples, unfinished
 from tailrace.errors import Unavailable
 
 from tests.support.local import Clock, run, running
@@ -128,6 +128,78 @@ def test_an_edit_stops_the_query_and_new_content_is_a_new_file(project, name, co
     assert values(run(spec)) == [-2, -1]
 
 
+REMAINS = {
+    "shuffled": lambda before: random.Random(1).sample(before, len(before)),
+    "moved on": lambda before: before[2900:] + rows(range(3000, 4000)),
+    "middle": lambda before: before[500:2500],
+    "buried": lambda before: rows(range(3000, 9000)) + before + rows(range(9000, 15000)),
+}
+
+
+@each_form
+def test_old_rows_are_found_wherever_they_are_in_the_new_file(project, name):
+    spec, before = spec_for(project, name), rows(range(3000))
+    project.add(FORMS[name](before), name)
+    run(spec)
+    for remains in REMAINS.values():
+        project.add(FORMS[name](remains(before)), name)
+        with pytest.raises(QueryError, match="was edited"):
+            run(spec)
+
+
+def test_a_large_file_that_is_shuffled_or_edited_in_place_gives_nothing_twice(project):
+    lines = [b'{"v": %d, "s": "%s"}\n' % (n, b"x" * 1000) for n in range(24_000)]
+    path = project.add(data := b"".join(lines), "a.json")
+    run(spec := spec_for(project))
+    project.add(data.replace(b": 12345,", b": 54321,"), "a.json")
+    with pytest.raises(QueryError, match="was edited"):
+        run(spec)
+    random.Random(0).shuffle(lines)
+    with path.open("wb", buffering=0) as file:
+        file.writelines(lines[:100])
+        assert values(run(spec)) == []
+        file.writelines(lines[100:])
+    assert values(run(spec_for(project, onEdit="ignore"))) == []
+
+
+def test_rows_that_are_only_spelled_otherwise_are_an_edit(project):
+    project.add(data := as_json(rows(range(50))), "a.json")
+    run(spec := spec_for(project))
+    project.add(data.replace(b" ", b""), "a.json")
+    with pytest.raises(QueryError, match="was edited"):
+        run(spec)
+
+
+def test_a_file_of_long_records_is_compared_too(project):
+    first, second, third = ({"v": n, "s": "x" * 40_000} for n in range(3))
+    project.add([first, second], "a.json")
+    run(spec := spec_for(project))
+    project.add([second, first], "a.json")
+    with pytest.raises(QueryError, match="was edited"):
+        run(spec)
+    project.add([third], "a.json")
+    assert values(run(spec)) == [2]
+
+
+def test_new_parquet_is_read_though_its_ranges_overlap_the_old(project):
+    spec = spec_for(project, "a.parquet")
+    for numbers in ([], range(0, 20_000, 2), range(1, 20_000, 2)):
+        schema = pa.schema({"v": pa.int32(), "s": pa.string()})
+        pq.write_table(pa.Table.from_pylist(rows(numbers), schema), project.inbox / "a.parquet")
+        project.add(as_parquet(rows([-1])), f"{len(numbers)}{list(numbers[:1])}.parquet")
+        assert values(run(spec)) == [-1, *numbers]
+
+
+@pytest.mark.parametrize("name", ["a.json.gz", "pretty.json", "a.parquet"])
+def test_a_file_too_large_to_sample_to_its_end_is_not_taken_for_new(project, monkeypatch, name):
+    monkeypatch.setattr(samples.Sampler, "_may_read", lambda *_: False)
+    project.add(FORMS[name](rows(range(3000))), name)
+    run(spec := spec_for(project, name))
+    project.add(FORMS[name](rows(range(2000, 4000))), name)
+    with pytest.raises(QueryError, match="may still hold rows that were read"):
+        run(spec)
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.json.gz", "a.parquet"])
 @pytest.mark.parametrize("way", ["put back", "remove", "ignore", "reread"])
 def test_each_way_on_from_an_edit_works(project, name, way):
@@ -232,7 +304,7 @@ def test_a_planned_file_that_is_being_copied_over_is_waited_for(project):
 
 @pytest.fixture
 def released(monkeypatch):
-    """Runs a query that leaves the marks of 0.2."""
+    """Runs a query whose marks have no sample."""
 
     def run_as_released(spec):
         add = marks.Marks.add
@@ -251,8 +323,17 @@ def test_a_mark_without_a_sample_tells_by_its_first_lines(project, released):
     project.add(as_json(EDITS["first"](before)), "a.json")
     with pytest.raises(QueryError, match="was edited"):
         run(spec)
-    project.add(as_json(rows([50])), "a.json")
-    assert values(run(spec)) == [50]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.json.gz", "a.parquet"])
+def test_a_mark_without_a_sample_never_lets_rows_come_twice(project, released, name):
+    project.add(FORMS[name](before := rows(range(20))), name)
+    released(spec := spec_for(project, name))
+    project.add(FORMS[name](before[7:]), name)
+    with pytest.raises(QueryError, match="may still hold rows that were read"):
+        run(spec)
+    assert values(run(spec_for(project, name, onEdit="ignore"))) == []
+    assert values(run(spec_for(project, name, onEdit="reread"))) == list(range(7, 20))
 
 
 def test_a_mark_without_a_sample_gets_one(project, released):

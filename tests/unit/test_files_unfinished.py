@@ -1,5 +1,6 @@
 """Files that are met while they are being written."""
 
+import gzip
 import os
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ from tailrace.storage.writers import is_open_for_writing
 
 from tests.support import local_spark
 from tests.support.local import Clock, run, running
-from tests.unit.test_files_rewritten import FORMS, each_form, rows, spec_for
+from tests.unit.test_files_rewritten import FORMS, each_form, later, rows, spec_for
 from tests.unit.test_files_source import append, values
 
 NUMBERS = [1, 2, 123456]
@@ -86,6 +87,48 @@ def test_only_a_closed_file_that_grows_is_soon_taken_as_finished(project, monkey
     run(spec)
     append(path, b"3")
     assert values(run(spec)) == ([] if is_open is None else ["3"])
+
+
+CUT_RECORDS = {
+    "a.csv": (b"s,v\na,1\nb,12", b"3456\nc,7\n", 12),
+    "quoted.csv": (b'v,s\n1,a\n123456,"b\n', b'8,b"\n7,c\n', 123456),
+    "a.csv.gz": (gzip.compress(b"s,v\na,1\nb,12"), gzip.compress(b"3456\nc,7\n"), 12),
+}
+
+
+@pytest.mark.parametrize("name", CUT_RECORDS)
+@pytest.mark.parametrize(("way", "rest"), [("ignore", [7]), ("reread", [7, 123456])])
+def test_the_rest_of_a_record_that_was_read_too_soon_is_no_row(project, name, way, rest):
+    head, tail, cut = CUT_RECORDS[name]
+    path, spec = project.add(head, name), spec_for(project, name)
+    assert values(run(spec, clock=later())) == [1, cut]
+    append(path, tail)
+    with pytest.raises(QueryError, match="has grown within its record at byte 8, of which"):
+        run(spec)
+    query = run(spec := spec_for(project, name, onEdit=way))
+    assert values(query) == rest
+    assert "has grown within its record" in query.warnings
+    assert values(run(spec_for(project, name))) == project.dead_letters() == []
+
+
+@pytest.mark.parametrize("name", ["a.json", "pretty.json"])
+def test_a_json_record_that_was_read_too_soon_is_read_again_whole(project, name):
+    data = FORMS[name](rows([1, 123456, 7]))
+    path = project.add(data[: (cut := data.index(b"3456"))], name)
+    assert values(run(spec := spec_for(project), clock=later())) == [1]
+    append(path, data[cut:])
+    assert values(query := run(spec)) == [7, 123456]
+    assert "The whole record is read now" in query.warnings
+    assert len(project.dead_letters()) == 1
+
+
+def test_a_line_that_keeps_growing_is_skipped_to_its_end(project):
+    source = {"name": "t", "files": {"path": str(project.inbox), "onEdit": "ignore"}}
+    path, seen = project.add(b"", "a.txt"), []
+    for part in (b"1", b"2", b"3\n4", b"\n5", b"\r\n6\n"):
+        append(path, part)
+        seen += values(run(project.spec(source), clock=later()))
+    assert seen == ["1", "4", "5", "6"]
 
 
 def test_titles_wait_for_their_header(project):

@@ -102,6 +102,12 @@ def checksum(store: Store, key: str, end: int) -> int:
     return zlib.crc32(b"".join(ends(store, key, end)))
 
 
+def crc32(store: Store, key: str, span: range, value: int = 0) -> int:
+    for at in span[::BLOCK_BYTES]:
+        value = zlib.crc32(store.get_range(key, at, min(span.stop, at + BLOCK_BYTES)), value)
+    return value
+
+
 def ends(store: Store, key: str, end: int) -> tuple[bytes, bytes]:
     """The file's first bytes, and those just before `end`. If they meet, the first are all."""
     if end <= 2 * SAMPLE_BYTES:

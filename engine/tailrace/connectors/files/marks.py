@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, compress, count, islice
+from itertools import accumulate, chain, compress, count, islice
 from operator import is_not
 from typing import Any, NamedTuple
 
@@ -40,7 +40,11 @@ class Mark(NamedTuple):
     is_former: bool = False
     """The name has other content now. This one may yet turn up in a copy."""
     sample: str | None = None
-    """Of the records that were read. The marks of 0.1 and 0.2 have none."""
+    """A dumped `Sample` of the records that were read."""
+    decoded_size: int = 0
+    """An estimate for the whole file, if it is compressed or Parquet."""
+    boundary: int = 0
+    """An offset at which a record starts. The last one before `offset` may have been unfinished."""
 
 
 class FileRange(NamedTuple):
@@ -212,16 +216,21 @@ class Marks:
         sure = renamed if renamed and (birth or renamed.version == entry.version) else None
         return sorted(found, key=lambda mark: (mark is not sure, -mark.offset))
 
-    def vanished_like(self, entry: Entry) -> list[Mark]:
-        """Where files have no identity, those that this one may be under a new name: as it was,
-        or finished and rid of an ending such as .tmp."""
+    def vanished_like(self, entry: Entry, first_lines: Callable[[], str]) -> list[Mark]:
+        """Where files have no identity, those that this one may be under a new name: unchanged,
+        rid of an ending such as .tmp, or with the same first lines and more."""
         if self._vanished is None:
             vanished = defaultdict(list)
             for key in self._by_key.keys() - self._listing.versions.keys():
-                for sign in (self._by_key[key].version, key.rpartition(".")[0]):
-                    vanished[sign].append(self._by_key[key])
+                mark = self._by_key[key]
+                for sign in (mark.version, key.rpartition(".")[0], f"/{mark.first_lines}"):
+                    vanished[sign].append(mark)
             self._vanished = vanished  # Only when it is whole, since several threads ask.
-        found = (m for sign in (entry.version, entry.key) for m in self._vanished.get(sign, ()))
+        found = [m for sign in (entry.version, entry.key) for m in self._vanished.get(sign, ())]
+        if self._vanished and not found:
+            signs = accumulate(first_lines().split(), "{} {}".format)
+            alike = (mark for sign in signs for mark in self._vanished.get(f"/{sign}", ()))
+            found = [mark for mark in alike if mark.offset < entry.size]
         return [mark for mark in found if not self.has_moved(mark)]
 
     def _named(self, entry: Entry, is_at: Callable[[str, Mark], bool]) -> Mark | None:

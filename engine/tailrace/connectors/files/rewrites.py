@@ -1,5 +1,8 @@
 """Going on with a file that was written anew under its name, so that no record comes twice."""
 
+from dataclasses import replace
+from typing import NoReturn
+
 from tailrace.connectors.files import compression, content, predecessors, rotation
 from tailrace.connectors.files.comparison import (
     Change,
@@ -11,10 +14,12 @@ from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.marks import Mark, Marks, is_named_as_log
 from tailrace.connectors.files.rotation import Copy, Undecided
 from tailrace.connectors.files.samples import Sampler
-from tailrace.connectors.files.unfinished import GROWING_QUIET_S, Ends, finished_length
+from tailrace.connectors.files.unfinished import GROWING_QUIET_S, Ends, finished_length, record_end
 from tailrace.connectors.protocols.sources import SourceContext
 from tailrace.errors import BadInput, QueryError
 from tailrace.storage import Entry
+
+_EDITS = (Change.EDITED, Change.UNKNOWN)
 
 
 class PassedOver(Exception):
@@ -22,12 +27,14 @@ class PassedOver(Exception):
 
 
 class Rewrites:
-    def __init__(self, context: SourceContext, files: FileSet, marks: Marks, ends: Ends) -> None:
+    def __init__(
+        self, context: SourceContext, files: FileSet, marks: Marks, ends: Ends, sampler: Sampler
+    ) -> None:
         assert context.spec.files
         self._context, self._options, self._marks = context, context.spec.files, marks
         self._files, self._store, self._ends = files, files.store, ends
-        self._sampler = Sampler(context.spec)
-        self._comparison = Comparison(context.spec, self._sampler)
+        self._sampler, self._comparison = sampler, Comparison(context.spec, sampler)
+        self._waiting_since: dict[str, float] = {}
 
     def of_twin(self, entry: Entry) -> tuple[Mark, Copy] | None:
         """As `continuation`, for a file that was read before it was packed or unpacked."""
@@ -42,13 +49,10 @@ class Rewrites:
             return None
         is_open = self._store.is_open(entry)
         rewrite = self._comparison.rewrite(mark, entry, text, is_quiet=not is_open)
-        if (
-            is_open
-            and rewrite.change in (Change.BEHIND, Change.EDITED)
-            and not is_named_as_log(plain)
-        ):
+        is_log = is_named_as_log(plain)
+        is_edited = rewrite.change in _EDITS and not is_log
+        if is_open and (is_edited or (rewrite.change is Change.BEHIND and not is_log)):
             raise Undecided
-        is_edited = rewrite.change is Change.EDITED and not is_named_as_log(plain)
         if rewrite.change is Change.REPACKED or (is_edited and not self._store.stat(mark.key)):
             return self._going_on(entry, mark, text, rewrite)
         return None
@@ -64,51 +68,87 @@ class Rewrites:
         text = self._text_of(entry)
         return self._going_on(entry, mark, text, self._rewrite(entry, mark, text))
 
+    def resume_offset(self, entry: Entry, mark: Mark, text: Copy) -> int:
+        """Where reading goes on in a file that has grown. Its last record may have been taken for
+        finished, and have grown too. The rest of that record must not become a row."""
+        (store, key, size), offset, spec = text, mark.offset, self._context.spec
+        after = content.past_late_newline(store, key, offset, size)
+        if after >= size or compression.is_packed(key) or spec.format_name == "parquet":
+            return after
+        read = replace(entry, key=key, size=offset)
+        start = finished_length(store, read, min(mark.boundary, offset), spec)
+        if start >= offset or store.get_range(key, offset - 1, offset) == b"\r":
+            return after
+        if key == entry.key and self._ends.readable_length(entry, start, is_growing=True) <= start:
+            raise Undecided
+        end = record_end(store, key, start, size, spec)
+        if end <= after:
+            return after
+        problem = (
+            f"{self._store.url}/{entry.key} has grown within its record at byte {start:,}, of "
+            f"which the first {offset - start:,} bytes were already read as if they were all."
+        )
+        if spec.format_name == "json" or self._options.on_edit == "reread":
+            # Half of a JSON object was a bad record, so it gave no values.
+            self._context.warn(f"{problem} The whole record is read now.")
+            return start
+        if self._options.on_edit == "fail":
+            raise BadInput(
+                f"{problem} Check the row that they gave. Then, on the source {spec.name}, set "
+                "files.onEdit to reread to also read the whole record, or to ignore to skip it."
+            )
+        self._context.warn(f"{problem} The rest of that record is skipped.")
+        return end
+
     def _going_on(
         self, entry: Entry, mark: Mark, text: Copy, rewrite: Rewrite
     ) -> tuple[Mark, Copy] | None:
         name, (change, read_to) = f"{self._store.url}/{entry.key}", rewrite
         if change is Change.BEHIND:
-            if not self._ends.is_quiet(entry):
-                raise Undecided
-            self._context.warn(
-                f"{name} starts as before, but is shorter than the {mark.offset:,} bytes that were "
-                "read. Reading goes on once it is longer."
+            self._wait_or_skip(
+                entry,
+                f"starts as before, but is shorter than the {mark.offset:,} bytes that were read. "
+                "Reading goes on once it is longer.",
             )
-            raise PassedOver
         if change is Change.REPLACED:
             self._require_nothing_lost(mark)
-        if change is Change.REPLACED or (
-            change is Change.EDITED and self._options.on_edit == "reread"
-        ):
+        if change is Change.REPLACED or (change in _EDITS and self._options.on_edit == "reread"):
             self._context.warn(f"{name} was replaced, so it is read as a new file.")
             return None
-        if change is Change.EDITED:
-            self._require_edit_allowed(name, is_followed=read_to is not None)
+        if change in _EDITS:
+            self._require_edit_allowed(name, rewrite)
         if read_to is None:
             raise PassedOver
         # Its new length is no sign that it grows.
-        mark = mark._replace(is_unpacked=text.key != entry.key, size=text.length)
+        mark = mark._replace(is_unpacked=text.key != entry.key, size=text.length, boundary=0)
         return self._sampler.ending_at(text.store, text.key, read_to, mark), text
 
     def _text_of(self, entry: Entry) -> Copy:
         """Half a packed or Parquet file cannot be compared with anything."""
         text, spec = rotation.text_of(self._store, entry), self._context.spec
-        if text and (spec.format_name != "parquet" or finished_length(self._store, entry, 0, spec)):
-            return text
+        is_parquet = spec.format_name == "parquet"
+        if not text or (is_parquet and not finished_length(self._store, entry, 0, spec)):
+            self._wait_or_skip(entry, "was written again, but is not whole. It is left out so far.")
+        return text
+
+    def _wait_or_skip(self, entry: Entry, problem: str) -> NoReturn:
         if not self._ends.is_quiet(entry):
             raise Undecided
-        self._context.warn(
-            f"{self._store.url}/{entry.key} was written again, but is not whole. It is left out "
-            "until it is."
-        )
+        self._context.warn(f"{self._store.url}/{entry.key} {problem}")
         raise PassedOver
 
     def _rewrite(self, entry: Entry, mark: Mark, text: Copy) -> Rewrite:
         is_log = mark.has_grown or is_named_as_log(entry.key)
         is_quiet = self._ends.is_quiet(entry)
-        rewrite = self._comparison.rewrite(mark, entry, text, is_quiet=is_quiet)
         is_short, is_open = text.length < mark.offset, self._store.is_open(entry)
+        if is_short and not is_log and (is_open or (is_open is None and not is_quiet)):
+            # The old records may be yet to come, in another order.
+            now = self._context.clock()
+            if now - self._waiting_since.setdefault(entry.key, now) < GROWING_QUIET_S:
+                raise Undecided
+        else:
+            self._waiting_since.pop(entry.key, None)
+        rewrite = self._comparison.rewrite(mark, entry, text, is_quiet=is_quiet)
         if rewrite.change is Change.REPLACED:
             # So far it may only hold the records that were edited. A log is not kept waiting.
             is_early = is_open and is_short and text.length < content.SAMPLE_BYTES
@@ -145,13 +185,16 @@ class Rewrites:
             )
         self._context.warn(loss)
 
-    def _require_edit_allowed(self, name: str, *, is_followed: bool) -> None:
+    def _require_edit_allowed(self, name: str, rewrite: Rewrite) -> None:
+        problem = f"{name} was edited within the part that was read"
+        if rewrite.change is Change.UNKNOWN:
+            problem = f"{name} was written again, and may still hold rows that were read"
         if self._options.on_edit == "fail":
             raise BadInput(
-                f"{name} was edited within the part that was read, so reading it again would "
-                "repeat rows. Put it back as it was, or remove it. Or, on the source "
-                f"{self._context.spec.name}, set files.onEdit to ignore to go on without the edit, "
-                "or to reread to read the whole file again."
+                f"{problem}, so reading it again could repeat rows. Put it back as it was, or "
+                f"remove it. Or, on the source {self._context.spec.name}, set files.onEdit to "
+                "ignore to go on without the change, or to reread to read the whole file again."
             )
+        is_followed = rewrite.read_to is not None
         outcome = "Only lines after that part are read" if is_followed else "It is left out"
-        self._context.warn(f"{name} was edited within the part that was read. {outcome}.")
+        self._context.warn(f"{problem}. {outcome}.")

@@ -1,53 +1,81 @@
-"""Checksums of a file's first and last records, by which an edited file is told from a new one."""
+"""Checksums of some of a file's records, by which an edited file is told from a new one."""
 
 import codecs
 import io
 import json
 import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, islice
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from tailrace.connectors.files import compression, content
+from tailrace.connectors.files.content import SAMPLE_BYTES
 from tailrace.connectors.files.marks import Mark
+from tailrace.datatypes.ddl import parse_schema
 from tailrace.errors import BadInput
-from tailrace.formats import csv_header
+from tailrace.formats import csv_header, lines
 from tailrace.formats.csv_records import Splitter
 from tailrace.formats.decoding import Request
 from tailrace.formats.json import multiline
 from tailrace.spec.inputs import Source
 from tailrace.storage import Store
 
-FIRST_RECORDS, LAST_RECORDS = 8, 4
+T = TypeVar("T")
+
+FIRST_RECORDS, _INNER_RECORDS, LAST_RECORDS = 8, 8, 4
 _LINES_AT_AN_END = 32
+_RECORD_BYTES = 4096  # A longer record is known by its beginning.
 _RANGES = 6
-_WHOLLY_SUMMED_BYTES = 256 << 10
+# The driver reads a file of up to _FREE_BYTES whole. Larger ones share an allowance that refills.
+_FREE_BYTES, _MOST_BYTES, _REFILL_BYTES_PER_S = 256 << 10, 64 << 20, 4 << 20
 
 
 class Sample(NamedTuple):
-    first: list[int]
-    last: list[int]
-    """Empty where the end is not cheap to get at."""
+    first: Sequence[int] = ()
+    inner: Sequence[int] = ()
+    last: Sequence[int] = ()
+    """Empty if it would have cost too much to get to the file's end."""
     note: str = ""
-    """Of gzip, its trailer. Of Parquet that is too large to sample, some columns' ranges."""
+    """Of gzip, its trailer. Of Parquet, some columns' ranges."""
     middle: str = ""
-    """A checksum of all between the ends, if the file is small."""
+    """A checksum of the bytes that the mark's own leaves out, if they were read."""
+
+    @classmethod
+    def of(cls, checksums: Sequence[int]) -> "Sample":
+        inner = _spread(checksums[FIRST_RECORDS:-LAST_RECORDS])
+        return cls(checksums[:FIRST_RECORDS], inner, checksums[-LAST_RECORDS:])
+
+    @property
+    def checksums(self) -> list[int]:
+        """In the file's order."""
+        return list(dict.fromkeys([*self.first, *self.inner, *self.last]))
 
     def dump(self) -> str:
-        sums = (" ".join(f"{each:x}" for each in end) for end in (self.first, self.last))
+        sums = (" ".join(f"{each:x}" for each in part) for part in self[:3])
         return "|".join([*sums, self.note, self.middle])
 
     @classmethod
     def load(cls, text: str) -> "Sample":
-        *ends, note, middle = text.split("|")
-        first, last = ([int(each, 16) for each in end.split()] for end in ends)
-        return cls(first, last, note, middle)
+        *parts, note, middle = text.split("|")
+        first, inner, last = ([int(each, 16) for each in part.split()] for part in parts)
+        return cls(first, inner, last, note, middle)
 
 
 class Record(NamedTuple):
     checksum: int
     end: int
     is_ended: bool = True
+
+
+def _checksum(record: bytes) -> int:
+    """Spaces and quotes do not count, since another writer may spell the same row without them."""
+    return zlib.crc32(record[:_RECORD_BYTES].translate(None, b' \t"'))
+
+
+def _spread(items: Sequence[T]) -> list[T]:
+    count = min(len(items), _INNER_RECORDS)
+    return [items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)]
 
 
 def has_same_middle(store: Store, key: str, mark: Mark) -> bool:
@@ -57,58 +85,164 @@ def has_same_middle(store: Store, key: str, mark: Mark) -> bool:
 
 
 def _middle(store: Store, key: str, end: int) -> str:
-    return f"{zlib.crc32(store.get_range(key, content.SAMPLE_BYTES, end - content.SAMPLE_BYTES)):x}"
-
-
-def _of_parquet(store: Store, key: str, end: int, whole: bytes | None) -> Sample:
-    """To unpack a large file's first rows would cost the driver as much as the executors."""
-    from tailrace.formats.parquet import summary
-
-    with suppress(BadInput, compression.NotWhole):  # The reader reports it.
-        if whole is not None:
-            return Sample(summary.first_rows(io.BytesIO(whole), FIRST_RECORDS), [])
-        found = summary.ranges(content.open_range(store, key, 0, end, sequential=False)[0])
-        return Sample([], [], json.dumps(list(islice(found, _RANGES)), separators=(",", ":")))
-    return Sample([], [])
+    return f"{content.crc32(store, key, range(SAMPLE_BYTES, end - SAMPLE_BYTES)):x}"
 
 
 class Sampler:
-    def __init__(self, spec: Source) -> None:
-        self._spec, self._format = spec, spec.format_name
+    def __init__(self, spec: Source, clock: Callable[[], float]) -> None:
+        self._spec, self._format, self._clock = spec, spec.format_name, clock
+        schema = parse_schema(spec.columns, computed=True) if spec.columns else ()
+        self.columns = {field.name.lower() for field in schema}
         self._header: tuple[bytes, Splitter] | None = None
+        self._allowance, self._refilled_at = float(_MOST_BYTES), clock()
 
     def ending_at(self, store: Store, key: str, end: int, mark: Mark) -> Mark:
         """The mark, moved to stand for the file's bytes up to `end`."""
         head, tail = content.ends(store, key, end)
-        if self._format == "parquet":
-            sample = _of_parquet(
-                store, key, end, None if tail or compression.is_packed(key) else head
-            )
-        elif compression.is_packed(key):
-            sample = self._of_packed(store, key, end, head, tail)
+        sample, decoded = Sample(), 0
+        if compression.is_packed(key):
+            decoded = compression.text_size(key, end, head + tail)
+            if self._format != "parquet":
+                sample = self._of_packed(store, key, end, head, decoded)
+            if compression.codec_of(key) == "gzip":
+                sample = sample._replace(note=(head + tail)[-8:].hex())
+        elif self._format == "parquet":
+            with suppress(BadInput):  # The reader reports it.
+                sample, decoded = self._of_parquet(store, key, end, None if tail else head)
         else:
-            sample = self._of_text(head, tail)
-        is_cheap = (
-            tail and end <= _WHOLLY_SUMMED_BYTES and not (store.is_remote or mark.is_unpacked)
-        )
-        if is_cheap and not mark.has_grown:
+            sample = self._of_plain(store, key, end, head, tail, mark)
+        is_settled = end == mark.size and not (mark.has_grown or mark.is_unpacked)
+        if tail and is_settled and not (decoded or store.is_remote) and self._may_read(end):
             sample = sample._replace(middle=_middle(store, key, end))
-        return mark._replace(offset=end, checksum=zlib.crc32(head + tail), sample=sample.dump())
+        return mark._replace(
+            offset=end, checksum=zlib.crc32(head + tail), sample=sample.dump(), decoded_size=decoded
+        )
+
+    def _may_read(self, size: int) -> bool:
+        if size <= _FREE_BYTES:
+            return True
+        now = self._clock()
+        refill = abs(now - self._refilled_at) * _REFILL_BYTES_PER_S
+        self._allowance, self._refilled_at = min(_MOST_BYTES, self._allowance + refill), now
+        if size > self._allowance:
+            return False
+        self._allowance -= size
+        return True
+
+    def _of_parquet(
+        self, store: Store, key: str, end: int, whole: bytes | None
+    ) -> tuple[Sample, int]:
+        """With the file's decoded size."""
+        from tailrace.formats.parquet import footer, summary
+
+        file: BinaryIO = io.BytesIO(whole or b"")
+        if whole is None:
+            file = content.open_range(store, key, 0, end, sequential=False)[0]
+        found, sample = footer.Footer.read(file, key), Sample()
+        decoded = sum(found.decoded_sizes(self.columns or None)) if found.first_rows[-1] else 0
+        if self._may_read(decoded):
+            rows = sorted(Sample.of(range(found.first_rows[-1])).checksums)
+            sample = Sample.of(list(summary.row_checksums(file, self.columns, rows)))
+        ranges = list(islice(summary.ranges(found, self.columns), _RANGES))
+        return sample._replace(note=json.dumps(ranges, separators=(",", ":"))), decoded
+
+    def _of_plain(
+        self, store: Store, key: str, end: int, head: bytes, tail: bytes, mark: Mark
+    ) -> Sample:
+        if self.spans_lines(head):
+            if tail and not mark.has_grown and self._may_read(4 * end):  # It is slow to scan.
+                return self._of_objects(content.open_range(store, key, 0, end)[0])
+            return self._of_text(head, None if tail else b"")
+        starts = _spread(range(self._layout(head)[0], end, 16))
+        if not tail:
+            pieces = [head[at : at + _RECORD_BYTES] for at in starts]
+        elif store.is_remote or mark.is_unpacked or mark.has_grown:
+            pieces = []
+        else:
+            pieces = [store.get_range(key, at, min(end, at + 2 * _RECORD_BYTES)) for at in starts]
+        sample = self._of_text(head, tail, pieces)
+        if tail and not (sample.last or mark.has_grown) and self._may_read(end):  # Long records.
+            return Sample.of([each.checksum for each in self.all_records(store, key, end)])
+        return sample
+
+    def _of_packed(self, store: Store, key: str, end: int, packed: bytes, decoded: int) -> Sample:
+        is_gzip, head = compression.codec_of(key) == "gzip", b""
+        reads_all = self._may_read(decoded if is_gzip else 4 * decoded)
+        if len(packed) == end or (is_gzip and not reads_all):
+            file = compression.unpacked(key, io.BytesIO(packed))
+        else:  # bzip2 and zstd give no text until they have a whole block.
+            file = content.open_range(store, key, 0, end)[0]
+        with suppress(compression.NotWhole):
+            while len(head) < 2 * SAMPLE_BYTES and (more := file.read(io.DEFAULT_BUFFER_SIZE)):
+                head += more
+            if reads_all and self.spans_lines(head):
+                return self._of_objects(file)
+            pieces, tail = list[bytes](), head
+            while reads_all and file.tell() < _MOST_BYTES:
+                if not (more := file.read(max(_RECORD_BYTES, decoded // 64))):
+                    return self._of_text(head, tail if pieces else b"", _spread(pieces))
+                pieces.append(more[:_RECORD_BYTES])
+                tail = (tail + more)[-SAMPLE_BYTES:]
+        return self._of_text(head, None)
+
+    def _of_objects(self, file: BinaryIO) -> Sample:
+        checksums: list[int] = []
+        for each in _objects(file):
+            if each.end > _MOST_BYTES:
+                return Sample(checksums[:FIRST_RECORDS])
+            if each.is_ended:
+                checksums.append(each.checksum)
+        return Sample.of(checksums)
+
+    def _of_text(self, head: bytes, tail: bytes | None, pieces: Iterable[bytes] = ()) -> Sample:
+        """The tail is empty if the head is all there is, and None if it is not known. The pieces
+        are from anywhere in the file."""
+        is_whole, skipped = tail == b"", self._layout(head)[0]
+        if self.spans_lines(head):
+            if is_whole:
+                return self._of_objects(io.BytesIO(head))
+            found, rest = list(islice(_objects(io.BytesIO(head)), FIRST_RECORDS)), b""
+        else:
+            rest = b"".join(head[skipped:].split(b"\n", _LINES_AT_AN_END)[_LINES_AT_AN_END:])
+            found = self.records(head, head[: len(head) - len(rest)], 0)
+        first = [r.checksum for r in found if r.is_ended or is_whole or len(found) == 1]
+        if is_whole and not rest:
+            return Sample.of(first)
+        if tail is None:
+            return Sample(first[:FIRST_RECORDS])
+        ending = (tail or head[skipped:]).rsplit(b"\n", _LINES_AT_AN_END)[-_LINES_AT_AN_END:]
+        last = [each.checksum for each in self.records(head, b"\n".join(ending), skipped + 1)]
+        inner = []
+        for piece in pieces:  # It may start within a record, so its last one is the surest.
+            some = b"".join(piece.splitlines(keepends=True)[:8])
+            inner += [r.checksum for r in self.records(head, some, 1) if r.is_ended][-1:]
+        return Sample(first[:FIRST_RECORDS], inner, last[-LAST_RECORDS:])
 
     def records(self, head: bytes, data: bytes, start: int) -> list[Record]:
         """Those in `data`, which lies at `start` in a file that begins with `head`. Titles, the
         header and blank lines are left out, since files that are not related share them too."""
         if self.spans_lines(head):
-            return [
-                Record(zlib.crc32(text), each.offset + len(text), not each.is_unclosed)
-                for found in ([] if start else multiline.records(io.BytesIO(data), 0))
-                for each in found
-                if isinstance(text := each.content, bytes)
-            ]
+            return [] if start else list(_objects(io.BytesIO(data)))
         skipped, splitter = self._layout(head)
         if start:
             skipped = data.find(b"\n") + 1 or len(data)
-        data = data[skipped:]
+        return self._split(data[skipped:], start + skipped, splitter)
+
+    def all_records(self, store: Store, key: str, size: int) -> Iterator[Record]:
+        head = store.get_range(key, 0, min(size, 2 * SAMPLE_BYTES))
+        file = content.open_range(store, key, 0, size)[0]
+        if self.spans_lines(head):
+            yield from _objects(file)
+            return
+        at, splitter = self._layout(head)
+        file.seek(at)
+        blocks = splitter.blocks(file, at) if splitter else (b for _, b in lines.blocks(file, at))
+        for block in blocks:
+            if isinstance(block, bytes):
+                yield from self._split(block[: size - at], at, splitter)  # It may add a newline.
+            at += len(block) if isinstance(block, bytes) else block.size
+
+    def _split(self, data: bytes, start: int, splitter: Splitter | None) -> list[Record]:
         if splitter and (quote := self._spec.csv.quote) and quote.encode() in data:
             closed = splitter.closed_length(data[: data.rfind(b"\n") + 1])
             pieces = [match[0] for match in splitter.records(data[:closed])]
@@ -116,7 +250,7 @@ class Sampler:
         else:
             pieces = data.splitlines(keepends=True)
         return [
-            Record(zlib.crc32(text), start + skipped + end, self._is_ended(piece))
+            Record(_checksum(text), start + end, self._is_ended(piece))
             for piece, end in zip(pieces, accumulate(map(len, pieces)), strict=True)
             if (text := piece.strip(b"\0\r\n")).strip(b" \t,;")
         ]
@@ -127,42 +261,6 @@ class Sampler:
             multiline.spans_lines(io.BytesIO(head)) if said is None else said
         )
 
-    def _of_text(self, head: bytes, tail: bytes | None) -> Sample:
-        """The tail is empty if the head is all there is, and None if it is not known."""
-        if self.spans_lines(head):
-            found = self.records(head, head, 0)
-            first = [each for each in found if each.is_ended]
-            last = first * (tail == b"")
-        else:
-            body = head[(skipped := self._layout(head)[0]) :]
-            unused = sum(map(len, body.split(b"\n", _LINES_AT_AN_END)[_LINES_AT_AN_END:]))
-            found = self.records(head, head[: len(head) - unused], 0)
-            first = [each for each in found if each.is_ended or tail == b""]
-            if tail or (tail == b"" and unused):
-                lines = (tail or body).rsplit(b"\n", _LINES_AT_AN_END)[-_LINES_AT_AN_END:]
-                last = self.records(head, b"\n".join(lines), skipped + 1)
-            else:
-                last = first * (tail == b"")
-        return Sample(
-            [each.checksum for each in first[:FIRST_RECORDS]],
-            [each.checksum for each in last[-LAST_RECORDS:]],
-        )
-
-    def _of_packed(self, store: Store, key: str, end: int, head: bytes, tail: bytes) -> Sample:
-        # bzip2 and zstd give no text until they have a whole block.
-        is_gzip, text = compression.codec_of(key) == "gzip", b""
-        if is_gzip:
-            file = compression.unpacked(key, io.BytesIO(head))
-        else:
-            file = content.open_range(store, key, 0, end)[0]
-        note = (head + tail)[-8:].hex() * is_gzip
-        with suppress(compression.NotWhole):
-            while len(text) < 2 * content.SAMPLE_BYTES:
-                if not (more := file.read(io.DEFAULT_BUFFER_SIZE)):
-                    return self._of_text(text, None if tail else b"")._replace(note=note)
-                text += more
-        return self._of_text(text, None)._replace(note=note)
-
     def _is_ended(self, line: bytes) -> bool:
         return line.endswith((b"\n", b"\r")) or (
             self._format == "json" and content.is_whole_json(line)
@@ -170,7 +268,7 @@ class Sampler:
 
     def _layout(self, head: bytes) -> tuple[int, Splitter | None]:
         """Where the records begin, and what splits them if they are CSV."""
-        start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         if self._format != "csv":
             return start, None
         if (known := self._header) and head.startswith(known[0]):
@@ -183,3 +281,10 @@ class Sampler:
             layout = found
         self._header = head[: layout.data_start], layout.splitter
         return layout.data_start or start, layout.splitter
+
+
+def _objects(file: BinaryIO) -> Iterator[Record]:
+    for found in multiline.records(file, 0):
+        for each in found:
+            if isinstance(text := each.content, bytes):
+                yield Record(_checksum(text), each.offset + len(text), not each.is_unclosed)

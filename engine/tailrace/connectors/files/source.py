@@ -11,7 +11,7 @@ from tailrace.checkpoint.blobs import read_blob
 from tailrace.checkpoint.records import Blob, Json, Position, Slice
 from tailrace.connectors.files import compression, content, tails
 from tailrace.connectors.files.listing import FileSet, oldest_first
-from tailrace.connectors.files.marks import FileRange, Marks
+from tailrace.connectors.files.marks import FileRange, Mark, Marks
 from tailrace.connectors.files.splits import SMALLEST_SHARE_BYTES, Cutter
 from tailrace.connectors.files.unfinished import Ends
 from tailrace.connectors.files.unread import Examiner
@@ -22,7 +22,6 @@ from tailrace.storage.together import map_together
 
 MAX_FILES_PER_BATCH = 2_000
 _LOOK_AHEAD_FILES = 64
-_COMPRESSION_RATIO = 5
 _UNWATCHED_AFTER_S = 60.0
 
 
@@ -53,7 +52,9 @@ class FilesSource:
         self._listed_at = 0.0
         self._ready: deque[FileRange] = deque()
         self._in_hand: list[FileRange] = []
-        self._cutter = Cutter(self._store, context.spec, divides=not context.whole_partitions)
+        self._cutter = Cutter(
+            self._store, context.spec, self._examiner.sampler, divides=not context.whole_partitions
+        )
         self._budget, self._share_count = 0, 1
 
     def awaits_writer(self) -> bool:
@@ -74,14 +75,14 @@ class FilesSource:
             self._listed.extend(reversed(unread) if self._options.latest_first else unread)
 
     def backlog(self) -> int:
-        listed = sum(self._weight(entry.key, entry.size) for entry in self._listed)
+        listed = sum(self._weight(entry, entry.size) for entry in self._listed)
         return listed + sum(map(self._weight_of, self._ready))
 
     def lag(self) -> Lag:
         sizes = Counter({each.mark.key: self._weight_of(each) for each in self._in_hand})
         for entry in oldest_first(self._marks.changed(self._files.listing())):
             if self._files.has(entry.key) and (size := self._marks.beyond(entry)):
-                sizes[entry.key] += self._weight(entry.key, size)
+                sizes[entry.key] += self._weight(entry, size)
         batch = list(sizes)[: self._options.max_files_per_trigger or MAX_FILES_PER_BATCH]
         splittable = sum(sizes[key] for key in batch if self._can_split(key))
         shares = splittable // SMALLEST_SHARE_BYTES + sum(not self._can_split(k) for k in batch)
@@ -171,6 +172,8 @@ class FilesSource:
     def _take(self, budget: int) -> FileRange | None:
         whole = self._ready.popleft()
         is_live = self._examiner.is_live(whole.mark)
+        if self._format == "parquet":  # Cutting it costs more, so it is not cut to fill a batch.
+            budget = self._budget
         taken = self._cutter.head(whole, min(budget, self._tails.room) if is_live else budget)
         if taken != whole:
             self._ready.appendleft(whole._replace(start=taken.mark.offset))
@@ -185,7 +188,9 @@ class FilesSource:
         ranges, left = [], self._budget
         for whole in islice(self._ready, self._options.max_files_per_trigger):
             if left > 0:
-                ranges.append(self._cutter.head(whole, left))
+                ranges.append(
+                    self._cutter.head(whole, self._budget if self._format == "parquet" else left)
+                )
                 left -= self._weight_of(ranges[-1])
         self._cutter.shares(ranges, self._share_count, bytes)
 
@@ -194,8 +199,12 @@ class FilesSource:
         return has_lines and not self._context.whole_partitions
 
     def _weight_of(self, each: FileRange) -> int:
-        return each.length if each.mark.is_unpacked else self._weight(each.mark.key, each.length)
+        return each.length if each.mark.is_unpacked else self._weight(each.mark, each.length)
 
-    def _weight(self, key: str, size: int) -> int:
-        packed = self._format == "parquet" or compression.is_packed(key)
-        return size * _COMPRESSION_RATIO if packed else size
+    def _weight(self, file: Entry | Mark, size: int) -> int:
+        """Roughly what so many bytes of a file come to when decoded."""
+        mark = file if isinstance(file, Mark) else self._marks.at(file.key)
+        if mark and mark.decoded_size and mark.size == file.size:
+            return max(size, size * mark.decoded_size // max(mark.size, mark.offset))
+        is_dense = self._format == "parquet" or compression.is_packed(file.key)
+        return size * compression.USUAL_RATIO if is_dense else size

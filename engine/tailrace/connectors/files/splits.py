@@ -1,40 +1,53 @@
 """Cutting ranges of files between records, for a batch and for its shares."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 
-from tailrace.connectors.files import content, tails
-from tailrace.connectors.files.marks import FileRange
+from tailrace.connectors.files import compression, content, tails
+from tailrace.connectors.files.marks import FileRange, Mark
 from tailrace.connectors.files.samples import Sampler
 from tailrace.connectors.ranges import even_shares
+from tailrace.errors import BadInput
 from tailrace.spec.inputs import Source
 from tailrace.storage import Store
 from tailrace.storage.together import map_together
 
 SMALLEST_SHARE_BYTES = 1 << 20
+SMALLEST_PARQUET_BYTES = 32 << 20
 _REMEMBERED = 256
 
 
 class Cutter:
     """It remembers its cuts in a remote store, so they can be found before they are needed."""
 
-    def __init__(self, store: Store, spec: Source, *, divides: bool) -> None:
+    def __init__(self, store: Store, spec: Source, sampler: Sampler, *, divides: bool) -> None:
         """`divides` says whether the shares of one batch may divide a file."""
         self._divides = divides
-        self._store, self._spec, self._sampler = store, spec, Sampler(spec)
+        self._store, self._spec, self._sampler = store, spec, sampler
         remembered = lru_cache(_REMEMBERED if store.is_remote else 0)
         self._head_of, self._cuts_of = remembered(self._head), remembered(self._cuts)
+        self._row_group_ends = lru_cache(8)(self._find_row_group_ends)
 
     def head(self, whole: FileRange, size: int) -> FileRange:
-        """About so many bytes of it, or all if it cannot be cut."""
+        """About so many decoded bytes of it, or all if it cannot be cut."""
+        if self._is_parquet(mark := whole.mark):
+            decoded = max(mark.decoded_size, mark.offset)
+            size = max(size, SMALLEST_PARQUET_BYTES) * mark.offset // decoded + 1
         return self._head_of(whole, size) if size < whole.length else whole
 
     def shares(
         self, ranges: Sequence[FileRange], count: int, read_log: Callable[[], bytes]
     ) -> list[list[list[object]]]:
         """Up to so many, each with the start, the end and the range of its pieces."""
-        spread = list(even_shares([each.length for each in ranges], count, SMALLEST_SHARE_BYTES))
+        # Shares are even by decoded size, of which one stored byte stands for so many.
+        ratios = [max(1, each.mark.decoded_size // max(1, each.mark.size)) for each in ranges]
+        weights = [each.length * ratio for each, ratio in zip(ranges, ratios, strict=True)]
+        spread = [
+            [(n, low // ratios[n], high // ratios[n]) for n, low, high in pieces]
+            for pieces in even_shares(weights, count, SMALLEST_SHARE_BYTES)
+        ]
         cuts = [{0: each.start, each.length: each.mark.offset} for each in ranges]
         inner: dict[int, frozenset[int]] = {}
         for n, low, _ in (piece for pieces in spread for piece in pieces if piece[1]):
@@ -59,12 +72,28 @@ class Cutter:
 
     def _head(self, whole: FileRange, size: int) -> FileRange:
         store, mark = self._store, whole.mark
-        if (cut := self._boundary(store, whole, size)) < mark.offset:
+        cut = self._boundary(store, whole, size)
+        if self._is_parquet(mark) and cut > whole.start + 2 * size:
+            cut = whole.start + size  # Within a row group that is too large for one batch.
+        if cut < mark.offset:
             with suppress(FileNotFoundError):  # The reader reports a file that has changed or gone.
-                earlier = self._sampler.ending_at(store, mark.key, cut, mark)
+                if self._is_parquet(mark):
+                    checksum = content.checksum(store, mark.key, cut)
+                    earlier = mark._replace(offset=cut, checksum=checksum)
+                else:
+                    earlier = self._sampler.ending_at(store, mark.key, cut, mark)
                 if content.has_prefix(store, mark.key, mark):
                     return FileRange(whole.start, earlier._replace(version=""))
         return whole
+
+    def _is_parquet(self, mark: Mark) -> bool:
+        """Whether it is a Parquet file whose footer could be read."""
+        is_plain = self._spec.format_name == "parquet" and not compression.is_packed(mark.key)
+        return is_plain and mark.decoded_size > 0
+
+    def _find_row_group_ends(self, key: str, size: int, checksum: int) -> list[int]:
+        """The checksum is only part of the cache's key."""
+        return content.parquet_footer(self._store, key, size).group_offsets()
 
     def _cuts(self, within: FileRange, places: frozenset[int], log: bytes) -> dict[int, int]:
         mark, store = within.mark, self._store
@@ -81,7 +110,10 @@ class Cutter:
     def _boundary(self, store: Store, within: FileRange, after: int) -> int:
         """The nearest place, at least so many bytes into the range, where a reader can begin."""
         key, end = within.mark.key, within.mark.offset
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, BadInput):
+            if self._is_parquet(within.mark):
+                ends = self._row_group_ends(key, within.mark.size, within.mark.checksum)
+                return min(end, ends[bisect_left(ends, within.start + after)])
             if content.has_a_record_per_line(
                 store, key, end, self._spec.format_name, self._spec.json_options
             ):

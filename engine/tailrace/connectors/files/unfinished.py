@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from tailrace.connectors.files import compression, content
 from tailrace.connectors.protocols.sources import SourceContext
 from tailrace.formats import csv_header
+from tailrace.formats.csv_records import Splitter
 from tailrace.formats.json import multiline
 from tailrace.formats.lines import BLOCK_BYTES, MAX_RECORD_BYTES
 from tailrace.spec.inputs import Input
@@ -91,6 +92,25 @@ def finished_length(store: Store, entry: Entry, start: int, spec: Input) -> int:
     return _after_last_row(store, key, start, end, spec) if spec.format_name == "csv" else end
 
 
+def record_end(store: Store, key: str, start: int, size: int, spec: Input) -> int:
+    """Where the record ends that starts at `start`."""
+    file = content.open_range(store, key, start, size, sequential=False)[0]
+    if spec.format_name == "json":
+        found = next((r for each in multiline.records(file, start) for r in each), None)
+        if found and isinstance(found.content, bytes):
+            return found.offset + len(found.content)
+    elif spec.format_name == "csv":
+        splitter = _splitter(store, key, size, spec)
+        if isinstance(block := next(splitter.blocks(file, file.seek(start))), bytes):
+            return min(size, start + next(splitter.records(block)).end())
+    return content.next_line_start(store, key, start + 1, size)
+
+
+def _splitter(store: Store, key: str, end: int, spec: Input) -> Splitter:
+    head = store.get_range(key, 0, min(end, content.SAMPLE_BYTES))
+    return max(csv_header.splitters(spec.csv), key=lambda s: head.count(s.separator.encode()))
+
+
 def _after_last_line(store: Store, entry: Entry, start: int, format_name: str) -> int:
     end, step = entry.size, content.SAMPLE_BYTES
     while end > start:
@@ -110,9 +130,7 @@ def _after_last_line(store: Store, entry: Entry, start: int, format_name: str) -
 
 def _after_last_row(store: Store, key: str, start: int, end: int, spec: Input) -> int:
     """Of whole lines, leaves out a row with an open quote."""
-    head = store.get_range(key, 0, min(end, content.SAMPLE_BYTES))
-    splitter = max(csv_header.splitters(spec.csv), key=lambda s: head.count(s.separator.encode()))
-    step = BLOCK_BYTES
+    splitter, step = _splitter(store, key, end, spec), BLOCK_BYTES
     while start < end:
         block = store.get_range(key, start, min(end, start + step))
         closed = splitter.closed_length(block[: block.rfind(b"\n") + 1])

@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import suppress
+from functools import partial
 
 from tailrace.connectors.files import compression, content, rotation
 from tailrace.connectors.files.drafts import Drafts
@@ -26,8 +27,8 @@ class Examiner:
         self._rotation = Rotation(files.store, marks, since_s)
         self._rotates = files.is_local and context.spec.format_name != "parquet"
         self._has_header = context.spec.format_name == "csv" and context.spec.csv.header
-        self._ends, self._sampler = ends, Sampler(context.spec)
-        self._rewrites = Rewrites(context, files, marks, ends)
+        self._ends, self.sampler = ends, Sampler(context.spec, context.clock)
+        self._rewrites = Rewrites(context, files, marks, ends, self.sampler)
         self._drafts = Drafts(files.store, marks)
         self._strangers: dict[str, str] = {}
 
@@ -76,7 +77,7 @@ class Examiner:
         birth, copy = self._store.birth(entry.key), Copy(self._store, entry.key, entry.size)
         known = self._marks.candidates(entry, birth, self._rotation.is_at)
         if not (known or entry.identity or self._store.is_object_store):
-            known = self._marks.vanished_like(entry)
+            known = self._marks.vanished_like(entry, partial(content.first_lines, *copy))
         if known and known[0].is_unpacked and known[0].version == entry.version:
             return FileRange(known[0].offset, known[0]._replace(key=entry.key))
         last = next((m for m in known if self._is_continued(entry, m)), None)
@@ -104,6 +105,8 @@ class Examiner:
             if before and not went_on:
                 went_on = self._rewrites.continuation(entry, before)
             last, copy = went_on or (None, copy)
+        if last and last.offset < copy.length and compression.is_packed(copy.key):
+            last, copy = self._at_line_end(entry, last, copy)
         found = self._range(entry, copy, last, self._mark(entry, birth, copy, last, log))
         is_new = self._files.is_local and not (last or before or log)
         if is_new and self._drafts.may_be_one(entry, found.mark, self._context.clock()):
@@ -115,11 +118,23 @@ class Examiner:
         with suppress(BadInput):
             if mark.sample is None:
                 place = content.as_marked(self._store, mark.key, mark)
-                sampled = self._sampler.ending_at(*place, mark.offset, mark)
+                sampled = self.sampler.ending_at(*place, mark.offset, mark)
                 return sampled if sampled.checksum == mark.checksum else mark
         return mark
 
+    def _at_line_end(self, entry: Entry, last: Mark, copy: Copy) -> tuple[Mark, Copy]:
+        """If a compressed file gained a member in mid-line, it is followed by its text instead."""
+        if text := self._text_of(entry):
+            end = content.unpacked_length(self._store, entry.key, last.offset)
+            if end and text.store.get_range(text.key, end - 1, end) != b"\n":
+                last = last._replace(is_unpacked=True, boundary=0)
+                return self.sampler.ending_at(text.store, text.key, end, last), text
+        return last, copy
+
     def _is_continued(self, entry: Entry, mark: Mark) -> bool:
+        is_parquet = self._context.spec.format_name == "parquet"
+        if is_parquet and entry.size != max(mark.size, mark.offset):
+            return False  # Its offsets stand for other rows now.
         return content.has_prefix(self._store, entry.key, mark) and (
             mark.version == entry.version or has_same_middle(self._store, entry.key, mark)
         )
@@ -192,15 +207,16 @@ class Examiner:
 
     def _range(self, entry: Entry, copy: Copy, last: Mark | None, mark: Mark) -> FileRange:
         store, key, end = copy
-        start = content.past_late_newline(store, key, last.offset, end) if last else 0
+        start = self._rewrites.resume_offset(entry, last, copy) if last else 0
         if not last and self._rotates and (mark.origin or self._marks.at(key)):
             start = content.past_hole(store, key, end)
         if start < end and not mark.is_unpacked:
             is_growing = mark.has_grown and mark.origin in ("", key)
             end = self._ends.readable_length(entry, start, is_growing=is_growing)
-        mark = self._sampler.ending_at(store, key, end, mark) if end else mark
+        mark = self.sampler.ending_at(store, key, end, mark) if end else mark
         mark = mark._replace(version=entry.version if end == copy.length else "")
-        if self._rotates:
+        mark = mark._replace(boundary=last.boundary if last and start >= end else start)
+        if not (self._store.is_object_store or self._context.spec.format_name == "parquet"):
             mark = mark._replace(first_lines=content.first_lines(store, key, end))
         if last and self._files.is_local and not content.has_prefix(store, key, last):
             raise Undecided  # It was truncated meanwhile.

@@ -58,7 +58,7 @@ class _Records(Examiner):
 
     def _range(self, entry: Entry, copy: rotation.Copy, last: Mark | None, mark: Mark) -> FileRange:
         end = entry.size - entry.size % self.length
-        mark = self._sampler.ending_at(self._store, entry.key, end, mark)
+        mark = self.sampler.ending_at(self._store, entry.key, end, mark)
         return FileRange(last.offset if last else 0, mark)
 
 
