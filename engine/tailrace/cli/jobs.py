@@ -73,9 +73,8 @@ def _greeting(address: Address, *, shows_token: bool) -> str:
     parts = ["use_ssl=true"] if address.key_and_certificate else []
     parts += [f"token={address.token}"] if shows_token else []
     lines = [f"Serving Spark Connect at {url}{'/;' if parts else ''}{';'.join(parts)}"]
-    if (
-        shows_token and not address.key_and_certificate
-    ):  # With token=, the client would insist on TLS.
+    if shows_token and not address.key_and_certificate:
+        # With token=, the client would insist on TLS.
         lines.append(f"For PySpark 3.5, at {url}/;authorization=Bearer%20{address.token}")
     return "\n".join([*lines, "Ctrl-C stops it."])
 

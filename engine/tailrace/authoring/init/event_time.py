@@ -31,7 +31,7 @@ class EventTime:
 
 def event_time(fields: tuple[Field, ...], rows: pa.Table) -> EventTime | None:
     """With several time columns, one is chosen only if its name marks it as the event time."""
-    ranked: dict[int, list[tuple[Field, str]]] = {}
+    ranked: dict[tuple[bool, ...], list[tuple[Field, str]]] = {}
     for field, values in zip(fields, rows.columns, strict=True):
         words = set(re.findall(r"[a-z]+", to_snake(field.name)))
         if 2 * values.null_count > len(values) or any(map(_OTHER_WORDS.match, words)):
@@ -39,7 +39,7 @@ def event_time(fields: tuple[Field, ...], rows: pa.Table) -> EventTime | None:
         is_named = bool(words & _TIME_WORDS) or any(w.endswith(("time", "stamp")) for w in words)
         if template := _as_timestamp(field, values, is_named):
             is_event = any(word.startswith(tuple(_EVENT_WORDS)) for word in words)
-            rank = 4 * is_event + 2 * (is_named and len(words) == 1) + ("created" in words)
+            rank = (is_event, is_named and len(words) == 1, "created" in words)
             ranked.setdefault(rank, []).append((field, template))
     if not ranked or len(best := ranked[max(ranked)]) > 1:
         return None

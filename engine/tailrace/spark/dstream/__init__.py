@@ -13,7 +13,7 @@ _MODULES = {
     ".listeners": "StreamingListener",
     ".receivers": "Receiver",
     ".kafka": "KafkaUtils KafkaMessageAndMetadata OffsetRange TopicAndPartition",
-    ".feeds": "FlumeUtils InitialPositionInStream KinesisUtils MetricsLevel",
+    ".kinesis_flume": "FlumeUtils InitialPositionInStream KinesisUtils MetricsLevel",
     ".inputs": "utf8_decoder",
     ".mllib.kmeans": "StreamingKMeans StreamingKMeansModel",
     ".mllib.linear": "LabeledPoint LinearRegressionModel LogisticRegressionModel "

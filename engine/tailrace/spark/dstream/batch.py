@@ -1,4 +1,4 @@
-"""A batch as the streams see it, and what they keep from one to the next."""
+"""One DStream batch, and the state that streams keep between batches."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CheckpointRef:
-    """The checkpoint, as it travels to executors."""
+    """The checkpoint's location, in a form that can be sent to executors."""
 
     storage: Storage
     url: str
@@ -39,24 +39,24 @@ class Batch:
     zero_ms: int
     executors: int
     query_id: str
-    place: CheckpointRef
+    checkpoint_ref: CheckpointRef
     checkpoint: Store
     rdds: dict[Any, RDD[Any] | None] = field(default_factory=dict)
-    """Of each input and stream."""
+    """This batch's RDD for each input and stream."""
     used: list[Blob] = field(default_factory=list)
-    """What its RDDs of windows and state are read from."""
+    """The checkpoint files that this batch's window and state RDDs read."""
     staged: list[StagedFile] = field(default_factory=list)
 
     @property
     def time(self) -> datetime:
         return datetime.fromtimestamp(self.time_ms / 1000)
 
-    def falls_on(self, slide_ms: int) -> bool:
+    def is_slide(self, slide_ms: int) -> bool:
         return (self.time_ms - self.zero_ms) % slide_ms == 0
 
 
-class Slot:
-    """One list of runs in each commit."""
+class StreamState:
+    """One stateful stream's state. Each commit lists its runs."""
 
     def __init__(self, kind: str, *values: str) -> None:
         self.shape = OperatorShape(kind=kind, keys=[], values=list(values))

@@ -1,4 +1,4 @@
-"""Batch times, as a source: so they are logged, replayed and counted as lag like any input."""
+"""Batch times as a source, so that they are logged, replayed and counted as lag like input."""
 
 from collections.abc import Callable
 
@@ -6,11 +6,11 @@ from tailrace.checkpoint.records import Blob, Json, Position, Slice
 from tailrace.connectors.protocols.sources import Lag, Warn
 
 CLOCK = "batch_times"
-MOST_MADE_UP = 300
+MAX_MISSED_BATCHES = 300
 
 
 class BatchClock:
-    """After a long stop, it makes up the batches that empty the windows, and skips the rest."""
+    """After long downtime, it runs the missed batches until windows are empty, then skips."""
 
     def __init__(
         self, clock: Callable[[], float], warn: Warn, interval_ms: int, span_ms: int, period_ms: int
@@ -57,7 +57,7 @@ class BatchClock:
         return 1
 
     def plan(self, budget: int) -> Slice | None:
-        """Once closed, it does not make received input wait for its time."""
+        """After `close`, input that was received is processed without waiting for its time."""
         is_ready = self.is_due or self._is_closed
         return Slice(ranges={"time_ms": self.next_ms}, size=0) if is_ready else None
 
@@ -78,7 +78,7 @@ class BatchClock:
         emptied_ms = self._time_ms + self._interval_ms + self._span_ms
         emptied_ms += (self.zero_ms - emptied_ms) % self._period_ms
         skipped_ms = (self._now_ms() - emptied_ms) // self._period_ms * self._period_ms
-        if (count := skipped_ms // self._interval_ms) > MOST_MADE_UP:
+        if (count := skipped_ms // self._interval_ms) > MAX_MISSED_BATCHES:
             self.quiet_until_ms, self._skipped_ms = emptied_ms, skipped_ms
             self._warn(f"Skipping {count:,} empty batches that were missed. No input is skipped.")
 

@@ -20,11 +20,11 @@ from tailrace.spark.classic.hadoop import HadoopSettings
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.dstream import job_host
 from tailrace.spark.dstream.rdd import file_inputs, hadoop
-from tailrace.spark.dstream.rdd.borrowed import BorrowedExecutors
+from tailrace.spark.dstream.rdd.action_pool import ActionPool
 from tailrace.spark.dstream.rdd.lineage import Gather, Node, spread
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.scheduler import Scheduler
-from tailrace.spark.dstream.rdd.serializer import shipped
+from tailrace.spark.dstream.rdd.serializer import dumps_closure
 from tailrace.spark.dstream.rdd.shared import Accumulator, Broadcast, SparkFiles
 from tailrace.spec.paths import plain_path
 from tailrace.storage import Storage
@@ -32,7 +32,7 @@ from tailrace.storage import Storage
 _PARALLELISM = "spark.default.parallelism"
 
 
-class _ThisThread(threading.local):
+class _ThreadState(threading.local):
     scheduler: Scheduler | None = None
     is_replaying = False
 
@@ -65,7 +65,7 @@ class SparkContext:
         self.set_parallelism = int(settings.get(_PARALLELISM, 0))
         self.startTime = int(time.time() * 1000)
         self.applicationId = f"tailrace-{self.startTime}"
-        self.executors, self._thread = BorrowedExecutors(self.host), _ThisThread()
+        self.executors, self._thread = ActionPool(self.host), _ThreadState()
         self.streaming: Any = None
         self.is_stopped = False
         for path in pyFiles or ():
@@ -118,7 +118,7 @@ class SparkContext:
         return user_name()
 
     def setLogLevel(self, *label: Any, **named: Any) -> None:
-        """Like the others here, it concerns only the JVM's logs, UI or recovery."""
+        """Does nothing, like its aliases below. They affect only the JVM's logs and UI."""
 
     setJobGroup = setJobDescription = setLocalProperty = setCheckpointDir = setLogLevel
 
@@ -147,10 +147,10 @@ class SparkContext:
         if (count := self.defaultParallelism if numSlices is None else int(numSlices)) < 1:
             raise ValueError(f"The number of slices must be positive, not {count}.")
         items = c if isinstance(c, range) else list(c)
-        # Spark deals out whole pickles of several items.
+        # Spark slices between serialised batches of items, so the cuts do too.
         size = 1 if isinstance(c, range) else max(1, min(len(items) // count, 1024))
         cuts = (-(-len(items) // size) * n // count * size for n in range(count + 1))
-        given = [shipped(items[start:end]) for start, end in pairwise(cuts)]
+        given = [dumps_closure(items[start:end]) for start, end in pairwise(cuts)]
         return RDD(self, Node("given", spread(count), given=given))
 
     def textFile(
@@ -199,10 +199,10 @@ class SparkContext:
 
     @cached_property
     def session(self) -> ClientSession:
-        """For its settings of storage."""
+        """A Connect session, used only to resolve storage settings."""
         session = ClientSession(self.host, self.applicationId)
         for key, value in self._conf.getAll():
-            if not key.startswith("spark.sql."):  # Those mean nothing to an RDD.
+            if not key.startswith("spark.sql."):  # RDDs ignore SQL settings.
                 session.settings.set(key, value)
         return session
 

@@ -34,7 +34,7 @@ class NewFiles(FilesSource):
         return Position(value=empty.value | {"marks": marks})
 
     def _as_read(self, entry: Entry) -> Mark:
-        """An object never grows, so it is not worth a request for its checksum."""
+        """Marks a file as read. An S3 object cannot grow, so its checksum is not fetched."""
         found = self._examiner.unread(entry) if self._files.is_local else None
         return found.mark if found else Mark(entry.key, entry.size, -1, "", "", entry.version)
 
@@ -52,7 +52,7 @@ class NewRecordFiles(NewFiles):
 
 
 class _Records(Examiner):
-    """Newlines mean nothing, and a record that is half written waits."""
+    """Fixed-length records. A partly written record waits for the next batch."""
 
     length: int
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from tailrace.spark.dstream.batch import Batch, Slot
+from tailrace.spark.dstream.batch import Batch, StreamState
 from tailrace.spark.dstream.keyed import KeyedValues
 from tailrace.spark.dstream.listeners import Listeners
 from tailrace.spark.dstream.rdd.save import RDD
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 @dataclass(eq=False, kw_only=True)
 class Vertex:
     make: Callable[..., RDD[Any] | None]
-    """Given every batch and each parent's RDD. There is none between a stream's slides."""
+    """Called with each batch and the parents' RDDs. Returns None between the stream's slides."""
     slide_ms: int
     parents: Sequence["Vertex"] = ()
-    slots: Sequence[Slot] = ()
+    states: Sequence[StreamState] = ()
     length_ms: int = 0
     input: "Input | None" = None
     is_cached: bool = False
@@ -34,7 +34,7 @@ class Vertex:
 
     @property
     def is_recurrent(self) -> bool:
-        return any(isinstance(slot, KeyedValues) for slot in self.slots)
+        return any(isinstance(state, KeyedValues) for state in self.states)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Graph:
         self.listeners = Listeners()
         self.is_closed = False
         self.thread: threading.Thread | None = None
-        """That runs the batches."""
+        """The thread that runs the batches."""
 
     def require_open(self) -> None:
         if self.is_closed:
@@ -80,7 +80,7 @@ class Graph:
         self._find_phases()
 
     def _find_phases(self) -> None:
-        """Spark leaves input where it is during a gap between windows, and the next one gets it."""
+        """Finds the batches that need each stream. As in Spark, other batches leave its input."""
         shown = {output.vertex for output in self.outputs}
         for vertex in reversed(self.vertices):
             if vertex in shown or vertex.is_recurrent:
@@ -91,7 +91,7 @@ class Graph:
                     (at - age) % self.period_ms for at in vertex.phases for age in ages
                 }
 
-    def turns(self, vertex: Vertex, batch: int) -> int:
+    def batches_needed(self, vertex: Vertex, batch: int) -> int:
         """How many batches, up to this one, have needed the stream."""
         periods, rest_ms = divmod(batch * self.interval_ms, self.period_ms)
         return periods * len(vertex.phases) + sum(0 < at <= rest_ms for at in vertex.phases)
@@ -104,13 +104,13 @@ class Graph:
         return [vertex.input for vertex in self.vertices if vertex.input]
 
     @property
-    def slots(self) -> list[Slot]:
-        return [slot for vertex in self.vertices for slot in vertex.slots]
+    def states(self) -> list[StreamState]:
+        return [state for vertex in self.vertices for state in vertex.states]
 
     @property
     def span_ms(self) -> int:
-        """After so long with no input, every window is empty."""
-        return sum(vertex.length_ms + vertex.slide_ms for vertex in self.vertices if vertex.slots)
+        """How long without input it takes for every window to be empty."""
+        return sum(vertex.length_ms + vertex.slide_ms for vertex in self.vertices if vertex.states)
 
 
 def milliseconds(seconds: float | timedelta, what: str) -> int:

@@ -25,7 +25,7 @@ from tailrace.spark.dstream.batch import Batch
 from tailrace.spark.dstream.rdd import file_inputs
 from tailrace.spark.dstream.rdd.lineage import Node
 from tailrace.spark.dstream.rdd.save import RDD
-from tailrace.spark.dstream.rdd.serializer import shipped, unshipped
+from tailrace.spark.dstream.rdd.serializer import dumps_closure, loads_closure
 from tailrace.spark.dstream.rdd.worker import RddWorker
 from tailrace.spec import inputs
 
@@ -38,15 +38,15 @@ def utf8_decoder(s: bytes | None) -> str | None:
 class Input:
     spec: inputs.Source
     records: Callable[[pa.Table], Iterable[Any]] = file_inputs.values_of
-    """Given `value`, and then the metadata columns."""
+    """Turns a table of `value` and the metadata columns into records."""
     metadata: Sequence[str] = ()
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     supplied: SourceConnector | None = field(default=None, repr=False)
     source: Callable[[SourceContext], Source] | None = None
     reader: Callable[[Reading], Reader] | None = None
-    """In place of the connector's own."""
+    """A source to use instead of the connector's."""
     methods: Callable[[Slice | None], dict[str, Any]] = lambda part: {}
-    """That a batch's RDD has besides the usual ones."""
+    """Extra methods for a batch's RDD, such as `offsetRanges`."""
     _code: bytes = b""
 
     @property
@@ -69,7 +69,7 @@ class Input:
         )
 
     def rdd(self, batch: Batch, part: Slice | None, shares: Sequence[Json]) -> RDD[Any]:
-        self._code = self._code or shipped(self._opener(batch))
+        self._code = self._code or dumps_closure(self._opener(batch))
         read = partial(_read, self.spec.name, self._code, batch.number, shares, self.records)
         rdd: RDD[Any] = RDD(batch.context, Node("steps", range(len(shares)), steps=[read]))
         if self.spec.kafka and not shares:  # As in Spark, its `count` is then 0, and not absent.
@@ -83,8 +83,8 @@ class Input:
             spec=self.spec,
             request=declared.request,
             metadata=declared.metadata,
-            storage=batch.place.storage,
-            checkpoint=batch.place.url,
+            storage=batch.checkpoint_ref.storage,
+            checkpoint=batch.checkpoint_ref.url,
         )
         return partial(self.reader or declared.connector.reader, given)
 
@@ -97,14 +97,14 @@ def _read(
     records: Callable[[pa.Table], Iterable[Any]],
     index: int,
 ) -> Iterable[Any]:
-    """A share is read whole and once, however many actions use it and however little of it."""
-    guest = RddWorker.at_work
-    held: dict[Any, tuple[list[pa.Table], SourceReport]] = guest.lasting(("shares", opener), dict)
+    """Reads an executor's split once and whole, however many actions use it."""
+    worker = RddWorker.at_work
+    held: dict[Any, tuple[list[pa.Table], SourceReport]] = worker.lasting(("shares", opener), dict)
     if (key := (batch, repr(shares[index]))) not in held:
         for older in [each for each in held if each[0] != batch]:
             del held[older]
-        reader = guest.lasting(
-            opener, lambda: guest.cleanup.enter_context(closing(unshipped(opener)()))
+        reader = worker.lasting(
+            opener, lambda: worker.cleanup.enter_context(closing(loads_closure(opener)()))
         )
         chunks = list(reader.read(shares[index]))
         report = SourceReport(
@@ -114,5 +114,5 @@ def _read(
             skipped=sum(chunk.skipped for chunk in chunks),
         )
         held[key] = [file_inputs.checked(chunk) for chunk in chunks], report
-    tables, guest.answer.notes[batch, name, index] = held[key]
+    tables, worker.result.notes[batch, name, index] = held[key]
     return chain.from_iterable(records(table) for table in tables)

@@ -12,7 +12,7 @@ from tailrace.spec.manifest import Spec
 _host: Host | None = None
 _started = 0
 spark_context: Any = None
-"""The active one."""
+"""The active SparkContext."""
 
 
 def use(host: Host | None) -> None:

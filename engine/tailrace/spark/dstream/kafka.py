@@ -114,6 +114,6 @@ def _offset_ranges(part: Slice | None) -> dict[str, Any]:
 def _records(
     decode_key: Function, decode_value: Function, handle: Function | None, table: pa.Table
 ) -> Iterable[Any]:
-    for value, key, *place in rows_of(table):
+    for value, key, *checkpoint_ref in rows_of(table):
         pair = decode_key(key), decode_value(value)
-        yield handle(KafkaMessageAndMetadata._make([*place, *pair])) if handle else pair
+        yield handle(KafkaMessageAndMetadata._make([*checkpoint_ref, *pair])) if handle else pair

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Run
-from tailrace.spark.dstream.batch import Batch, CheckpointRef, Slot
+from tailrace.spark.dstream.batch import Batch, CheckpointRef, StreamState
 from tailrace.spark.dstream.rdd.lineage import Node
 from tailrace.spark.dstream.rdd.portable_hash import state_hash
 from tailrace.spark.dstream.rdd.save import RDD
@@ -27,7 +27,7 @@ from tailrace.state.rows import HASH, HEADER, KEY, HashRange
 from tailrace.state.runs import runs_within
 
 Change = Callable[[Any, list[Any], list[Any], list[Any]], list[Any]]
-"""Given a key, a list of its value if it has one, and its values in two RDDs. Gives such a list."""
+"""Takes a key, its old value as `[]` or `[value]`, and its values in two RDDs. Returns the new."""
 _VALUE = "f3"
 _SCHEMA = pa.schema(
     zip([*HEADER, _VALUE], [pa.int64(), pa.binary(), pa.int64(), pa.large_binary()], strict=True)
@@ -35,7 +35,7 @@ _SCHEMA = pa.schema(
 _ids = count()
 
 
-class KeyedValues(Slot):
+class KeyedValues(StreamState):
     def __init__(self, kind: str, *values: str) -> None:
         super().__init__(kind, *values)
         self._id = next(_ids)
@@ -44,7 +44,7 @@ class KeyedValues(Slot):
         """As in Spark, every key is changed, whether or not it has input."""
         shares = [HashRange.share(n, batch.executors) for n in range(batch.executors)]
         owner = partial(_owner, [share.low for share in shares[1:]])
-        where = batch.place, self._id, batch.context.host.spec.state
+        where = batch.checkpoint_ref, self._id, batch.context.host.spec.state
         write = partial(_update, where, shares, self.runs, batch.number, change)
         saved = batch.context.gather(first.sides([second], len(shares), owner).node, write)
         self.runs = [run for runs in saved for run in runs]
@@ -53,24 +53,26 @@ class KeyedValues(Slot):
         return RDD(batch.context, Node("steps", range(len(shares)), steps=[read]))
 
 
-class _Keeper:
-    """What an executor has of one slot from batch to batch."""
+class _StateStore:
+    """An executor's cached files and compactor for one stream's state."""
 
-    def __init__(self, place: CheckpointRef, limits: State) -> None:
+    def __init__(self, checkpoint_ref: CheckpointRef, limits: State) -> None:
         budget = Budget.of(limits)
         self.files = RunFiles(
-            place.opened(), file_bytes=budget.file_bytes, resident_bytes=budget.resident_bytes
+            checkpoint_ref.opened(),
+            file_bytes=budget.file_bytes,
+            resident_bytes=budget.resident_bytes,
         )
         self._thread = ThreadPoolExecutor(1, "tailrace-merge")
         self._compactor = Compactor(self.files, self._thread, is_erasable=True)
         RddWorker.at_work.cleanup.callback(self._thread.shutdown, cancel_futures=True)
 
     @classmethod
-    def of(cls, where: tuple[CheckpointRef, int, State]) -> "_Keeper":
+    def of(cls, where: tuple[CheckpointRef, int, State]) -> "_StateStore":
         return RddWorker.at_work.lasting((cls, where[1]), partial(cls, where[0], where[2]))
 
     def state(self, runs: list[Run], hashes: HashRange, batch: int = 0) -> ErasableState:
-        """With no batch it is only to be read, and leaves the merges alone."""
+        """Without a batch number, the state is read-only and starts no compaction."""
         compactor = self._compactor if batch else Compactor(self.files, self._thread)
         own = runs_within(runs, hashes)
         return ErasableState(
@@ -90,9 +92,9 @@ def _stored(state: ErasableState) -> Iterator[tuple[int, bytes, bytes]]:
 def _update(
     where: Any, shares: list[HashRange], runs: list[Run], batch: int, change: Change, parts: Parts
 ) -> list[Run]:
-    [(index, groups)], keeper = parts, _Keeper.of(where)
-    keeper.files.keep_only(runs_within(runs, shares[index]), batch)
-    state, arrived = keeper.state(runs, shares[index], batch), dict(groups)
+    [(index, groups)], store = parts, _StateStore.of(where)
+    store.files.keep_only(runs_within(runs, shares[index]), batch)
+    state, arrived = store.state(runs, shares[index], batch), dict(groups)
     changed: list[tuple[int, bytes, None, bytes | None]] = []
     for hashed, stored_key, before in _stored(state):
         key = pickle.loads(stored_key)
@@ -107,5 +109,5 @@ def _update(
 
 
 def _read(where: Any, shares: list[HashRange], runs: list[Run], index: int) -> Iterator[Any]:
-    for _, key, value in _stored(_Keeper.of(where).state(runs, shares[index])):
+    for _, key, value in _stored(_StateStore.of(where).state(runs, shares[index])):
         yield pickle.loads(key), pickle.loads(value)

@@ -39,7 +39,7 @@ class Listeners(list[StreamingListener]):
                 log.warning("A streaming listener failed.\n%s", UserCodeError.of(error))
 
 
-class BatchStory:
+class BatchEvents:
     """Tells the listeners how one batch goes. Times are in milliseconds, and -1 until known."""
 
     def __init__(self, listeners: Listeners, clock: Callable[[], float], time_ms: int) -> None:

@@ -1,7 +1,7 @@
-"""What a window holds: each batch's partitions, written to the checkpoint once.
+"""A window's contents: each batch's partitions, written to the checkpoint once.
 
-A run here is one executor's blob, and its hashes are its lane. A small blob is rewritten with the
-next batch's partitions, so a long window of small batches needs few files.
+Each run is one executor's file, and its hash range holds that executor's number. A small file is
+rewritten with the next batch's partitions, so a long window needs few files.
 """
 
 import pickle
@@ -11,7 +11,7 @@ from typing import Any
 
 from tailrace.checkpoint.blobs import read_blob, write_blob
 from tailrace.checkpoint.records import Blob, Run
-from tailrace.spark.dstream.batch import Batch, CheckpointRef, Slot
+from tailrace.spark.dstream.batch import Batch, CheckpointRef, StreamState
 from tailrace.spark.dstream.rdd.lineage import Node
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.serializer import dumps
@@ -26,7 +26,7 @@ Content = dict[Name, bytes]
 _ABSORB_BYTES = 64 << 10
 
 
-class Panes(Slot):
+class Panes(StreamState):
     def __init__(self, kind: str, *values: str) -> None:
         super().__init__(kind, *values)
         self._names: dict[str, list[Name]] = {}
@@ -35,8 +35,8 @@ class Panes(Slot):
         if rdd is None or not rdd.getNumPartitions():
             return
         newest = {run.low_hash: run for run in self.runs}
-        small = {lane: run for lane, run in newest.items() if run.blob.size < _ABSORB_BYTES}
-        save = partial(_save, batch.place, batch.number, batch.time_ms, small)
+        small = {executor: run for executor, run in newest.items() if run.blob.size < _ABSORB_BYTES}
+        save = partial(_save, batch.checkpoint_ref, batch.number, batch.time_ms, small)
         for run, names in filter(None, batch.context.gather(rdd.node, save)):
             self.runs = [*(r for r in self.runs if r is not small.get(run.low_hash)), run]
             self._names[run.blob.key] = names
@@ -53,8 +53,10 @@ class Panes(Slot):
             key=lambda part: part[0],
         )
         batch.used += (blob for _, _, blob in parts)
-        read = partial(_read, batch.place, [(blob, name) for name, _, blob in parts])
-        return RDD(batch.context, Node("steps", [lane for _, lane, _ in parts], steps=[read]))
+        read = partial(_read, batch.checkpoint_ref, [(blob, name) for name, _, blob in parts])
+        return RDD(
+            batch.context, Node("steps", [executor for _, executor, _ in parts], steps=[read])
+        )
 
     def drop_through(self, time_ms: int) -> None:
         self.runs = [
@@ -78,9 +80,9 @@ class _Cache:
         self._blobs: dict[Blob, Content] = {}
         self._room = Budget.of(State()).resident_bytes // 4
 
-    def take(self, place: CheckpointRef, blob: Blob) -> Content:
+    def take(self, checkpoint_ref: CheckpointRef, blob: Blob) -> Content:
         if blob not in self._blobs:
-            return dict(pickle.loads(read_blob(place.opened(), blob)))
+            return dict(pickle.loads(read_blob(checkpoint_ref.opened(), blob)))
         self._room += blob.size
         return self._blobs.pop(blob)
 
@@ -96,35 +98,37 @@ def _span_ms(run: Run) -> tuple[int, int]:
 
 
 def _save(
-    place: CheckpointRef, batch: int, time_ms: int, small: dict[int, Run], parts: Parts
+    checkpoint_ref: CheckpointRef, batch: int, time_ms: int, small: dict[int, Run], parts: Parts
 ) -> tuple[Run, list[Name]] | None:
-    lane, cache = RddWorker.at_work.task.executor, RddWorker.at_work.lasting(_Cache, _Cache)
+    executor, cache = RddWorker.at_work.task.executor, RddWorker.at_work.lasting(_Cache, _Cache)
     content, rows = {}, 0
     for index, items in parts:
         if held := list(items):
             content[time_ms, index], rows = dumps(held), rows + len(held)
     if not content:
         return None
-    if older := small.get(lane):
-        before = cache.take(place, older.blob)
+    if older := small.get(executor):
+        before = cache.take(checkpoint_ref, older.blob)
         live = {name: data for name, data in before.items() if name[0] >= _span_ms(older)[0]}
         content, rows = live | content, rows + older.rows * len(live) // len(before)
-    cache.put(blob := write_blob(place.opened(), batch, "panes", dumps(content)), content)
+    cache.put(blob := write_blob(checkpoint_ref.opened(), batch, "panes", dumps(content)), content)
     run = Run(
         blob=blob,
         batch=batch,
         rows=rows,
         row_bytes=blob.size // rows,
-        low_hash=lane,
-        high_hash=lane,
+        low_hash=executor,
+        high_hash=executor,
         earliest_us=min(content)[0] * 1000,
         latest_us=time_ms * 1000,
     )
     return run, list(content)
 
 
-def _read(place: CheckpointRef, parts: Sequence[tuple[Blob, Name]], index: int) -> Iterable[Any]:
+def _read(
+    checkpoint_ref: CheckpointRef, parts: Sequence[tuple[Blob, Name]], index: int
+) -> Iterable[Any]:
     (blob, name), cache = parts[index], RddWorker.at_work.lasting(_Cache, _Cache)
-    cache.put(blob, content := cache.take(place, blob))
+    cache.put(blob, content := cache.take(checkpoint_ref, blob))
     items: list[Any] = pickle.loads(content[name])
     return items

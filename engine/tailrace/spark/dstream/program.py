@@ -23,7 +23,7 @@ from tailrace.spark.dstream.batch import Batch, CheckpointRef
 from tailrace.spark.dstream.clock import CLOCK, BatchClock
 from tailrace.spark.dstream.graph import Graph
 from tailrace.spark.dstream.inputs import Input
-from tailrace.spark.dstream.listeners import BatchStory, WatchedReceiver
+from tailrace.spark.dstream.listeners import BatchEvents, WatchedReceiver
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.scheduler import Scheduler
 from tailrace.spark.dstream.rdd.worker import RddWorker
@@ -47,8 +47,8 @@ class DStreamProgram:
         surroundings: DriverContext,
         notices: Notices,
     ) -> None:
-        self._context, self._graph, self._around = context, graph, surroundings
-        self._place = CheckpointRef(launch.storage, launch.checkpoint)
+        self._context, self._graph, self._driver = context, graph, surroundings
+        self._checkpoint_ref = CheckpointRef(launch.storage, launch.checkpoint)
         self._checkpoint = launch.storage.open(launch.checkpoint)
         self._scheduler = Scheduler(surroundings.pool)
         self._clock = BatchClock(
@@ -60,7 +60,7 @@ class DStreamProgram:
             self.sources[name] = self._open(launch, notices, number, each)
         self.shape = Shape(
             sources={CLOCK: f"batches of {graph.interval_ms} ms", **launch.query.shape.sources},
-            operators=[slot.shape for slot in graph.slots],
+            operators=[state.shape for state in graph.states],
             output_mode="dstream",
         )
         self._planned = self._tried = 0
@@ -70,7 +70,7 @@ class DStreamProgram:
     def batch_s(self) -> float:
         """With a backlog, batches run just behind their times, so that executors never wait."""
         interval_s = self._graph.interval_ms / 1000
-        late_s = max(0, self._around.clock() - self._clock.next_ms / 1000)
+        late_s = max(0, self._driver.clock() - self._clock.next_ms / 1000)
         return max(interval_s / 2, interval_s * (1 + _LATE_INTERVALS) - late_s)
 
     def starting_point(self) -> Commit:
@@ -79,12 +79,12 @@ class DStreamProgram:
 
     def begin(self, job: Job) -> Work:
         self._query_id = job.query_id
-        self._context.executors.streaming_pool = self._around.pool
+        self._context.executors.streaming_pool = self._driver.pool
         return RddWorker
 
     def recover(self, last: Commit) -> None:
-        for slot, runs in zip(self._graph.slots, last.state, strict=True):
-            slot.restore(runs, self._checkpoint)
+        for state, runs in zip(self._graph.states, last.state, strict=True):
+            state.restore(runs, self._checkpoint)
 
     def plan(self, last: Commit, take: Take) -> Offsets | None:
         self._graph.thread = threading.current_thread()
@@ -99,7 +99,7 @@ class DStreamProgram:
         inputs = take(wanted) if time_ms > self._clock.quiet_until_ms else {}
         if not (inputs or self._clock.is_due):
             return None
-        if not last.batch:  # A first advance moves the names of old files out of the commits.
+        if not last.batch:  # An empty first slice moves the old files' names out of the commits.
             for name in (name for name, each in self._inputs.items() if each.spec.files):
                 inputs.setdefault(name, Slice(ranges={"files": []}, size=0))
         self._planned = last.batch + 1
@@ -125,31 +125,31 @@ class DStreamProgram:
             number=offsets.batch,
             time_ms=offsets.time_ms,
             zero_ms=self._clock.zero_ms,
-            executors=self._around.pool.size,
+            executors=self._driver.pool.size,
             query_id=self._query_id,
-            place=self._place,
+            checkpoint_ref=self._checkpoint_ref,
             checkpoint=self._checkpoint,
         )
-        self._story = BatchStory(self._graph.listeners, self._around.clock, batch.time_ms)
+        self._events = BatchEvents(self._graph.listeners, self._driver.clock, batch.time_ms)
         is_replaying = again or self._planned != offsets.batch
-        with self._context.in_batch(self._scheduler, is_replaying=is_replaying), self._theirs():
+        with self._context.in_batch(self._scheduler, is_replaying=is_replaying), self._user_code():
             read = {each: self._rdd_of(each, offsets) for each in self._inputs.values()}
             batch.rdds.update(read)
             self._make_rdds(batch)
             for number, output in enumerate(self._graph.outputs):
                 if rdd := batch.rdds[output.vertex]:
-                    self._story.output(number, output.name, partial(output.run, batch, rdd))
+                    self._events.output(number, output.name, partial(output.run, batch, rdd))
             reports = self._reports(batch, read)
         self._remember(last, batch.time_ms)
         return self._commit(batch.number, last.positions), reports
 
     def committed(self) -> None:
         self._graph.done_ms = self._batch.time_ms
-        self._story.completed()
+        self._events.completed()
         if self._batch.number % CLEAN_EVERY_BATCHES == 1:
-            for store in map(self._place.storage.open, set(self._graph.output_folders)):
+            for store in map(self._checkpoint_ref.storage.open, set(self._graph.output_folders)):
                 staging.discard_drafts(store, self._query_id, self._batch.number)
-        self._around.wake()  # The next batch may be due already.
+        self._driver.wake()  # The next batch may be due already.
 
     def standing(self, commit: Commit, offsets: Offsets) -> None:
         return None
@@ -159,10 +159,10 @@ class DStreamProgram:
 
     def _open(self, launch: Launch, notices: Notices, number: int, each: Input) -> Source:
         def start(receiving: Receiving) -> WatchedReceiver:
-            started = self._around.start_receiver(receiving)
+            started = self._driver.start_receiver(receiving)
             return WatchedReceiver(started, self._graph.listeners, number, each.spec.name)
 
-        context = launch.source_context(each.spec, self._around.clock, notices.warn, start)
+        context = launch.source_context(each.spec, self._driver.clock, notices.warn, start)
         source = (each.source or each.declared.connector.source)(context)
         if isinstance(source, PushedSource) and self._graph.remember_ms:
             vars(source)["committed"] = partial(self._discard_blocks, each.spec.name)
@@ -182,7 +182,7 @@ class DStreamProgram:
             self._clock.remembered = list(blobs)
 
     @contextmanager
-    def _theirs(self) -> Iterator[None]:
+    def _user_code(self) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -219,12 +219,12 @@ class DStreamProgram:
                 self._context.gather(rdd.node, _touched)  # No output has needed all of it.
             for report, key in zip(reports, keys, strict=False):
                 report.sources[each.spec.name] = self._scheduler.notes[key]
-            self._story.records[number] = sum(self._scheduler.notes[key].rows for key in keys)
+            self._events.records[number] = sum(self._scheduler.notes[key].rows for key in keys)
         reports[0].staged = batch.staged
         return [replace(r, cpu_s=self._scheduler.cpu_s[n]) for n, r in enumerate(reports)]
 
     def _commit(self, batch: int, positions: dict[str, Position]) -> Commit:
-        state = [slot.runs for slot in self._graph.slots]
+        state = [state.runs for state in self._graph.states]
         return Commit(batch=batch, positions=positions, state=state, key_encoding=_KEY_ENCODING)
 
 

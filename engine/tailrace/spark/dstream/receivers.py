@@ -20,7 +20,7 @@ from tailrace.connectors.pushed.source import PushedSource
 from tailrace.errors import QueryError, Unavailable, UserCodeError
 from tailrace.spark.classic import aliases
 from tailrace.spark.dstream.rdd.file_inputs import values_of
-from tailrace.spark.dstream.rdd.serializer import dumps, shipped, unshipped
+from tailrace.spark.dstream.rdd.serializer import dumps, dumps_closure, loads_closure
 
 _RETRY_S = 0.5
 _RESTART_S = 2.0
@@ -56,7 +56,7 @@ class Receiver:
         self._supervisor.report = f"{message} {error or ''}".strip()
 
     def restart(self, message: str, error: BaseException | None = None) -> None:
-        """Have `onStop` called, and after two seconds `onStart`."""
+        """Calls `onStop`, and `onStart` again two seconds later."""
         self.reportError(message, error)
         self._supervisor.end(for_good=False)
 
@@ -119,7 +119,7 @@ class Supervisor:
 
     def _run(self) -> None:
         sys.path += [path for path in self._paths if path not in sys.path]
-        receiver: Receiver = unshipped(self._code)
+        receiver: Receiver = loads_closure(self._code)
         receiver._supervisor = self
         while True:
             self._ending.clear()
@@ -152,5 +152,5 @@ def records(table: pa.Table) -> Iterable[Any]:
 
 
 def connector_for(receiver: Receiver) -> SourceConnector:
-    supervisor = partial(Supervisor, list(sys.path), shipped(receiver))
+    supervisor = partial(Supervisor, list(sys.path), dumps_closure(receiver))
     return SourceConnector(source=PushedSource, reader=RecordReader, receiver=supervisor)

@@ -3,7 +3,7 @@
 from functools import partial, reduce
 from typing import Any
 
-from tailrace.spark.dstream.batch import Batch, Slot
+from tailrace.spark.dstream.batch import Batch, StreamState
 from tailrace.spark.dstream.keyed import KeyedValues
 from tailrace.spark.dstream.panes import Panes
 from tailrace.spark.dstream.rdd.save import RDD
@@ -17,7 +17,7 @@ class Window:
     def __init__(self, length_ms: int, slide_ms: int, kind: str = "a window") -> None:
         self._length_ms, self._slide_ms = length_ms, slide_ms
         self._panes = Panes(kind, f"{length_ms} ms", f"sliding by {slide_ms} ms")
-        self.slots: list[Slot] = [self._panes]
+        self.states: list[StreamState] = [self._panes]
 
     def __call__(self, batch: Batch, rdd: RDD[Any] | None) -> RDD[Any] | None:
         end_ms = batch.time_ms + (batch.zero_ms - batch.time_ms) % self._slide_ms
@@ -39,7 +39,7 @@ class InverseWindow(Window):
     ) -> None:
         super().__init__(length_ms, slide_ms, "a window with an inverse function")
         self._totals, self._change = KeyedValues("its totals"), partial(_slid, add, remove, keep)
-        self.slots.append(self._totals)
+        self.states.append(self._totals)
 
     def _slide(self, batch: Batch) -> RDD[Any]:
         leaving = self._panes.between(batch, 0, batch.time_ms - self._length_ms)
@@ -52,10 +52,10 @@ class StateByKey:
     def __init__(self, slide_ms: int, update: Function, initial: RDD[Any] | None) -> None:
         self._slide_ms, self._initial = slide_ms, initial
         self._state, self._change = KeyedValues("updateStateByKey"), partial(_updated, update)
-        self.slots: list[Slot] = [self._state]
+        self.states: list[StreamState] = [self._state]
 
     def __call__(self, batch: Batch, rdd: RDD[Any] | None) -> RDD[Any] | None:
-        if not batch.falls_on(self._slide_ms):
+        if not batch.is_slide(self._slide_ms):
             return None
         initial = self._initial if batch.time_ms == batch.zero_ms + self._slide_ms else None
         empty = batch.context.emptyRDD()

@@ -4,21 +4,19 @@ import operator
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from pyspark.resultiterable import ResultIterable
 
 from tailrace.spark.dstream import outputs
-from tailrace.spark.dstream.batch import Batch, Slot
-from tailrace.spark.dstream.graph import Output, Vertex, milliseconds, with_time
+from tailrace.spark.dstream.batch import Batch, StreamState
+from tailrace.spark.dstream.context import SparkContext
+from tailrace.spark.dstream.graph import Graph, Output, Vertex, milliseconds, with_time
 from tailrace.spark.dstream.rdd import save, steps
 from tailrace.spark.dstream.rdd.pairs import Count
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.steps import Function
 from tailrace.spark.dstream.stateful import INVERSE_FROM_SLIDES, InverseWindow, StateByKey, Window
-
-if TYPE_CHECKING:
-    from tailrace.spark.dstream.streaming_context import StreamingContext
 
 T = TypeVar("T")
 
@@ -39,14 +37,23 @@ def _as_join(name: str) -> Callable[..., "DStream[Any]"]:
     return method
 
 
+class StreamOwner(Protocol):
+    """The part of StreamingContext that a DStream uses."""
+
+    sparkContext: SparkContext
+    graph: Graph
+
+    def as_rdd(self, given: Any, /) -> RDD[Any]: ...
+
+
 class DStream(Generic[T]):
-    def __init__(self, ssc: "StreamingContext", vertex: Vertex) -> None:
+    def __init__(self, ssc: StreamOwner, vertex: Vertex) -> None:
         self._ssc, self.vertex = ssc, ssc.graph.add(vertex)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A DStream can be used only by the driver, not inside a task.")
 
-    def context(self) -> "StreamingContext":
+    def context(self) -> StreamOwner:
         return self._ssc
 
     map, flatMap, filter, glom = map(_as_rdd, ["map", "flatMap", "filter", "glom"])
@@ -102,12 +109,12 @@ class DStream(Generic[T]):
     ) -> "DStream[Any]":
         initial = self._ssc.as_rdd(initialRDD) if initialRDD else None
         state = StateByKey(self.vertex.slide_ms, updateFunc, initial)
-        return self.derived(state, state.slots)._in_partitions(numPartitions)
+        return self.derived(state, state.states)._in_partitions(numPartitions)
 
     def window(self, windowDuration: float, slideDuration: float | None = None) -> "DStream[Any]":
         length_ms, slide_ms = self._window_ms(windowDuration, slideDuration)
         window = Window(length_ms, slide_ms)
-        return self.derived(window, window.slots, length_ms, slide_ms)
+        return self.derived(window, window.states, length_ms, slide_ms)
 
     def reduceByKeyAndWindow(
         self,
@@ -122,7 +129,7 @@ class DStream(Generic[T]):
         reduced = self.reduceByKey(func, numPartitions)
         if invFunc and length_ms >= INVERSE_FROM_SLIDES * slide_ms:
             window = InverseWindow(length_ms, slide_ms, func, invFunc, filterFunc)
-            totals = reduced.derived(window, window.slots, length_ms, slide_ms)
+            totals = reduced.derived(window, window.states, length_ms, slide_ms)
             return totals._in_partitions(numPartitions)
         afresh = reduced.window(windowDuration, slideDuration).reduceByKey(func, numPartitions)
         return afresh.filter(filterFunc) if invFunc and filterFunc else afresh
@@ -169,7 +176,7 @@ class DStream(Generic[T]):
         return self
 
     def slice(self, begin: datetime | float, end: datetime | float) -> list[RDD[Any]]:
-        """As far back as `remember` asks."""
+        """The RDDs between two times. Only those kept by `ssc.remember` are available."""
         first_ms, last_ms = (
             round(1000 * (at.timestamp() if isinstance(at, datetime) else at))
             for at in (begin, end)
@@ -205,11 +212,15 @@ class DStream(Generic[T]):
         self._ssc.graph.outputs.append(Output(name, self.vertex, run))
 
     def derived(
-        self, make: Function, slots: Sequence[Slot] = (), length_ms: int = 0, slide_ms: int = 0
+        self,
+        make: Function,
+        states: Sequence[StreamState] = (),
+        length_ms: int = 0,
+        slide_ms: int = 0,
     ) -> "DStream[Any]":
         slide_ms = slide_ms or self.vertex.slide_ms
         vertex = Vertex(
-            make=make, slide_ms=slide_ms, parents=[self.vertex], slots=slots, length_ms=length_ms
+            make=make, slide_ms=slide_ms, parents=[self.vertex], states=states, length_ms=length_ms
         )
         return DStream(self._ssc, vertex)
 
@@ -220,7 +231,7 @@ class DStream(Generic[T]):
 
         def make(batch: Batch, *rdds: RDD[Any] | None) -> Any:
             given = (rdd or batch.context.emptyRDD() for rdd in rdds)
-            return call(batch.time, *given) if batch.falls_on(slide_ms) else None
+            return call(batch.time, *given) if batch.is_slide(slide_ms) else None
 
         return DStream(self._ssc, Vertex(make=make, slide_ms=slide_ms, parents=parents))
 

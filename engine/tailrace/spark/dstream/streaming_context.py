@@ -14,9 +14,9 @@ from tailrace.spark.dstream.batch import Batch
 from tailrace.spark.dstream.context import SparkContext
 from tailrace.spark.dstream.graph import Graph, Vertex, milliseconds
 from tailrace.spark.dstream.inputs import Input
-from tailrace.spark.dstream.kept_setup import KeptSetup
 from tailrace.spark.dstream.listeners import StreamingListener
 from tailrace.spark.dstream.rdd.save import RDD
+from tailrace.spark.dstream.saved_setup import SavedSetup
 from tailrace.spark.dstream.stream import DStream
 from tailrace.spec.inputs import Source
 from tailrace.spec.loader import validated_as
@@ -34,7 +34,7 @@ class StreamingContext:
         self.graph = Graph(milliseconds(batchDuration, "batchDuration"))
         self._location: str | None = None
         self._query: Query | None = None
-        self._setup: KeptSetup | None = None
+        self._setup: SavedSetup | None = None
         self._resumes = self._is_stopped = False
         self._has_begun = threading.Event()
 
@@ -45,12 +45,13 @@ class StreamingContext:
     def getOrCreate(
         cls, checkpointPath: str, setupFunc: Callable[[], "StreamingContext"]
     ) -> "StreamingContext":
-        kept = KeptSetup.of_this_job()
-        if (context := kept.load(str(checkpointPath)) if kept else None) is None:
+        saved = SavedSetup.of_this_job()
+        context: StreamingContext | None = saved.load(str(checkpointPath)) if saved else None
+        if context is None:
             context = setupFunc()
-            if kept:
-                kept.take(context)
-        context._setup = kept
+            if saved:
+                saved.take(context)
+        context._setup = saved
         context.checkpoint(checkpointPath)
         context._resumes = True
         return context
@@ -162,7 +163,7 @@ class StreamingContext:
         after = self.as_rdd(default) if default else self._sc.parallelize([], 1)
 
         def make(batch: Batch) -> RDD[Any]:
-            turn = self.graph.turns(vertex, batch.number)
+            turn = self.graph.batches_needed(vertex, batch.number)
             return queue[turn - 1] if 0 < turn <= len(queue) else after
 
         return DStream(self, vertex := Vertex(make=make, slide_ms=self.graph.interval_ms))

@@ -1,4 +1,4 @@
-"""Our tables as PySpark gives them to functions, and what those return as our tables."""
+"""Converts Arrow tables to what PySpark passes to a UDF, and the UDF's results back."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Columns:
         return pd.concat(self.series(rows), axis=1).set_axis(self.spark.names, axis=1)
 
     def values(self, rows: pa.Table) -> list[list[Any]]:
-        """Each column's, as a plain function gets them."""
+        """Each column's values, as a plain Python UDF gets them."""
         make = conversion.ArrowTableToRowsConversion._create_converter
         converters = (make(f.dataType, none_on_identity=True) for f in self.spark)
         lists = (column.to_pylist() for column in self.arrow(rows).columns)
@@ -59,7 +59,7 @@ class Columns:
         return conversion.ArrowTableToRowsConversion.convert(table, self.spark)
 
     def ours(self, arrays: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Table:
-        """From arrays that have the types of `schema`."""
+        """A table in the engine's types, from arrays that have the types of `schema`."""
         layouts = (f.type.internal() for f in self.fields)
         return side_by_side(*map(_viewed, arrays, self.fields, layouts))
 
@@ -75,7 +75,7 @@ class Columns:
         return self.ours(batch.columns)
 
     def of_frames(self, frames: Iterable[Any], *, exact: bool = True) -> Iterator[pa.Table]:
-        """Converting costs as much for one row as for thousands, so alike frames go together."""
+        """Converts frames with the same dtypes together, as each conversion has a fixed cost."""
         filled = (f.copy() for f in frames if len(expect(f, pd.DataFrame)))
         for _, alike in groupby(
             filled, lambda frame: (frame.columns.tolist(), frame.dtypes.tolist())

@@ -28,7 +28,7 @@ class Target:
 
 
 class _Message(Part):
-    """It may hold a password. A checkpoint keeps only the fields of a Part, and so not this."""
+    """A writer's commit message. It may hold a password, so it is not saved in the checkpoint."""
 
     pickled: bytes
 

@@ -33,7 +33,7 @@ class Frames:
         self._columns, self._rows, self._change = columns, rows, change
         kinds = [f.type for f in columns.fields]
         self._has_null = np.zeros(len(rows), bool)
-        """In a column whose dtype depends on that."""
+        """Where the nulls are, for each column whose pandas dtype depends on them."""
         filled = rows
         for n, (kind, values) in enumerate(zip(kinds, rows.columns, strict=True)):
             if kind.is_nested and kind.contains(*_CHANGED_BY_NULLS):

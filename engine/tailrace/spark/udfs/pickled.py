@@ -1,4 +1,4 @@
-"""Objects of the user's, on their way to the executors."""
+"""The user's objects, pickled for the executors."""
 
 import importlib
 import pickle
@@ -35,7 +35,7 @@ class Pickled:
     paths: tuple[str, ...] = field(default_factory=_own_paths, compare=False)
     """Where the job finds modules of its own."""
     uploaded: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)
-    """Artifacts, which another machine could find nowhere."""
+    """The contents of uploaded artifacts, which other machines do not have."""
     broadcasts: tuple[Payload, ...] = field(default=(), compare=False, repr=False)
     files: dict[str, str] = field(default_factory=ADDED_FILES.copy, compare=False, repr=False)
 
@@ -83,7 +83,7 @@ class Pickled:
 
 @cache
 def _unpacked(files: tuple[tuple[str, bytes], ...]) -> tuple[object, list[str]]:
-    """What keeps the files there, and their import paths."""
+    """Unpacks the artifacts. Returns their temporary folder and import paths."""
     if not files:
         return None, []
     folder = temporary.directory("modules")

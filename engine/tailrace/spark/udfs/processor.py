@@ -87,7 +87,7 @@ class ProcessorTask(Task):
     def _each_key(
         self, columns: Columns, groups: Groups, cells: list[Cell]
     ) -> Iterator[tuple[tuple[Any, ...], Iterator[Any]]]:
-        """With its rows or frames. The handle shows its state until the next is asked for."""
+        """Yields each key with its rows or frames. The handle has that key's state meanwhile."""
         given = (self._rows if self._has_rows else self._frames)(columns, groups)
         for each, cell in zip(given, cells, strict=True):
             self._handle.enter(cell)

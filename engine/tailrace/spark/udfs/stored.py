@@ -17,7 +17,7 @@ _PROTOCOL = 5
 
 
 class _OnlyData(pickle.Unpickler):
-    """Whoever can write to a checkpoint must not be able to run code by that."""
+    """Unpickles only plain data, so that a tampered checkpoint cannot run code."""
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) != ("decimal", "Decimal"):
@@ -42,7 +42,7 @@ def loads(data: bytes) -> Any:
 
 
 class Codec:
-    """Between the user's tuples and ones that have just the schema's types."""
+    """Converts the user's tuples to and from tuples with exactly the schema's types."""
 
     def __init__(self, columns: Columns) -> None:
         self._spark, self._coerce = columns.spark, coercion(dt.struct_of(columns.fields))

@@ -15,7 +15,7 @@ Entry = tuple[tuple[Any, ...], int | None]
 
 
 class Handle:
-    """In place of StatefulProcessorHandle. It shows one key at a time."""
+    """Our StatefulProcessorHandle. It exposes one key's state at a time."""
 
     def __init__(self, clock: Clock, now_ms: int) -> None:
         self._clock, self.now_ms = clock, now_ms

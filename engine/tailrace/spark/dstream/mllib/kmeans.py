@@ -42,7 +42,7 @@ class StreamingKMeansModel:
         total = np.maximum(weights, 1e-16)[:, None]
         centers = self.centers * (1 - counts[:, None] / total) + sums / total
         largest, smallest = weights.argmax(), weights.argmin()
-        if weights[smallest] < 1e-8 * weights[largest]:  # A dying cluster takes half the largest.
+        if weights[smallest] < 1e-8 * weights[largest]:  # Split the largest cluster.
             weights[[largest, smallest]] = (weights[largest] + weights[smallest]) / 2
             nudge = 1e-14 * np.maximum(abs(centers[largest]), 1)
             centers[[largest, smallest]] = centers[largest] + nudge, centers[largest] - nudge

@@ -10,14 +10,14 @@ from pyspark.mllib.linalg import SparseVector, Vectors
 from tailrace.checkpoint.blobs import read_blob, write_blob
 from tailrace.checkpoint.records import Run
 from tailrace.errors import needing
-from tailrace.spark.dstream.batch import Batch, Slot
+from tailrace.spark.dstream.batch import Batch, StreamState
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.stream import DStream
 from tailrace.storage import Store
 
 
 class Learner:
-    """A batch is predicted with the model as it stood before that batch."""
+    """A batch is scored with the model from before that batch."""
 
     model: Any = None
     _setter: str
@@ -51,7 +51,7 @@ class Learner:
             raise ValueError(f"The model has no starting point. Call {self._setter} first.")
 
 
-class _SavedModel(Slot):
+class _SavedModel(StreamState):
     def __init__(self, learner: Learner, kind: str, size: str) -> None:
         super().__init__(kind, size)
         self._learner, self._first, self._saved = learner, b"", b""

@@ -94,7 +94,7 @@ class Actions(Transformations[T]):
             chosen = chance.sample(places, builtins.min(num, len(places)))
         wanted = set(chosen)
         found = {n: v for v, n in self.zipWithIndex().filter(lambda p: p[1] in wanted).collect()}
-        return [found[place] for place in chosen]
+        return [found[checkpoint_ref] for checkpoint_ref in chosen]
 
     def zipWithIndex(self) -> Self:
         starts = list(accumulate(self._each(steps.length), initial=0))
@@ -132,14 +132,14 @@ class Actions(Transformations[T]):
         return edges, [counts[n] for n in range(last)]
 
     def _each(self, function: Function) -> list[Any]:
-        """Its result for each partition."""
+        """Applies a function to each partition, and returns the results."""
         return self._then(steps.single, function).collect()
 
     def _extremes(self, choose: Function) -> list[Any]:
         return list(choose(self.mapPartitions(choose).collect()))
 
     def _collect(self, most: int | None) -> list[Any]:
-        if not self.node.lanes:
+        if not self.node.placement:
             return []
         found = self.context.gather(self.node, partial(steps.collected, most))
         parts = {index: items for each in found for index, items in each.items()}

@@ -1,4 +1,4 @@
-"""How an RDD's partitions come about, as the driver keeps it and as executors are told it."""
+"""An RDD's lineage on the driver, and the tasks that describe it to executors."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tailrace.errors import QueryError
-from tailrace.spark.dstream.rdd.serializer import shipped
+from tailrace.spark.dstream.rdd.serializer import dumps_closure
 
 Kind = Literal["steps", "union", "shuffle", "given", "held"]
 Step = Callable[..., Iterable[Any]]
-"""Given a partition's index, and that partition of each parent or else of the step before."""
+"""Takes a partition's index, then that partition of each parent or the previous step's output."""
 Gather = Callable[[Iterable[tuple[int, Iterable[Any]]]], Any]
-"""Given an executor's partitions in order, each after its index."""
+"""Takes an executor's partitions in order, as pairs of index and items."""
 
 MENTIONED: ContextVar[list["Node"]] = ContextVar("mentioned")
 """While a function is pickled, the broadcasts that it refers to."""
@@ -25,28 +25,28 @@ class Closure:
         self.broadcasts: list[Node] = []
         token = MENTIONED.set(self.broadcasts)
         try:
-            self.code = shipped(value)
+            self.code = dumps_closure(value)
         finally:
             MENTIONED.reset(token)
 
 
 class Node:
-    """A partition is on the executor that its lane gives, modulo the number of executors.
+    """One RDD in the lineage. Partition `i` runs on executor `placement[i] % executors`.
 
-    A shuffle's parent yields pairs of a partition and a list. A given node has pickles from the
-    driver: one for each partition, or with no lanes, one for every executor.
+    A shuffle's parent yields pairs of a target partition and a list. A "given" node holds pickles
+    from the driver: one for each partition, or a single broadcast if its placement is empty.
     """
 
     def __init__(
         self,
         kind: Kind,
-        lanes: Sequence[int],
+        placement: Sequence[int],
         parents: Sequence["Node"] = (),
         *,
         steps: Sequence[Step] = (),
         given: Sequence[bytes] = (),
     ) -> None:
-        self.id, self.kind, self.lanes, self.parents = next(_ids), kind, lanes, parents
+        self.id, self.kind, self.placement, self.parents = next(_ids), kind, placement, parents
         self.steps, self.given = steps, given
         self.is_cached = self.is_sealed = self.is_counted = False
         self._closure: Closure | None = None
@@ -65,44 +65,44 @@ class Node:
 
     def then(self, step: Step) -> "Node":
         if self.kind == "steps" and not (self.is_cached or self.is_sealed):
-            return Node("steps", self.lanes, self.parents, steps=(*self.steps, step))
-        return Node("steps", self.lanes, [self], steps=[step])
+            return Node("steps", self.placement, self.parents, steps=(*self.steps, step))
+        return Node("steps", self.placement, [self], steps=[step])
 
 
 def spread(count: int) -> range:
-    """Lanes for a new source. They rotate, so that many small RDDs share the executors."""
+    """The placement of a new source RDD. It rotates, so that small RDDs spread over executors."""
     return range(first := next(_ids) * 0x9E3779B1 >> 32, first + count)
 
 
 @dataclass(frozen=True)
-class Piece:
+class NodeSpec:
     kind: Kind
-    lanes: Sequence[int]
+    placement: Sequence[int]
     parents: Sequence[int] = ()
     code: bytes = b""
     is_cached: bool = False
     round: int = 0
-    """The first in which it can be computed."""
+    """The first round in which it can be computed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
     executor: int
     executors: int
-    pieces: dict[int, Piece]
+    specs: dict[int, NodeSpec]
     """By id, parents first. The last is the one to gather."""
     gather: bytes
     given: dict[tuple[int, int], bytes]
     """By the node's id and the partition."""
     held: set[int]
-    """All else may be let go."""
+    """The nodes whose partitions must stay. The executor may drop the others."""
     classes: dict[str, bytes]
     import_paths: list[str]
     files: dict[str, str]
 
 
 @dataclass
-class Answer:
+class TaskResult:
     value: bytes = b""
     error: QueryError | None = None
     updates: dict[int | None, dict[int, Any]] = field(default_factory=dict)

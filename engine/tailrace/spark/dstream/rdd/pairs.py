@@ -44,7 +44,7 @@ class Pairs(Actions[T]):
         count = self._partitions(numPartitions)
         if self.partitioner == (count, partitionFunc):
             return self
-        moved = self._moved(partial(steps.bucketed, count, partitionFunc), count)
+        moved = self._shuffled(partial(steps.bucketed, count, partitionFunc), count)
         moved.partitioner = count, partitionFunc
         return moved
 
@@ -112,7 +112,7 @@ class Pairs(Actions[T]):
             each.mapPartitionsWithIndex(steps.grouped_by_key, True).partitionBy(count, function)
             for each in (self, *others)
         )
-        grouped = first._beside(rest, steps.cogrouped)
+        grouped = first._zip_partitions(rest, steps.cogrouped)
         grouped.partitioner = count, function
         return grouped
 
@@ -163,8 +163,8 @@ class Pairs(Actions[T]):
             samples := sorted(self.keys().map(keyfunc).mapPartitions(_some).collect())
         ):
             bounds = [samples[len(samples) * n // count] for n in range(1, count)]
-        place = partial(_place_among, bounds, keyfunc, ascending)
-        return self.repartitionAndSortWithinPartitions(count, place, ascending, keyfunc)
+        checkpoint_ref = partial(_place_among, bounds, keyfunc, ascending)
+        return self.repartitionAndSortWithinPartitions(count, checkpoint_ref, ascending, keyfunc)
 
     def sortBy(
         self, keyfunc: Function, ascending: bool = True, numPartitions: Count = None
@@ -203,5 +203,5 @@ def _some(keys: Iterable[Any]) -> list[Any]:
 
 
 def _place_among(bounds: list[Any], keyfunc: Function, ascending: bool, key: Any) -> int:
-    place = bisect_left(bounds, keyfunc(key))
-    return place if ascending else len(bounds) - place
+    checkpoint_ref = bisect_left(bounds, keyfunc(key))
+    return checkpoint_ref if ascending else len(bounds) - checkpoint_ref

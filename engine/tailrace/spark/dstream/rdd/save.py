@@ -1,4 +1,4 @@
-"""The whole RDD, with what takes it elsewhere: to files, or to a DataFrame."""
+"""The public `RDD` class, with its methods that save files or make a DataFrame."""
 
 import gzip
 import uuid
@@ -78,7 +78,7 @@ class RDD(Pairs[T]):
     def stage(
         self, storage: Storage, url: str, drafts: str, folder: str, encoding: Encoding
     ) -> list[StagedFile]:
-        """Write a draft of each partition, and last of the mark that the folder is complete."""
+        """Writes a temporary file for each partition, and then one for `_SUCCESS`."""
         files = self._then(_stage, storage, url, drafts, folder, encoding).collect()
         mark = StagedFile(url=url, draft=f"{drafts}-{_SUCCESS}", key=folder + _SUCCESS)
         storage.open(url).put(mark.draft, b"")

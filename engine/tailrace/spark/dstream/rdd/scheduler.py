@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from tailrace.dataflow.messages import Pool
 from tailrace.errors import Unavailable
-from tailrace.spark.dstream.rdd.lineage import Answer, Closure, Gather, Node, Piece, Task
+from tailrace.spark.dstream.rdd.lineage import Closure, Gather, Node, NodeSpec, Task, TaskResult
 from tailrace.spark.dstream.rdd.serializer import job_classes
 from tailrace.spark.dstream.rdd.shared import ACCUMULATORS, SparkFiles
 
@@ -52,18 +52,18 @@ class Scheduler:
         self._held = WeakValueDictionary(
             {n: each for n, each in self._held.items() if each.is_kept}
         )
-        nodes, pieces = self._plan([*gather.broadcasts, node])
+        nodes, specs = self._plan([*gather.broadcasts, node])
         tasks = [
             Task(
                 executor=executor,
                 executors=count,
-                pieces=pieces,
+                specs=specs,
                 gather=gather.code,
                 given={
                     (each.id, index): data
                     for each in nodes
                     for index, data in enumerate(each.given)
-                    if not each.lanes or each.lanes[index] % count == executor
+                    if not each.placement or each.placement[index] % count == executor
                 },
                 held=set(self._held),
                 classes=classes,
@@ -72,47 +72,47 @@ class Scheduler:
             )
             for executor in range(count)
         ]
-        answers: list[Answer] = self.pool.compute(tasks, self._meanwhile)
+        results: list[TaskResult] = self.pool.compute(tasks, self._meanwhile)
         self._actions += 1
-        for executor, answer in enumerate(answers):
-            self.cpu_s.update({executor: answer.cpu_s})
-            self.notes |= answer.notes
-            if answer.printed:
-                print(answer.printed, end="", flush=True)
-        if error := next((answer.error for answer in answers if answer.error), None):
+        for executor, result in enumerate(results):
+            self.cpu_s.update({executor: result.cpu_s})
+            self.notes |= result.notes
+            if result.printed:
+                print(result.printed, end="", flush=True)
+        if error := next((result.error for result in results if result.error), None):
             raise error
         self._held.update({each.id: each for each in nodes if each.is_kept})
-        self._count(nodes, answers)
-        return [pickle.loads(answer.value) for answer in answers]
+        self._count(nodes, results)
+        return [pickle.loads(result.value) for result in results]
 
-    def _plan(self, wanted: Sequence[Node]) -> tuple[list[Node], dict[int, Piece]]:
+    def _plan(self, wanted: Sequence[Node]) -> tuple[list[Node], dict[int, NodeSpec]]:
         """The nodes to compute, and the pieces of those and of the held ones that they read."""
         nodes: list[Node] = []
-        pieces: dict[int, Piece] = {}
+        specs: dict[int, NodeSpec] = {}
         waiting = list(reversed(wanted))
         while waiting:
             node = waiting.pop()
             if node.id in self._held:
-                pieces[node.id] = Piece("held", node.lanes)
-            elif node.id not in pieces:
+                specs[node.id] = NodeSpec("held", node.placement)
+            elif node.id not in specs:
                 closure, parents = node.freeze(), [parent.id for parent in node.parents]
-                if needs := [n for n in (*node.parents, *closure.broadcasts) if n.id not in pieces]:
+                if needs := [n for n in (*node.parents, *closure.broadcasts) if n.id not in specs]:
                     waiting += [node, *needs]
                     continue
-                ready = max((pieces[n].round for n in parents), default=0)
+                ready = max((specs[n].round for n in parents), default=0)
                 ready += node.kind == "shuffle"
-                pieces[node.id] = Piece(
-                    node.kind, node.lanes, parents, closure.code, node.is_cached, ready
+                specs[node.id] = NodeSpec(
+                    node.kind, node.placement, parents, closure.code, node.is_cached, ready
                 )
                 nodes.append(node)
-        return nodes, pieces
+        return nodes, specs
 
-    def _count(self, nodes: Sequence[Node], answers: Sequence[Answer]) -> None:
+    def _count(self, nodes: Sequence[Node], results: Sequence[TaskResult]) -> None:
         repeated = {node.id for node in nodes if node.is_counted}
         terms = [
             (aid, term)
-            for answer in answers
-            for node, updates in answer.updates.items()
+            for result in results
+            for node, updates in result.updates.items()
             for aid, term in updates.items()
             if node not in repeated and (self._actions, aid) not in self._counted
         ]

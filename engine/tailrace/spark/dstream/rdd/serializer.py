@@ -1,4 +1,4 @@
-"""Functions travel by value. Data names the job's classes, so that a later run can read it."""
+"""Pickles functions by value, and data with class names only, so that a later run can read it."""
 
 import io
 import pickle
@@ -22,33 +22,33 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(obj)  # type: ignore[no-untyped-call]
 
 
-def shipped(value: Any) -> bytes:
-    """From the driver, with the definitions of the job's own classes and functions."""
+def dumps_closure(value: Any) -> bytes:
+    """Pickles a value for executors, with the definitions of the job's classes and functions."""
     pickler = _Pickler(file := io.BytesIO())
     pickler.dump((value, pickler.classes))  # type: ignore[no-untyped-call]
     return file.getvalue()
 
 
-def unshipped(data: bytes) -> Any:
+def loads_closure(data: bytes) -> Any:
     value, classes = pickle.loads(data)
     vars(sys.modules["__main__"]).update({each.__name__: each for each in classes})
     return value
 
 
 def job_classes(known: Collection[str]) -> dict[str, bytes]:
-    """State may hold a class that no function in hand mentions. Empty if it cannot travel."""
+    """Pickles the job's classes, since state may hold any. An unpicklable one gives b""."""
     found = {}
     for name, each in vars(sys.modules["__main__"]).copy().items():
         if name not in known and isinstance(each, type) and each.__module__ == "__main__":
             try:
-                found[name] = shipped(each)
+                found[name] = dumps_closure(each)
             except Exception:
                 found[name] = b""
     return found
 
 
 def offer(classes: dict[str, bytes]) -> None:
-    """On an executor. Each is loaded when data first names it."""
+    """Registers the job's classes on an executor. Each is loaded when data first names it."""
     _offered.update(classes)
     vars(sys.modules["__main__"])["__getattr__"] = _offered_class
 
@@ -56,7 +56,7 @@ def offer(classes: dict[str, bytes]) -> None:
 def _offered_class(name: str) -> Any:
     if not _offered.get(name):
         raise AttributeError(name)
-    return unshipped(_offered[name])
+    return loads_closure(_offered[name])
 
 
 def dumps(value: Any) -> bytes:

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from tailrace.errors import Refused
 from tailrace.spark.dstream.rdd.lineage import MENTIONED, Node
-from tailrace.spark.dstream.rdd.serializer import shipped
+from tailrace.spark.dstream.rdd.serializer import dumps_closure
 from tailrace.spark.dstream.rdd.worker import RddWorker
 from tailrace.spark.udfs.broadcasts import Payload
 from tailrace.spark.udfs.pickled import ADDED_FILES, IS_LOADING_UDF
@@ -24,7 +24,7 @@ class Broadcast(Generic[T]):
 
     def __init__(self, value: T) -> None:
         self.value = value
-        self._payload: Payload | None = Payload(data := shipped(value))
+        self._payload: Payload | None = Payload(data := dumps_closure(value))
         self._node: Node | None = Node("given", [], given=[data])
 
     def unpersist(self, blocking: bool = False) -> None:
@@ -37,7 +37,7 @@ class Broadcast(Generic[T]):
     def __reduce__(self) -> tuple[Any, ...]:
         if self._node is None or self._payload is None:
             raise ValueError("This broadcast variable has been destroyed.")
-        if (mentioned := MENTIONED.get(None)) is None:  # It is no RDD's function.
+        if (mentioned := MENTIONED.get(None)) is None:  # It is being pickled for a UDF.
             return self._payload.in_function()
         mentioned.append(self._node)
         return _TaskBroadcast, (self._node.id,)
@@ -115,5 +115,5 @@ class SparkFiles:
     @classmethod
     def get(cls, filename: str) -> str:
         """Where `addFile` found it."""
-        guest = getattr(RddWorker, "at_work", None)
-        return (cls.added or (guest.task.files if guest else {}))[Path(filename).name]
+        worker = getattr(RddWorker, "at_work", None)
+        return (cls.added or (worker.task.files if worker else {}))[Path(filename).name]

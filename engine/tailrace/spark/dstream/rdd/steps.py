@@ -180,7 +180,7 @@ def first_of(one: Any, other: Any) -> Any:
 
 
 def collected(most: int | None, parts: Parts) -> dict[int, list[Any]]:
-    """Stops once this executor has enough."""
+    """Collects items by partition, stopping after `most` on this executor."""
     found = {}
     for index, items in parts:
         found[index] = list(islice(items, most))

@@ -4,24 +4,38 @@ import random
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise, product
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, Generic, NoReturn, Protocol, Self, TypeVar
 
 from pyspark import StorageLevel, rddsampler
 
 from tailrace.spark.dstream.rdd import steps
-from tailrace.spark.dstream.rdd.lineage import Node, Step
+from tailrace.spark.dstream.rdd.lineage import Gather, Node, Step
 from tailrace.spark.dstream.rdd.steps import Function
-
-if TYPE_CHECKING:
-    from tailrace.spark.dstream.context import SparkContext
+from tailrace.storage import Storage
 
 T = TypeVar("T")
 Partitioner = tuple[int, Function]
 
 
+class RddContext(Protocol):
+    """The part of SparkContext that an RDD uses."""
+
+    set_parallelism: int
+
+    @property
+    def defaultParallelism(self) -> int: ...
+
+    @property
+    def is_replaying(self) -> bool: ...
+
+    def gather(self, node: Node, gather: Gather) -> list[Any]: ...
+
+    def storage_for(self, path: str) -> Storage: ...
+
+
 class Transformations(Generic[T]):
     def __init__(
-        self, context: "SparkContext", node: Node, partitioner: Partitioner | None = None
+        self, context: RddContext, node: Node, partitioner: Partitioner | None = None
     ) -> None:
         self.context = self.ctx = context
         self.node, self.partitioner = node, partitioner
@@ -47,7 +61,7 @@ class Transformations(Generic[T]):
         return self
 
     def getNumPartitions(self) -> int:
-        return len(self.node.lanes)
+        return len(self.node.placement)
 
     @property
     def is_cached(self) -> bool:
@@ -112,13 +126,13 @@ class Transformations(Generic[T]):
             for node in (each.node for each in (self, *others))
             for part in (node.parents if node.kind == "union" and not node.is_cached else [node])
         ]
-        lanes = [lane for part in parts for lane in part.lanes]
-        return type(self)(self.context, Node("union", lanes, parts))
+        placement = [executor for part in parts for executor in part.placement]
+        return type(self)(self.context, Node("union", placement, parts))
 
     __add__ = union
 
     def repartition(self, numPartitions: int) -> Self:
-        return self._moved(partial(steps.dealt, numPartitions), numPartitions)
+        return self._shuffled(partial(steps.dealt, numPartitions), numPartitions)
 
     def coalesce(self, numPartitions: int, shuffle: bool = False) -> Self:
         count = self.getNumPartitions()
@@ -126,23 +140,23 @@ class Transformations(Generic[T]):
             return self.repartition(numPartitions)
         if numPartitions >= max(1, count):
             return self
-        return self._sent_to(lambda n: [((n + 1) * numPartitions - 1) // count], numPartitions)
+        return self._routed(lambda n: [((n + 1) * numPartitions - 1) // count], numPartitions)
 
     def cartesian(self, other: Self) -> Self:
         width = other.getNumPartitions()
         if not (count := self.getNumPartitions() * width):
             return type(self)(self.context, Node("union", []))
-        left = self._sent_to(lambda n: range(n * width, (n + 1) * width), count)
-        right = other._sent_to(lambda n: range(n, count, width), count)
-        return left._beside([right], lambda _, *sides: product(*sides))
+        left = self._routed(lambda n: range(n * width, (n + 1) * width), count)
+        right = other._routed(lambda n: range(n, count, width), count)
+        return left._zip_partitions([right], lambda _, *sides: product(*sides))
 
     def zip(self, other: Self) -> Self:
         if (count := self.getNumPartitions()) != other.getNumPartitions():
             raise ValueError("Only RDDs with the same number of partitions can be zipped.")
         left, right = self, other
-        if list(self.node.lanes) != list(other.node.lanes):
-            left, right = (each._sent_to(lambda n: [n], count) for each in (self, other))
-        return left._beside([right], lambda _, *sides: zip(*sides, strict=True))
+        if list(self.node.placement) != list(other.node.placement):
+            left, right = (each._routed(lambda n: [n], count) for each in (self, other))
+        return left._zip_partitions([right], lambda _, *sides: zip(*sides, strict=True))
 
     def zipWithUniqueId(self) -> Self:
         count = self.getNumPartitions()
@@ -151,15 +165,15 @@ class Transformations(Generic[T]):
     def _then(self, step: Step, *args: Any) -> Self:
         return self.mapPartitionsWithIndex(partial(step, *args))
 
-    def _moved(self, step: Step, count: int) -> Self:
+    def _shuffled(self, step: Step, count: int) -> Self:
         if count < 1:
             raise ValueError(f"The number of partitions must be positive, not {count}.")
         return type(self)(self.context, Node("shuffle", range(count), [self.node.then(step)]))
 
-    def _sent_to(self, targets: Function, count: int) -> Self:
-        return self._moved(partial(steps.sent_to, targets), count)
+    def _routed(self, targets: Function, count: int) -> Self:
+        return self._shuffled(partial(steps.sent_to, targets), count)
 
-    def _beside(self, others: Sequence[Self], step: Step) -> Self:
-        """They must have the same lanes."""
+    def _zip_partitions(self, others: Sequence[Self], step: Step) -> Self:
+        """Zips partitions. The RDDs must have the same placement."""
         parents = [each.node for each in (self, *others)]
-        return type(self)(self.context, Node("steps", self.node.lanes, parents, steps=[step]))
+        return type(self)(self.context, Node("steps", self.node.placement, parents, steps=[step]))

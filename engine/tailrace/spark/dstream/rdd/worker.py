@@ -19,8 +19,8 @@ from tailrace.errors import QueryError, UserCodeError
 from tailrace.executor.block_store import BLOCK_BYTES
 from tailrace.executor.exchange import Exchange
 from tailrace.spark.classic import aliases
-from tailrace.spark.dstream.rdd.lineage import Answer, Task
-from tailrace.spark.dstream.rdd.serializer import dumps, offer, unshipped
+from tailrace.spark.dstream.rdd.lineage import Task, TaskResult
+from tailrace.spark.dstream.rdd.serializer import dumps, loads_closure, offer
 
 T = TypeVar("T")
 _MAP_FROM_BYTES = 8 << 20
@@ -43,7 +43,7 @@ class RddWorker:
         self._lasting: dict[Any, Any] = {}
 
     def lasting(self, key: Any, make: Callable[[], T]) -> T:
-        """Made once, and kept for as long as this guest."""
+        """Made once, and kept for as long as this worker."""
         if key not in self._lasting:
             self._lasting[key] = make()
         found: T = self._lasting[key]
@@ -56,17 +56,17 @@ class RddWorker:
         blocks[0] = lambda: value
         return value
 
-    def run(self, task: Task, exchange: Exchange) -> Generator[None, None, Answer]:
-        self.task, self.answer, exchange.buffer_bytes = task, Answer(), _BUFFER_BYTES
+    def run(self, task: Task, exchange: Exchange) -> Generator[None, None, TaskResult]:
+        self.task, self.result, exchange.buffer_bytes = task, TaskResult(), _BUFFER_BYTES
         with _one_at_a_time:
             sys.path += [path for path in task.import_paths if path not in sys.path]
             offer(task.classes)
         self._held = {node: blocks for node, blocks in self._held.items() if node in task.held}
         for (node, index), data in task.given.items():
-            self._held.setdefault(node, {})[index] = [partial(unshipped, data)]
+            self._held.setdefault(node, {})[index] = [partial(loads_closure, data)]
         self._readers: dict[int, Callable[[int], Iterable[Any]]] = {}
-        last = next(reversed(task.pieces))
-        for number in range(task.pieces[last].round + 1):
+        last = next(reversed(task.specs))
+        for number in range(task.specs[last].round + 1):
             if number:
                 yield
             # Each executor learns of a failure at the same barrier, so all stop together.
@@ -74,11 +74,11 @@ class RddWorker:
                 break
             with self._running_job(exchange, number):
                 self._receive(number, exchange)
-                if number == task.pieces[last].round:
+                if number == task.specs[last].round:
                     self._gather(last)
                 else:
                     self._send(number + 1, exchange)
-        return self.answer
+        return self.result
 
     def close(self) -> None:
         self.cleanup.close()
@@ -91,24 +91,24 @@ class RddWorker:
             try:
                 yield
             except (Exception, SystemExit) as error:
-                self.answer.error = _explained(error)
+                self.result.error = _explained(error)
                 for peer in range(exchange.executors):
                     exchange.send(peer, f"{_FAILED}/{number + 1}", b"!")
-        self.answer.printed = (self.answer.printed + printed.getvalue())[:_MOST_PRINTED]
-        self.answer.cpu_s += time.process_time() - began_s
+        self.result.printed = (self.result.printed + printed.getvalue())[:_MOST_PRINTED]
+        self.result.cpu_s += time.process_time() - began_s
 
     def _receive(self, number: int, exchange: Exchange) -> None:
         blocks = {
-            place: _parked(data)
+            checkpoint_ref: _parked(data)
             for message in exchange.receive_bytes(str(number))
-            for place, data in pickle.loads(message).items()
+            for checkpoint_ref, data in pickle.loads(message).items()
         }
         for node, index, origin in sorted(blocks):
             self._held.setdefault(node, {}).setdefault(index, []).append(
                 blocks[node, index, origin]
             )
-        for node, piece in self.task.pieces.items():
-            if piece.is_cached and piece.round == number:
+        for node, spec in self.task.specs.items():
+            if spec.is_cached and spec.round == number:
                 self._count_for(node)
                 self._held[node] = {i: [_parked(dumps(list(v)))] for i, v in self._parts(node)}
                 self._readers[node] = partial(self._read_held, node)
@@ -123,12 +123,12 @@ class RddWorker:
                 peer, blocks = messages.popitem()
                 exchange.send(peer, str(number), pickle.dumps(blocks))
 
-        for node, piece in self.task.pieces.items():
-            if piece.kind == "shuffle" and piece.round == number:
+        for node, spec in self.task.specs.items():
+            if spec.kind == "shuffle" and spec.round == number:
                 self._count_for(node)
-                for origin, buckets in self._parts(piece.parents[0]):
+                for origin, buckets in self._parts(spec.parents[0]):
                     for index, items in buckets:
-                        peer = piece.lanes[index] % self.task.executors
+                        peer = spec.placement[index] % self.task.executors
                         messages[peer][node, index, origin] = data = dumps(items)
                         if (size := size + len(data)) >= BLOCK_BYTES:
                             flush()
@@ -137,14 +137,14 @@ class RddWorker:
 
     def _gather(self, node: int) -> None:
         self._count_for(None)
-        self.answer.value = dumps(unshipped(self.task.gather)(self._parts(node)))
+        self.result.value = dumps(loads_closure(self.task.gather)(self._parts(node)))
 
     def _count_for(self, node: int | None) -> None:
-        self.updates = self.answer.updates.setdefault(node, {})
+        self.updates = self.result.updates.setdefault(node, {})
 
     def _parts(self, node: int) -> Iterator[tuple[int, Iterable[Any]]]:
-        for index, lane in enumerate(self.task.pieces[node].lanes):
-            if lane % self.task.executors == self.task.executor:
+        for index, executor in enumerate(self.task.specs[node].placement):
+            if executor % self.task.executors == self.task.executor:
                 yield index, self._read(node, index)
 
     def _read(self, node: int, index: int) -> Iterable[Any]:
@@ -153,12 +153,12 @@ class RddWorker:
         return self._readers[node](index)
 
     def _reader(self, node: int) -> Callable[[int], Iterable[Any]]:
-        piece = self.task.pieces[node]
-        if piece.kind == "steps":
-            return partial(self._read_steps, piece.parents, unshipped(piece.code))
-        if piece.kind == "union":
-            sizes = (len(self.task.pieces[parent].lanes) for parent in piece.parents)
-            return partial(self._read_union, piece.parents, list(accumulate(sizes, initial=0)))
+        spec = self.task.specs[node]
+        if spec.kind == "steps":
+            return partial(self._read_steps, spec.parents, loads_closure(spec.code))
+        if spec.kind == "union":
+            sizes = (len(self.task.specs[parent].placement) for parent in spec.parents)
+            return partial(self._read_union, spec.parents, list(accumulate(sizes, initial=0)))
         return partial(self._read_held, node)
 
     def _read_steps(self, parents: Sequence[int], steps: Any, index: int) -> Iterator[Any]:

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 _LOOK_EVERY_S = 0.1
 
 
-class BorrowedExecutors:
+class ActionPool:
     def __init__(self, host: "Host") -> None:
         self._host, self._lock = host, threading.RLock()
         self._size = first_size(Scaling.of(host.spec, 1 if host.runtime.in_pod else cores()))
         self._pool: Any = None
         self.streaming_pool: Pool | None = None
-        """While there is one, actions share its executors, and must not keep any from leaving."""
+        """A running stream's pool. Actions then borrow briefly, so that it can still scale in."""
 
     @property
     def size(self) -> int:

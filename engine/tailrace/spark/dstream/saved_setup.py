@@ -14,7 +14,7 @@ import secrets
 import sys
 from copyreg import __newobj__  # type: ignore[attr-defined]
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
 from pyspark import SparkConf, cloudpickle
@@ -27,18 +27,15 @@ from tailrace.spark.dstream.context import SparkContext
 from tailrace.spark.dstream.rdd.lineage import Node, spread
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.shared import Accumulator, Broadcast, SparkFiles
-from tailrace.spark.dstream.stream import DStream
+from tailrace.spark.dstream.stream import DStream, StreamOwner
 from tailrace.spec.pod_api import TOKEN_VARIABLE
 from tailrace.storage import Store
 from tailrace.storage.local import LocalStore
 
-if TYPE_CHECKING:
-    from tailrace.spark.dstream.streaming_context import StreamingContext
-
 _FILE = "setup"
 
 
-class KeptSetup:
+class SavedSetup:
     def __init__(self, job: Path, secret: bytes) -> None:
         self._cipher, self._data = Fernet(_key(job, secret)), b""
         self._classes = {
@@ -48,7 +45,7 @@ class KeptSetup:
         }
 
     @classmethod
-    def of_this_job(cls) -> "KeptSetup | None":
+    def of_this_job(cls) -> "SavedSetup | None":
         """None where the code is in no file of a job's, as in a notebook."""
         host = job_host.current()
         assert host.spec.python
@@ -63,7 +60,8 @@ class KeptSetup:
             log.warning("The setup function will run again at each start. %s", error)
             return None
 
-    def load(self, given: str) -> "StreamingContext | None":
+    def load(self, given: str) -> Any:
+        """The StreamingContext that the checkpoint holds for this code, or None."""
         if (sealed := _read(given)) is None:
             return None
         try:
@@ -75,10 +73,9 @@ class KeptSetup:
         sys.path[1:1] = [path for path in paths if path not in sys.path]
         SparkFiles.added.update(files)
         context = SparkContext.getOrCreate(SparkConf().setAll(settings))
-        restored: StreamingContext = _Unpickler(data, self._classes | {"": context}).load()
-        return restored
+        return _Unpickler(data, self._classes | {"": context}).load()
 
-    def take(self, streaming: "StreamingContext") -> None:
+    def take(self, streaming: StreamOwner) -> None:
         context, file = streaming.sparkContext, io.BytesIO()
         try:
             _Pickler(file, self._classes | {"": context}, streaming).dump(streaming)  # type: ignore[no-untyped-call]
@@ -124,7 +121,7 @@ def _read(given: str) -> bytes | None:
         assert location
         store = context.storage_for(location).open(location)
         return store.get(_FILE) if store.stat(_FILE) and has_begun(store) else None
-    except QueryError:  # Only the setup function may have the keys. Else `start` says what it is.
+    except QueryError:  # Credentials may be set by the setup function. `start` reports errors.
         return None
     finally:
         if not had_one:
@@ -140,7 +137,7 @@ class _Pickler(cloudpickle.Pickler):
         return self._names.get(id(obj))
 
     def reducer_override(self, obj: Any) -> Any:
-        """These refuse to go to an executor, or arrive there as something else."""
+        """Pickles driver-only objects, whose own `__reduce__` refuses or is meant for executors."""
         if obj is self._streaming:
             streaming: Any = obj
             start = streaming.sparkContext, streaming.graph.interval_ms / 1000
