@@ -89,14 +89,14 @@ class _Transition:
         self._forward_notices(attempt)
         if head is None and (attempt.has_head or attempt.stopping):
             self._end("Lost", Problem(reason="HeadLost", message=f"Pod {name} was deleted."))
-        elif head and (ending := head.ending):
-            self._set(last_batch=ending.last_batch or self.status.last_batch)
-            if ending.outcome in ("Lost", "Stopped"):
-                cause = ending.message or "It was deleted or evicted."
+        elif head and (termination := head.termination):
+            self._set(last_batch=termination.last_batch or self.status.last_batch)
+            if termination.outcome in ("Lost", "Stopped"):
+                cause = termination.message or "It was deleted or evicted."
                 self._end("Lost", Problem(reason="HeadLost", message=f"Pod {name} ended. {cause}"))
             else:
-                reason = "QueryFailed" if ending.outcome == "Failed" else ending.outcome
-                self._end(ending.outcome, Problem(reason=reason, message=ending.message))
+                reason = "QueryFailed" if termination.outcome == "Failed" else termination.outcome
+                self._end(termination.outcome, Problem(reason=reason, message=termination.message))
         elif head and head.deadline and self._now > head.deadline + _OVERDUE_AFTER:
             self._end("Lost", Problem(reason="HeadLost", message=f"Pod {name} is stuck stopping."))
         elif (
@@ -206,13 +206,15 @@ class _Transition:
             return
         name, limit = self._observed.names.check(check), self._live.restart.ready_timeout
         pod, problem = self._observed.pods.get(name), self._observed.problem_of(name)
-        if pod and pod.ending and pod.ending.outcome == "Completed":
+        if pod and pod.termination and pod.termination.outcome == "Completed":
             self._set(refusal=None)
             self._stop("as the spec has changed")
-        elif pod and pod.ending:
-            is_permanent = pod.ending.outcome == "Refused"
+        elif pod and pod.termination:
+            is_permanent = pod.termination.outcome == "Refused"
             reason = "Refused" if is_permanent else "CheckFailed"
-            self._refuse(Problem(reason=reason, message=pod.ending.message), retry=not is_permanent)
+            self._refuse(
+                Problem(reason=reason, message=pod.termination.message), retry=not is_permanent
+            )
         elif problem and pod is None:
             message = problem.message
             if "exceeded quota" in message:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from tailrace.spec.pod_api import DriverReport, Ending
+from tailrace.spec.pod_api import DriverReport, Termination
 from tailrace.spec.status import Problem, QueryStatus
 
 from tailrace_operator.desired_spec import DesiredSpec
@@ -26,7 +26,7 @@ class Pod:
     is_being_set_up: bool = False
     deadline: datetime | None = None
     """If it is being deleted, when its grace period ends."""
-    ending: Ending | None = None
+    termination: Termination | None = None
     problem: Problem | None = None
     """What keeps it from running, or what killed it last."""
 
@@ -76,29 +76,31 @@ def pod_of(body: Json) -> Pod:
         is_being_set_up=container.get("state", {}).get("waiting", {}).get("reason")
         in _ORDINARY_WAITS,
         deadline=deadline and datetime.fromisoformat(deadline),
-        ending=_ending(status, container, restarts=body["spec"].get("restartPolicy") != "Never"),
+        termination=_termination(
+            status, container, restarts=body["spec"].get("restartPolicy") != "Never"
+        ),
         problem=_problem(conditions.get("PodScheduled", {}), containers),
     )
 
 
-def _ending(status: Json, container: Json, *, restarts: bool) -> Ending | None:
+def _termination(status: Json, container: Json, *, restarts: bool) -> Termination | None:
     """Only a termination message proves success, as a signal can give exit code 0 too."""
     terminated = None if restarts else container.get("state", {}).get("terminated")
     if terminated:
         with suppress(ValueError):
-            ending = Ending.model_validate_json(terminated.get("message", ""))
-            if ending.outcome != "Stopped":
-                return ending
-            return ending.model_copy(update={"message": _disruption(status)})
+            termination = Termination.model_validate_json(terminated.get("message", ""))
+            if termination.outcome != "Stopped":
+                return termination
+            return termination.model_copy(update={"message": _disruption(status)})
     if status.get("phase") == "Failed" and _disruption(status):
-        return Ending(outcome="Lost", message=_disruption(status))
+        return Termination(outcome="Lost", message=_disruption(status))
     if terminated:
-        return Ending(outcome="Lost", message=_exit(terminated))
+        return Termination(outcome="Lost", message=_exit(terminated))
     if status.get("phase") in ("Failed", "Succeeded"):
         states = [each.get("state", {}) for each in status.get("initContainerStatuses", ())]
         failed = [s["terminated"] for s in states if s.get("terminated", {}).get("exitCode")]
         message = f"An init container failed. {_exit(failed[0])}" if failed else "It has ended."
-        return Ending(outcome="Lost", message=message)
+        return Termination(outcome="Lost", message=message)
     return None
 
 

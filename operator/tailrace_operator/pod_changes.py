@@ -42,7 +42,7 @@ def changes(observed: Observed, status: QueryStatus) -> Changes:
 
 def leaving_workers(pods: list[Pod], attempt: Attempt) -> list[int]:
     workers = (pod for pod in pods if pod.attempt == attempt.number and pod.worker)
-    return [pod.worker for pod in workers if pod.deadline or pod.ending]
+    return [pod.worker for pod in workers if pod.deadline or pod.termination]
 
 
 def _attempt_pods(observed: Observed, status: QueryStatus, attempt: Attempt) -> list[PodPlan]:
@@ -71,7 +71,7 @@ def _attempt_pods(observed: Observed, status: QueryStatus, attempt: Attempt) -> 
 def _is_retained(observed: Observed, status: QueryStatus, pod: Pod) -> bool:
     if (attempt := status.attempt) is None:
         return False
-    if pod.role == "head" and pod.ending:
+    if pod.role == "head" and pod.termination:
         # Kept for its log until the next attempt starts or, after a failure, is stable.
         newest_ended = attempt.number if attempt.outcome else attempt.number - 1
         of_interest = attempt.outcome or status.failures_in_a_row

@@ -138,7 +138,7 @@ def _wiring(plan: PodPlan, spec: Spec, names: Names, token: str) -> Json:
         "command": ["tailrace", "pod", "worker" if is_worker else plan.role],
         "args": plan.arguments,
         "env": [{"name": name, "valueFrom": source} for name, source in sources.items()],
-        "terminationMessagePath": pod_api.ENDING_PATH,
+        "terminationMessagePath": pod_api.TERMINATION_PATH,
         "terminationMessagePolicy": "File",
     }
     # The kubelet restarts workers, but only the operator decides whether a head restarts.

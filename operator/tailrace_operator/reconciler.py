@@ -174,7 +174,7 @@ class Reconciler:
             token = resources.token_of(self.names, self._context.key)
             self._client = DriverClient(self._context.http, token, attempt.number)
         head = self._pods.get(self.names.head(attempt.number))
-        if head and head.ip and not head.ending:
+        if head and head.ip and not head.termination:
             control = Control(
                 scaling=desired.scaling,
                 leaving=pod_changes.leaving_workers(list(self._pods.values()), attempt),

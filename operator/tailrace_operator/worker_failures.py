@@ -38,7 +38,7 @@ class WorkerFailures:
 def _cause_of_death(pod: Pod) -> str | None:
     if not pod.worker or pod.deadline:
         return None
-    if pod.ending:
-        return pod.ending.message
+    if pod.termination:
+        return pod.termination.message
     crashed = pod.problem and pod.problem.reason in ("OOMKilled", "Crashed")
     return pod.problem.message if pod.problem and crashed else None

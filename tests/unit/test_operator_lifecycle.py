@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from tailrace.spec.pod_api import DriverReport, Ending
+from tailrace.spec.pod_api import DriverReport, Termination
 from tailrace.spec.status import Problem, QueryStatus
 from tailrace_operator import lifecycle, pod_changes, summary
 from tailrace_operator.desired_spec import desired_spec_of
@@ -80,7 +80,7 @@ class World:
 
     def end(self, outcome, role="head"):
         name = self.head if role == "head" else self.names.check(self.status.check)
-        self.change(name, ending=Ending(outcome=outcome, message=f"It was {outcome}."))
+        self.change(name, termination=Termination(outcome=outcome, message=f"It was {outcome}."))
         return self.turn()
 
     @property
@@ -97,7 +97,9 @@ class World:
 
     def live(self, role):
         pods = self.pods.values()
-        return [pod.name for pod in pods if pod.role == role and not (pod.deadline or pod.ending)]
+        return [
+            pod.name for pod in pods if pod.role == role and not (pod.deadline or pod.termination)
+        ]
 
 
 @pytest.fixture

@@ -155,9 +155,9 @@ def test_the_stored_manifest_means_what_the_spec_does(repository):
     ],
 )
 def test_f22_only_the_drivers_own_word_means_completed(status, cause):
-    ending = observed(status).ending
-    assert ending.outcome != "Completed"
-    assert cause in ending.message
+    termination = observed(status).termination
+    assert termination.outcome != "Completed"
+    assert cause in termination.message
 
 
 def test_workers_that_a_node_keeps_rejecting_are_reported_and_slowed():

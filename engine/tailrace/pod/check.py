@@ -4,13 +4,13 @@ from tailrace.driver.startup.launch import prepare
 from tailrace.driver.startup.preflight import check_takeover
 from tailrace.driver.startup.user_code import check_job
 from tailrace.pod.manifest import mounted_manifest
-from tailrace.pod.termination import ending_on_failure, leave_ending
+from tailrace.pod.termination import reporting_failure, write_termination
 
 
 def run_check() -> None:
-    with ending_on_failure():
+    with reporting_failure():
         if (manifest := mounted_manifest()).spec.python:
             check_job(manifest)
         else:
             check_takeover(prepare(manifest, "", in_pod=True))
-    leave_ending("Completed")
+    write_termination("Completed")

@@ -11,7 +11,7 @@ from tailrace.monitor.listener import Listener, log
 from tailrace.pod.endpoint import serve_control
 from tailrace.pod.manifest import mounted_manifest
 from tailrace.pod.reporter import Reporter
-from tailrace.pod.termination import ending_on_failure, leave_ending
+from tailrace.pod.termination import reporting_failure, write_termination
 from tailrace.runtime.query import Query
 from tailrace.spec.loader import Manifest
 from tailrace.spec.pod_api import METRICS_PORT, POD_IP_VARIABLE, Control, DriverReport, Scaling
@@ -37,13 +37,15 @@ class Head:
         serve_control(self._answer)
         ui = server.serve(self._overview, in_pod=True)
         log.info("%s: The web UI is at %s, for kubectl port-forward.", self._manifest.name, ui.url)
-        with self._session, ending_on_failure(self._reporter.last_batch):
+        with self._session, reporting_failure(self._reporter.last_batch):
             stopped = self._run_job() if self._is_job else self._run_query()
-            leave_ending("Stopped" if stopped else "Completed", "", self._reporter.last_batch())
+            write_termination(
+                "Stopped" if stopped else "Completed", "", self._reporter.last_batch()
+            )
             log.info("%s: %s", self._manifest.name, "Stopped." if stopped else "Finished.")
 
     def _run_query(self) -> bool:
-        """Like `_run_job`, it says whether it was asked to stop."""
+        """Returns whether it was asked to stop, as `_run_job` does."""
         name, asked_to_stop = self._manifest.name, threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.set())
         self._attach(name, query := self._session.start(self._manifest, self._listener_for(name)))
@@ -83,12 +85,12 @@ class Head:
     def _attach(self, name: str, query: Query) -> None:
         self._board.attach(name, query)
         trigger = query.spec.trigger
-        self._reporter.figures[name].allow_for(trigger.interval_s or trigger.epoch_s)
+        self._reporter.stats[name].allow_for(trigger.interval_s or trigger.epoch_s)
         active = {key: each for key, each in self._queries.items() if each.is_active}
         self._queries = active | {name: query}
 
     def _answer(self, control: Control) -> DriverReport:
-        """Once a manifest's query has ended, the last report stands until the pod's ending."""
+        """After a manifest's query ends, the last report is repeated until the pod exits."""
         self._session.scaling = control.scaling or self._session.scaling
         vitals = {
             n: v for n, query in self._queries.items() if (v := query.control(control.scaling))
@@ -102,7 +104,7 @@ class Head:
 
 
 def run_head(scaling_json: str) -> None:
-    with ending_on_failure():
+    with reporting_failure():
         manifest, scaling = mounted_manifest(), Scaling.model_validate_json(scaling_json)
     executors = manifest.spec.executors.model_copy(update={"replicas": scaling.replicas})
     sized = {"executors": executors, "autoscaling": scaling.autoscaling}

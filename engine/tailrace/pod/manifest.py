@@ -11,7 +11,7 @@ from tailrace.spec.pod_api import CODE_PATH, MANIFEST_PATH
 
 
 def mounted_manifest() -> Manifest:
-    """With its requirements installed."""
+    """Loads the manifest, and installs its requirements."""
     try:
         manifest = load_manifest(json.loads(Path(MANIFEST_PATH).read_bytes()))
     except QueryError as error:

@@ -12,7 +12,7 @@ from tailrace.monitor import text
 from tailrace.monitor.events import Committed, Ended, Event, Notice, Scaled
 from tailrace.monitor.listener import Listener
 from tailrace.monitor.vitals import Vitals
-from tailrace.pod.figures import Figures
+from tailrace.pod.query_stats import QueryStats
 from tailrace.spec.pod_api import MOST_JOB_QUERIES, DriverNotice, DriverReport
 from tailrace.spec.status import LastBatch, Problem
 
@@ -26,32 +26,32 @@ _WARNINGS_AT_ONCE = 5
 class Reporter:
     def __init__(self, *, is_job: bool) -> None:
         self._lock, self._is_job = threading.Lock(), is_job
-        self.figures: dict[str, Figures] = {}
-        """Of the newest queries, by name."""
+        self.stats: dict[str, QueryStats] = {}
+        """The newest queries' statistics, by name."""
         self._notices: deque[DriverNotice] = deque(maxlen=_KEPT_NOTICES)
         self._warned_at: deque[float] = deque(maxlen=_WARNINGS_AT_ONCE)
 
     def watch(self, name: str, listener: Listener) -> None:
-        figures = Figures()
-        listener.watchers.append(partial(self._take, name, figures))
+        stats = QueryStats()
+        listener.watchers.append(partial(self._take, name, stats))
         with self._lock:
-            others = [(key, each) for key, each in self.figures.items() if key != name]
-            self.figures = dict([*others, (name, figures)][-MOST_JOB_QUERIES:])
+            others = [(key, each) for key, each in self.stats.items() if key != name]
+            self.stats = dict([*others, (name, stats)][-MOST_JOB_QUERIES:])
 
     def last_batch(self) -> LastBatch | None:
-        batches = filter(None, (each.last_batch for each in self.figures.values()))
+        batches = filter(None, (each.last_batch for each in self.stats.values()))
         return max(batches, key=lambda batch: batch.time, default=None)
 
     def failure(self) -> Exception | None:
-        """Of a query that has not been started again."""
-        return next(filter(None, (each.error for each in self.figures.values())), None)
+        """The error of any query that failed and was not restarted."""
+        return next(filter(None, (each.error for each in self.stats.values())), None)
 
     def report(self, vitals: Mapping[str, Vitals], after: int | None) -> DriverReport:
         """Queries share executors, so the one that needs most decides how many there are."""
         running = vitals.values()
         with self._lock:
-            listed = [each.listed(name, vitals.get(name)) for name, each in self.figures.items()]
-            rows_per_s = sum(each.rows_per_s() for each in self.figures.values())
+            listed = [each.listed(name, vitals.get(name)) for name, each in self.stats.items()]
+            rows_per_s = sum(each.rows_per_s() for each in self.stats.values())
             notices = [n for n in self._notices if after is not None and n.number > after]
         failed = (
             Problem(reason="QueryFailed", message=f"Query {each.name} has failed: {each.error}")
@@ -74,14 +74,14 @@ class Reporter:
             notices=notices,
         )
 
-    def _take(self, name: str, figures: Figures, event: Event) -> None:
-        now, whose = time.monotonic(), f"{name}: " * self._is_job
+    def _take(self, name: str, stats: QueryStats, event: Event) -> None:
+        now, whose = time.monotonic(), f"{name}: " if self._is_job else ""
         with self._lock:
             match event:
                 case Committed(progress):
-                    figures.add(progress)
+                    stats.add(progress)
                 case Ended(error):
-                    figures.error = error
+                    stats.error = error
                 case Scaled(is_advice=is_advice):
                     self._note(
                         "ScalingAdvice" if is_advice else "Scaling", f"{whose}{event}", False

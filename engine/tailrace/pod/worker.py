@@ -12,7 +12,7 @@ from tailrace.monitor.listener import log
 from tailrace.pod.endpoint import send_control
 from tailrace.pod.packages import install_requirements
 from tailrace.runtime.cluster import join_as_worker_pod
-from tailrace.spec.pod_api import ENDING_PATH, Control
+from tailrace.spec.pod_api import TERMINATION_PATH, Control
 
 _LOOK_EVERY_S = 0.2
 
@@ -25,7 +25,7 @@ def run_worker(head_ip: str, ray_port: int, number: int) -> None:
         is_up = join_as_worker_pod(head_ip, ray_port, number)
     except QueryError as error:
         with suppress(OSError):
-            Path(ENDING_PATH).write_text(error.public)
+            Path(TERMINATION_PATH).write_text(error.public)
         raise
     asked_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.set())
@@ -39,6 +39,6 @@ def run_worker(head_ip: str, ray_port: int, number: int) -> None:
 
 
 def _is_needed(head_ip: str, number: int) -> bool:
-    """Asking is also how the driver learns that it should drain this pod."""
+    """Asks the driver. The request also tells the driver to drain this pod."""
     report = send_control(head_ip, Control(leaving=[number]))
     return report is not None and number in report.workers

@@ -1,7 +1,7 @@
 """What the operator and a query's pods say to each other.
 
 The operator sends a `Control` to the head pod, which answers with a `DriverReport`. A head or check
-pod leaves an `Ending` as its termination message.
+pod leaves a `Termination` as its termination message.
 """
 
 from typing import Literal
@@ -19,7 +19,7 @@ TOKEN_VARIABLE = "RAY_AUTH_TOKEN"
 UI_TOKEN_VARIABLE = "TAILRACE_UI_TOKEN"
 POD_IP_VARIABLE = "TAILRACE_POD_IP"
 MEMORY_VARIABLE = "TAILRACE_MEMORY_BYTES"
-ENDING_PATH = "/dev/termination-log"
+TERMINATION_PATH = "/dev/termination-log"
 MANIFEST_PATH = "/tailrace/query.json"
 CODE_PATH = "/tailrace-code"
 REQUIREMENTS_VARIABLE = "TAILRACE_REQUIREMENTS"
@@ -28,13 +28,13 @@ MOST_JOB_QUERIES = 100
 WorkerRole = Literal["executor", "receiver"]
 
 
-class _Order(Reported):
+class _Request(Reported):
     def as_json(self) -> str:
         """Without defaults, so that a setting that is new does not trouble an older driver."""
         return self.model_dump_json(by_alias=True, exclude_defaults=True)
 
 
-class Scaling(_Order):
+class Scaling(_Request):
     """The settings that change with no restart."""
 
     replicas: int
@@ -46,7 +46,7 @@ class Scaling(_Order):
         return cls(replicas=replicas, autoscaling=spec.autoscaling)
 
 
-class Control(_Order):
+class Control(_Request):
     scaling: Scaling | None = None
     leaving: list[int] = []
     """Workers whose pods are on their way out, so that the driver should drain and replace them."""
@@ -77,7 +77,7 @@ class DriverReport(Reported):
     notices: list[DriverNotice] = Field(default=[], max_length=100)
 
 
-class Ending(Reported):
+class Termination(Reported):
     outcome: Outcome
     message: str = ""
     last_batch: LastBatch | None = None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tailrace.authoring.testing.inputs import Feed
+from tailrace.authoring.testing.inputs import InputStub
 from tailrace.authoring.testing.values import at, name_among
 from tailrace.connectors.protocols.sources import Receiver, Receiving
 from tailrace.dataflow.graph import CompiledQuery, StreamInput, TableInput
@@ -64,14 +64,14 @@ def compiled_for_tests(manifest: Manifest, schemas: Mapping[str, str]) -> Compil
     return checked_query(replace(manifest, spec=spec.model_copy(update=changes)))
 
 
-class Rehearsal:
+class QueryHarness:
     def __init__(
         self, query: CompiledQuery, storage: Storage, scratch: Path, test_folder: Path, now_s: float
     ) -> None:
         self.now_s, self.so_far = now_s, Outcome()
         real: list[StreamInput | TableInput] = [*query.sources.values(), *query.tables]
-        self._feeds = {e.spec.name: Feed(e, scratch / e.table, test_folder) for e in real}
-        stand_ins = [feed.stand_in for feed in self._feeds.values()]
+        self._stubs = {e.spec.name: InputStub(e, scratch / e.table, test_folder) for e in real}
+        stand_ins = [stub.stand_in for stub in self._stubs.values()]
         sources = {each.spec.name: each for each in stand_ins if isinstance(each, StreamInput)}
         tables = [each for each in stand_ins if isinstance(each, TableInput)]
         checkpoint = str(scratch / "checkpoint")
@@ -91,7 +91,7 @@ class Rehearsal:
         self._tables_to_come = {each.spec.name for each in tables}
 
     def step(self, inputs: Mapping[str, Records]) -> Outcome:
-        """The input as one batch, and then any batch that its watermark calls for."""
+        """Runs the input as one batch, and then any batch that the new watermark triggers."""
         outcome = Outcome()
         for name, records in inputs.items():
             outcome.bad += self._give(name, records)
@@ -117,13 +117,13 @@ class Rehearsal:
         self._pool.close()
 
     def _give(self, name: str, records: Records) -> list[BadRecord]:
-        name = name_among(name, list(self._feeds), "source or table that the SQL reads named")
-        spec = self._feeds[name].stand_in.spec
+        name = name_among(name, list(self._stubs), "source or table that the SQL reads named")
+        spec = self._stubs[name].stand_in.spec
         self._tables_to_come.discard(name)
         with at(name):
             if isinstance(spec, Table) and self._loop and not spec.refresh_interval:
                 raise QueryError("it has no refreshInterval, so it is read only at the start.")
-            bad = self._feeds[name].give(records, self.now_s)
+            bad = self._stubs[name].give(records, self.now_s)
         return bad if isinstance(spec, Source) else []
 
     def _started(self) -> BatchLoop:

@@ -30,7 +30,7 @@ RAW = "_record"
 _FILLER = Field("filler", BOOLEAN)  # A file needs a column, though the query may use none.
 
 
-class Feed:
+class InputStub:
     """It decodes with the real input's options, and only the columns that the query uses."""
 
     def __init__(self, real: StreamInput | TableInput, folder: Path, test_folder: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Literal
 
 from tailrace import temporary
 from tailrace.authoring.testing.diff import differences
-from tailrace.authoring.testing.harness import Outcome, Rehearsal, compiled_for_tests
+from tailrace.authoring.testing.harness import Outcome, QueryHarness, compiled_for_tests
 from tailrace.authoring.testing.values import Notation, at
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.datatypes import SECOND_US, TIMESTAMP
@@ -86,15 +86,15 @@ def _run(test: Scenario, query: CompiledQuery, storage: Storage, folder: Path) -
         now_s = notation.read(test.clock, TIMESTAMP) / SECOND_US if test.clock else time.time()
     with (
         temporary.directory("test") as scratch,
-        closing(Rehearsal(query, storage, Path(scratch), folder, now_s)) as rehearsal,
+        closing(QueryHarness(query, storage, Path(scratch), folder, now_s)) as harness,
     ):
         if test.input or not test.steps:
             with at("input"):
-                rehearsal.step(test.input)
+                harness.step(test.input)
         for number, step in enumerate(test.steps, 1):
-            rehearsal.now_s += duration_s(step.wait)
+            harness.now_s += duration_s(step.wait)
             with at(place := f"step {number}"):
-                outcome = rehearsal.step(step.input)
+                outcome = harness.step(step.input)
             check(place, step.expect, outcome)
-        check("at the end", test.expect, rehearsal.so_far)
+        check("at the end", test.expect, harness.so_far)
     return details

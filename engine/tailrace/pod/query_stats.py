@@ -1,4 +1,4 @@
-"""What is known of one query in the head pod, from its events."""
+"""One query's statistics in the head pod, collected from its events."""
 
 import time
 from collections import deque
@@ -14,7 +14,7 @@ _RATE_WINDOW_S = 20.0
 _LONGEST_ERROR = 1000
 
 
-class Figures:
+class QueryStats:
     def __init__(self) -> None:
         self.last_batch: LastBatch | None = None
         self.error: Exception | None = None
