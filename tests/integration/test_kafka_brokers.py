@@ -83,7 +83,7 @@ def test_markers_move_off_a_topic_with_too_few_replicas(project, kafka_cluster, 
     with monkeypatch.context() as patch:
         patch.setattr(Markers, "_replicas", lambda _: 1)
         with pytest.raises(Unavailable, match="planted"), running(spec) as query:
-            patch.setattr(query.loop._ledger.log, "seal", crash)
+            patch.setattr(query.loop._log, "seal", crash)
             query.drain()
     shutil.copytree(project.checkpoint, project.out)
     run(spec)

@@ -51,7 +51,7 @@ def relay(project, kafka):
 
 def test_f14_failures_at_every_step_and_fenced_producers(relay):
     with running(relay.spec()) as query:
-        pool, log = query.pool, query.loop._ledger.log
+        pool, log = query.pool, query.loop._log
         relay.fail(query, log, "commit")
         assert relay.out.has_open_transaction()
         query.loop.recover()
@@ -73,10 +73,10 @@ def test_f14_a_replaced_driver_delivers_nothing_and_fewer_lanes_leave_nothing_op
         with pytest.raises(Unavailable, match="interrupted"):
             old.pool.publish(*held)
         with pytest.raises(Fenced):
-            old.loop._publisher.publish_again(old.loop._ledger.last)
+            old.loop._publisher.publish_again(old.loop._committer.last)
         old.close()
     old = LocalQuery(launch_of(relay.spec()), executors=3)
-    relay.fail(old, old.loop._ledger.log, "commit")
+    relay.fail(old, old.loop._log, "commit")
     with running(relay.spec(), executors=1) as new:
         new.drain()
         assert relay.is_exact()
@@ -140,7 +140,7 @@ def test_an_old_checkpoint_or_a_lost_marker_stops_the_query(relay, project, kafk
         relay.add()
         query.drain()
         shutil.copytree(project.checkpoint, tmp_path / "copy")
-        relay.fail(query, query.loop._ledger.log, "seal")
+        relay.fail(query, query.loop._log, "seal")
         with pytest.raises(QueryError, match=r"Batch 2 of this query.* old copy"):
             run(relay.spec() | {"checkpoint": {"location": str(tmp_path / "copy")}}, executors=1)
         markers = f"tailrace-markers-{relay.out.name}"

@@ -31,13 +31,13 @@ class LocalQuery:
     def __init__(self, launch, executors=2, clock=None):
         self.launch, self.events = launch, []
         self.pool, self.clock = LocalPool(executors), clock or Clock()
-        surroundings = DriverContext(
+        context = DriverContext(
             pool=self.pool,
             clock=self.clock,
             emit=self.events.append,
             start_receiver=lambda given: given.receiver(given),
         )
-        self.loop = BatchLoop(launch, surroundings)
+        self.loop = BatchLoop(launch, context)
         self.pool.guest = self.loop.work
         self.loop.recover()
 

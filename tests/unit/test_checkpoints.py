@@ -201,19 +201,19 @@ def test_readers_may_take_published_files_away(project):
     assert project.written() == [{"v": 2}]
 
 
-def test_tidying_at_any_moment_of_later_batches_takes_nothing_that_they_need(project, monkeypatch):
+def test_cleanup_at_any_moment_of_later_batches_takes_nothing_that_they_need(project, monkeypatch):
     source = project.source("k STRING", dropDuplicates={"columns": ["k"]})
     query = LocalQuery(launch_of(project.spec(source, sink=project.file_sink())))
 
-    def after_tidying(write):
+    def after_cleanup(write):
         def written(*args):
-            query.loop._ledger.tidy(query.loop._publisher, now=True)
+            query.loop._committer.clean_up(now=True)
             return write(*args)
 
         return written
 
     for name in ("put", "create", "move"):
-        monkeypatch.setattr(LocalStore, name, after_tidying(getattr(LocalStore, name)))
+        monkeypatch.setattr(LocalStore, name, after_cleanup(getattr(LocalStore, name)))
     for batch in range(8):
         project.add([{"k": str(k)} for k in range(batch + 1)])
         query.drain()
@@ -222,14 +222,14 @@ def test_tidying_at_any_moment_of_later_batches_takes_nothing_that_they_need(pro
 
 
 def test_a_remote_checkpoint_is_listed_all_at_once(used, monkeypatch):
-    ledger = (loop := LocalQuery(launch_of(grouped(used))).loop)._ledger
+    loop = LocalQuery(launch_of(grouped(used))).loop
     entries, meeting = LocalStore.entries, threading.Barrier(6, timeout=30)
-    monkeypatch.setattr(ledger.log.store, "is_remote", True)
-    monkeypatch.setattr(ledger.log, "require_owner", lambda: None)
+    monkeypatch.setattr(loop._log.store, "is_remote", True)
+    monkeypatch.setattr(loop._log, "require_owner", lambda: None)
     monkeypatch.setattr(
-        ledger.log.store,
+        loop._log.store,
         "entries",
-        lambda folder: [meeting.wait(), entries(ledger.log.store, folder)][1],
+        lambda folder: [meeting.wait(), entries(loop._log.store, folder)][1],
     )
-    ledger.tidy(loop._publisher, now=True)
+    loop._committer.clean_up(now=True)
     assert [path.name for path in used.checkpoint.glob("owners/*")] == ["0000000004"]

@@ -163,9 +163,9 @@ def test_the_checkpoint_is_incremental_and_levels_off(tmp_path, monkeypatch):
         lasting.window(25, 25).updateStateByKey(total).foreachRDD(totals.append)
         ssc.start()
         runtime.tick(25)
-        large = runtime.query.loop._ledger.last.state[-1]
+        large = runtime.query.loop._committer.last.state[-1]
         runtime.tick(25)
-        state = runtime.query.loop._ledger.last.state
+        state = runtime.query.loop._committer.last.state
         assert {run.blob for run in large} < {run.blob for run in state[-1]}
         assert [len(state[0]), sum(run.rows for run in state[1])] == [2, 20 * 40]
         assert totals[-1].lookup(7) == [50]

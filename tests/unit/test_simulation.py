@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import pytest
 from tailrace import QueryError
 from tailrace.checkpoint import log
-from tailrace.driver import committer
+from tailrace.driver import committer, verification
 from tailrace.errors import Fenced, Unavailable
 from tailrace.executor.local_pool import LocalPool
 from tailrace.storage import Storage
@@ -211,6 +211,7 @@ def at_every_write(fault, root, seed, step=1):
 def eager_cleanup(monkeypatch):
     monkeypatch.setattr(committer, "CLEAN_EVERY_BATCHES", 1)
     monkeypatch.setattr(committer, "RETAINED_BATCHES", 1)
+    monkeypatch.setattr(verification, "SMALL_STATE_BYTES", 0)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
@@ -233,10 +234,13 @@ def test_new_executors_get_the_state_that_the_driver_has_yet_to_store(tmp_path):
     world = World(tmp_path, seed=0)
     world.add_files(4)
     query, stored = world.driver(), set()
-    query.pool.compute = lambda tasks, meanwhile: (
+
+    def run_at_once(job, tasks):
         stored.update((world.project.checkpoint / k).exists() for t in tasks for k in t.unstored)
-        or LocalPool.compute(query.pool, tasks, lambda: None)
-    )
+        reports = LocalPool.submit(query.pool, job, tasks)(lambda: None)
+        return lambda meanwhile: reports
+
+    query.pool.submit = run_at_once
     while query.loop.step():
         query.pool.close()
         query.pool.size = world.random.randint(1, 3)
@@ -247,9 +251,9 @@ def test_new_executors_get_the_state_that_the_driver_has_yet_to_store(tmp_path):
 def test_the_simulation_notices_publishing_before_the_commit(tmp_path, monkeypatch):
     commit = committer.Committer.commit
 
-    def publish_first(self, record, publisher, reports):
-        publisher.publish(record, reports)
-        commit(self, record.model_copy(update={"staged": []}), publisher, reports)
+    def publish_first(self, record, reports):
+        self._publisher.publish(record, reports)
+        commit(self, record.model_copy(update={"staged": []}), reports)
 
     monkeypatch.setattr(committer.Committer, "commit", publish_first)
     with pytest.raises(AssertionError, match="before its commit"):

@@ -1,25 +1,27 @@
-"""The batch loop: log what a batch reads, run it, commit it, publish it.
+"""The batch loop: plan a batch, log it, execute it, commit it and publish it.
 
-It has no thread and never sleeps, so a simulation can drive the real thing.
+docs/protocol.md has the steps and their invariants. The loop has no thread and never sleeps, so a
+simulation can drive it.
 """
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from tailrace.checkpoint.records import Commit, Offsets, Run, Slice
 from tailrace.connectors.protocols.sources import Settling
 from tailrace.dataflow.messages import Report
 from tailrace.driver import cap, reports
-from tailrace.driver.background import BackgroundWrites
 from tailrace.driver.committer import Committer
 from tailrace.driver.lineage import author_of
 from tailrace.driver.protocol import DriverContext
 from tailrace.driver.publisher import Publisher, with_output
 from tailrace.driver.startup.earlier_output import check_earlier_output
 from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
-from tailrace.driver.summary import Ran, summary
+from tailrace.driver.startup.takeover import take_over
+from tailrace.driver.summary import BatchResult, summary
 from tailrace.errors import BadInput, QueryError, Unavailable
 from tailrace.monitor.delay import DelayMeter
 from tailrace.monitor.events import Counts, Notice, Progress
@@ -27,104 +29,118 @@ from tailrace.monitor.notices import Notices
 from tailrace.state.budget import Budget
 
 
+class Phase(Enum):
+    PLANNED = auto()
+    """Only this driver knows the batch. After a failure, it is planned afresh."""
+    LOGGED = auto()
+    """`offsets/N` exists. After a failure, the batch is replayed with the same input."""
+    EXECUTED = auto()
+    """Its state and output are staged, and nothing of it is visible."""
+    COMMITTING = auto()
+    """After a failure, only the checkpoint can tell whether `commits/N` exists."""
+
+
+@dataclass
+class Batch:
+    offsets: Offsets
+    phase: Phase
+    result: BatchResult | None = None
+    """From EXECUTED on."""
+
+
 class BatchLoop:
-    def __init__(self, launch: Launch, surroundings: DriverContext) -> None:
-        """Whatever can refuse the query comes before the first write."""
+    def __init__(self, launch: Launch, context: DriverContext) -> None:
+        """Every check that can refuse the query comes before the first write."""
         self._launch, self._query = launch, launch.query
-        self._pool, self._clock = surroundings.pool, surroundings.clock
-        self._emit = surroundings.emit
+        self._pool, self._clock, self._emit = context.pool, context.clock, context.emit
         self.notices = Notices(lambda message: self._emit(Notice(message)), self._clock)
         check_paths(self._query.spec, launch.storage)
-        self.program = launch.program(launch, surroundings, self.notices)
+        self.program = launch.program(launch, context, self.notices)
         self._sources = self.program.sources
         check_outputs(launch)
         check_earlier_output(launch)
-        self._ledger = Committer(
-            launch, self.program.shape, self.program.starting_point, self.notices
-        )
-        metadata = self._ledger.metadata
+        self._log, metadata = take_over(launch, self.program.shape, self.program.starting_point)
         author = author_of(launch, metadata.query_id, metadata.origin, self.require_owner)
         self.job = launch.job(metadata.query_id, author.signature if author else None)
         self.work = self.program.begin(self.job)
         self._publisher = Publisher(self.job, self._pool, author)
+        self._committer = Committer(
+            self._log, metadata, self.program.shape, self._publisher, self.notices
+        )
+        self._in_flight: list[Batch] = []
+        """Oldest first. There are two only while one commits and the next one executes."""
         self._cap = min(cap.FIRST_BYTES, Budget.of(self._query.spec.state).batch_bytes())
-        self._overlaps = self.program.is_pure
-        kinds = (source.connector for source in self._query.sources.values())
-        self._runs_ahead = self._overlaps and all(kind.plans_ahead for kind in kinds)
-        self._unannounced: Ran | None = None
         self._totals = Counts()
         self.on_commit: Callable[[Offsets, Progress], None] = lambda *_: None
-        self.has_batch = False
         self.meter = DelayMeter(self._sources, self._query.spec.trigger.interval_s)
 
     def recover(self) -> None:
         """Go on from what the checkpoint says. Called at the start, and after any failure."""
-        self._uncommitted: Ran | None = None
-        self._pending = self._ledger.recover(self._publisher)
-        self._unlogged: Offsets | None = None
-        self.has_batch = self._pending is not None
-        self._polled = False
-        if behind_since_ms := self._ledger.last.behind_since_ms:
-            self.meter.restore(behind_since_ms / 1000)
+        replay = self._committer.recover()
+        last, self._has_polled = self._committer.last, False
+        if last.behind_since_ms:
+            self.meter.restore(last.behind_since_ms / 1000)
         for name, source in self._sources.items():
-            source.open(self._ledger.last.positions[name], self._ledger.log.epoch)
-        self.program.recover(self._ledger.last)
-        self._announce()
-
-    def awaits_writer(self) -> bool:
-        """Whether a bounded run should wait before its first step, for input that is half done."""
-        with suppress(Unavailable):  # The step meets it.
-            return (
-                sum(s.awaits_writer() for s in self._sources.values() if isinstance(s, Settling))
-                > 0
-            )
-        return False
-
-    def has_work(self) -> bool:
-        return self._next_batch() is not None
+            source.open(last.positions[name], self._log.epoch)
+        self.program.recover(last)
+        in_doubt = self._find(Phase.COMMITTING)
+        self._in_flight = [Batch(replay, Phase.LOGGED)] if replay else []
+        if in_doubt and in_doubt.result and in_doubt.offsets.batch == last.batch:
+            self._report(in_doubt.result, commit_s=0)
 
     def step(self, meanwhile: Callable[[], None] = lambda: None) -> Offsets | None:
-        """Run one batch, if anything calls for one. If the loop overlaps and more input is
-        waiting, the next step commits it, while the executors run the next batch."""
+        """Run one batch, if one is due. Under a backlog, the next step commits it."""
+        self._committer.verify_state(self._pool, self._launch.storage)
         began = self._clock()
-        if (offsets := self._next_batch()) is None:
+        if (batch := self._plan()) is None:
             self._commit()
             return None
-        self._ledger.log.require_recent_owner()
-        self.has_batch, before, delay_s = True, self._base, self.meter.delay_s(began)
-        is_logged, self._pending, self._unlogged = self._pending is not None, None, None
-        chores = BackgroundWrites(
-            partial(self._commit, is_last=False), partial(self._begin, offsets, is_logged=is_logged)
-        )
-        if not self._overlaps:
-            chores.finish()
         try:
-            try:
-                commit, results = self.program.run(before, offsets, chores.then(meanwhile))
-            finally:
-                chores.finish()
-            self._inspect(offsets, results)
+            result = self._execute(batch, began, meanwhile)
         except BadInput:
-            self._ledger.log.withdraw(offsets)
+            self._log.withdraw(batch.offsets)  # So that the user can mend the input.
             raise
-        self._uncommitted = Ran(
-            offsets=offsets,
-            before=before,
-            commit=(commit := self._completed(commit, offsets, results)),
-            results=results,
-            duration_s=self._clock() - began,
-            logging_s=max(0, chores.seconds - self._overlaps * reports.busiest_s(results)),
-            delay_s=delay_s,
-            backlog_bytes=sum(source.backlog() for source in self._sources.values()),
-        )
-        # A sink with a delivery open must publish it before it is given more.
-        if not (self._runs_ahead and offsets.was_capped and not commit.deliveries):
+        batch.phase, batch.result = Phase.EXECUTED, result
+        if not self._may_defer_commit(result):
             self._commit()
-        self._adapt_cap(offsets, self._clock() - began, min(r.batch_bytes for r in results))
-        return offsets
+        self._adapt_cap(result, self._clock() - began)
+        return batch.offsets
+
+    def close(self) -> None:
+        """After a clean stop."""
+        self._commit()
+        self._committer.close()
+
+    def release(self) -> None:
+        """However the run has ended."""
+        self.stop_receiving()
+        self._publisher.close()
+
+    def stop_receiving(self) -> None:
+        for source in self._sources.values():
+            source.close()
+
+    @property
+    def has_batch(self) -> bool:
+        return bool(self._in_flight)
+
+    @property
+    def cleanup_failures(self) -> int:
+        return self._committer.cleanup_failures
+
+    def has_work(self) -> bool:
+        return not self._committer.is_verified or self._plan() is not None
+
+    def awaits_writer(self) -> bool:
+        """Whether a bounded run should wait before its first step, for half-written input."""
+        with suppress(Unavailable):  # The first step will retry it.
+            sources = (each for each in self._sources.values() if isinstance(each, Settling))
+            waiting = [source.awaits_writer() for source in sources]  # Each starts its own timer.
+            return any(waiting)
+        return False
 
     def sample(self) -> bool:
-        """Look at what is waiting. A source that fails here is left for the next batch to meet."""
+        """Measure the backlog. If a source fails here, the next batch reports it."""
         with suppress(QueryError):
             now = self._clock()
             self.meter.sample(now, {name: source.lag() for name, source in self._sources.items()})
@@ -133,77 +149,90 @@ class BatchLoop:
 
     def runs_of(self, executor: int, executors: int) -> list[list[Run]]:
         """The state that an executor would own, for each operator."""
-        return self.program.runs_of(self._ledger.last, executor, executors)
-
-    @property
-    def cleanup_failures(self) -> int:
-        return self._ledger.cleanup_failures
+        return self.program.runs_of(self._committer.last, executor, executors)
 
     def require_owner(self) -> None:
-        self._ledger.log.require_owner()
+        self._log.require_owner()
 
-    def stop_receiving(self) -> None:
-        for source in self._sources.values():
-            source.close()
+    def _find(self, *phases: Phase) -> Batch | None:
+        return next((batch for batch in self._in_flight if batch.phase in phases), None)
 
-    def close(self) -> None:
-        """After a clean stop."""
-        self._commit()
-        self._ledger.close(self._publisher)
-
-    def release(self) -> None:
-        """However the run has ended."""
-        self.stop_receiving()
-        self._publisher.close()
-
-    @property
     def _base(self) -> Commit:
-        return self._uncommitted.commit if self._uncommitted else self._ledger.last
+        """What the next batch builds on: the batch before it, committed or not."""
+        previous = self._find(Phase.EXECUTED)
+        return previous.result.commit if previous and previous.result else self._committer.last
 
-    def _begin(self, offsets: Offsets, *, is_logged: bool) -> None:
-        self.meter.plan({n: self._sources[n].units(part) for n, part in offsets.inputs.items()})
-        if not is_logged:
-            self._ledger.log.plan(offsets)
-
-    def _commit(self, *, is_last: bool = True) -> None:
-        if (ran := self._uncommitted) is None:
-            return
-        self._unannounced, self._uncommitted, began = ran, None, self._clock()
-        self._ledger.commit(ran.commit, self._publisher, ran.results)
-        self.has_batch = not is_last
-        self._announce(self._clock() - began, held_up=is_last)
-        for source in self._sources.values():
-            self._ledger.cleaning(source.committed)
-        self._ledger.cleaning(self.program.committed)
-        self._ledger.tidy(self._publisher)
-
-    def _next_batch(self) -> Offsets | None:
-        if not (self._pending or self._unlogged):
-            self._has_looked = False
-            self._unlogged = self.program.plan(self._base, self._take)
-        if (offsets := self._pending or self._unlogged) is None and self._has_looked:
+    def _plan(self) -> Batch | None:
+        """A logged batch is replayed before any new input is read."""
+        if batch := self._find(Phase.PLANNED, Phase.LOGGED):
+            return batch
+        self._asked_all_sources = False
+        if offsets := self.program.plan(self._base(), self._take):
+            self._in_flight.append(batch := Batch(offsets, Phase.PLANNED))
+        elif self._asked_all_sources:
             self.meter.plan({})
-        return offsets
+        return batch
 
     def _take(self, names: Iterable[str]) -> dict[str, Slice]:
         sources = {name: self._sources[name] for name in names}
-        if not (self._polled and self._query.spec.trigger.bounded):
+        if not (self._has_polled and self._query.spec.trigger.bounded):
             for source in sources.values():
                 source.poll()
-            self._polled = True
-        self._has_looked |= len(sources) == len(self._sources)
+            self._has_polled = True
+        self._asked_all_sources |= len(sources) == len(self._sources)
         budget = self._cap * max(1, self._pool.size) // max(1, len(sources))
         return {name: part for name, source in sources.items() if (part := source.plan(budget))}
 
-    def _inspect(self, offsets: Offsets, results: Sequence[Report]) -> None:
+    def _execute(self, batch: Batch, began: float, meanwhile: Callable[[], None]) -> BatchResult:
+        """A pure program's executors work while the driver writes to the checkpoint."""
+        self._log.require_recent_owner()
+        offsets, base, delay_s = batch.offsets, self._base(), self.meter.delay_s(began)
+        if self.program.is_pure:
+            wait = self.program.submit(base, offsets)
+            try:
+                logging_s = self._write_ahead(batch)
+            except Exception:
+                with suppress(Exception):  # Recovery must not find an executor still at work.
+                    wait(meanwhile)
+                raise
+            commit, results = wait(meanwhile)
+            logging_s = max(0, logging_s - reports.busiest_s(results))
+        else:
+            logging_s = self._write_ahead(batch)
+            commit, results = self.program.submit(base, offsets)(meanwhile)
+        self._check_input(offsets, results)
+        return BatchResult(
+            offsets=offsets,
+            base=base,
+            commit=self._completed(commit, offsets, results),
+            reports=results,
+            duration_s=self._clock() - began,
+            logging_s=logging_s,
+            delay_s=delay_s,
+            backlog_bytes=sum(source.backlog() for source in self._sources.values()),
+        )
+
+    def _write_ahead(self, batch: Batch) -> float:
+        """`offsets/N` proves that batch N-1 is committed, so it comes second. Returns seconds."""
+        began, inputs = time.perf_counter(), batch.offsets.inputs
+        self._commit()
+        self.meter.plan({name: self._sources[name].units(part) for name, part in inputs.items()})
+        if batch.phase is Phase.PLANNED:
+            self._log.plan(batch.offsets)
+            batch.phase = Phase.LOGGED
+        return time.perf_counter() - began
+
+    def _check_input(self, offsets: Offsets, results: Sequence[Report]) -> None:
+        last, start = self._committer.last, self._committer.metadata.start
         for name in filter(self._query.sources.__contains__, offsets.inputs):
             source, read = self._query.sources[name], reports.of_source(results, name)
-            if self._ledger.last.positions[name] == self._ledger.metadata.start.positions[name]:
+            if last.positions[name] == start.positions[name]:
                 reports.check_first_input(source, read, self.notices)
             reports.warn_of_source(source, read, self._launch.dead_letters, self.notices)
         reports.warn_of_times(results, self._query.spec.late_rows, self.notices)
 
     def _completed(self, commit: Commit, offsets: Offsets, results: Sequence[Report]) -> Commit:
+        """Adds the sources' new positions and the staged output to the program's commit."""
         positions, since_s = dict(commit.positions), self.meter.behind_since_s
         left_input = any(part.unfinished for part in offsets.inputs.values())
         for name, part in offsets.inputs.items():
@@ -218,27 +247,48 @@ class BatchLoop:
             }
         )
 
-    def _announce(self, committing_s: float = 0, *, held_up: bool = False) -> None:
-        """Report a batch once it is known to have committed, which after a failure takes a look."""
-        ran, self._unannounced = self._unannounced, None
-        if ran and ran.commit.batch == self._ledger.last.batch:
-            self.meter.commit()
-            event = summary(ran, self.program, self._query.sources, self._totals)
-            progress = replace(
-                event.progress,
-                duration_s=event.progress.duration_s + committing_s * held_up,
-                checkpoint_s=ran.logging_s + committing_s * held_up,
-                publish_s=self._publisher.take_seconds(),
-            )
-            self._totals = progress.totals
-            self.on_commit(ran.offsets, progress)
-            self._emit(replace(event, progress=progress))
+    def _may_defer_commit(self, result: BatchResult) -> bool:
+        """Only if the next batch is due at once, and can run without this one's commit."""
+        return (
+            result.offsets.was_capped
+            and self.program.is_pure
+            and all(source.connector.plans_ahead for source in self._query.sources.values())
+            and not result.commit.deliveries  # Such a sink may have a transaction open.
+        )
 
-    def _adapt_cap(self, offsets: Offsets, duration_s: float, most: int) -> None:
+    def _commit(self) -> None:
+        """Commit and publish the executed batch, if there is one."""
+        if not ((batch := self._find(Phase.EXECUTED)) and batch.result):
+            return
+        batch.phase, began = Phase.COMMITTING, self._clock()
+        self._committer.commit(batch.result.commit, batch.result.reports)
+        self._in_flight.remove(batch)
+        is_overlapped = bool(self._in_flight)  # Then the time counts as the next batch's.
+        self._report(batch.result, commit_s=0 if is_overlapped else self._clock() - began)
+        for source in self._sources.values():
+            self._committer.try_cleanup(source.committed)
+        self._committer.try_cleanup(self.program.committed)
+        self._committer.clean_up()
+
+    def _report(self, result: BatchResult, commit_s: float) -> None:
+        """Once for each batch, when it is known to have committed."""
+        self.meter.commit()
+        event = summary(result, self.program, self._query.sources, self._totals)
+        progress = replace(
+            event.progress,
+            duration_s=event.progress.duration_s + commit_s,
+            checkpoint_s=result.logging_s + commit_s,
+            publish_s=self._publisher.take_seconds(),
+        )
+        self._totals = progress.totals
+        self.on_commit(result.offsets, progress)
+        self._emit(replace(event, progress=progress))
+
+    def _adapt_cap(self, result: BatchResult, duration_s: float) -> None:
         self._cap = cap.next_cap(
             self._cap,
-            taken=sum(part.size for part in offsets.inputs.values()) // self._pool.size,
-            most=most,
+            taken=sum(part.size for part in result.offsets.inputs.values()) // self._pool.size,
+            most=min(report.batch_bytes for report in result.reports),
             duration_s=duration_s * cap.TARGET_S / self.program.batch_s,
-            was_capped=offsets.was_capped,
+            was_capped=result.offsets.was_capped,
         )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tailrace.checkpoint.records import Commit, EventTimes, Offsets, Run
 from tailrace.dataflow.messages import Job, Report, Task
 from tailrace.driver import cap, reports, ttl, watermarks
-from tailrace.driver.protocol import DriverContext, Take
+from tailrace.driver.protocol import AwaitBatch, DriverContext, Take
 from tailrace.driver.tables import StaticTables
 from tailrace.executor.stages import ttl_times
 from tailrace.monitor.notices import Notices
@@ -21,13 +21,11 @@ if TYPE_CHECKING:
 
 
 class PlannedQuery:
-    def __init__(self, launch: "Launch", surroundings: DriverContext, notices: Notices) -> None:
-        self._query, self._pool, self._clock = launch.query, surroundings.pool, surroundings.clock
+    def __init__(self, launch: "Launch", context: DriverContext, notices: Notices) -> None:
+        self._query, self._pool, self._clock = launch.query, context.pool, context.clock
         self._watermarks = self._query.watermarks
         self.sources = {
-            name: launch.open_source(
-                source.spec, self._clock, notices.warn, surroundings.start_receiver
-            )
+            name: launch.open_source(source.spec, self._clock, notices.warn, context.start_receiver)
             for name, source in self._query.sources.items()
         }
         self.shape, self.batch_s = self._query.shape, cap.TARGET_S
@@ -66,19 +64,24 @@ class PlannedQuery:
             self.begin(self._job)
         return offsets.model_copy(update={"inputs": inputs, "tables": self._statics.fingerprints})
 
-    def run(
-        self, last: Commit, offsets: Offsets, meanwhile: Callable[[], None]
-    ) -> tuple[Commit, list[Report]]:
-        results = self._pool.submit(self._job, self._tasks(last, offsets))(meanwhile)
-        self._unstored = reports.unstored(results)
-        sys.stderr.writelines(report.printed for report in results)
-        return self._commit_of(last, offsets, results), results
+    def submit(self, last: Commit, offsets: Offsets) -> AwaitBatch:
+        await_reports = self._pool.submit(self._job, self._tasks(last, offsets))
+
+        def wait(meanwhile: Callable[[], None]) -> tuple[Commit, list[Report]]:
+            results = await_reports(meanwhile)
+            self._unstored = reports.unstored(results)
+            sys.stderr.writelines(report.printed for report in results)
+            return self._commit_of(last, offsets, results), results
+
+        return wait
 
     def committed(self) -> None:
         pass
 
-    def standing(self, commit: Commit, offsets: Offsets) -> watermarks.WatermarkState | None:
-        return self._standing(commit, offsets.time_ms, offsets.inputs) if self._watermarks else None
+    def watermark_after(self, commit: Commit, offsets: Offsets) -> watermarks.WatermarkState | None:
+        return (
+            self._watermark(commit, offsets.time_ms, offsets.inputs) if self._watermarks else None
+        )
 
     def runs_of(self, last: Commit, executor: int, executors: int) -> list[list[Run]]:
         hashes = HashRange.share(executor, executors)
@@ -86,14 +89,14 @@ class PlannedQuery:
 
     def _offsets(self, last: Commit, now_s: float, with_input: Collection[str]) -> Offsets:
         """All but the input."""
-        standing = self._standing(last, int(now_s * 1000), with_input)
+        watermark = self._watermark(last, int(now_s * 1000), with_input)
         return Offsets(
             batch=last.batch + 1,
             time_ms=int(now_s * 1000),
             inputs={},
-            watermark_ms=standing.watermark_ms,
+            watermark_ms=watermark.watermark_ms,
             late_before_ms=last.watermark_ms,
-            event_times=standing.by_source,
+            event_times=watermark.by_source,
             program=self._query.fingerprint,
             tables=self._statics.fingerprints,
         )
@@ -160,10 +163,10 @@ class PlannedQuery:
             for index, runs in enumerate(owned)
         ]
 
-    def _standing(
+    def _watermark(
         self, commit: Commit, now_ms: int, with_input: Collection[str]
     ) -> watermarks.WatermarkState:
-        return watermarks.standing(
+        return watermarks.current(
             {name: each.spec for name, each in self._watermarks.items()},
             commit.event_times,
             previous_ms=commit.watermark_ms,

@@ -12,6 +12,9 @@ from tailrace.monitor.events import Event
 
 Take = Callable[[Iterable[str]], dict[str, Slice]]
 """Plans the next input of the named sources, within the cap."""
+AwaitBatch = Callable[[Callable[[], None]], tuple[Commit, list[Report]]]
+"""Waits for a batch, and calls its argument now and then meanwhile. It returns a report for each
+executor, and a commit to which the loop adds the sources' positions and the output."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +24,7 @@ class DriverContext:
     emit: Callable[[Event], None]
     start_receiver: Callable[[Receiving], Receiver]
     wake: Callable[[], None] = lambda: None
-    """Has the loop stepped again without waiting for the next trigger."""
+    """Makes the loop step again without waiting for the next trigger."""
 
 
 class Program(Protocol):
@@ -33,7 +36,7 @@ class Program(Protocol):
     sources: dict[str, Source]
     shape: Shape
     is_pure: bool
-    """Nothing depends on a batch that has not committed, so one may run before it is logged."""
+    """Whether a batch has no effect before its commit, so that it may run before it is logged."""
 
     @property
     def batch_s(self) -> float:
@@ -42,24 +45,22 @@ class Program(Protocol):
     def starting_point(self) -> Commit: ...
 
     def begin(self, job: Job) -> Work:
-        """The checkpoint is ours. Returns what each executor loads."""
+        """Called once the driver owns the checkpoint. Returns what each executor loads."""
 
     def recover(self, last: Commit) -> None:
         """Forget whatever has happened since this commit."""
 
     def plan(self, last: Commit, take: Take) -> Offsets | None:
-        """The next batch, if anything calls for one."""
+        """The next batch, if one is due."""
 
-    def run(
-        self, last: Commit, offsets: Offsets, meanwhile: Callable[[], None]
-    ) -> tuple[Commit, list[Report]]:
-        """A report for each executor. The loop adds positions and their output to the commit."""
+    def submit(self, last: Commit, offsets: Offsets) -> AwaitBatch:
+        """Start the batch. The loop waits for it before it plans or recovers."""
 
     def committed(self) -> None:
-        """The batch just run is durable and published."""
+        """Called when the oldest batch in flight is committed and published."""
 
-    def standing(self, commit: Commit, offsets: Offsets) -> WatermarkState | None:
+    def watermark_after(self, commit: Commit, offsets: Offsets) -> WatermarkState | None:
         """Where the watermark is after the batch, if there is one."""
 
     def runs_of(self, last: Commit, executor: int, executors: int) -> list[list[Run]]:
-        """The state that an executor should fetch before it takes up such a place."""
+        """The state that an executor should fetch before the pool changes to this size."""

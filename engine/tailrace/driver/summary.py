@@ -1,4 +1,4 @@
-"""What a batch reports once it has committed."""
+"""The progress event of a committed batch."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -11,23 +11,25 @@ from tailrace.monitor.events import Committed, Counts, Progress, SourceProgress,
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ran:
-    """A batch that has been run."""
+class BatchResult:
+    """What is known of a batch once the executors have finished it."""
 
     offsets: Offsets
-    before: Commit
+    base: Commit
     commit: Commit
-    results: Sequence[Report]
+    reports: Sequence[Report]
     duration_s: float
     logging_s: float
-    """The part of that for which the executors waited for the logs."""
+    """The part of the duration that was spent waiting for the checkpoint."""
     delay_s: float
     backlog_bytes: int
 
 
-def summary(ran: Ran, program: Program, sources: Collection[str], totals: Counts) -> Committed:
-    offsets, commit, results = ran.offsets, ran.commit, ran.results
-    counts, standing = reports.counts(results), program.standing(commit, offsets)
+def summary(
+    result: BatchResult, program: Program, sources: Collection[str], totals: Counts
+) -> Committed:
+    offsets, commit, results = result.offsets, result.commit, result.reports
+    counts, watermark = reports.counts(results), program.watermark_after(commit, offsets)
     open_s = max(report.open_s for report in results)
     progress = Progress(
         batch=offsets.batch,
@@ -35,7 +37,7 @@ def summary(ran: Ran, program: Program, sources: Collection[str], totals: Counts
         sources={
             name: SourceProgress(
                 reports.of_source(results, name).rows,
-                ran.before.positions[name].value,
+                result.base.positions[name].value,
                 commit.positions[name].value,
             )
             for name in sources
@@ -50,15 +52,15 @@ def summary(ran: Ran, program: Program, sources: Collection[str], totals: Counts
         ],
         counts=counts,
         totals=totals + counts,
-        duration_s=ran.duration_s + open_s,
-        checkpoint_s=ran.logging_s,
+        duration_s=result.duration_s + open_s,
+        checkpoint_s=result.logging_s,
         cpu_s=max(report.cpu_s for report in results),
-        scheduling_delay_s=ran.delay_s,
+        scheduling_delay_s=result.delay_s,
         batch_watermark_ms=offsets.watermark_ms,
-        watermark_ms=standing.watermark_ms if standing else None,
-        watermark_held_by=standing.held_by if standing else None,
+        watermark_ms=watermark.watermark_ms if watermark else None,
+        watermark_held_by=watermark.held_by if watermark else None,
         input_bytes=sum(part.size for part in offsets.inputs.values()),
-        backlog_bytes=ran.backlog_bytes,
+        backlog_bytes=result.backlog_bytes,
         executors=len(results),
         reading_executors=sum(any(s.rows or s.bad for s in r.sources.values()) for r in results),
         is_epoch=open_s > 0,

@@ -1,4 +1,4 @@
-"""Where the watermark stands. Pure functions of what was seen, and of the batch's time."""
+"""The watermark, as a pure function of the event times seen and the batch's time."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class WatermarkState:
     held_by: str | None
 
 
-def standing(
+def current(
     specs: Mapping[str, inputs.Watermark],
     saved: Mapping[str, EventTimes],
     *,
@@ -30,8 +30,8 @@ def standing(
         for name, spec in specs.items()
     }
     marks = {name: times.watermark for name, times in by_source.items()}
-    awake = [name for name in marks if not _is_idle(by_source[name], specs[name], now_ms)]
-    slowest = min(awake, key=marks.__getitem__, default=None)
+    active = [name for name in marks if not _is_idle(by_source[name], specs[name], now_ms)]
+    slowest = min(active, key=marks.__getitem__, default=None)
     watermark = marks[slowest] if slowest else max(marks.values(), default=0)
     holding = watermark < max(marks.values(), default=0)
     return WatermarkState(max(previous_ms, watermark), by_source, slowest if holding else None)

@@ -132,13 +132,13 @@ class QueryHarness:
                 f"the table {min(self._tables_to_come)} needs rows from the start. Give them, or "
                 "[], in the first input."
             )
-        surroundings = DriverContext(
+        context = DriverContext(
             pool=self._pool,
             clock=lambda: self.now_s,
             emit=self._events.append,
             start_receiver=_no_receiver,
         )
-        loop = BatchLoop(self._launch, surroundings)
+        loop = BatchLoop(self._launch, context)
         loop.recover()
         return loop
 

@@ -7,7 +7,6 @@ capped, split among all executors, and show the autoscaler what those can do.
 import itertools
 import math
 import uuid
-from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from tailrace.checkpoint.records import Commit, Offsets
@@ -16,7 +15,7 @@ from tailrace.dataflow.epoch_messages import Cut, FlowingPool, Start
 from tailrace.dataflow.messages import Report
 from tailrace.driver.continuous.flows import Flows, joined
 from tailrace.driver.planned import PlannedQuery
-from tailrace.driver.protocol import DriverContext, Take
+from tailrace.driver.protocol import AwaitBatch, DriverContext, Take
 from tailrace.errors import Unavailable
 from tailrace.monitor.events import Arrived
 from tailrace.monitor.notices import Notices
@@ -30,9 +29,9 @@ _LONGEST_TRANSACTION_S = 30.0  # Half of Kafka's timeout.
 
 
 class ContinuousQuery(PlannedQuery):
-    def __init__(self, launch: "Launch", surroundings: DriverContext, notices: Notices) -> None:
-        super().__init__(launch, surroundings, notices)
-        self._executors, self._surroundings = cast(FlowingPool, self._pool), surroundings
+    def __init__(self, launch: "Launch", context: DriverContext, notices: Notices) -> None:
+        super().__init__(launch, context, notices)
+        self._executors, self._context = cast(FlowingPool, self._pool), context
         self._tapped = {name: cast(Tappable, source) for name, source in self.sources.items()}
         self._epoch_s = self._query.spec.trigger.epoch_s
         sinks = (each.kafka for each in self._query.spec.all_sinks().values())
@@ -66,7 +65,7 @@ class ContinuousQuery(PlannedQuery):
         """Drop whatever has flowed since the last commit."""
         self._flows, self._results, self._has_caught_up = None, None, False
         self._executors.end_flow(abruptly=True)
-        self._surroundings.emit(Arrived(0, None))
+        self._context.emit(Arrived(0, None))
 
     def recover(self, last: Commit) -> None:
         self.halt()
@@ -84,13 +83,11 @@ class ContinuousQuery(PlannedQuery):
         self._start(last)
         return None
 
-    def run(
-        self, last: Commit, offsets: Offsets, meanwhile: Callable[[], None]
-    ) -> tuple[Commit, list[Report]]:
+    def submit(self, last: Commit, offsets: Offsets) -> AwaitBatch:
         results, self._results, self._next_batch = self._results, None, offsets.batch + 1
         if results is None:
-            return super().run(last, offsets, meanwhile)
-        return self._commit_of(last, offsets, results), results
+            return super().submit(last, offsets)
+        return lambda meanwhile: (self._commit_of(last, offsets, results), results)
 
     def committed(self) -> None:
         if self._flows:
@@ -111,7 +108,7 @@ class ContinuousQuery(PlannedQuery):
             Start(flow=flow, task=task, taps=own)
             for task, own in zip(self._tasks(last, offsets), taps, strict=True)
         ]
-        emit, wake = self._surroundings.emit, self._surroundings.wake
+        emit, wake = self._context.emit, self._context.wake
         self._flows = Flows(self._executors, self._job, starts, emit, wake)
         self._has_caught_up, self._cut_at = False, self._next_multiple(now_s)
         self._look_at = now_s + LOOK_EVERY_S

@@ -33,9 +33,9 @@ from tailrace.storage import Storage, is_s3
 from tailrace.storage.credentials import s3_access
 
 
-def _planned(launch: "Launch", surroundings: DriverContext, notices: Notices) -> Program:
+def _planned(launch: "Launch", context: DriverContext, notices: Notices) -> Program:
     kind = ContinuousQuery if launch.query.spec.trigger.continuous else PlannedQuery
-    return kind(launch, surroundings, notices)
+    return kind(launch, context, notices)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from tailrace.connectors.pushed.blocks import BlockLog
 from tailrace.connectors.pushed.source import PushedSource
 from tailrace.dataflow.messages import Job, Report, Work
 from tailrace.driver.committer import CLEAN_EVERY_BATCHES
-from tailrace.driver.protocol import DriverContext, Take
+from tailrace.driver.protocol import AwaitBatch, DriverContext, Take
 from tailrace.driver.startup.launch import Launch
 from tailrace.errors import QueryError, UserCodeError
 from tailrace.monitor.notices import Notices
@@ -44,15 +44,15 @@ class DStreamProgram:
         context: "SparkContext",
         graph: Graph,
         launch: Launch,
-        surroundings: DriverContext,
+        driver: DriverContext,
         notices: Notices,
     ) -> None:
-        self._context, self._graph, self._driver = context, graph, surroundings
+        self._context, self._graph, self._driver = context, graph, driver
         self._checkpoint_ref = CheckpointRef(launch.storage, launch.checkpoint)
         self._checkpoint = launch.storage.open(launch.checkpoint)
-        self._scheduler = Scheduler(surroundings.pool)
+        self._scheduler = Scheduler(driver.pool)
         self._clock = BatchClock(
-            surroundings.clock, notices.warn, graph.interval_ms, graph.span_ms, graph.period_ms
+            driver.clock, notices.warn, graph.interval_ms, graph.span_ms, graph.period_ms
         )
         self._inputs = {each.spec.name: each for each in graph.inputs}
         self.sources: dict[str, Source] = {CLOCK: self._clock}
@@ -114,7 +114,10 @@ class DStreamProgram:
             tables={},
         )
 
-    def run(
+    def submit(self, last: Commit, offsets: Offsets) -> AwaitBatch:
+        return partial(self._run, last, offsets)
+
+    def _run(
         self, last: Commit, offsets: Offsets, meanwhile: Callable[[], None]
     ) -> tuple[Commit, list[Report]]:
         self._graph.thread = threading.current_thread()
@@ -151,7 +154,7 @@ class DStreamProgram:
                 staging.discard_drafts(store, self._query_id, self._batch.number)
         self._driver.wake()  # The next batch may be due already.
 
-    def standing(self, commit: Commit, offsets: Offsets) -> None:
+    def watermark_after(self, commit: Commit, offsets: Offsets) -> None:
         return None
 
     def runs_of(self, last: Commit, executor: int, executors: int) -> list[list[Run]]:
