@@ -7,11 +7,11 @@ from sqlglot import exp
 from tailrace import QueryError
 from tailrace import datatypes as dt
 from tailrace.expressions.tree import Column, Spelling
+from tailrace.lexer import tokenize
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.outline import outline
 from tailrace.sql.compiler import planning
 from tailrace.sql.consumption import watch
-from tailrace.sql.parser.lexer import tokenize
 from tailrace.sql.planner import Planner
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import Text

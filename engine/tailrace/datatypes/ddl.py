@@ -2,19 +2,18 @@
 
 import json
 import re
-from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type
 from tailrace.errors import QueryError, excerpt, suggest
+from tailrace.lexer import Cursor, SqlError
 
 MAX_DEPTH = 32
 
-_TOKEN = re.compile(r"`(?:[^`]|``)*`|'(?:[^'\\]|\\.)*'|\w+|\S")
-_UNIT = "(year|month|day|hour|minute|second)"
-_INTERVAL = re.compile(rf"interval {_UNIT}( to {_UNIT})?", re.IGNORECASE)
+_UNITS = ("YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND")
+_AFTER_A_TYPE_NAME = ("<", "<>", "(", "WITH", "WITHOUT", "COLLATE")
 _NAMED = {
     "boolean": dt.BOOLEAN,
     **dict.fromkeys(["tinyint", "byte"], dt.TINYINT),
@@ -34,9 +33,9 @@ _JSON_NAMES = {"tinyint": "byte", "smallint": "short", "int": "integer", "bigint
 
 def parse_schema(text: str, *, computed: bool = False) -> tuple[Field, ...]:
     """Only what is `computed`, or read from Parquet, may be a VARIANT, a TIME or an interval."""
-    parser = _Parser(text, computed)
+    parser = _Parser(_tokens(text), computed)
     fields = parser.fields(depth=0)
-    parser.expect("")
+    parser.expect_end()
     return fields
 
 
@@ -47,14 +46,25 @@ def parse_type(text: str, *, computed: bool = False) -> Type:
             text = _from_json(json.loads(text))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise QueryError(f"{excerpt(text)} is not a schema in Spark's JSON.") from None
-    parser = _Parser(text, computed)
-    if _INTERVAL.fullmatch(text):
-        return _interval(*text.lower().split()[1::2])
-    if len(parser.tokens) > 1 and parser.tokens[1] not in "<(":
-        return dt.struct_of(parse_schema(text, computed=computed))
-    parsed = parser.type(depth=0)
-    parser.expect("")
+    tokens = _tokens(text)
+    is_interval = tokens.at("INTERVAL") and tokens[1].key in _UNITS
+    is_type = is_interval or tokens[1].kind == "end" or tokens[1].key in _AFTER_A_TYPE_NAME
+    parser = _Parser(tokens, computed or is_interval)
+    parsed = parser.type(depth=0) if is_type else dt.struct_of(parser.fields(depth=0))
+    parser.expect_end()
     return parsed
+
+
+def read_type(tokens: Cursor) -> Type:
+    """The type that comes next in a query."""
+    return _Parser(tokens, computed=True).type(depth=0)
+
+
+def _tokens(text: str) -> Cursor:
+    try:
+        return Cursor(text)
+    except SqlError as error:
+        raise QueryError(str(error)) from None
 
 
 def _from_json(kind: Any) -> str:
@@ -70,118 +80,143 @@ def _from_json(kind: Any) -> str:
     return f"{kind['type']}<{','.join(parts)}>"
 
 
-def _interval(*units: str) -> Type:
-    kind = dt.interval_of(*units)
-    if kind is None or str(kind).split()[1::2] != list(units):
-        raise QueryError(f"there is no INTERVAL {' TO '.join(units).upper()}.")
-    return kind
-
-
 class _Parser:
-    def __init__(self, text: str, computed: bool) -> None:
-        self.tokens, self._computed = deque(_TOKEN.findall(text)), computed
+    def __init__(self, tokens: Cursor, computed: bool) -> None:
+        self._tokens, self._computed = tokens, computed
 
-    def take(self) -> str:
-        return str(self.tokens.popleft()) if self.tokens else ""
-
-    def next_word(self) -> str:
-        return str(self.tokens[0]).lower() if self.tokens else ""
-
-    def accept(self, token: str) -> bool:
-        return bool(self.next_word() == token and self.take())
-
-    def expect(self, token: str) -> None:
-        if (found := self.take()).lower() != token:
-            wanted = repr(token) if token else "a comma or the end"
-            raise QueryError(
-                f"expected {wanted} but found {excerpt(found) if found else 'the end'}. "
-                "Write columns as `name TYPE, other TYPE`, with backticks around odd names."
-            )
+    def expect_end(self) -> None:
+        if self._tokens[0].kind != "end":
+            raise self._unexpected("a comma or the end")
 
     def fields(self, depth: int) -> tuple[Field, ...]:
-        fields: dict[str, Field] = {}
-        while not fields or self.accept(","):
-            name = self.take()
-            if not re.fullmatch(r"\w+|`.+`", name, re.DOTALL):
-                raise QueryError(f"expected a column name but found {excerpt(name)}.")
-            name = name[1:-1].replace("``", "`") if name[0] == "`" else name
-            if name.lower() in fields:
+        tokens, fields = self._tokens, dict[str, Field]()
+        while not fields or tokens.accept(","):
+            is_digits = tokens[0].kind == "number" and tokens[0].text.isalnum()  # Such as 2024.
+            if not (tokens[0].text and (tokens[0].is_name or is_digits)):
+                raise QueryError(f"expected a column name but found {tokens.next_text()}.")
+            if (name := tokens.take().text).lower() in fields:
                 raise QueryError(f"the column {name} appears twice. Remove one.")
-            self.accept(":")
+            tokens.accept(":")
             fields[name.lower()] = Field(name, self.type(depth))
-            if self.accept("not"):
-                self.expect("null")
-            if self.accept("comment"):
-                self.take()
+            if tokens.accept("NOT"):
+                self._expect("NULL")
+            if tokens.accept("COMMENT"):
+                tokens.take()
         return tuple(fields.values())
 
     def type(self, depth: int) -> Type:
         if depth > MAX_DEPTH:
             raise QueryError(f"types may nest at most {MAX_DEPTH} levels deep.")
-        word = self.take()
-        name = word.lower()
-        if name.startswith("timestamp") and (digits := (*self.sizes(), 6)[0]) != 6:
-            raise QueryError(f"{name.upper()}({digits}) is not supported. It has microseconds.")
-        if name in ("geometry", "geography"):
-            raise QueryError(f"naming {name.upper()} is not supported. Use BINARY, with its WKB.")
-        if name == "string" and self.accept("collate") and self.take().lower() != "utf8_binary":
-            raise QueryError("collations other than UTF8_BINARY are not supported.")
+        found, word = self._tokens.next_text(), self._tokens.take()
+        match name := word.key.lower():
+            case "timestamp" | "timestamp_ltz" | "timestamp_ntz":
+                return self._timestamp(name)
+            case "string" | "varchar" | "char":
+                return self._string(name)
+            case "decimal" | "dec" | "numeric":
+                return self._decimal()
+            case "array" | "map" | "struct":
+                return self._nested(name, depth + 1)
+            case "variant" | "void" if self._computed:
+                return Type(name)
+            case "interval" if self._computed:
+                return self._interval()
+            case "time" if self._computed:
+                return self._time()
+            case "time" | "interval" | "variant":
+                then = {"time": ", then to_time", "variant": ", then parse_json"}.get(name, "")
+                raise QueryError(
+                    f"the type {name.upper()} is not supported here. Use a STRING{then}."
+                )
+            case "geometry" | "geography":
+                raise QueryError(
+                    f"naming {name.upper()} is not supported. Use BINARY, with its WKB."
+                )
         if name in _NAMED:
             return _NAMED[name]
-        if name in ("decimal", "dec", "numeric"):
-            precision, scale = (*(self.sizes() or [10]), 0)[:2]
-            if not (0 < precision <= dt.MAX_PRECISION and scale <= precision):
-                raise QueryError(
-                    f"DECIMAL({precision},{scale}) needs 1 to 38 digits, and no larger a scale."
-                )
-            return dt.decimal(precision, scale)
-        if name in ("varchar", "char"):
-            self.sizes()
-            return dt.STRING
-        if name in ("array", "map", "struct"):
-            return self.nested(name, depth + 1)
-        if name in ("variant", "void") and self._computed:
-            return Type(name)
-        if name == "interval" and self._computed:
-            if not re.fullmatch(_UNIT, self.next_word()):
-                return dt.CALENDAR_INTERVAL
-            first = self.take().lower()
-            return _interval(first, self.take().lower()) if self.accept("to") else _interval(first)
-        if name == "time" and self._computed:
-            if (digits := (*self.sizes(), 6)[0]) > 9:
-                raise QueryError(f"TIME({digits}) may have at most 9 digits.")
-            return dt.time_of_day(digits)
-        if name in ("time", "interval", "variant"):
-            then = {"time": ", then to_time", "variant": ", then parse_json"}.get(name, "")
-            raise QueryError(f"the type {name.upper()} is not supported here. Use a STRING{then}.")
         known = [n.upper() for n in (*_NAMED, "decimal", "array", "map", "struct")]
-        raise QueryError(
-            f"expected a type but found {excerpt(word) if word else 'the end'}."
-            + (suggest(word, known) or " Write each column as `name TYPE`, such as `id INT`.")
-        )
+        advice = suggest(word.text, known) or " Write each column as `name TYPE`, such as `id INT`."
+        raise QueryError(f"expected a type but found {found}.{advice}")
 
-    def nested(self, name: str, depth: int) -> Type:
-        self.expect("<")
+    def _timestamp(self, name: str) -> Type:
+        if (digits := self._size(6)) != 6:
+            raise QueryError(f"{name.upper()}({digits}) is not supported. It has microseconds.")
+        if name == "timestamp" and self._tokens.accept("WITHOUT", "TIME", "ZONE"):
+            return dt.TIMESTAMP_NTZ
+        if name == "timestamp":
+            self._tokens.accept("WITH", "LOCAL", "TIME", "ZONE")
+        return _NAMED[name]
+
+    def _time(self) -> Type:
+        if (digits := self._size(6)) > 9:
+            raise QueryError(f"TIME({digits}) may have at most 9 digits.")
+        self._tokens.accept("WITHOUT", "TIME", "ZONE")
+        return dt.time_of_day(digits)
+
+    def _string(self, name: str) -> Type:
+        if name != "string":
+            self._sizes()
+        if self._tokens.accept("COLLATE") and not self._tokens.accept("UTF8_BINARY"):
+            raise QueryError("COLLATE is not supported, nor any collation but UTF8_BINARY.")
+        return dt.STRING
+
+    def _decimal(self) -> Type:
+        sizes = self._sizes() or [10]
+        precision, scale = sizes[0], sizes[1] if len(sizes) > 1 else 0
+        if not (0 < precision <= dt.MAX_PRECISION and scale <= precision):
+            raise QueryError(
+                f"DECIMAL({precision},{scale}) needs 1 to 38 digits, and no larger a scale."
+            )
+        return dt.decimal(precision, scale)
+
+    def _interval(self) -> Type:
+        if not (first := self._tokens.accept_one(_UNITS)):
+            return dt.CALENDAR_INTERVAL
+        units = [first.lower()]
+        if self._tokens.accept("TO"):
+            units.append(self._tokens.take().text.lower())
+        kind = dt.interval_of(*units)
+        if kind is None or str(kind) != f"interval {' to '.join(units)}":
+            raise QueryError(f"there is no INTERVAL {' TO '.join(units).upper()}.")
+        return kind
+
+    def _nested(self, name: str, depth: int) -> Type:
+        self._expect("<")
         if name == "struct":
             parsed = dt.struct_of(self.fields(depth))
         elif name == "array":
             parsed = dt.array_of(self.type(depth))
         else:
             key = self.type(depth)
-            self.expect(",")
+            self._expect(",")
             parsed = dt.map_of(key, self.type(depth))
-        self.expect(">")
+        self._expect(">")
         return parsed
 
-    def sizes(self) -> list[int]:
-        sizes: list[int] = []
-        if self.accept("("):
-            while not sizes or self.accept(","):
-                if not re.fullmatch(r"[0-9]{1,9}", digits := self.take()):
-                    raise QueryError(f"expected a number but found {excerpt(digits)}.")
-                sizes.append(int(digits))
-            self.expect(")")
+    def _size(self, default: int) -> int:
+        return next(iter(self._sizes()), default)
+
+    def _sizes(self) -> list[int]:
+        tokens, sizes = self._tokens, list[int]()
+        if tokens.accept("("):
+            while not sizes or tokens.accept(","):
+                if not (tokens[0].kind == "number" and re.fullmatch(r"[0-9]{1,9}", tokens[0].text)):
+                    raise QueryError(f"expected a number but found {tokens.next_text()}.")
+                sizes.append(int(tokens.take().text))
+            self._expect(")")
         return sizes
+
+    def _expect(self, key: str) -> None:
+        if self._tokens.at("<>") and key == "<":
+            raise QueryError("a type with nothing between < and > is not supported.")
+        if not self._tokens.accept(key):
+            raise self._unexpected(repr(key.lower()))
+
+    def _unexpected(self, wanted: str) -> QueryError:
+        return QueryError(
+            f"expected {wanted} but found {self._tokens.next_text()}. "
+            "Write columns as `name TYPE, other TYPE`, with backticks around odd names."
+        )
 
 
 def json_name(kind: Type) -> str:

@@ -1,10 +1,7 @@
 """Calls of functions by name, and the forms that their arguments may take."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -21,9 +18,7 @@ from tailrace.expressions.tree import Expr, Spelling, literal, make_struct
 from tailrace.planner.logical.generators import GENERATORS
 from tailrace.sql import file_names, modifiers
 from tailrace.sql.names import dotted, field_name, is_star
-
-if TYPE_CHECKING:
-    from tailrace.sql.resolver import Resolver
+from tailrace.sql.resolver import Resolver
 
 CAST_FUNCTIONS = {"boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "string"}
 CAST_FUNCTIONS |= {"binary", "date", "timestamp", "decimal"}

@@ -1,10 +1,7 @@
 """The pipe operators. Each sees the result of the one before it, and nothing else."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -13,35 +10,33 @@ from tailrace.expressions.tree import Column, has_aggregate
 from tailrace.planner.logical import nodes
 from tailrace.sql import from_clause, order_by
 from tailrace.sql.names import dotted, is_star
+from tailrace.sql.query_context import QueryContext
 from tailrace.sql.resolver import RULE
 from tailrace.sql.samples import sampled
 from tailrace.sql.scope import Entry, Relation, Visibility
 from tailrace.sql.select import SelectPlanner
 
-if TYPE_CHECKING:
-    from tailrace.sql.planner import Planner
 
-
-def piped(planner: Planner, rows: Relation, operator: exp.Expr) -> Relation:
+def piped(context: QueryContext, rows: Relation, operator: exp.Expr) -> Relation:
     word, clause = operator.name, operator.expression
-    with planner.text.at(operator):
+    with context.text.at(operator):
         match clause:
             case exp.Where():
-                return planner.filtered(rows, clause)
+                return context.filtered(rows, clause)
             case exp.Join() | exp.Pivot():
-                return from_clause.extended(planner, rows, clause)
+                return from_clause.extended(context, rows, clause)
             case exp.SetOperation():
-                return planner.combined(clause, [rows, planner.relation(clause.expression)])
+                return context.combined(clause, [rows, context.relation(clause.expression)])
             case exp.TableSample():
-                return sampled(rows, clause, planner.resolver())
+                return sampled(rows, clause, context.resolver())
             case exp.TableAlias():
                 own = [e for e in rows.entries if e.visibility is not Visibility.MERGED]
                 return _with_only(rows.node, own).called(clause.name)
         if word == "SELECT":
-            return SelectPlanner(clause, planner.resolver(rows)).relation()
+            return SelectPlanner(clause, context.resolver(rows)).relation()
         if word in _OWN_OPERATORS:
-            return _OWN_OPERATORS[word](planner, rows, clause)
-        resolver = planner.resolver()
+            return _OWN_OPERATORS[word](context, rows, clause)
+        resolver = context.resolver()
         return order_by.limit(order_by.sort_output(rows, clause, resolver), clause, resolver)
 
 
@@ -50,10 +45,10 @@ def _with_only(node: nodes.Node, entries: Sequence[Entry]) -> Relation:
     return Relation(nodes.project(node, nodes.kept([e.column for e in entries])), tuple(entries))
 
 
-def _extend(planner: Planner, rows: Relation, clause: exp.Select) -> Relation:
+def _extend(context: QueryContext, rows: Relation, clause: exp.Select) -> Relation:
     if any(map(is_star, clause.expressions)):
         raise QueryError("EXTEND keeps every column by itself. Remove the *.")
-    select = SelectPlanner(clause, planner.resolver(rows))
+    select = SelectPlanner(clause, context.resolver(rows))
     if select.aggregates():
         raise QueryError("an aggregate cannot be used in EXTEND or SET. Use |> AGGREGATE.")
     node, items = select.items()
@@ -61,16 +56,16 @@ def _extend(planner: Planner, rows: Relation, clause: exp.Select) -> Relation:
     return _with_only(nodes.extend(node, *items), rows.entries + added)
 
 
-def _set(planner: Planner, rows: Relation, clause: exp.Expr) -> Relation:
+def _set(context: QueryContext, rows: Relation, clause: exp.Expr) -> Relation:
     for assignment in clause.expressions:
         old = _column(rows, [assignment.alias])
-        rows = _extend(planner, rows, exp.Select(expressions=[assignment]))
+        rows = _extend(context, rows, exp.Select(expressions=[assignment]))
         *entries, new = rows.entries
         rows = _with_only(rows.node, [new if e.column == old else e for e in entries])
     return rows
 
 
-def _drop(planner: Planner, rows: Relation, clause: exp.Expr) -> Relation:
+def _drop(context: QueryContext, rows: Relation, clause: exp.Expr) -> Relation:
     for name in clause.expressions:
         dropped = rows.copies(_column(rows, dotted(name) or []))
         rows = _with_only(rows.node, [e for e in rows.entries if e.column not in dropped])
@@ -86,9 +81,9 @@ def _column(rows: Relation, parts: list[str]) -> Column:
     return found[0]
 
 
-def _aggregate(planner: Planner, rows: Relation, clause: exp.Select) -> Relation:
+def _aggregate(context: QueryContext, rows: Relation, clause: exp.Select) -> Relation:
     """As a SELECT of the keys and then the values. A position counts among the input's columns."""
-    resolver, columns = planner.resolver(rows), rows.shown()
+    resolver, columns = context.resolver(rows), rows.shown()
     keys = list(clause.args["group"].expressions)
     if order_by.is_all(keys, resolver):
         raise QueryError("GROUP BY ALL is not supported in AGGREGATE, as in Spark. List the keys.")
@@ -104,7 +99,7 @@ def _aggregate(planner: Planner, rows: Relation, clause: exp.Select) -> Relation
     for output in select.list.outputs()[len(keys) :]:
         if not has_aggregate(output.value):
             problem = f"{output.name} is no aggregate. Move it to GROUP BY, or to |> EXTEND."
-            raise planner.text.error(output.source, problem)
+            raise context.text.error(output.source, problem)
     return made
 
 

@@ -2,44 +2,32 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 from sqlglot import exp
 
 from tailrace.expressions.seeds import repeatable
-from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Node
 from tailrace.planner.rewrites.positions import with_positions
-from tailrace.sql import from_clause, order_by, time_bounds
+from tailrace.sql import from_clause, order_by
 from tailrace.sql.consumption import pass_over
 from tailrace.sql.pipes import piped
-from tailrace.sql.resolver import Resolver, UserFunctions
+from tailrace.sql.query_context import QueryContext
 from tailrace.sql.scope import Relation
 from tailrace.sql.select import SelectPlanner, distinct_rows
 from tailrace.sql.set_operations import compared, stacked
-from tailrace.sql.syntax import Text
 from tailrace.sql.trees import Pipeline
 
 
-@dataclass(frozen=True)
-class Planner:
-    text: Text
-    tables: Mapping[str, Callable[[], Relation]]
-    """By lower-case name. Each call gives new columns, so a table can be joined to itself."""
-    outer: Resolver | None = None
-    functions: UserFunctions = field(default_factory=dict)
-    reads: Iterator[int] = field(default_factory=itertools.count)
-
+class Planner(QueryContext):
     def plan(self, query: exp.Expr) -> Node:
         node = self.relation(query).node
         self.text.require_read(query)
         return node
 
     def relation(self, query: exp.Expr) -> Relation:
-        """Its node has just the query's columns."""
         used: set[int] = set()
         planner = self._with_ctes(query, used)
         resolver = planner.resolver()
@@ -54,16 +42,6 @@ class Planner:
         with self.text.at(query):
             node = replace(made, node=with_positions(made.node)).visible()
         return made.passed_on(node, node.columns)
-
-    def resolver(self, relation: Relation | None = None) -> Resolver:
-        """Without a relation, for constants."""
-        return Resolver(
-            text=self.text,
-            relation=relation or Relation.of(nodes.OneRow()),
-            plan_query=lambda query, outer: replace(self, outer=outer).relation(query).node,
-            outer=self.outer,
-            functions=self.functions,
-        )
 
     def _with_ctes(self, query: exp.Expr, used: set[int]) -> Planner:
         planner, names = self, set()
@@ -86,10 +64,6 @@ class Planner:
             relation = self.filtered(relation, where)
         return SelectPlanner(select, self.resolver(relation)).relation()
 
-    def filtered(self, relation: Relation, where: exp.Expr) -> Relation:
-        conditions = time_bounds.conditions(where.this, "WHERE", self.resolver(relation))
-        return replace(relation, node=nodes.where(relation.node, conditions))
-
     def _compound(self, query: exp.Expr) -> Relation:
         if isinstance(query, Pipeline):
             return reduce(partial(piped, self), query.expressions, self._head(query.this))
@@ -109,7 +83,6 @@ class Planner:
         return self.relation(query)
 
     def combined(self, operation: exp.Expr, branches: Sequence[Relation]) -> Relation:
-        """The result's columns keep the first branch's tables."""
         sides, is_distinct = [b.visible() for b in branches], bool(operation.args.get("distinct"))
         with self.text.at(operation.expression):
             if isinstance(operation, exp.Union):

@@ -1,9 +1,6 @@
 """What `*`, `table.*` and `struct.*` stand for, less what EXCEPT takes away."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -11,9 +8,7 @@ from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError, suggest
 from tailrace.expressions.tree import Expr, Spelling, make_struct
 from tailrace.sql.names import dotted
-
-if TYPE_CHECKING:
-    from tailrace.sql.resolver import Resolver
+from tailrace.sql.resolver import Resolver
 
 Named = list[tuple[str, Expr]]
 

@@ -1,9 +1,6 @@
 """Subqueries in expressions."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from sqlglot import exp
 
@@ -27,19 +24,10 @@ from tailrace.planner.logical.python import is_deterministic
 from tailrace.planner.rewrites.column_pruning import prune
 from tailrace.planner.rewrites.limits import with_sorts_at_limits
 from tailrace.planner.rewrites.pushdown import MAY_FILTER
+from tailrace.sql.resolver import OuterAggregate, Resolver
 from tailrace.sql.trees import sql_of
 
-if TYPE_CHECKING:
-    from tailrace.sql.resolver import Resolver
-
 _PARTS_OF_A_CALL = (exp.Anonymous, exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
-Known = dict[tuple[str, tuple[Expr, ...]], Expr]
-"""The subqueries of one SELECT, by their text and the values that they use."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class _OuterAggregate(Column):
-    value: Expr = field(compare=False)
 
 
 def resolved(resolver: Resolver, node: exp.Expr, *, negated: bool = False) -> Expr:
@@ -137,18 +125,14 @@ def for_its_query(resolver: Resolver, node: exp.Expr, value: Expr) -> Expr:
     is_whole = not isinstance(node.parent, (exp.Window, *_PARTS_OF_A_CALL[1:]))
     if not (resolver.outer and isinstance(node, _PARTS_OF_A_CALL) and is_whole):
         return value
-    used = {e.id for e in value.walk() if isinstance(e, Column) and type(e) is not _OuterAggregate}
+    used = {e.id for e in value.walk() if isinstance(e, Column) and type(e) is not OuterAggregate}
     if not (value.columns() and has_aggregate(value)) or used - _outer_ids(resolver):
         return value
     if not value.columns() <= {entry.column.id for entry in resolver.outer.relation.entries}:
         raise QueryError(
             "an aggregate must take columns of its own query, or of the one just around it."
         )
-    return outer_aggregate(value)
-
-
-def outer_aggregate(value: Expr) -> Expr:
-    return _OuterAggregate(type=value.type, name="", spelling=value.spelling, value=value)
+    return OuterAggregate.of(value)
 
 
 def _outer_ids(resolver: Resolver) -> set[int]:
@@ -206,7 +190,7 @@ def _subquery(
 ) -> Expr:
     plan = prune(with_sorts_at_limits(plan))
     outer = plan.outer_columns()
-    values = (each.value if isinstance(each, _OuterAggregate) else each for each in outer.values())
+    values = (each.value if isinstance(each, OuterAggregate) else each for each in outer.values())
     text = " ".join(sql_of(source).lower().split())
     return Subquery(
         type=result,

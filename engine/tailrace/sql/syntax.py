@@ -6,11 +6,15 @@ from contextlib import contextmanager
 from sqlglot import exp
 
 from tailrace.errors import QueryError, excerpt
+from tailrace.lexer import SqlError
 from tailrace.sql import consumption
 from tailrace.sql.parser import expressions, queries
-from tailrace.sql.parser.lexer import SqlError
-from tailrace.sql.parser.tokens import MAX_DEPTH, TOO_DEEP, Tokens
+from tailrace.sql.parser.tokens import MAX_DEPTH, TOO_DEEP, Grammar, Tokens
 from tailrace.sql.trees import Pipeline, sql_of
+
+_GRAMMAR = Grammar(
+    queries.query, expressions.expression, expressions.named_expression, expressions.value
+)
 
 
 class PlacedError(QueryError):
@@ -32,7 +36,7 @@ class Text:
 
     def _parsed(self, rule: Callable[[Tokens], exp.Expr], texts: Mapping[str, str]) -> exp.Expr:
         try:
-            tree = rule(tokens := Tokens(self.sql, texts))
+            tree = rule(tokens := Tokens(self.sql, texts, _GRAMMAR))
             is_ended = tokens.at(";")
             while tokens.accept(";"):
                 pass

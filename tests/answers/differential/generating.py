@@ -7,7 +7,7 @@ from functools import cache
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.expressions.functions import FUNCTIONS, is_aggregate
 from tailrace.expressions.tree import Column
-from tailrace.sql.resolver import Resolver
+from tailrace.sql.expressions import ExpressionResolver
 from tailrace.sql.scope import Entry, Relation
 from tailrace.sql.syntax import Text
 
@@ -70,7 +70,9 @@ def _relation():
 def _typed(sql):
     text = Text("sql", sql)
     try:
-        return Resolver(text=text, relation=_relation(), plan_query=None)(text.expression())
+        return ExpressionResolver(text=text, relation=_relation(), plan_query=None)(
+            text.expression()
+        )
     except Exception:  # Anything but a refusal is reported when the line is run.
         return None
 

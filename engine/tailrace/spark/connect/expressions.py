@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from sqlglot import exp
 
@@ -19,8 +19,10 @@ from tailrace.expressions.functions.random_values import by_position
 from tailrace.expressions.tree import Column, Expr, Literal, literal
 from tailrace.spark.connect import types
 from tailrace.spark.connect.fields import updated
+from tailrace.spark.connect.lineage import Lineage
 from tailrace.spark.connect.literals import literal_from
 from tailrace.spark.connect.protocol import Message, pb, registering
+from tailrace.spark.connect.settings import Settings
 from tailrace.spark.connect.trees import (
     INNER_ALIAS,
     aliased,
@@ -33,10 +35,24 @@ from tailrace.sql.operators import CALLS
 from tailrace.sql.resolver import EXPANSION, RULE, Resolver
 from tailrace.sql.syntax import Text
 
-if TYPE_CHECKING:
-    from tailrace.spark.connect.planner import Planning
 
-Translate = Callable[["Planning", Message], exp.Expr]
+class _Session(Protocol):
+    settings: Settings
+
+
+class Translator(Protocol):
+    """What an expression needs of the `Planning` that it is part of."""
+
+    lineage: Lineage
+
+    @property
+    def session(self) -> _Session: ...
+    def tree(self, message: Message) -> exp.Expr: ...
+    def operand(self, message: Message) -> exp.Expr: ...
+    def within(self, tree: exp.Expr) -> exp.Expr: ...
+
+
+Translate = Callable[[Any, Message], exp.Expr]
 EXPRESSIONS: dict[str, Translate] = {}
 expression = registering(EXPRESSIONS)
 _TAKES_OPTIONS = re.compile(r"(from|to|schema_of)_(json|csv|xml|avro|protobuf)")
@@ -48,7 +64,7 @@ _OPERATORS = {
 
 
 @expression("literal")
-def _literal(planning: Planning, message: Message) -> exp.Expr:
+def _literal(planning: Translator, message: Message) -> exp.Expr:
     value = literal_from(message)
     node = exp.Placeholder(this=str(value.value) if isinstance(value, Literal) else "")
     node.meta[RULE] = lambda resolver: value
@@ -56,7 +72,7 @@ def _literal(planning: Planning, message: Message) -> exp.Expr:
 
 
 @expression("unresolved_attribute")
-def _attribute(planning: Planning, message: Message) -> exp.Expr:
+def _attribute(planning: Translator, message: Message) -> exp.Expr:
     if message.is_metadata_column:
         raise QueryError("metadataColumn is not supported. Use col('_metadata').")
     return _column_of(planning, message.unparsed_identifier, _plan_id(message))
@@ -66,7 +82,7 @@ def _plan_id(message: Message) -> int | None:
     return message.plan_id if message.HasField("plan_id") else None
 
 
-def _column_of(planning: Planning, name: str, plan_id: int | None) -> exp.Expr:
+def _column_of(planning: Translator, name: str, plan_id: int | None) -> exp.Expr:
     node = dotted_tree(parts := name_parts(name))
     if plan_id is not None:
         node.meta[RULE] = partial(planning.lineage.value, plan_id, parts)
@@ -74,12 +90,12 @@ def _column_of(planning: Planning, name: str, plan_id: int | None) -> exp.Expr:
 
 
 @expression("unresolved_named_lambda_variable")
-def _variable(planning: Planning, message: Message) -> exp.Expr:
+def _variable(planning: Translator, message: Message) -> exp.Expr:
     return dotted_tree(message.name_parts)
 
 
 @expression("unresolved_star")
-def _star(planning: Planning, message: Message) -> exp.Expr:
+def _star(planning: Translator, message: Message) -> exp.Expr:
     if message.HasField("unparsed_target"):
         return dotted_tree(name_parts(message.unparsed_target.removesuffix(".*")), exp.Star())
     node = exp.Star()
@@ -89,7 +105,7 @@ def _star(planning: Planning, message: Message) -> exp.Expr:
 
 
 @expression("unresolved_regex")
-def _matching(planning: Planning, message: Message) -> exp.Expr:
+def _matching(planning: Translator, message: Message) -> exp.Expr:
     plan_id = _plan_id(message)  # As in Spark, a pattern is not held to its own frame.
     if not (found := re.fullmatch(r"(?:(.+)\.)?`(.+)`", message.col_name, re.DOTALL)):
         return _column_of(planning, message.col_name, plan_id)
@@ -109,9 +125,9 @@ def _matching(planning: Planning, message: Message) -> exp.Expr:
 
 
 @expression("update_fields")
-def _update_fields(planning: Planning, message: Message) -> exp.Expr:
+def _update_fields(planning: Translator, message: Message) -> exp.Expr:
     sets = message.HasField("value_expression")
-    given = [message.struct_expression, *[message.value_expression] * sets]
+    given = [message.struct_expression, *([message.value_expression] if sets else [])]
     trees, path = list(map(planning.operand, given)), name_parts(message.field_name)
 
     def rule(resolver: Resolver) -> Expr:
@@ -122,13 +138,13 @@ def _update_fields(planning: Planning, message: Message) -> exp.Expr:
 
 
 @expression("expression_string")
-def _text(planning: Planning, message: Message) -> exp.Expr:
+def _text(planning: Translator, message: Message) -> exp.Expr:
     text = planning.session.settings.substituted(message.expression)
     return Text(f"The expression {excerpt(text)}", text).expression()
 
 
 @expression("alias")
-def alias_tree(planning: Planning, message: Message) -> exp.Expr:
+def alias_tree(planning: Translator, message: Message) -> exp.Expr:
     inner, names = planning.tree(message.expr), message.name
     if message.metadata:
         plain, metadata = inner.unalias(), literal(message.metadata)
@@ -141,7 +157,7 @@ def alias_tree(planning: Planning, message: Message) -> exp.Expr:
 
 
 @expression("cast")
-def _cast(planning: Planning, message: Message) -> exp.Expr:
+def _cast(planning: Translator, message: Message) -> exp.Expr:
     target = exp.DataType.build("unknown")
     is_text = message.HasField("type_str")
     target.meta["type"] = (
@@ -159,7 +175,7 @@ def _cast(planning: Planning, message: Message) -> exp.Expr:
 
 
 @expression("sort_order")
-def ordered(planning: Planning, message: Message) -> exp.Expr:
+def ordered(planning: Translator, message: Message) -> exp.Expr:
     order = pb.Expression.SortOrder
     return exp.Ordered(
         this=planning.operand(message.child),
@@ -169,13 +185,13 @@ def ordered(planning: Planning, message: Message) -> exp.Expr:
 
 
 @expression("lambda_function")
-def _lambda(planning: Planning, message: Message) -> exp.Expr:
+def _lambda(planning: Translator, message: Message) -> exp.Expr:
     names = [exp.Identifier(this=each.name_parts[0]) for each in message.arguments]
     return exp.Lambda(this=planning.operand(message.function), expressions=names)
 
 
 @expression("unresolved_extract_value")
-def _extract(planning: Planning, message: Message) -> exp.Expr:
+def _extract(planning: Translator, message: Message) -> exp.Expr:
     whole, key = planning.operand(message.child), planning.operand(message.extraction)
     if not (named := message.extraction.literal).HasField("string"):
         return exp.Bracket(this=whole, expressions=[key])
@@ -189,13 +205,13 @@ def _extract(planning: Planning, message: Message) -> exp.Expr:
 
 
 @expression("named_argument_expression")
-def _named_argument(planning: Planning, message: Message) -> exp.Expr:
+def _named_argument(planning: Translator, message: Message) -> exp.Expr:
     return exp.Kwarg(this=exp.var(message.key), expression=planning.operand(message.value))
 
 
 @expression("call_function")
 @expression("unresolved_function")
-def _call(planning: Planning, message: Message) -> exp.Expr:
+def _call(planning: Translator, message: Message) -> exp.Expr:
     name = message.function_name.lower()
     args = [_argument(planning, name, planning.tree(each)) for each in message.arguments]
     if _TAKES_OPTIONS.fullmatch(name) and args[1:] and _is_empty_map(message.arguments[-1]):
@@ -224,7 +240,7 @@ def _is_empty_map(message: Message) -> bool:
     return call.function_name == "map" and not call.arguments
 
 
-def _argument(planning: Planning, function: str, tree: exp.Expr) -> exp.Expr:
+def _argument(planning: Translator, function: str, tree: exp.Expr) -> exp.Expr:
     """To two functions, an alias gives the name of a field."""
     if function == "struct":
         return tree

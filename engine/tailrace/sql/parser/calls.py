@@ -5,7 +5,7 @@ from functools import partial
 
 from sqlglot import exp
 
-from tailrace.sql.parser import constants, expressions, windows
+from tailrace.sql.parser import constants, windows
 from tailrace.sql.parser.tokens import Tokens, placed
 
 _NULL_TREATMENTS: dict[str, type[exp.Expr]] = {
@@ -29,7 +29,7 @@ def call(tokens: Tokens) -> exp.Expr:
         tokens.expect(")")
     if tokens.accept("FILTER", "("):
         tokens.expect("WHERE")
-        node = exp.Filter(this=node, expression=exp.Where(this=expressions.expression(tokens)))
+        node = exp.Filter(this=node, expression=exp.Where(this=tokens.grammar.expression(tokens)))
         tokens.expect(")")
     node = _with_null_treatment(tokens, node)
     if tokens.at("OVER") and tokens.starts_operand(1) and tokens.accept("OVER"):
@@ -41,7 +41,7 @@ def plain_call(tokens: Tokens) -> exp.Expr:
     name = tokens.name().name
     tokens.expect("(")
     is_distinct = quantifier(tokens) == "DISTINCT"
-    item = expressions.named_expression if name.upper() == "STRUCT" else _argument
+    item = tokens.grammar.named_expression if name.upper() == "STRUCT" else _argument
     arguments = [] if tokens.at(")") else tokens.listed(item)
     node: exp.Expr = exp.Anonymous(
         this=name, expressions=[exp.Distinct(expressions=arguments)] if is_distinct else arguments
@@ -60,7 +60,7 @@ def _argument(tokens: Tokens) -> exp.Expr:
     if tokens.at("TABLE") and tokens.starts_operand(1):
         raise tokens.unsupported("a TABLE as an argument")
     if not tokens.at("=>", ahead=1):
-        return expressions.expression(tokens)
+        return tokens.grammar.expression(tokens)
     first, key = tokens[0], exp.Var(this=tokens.name().name)
     tokens.expect("=>")
     return exp.Kwarg(this=placed(key, first), expression=_argument(tokens))
@@ -81,17 +81,17 @@ def written_cast(kind: type[exp.Cast], value: exp.Expr, tokens: Tokens) -> exp.E
 
 
 def _cast(kind: type[exp.Cast], tokens: Tokens) -> exp.Expr:
-    value = expressions.expression(tokens)
+    value = tokens.grammar.expression(tokens)
     tokens.expect("AS")
     return written_cast(kind, value, tokens)
 
 
 def _separated(tokens: Tokens, *words: str) -> list[exp.Expr]:
     """Arguments with these words between them, in this order, or with commas."""
-    whole = expressions.value if "IN" in words else expressions.expression
+    whole = tokens.grammar.value if "IN" in words else tokens.grammar.expression
     parts = [whole(tokens)]
     while tokens.accept_one((",", *words[len(parts) - 1 : len(parts)])):
-        parts.append(expressions.expression(tokens))
+        parts.append(tokens.grammar.expression(tokens))
     return parts
 
 
@@ -126,16 +126,18 @@ def _extract(tokens: Tokens) -> exp.Expr:
         tokens.expect(",")
     else:
         raise tokens.error("Write it like extract(YEAR FROM time).")
-    return exp.Extract(this=field, expression=expressions.value(tokens))
+    return exp.Extract(this=field, expression=tokens.grammar.value(tokens))
 
 
 def _trim(tokens: Tokens) -> exp.Expr:
     is_worded = "FROM" in tokens.keys_inside(-1) and not tokens.at("FROM", ")")
     if is_worded:
         end = tokens.accept_one(_TRIMMED_ENDS)
-        characters = None if tokens.at("FROM") else expressions.value(tokens)
+        characters = None if tokens.at("FROM") else tokens.grammar.value(tokens)
         tokens.expect("FROM")
-        return exp.Trim(this=expressions.value(tokens), position=end or None, expression=characters)
+        return exp.Trim(
+            this=tokens.grammar.value(tokens), position=end or None, expression=characters
+        )
     if len(parts := _separated(tokens)) > 2:
         return exp.Anonymous(this="trim", expressions=parts)
     return exp.Trim(this=parts.pop(), expression=parts.pop() if parts else None)

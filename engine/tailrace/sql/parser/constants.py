@@ -1,14 +1,17 @@
 """Literals, parameters and the names of types."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 
 from sqlglot import exp
 
-from tailrace.datatypes.ddl import parse_type
+from tailrace.datatypes import Type
+from tailrace.datatypes.ddl import parse_type, read_type
 from tailrace.errors import QueryError
+from tailrace.lexer import SqlError, Token
 from tailrace.spec.durations import UNITS_US
-from tailrace.sql.parser.lexer import SqlError, Token
 from tailrace.sql.parser.tokens import Tokens, placed
 
 _UNITS = {
@@ -17,7 +20,6 @@ _UNITS = {
 _FIELDS = ("YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND")
 _SUFFIXES = {"Y": "tinyint", "S": "smallint", "L": "bigint", "F": "float", "D": "double"}
 _TIMES = ("DATE", "TIME", "TIMESTAMP", "TIMESTAMP_LTZ", "TIMESTAMP_NTZ")
-_ANGLES = {"<": 1, ">": -1}
 
 
 def constant(tokens: Tokens) -> exp.Expr | None:
@@ -69,7 +71,10 @@ def number(tokens: Tokens) -> exp.Expr:
 
 def _unsigned(token: Token) -> exp.Expr:
     digits = token.text.rstrip("BDFLSYbdflsy")
-    suffix, digits = token.text[len(digits) :].upper(), "0" * digits.startswith(".") + digits
+    suffix, digits = (
+        token.text[len(digits) :].upper(),
+        f"0{digits}" if digits.startswith(".") else digits,
+    )
     if suffix == "BD":
         _, figures, exponent = Decimal(digits).as_tuple()
         scale = max(0, -int(exponent))
@@ -121,32 +126,27 @@ def data_type(tokens: Tokens) -> exp.DataType:
     first = tokens[0]
     if not first.is_name:
         raise tokens.error()
-    taken = [tokens.take()]
-    if first.key in ("ARRAY", "MAP", "STRUCT") and tokens[0].key in ("<", "<>"):
-        depth = 0
-        while depth or len(taken) == 1:
-            if tokens[0].kind == "end":
-                raise tokens.error()
-            taken.append(tokens.take())
-            depth += _ANGLES.get(taken[-1].key, 0)
-    elif first.key == "INTERVAL" and tokens[0].key in _FIELDS:
-        taken += [tokens.take() for _ in range(3 if tokens.at("TO", ahead=1) else 1)]
-    elif tokens.at("("):
-        taken += [tokens.take() for _ in range(tokens.after_brackets())]
-    words = [tokens.sql[token.start : token.end] for token in taken]
-    if first.key == "TIMESTAMP" and tokens.accept("WITH", "LOCAL", "TIME", "ZONE"):
-        words[0] = "timestamp_ltz"
-    elif first.key in ("TIMESTAMP", "TIME") and tokens.accept("WITHOUT", "TIME", "ZONE"):
-        words[0] += "_ntz" * (first.key == "TIMESTAMP")
-    tokens.refuse("COLLATE")
-    return _type(" ".join(words), first)
+    with _placed_at(first):
+        kind = read_type(tokens)
+    if tokens.at("COLLATE", ahead=-2):  # Spark would show even UTF8_BINARY in the type's name.
+        raise SqlError(tokens[-2].start, "COLLATE is not supported.")
+    return _type_node(kind)
 
 
 def _type(text: str, first: Token) -> exp.DataType:
+    with _placed_at(first):
+        return _type_node(parse_type(text, computed=True))
+
+
+@contextmanager
+def _placed_at(token: Token) -> Iterator[None]:
     try:
-        kind = parse_type(text, computed=True)
+        yield
     except QueryError as error:
-        raise SqlError(first.start, str(error)) from None
+        raise SqlError(token.start, str(error)) from None
+
+
+def _type_node(kind: Type) -> exp.DataType:
     shown = re.sub("[,:]", r"\g<0> ", str(kind).upper())
     node = exp.DataType(this=exp.DType.USERDEFINED, kind=shown)
     node.meta["type"] = kind

@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from tailrace.sql.parser import calls, constants, queries
+from tailrace.sql.parser import calls, constants
 from tailrace.sql.parser.tokens import SET_OPERATORS, Tokens, placed
 from tailrace.sql.trees import UnsignedShift, VariantPath
 
@@ -93,7 +93,7 @@ def _predicate(tokens: Tokens, word: str, subject: exp.Expr) -> exp.Expr:
     # In doubled brackets, a query is the one value of a list.
     is_list = tokens.at("(", "(") and tokens.at(")", ahead=tokens.after_brackets(1))
     if tokens.starts_query(1) and not is_list:
-        return exp.In(this=subject, query=queries.subquery(tokens))
+        return exp.In(this=subject, query=tokens.subquery())
     return exp.In(this=subject, expressions=tokens.bracketed(expression))
 
 
@@ -188,7 +188,7 @@ def _primary(tokens: Tokens) -> exp.Expr:
     if tokens.at("CASE") and tokens.starts_operand(1):
         return _case(tokens)
     if tokens.at("EXISTS", "(") and tokens.starts_query(2) and tokens.accept("EXISTS"):
-        return exp.Exists(this=queries.subquery(tokens).this)
+        return exp.Exists(this=tokens.subquery().this)
     if tokens.at("FROM") and not tokens.starts_operand() and tokens[1].key not in _BINARY:
         raise tokens.error("An expression is missing before it.")
     return calls.call(tokens) if tokens.at("(", ahead=1) else column(tokens)
@@ -196,7 +196,7 @@ def _primary(tokens: Tokens) -> exp.Expr:
 
 def _bracketed(tokens: Tokens) -> exp.Expr:
     if tokens.starts_query(1):
-        return queries.subquery(tokens)
+        return tokens.subquery()
     items = tokens.bracketed(named_expression)
     return exp.Paren(this=items[0]) if len(items) == 1 else exp.Tuple(expressions=items)
 

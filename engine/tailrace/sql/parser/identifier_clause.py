@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import count
 
 from tailrace.errors import excerpt
-from tailrace.sql.parser.lexer import SqlError, Token, tokenize
+from tailrace.lexer import SqlError, Token, tokenize
 
 
 def with_names_filled_in(tokens: Iterator[Token], texts: Mapping[str, str]) -> Iterator[Token]:

@@ -2,8 +2,8 @@
 
 from sqlglot import exp
 
-from tailrace.sql.parser import expressions, groups, queries, relations, windows
-from tailrace.sql.parser.lexer import SqlError
+from tailrace.lexer import SqlError
+from tailrace.sql.parser import expressions, groups, relations, selects, windows
 from tailrace.sql.parser.tokens import Tokens, placed
 from tailrace.sql.trees import PipeOperator
 
@@ -17,7 +17,7 @@ def operator(tokens: Tokens) -> PipeOperator:
 
 def _clause(tokens: Tokens) -> exp.Expr:
     if tokens.at("SELECT"):
-        select = queries.select_clause(tokens)
+        select = selects.select_clause(tokens)
         if tokens.at("GROUP"):
             select.set("group", groups.group_by(tokens))
         select.set("windows", windows.named_windows(tokens))
@@ -32,15 +32,15 @@ def _clause(tokens: Tokens) -> exp.Expr:
         return exp.TableAlias(this=tokens.name())
     if tokens.accept("AGGREGATE"):
         return _aggregate(tokens)
-    if tokens[0].key in queries.SET_OPERATIONS:
-        operation = queries.set_operator(tokens)
-        operation.set("expression", queries.primary(tokens))
+    if tokens[0].key in selects.SET_OPERATIONS:
+        operation = selects.set_operator(tokens)
+        operation.set("expression", selects.primary(tokens))
         return operation
     if tokens.accept("WHERE"):
         return exp.Where(this=expressions.expression(tokens))
     if clause := relations.step(tokens) or relations.sample(tokens):
         return clause
-    before, clauses = tokens[0], queries.ending(tokens)
+    before, clauses = tokens[0], selects.ending(tokens)
     if tokens[0] is before:
         raise tokens.error("Expected a pipe operator, such as WHERE, SELECT or AGGREGATE.")
     if clauses.keys() & {"order", "distribute"} and clauses.keys() & {"limit", "offset"}:

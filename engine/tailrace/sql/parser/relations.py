@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from tailrace.sql.parser import calls, constants, expressions, queries
+from tailrace.sql.parser import calls, constants, expressions
 from tailrace.sql.parser.tokens import JOIN_WORDS, SET_OPERATORS, Tokens, placed
 
 _NEVER_ALIASES = {*JOIN_WORDS, *SET_OPERATORS, "ON", "USING", "LATERAL"} - {"ASOF"}
@@ -75,7 +75,7 @@ def _source(tokens: Tokens) -> exp.Expr:
     if tokens.at("VALUES") and tokens.starts_operand(1):
         return values(tokens)
     if tokens.at("("):
-        return queries.subquery(tokens) if _holds_query(tokens) else _bracketed(tokens)
+        return tokens.subquery() if _holds_query(tokens) else _bracketed(tokens)
     if tokens.at("STREAM", "(") or (tokens.at("STREAM") and _is_stream_keyword(tokens)):
         raise tokens.unsupported("the keyword STREAM")
     tokens.refuse("UNNEST (", "JSON_TABLE (")
@@ -136,7 +136,7 @@ def sample(tokens: Tokens) -> exp.Expr | None:
         node.set("bucket_numerator", constants.number(tokens))
         tokens.expect("OUT", "OF")
         node.set("bucket_denominator", constants.number(tokens))
-    elif tokens.at("PERCENT", ahead=1 + tokens.at("-")):
+    elif tokens.at("PERCENT", ahead=2 if tokens.at("-") else 1):
         node.set("percent", constants.number(tokens))
         tokens.expect("PERCENT")
     elif tokens.at("ROWS", ")", ahead=tokens.after_brackets(-1) - 2):

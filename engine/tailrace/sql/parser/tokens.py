@@ -1,16 +1,16 @@
-"""A place in the tokens, and the looks ahead that tell a keyword from a name.
+"""A query's tokens, with the lookahead that tells a keyword from a name.
 
-Spark reserves next to no word, so `SELECT all, offset FROM t` names two columns.
+Spark reserves almost no word, so `SELECT all, offset FROM t` names two columns.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from sqlglot import exp
 
-from tailrace.errors import excerpt, suggest
+from tailrace.errors import suggest
+from tailrace.lexer import Cursor, SqlError, Token, tokenize
 from tailrace.sql.parser.identifier_clause import with_names_filled_in
-from tailrace.sql.parser.lexer import SqlError, Token, tokenize
 
 MAX_DEPTH = 200
 TOO_DEEP = f"nests more than {MAX_DEPTH} levels deep. Flatten it."
@@ -28,15 +28,27 @@ _Node = TypeVar("_Node", bound=exp.Expr)
 _Item = TypeVar("_Item")
 
 
-class Tokens:
-    def __init__(self, sql: str, texts: Mapping[str, str]) -> None:
+Rule = Callable[["Tokens"], exp.Expr]
+
+
+class Grammar(NamedTuple):
+    """The rules that inner rules recurse into. They are passed down, so that the modules of the
+    grammar need not import each other."""
+
+    query: Rule
+    expression: Rule
+    named_expression: Rule
+    value: Rule
+
+
+class Tokens(Cursor):
+    def __init__(self, sql: str, texts: Mapping[str, str], grammar: Grammar) -> None:
         """`texts` has the parameters that are strings, which IDENTIFIER may take."""
-        self.sql, self._index = sql, 0
-        end = Token("end", "", len(sql), len(sql))
-        self._all = [*with_names_filled_in(tokenize(sql), texts), end]
+        super().__init__(sql, with_names_filled_in(tokenize(sql), texts))
+        self.grammar = grammar
         self._closing = self._bracket_pairs()
         self.parameters: list[str] = []
-        """Of the lambdas around this place, in lower case."""
+        """The parameters of the enclosing lambdas, in lower case."""
         for n in (n for n, token in enumerate(self._all) if token.key == "|"):
             if self._starts_pipe_operator(n + 1):
                 self._all[n] = self._all[n]._replace(key="|>")
@@ -55,25 +67,6 @@ class Tokens:
     def _starts_pipe_operator(self, ahead: int) -> bool:
         is_call = self.at("LEFT", "(", ahead=ahead) or self.at("RIGHT", "(", ahead=ahead)
         return self[ahead].key in _PIPE_OPERATORS and self.starts_operand(ahead + 1) and not is_call
-
-    def __getitem__(self, ahead: int) -> Token:
-        return self._all[max(0, min(self._index + ahead, len(self._all) - 1))]
-
-    def at(self, *keys: str, ahead: int = 0) -> bool:
-        return all(self[ahead + n].key == key for n, key in enumerate(keys))
-
-    def take(self) -> Token:
-        self._index += 1
-        return self[-1]
-
-    def accept(self, *keys: str) -> bool:
-        """Takes them if they all come next."""
-        if found := self.at(*keys):
-            self._index += len(keys)
-        return found
-
-    def accept_one(self, keys: Collection[str]) -> str:
-        return self.take().key if self[0].key in keys else ""
 
     def expect(self, *keys: str) -> None:
         for key in keys:
@@ -103,12 +96,19 @@ class Tokens:
         token = self.take()
         return placed(exp.Identifier(this=token.text, quoted=token.kind == "quoted"), token)
 
+    def subquery(self) -> exp.Subquery:
+        first = self[0]
+        self.expect("(")
+        node = placed(exp.Subquery(this=self.grammar.query(self)), first)
+        self.expect(")")
+        return node
+
     def after_brackets(self, ahead: int = 0) -> int:
         """How far ahead the token is that follows the brackets which open there."""
         return self._closing.get(self._index + ahead, len(self._all)) - self._index + 1
 
     def keys_inside(self, opening: int = 0) -> Iterator[str]:
-        """Of the brackets that open there, without those of inner ones."""
+        """The keys inside the brackets that open there, skipping nested brackets."""
         ahead, end = opening + 1, self.after_brackets(opening) - 1
         while ahead < end:
             yield (key := self[ahead].key)
@@ -146,9 +146,9 @@ class Tokens:
             after = self[self.after_brackets(ahead)]
             return after.key in _AFTER_QUERY and self.starts_query(ahead + 1)
         then = self[ahead + 1]
-        keywords = ["SELECT", "VALUES"] + ["WITH", "TABLE", "FROM"] * (
-            then.is_name or then.key == "("
-        )
+        keywords = ["SELECT", "VALUES"]
+        if then.is_name or then.key == "(":
+            keywords += ["WITH", "TABLE", "FROM"]
         return self[ahead].key in keywords and self.starts_operand(ahead + 1)
 
     def error(self, advice: str = "") -> SqlError:
@@ -158,14 +158,13 @@ class Tokens:
         typos = (suggest(w.key, _OFTEN_MISSPELT) for w in recent if w.key not in keywords)
         usual = " Check the commas and brackets, and put backticks around names that are keywords."
         hint = f" {advice}" if advice else next((t for t in typos if t.startswith(" Did")), usual)
-        where = "the end" if token.kind == "end" else excerpt(self.sql[token.start : token.end])
-        return SqlError(token.start, f"syntax error at {where}.{hint}")
+        return SqlError(token.start, f"syntax error at {self.next_text()}.{hint}")
 
     def unsupported(self, what: str) -> SqlError:
         return SqlError(self[0].start, f"{what} is not supported.")
 
     def refuse(self, *phrases: str) -> None:
-        """Spark's syntax that we do not run, if it comes next."""
+        """Raises if one of these phrases, which Spark has and we do not run, comes next."""
         for phrase in phrases:
             if self.at(*phrase.split()):
                 raise self.unsupported(phrase.removesuffix(" ("))

@@ -2,7 +2,6 @@
 
 from sqlglot import exp
 
-from tailrace.sql.parser import expressions
 from tailrace.sql.parser.tokens import Tokens, placed
 
 
@@ -11,7 +10,7 @@ def order(tokens: Tokens) -> exp.Order:
 
 
 def _term(tokens: Tokens) -> exp.Ordered:
-    value = expressions.expression(tokens)
+    value = tokens.grammar.expression(tokens)
     is_descending = {"ASC": False, "DESC": True}.get(tokens.accept_one(("ASC", "DESC")))
     nulls_first = not is_descending
     if tokens.accept("NULLS"):
@@ -36,10 +35,10 @@ def window(tokens: Tokens, subject: exp.Expr) -> exp.Window:
     if tokens[0].is_name and tokens.at(")", ahead=1):
         node.set("alias", tokens.name())
     elif tokens.accept("CLUSTER", "BY"):
-        node.set("partition_by", tokens.listed(expressions.expression))
+        node.set("partition_by", tokens.listed(tokens.grammar.expression))
     else:
         if tokens.accept("PARTITION", "BY") or tokens.accept("DISTRIBUTE", "BY"):
-            node.set("partition_by", tokens.listed(expressions.expression))
+            node.set("partition_by", tokens.listed(tokens.grammar.expression))
         if tokens.accept("ORDER", "BY") or tokens.accept("SORT", "BY"):
             node.set("order", order(tokens))
     if tokens[0].key in ("ROWS", "RANGE"):
@@ -63,5 +62,5 @@ def _bound(tokens: Tokens, frame: exp.WindowSpec, which: str) -> None:
     if tokens.accept("CURRENT", "ROW"):
         frame.set(which, "CURRENT ROW")
         return
-    frame.set(which, tokens.accept_one(["UNBOUNDED"]) or expressions.expression(tokens))
+    frame.set(which, tokens.accept_one(["UNBOUNDED"]) or tokens.grammar.expression(tokens))
     frame.set(f"{which}_side", tokens.expect_one(("PRECEDING", "FOLLOWING")))

@@ -1,8 +1,10 @@
-"""SQL text to tokens."""
+"""Spark SQL's tokens, for the parsers of queries, statements and types."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
+
+from tailrace.errors import excerpt
 
 _TOKEN = re.compile(
     r"""(?P<space>\s+|--(?:\\\n|[^\r\n])*+)
@@ -93,3 +95,36 @@ def _unescaped(written: str, start: int) -> str:
     # As in Java, two escapes may be the halves of one character, and a lone half is lost.
     paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
     return paired.encode(errors="replace").decode()
+
+
+class Cursor:
+    """A position in a list of tokens, for a recursive-descent parser."""
+
+    def __init__(self, sql: str, tokens: Iterable[Token] | None = None) -> None:
+        self.sql, self._index = sql, 0
+        end = Token("end", "", len(sql), len(sql))
+        self._all = [*(tokenize(sql) if tokens is None else tokens), end]
+
+    def __getitem__(self, ahead: int) -> Token:
+        return self._all[max(0, min(self._index + ahead, len(self._all) - 1))]
+
+    def at(self, *keys: str, ahead: int = 0) -> bool:
+        return all(self[ahead + n].key == key for n, key in enumerate(keys))
+
+    def take(self) -> Token:
+        self._index += 1
+        return self[-1]
+
+    def accept(self, *keys: str) -> bool:
+        """Takes the tokens if they all come next."""
+        if found := self.at(*keys):
+            self._index += len(keys)
+        return found
+
+    def accept_one(self, keys: Collection[str]) -> str:
+        return self.take().key if self[0].key in keys else ""
+
+    def next_text(self) -> str:
+        """The next token, for an error."""
+        token = self[0]
+        return "the end" if token.kind == "end" else excerpt(self.sql[token.start : token.end])
