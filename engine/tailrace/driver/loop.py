@@ -15,8 +15,10 @@ from tailrace.connectors.protocols.sources import Settling
 from tailrace.dataflow.messages import Report
 from tailrace.driver import cap, reports
 from tailrace.driver.committer import Committer
+from tailrace.driver.continuous.query import ContinuousQuery
 from tailrace.driver.lineage import author_of
-from tailrace.driver.protocol import DriverContext
+from tailrace.driver.planned import PlannedQuery
+from tailrace.driver.protocol import DriverContext, Program
 from tailrace.driver.publisher import Publisher, with_output
 from tailrace.driver.startup.earlier_output import check_earlier_output
 from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
@@ -55,7 +57,8 @@ class BatchLoop:
         self._pool, self._clock, self._emit = context.pool, context.clock, context.emit
         self.notices = Notices(lambda message: self._emit(Notice(message)), self._clock)
         check_paths(self._query.spec, launch.storage)
-        self.program = launch.program(launch, context, self.notices)
+        planned = ContinuousQuery if self._query.spec.trigger.continuous else PlannedQuery
+        self.program: Program = (launch.program or planned)(launch, context, self.notices)
         self._sources = self.program.sources
         check_outputs(launch)
         check_earlier_output(launch)

@@ -4,24 +4,21 @@ import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from tailrace.checkpoint.records import Commit, EventTimes, Offsets, Run
 from tailrace.dataflow.messages import Job, Report, Task
 from tailrace.driver import cap, reports, ttl, watermarks
 from tailrace.driver.protocol import AwaitBatch, DriverContext, Take
+from tailrace.driver.startup.launch import Launch
 from tailrace.driver.tables import StaticTables
 from tailrace.executor.stages import ttl_times
 from tailrace.monitor.notices import Notices
 from tailrace.state.rows import HashRange
 from tailrace.state.runs import runs_within
 
-if TYPE_CHECKING:
-    from tailrace.driver.startup.launch import Launch
-
 
 class PlannedQuery:
-    def __init__(self, launch: "Launch", context: DriverContext, notices: Notices) -> None:
+    def __init__(self, launch: Launch, context: DriverContext, notices: Notices) -> None:
         self._query, self._pool, self._clock = launch.query, context.pool, context.clock
         self._watermarks = self._query.watermarks
         self.sources = {

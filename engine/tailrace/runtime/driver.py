@@ -148,7 +148,7 @@ class Driver:
 
 def _tenant(run: str, launch: Launch) -> str:
     """The user's Python may hold the interpreter's lock, so it gets processes of its own."""
-    if not launch.is_planned:
+    if launch.program:
         return _RDDS
     return run if _runs_python(launch.query) else ""
 

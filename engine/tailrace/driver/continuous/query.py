@@ -7,7 +7,7 @@ capped, split among all executors, and show the autoscaler what those can do.
 import itertools
 import math
 import uuid
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from tailrace.checkpoint.records import Commit, Offsets
 from tailrace.connectors.protocols.taps import Marks, Tappable, TapStart
@@ -16,12 +16,10 @@ from tailrace.dataflow.messages import Report
 from tailrace.driver.continuous.flows import Flows, joined
 from tailrace.driver.planned import PlannedQuery
 from tailrace.driver.protocol import AwaitBatch, DriverContext, Take
+from tailrace.driver.startup.launch import Launch
 from tailrace.errors import Unavailable
 from tailrace.monitor.events import Arrived
 from tailrace.monitor.notices import Notices
-
-if TYPE_CHECKING:
-    from tailrace.driver.startup.launch import Launch
 
 LOOK_EVERY_S = 4.0
 """For new partitions and changed tables."""
@@ -29,7 +27,7 @@ _LONGEST_TRANSACTION_S = 30.0  # Half of Kafka's timeout.
 
 
 class ContinuousQuery(PlannedQuery):
-    def __init__(self, launch: "Launch", context: DriverContext, notices: Notices) -> None:
+    def __init__(self, launch: Launch, context: DriverContext, notices: Notices) -> None:
         super().__init__(launch, context, notices)
         self._executors, self._context = cast(FlowingPool, self._pool), context
         self._tapped = {name: cast(Tappable, source) for name, source in self.sources.items()}

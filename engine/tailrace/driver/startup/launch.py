@@ -15,8 +15,6 @@ from tailrace.connectors.protocols.sources import Receiver, Receiving, Source, S
 from tailrace.connectors.registry import connector_of
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.dataflow.messages import Job
-from tailrace.driver.continuous.query import ContinuousQuery
-from tailrace.driver.planned import PlannedQuery
 from tailrace.driver.protocol import DriverContext, Program
 from tailrace.driver.startup.schemas import with_schemas
 from tailrace.driver.startup.statement_check import check_statements
@@ -33,11 +31,6 @@ from tailrace.storage import Storage, is_s3
 from tailrace.storage.credentials import s3_access
 
 
-def _planned(launch: "Launch", context: DriverContext, notices: Notices) -> Program:
-    kind = ContinuousQuery if launch.query.spec.trigger.continuous else PlannedQuery
-    return kind(launch, context, notices)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     name: str
@@ -50,12 +43,8 @@ class Launch:
     """Whether each run gets a new checkpoint, though the spec has one."""
     schemas: dict[str, str] = field(default_factory=dict)
     """Those of sources that were inferred."""
-    program: Callable[["Launch", DriverContext, Notices], Program] = _planned
-    """With any other, `query` only declares the sources."""
-
-    @property
-    def is_planned(self) -> bool:
-        return self.program is _planned
+    program: Callable[["Launch", DriverContext, Notices], Program] | None = None
+    """Runs in place of `query`, which then only declares the sources. DStreams use it."""
 
     @property
     def savepoint(self) -> str | None:
