@@ -6,6 +6,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from unittest.mock import patch
 
@@ -32,9 +33,10 @@ class Driver:
         manifest = write_manifest(folder, spec)
         self._log = folder / "log"
         self._family = set()
+        arguments = arena.arguments or next(arena.sizes)
         with self._log.open("w") as log:
             self.process = psutil.Popen(
-                [sys.executable, "-m", "tests.chaos.driver", manifest, *arena.arguments],
+                [sys.executable, "-m", "tests.chaos.driver", manifest, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -74,6 +76,7 @@ class Driver:
 class Arena:
     def __init__(self, folder, kafka, minio, bucket, postgres, mode, arguments=(), has_files=False):
         self.folder, self.kafka, self.postgres, self.arguments = folder, kafka, postgres, arguments
+        self.sizes = cycle([["large"], []])
         self.proxy, self.drivers, self.mode = Proxy(minio.port), [], mode
         self.variables = postgres.variables | {"AWS_ENDPOINT_URL": self.proxy.endpoint}
         source, output = Topic(kafka, _PARTITIONS), Topic(kafka, _PARTITIONS)

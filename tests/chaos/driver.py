@@ -1,4 +1,4 @@
-"""The driver's process: python -m tests.chaos.driver MANIFEST [unprotected]
+"""The driver's process: python -m tests.chaos.driver MANIFEST [unprotected | large]
 
 It takes lines on its standard input: a number of executors, or `finish`.
 """
@@ -9,6 +9,7 @@ import threading
 import uuid
 
 import tailrace
+from tailrace.driver import publisher, verification
 from tailrace.spec.pod_api import Scaling
 
 
@@ -52,6 +53,8 @@ if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     if sys.argv[2:] == ["unprotected"]:
         remove_protection()
+    elif sys.argv[2:] == ["large"]:  # Executors then verify the state and publish the files.
+        verification.SMALL_STATE_BYTES = publisher.FEW_FILES = 0
     try:
         with tailrace.Session(calls_back=True) as session:
             running = session.start(sys.argv[1])

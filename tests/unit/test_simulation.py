@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import pytest
 from tailrace import QueryError
 from tailrace.checkpoint import log
-from tailrace.driver import committer, verification
+from tailrace.driver import committer, publisher, verification
 from tailrace.errors import Fenced, Unavailable
 from tailrace.executor.local_pool import LocalPool
 from tailrace.storage import Storage
@@ -212,6 +212,7 @@ def eager_cleanup(monkeypatch):
     monkeypatch.setattr(committer, "CLEAN_EVERY_BATCHES", 1)
     monkeypatch.setattr(committer, "RETAINED_BATCHES", 1)
     monkeypatch.setattr(verification, "SMALL_STATE_BYTES", 0)
+    monkeypatch.setattr(publisher, "FEW_FILES", 1)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 

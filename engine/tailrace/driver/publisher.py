@@ -27,6 +27,9 @@ from tailrace.errors import (
 from tailrace.spec.paths import is_remote
 from tailrace.storage.together import MOST_AT_ONCE
 
+FEW_FILES = MOST_AT_ONCE
+"""The driver moves this many in one round of requests, which is quicker than calling executors."""
+
 
 def empty_commit(batch: int = 0) -> Commit:
     return Commit(batch=batch, positions={}, state=[], key_encoding="")
@@ -137,8 +140,7 @@ class Publisher:
 
     def _publish_files(self, by_executor: Sequence[list[StagedFile]]) -> None:
         files, size = [file for own in by_executor for file in own], self._pool.size
-        # A few files take one round of requests here, which is quicker than a call to executors.
-        if size and len(files) > MOST_AT_ONCE:
+        if size and len(files) > FEW_FILES:
             shares: list[list[StagedFile]] = [[] for _ in range(size)]
             for executor, own in enumerate(by_executor):
                 shares[executor % size] += own  # The pool may have shrunk since the batch ran.
