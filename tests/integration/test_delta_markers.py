@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import uuid
 
 import pyarrow as pa
 import pytest
 from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
+from pyspark.errors import PySparkException
 from tailrace.connectors.delta.log import Log
 from tailrace.errors import Refused
 
@@ -98,9 +100,9 @@ def test_folder_markers_in_s3_are_no_files(project, output, bucket, minio, spark
     assert read(f"{bucket}/saved", "SELECT * FROM t", **options) == [(0,)]
 
 
-def save(spark, folder, version, rows=1):
+def save(spark, folder, version, rows=1, writer="job"):
     frame = spark.range(version, version + rows).selectExpr("id AS k")
-    frame.write.save(str(folder), "delta", "append", txnAppId="job", txnVersion=version)
+    frame.write.save(str(folder), "delta", "append", txnAppId=writer, txnVersion=version)
 
 
 def test_a_transaction_follows_deltas_rule_and_number(spark, tmp_path):
@@ -116,8 +118,23 @@ def test_a_transaction_follows_deltas_rule_and_number(spark, tmp_path):
     assert read(tmp_path) == [(0,), (5,), (6,)]
 
 
-@pytest.mark.parametrize("has_expired", [False, True])
-def test_a_table_whose_transactions_are_one_ahead_loses_no_batch(spark, tmp_path, has_expired):
+def test_a_writer_that_only_the_log_s_checkpoint_knows_is_noticed(spark, project, output):
+    def write(writer):
+        theirs = CommitProperties(app_transactions=[Transaction(writer, 1)])
+        rows = pa.table({"v": pa.array([1], pa.int32())})
+        write_deltalake(project.out, rows, mode="append", commit_properties=theirs)
+        DeltaTable(project.out).create_checkpoint()
+
+    write(str(uuid.uuid4()))  # As Spark does.
+    spark.sql("SELECT 2 v").write.save(str(project.out), "delta", "append")
+    run(spec_of(project, output, location=project.root / "first"))
+    write(uuid.uuid4().hex)
+    with pytest.raises(Refused, match="did not record its sources"):
+        run(spec_of(project, output))
+
+
+@pytest.mark.parametrize("commit_is", ["there", "expired", "expired and compacted"])
+def test_a_table_whose_transactions_are_one_ahead_loses_no_batch(spark, tmp_path, commit_is):
     """As 0.2.0 left it after version 5."""
     save(spark, tmp_path, 5)
     (file,), commit = tmp_path.glob("*.parquet"), tmp_path / f"_delta_log/{1:020}.json"
@@ -126,11 +143,21 @@ def test_a_table_whose_transactions_are_one_ahead_loses_no_batch(spark, tmp_path
     about["commitInfo"]["operation"], transaction["txn"]["version"] = "STREAMING UPDATE", 6
     add["add"]["path"] = file.name
     commit.write_text("\n".join(map(json.dumps, [about, transaction, add])))
-    if has_expired:
-        write_deltalake(tmp_path, pa.table({"k": pa.array([], pa.int64())}), mode="append")
+    if commit_is != "there":
+        rows = pa.table({"k": [5]})
+        if commit_is == "expired":
+            write_deltalake(tmp_path, rows[:0], mode="append")
+        else:
+            write_deltalake(tmp_path, rows, mode="overwrite")
         DeltaTable(tmp_path).create_checkpoint()
         for version in (0, 1):
             commit.with_name(f"{version:020}.json").unlink()
-    for version in (5, 6, 6, 7):
-        save(spark, tmp_path, version)
+    save(spark, tmp_path, 5)
+    writer = "job"
+    if commit_is == "expired and compacted":
+        with pytest.raises(PySparkException, match="use a new txnAppId"):
+            save(spark, tmp_path, 6)
+        writer = "job-2"
+    for version in (6, 6, 7):
+        save(spark, tmp_path, version, writer=writer)
     assert read(tmp_path) == [(5,), (6,), (7,)]

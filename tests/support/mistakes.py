@@ -6,8 +6,8 @@ A sink's tests subclass `Mistakes`, with a fixture `output`.
 import re
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 
 import pytest
 from tailrace.checkpoint.log import Log
@@ -16,7 +16,7 @@ from tailrace.driver.startup.preflight import check_takeover
 from tailrace.errors import Unavailable
 
 from tests.support.inspecting import output_of
-from tests.support.local import Project, launch_of, run, running
+from tests.support.local import LocalQuery, Project, launch_of, run, running
 
 
 @dataclass
@@ -89,6 +89,23 @@ class Mistakes:
         output.empty()
         feed(project, spec, 2, 3)
         assert output.values() == [1, 2, 3]
+
+    def test_output_that_names_no_sources_stops_only_a_new_checkpoint(self, project, output):
+        """A run that starts afresh leaves what 0.2.0 did."""
+        other = Project(project.root / "other")
+        feed(other, running_since_before := spec_of(other, output), 100)
+        project.add([{"v": 1}])
+        unguarded = replace(launch_of(spec := spec_of(project, output)), starts_afresh=True)
+        with closing(LocalQuery(unguarded, 1)) as query:
+            query.drain()
+        shutil.rmtree(project.checkpoint)
+        with pytest.raises(UnknownOutput, match="did not record its sources") as refusal:
+            run(spec)
+        assert not project.checkpoint.exists()
+        feed(other, running_since_before, 200)
+        run(spec_of(project, output, acceptOutput=advised(refusal)), executors=1)
+        feed(project, spec, 2)
+        assert output.values() == [1, 1, 2, 100, 200]
 
     def test_other_queries_may_share_the_output(self, project, output):
         feed(project, spec := spec_of(project, output), 1)

@@ -1,10 +1,11 @@
-"""Holding a destination's markers against the checkpoint.
+"""Checking a destination's markers against the checkpoint.
 
 A destination records a marker with each batch, and the batch's commit records the same one. They
 disagree if either has gone back, or if the checkpoint was deleted or copied. Going on would then
 repeat rows or leave a gap.
 """
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -13,6 +14,10 @@ from tailrace.errors import Refused
 
 RUN_ID_DIGITS = 12
 """In hexadecimal. It fits where only a BIGINT can be stored."""
+_STREAM_ID = re.compile("[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
+"""A random UUID. The id of a `DataFrame.write` is a UUID of another version, or the user's."""
+_UNTRACEABLE = "unknown-sources"
+"""For `acceptOutput`. It covers them all, since a destination may have very many."""
 HasRows = Callable[[str, int], bool]
 """Whether a destination may still hold rows of the query with this id, from after this batch."""
 
@@ -55,6 +60,11 @@ class Guard:
     def last_batch(self) -> int:
         return self._last.batch if self._last else 0
 
+    @property
+    def is_new(self) -> bool:
+        """Whether the checkpoint has committed nothing, and so may stand in for a deleted one."""
+        return self._batch == 0
+
     def follow(self, commit: Commit, *, is_published: bool) -> None:
         receipt = commit.receipts.get(self.place, Receipt())
         own = receipt.marker if receipt.marker and self.is_own(receipt.marker) else None
@@ -70,7 +80,7 @@ class Guard:
         marker = self.author.signature.at(batch)
         if batch > self._batch:
             return marker
-        # An earlier run may have committed it, even one of a release that left no receipt.
+        # An earlier run may have committed it, and that commit may have no receipt.
         return marker.model_copy(update={"run_id": self.owed.run_id if self.owed else ""})
 
     def receipt(self, batch: int, *, has_output: bool) -> Receipt:
@@ -84,13 +94,20 @@ class Guard:
     def is_related(self, marker: Marker) -> bool:
         """Whether it is of another query, whose rows this one would repeat."""
         # Without a lineage it is not known to be for this place, so only a first look counts it.
-        lineage = set(marker.lineage or [own_lineage(marker.query_id)] * self._is_first)
+        fallback = [own_lineage(marker.query_id)] if self._is_first else []
+        lineage = set(marker.lineage or fallback)
         return not (self.is_own(marker) or lineage.isdisjoint(self.author.signature.lineage))
+
+    def untraceable(self, found: Collection[Marker]) -> list[Marker]:
+        """Those of streams that recorded no lineage. A new checkpoint might repeat their rows."""
+        traced = {self.query_id, *(marker.query_id for marker in found if marker.lineage)}
+        others = (marker for marker in found if marker.query_id not in traced)
+        return [m for m in others if self.is_new and _STREAM_ID.fullmatch(m.query_id)]
 
     def unknown(self, found: Collection[Marker]) -> list[Marker]:
         """The query's own markers that another copy of its checkpoint has left."""
         own = list(filter(self.is_own, found))
-        first = self.last_batch + (self._last in [*map(_bare, own)])
+        first = self.last_batch + 1 if self._last in map(_bare, own) else self.last_batch
         return [
             marker
             for marker in own
@@ -126,6 +143,11 @@ class Guard:
                 if other.query_id not in self.author.accepted and has_rows(other.query_id, known):
                     raise self._written_before(other, known)
                 self._others[other.query_id] = other.batch
+        doubtful = {marker.query_id for marker in self.untraceable(found)}
+        if _UNTRACEABLE not in self.author.accepted:
+            for query_id in sorted(doubtful - {*self.author.accepted, *self._others}):
+                if has_rows(query_id, 0):
+                    raise self._untraceable(query_id)
 
     @property
     def _loss(self) -> str:
@@ -157,6 +179,16 @@ class Guard:
             f"which the checkpoint at {self.author.checkpoint} does not know of. Going on would "
             "repeat them. Run from that query's checkpoint, empty the output, or use a new sink. "
             f"To keep those rows and add to them, {_accepting(other.query_id)}."
+        )
+
+    def _untraceable(self, query_id: str) -> UnknownOutput:
+        return UnknownOutput(
+            f"The query {query_id} may have written to {self.place}, and did not record its "
+            "sources there, because it ran without a lasting checkpoint or on an earlier release. "
+            f"The checkpoint at {self.author.checkpoint} is new, so if this query has the same "
+            "sources, it would repeat those rows. Run from that query's checkpoint, empty the "
+            "output, or use a new sink. To keep those rows and add to them, "
+            f"{_accepting(_UNTRACEABLE)}."
         )
 
 

@@ -16,7 +16,8 @@ def operation(commit: Actions) -> str:
 
 
 def is_one_ahead(commit: Actions) -> bool:
-    """Whether 0.2.0 saved it, which recorded `txnVersion` plus one."""
+    """For the commit of a `DataFrame.write`. If we logged it as a streaming update, its
+    transaction has the batch's number, which is `txnVersion` plus one."""
     return _about(commit).get("engineInfo") == "Tailrace" and operation(commit) != "WRITE"
 
 

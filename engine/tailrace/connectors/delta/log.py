@@ -16,6 +16,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, DeltaProtocolError
 
@@ -27,6 +28,7 @@ from tailrace.errors import QueryError, Refused, Unavailable
 from tailrace.storage import Storage, is_s3
 from tailrace.storage.credentials import without_other_keys
 
+_CHECKPOINT = re.compile(r"_delta_log/([0-9]{20})\.checkpoint(?:\.[-\w.]+)?\.(?:parquet|json)")
 _CHECKPOINT_EVERY = 100
 _VERSIONS_SEARCHED_FOR_RESTORES = 1000
 
@@ -83,9 +85,33 @@ class Log:
         for commit in self._newest_first():
             if self._query_id in history.transactions(commit):
                 return not history.is_one_ahead(commit)
-        # The commit has expired, but 0.2.0 also put the number into its files' names.
+        # A write that was logged one ahead also has that number in its files' names.
         name = re.compile(rf"/part-{batch:010}-[-0-9a-f]{{36}}\.snappy\.parquet$")
-        return not (batch and any(map(name.search, self.open().file_uris())))
+        if not batch or any(map(name.search, self.open().file_uris())):
+            return not batch
+        raise Refused(
+            f"The Delta table at {self.store.url} records version {batch} of the txnAppId "
+            f"{self._query_id}, but that commit has expired. Earlier releases of Tailrace recorded "
+            "txnVersion plus one, so the table may or may not have this write. Nothing was "
+            "written. If the table lacks these rows, use a new txnAppId. If it has them, skip "
+            "this one write."
+        )
+
+    def all_writers(self) -> set[str]:
+        """The ids of all transactions. deltalake can only look up one that is known."""
+        keys = [entry.key for entry in self.store.entries("_delta_log")]
+        checkpoints = {key: int(m[1]) for key in keys if (m := _CHECKPOINT.fullmatch(key))}
+        newest = max(checkpoints.values(), default=-1)
+        writers: set[str] = set()
+        for key in (key for key, version in checkpoints.items() if version == newest):
+            data = self.store.get(key)
+            if key.endswith(".json"):
+                writers.update(history.transactions(_actions(data)))
+            elif (rows := pq.ParquetFile(pa.BufferReader(data)).read(["txn"])).num_columns:
+                writers.update(each["appId"] for each in rows["txn"].drop_null().to_pylist())
+        for version in range(newest + 1, self.version + 1):
+            writers.update(history.transactions(_actions(self.commit(version))))
+        return writers
 
     def load(self) -> bool:
         """Says whether there is a table."""

@@ -1,7 +1,7 @@
 """A Delta table's markers.
 
-A query's batch and run are transactions in the log. The log cannot list its writers, so each also
-leaves its id and lineage in the folder that a files sink has for markers, which VACUUM passes over.
+A query's batch and run are transactions in the log. The log has no place for a lineage, so
+each query also leaves that in the folder that a files sink has for markers, which VACUUM skips.
 """
 
 from tailrace.checkpoint.records import Marker
@@ -19,9 +19,10 @@ class Markers:
         self._related: list[Marker] = []
         self._writers: set[str] = set()
         self._is_listed = False
+        self._unlisted: list[Marker] | None = None
 
-    def look_for_writers(self) -> bool:
-        """Before the log is loaded, and when it shows a new one. Says whether any is related."""
+    def look_for_writers(self) -> None:
+        """Before the log is loaded, and when it shows a new one."""
         origin, listed = self._guard.author.origin, self._folder.read()
         if origin:
             listed.append(Marker(query_id=origin.query_id, batch=0))
@@ -29,7 +30,6 @@ class Markers:
         self._related = list(filter(self._guard.is_related, listed))
         self._log.watched |= {self._run_key, *(marker.query_id for marker in self._related)}
         self._writers = {*self._log.watched, *self._log.transactions}
-        return bool(self._related)
 
     def check(self) -> None:
         log, recorded = self._log, self._log.transactions
@@ -40,6 +40,8 @@ class Markers:
             run = recorded.get(self._run_key)
             run_id = f"{run:0{RUN_ID_DIGITS}x}" if run else ""
             found.append(Marker(query_id=self._guard.query_id, batch=log.batch, run_id=run_id))
+        if self._guard.is_new and log.version >= 0:
+            found += self._unlisted_writers()
         expires = log.version >= 0 and _EXPIRY in log.layout.settings
         self._guard.check(found, lambda *_: bool(log.open().file_uris()), may_empty=expires)
 
@@ -49,6 +51,13 @@ class Markers:
             self._folder.add(self._entry)
             self._is_listed = True
         return {self._run_key: int(self._guard.marker(batch).run_id or "0", 16)}
+
+    def _unlisted_writers(self) -> list[Marker]:
+        if self._unlisted is None:
+            writers = self._log.all_writers()  # First, since a query lists itself before it writes.
+            writers -= {marker.query_id for marker in self._folder.read()}
+            self._unlisted = [Marker(query_id=writer, batch=1) for writer in writers]
+        return self._guard.untraceable(self._unlisted)
 
     @property
     def _entry(self) -> Marker:

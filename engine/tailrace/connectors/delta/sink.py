@@ -79,8 +79,10 @@ class DeltaSink(Sink):
         self._prepared_at = 0.0
 
     def check_markers(self) -> None:
-        if self._markers and self._markers.look_for_writers() and self._log.load():
-            self._markers.check()
+        if self._markers:
+            self._markers.look_for_writers()
+            if self._log.load():
+                self._markers.check()
 
     def recover(self) -> None:
         """Executors learn the table's layout from the checkpoint, and never read its log."""

@@ -110,11 +110,15 @@ class GuardedFolder:
         if batches and not has_rows(own_id, min(batch, min(batches) - 1)):
             self._remove(guard.unknown(self._found))
         found = list(self._found)
-        if batch and not any(map(guard.is_own, found)):  # Written by 0.2.0, or without its markers.
+        if batch and not any(map(guard.is_own, found)):  # Its files have no markers.
             named = (Marker(query_id=owner, batch=n) for owner, n in written().items() if owner)
             found += [
                 marker for marker in named if marker.batch > batch or not guard.is_own(marker)
             ]
+        elif guard.is_new and self._has_named_files:
+            marked = {marker.query_id for marker in found}
+            unmarked = ((owner, n) for owner, n in written().items() if owner not in marked)
+            found += [Marker(query_id=owner, batch=n) for owner, n in unmarked if owner]
         guard.check(found, has_rows, may_empty=True)
 
     def _has_drafts(self, marker: Marker) -> bool:

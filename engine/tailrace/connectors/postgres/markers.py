@@ -54,12 +54,15 @@ class Markers:
         """This sink's, and those of other queries for the table."""
         guard, label = self._context.guard, self._context.spec.label
         origin = [guard.author.origin.query_id] if guard and guard.author.origin else []
+        is_new = bool(guard and guard.is_new)
         rows = self._connection.execute(
             f"SELECT query_id, sink, batch FROM {self._name} "
-            "WHERE query_id = ANY (%s) OR split_part(sink, ' ', 2) = %s",
-            [[self._context.query_id, *origin], self._tag],
+            "WHERE query_id = ANY (%s) OR split_part(sink, ' ', 2) = %s OR %s",
+            [[self._context.query_id, *origin], self._tag, is_new],
         ).fetchall()
-        found = {id_: Marker(query_id=id_, batch=n) for id_, sink, n in rows if sink == label}
+        # A row without a note does not name its table, so a new query must consider them all.
+        plain = (row for row in rows if row[1] == label or (is_new and " " not in row[1]))
+        found = {query_id: Marker(query_id=query_id, batch=n) for query_id, _, n in plain}
         for query_id, note, batch in (row for row in rows if " " in row[1]):
             sink, tag, run_id, *lineage = note.split(" ")
             marker = Marker(query_id=query_id, batch=batch, run_id=run_id, lineage=lineage)
