@@ -4,20 +4,18 @@ import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import pyarrow as pa
-
 from tailrace.checkpoint.records import Shape
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.connectors.registry import sink_connector, source_connector, table_connector
 from tailrace.dataflow.renewals import Renewal
+from tailrace.dataflow.splits import StaticRows
 from tailrace.dataflow.steps import GatherStep, Inlet, Stage, Step
 from tailrace.datatypes import Field, Type
 from tailrace.duckdb_io.kernels import Kernel
 from tailrace.formats.decoding import Request
 from tailrace.operators.base import Statement
-from tailrace.planner.physical.dashboard_form import Chart
 from tailrace.spec import inputs, manifest
 from tailrace.spec.sinks import Sink
 
@@ -58,6 +56,19 @@ class WatermarkInput:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Chart:
+    """How a dashboard draws the result. Columns are given by position."""
+
+    kind: str
+    x: int | None
+    """Without it, rows go by their order."""
+    scale: str
+    """`date`, `linear` or `category`."""
+    y: list[int]
+    series: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Outlet:
     """One sink of the result."""
 
@@ -85,7 +96,7 @@ class CompiledQuery:
     sources: dict[str, StreamInput]
     watermarks: dict[str, WatermarkInput]
     tables: list[TableInput]
-    given: dict[str, pa.Table]
+    given: dict[str, StaticRows]
     """Static tables that came as rows, with the columns in use."""
     renewals: dict[str, Renewal | None] = field(default_factory=dict)
     """For those of them that may change."""

@@ -4,11 +4,10 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import pyarrow as pa
-
 from tailrace.checkpoint.records import Json, Marker, Part, Run, StagedFile
 from tailrace.connectors.protocols.sinks import Destination
 from tailrace.dataflow.graph import CompiledQuery
+from tailrace.dataflow.splits import StaticRows
 from tailrace.monitor.events import Sample, StepWork
 from tailrace.operators.event_times import SeenTimes
 from tailrace.storage import Storage
@@ -29,7 +28,7 @@ class Job:
     checkpoint: str
     destinations: dict[str, Destination]
     """By name. Dead letters and late rows have sinks too."""
-    tables: dict[str, pa.Table]
+    tables: dict[str, StaticRows]
     is_stream: bool = True
     """False for one `DataFrame.write`."""
 

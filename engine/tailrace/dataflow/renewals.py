@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
-import pyarrow as pa
+from tailrace.dataflow.splits import StaticRows
 
 
 class Renewal:
     """Pickles as a reference, which means something only in the job's process, with the driver."""
 
-    def __init__(self, rows: Callable[[], pa.Table]) -> None:
+    def __init__(self, rows: Callable[[], StaticRows]) -> None:
         self.rows, self._key = rows, uuid.uuid4().hex
         _RENEWALS[self._key] = self
 

@@ -1,24 +1,26 @@
-"""The static side of a query. The driver computes it, so every executor sees the same."""
+"""The static side of a stream's joins.
+
+The driver computes it, so that every executor sees the same rows, a replacement too. A large table
+streams through to a file on the driver's disk, from which the executors fetch it.
+"""
 
 from collections.abc import Callable
 from contextlib import closing
 
-import pyarrow as pa
-
 from tailrace.connectors.protocols.tables import TableVersion
+from tailrace.dataflow.blocks import store
+from tailrace.dataflow.bounded import BoundedTask, RunContext, Sizes, StepRunner
 from tailrace.dataflow.graph import CompiledQuery, TableInput
-from tailrace.dataflow.steps import PythonStep, SharedStep
-from tailrace.duckdb_io.database import Database
+from tailrace.dataflow.splits import SplitTable, StaticRows
 from tailrace.errors import QueryError
-from tailrace.executor.python import run_at_once
-from tailrace.operators.python.base import CallContext
 from tailrace.operators.python.declared import check_functions
 from tailrace.spec.durations import duration_s
-from tailrace.state.budget import Budget
 from tailrace.storage import Storage
 
 
 class StaticTables:
+    _sizes = Sizes()
+
     def __init__(
         self, query: CompiledQuery, storage: Storage, now_s: float, warn: Callable[[str], None]
     ) -> None:
@@ -29,9 +31,9 @@ class StaticTables:
         versions = {table.table: self._read(table, None) for table in query.tables}
         self._versions: dict[str, TableVersion] = {}
         self._given = query.given
-        self._adopt(versions, query.given, now_s)
+        self._compute(versions, query.given, now_s)
         for table in query.tables:
-            if not versions[table.table].rows.num_rows:
+            if not len(versions[table.table].rows):
                 once = "" if table.spec.refresh_interval else " It is read only at the start."
                 warn(f"Table {table.spec.name} has no rows.{once}")
 
@@ -49,11 +51,11 @@ class StaticTables:
                 versions[table.table] = self._refreshed(table)
         given = self._given | {name: self._renewed(name) for name in self._renewals}
         is_same = all(versions[name].rows is each.rows for name, each in self._versions.items())
-        if is_same and all(given[name].equals(self._given[name]) for name in self._renewals):
+        if is_same and all(_is_same(given[name], self._given[name]) for name in self._renewals):
             self._versions = versions
             return False
         try:
-            self._adopt(versions, given, now_s)
+            self._compute(versions, given, now_s)
         except QueryError as error:
             self._carry_on(error, may_be_stale=not self.follows_batches)
             return False
@@ -67,7 +69,7 @@ class StaticTables:
             self._carry_on(error, may_be_stale=bool(_interval_s(table) or table.spec.files))
             return self._versions[table.table]
 
-    def _renewed(self, name: str) -> pa.Table:
+    def _renewed(self, name: str) -> StaticRows:
         return self._renewals[name].rows().select(sorted(self._query.layouts[name]) or [0])
 
     def _carry_on(self, error: QueryError, *, may_be_stale: bool) -> None:
@@ -76,35 +78,62 @@ class StaticTables:
         self._warn(f"{error} The rows that were last read stay in use.")
 
     def _read(self, table: TableInput, known: TableVersion | None) -> TableVersion:
+        connector, arguments = table.connector, (table.spec, self._storage, table.request)
         try:
-            read = table.connector.read
-            return read(table.spec, self._storage, table.request, known)
+            if connector.split and (not known or known.rows.nbytes > self._sizes.local):
+                splits = SplitTable(connector.split(*arguments, self._sizes.partition))
+                if splits.nbytes > self._sizes.local:
+                    return _large_version(table, splits, known)
+                known = None
+            return connector.read(*arguments, known)
         except QueryError as error:
             raise type(error)(f"Table {table.spec.name}: {error}") from None
 
-    def _adopt(
-        self, versions: dict[str, TableVersion], given: dict[str, pa.Table], now_s: float
+    def _compute(
+        self, versions: dict[str, TableVersion], given: dict[str, StaticRows], now_s: float
     ) -> None:
         query = self._query
         tables = given | {name: each.rows for name, each in versions.items()}
-        budget = Budget.of(query.spec.state)
-        with closing(Database(query.layouts, query.kernels, budget)) as database:
-            for name, rows in tables.items():
-                database.hold(name, rows)
-            for static in query.statics:
-                rows = database.run(static.feed, int(now_s * 1000))
-                if isinstance(static, PythonStep):
-                    layout = query.layouts[static.name]
-                    rows = run_at_once(static, rows, layout, CallContext(self._storage.folder))
-                if isinstance(static, PythonStep | SharedStep):  # Later ones read these.
-                    database.hold(static.name, rows)
-                tables[static.name] = rows
-            self.key_encoding = database.key_encoding()
+        task = BoundedTask(
+            steps=query.statics, layouts=query.layouts, kernels=query.kernels, inputs=tables
+        )
+        context = RunContext(
+            now_ms=int(now_s * 1000),
+            folder=self._storage.folder,
+            state=query.spec.state,
+            sizes=self._sizes,
+        )
+        with closing(StepRunner(task, context)) as runner:
+            runner.hold_inputs()
+            made = {static.name: runner.hold(static) for static in query.statics}
+            self.key_encoding = runner.database.key_encoding()
         used = {name for statement in query.statements for name in statement.reads}
-        self.tables = {name: rows for name, rows in tables.items() if name in used}
+        self.tables = {name: rows for name, rows in made.items() if name in used}
+        self.tables |= {name: _own_copy(rows) for name, rows in tables.items() if name in used}
         self.fingerprints = {t.spec.name: versions[t.table].fingerprint for t in query.tables}
         may_change = self._renewals or any(t.spec.refresh_interval for t in query.tables)
         self._versions, self._given = versions if may_change else {}, given
+
+
+def _large_version(
+    table: TableInput, splits: SplitTable, known: TableVersion | None
+) -> TableVersion:
+    """Its rows stay where they are until they are scanned."""
+    if known and isinstance(known.rows, SplitTable):
+        before, now = known.rows.splits, splits.splits
+        ignores_new = table.spec.files and not table.spec.finds_new_files
+        if before == now or (ignores_new and all(split in now for split in before)):
+            return known
+    return TableVersion(splits, f"{len(splits.splits)} splits of {splits.nbytes} bytes")
+
+
+def _own_copy(table: StaticRows) -> StaticRows:
+    """Files may change, and a cache may be lost with its executor."""
+    return SplitTable([store(table, 0).own()]) if isinstance(table, SplitTable) else table
+
+
+def _is_same(new: StaticRows, old: StaticRows) -> bool:
+    return type(new) is type(old) and bool(new == old)
 
 
 def _interval_s(table: TableInput) -> float:

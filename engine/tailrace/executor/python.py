@@ -1,13 +1,11 @@
 """Running the steps that are the user's Python."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
 
 from tailrace.dataflow.steps import PythonStep, Step, WatermarkStep
-from tailrace.datatypes import Type
-from tailrace.operators.base import side_by_side
 from tailrace.operators.python.base import CallContext
 from tailrace.operators.python.handoff import Handoff
 
@@ -36,11 +34,3 @@ class PythonSteps:
         """What the step still gives, after its partition. That may be given to later steps."""
         for partition, handoff in self._open.pop(step.name, {}).items():
             yield partition, handoff.give(None)
-
-
-def run_at_once(
-    step: PythonStep, rows: pa.Table, layout: Mapping[int, Type], place: CallContext
-) -> pa.Table:
-    made = step.program(iter([rows]), place) if rows.num_rows else ()
-    empty = side_by_side(*(pa.nulls(0, layout[n].internal()) for n in sorted(layout)))
-    return pa.concat_tables([empty, *(side_by_side(*each.columns) for each in made)])

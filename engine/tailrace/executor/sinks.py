@@ -8,14 +8,14 @@ import pyarrow as pa
 from tailrace.checkpoint.records import StagedFile
 from tailrace.connectors.protocols.sinks import Sink, Writer
 from tailrace.connectors.shown import ShownRows
-from tailrace.dataflow.messages import Report, Task
+from tailrace.dataflow.messages import Report
 from tailrace.executor import tally
 from tailrace.state.rows import to_bytes
 
 
 class Output:
-    def __init__(self, sinks: Mapping[str, Sink], task: Task) -> None:
-        self._sinks, self._batch, self._lane = sinks, task.batch, task.executor
+    def __init__(self, sinks: Mapping[str, Sink], batch: int, executor: int) -> None:
+        self._sinks, self._batch, self._lane = sinks, batch, executor
         self._writers: dict[str, Writer] = {}
         self._unfinished, self.report = list(sinks), Report()
 

@@ -6,8 +6,6 @@ from collections.abc import Generator, Mapping
 from contextlib import redirect_stdout
 from itertools import chain
 
-import pyarrow as pa
-
 from tailrace.checkpoint.log import METADATA
 from tailrace.checkpoint.records import Run
 from tailrace.connectors.files.staging import not_shared
@@ -15,6 +13,7 @@ from tailrace.connectors.protocols.sources import Reading
 from tailrace.dataflow.epoch_messages import News, Signal, Start
 from tailrace.dataflow.messages import Job, Parts, Report, Task
 from tailrace.dataflow.sinks import open_sinks
+from tailrace.dataflow.splits import SplitTable, StaticRows
 from tailrace.duckdb_io.database import Database
 from tailrace.executor.batch import Batch
 from tailrace.executor.continuous.epoch import Epoch
@@ -23,6 +22,7 @@ from tailrace.executor.continuous.output import EpochOutput
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.sinks import Output
 from tailrace.executor.stages import StateKeeper
+from tailrace.spill import SpillBuffer
 from tailrace.state.budget import Budget
 
 _MOST_PRINTED = 1 << 20
@@ -59,8 +59,10 @@ class Worker:
         }
         self._flow: Flow | None = None
 
-    def hold(self, tables: Mapping[str, pa.Table]) -> None:
+    def hold(self, tables: Mapping[str, StaticRows]) -> None:
         for name, rows in tables.items():
+            if isinstance(rows, SplitTable):  # Each batch scans it, so it is fetched only once.
+                rows = SpillBuffer(self._database.budget.buffer_bytes, rows)
             self._database.hold(name, rows)
 
     def fetch_early(self, runs: list[list[Run]]) -> None:
@@ -71,7 +73,8 @@ class Worker:
         cpu_before_s, printed = time.process_time(), io.StringIO()
         self._take_up(task)
         exchange.buffer_bytes = self._database.budget.buffer_bytes
-        batch = Batch(self._job, task, self._database, self._state, Output(self._sinks, task))
+        output = Output(self._sinks, task.batch, task.executor)
+        batch = Batch(self._job, task, self._database, self._state, output)
         with redirect_stdout(printed):
             for name, share in task.shares.items():
                 batch.read(self._query.sources[name], self._readers[name].read(share))

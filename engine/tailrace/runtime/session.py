@@ -4,8 +4,8 @@ import atexit
 import shutil
 import threading
 import uuid
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, partial
 from typing import Self
 
@@ -15,15 +15,19 @@ from tailrace import temporary
 from tailrace.driver.scaler import first_size
 from tailrace.driver.startup.launch import Launch, prepare
 from tailrace.errors import QueryError
+from tailrace.executor.bounded import BoundedWorker
 from tailrace.monitor.listener import Listener
 from tailrace.runtime import cluster
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.hosts import gpu_places
+from tailrace.runtime.pool import QueryPool
 from tailrace.runtime.query import Query
 from tailrace.runtime.remote_driver import AnyDriver, RemoteDriver
 from tailrace.spec.loader import Manifest, ManifestLike, load_manifest
 from tailrace.spec.manifest import Spec
 from tailrace.spec.pod_api import Scaling, WorkerRole
+
+_LOOK_EVERY_S = 0.1
 
 
 class Session:
@@ -76,6 +80,17 @@ class Session:
             self._driver = (Driver if self._calls_back else RemoteDriver)(executors, self.in_pod)
             return self._driver
 
+    @contextmanager
+    def executors(self, spec: Spec) -> Iterator[QueryPool]:
+        """For one bounded run. The driver must be in this process."""
+        driver = self.driver(0 if spec.gpus else first_size(Scaling.of(spec, self._usual_size)))
+        assert isinstance(driver, Driver)
+        size = first_size(self._scaling(spec))
+        with closing(driver.pool(BoundedWorker, size, spec.gpus)) as pool:
+            while not pool.size:
+                pool.settle(_LOOK_EVERY_S)
+            yield pool
+
     def stop_queries(self) -> None:
         for query in (queries := self._queries):
             query.request_stop()
@@ -98,6 +113,10 @@ class Session:
         if kind is KeyboardInterrupt:  # Whoever pressed it will not wait. The checkpoint is safe.
             self._queries = []
         self.close()
+
+    @property
+    def _usual_size(self) -> int:
+        return 1 if self.in_pod else cluster.cores()
 
     def _connect(self, executors: int) -> None:
         cluster.connect(self._address, executors + self._driver_actors, self._cleanup)

@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
-
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.registry import sink_connector
 from tailrace.dataflow.graph import CompiledQuery, Outlet, StreamInput, TableInput, WatermarkInput
+from tailrace.dataflow.splits import StaticRows
 from tailrace.dataflow.steps import ORDINAL
 from tailrace.datatypes import Field
 from tailrace.datatypes.zone import in_zone
@@ -70,7 +69,7 @@ def compile_plan(
     plan: nodes.Node,
     declared: Sequence[Declared],
     spec: manifest.Spec,
-    given: Mapping[str, pa.Table] = {},
+    given: Mapping[str, StaticRows] = {},
     supplied: SinkConnector | None = None,
 ) -> CompiledQuery:
     """The plan may scan the declared inputs, and the given tables by their names.
@@ -80,11 +79,11 @@ def compile_plan(
     names = {name: name for name in given} | {each.table: each.spec.name for each in declared}
     sinks, width = spec.result_sinks().values(), len(plan.columns)
     charts = {sink.label: chart_of(plan, sink.dashboard) for sink in sinks if sink.dashboard}
-    plan = push_filters(plan)
-    if charts and spec.output_mode == "update":
-        plan = with_group_key(plan)
-    plan = with_draws_shared(with_calls_apart(plan))
-    plan = prune(with_taps(plan, names) if spec.late_rows else plan)
+    plan = optimized(
+        plan,
+        adds_group_key=bool(charts) and spec.output_mode == "update",
+        late_rows_of=names if spec.late_rows and plan.streaming else None,
+    )
     forms = [
         partial(for_sink, sink=sink, connector=supplied or sink_connector(sink.kind), width=width)
         for sink in sinks
@@ -120,6 +119,15 @@ def compile_plan(
         doings=stages.doings,
         user_names=user_names(plan, stages.stages),
     )
+
+
+def optimized(
+    plan: nodes.Node, *, adds_group_key: bool = False, late_rows_of: Mapping[str, str] | None = None
+) -> nodes.Node:
+    """`late_rows_of` has the inputs' names, if late rows are to be written out."""
+    plan = push_filters(plan)
+    plan = with_draws_shared(with_calls_apart(with_group_key(plan) if adds_group_key else plan))
+    return prune(with_taps(plan, late_rows_of) if late_rows_of else plan)
 
 
 def _input(declared: Declared, positions: list[int], plan: nodes.Node) -> StreamInput | TableInput:

@@ -40,7 +40,7 @@ class _Held:
 
 class EpochOutput(Output):
     def __init__(self, opened: Mapping[str, Sink], task: Task, shown: sinks.Sink | None) -> None:
-        super().__init__(opened, task)
+        super().__init__(opened, task.batch, task.executor)
         self._is_released = False
         self._held: dict[str, _Held] = {}
         self._shown = shown.label if shown and (shown.console or shown.memory) else None

@@ -1,9 +1,9 @@
 """What the dashboard sink makes of a result: its rows as text, and the axes of its chart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tailrace import datatypes as dt
+from tailrace.dataflow.graph import Chart
 from tailrace.errors import QueryError, excerpt, suggest
 from tailrace.expressions.to_text import as_shown
 from tailrace.expressions.tree import Column, Expr, unless_null
@@ -12,19 +12,6 @@ from tailrace.planner.physical.group_keys import NO_KEY, digest, grouping_column
 from tailrace.spec.connectors.trial import DashboardSink
 
 _MOST_MEASURES = 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class Chart:
-    """Columns are given by position."""
-
-    kind: str
-    x: int | None
-    """Without it, rows go by their order."""
-    scale: str
-    """`date`, `linear` or `category`."""
-    y: list[int]
-    series: int | None
 
 
 def for_dashboard(plan: Node, columns: Sequence[Column], settings: DashboardSink) -> Node:

@@ -30,8 +30,18 @@ from tailrace.planner.rewrites.row_order import caching_for, keeping_order
 
 
 class Stages:
-    def __init__(self, plan: Node, mode: str, forms: Sequence[Callable[[Node], Node]]) -> None:
-        """Each of `forms` puts the result as one sink takes it."""
+    def __init__(
+        self,
+        plan: Node,
+        mode: str,
+        forms: Sequence[Callable[[Node], Node]],
+        *,
+        is_in_order: bool = False,
+    ) -> None:
+        """Each of `forms` puts the result as one sink takes it.
+
+        `is_in_order` says that the plan has been through `keeping_order` already.
+        """
         self._lowering, self._mode = Lowering(), mode
         self._rounds: dict[str, int] = {}
         self._lags_ms: dict[str, int] = {}
@@ -46,7 +56,8 @@ class Stages:
         """The columns that statements read from each table, by position."""
         self.doings: dict[str, list[str]] = {}
         self._is_stream = plan.streaming
-        result = self._cut(self._static_steps(keeping_order(plan)))
+        result = self._static_steps(plan if is_in_order else keeping_order(plan))
+        result = self._cut(result) if plan.streaming else result
         self.doings["result" if len(forms) > 1 else ""] = doings(result)
         if len(forms) > 1:
             self.steps.append(SharedStep(name="result", feed=self._statement(result)))

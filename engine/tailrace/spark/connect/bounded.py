@@ -1,52 +1,218 @@
-"""Plans over static rows, which run at once and in this process."""
+"""Running a plan over static rows: in this process if its input is small, else on the executors."""
 
 import time
-from contextlib import closing
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 
-from tailrace.dataflow.graph import CompiledQuery
+from tailrace import temporary
+from tailrace.checkpoint.records import StagedFile
+from tailrace.connectors.protocols.sinks import Destination
+from tailrace.dataflow.bounded import BoundedTask, RunContext, SinkWrite
+from tailrace.dataflow.graph import CompiledQuery, TableInput
+from tailrace.dataflow.messages import Job
+from tailrace.dataflow.splits import MemorySplit, SplitTable, StaticRows, parts_of
 from tailrace.dataflow.steps import Step
-from tailrace.driver.tables import StaticTables
-from tailrace.duckdb_io.database import Database, public_table
-from tailrace.errors import QueryError, Refused
-from tailrace.operators.base import Statement
+from tailrace.datatypes import Field, arrow_schema
+from tailrace.driver.bounded import BoundedRun
+from tailrace.duckdb_io.database import public_table
+from tailrace.errors import ExecutorLost, QueryError, Refused
+from tailrace.executor.bounded import local_pool
 from tailrace.planner.logical.nodes import Node
+from tailrace.planner.physical.bounded import BoundedPlanner, range_bytes
+from tailrace.planner.physical.sink_form import for_sink
 from tailrace.spark.connect.planner import Planning, Rows
+from tailrace.spark.connect.settings.rules import MAX_RESULT_SIZE
+from tailrace.spark.connect.shared_state import caches
 from tailrace.spec.connectors.trial import MemorySink
 from tailrace.spec.sinks import Sink
-from tailrace.state.budget import Budget
+from tailrace.sql.compiler import optimized
+from tailrace.storage import Storage
+
+T = TypeVar("T")
+_MOST_ATTEMPTS = 4
 
 
 class ExecutionError(QueryError):
     """A plan failed while it ran, as opposed to while it was analysed."""
 
 
-def rows_of(planning: Planning, plan: Node, sink: Sink | None = None) -> Rows:
-    """The plan's rows, in the form that the sink takes."""
-    if plan.streaming:
-        raise Refused("Queries with streaming sources must be executed with writeStream.start().")
-    if sink is None and (known := planning.given_by(plan)) is not None:
+def stored(planning: Planning, plan: Node, most_bytes: int = 0) -> Rows:
+    """The plan's rows. Unless they are few, they stay on disk where they were computed.
+
+    With `most_bytes`, it fails as soon as there are more than that.
+    """
+    if (known := planning.given_by(plan)) and isinstance(known.table, pa.Table):
         return known
-    spec = planning.spec(sink=sink or Sink(memory=MemorySink()), output_mode="append")
-    query, now_s = planning.compiled(plan, spec), time.time()
-    [outlet] = query.outlets
-    try:
-        if sink or query.tables or any(type(step) is not Step for step in query.statics):
-            storage = planning.session.storage_for(spec, planning.secrets)
-            tables = StaticTables(query, storage, now_s, warn=lambda _: None).tables
-            result = _run(query, outlet.feed, tables, now_s)
-        else:
-            result = _run(query, (query.statics or query.outlets)[0].feed, query.given, now_s)
-    except QueryError as error:
-        raise (ExecutionError(str(error)) if type(error) is QueryError else error) from None
-    return Rows(outlet.columns, public_table(result, outlet.columns) if outlet.columns else result)
+
+    def collect(run: BoundedRun, tasks: Sequence[BoundedTask]) -> SplitTable:
+        splits, size = [], 0
+        for output in run.run(tasks):
+            splits.append(output.split)
+            if 0 < most_bytes < (size := size + output.split.size_bytes):
+                raise QueryError(
+                    f"the result is larger than {MAX_RESULT_SIZE}, which is {most_bytes:,} bytes. "
+                    "Write the frame to files, take fewer rows, or raise that setting."
+                )
+        return SplitTable(splits)
+
+    execution = _Execution(planning, plan, Sink(memory=MemorySink()))
+    rows = Rows(execution.outlet.columns, table := execution.run(collect))
+    is_in_memory = all(isinstance(split, MemorySplit) for split in table.splits)
+    return in_memory(rows) if is_in_memory else rows
 
 
-def _run(
-    query: CompiledQuery, statement: Statement, tables: dict[str, pa.Table], now_s: float
-) -> pa.Table:
-    with closing(Database(query.layouts, query.kernels, Budget.of(query.spec.state))) as database:
-        for name, rows in tables.items():
-            database.hold(name, rows)
-        return database.run(statement, int(now_s * 1000))
+def result_of(planning: Planning, plan: Node) -> Rows:
+    """For rows that will all come to the driver."""
+    return stored(planning, plan, planning.session.settings.max_result_bytes)
+
+
+def table_of(planning: Planning, plan: Node) -> pa.Table:
+    return in_memory(result_of(planning, plan)).table
+
+
+def in_memory(rows: Rows) -> Rows:
+    if isinstance(rows.table, pa.Table):
+        return rows
+    return replace(rows, table=pa.concat_tables(public_parts(rows.table, rows.fields)))
+
+
+def public_parts(table: StaticRows, fields: Sequence[Field]) -> Iterator[pa.Table]:
+    """At least one table. Rows with no fields get one column, so that they can be counted."""
+    is_empty = True
+    for rows in (rows for rows in parts_of(table) if rows.num_rows):
+        is_empty = False
+        yield public_table(rows, fields) if fields else pa.table({"": pa.nulls(len(rows))})
+    if is_empty:
+        yield arrow_schema(fields).empty_table() if fields else pa.table({"": pa.nulls(0)})
+
+
+class BoundedWrite:
+    """Making one checks the plan and the sink, and writes nothing."""
+
+    def __init__(self, planning: Planning, plan: Node, sink: Sink, output_mode: str) -> None:
+        self._execution = execution = _Execution(planning, plan, sink)
+        self._destination = Destination(
+            spec=sink,
+            columns=execution.outlet.columns,
+            output_mode=output_mode,
+            storage=execution.storage,
+            supplied=execution.outlet.supplied,
+        )
+        execution.outlet.connector.check(self._destination)
+
+    def run(
+        self, writer_id: str, batch: int, *, even_if_empty: bool, as_one_task: bool
+    ) -> list[StagedFile]:
+        """Returns the files that it has published, if the sink is a folder."""
+        execution = self._execution
+
+        def write(run: BoundedRun, tasks: Sequence[BoundedTask]) -> list[StagedFile]:
+            with self._outbox() as outbox:
+                job = Job(
+                    query=replace(execution.query, given={}),
+                    query_id=writer_id,
+                    storage=execution.storage,
+                    checkpoint=outbox,
+                    destinations={execution.outlet.label: self._destination},
+                    tables={},
+                    is_stream=False,
+                )
+                return run.write(tasks, SinkWrite(job, batch), even_if_empty=even_if_empty)
+
+        return execution.run(write, as_one_task=as_one_task)
+
+    @contextmanager
+    def _outbox(self) -> Iterator[str]:
+        """Where a sink keeps rows until it publishes them. On a cluster, executors and the driver
+        share only the job's checkpoint folder."""
+        execution, shared = self._execution, self._execution.query.spec.checkpoint
+        with ExitStack() as cleanup:
+            if shared and execution.is_large and not self._destination.spec.files:
+                url = f"{execution.storage.resolve(shared.location)}/_writes/{uuid.uuid4().hex}"
+                store = execution.storage.open(url)
+                cleanup.callback(lambda: store.delete([entry.key for entry in store.entries()]))
+                yield url
+            else:
+                yield cleanup.enter_context(temporary.directory("write"))
+
+
+class _Execution:
+    def __init__(self, planning: Planning, plan: Node, sink: Sink) -> None:
+        if plan.streaming:
+            raise Refused(
+                "Queries with streaming sources must be executed with writeStream.start()."
+            )
+        self._planning, self._plan, self._host = planning, plan, planning.session.host
+        self.query: CompiledQuery = planning.compiled(
+            plan, planning.spec(sink=sink, output_mode="append")
+        )
+        [self.outlet] = self.query.outlets
+        self._storage: Storage | None = None
+        self.is_large = False
+
+    @property
+    def storage(self) -> Storage:
+        session, secrets = self._planning.session, self._planning.secrets
+        self._storage = self._storage or session.storage_for(self.query.spec, secrets)
+        return self._storage
+
+    def run(
+        self,
+        last_stage: Callable[[BoundedRun, Sequence[BoundedTask]], T],
+        *,
+        as_one_task: bool = False,
+    ) -> T:
+        """After the loss of an executor, it starts again from the input."""
+        host, spec, attempts = self._host, self.query.spec, 0
+        context = RunContext(
+            now_ms=int(time.time() * 1000), folder=host.folder, state=spec.state, sizes=host.sizes
+        )
+        while True:
+            try:
+                with BoundedRun(context, local_pool, partial(host.runtime.executors, spec)) as run:
+                    return last_stage(run, self._tasks(run, as_one_task=as_one_task))
+            except ExecutorLost as error:
+                if (attempts := attempts + 1) == _MOST_ATTEMPTS:
+                    advice = f" That is {attempts} losses in one action."
+                    raise ExecutionError(error.message.between(after=advice)) from None
+                self._recompute_caches()
+            except QueryError as error:
+                if type(error) is not QueryError:
+                    raise
+                raise ExecutionError(error.message) from None
+
+    def _tasks(self, run: BoundedRun, *, as_one_task: bool) -> list[BoundedTask]:
+        query, sizes = self.query, self._host.sizes
+        inputs = query.given | {each.table: self._table(each) for each in query.tables}
+        whole = BoundedTask(
+            steps=[*query.statics, Step(name="", feed=self.outlet.feed)],
+            layouts=query.layouts,
+            kernels=query.kernels,
+            inputs=inputs,
+        )
+        self.is_large = whole.input_bytes + range_bytes(self._plan) > sizes.local
+        if not self.is_large:
+            return [whole]
+        form = partial(for_sink, sink=self.outlet.spec, connector=self.outlet.connector)
+        planner = BoundedPlanner(inputs, query.layouts, run, sizes)
+        return planner.last_stage(optimized(self._plan), form, as_one_task=as_one_task)
+
+    def _table(self, table: TableInput) -> StaticRows:
+        connector, target = table.connector, self._host.sizes.partition
+        if connector.split is None:
+            return connector.read(table.spec, self.storage, table.request, None).rows
+        return SplitTable(connector.split(table.spec, self.storage, table.request, target))
+
+    def _recompute_caches(self) -> None:
+        """The lost executor may have held a part of any cache that is on disk."""
+        for entry in caches(self._planning.session).values():
+            if entry.rows and isinstance(entry.rows.table, SplitTable):
+                entry.rows = None
+        self._planning.renew_rows()
+        self.query = self._planning.compiled(self._plan, self.query.spec)

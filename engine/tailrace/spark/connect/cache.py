@@ -1,12 +1,14 @@
-"""cache, persist and checkpoint. The rows are held in the server's memory, at any level."""
+"""cache, persist and checkpoint. Few rows stay in the driver's memory, and many on disk."""
 
 import uuid
 from dataclasses import replace
 from functools import partial
 
+from tailrace.dataflow.blocks import store
+from tailrace.dataflow.splits import SplitTable
 from tailrace.errors import Refused
 from tailrace.planner.logical import nodes
-from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.bounded import stored
 from tailrace.spark.connect.nullability import shape_of
 from tailrace.spark.connect.planner import Planning, Rows, fields_of
 from tailrace.spark.connect.protocol import Message
@@ -30,13 +32,17 @@ def unpersist(session: ClientSession, plan: Message) -> None:
 
 def checkpoint(session: ClientSession, plan: Message) -> str:
     with Planning.of(session) as planning:
-        session.held[name := str(uuid.uuid4())] = _kept(planning, planning.plan(plan))
+        rows = _kept(planning, planning.plan(plan))
+    if isinstance(rows.table, SplitTable):  # It has no plan any more, so it must outlive executors.
+        splits = [store(split.read(), 0).own() for split in rows.table.splits]
+        rows = replace(rows, table=SplitTable(splits))
+    session.held[name := str(uuid.uuid4())] = rows
     return name
 
 
 def _kept(planning: Planning, node: nodes.Node) -> Rows:
     is_ordered = any(isinstance(each, nodes.Scan) and each.is_ordered for each in node.walk())
-    return replace(rows_of(planning, node), shape=shape_of(node), is_ordered=is_ordered)
+    return replace(stored(planning, node), shape=shape_of(node), is_ordered=is_ordered)
 
 
 def _now(session: ClientSession, entry: Cached) -> Rows:
@@ -47,7 +53,7 @@ def _now(session: ClientSession, entry: Cached) -> Rows:
     if entry.rows:
         return entry.rows
     with Planning.of(session) as planning:
-        return rows_of(planning, planning.plan(entry.plan))
+        return stored(planning, planning.plan(entry.plan))
 
 
 def _from_cache(entry: Cached, planning: Planning, frame: Relation) -> Relation:

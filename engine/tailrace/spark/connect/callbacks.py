@@ -7,11 +7,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-import pyarrow as pa
-
-from tailrace.datatypes import arrow_schema
+from tailrace.dataflow.splits import SplitTable
 from tailrace.errors import UserCodeError
 from tailrace.spark.connect import types
+from tailrace.spark.connect.bounded import in_memory
 from tailrace.spark.connect.planner import Rows
 from tailrace.spark.connect.queries import IN_CALLBACK, IN_ZONE
 from tailrace.spark.connect.session import ClientSession
@@ -52,10 +51,11 @@ class BatchFunction:
             return str(getattr(function, "__name__", type(function).__name__))
         return ""
 
-    def __call__(self, batch: int, schema: str, tables: list[pa.Table]) -> None:
+    def __call__(self, batch: int, schema: str, table: SplitTable) -> None:
         fields, held = types.from_text(schema).fields, uuid.uuid4().hex
-        rows = pa.concat_tables(tables) if tables else arrow_schema(fields).empty_table()
-        self._session.held[held] = Rows(fields, rows, is_ordered=True)
+        rows = Rows(fields, table, is_ordered=True)
+        is_small = table.nbytes <= self._session.host.sizes.local
+        self._session.held[held] = in_memory(rows) if is_small else rows
         try:
             function, spark = self._loaded
             SparkSession._active_session.session = spark

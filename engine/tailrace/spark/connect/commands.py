@@ -8,7 +8,7 @@ import pyarrow as pa
 from tailrace.errors import QueryError
 from tailrace.spark.connect import types
 from tailrace.spark.connect.analysis import schema_of
-from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.bounded import public_parts, result_of
 from tailrace.spark.connect.cache import checkpoint
 from tailrace.spark.connect.planner import Planning
 from tailrace.spark.connect.protocol import Message, pb, registering
@@ -36,15 +36,16 @@ def execute(session: ClientSession, kind: str, body: Message) -> Iterable[Messag
 
 def _collected(session: ClientSession, root: Message) -> Iterator[Message]:
     with Planning.of(session) as planning:
-        rows = rows_of(planning, plan := planning.plan(root))
+        rows = result_of(planning, plan := planning.plan(root))
         schema = schema_of(plan)
     yield pb.ExecutePlanResponse(schema=types.to_proto(schema))
-    table = types.to_client(rows.table, rows.fields) if rows.fields else rows.table.select([])
-    most = max(1, _RESPONSE_BYTES * table.num_rows // (table.nbytes + 1))
-    empty = pa.RecordBatch.from_pylist([], table.schema)
-    for batch in table.to_batches(most) or [empty]:
-        data = b"".join([batch.schema.serialize(), batch.serialize()])
-        yield pb.ExecutePlanResponse(arrow_batch={"row_count": batch.num_rows, "data": data})
+    for part in public_parts(rows.table, rows.fields):
+        table = types.to_client(part, rows.fields) if rows.fields else part.select([])
+        most = max(1, _RESPONSE_BYTES * table.num_rows // (table.nbytes + 1))
+        empty = pa.RecordBatch.from_pylist([], table.schema)
+        for batch in table.to_batches(most) or [empty]:
+            data = b"".join([batch.schema.serialize(), batch.serialize()])
+            yield pb.ExecutePlanResponse(arrow_batch={"row_count": batch.num_rows, "data": data})
 
 
 @command("ml_command")

@@ -1,21 +1,24 @@
-"""The sink of `foreachBatch`: the driver hands each batch to a local function.
+"""The sink of `foreachBatch`: the driver calls a local function with a scan of each batch.
 
 As in Spark, the batch's input is logged before, and it commits after. So a batch whose function
 fails is computed again, by the query as it is then.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from tailrace.checkpoint.records import Part
+from tailrace.checkpoint.records import Blob, Part
 from tailrace.connectors.outbox import OutboxWriter, read_outbox
 from tailrace.connectors.protocols.sinks import Sink, SinkConnector, SinkContext
+from tailrace.dataflow.splits import SplitTable
+from tailrace.errors import QueryError
+from tailrace.storage import Storage
 
-BatchCallback = Callable[[int, str, list[pa.Table]], None]
+BatchCallback = Callable[[int, str, SplitTable], None]
 """It is given a batch's number, its schema and its rows."""
 
 
@@ -29,17 +32,45 @@ class _OnDriver:
         return _OnDriver, ()
 
 
+@dataclass(frozen=True)
+class _OutboxSplit:
+    """Rows that an executor has staged in the checkpoint, where they outlive it."""
+
+    storage: Storage
+    checkpoint: str
+    blob: Blob
+    size_bytes: int
+
+    def read(self) -> Iterator[pa.Table]:
+        store = self.storage.open(self.checkpoint)
+        try:
+            yield from read_outbox(store, [Part(blobs=[self.blob])])
+        except QueryError:
+            if store.stat(self.blob.key):
+                raise
+            raise QueryError(
+                "this batch's rows are gone. A large batch of foreachBatch lasts only until the "
+                "function returns. To keep it, call localCheckpoint on it before then."
+            ) from None
+
+
 class _Writer(OutboxWriter):
     schema = ""
+    _bytes = 0
+
+    def write(self, rows: pa.Table) -> None:
+        self._bytes += rows.nbytes
+        super().write(rows)
 
     def finish(self) -> list[Part]:
-        value = {"schema": self.schema, "handedOver": True}
+        value = {"schema": self.schema, "handedOver": True, "bytes": self._bytes}
         return [part.model_copy(update={"value": value}) for part in super().finish()]
 
 
 class ForeachBatchSink(Sink):
     def __init__(self, held: _OnDriver, schema: str, context: SinkContext) -> None:
         self._function, self._schema, self._checkpoint = held.function, schema, context.checkpoint
+        self._storage = context.storage
 
     def writer(self, batch: int, lane: int) -> _Writer:
         writer = _Writer(self._checkpoint, batch, even_if_empty=lane == 0)
@@ -47,9 +78,18 @@ class ForeachBatchSink(Sink):
         return writer
 
     def prepare(self, batch: int, parts: Sequence[Part]) -> None:
-        tables = list(read_outbox(self._checkpoint, parts))
+        splits = [
+            _OutboxSplit(
+                self._storage,
+                self._checkpoint.url,
+                blob,
+                part.value.get("bytes", 0) // len(part.blobs),
+            )
+            for part in parts
+            for blob in part.blobs
+        ]
         assert self._function
-        self._function(batch, parts[0].value["schema"], tables)
+        self._function(batch, parts[0].value["schema"], SplitTable(splits))
 
     def publish(self, batch: int, parts: Sequence[Part]) -> None:
         if not parts[0].value.get("handedOver"):  # Release 0.2.0 committed first.

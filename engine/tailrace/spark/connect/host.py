@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tailrace.dataflow.bounded import Sizes
 from tailrace.monitor.listener import Listener
 from tailrace.runtime.query import Query
 from tailrace.runtime.session import Session
@@ -20,6 +21,7 @@ class Host:
     """Where relative paths start."""
     listener_for: Callable[[str], Listener] = Listener
     on_start: Callable[[str, Query], None] = lambda name, query: None
+    sizes: Sizes = field(default_factory=Sizes)
     runs_job: bool = False
     """The client is a job in this process, which may read its own secrets as in classic Spark."""
     machine_zone: str | None = None

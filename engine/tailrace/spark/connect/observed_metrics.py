@@ -15,7 +15,7 @@ from tailrace.monitor.listener import log
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Item, Node
 from tailrace.planner.logical.python import calls_in
-from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.planner import Planning, Rows, fields_of
 from tailrace.spark.connect.session import ClientSession
 from tailrace.state.rows import from_bytes
@@ -65,5 +65,5 @@ def _merged(planning: Planning, metrics: Node, parts: list[pa.Table]) -> Json:
     names = [column.name for column in metrics.columns]
     shown = [cast(c, dt.STRING) if c.type.is_datetime else c for c in metrics.columns]
     text = Item.named(json_object(names, shown), "")
-    result = rows_of(planning, nodes.project(metrics.over(group.over(rows)), [text]))
-    return dict.fromkeys(names) | dict(json.loads(result.table[0][0].as_py()))
+    result = table_of(planning, nodes.project(metrics.over(group.over(rows)), [text]))
+    return dict.fromkeys(names) | dict(json.loads(result[0][0].as_py()))

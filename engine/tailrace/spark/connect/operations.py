@@ -8,13 +8,15 @@ from tailrace.errors import QueryError
 from tailrace.spark.connect.protocol import Message, pb
 
 _LOOK_EVERY_S = 1.0
+_MOST_UNSENT = 4
+"""A result is read no faster than the client takes it."""
 
 
 class Operation:
     def __init__(self, tags: Iterable[str], answer: Callable[[], Iterable[Message]]) -> None:
         self.tags = set(tags)
         self._responses: deque[Message] = deque()
-        self._released = 0
+        self._released = self._sent = 0
         self._changed = threading.Condition()
         self._ended = False
         self._error: BaseException | None = None
@@ -35,6 +37,9 @@ class Operation:
             for response in waiting:
                 number = int(response.response_id)
                 yield response
+                with self._changed:
+                    self._sent = max(self._sent, number)
+                    self._changed.notify_all()
 
     def release(self, until: str) -> None:
         with self._changed:
@@ -48,6 +53,10 @@ class Operation:
         self._end(QueryError("[OPERATION_CANCELED] The operation was interrupted."))
         return was_running
 
+    @property
+    def _unsent(self) -> int:
+        return self._released + len(self._responses) - max(self._sent, self._released)
+
     def _run(self, answer: Callable[[], Iterable[Message]]) -> None:
         try:
             for response in answer():
@@ -60,6 +69,7 @@ class Operation:
 
     def _add(self, response: Message) -> bool:
         with self._changed:
+            self._changed.wait_for(lambda: self._ended or self._unsent < _MOST_UNSENT)
             if not self._ended:
                 response.response_id = str(self._released + len(self._responses) + 1)
                 self._responses.append(response)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
 from sqlglot import exp
 
 from tailrace.connectors.files.metadata import METADATA
@@ -17,6 +16,7 @@ from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.dataflow.renewals import Renewal
+from tailrace.dataflow.splits import StaticRows
 from tailrace.datatypes import Field
 from tailrace.errors import QueryError
 from tailrace.expressions.functions.structures import LAST_KEY_WINS
@@ -61,7 +61,7 @@ relation = registering(RELATIONS)
 @dataclass(frozen=True)
 class Rows:
     fields: tuple[Field, ...]
-    table: pa.Table
+    table: StaticRows
     shape: Shape = field(default_factory=Shape)
     is_ordered: bool = False
     """Whether they are a stream's batch, or are made of one."""
@@ -103,7 +103,7 @@ class Planning:
         self.observed: dict[str, nodes.Node] = {}
         """By name, the aggregate of each `observe` on a stream."""
         self._declared: dict[Any, Declared] = {}
-        self._given: dict[str, pa.Table] = {}
+        self._given: dict[str, StaticRows] = {}
         self._renewals: dict[str, Renewal] = {}
         self._named: Mapping[str, Callable[[], Relation]] = {}
         self._depth, self._makes_names = 0, False
@@ -244,6 +244,9 @@ class Planning:
         scan = nodes.Scan(table=name, stream=False, fields=fields, is_ordered=rows.is_ordered)
         return Relation.of(scan)
 
+    def renew_rows(self) -> None:
+        self._given |= {name: each.rows() for name, each in self._renewals.items()}
+
     def given_by(self, plan: nodes.Node) -> Rows | None:
         """The rows, if the plan does nothing but read them."""
         table = self._given.get(plan.table) if isinstance(plan, nodes.Scan) else None
@@ -306,7 +309,7 @@ def _followed(declared: Declared) -> Declared:
     return replace(declared, spec=spec.model_copy(update=followed))
 
 
-def _alike(fields: tuple[Field, ...], again: Callable[[], Rows]) -> pa.Table:
+def _alike(fields: tuple[Field, ...], again: Callable[[], Rows]) -> StaticRows:
     if (rows := again()).fields != fields:
         raise QueryError("a frame that the stream joins has other columns now. Start it again.")
     return rows.table

@@ -53,9 +53,15 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
             with self._lock:
                 if key not in self._operations:  # A client may send a request again.
                     self._operations[key] = Operation(asked.tags, answer)
-            yield from self._responses(session, asked.operation_id, "", context)
-        if not is_kept:
-            self._operations.pop(key, None)
+                operation = self._operations[key]
+            try:
+                for response in self._responses(session, asked.operation_id, "", context):
+                    yield response
+                    if not is_kept:  # This client will neither ask for it again nor release it.
+                        operation.release(response.response_id)
+            finally:
+                if not is_kept:
+                    self._operations.pop(key, operation).cancel()
 
     def ReattachExecute(self, request: Message, context: Any) -> Iterator[Message]:
         with self._serving(request, context) as (session, asked):
@@ -166,6 +172,9 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
         if session := self._sessions.get(session_id):
             session.close()  # A batch in hand may still call back, so it stays until then.
             self._sessions.pop(session_id, None)
+        for key in [key for key in list(self._operations) if key[0] == session_id]:
+            if operation := self._operations.pop(key, None):
+                operation.cancel()
 
 
 def _planned(plan: Message) -> tuple[str, Message]:

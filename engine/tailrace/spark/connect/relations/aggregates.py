@@ -11,7 +11,7 @@ from tailrace.expressions.coercion import sortable
 from tailrace.expressions.functions import apply
 from tailrace.expressions.tree import Expr, Literal, has_aggregate, literal
 from tailrace.planner.logical import nodes
-from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.literals import literal_from
 from tailrace.spark.connect.planner import Planning, relation
 from tailrace.spark.connect.protocol import Message, pb
@@ -78,7 +78,7 @@ def _distinct(planning: Planning, child: Relation, subject: Expr) -> list[Expr]:
     node = nodes.Sort(children=(node,), order=(nodes.Order(sortable(value), False, True),))
     node = nodes.Limit(children=(node,), count=MAX_PIVOT_VALUES + 1)
     node = nodes.project(node, [nodes.Item.named(cast(value, dt.STRING), "")])
-    if len(texts := rows_of(planning, node).table[0].to_pylist()) > MAX_PIVOT_VALUES:
+    if len(texts := table_of(planning, node)[0].to_pylist()) > MAX_PIVOT_VALUES:
         raise QueryError(f"the pivot has over {MAX_PIVOT_VALUES:,} values. List those you need.")
     return [literal(text, dt.STRING) for text in texts]
 

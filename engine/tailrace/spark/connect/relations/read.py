@@ -16,7 +16,7 @@ from tailrace.formats import record_format
 from tailrace.formats.decoding import Request
 from tailrace.formats.inference.json import JsonInference
 from tailrace.spark.connect import types
-from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.formats import Read, format_named
 from tailrace.spark.connect.options import Options
 from tailrace.spark.connect.planner import Planning, Rows, relation
@@ -119,12 +119,12 @@ def _schema(
 @relation("parse")
 def _parse(planning: Planning, message: Message) -> Relation:
     """`spark.read.json` of a DataFrame of texts."""
-    texts = rows_of(planning, planning.plan(message.input))
+    texts = table_of(planning, plan := planning.plan(message.input))
     if message.format != pb.Parse.PARSE_FORMAT_JSON or message.options:
         raise QueryError("reading a DataFrame is not supported, except as JSON with no options.")
-    if [field.type for field in texts.fields[:1]] != [STRING]:
+    if [column.type for column in plan.columns[:1]] != [STRING]:
         raise QueryError("json reads a DataFrame whose first column is a string.")
-    records = [text.encode() for text in texts.table.column(0).drop_null().to_pylist()]
+    records = [text.encode() for text in texts.column(0).drop_null().to_pylist()]
     request = Request(
         fields=(), permissive=True, json=JsonInput.model_validate({"multiLine": False})
     )

@@ -8,10 +8,10 @@ from sqlglot import exp
 from tailrace import datatypes as dt
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect import observed_metrics, types
-from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.bounded import public_parts, stored, table_of
 from tailrace.spark.connect.commands import OBSERVED
 from tailrace.spark.connect.nullability import shape_of
-from tailrace.spark.connect.planner import Planning, Rows, over, relation
+from tailrace.spark.connect.planner import Planning, Rows, fields_of, over, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.show import as_cells, as_html, shown
 from tailrace.sql.scope import Relation
@@ -39,8 +39,7 @@ def _first_cells(planning: Planning, message: Message) -> tuple[pa.Table, int]:
     """One row more than is wanted, if there is one."""
     most = max(0, min(message.num_rows, 2**31 - 2))
     first = nodes.Limit(children=(planning.plan(message.input),), count=most + 1)
-    rows = rows_of(planning, as_cells(first))
-    return rows.table.select(range(len(rows.fields))), most
+    return table_of(planning, as_cells(first)).select(range(len(first.columns))), most
 
 
 def _text(planning: Planning, name: str, text: str) -> Relation:
@@ -49,8 +48,10 @@ def _text(planning: Planning, name: str, text: str) -> Relation:
 
 @relation("tail")
 def _tail(planning: Planning, message: Message) -> Relation:
-    rows = rows_of(planning, node := planning.plan(message.input))
-    last = rows.table.slice(max(0, rows.table.num_rows - message.limit))
+    rows, parts = stored(planning, node := planning.plan(message.input)), list[pa.Table]()
+    for part in public_parts(rows.table, rows.fields):
+        last = pa.concat_tables([*parts, part])
+        parts = [last := last.slice(max(0, last.num_rows - message.limit))]
     return planning.rows(replace(rows, table=last, shape=shape_of(node)))
 
 
@@ -62,9 +63,9 @@ def _observe(planning: Planning, message: Message) -> Relation:
     if child.node.streaming:
         return over(child, observed_metrics.observed(planning, name, child.node, metrics.node))
     if (observed := OBSERVED.get()) is not None:
-        rows = rows_of(planning, metrics.node)
-        schema = types.to_spark(dt.struct_of(rows.fields))
-        [row] = ArrowTableToRowsConversion.convert(types.to_client(rows.table, rows.fields), schema)
+        table, fields = table_of(planning, metrics.node), fields_of(metrics.node)
+        schema = types.to_spark(dt.struct_of(fields))
+        [row] = ArrowTableToRowsConversion.convert(types.to_client(table, fields), schema)
         values = [LiteralExpression._from_value(value).to_plan(None).literal for value in row]  # type: ignore[arg-type]
         made = pb.ExecutePlanResponse.ObservedMetrics
         observed.append(made(name=name, plan_id=plan_id, keys=schema.names, values=values))

@@ -14,7 +14,7 @@ from tailrace.expressions.coercion import mismatch
 from tailrace.expressions.functions import apply
 from tailrace.expressions.tree import Expr, literal
 from tailrace.planner.logical import nodes
-from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.planner import Planning, Rows, relation
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.relations.catalog import listed
@@ -92,7 +92,7 @@ def _quantiles(planning: Planning, message: Message) -> Relation:
     found: list[Any] = []
     items = [nodes.Item.named(value, "") for value in _numbers(planning, child, message.cols)]
     wanted = list(message.probabilities)
-    for column in rows_of(planning, nodes.project(child.node, items)).table.columns:
+    for column in table_of(planning, nodes.project(child.node, items)).columns:
         known = np.asarray(column)
         known = known[~np.isnan(known)]
         found.append(np.quantile(known, wanted, method="inverted_cdf") if len(known) else [])
@@ -127,4 +127,4 @@ def _numbers(planning: Planning, child: Relation, names: Sequence[str]) -> list[
 
 def _aggregated(planning: Planning, child: Relation, values: Sequence[Expr]) -> list[Any]:
     node = planning.select(child, list(map(valued, values))).node
-    return [column[0].as_py() for column in rows_of(planning, node).table.columns]
+    return [column[0].as_py() for column in table_of(planning, node).columns]

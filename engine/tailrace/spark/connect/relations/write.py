@@ -4,20 +4,16 @@ import hashlib
 import re
 import threading
 from collections import defaultdict
-from contextlib import closing
+from contextlib import nullcontext
 from posixpath import dirname
 
-from tailrace import temporary
-from tailrace.checkpoint.records import Part, StagedFile
-from tailrace.connectors.files.staging import publish
-from tailrace.connectors.protocols.sinks import Destination, SinkContext
-from tailrace.connectors.registry import connector_of
+from tailrace.checkpoint.records import StagedFile
 from tailrace.errors import QueryError
-from tailrace.spark.connect.bounded import rows_of
+from tailrace.spark.connect.bounded import BoundedWrite, table_of
 from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.formats import Write, format_named
 from tailrace.spark.connect.options import Options
-from tailrace.spark.connect.planner import Planning, Rows
+from tailrace.spark.connect.planner import Planning
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.show import as_cells, console_text
@@ -32,7 +28,7 @@ _MODES = {
     pb.WriteOperation.SAVE_MODE_IGNORE: "ignore",
 }
 _OVERWRITES = "spark.sql.sources.partitionOverwriteMode"
-_TURNS: dict[str, threading.Lock] = defaultdict(threading.Lock)
+_LOCKS: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 @command("write_operation")
@@ -62,33 +58,37 @@ def _save(session: ClientSession, message: Message) -> None:
         if not _may_write(sink, mode, folder):
             return
         if sink.console and name == "console":
-            cells, most = rows_of(planning, as_cells(written(write))).table, sink.console.num_rows
+            most = sink.console.num_rows
+            cells = table_of(planning, as_cells(written(write)))
             print(console_text(cells, most, truncate, cells.num_rows), flush=True)
             return
-        rows = rows_of(planning, written(write), sink)
-    if not sink.options.is_durable:
-        return
-    output_mode = "complete" if mode == "overwrite" and not folder else "append"
-    destination = Destination(
-        spec=sink,
-        columns=rows.fields,
-        output_mode=output_mode,
-        storage=storage,
-        supplied=write.supplied,
-    )
-    writer = hashlib.md5(f"{session.own_id} {sink.model_dump_json()}".encode()).hexdigest()
-    with _TURNS[name]:
-        session.writes[writer] = session.writes.get(writer, 0) + 1
-        numbered = transaction or (writer, session.writes[writer])
-        staged = _write(destination, rows, *numbered, is_transaction=bool(transaction))
-        if folder and sink.files:
-            replaced = _data_files(folder) if mode == "overwrite" else []
-            if write.partition_by and (overwrites or "").lower() == "dynamic":
-                filled = {dirname(file.key) for file in staged}
-                replaced = [key for key in replaced if dirname(key) in filled]
-            publish(staged, storage)
-            folder.delete(replaced)
-            folder.put("_SUCCESS", b"")
+        output_mode = "complete" if mode == "overwrite" and not folder else "append"
+        run = BoundedWrite(planning, written(write), sink, output_mode).run
+        writer = hashlib.md5(f"{session.own_id} {sink.model_dump_json()}".encode()).hexdigest()
+        with _LOCKS[folder.url if folder else name] if sink.options.is_durable else nullcontext():
+            session.writes[writer] = session.writes.get(writer, 0) + 1
+            published = run(
+                *(transaction or (writer, session.writes[writer])),
+                even_if_empty=bool(transaction),
+                as_one_task=_wants_one_partition(message.input),
+            )
+            if folder and sink.files:
+                if mode == "overwrite":
+                    is_dynamic = write.partition_by and (overwrites or "").lower() == "dynamic"
+                    _delete_older(folder, published, all_folders=not is_dynamic)
+                folder.put("_SUCCESS", b"")
+
+
+def _wants_one_partition(plan: Message) -> bool:
+    """Jobs call `coalesce(1)` or `repartition(1)` to get a single file."""
+    return bool(plan.HasField("repartition") and plan.repartition.num_partitions == 1)
+
+
+def _delete_older(folder: Store, published: list[StagedFile], *, all_folders: bool) -> None:
+    new = {file.key for file in published}
+    filled = set(map(dirname, new))
+    older = (key for key in _data_files(folder) if key not in new)
+    folder.delete([key for key in older if all_folders or dirname(key) in filled])
 
 
 def _transaction(options: Options) -> tuple[str, int] | None:
@@ -119,26 +119,3 @@ def _may_write(sink: Sink, mode: str, folder: Store | None) -> bool:
     if mode in (unfit | {"postgres": ["error", "ignore"]}).get(sink.kind, []):
         raise QueryError(f"the mode {mode} is not supported for {sink.kind}. Set mode to append.")
     return not (exists and mode == "ignore")
-
-
-def _write(
-    destination: Destination, rows: Rows, writer_id: str, batch: int, *, is_transaction: bool
-) -> list[StagedFile]:
-    connector = connector_of(destination)
-    connector.check(destination)
-    with temporary.directory("write") as scratch:
-        notes = destination.storage.open(scratch)
-        context = SinkContext(
-            **vars(destination), query_id=writer_id, checkpoint=notes, is_stream=False
-        )
-        with closing(connector.sink(context)) as sink:
-            sink.recover()
-            writer = sink.writer(batch, 0)
-            if rows.table.num_rows:
-                writer.write(rows.table)
-            made = writer.finish()
-            parts = [each for each in made if isinstance(each, Part)]
-            if parts or is_transaction:
-                sink.prepare(batch, parts)
-                sink.publish(batch, parts)
-    return [each for each in made if isinstance(each, StagedFile)]

@@ -8,12 +8,14 @@ from contextvars import ContextVar
 from tailrace.datatypes.zone import zone_named
 from tailrace.errors import QueryError
 from tailrace.spark.connect.settings.rules import (
+    MAX_RESULT_SIZE,
     MEMORY_BUDGET,
     SPARKS_DEFAULTS,
     SQL,
     WATERMARK,
     interval_s,
     require_honoured,
+    size_bytes,
 )
 from tailrace.spec.loader import validated_as
 from tailrace.spec.manifest import State
@@ -106,6 +108,11 @@ class Settings:
     @property
     def last_key_wins(self) -> bool:
         return (self.get(f"{SQL}mapKeyDedupPolicy") or "").upper() == "LAST_WIN"
+
+    @property
+    def max_result_bytes(self) -> int:
+        """0 means no limit."""
+        return size_bytes(self.get(MAX_RESULT_SIZE) or "1g")
 
     @property
     def idle_every_s(self) -> float:

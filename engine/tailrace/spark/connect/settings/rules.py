@@ -15,6 +15,7 @@ from tailrace.spec.durations import duration_s
 
 SQL = "spark.sql."
 WATERMARK = [f"spark.tailrace.watermark.{name}" for name in ("trustFutureTimes", "idleTimeout")]
+MAX_RESULT_SIZE = "spark.driver.maxResultSize"
 MEMORY_BUDGET = "spark.tailrace.state.memoryBudget"
 _OUR_OWN = [*WATERMARK, MEMORY_BUDGET]
 _RECORDED = files(__package__).joinpath("defaults.properties").read_text().splitlines()[1:]
@@ -26,6 +27,12 @@ SPARKS_DEFAULTS = {
 
 def _globs(text: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, text.split())), re.IGNORECASE)
+
+
+def size_bytes(text: str) -> int:
+    if not (found := re.fullmatch(r"([0-9]{1,19})([kmgtp]?)b?", text.strip().lower())):
+        raise QueryError("give a whole number with a unit, such as 512m or 4g, or 0 for no limit.")
+    return int(found[1]) << (10 * " kmgtp".index(found[2] or " "))
 
 
 def interval_s(text: str) -> float:
@@ -137,6 +144,8 @@ def require_honoured(key: str, value: str, shown: str) -> None:
 def _objection(key: str, value: str) -> str | None:
     if key.startswith(SQL):
         return _to_sql(key.removeprefix(SQL), value)
+    if key == MAX_RESULT_SIZE:
+        return _failure(size_bytes, value)
     if key.startswith("spark.redaction."):
         return _failure(re.compile, value)
     if key.startswith("spark.tailrace.") and key not in _OUR_OWN:

@@ -1,0 +1,95 @@
+"""An executor's part in a bounded run: one task at a time, into a file or a sink."""
+
+import io
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext, redirect_stdout
+
+import pyarrow as pa
+
+from tailrace.connectors.protocols.sinks import Sink
+from tailrace.dataflow import blocks
+from tailrace.dataflow.bounded import Assignment, BoundedTask, SinkWrite, StepRunner, TaskResult
+from tailrace.dataflow.messages import Parts, Report
+from tailrace.dataflow.shared_tables import SharedTables
+from tailrace.dataflow.sinks import open_sinks
+from tailrace.duckdb_io.database import public_table
+from tailrace.executor.exchange import Exchange
+from tailrace.executor.local_pool import LocalPool
+from tailrace.executor.sinks import Output
+
+_MOST_PRINTED = 1 << 20
+_REPLY_BYTES = 256 << 10
+"""Up to this much output goes to the driver with the reply, and needs no file."""
+_SHUFFLE_BUFFER_BYTES = 64 << 20
+
+
+class BoundedWorker:
+    def __init__(self) -> None:
+        self._sinks: dict[str, Sink] = {}
+        self._output: Output | None = None
+        self._files: list[SharedTables] = []
+
+    def run(self, assignment: Assignment, exchange: Exchange) -> Generator[None, None, TaskResult]:
+        yield from ()  # A task fetches its input itself, so there is no barrier.
+        if assignment.ends_run:
+            self._files = []
+        printed = io.StringIO()
+        with nullcontext() if assignment.is_local else redirect_stdout(printed):
+            if assignment.task:
+                result = TaskResult(self._compute(assignment, assignment.task))
+            elif assignment.sink:
+                (output := self._open(assignment.sink, assignment.executor)).finish()
+                result = TaskResult(report=output.report)
+            else:
+                result = TaskResult(report=Report())
+        result.report.printed = printed.getvalue()[:_MOST_PRINTED]
+        return result
+
+    def publish(self, batch: int, parts: Parts) -> None:
+        for name, own in parts.items():
+            self._sinks[name].publish(batch, own)
+
+    def close(self) -> None:
+        for sink in self._sinks.values():
+            sink.close()
+        for file in self._files:
+            file.release()
+
+    def _compute(self, assignment: Assignment, task: BoundedTask) -> blocks.TaskOutput | None:
+        with closing(StepRunner(task, assignment.context, assignment.executor)) as runner:
+            runner.hold_inputs()
+            for step in task.steps[:-1]:
+                runner.hold(step)
+            with closing(runner.rows_of(task.steps[-1])) as parts:
+                if assignment.sink:
+                    self._write(assignment.sink, assignment.executor, parts)
+                    return None
+                if task.buckets:
+                    size = min(runner.database.budget.buffer_bytes, _SHUFFLE_BUFFER_BYTES)
+                    output = blocks.store_by_bucket(parts, task.buckets, size)
+                else:
+                    most = assignment.context.sizes.local
+                    most = most if assignment.is_local else min(most, _REPLY_BYTES)
+                    output = blocks.store(parts, most)
+        if isinstance(output.split, blocks.Block):
+            self._files.append(output.split.file.shared)
+        return output
+
+    def _write(self, sink: SinkWrite, executor: int, parts: Iterator[pa.Table]) -> None:
+        [outlet], output = sink.job.query.outlets, self._open(sink, executor)
+        for rows in parts:
+            output.write(outlet.label, public_table(rows, outlet.columns))
+
+    def _open(self, sink: SinkWrite, executor: int) -> Output:
+        if self._output is None:
+            self._sinks = open_sinks(sink.job)
+            self._output = Output(self._sinks, sink.batch, executor)
+        return self._output
+
+
+@contextmanager
+def local_pool(size: int = 1) -> Iterator[LocalPool]:
+    """For a bounded run in this process."""
+    with closing(LocalPool(size)) as pool:
+        pool.workers = [BoundedWorker() for _ in range(size)]
+        yield pool
