@@ -23,7 +23,8 @@ METADATA, SAVEPOINT = "metadata", "savepoint"
 OWNERS, OFFSETS, COMMITS, SEALS = "owners", "offsets", "commits", "seals"
 REVISIONS = "revisions"
 _WITHDRAWN = b"withdrawn"
-_REMOTE_CHECK_LASTS_S = 1.0
+_REMOTE_CHECK_LASTS_S = 2.0
+"""The driver checks each second while it waits, so a batch seldom has to wait for a check."""
 
 
 class Overtaken(Exception):

@@ -23,8 +23,8 @@ _TICK_S = 0.1
 _WRITER_CHECK_S = 0.25
 _SAMPLE_EVERY_S = 1.0
 _LAST_BATCH_WAIT_S = 30.0
-# With input that never pauses: one batch ends the listing in hand, one takes a fresh listing,
-# and one closes the windows that this made due.
+# If input never pauses, catching up takes three batches that leave nothing behind: one ends the
+# current listing, one takes a fresh listing, and one closes the windows that became due.
 _WHOLE_BATCHES_TO_CATCH_UP = 3
 
 
@@ -39,12 +39,12 @@ class Runner:
         spec = loop.job.query.spec
         self._loop, self._pool, self._emit = loop, pool, emit
         self._bounded, self._interval_s = spec.trigger.bounded, spec.trigger.interval_s
-        self._receives = any(each.connector.receiver for each in loop.job.query.sources.values())
+        self._has_receivers = any(each.connector.receiver for each in loop.job.query.sources.values())
         self.scaler = Scaler(pool, scaling, self._interval_s, emit)
         loop.on_commit = self.scaler.record
         self._wake = threading.Event()
         self._stopping = self._has_worked = False
-        self._asked = self._answered = 0
+        self._catch_up_asked = self._catch_up_answered = 0
         self._whole_batches: list[int] = []
         self._busy_at = self._owner_checked_at = time.monotonic()
         self._tick_at = self._sample_at = 0.0
@@ -53,7 +53,7 @@ class Runner:
         self._failures = {"checkpoint": 0, "executor": 0, "connector": 0}
 
     def catch_up(self, request: int) -> None:
-        self._asked = max(self._asked, request)
+        self._catch_up_asked = max(self._catch_up_asked, request)
         self._wake.set()
 
     def stop(self) -> None:
@@ -79,8 +79,8 @@ class Runner:
         try:
             self._run_until_stopped()
             self._loop.stop_receiving()
-            while self._receives and (batch := self._step()) and _left_input(batch):
-                pass  # What a receiver took in exists nowhere else.
+            while self._has_receivers and (batch := self._step()) and _left_input(batch):
+                pass  # A receiver's input cannot be read again, so it is all processed.
             self._loop.close()
         except QueryError:
             # A driver that was replaced sees all sorts of failures. The cause is what to report.
@@ -95,12 +95,12 @@ class Runner:
             self._pause(_WRITER_CHECK_S)
         while not self._stopping:
             self._wake.clear()
-            asked, began = self._asked, time.monotonic()
+            asked, began = self._catch_up_asked, time.monotonic()
             batch = self._step()
             if batch is None and self._bounded:
                 return
-            self._answer(asked, batch)
-            if not self._stopping and self._asked == self._answered:
+            self._report_caught_up(asked, batch)
+            if not self._stopping and self._catch_up_asked == self._catch_up_answered:
                 self._pause(self._pause_s(batch, began))
 
     def _step(self) -> Offsets | None:
@@ -121,8 +121,8 @@ class Runner:
             except ExecutorLost as error:
                 self._failures["executor"] += 1
                 losses.append(error)
-                _require_few(losses)
-                self._loop.notices.warn(f"{error} Replacing it, and repeating any batch in hand.")
+                _limit_losses(losses)
+                self._loop.notices.warn(f"{error} Replacing it, and repeating any running batch.")
             except Unavailable as error:
                 in_checkpoint = error.store_url == self._loop.job.checkpoint
                 self._failures["checkpoint" if in_checkpoint else "connector"] += 1
@@ -141,24 +141,30 @@ class Runner:
         return self._loop.sample()
 
     def _try_step(self) -> Offsets | None:
-        batch = self._loop.step(self._tick) if self._gather_executors() else None
+        batch = self._loop.step(self._during_batch) if self._await_executors() else None
         if batch:
             self._owner_checked_at = time.monotonic()
         self._check_owner()
         return batch
 
     def _check_owner(self) -> None:
-        """A driver with no batch to run must notice too that it has been replaced."""
+        """Notices a takeover even with no batch to run, and keeps the check fresh for the next."""
         if time.monotonic() - self._owner_checked_at > _OWNER_CHECK_S:
             self._owner_checked_at = time.monotonic()
             self._loop.require_owner()
 
-    def _gather_executors(self) -> bool:
+    def _during_batch(self) -> None:
+        self._tick()
+        if self._stepping_since and time.monotonic() - self._stepping_since > _OWNER_CHECK_S:
+            with suppress(Unavailable):  # The commit will retry it.
+                self._check_owner()
+
+    def _await_executors(self) -> bool:
         """False if an idle query has none, or if the query is stopped before any have come."""
         self._pool.settle()
         if not self._pool.wanted and self._loop.has_work():
             self.scaler.wake()
-        give_up_at = time.monotonic() + (_LAST_BATCH_WAIT_S if self._receives else 0)
+        give_up_at = time.monotonic() + (_LAST_BATCH_WAIT_S if self._has_receivers else 0)
         while self._pool.wanted and not self._pool.size:
             if self._stopping and time.monotonic() >= give_up_at:
                 break
@@ -173,7 +179,7 @@ class Runner:
                 return
             self._tick()
             if left_s > _TICK_S:
-                with suppress(Unavailable):  # The next step meets it.
+                with suppress(Unavailable):  # The next step will retry it.
                     self._check_owner()
                 try:
                     self._pool.settle()
@@ -182,7 +188,7 @@ class Runner:
                     self._loop.notices.warn(f"{error} Starting another executor.")
 
     def _tick(self, *, may_scale: bool = True) -> None:
-        """What goes by the clock rather than by batches. It runs whenever the driver waits."""
+        """Periodic work. It runs whenever the driver waits."""
         now = time.monotonic()
         if now >= self._tick_at:
             self._tick_at = now + _TICK_S
@@ -195,14 +201,15 @@ class Runner:
             if sampled and may_scale:
                 self.scaler.observe(self._loop.meter)
 
-    def _answer(self, asked: int, batch: Offsets | None) -> None:
+    def _report_caught_up(self, asked: int, batch: Offsets | None) -> None:
+        """Answers requests to catch up. `asked` is the newest one from before the batch."""
         if batch and not _left_input(batch):
             self._whole_batches = [*self._whole_batches, asked][-_WHOLE_BATCHES_TO_CATCH_UP:]
         if batch:
             enough = len(self._whole_batches) == _WHOLE_BATCHES_TO_CATCH_UP
             asked = self._whole_batches[0] if enough else 0
-        if asked > self._answered:
-            self._answered = asked
+        if asked > self._catch_up_answered:
+            self._catch_up_answered = asked
             self._emit(CaughtUp(asked))
 
     def _pause_s(self, batch: Offsets | None, began: float) -> float:
@@ -217,7 +224,7 @@ class Runner:
             return 0 if overran else self._interval_s - time.time() % self._interval_s
         if batch:
             return 0
-        # Look often just after input, and never spend much of the time on looking.
+        # Poll often just after input, but spend at most a tenth of the time on polling.
         return max(min(0.002 + (now - self._busy_at) / 20, 0.1), min(10 * (now - began), 2))
 
     def _require_not_fenced(self) -> None:
@@ -229,11 +236,11 @@ class Runner:
             return
 
 
-def _require_few(losses: list[ExecutorLost]) -> None:
-    """Of one batch."""
-    lacks = sum(isinstance(loss, OutOfMemory) for loss in losses)
-    if lacks >= _MOST_OUT_OF_MEMORY_IN_A_ROW:
-        raise QueryError(f"{losses[-1]} That is {lacks} times in one batch. {MORE_MEMORY}")
+def _limit_losses(losses: list[ExecutorLost]) -> None:
+    """Gives up on a batch that keeps losing executors."""
+    out_of_memory = sum(isinstance(loss, OutOfMemory) for loss in losses)
+    if out_of_memory >= _MOST_OUT_OF_MEMORY_IN_A_ROW:
+        raise QueryError(f"{losses[-1]} That is {out_of_memory} times in one batch. {MORE_MEMORY}")
     if len(losses) >= MOST_LOSSES_IN_A_ROW:
         raise QueryError(
             f"{losses[-1]} That is {len(losses)} losses in one batch. Look for Python code that "

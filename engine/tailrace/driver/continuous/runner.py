@@ -53,7 +53,7 @@ class ContinuousRunner(Runner):
             self._loop.notices.warn(message, "behind")
             self._program.may_flow = False
         else:
-            is_asked = self._stopping or self._asked > self._answered
+            is_asked = self._stopping or self._catch_up_asked > self._catch_up_answered
             is_rested = now >= self._rested_at and delay_s <= BEHIND_S
             self._program.may_flow = not is_asked and (self._program.is_flowing or is_rested)
         batch = super()._try_step()
