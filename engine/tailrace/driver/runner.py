@@ -39,7 +39,9 @@ class Runner:
         spec = loop.job.query.spec
         self._loop, self._pool, self._emit = loop, pool, emit
         self._bounded, self._interval_s = spec.trigger.bounded, spec.trigger.interval_s
-        self._has_receivers = any(each.connector.receiver for each in loop.job.query.sources.values())
+        self._has_receivers = any(
+            each.connector.receiver for each in loop.job.query.sources.values()
+        )
         self.scaler = Scaler(pool, scaling, self._interval_s, emit)
         loop.on_commit = self.scaler.record
         self._wake = threading.Event()

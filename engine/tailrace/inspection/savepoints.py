@@ -7,7 +7,7 @@ import zlib
 from contextlib import suppress
 
 from tailrace.checkpoint.cleanup import CleanupFailed, discard
-from tailrace.checkpoint.log import SAVEPOINT, Log, read_record
+from tailrace.checkpoint.log import SAVEPOINT, SEALS, Log, numbered, read_record
 from tailrace.checkpoint.records import Blob, Commit, Damaged, Json, Savepoint, encode
 from tailrace.checkpoint.restore import SAVEPOINTS, lacking, read_past, restore
 from tailrace.errors import QueryError, excerpt, suggest
@@ -105,7 +105,9 @@ def _await_publishing(checkpoint: Checkpoint, commit: Commit) -> None:
             raise QueryError(
                 f"Batch {commit.batch} is committed, but its rows may not have reached the sinks, "
                 "and a query that started from here would lack them. Run the query until it has "
-                "delivered them, then take the savepoint."
+                "delivered them, then take the savepoint. If this is an old copy, and the query "
+                "has since gone on from that batch, create the empty file "
+                f"{checkpoint.url}/{numbered(SEALS, commit.batch)} instead."
             )
         time.sleep(0.1)
 
