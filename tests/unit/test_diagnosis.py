@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from tailrace.connectors.protocols.sources import Lag
 from tailrace.monitor.events import Counts, ExecutorLoad, Progress, StepWork
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 from tailrace.ui.diagnosis import Facts, diagnose
 from tailrace.ui.graph import Part
 
@@ -14,7 +14,7 @@ PARTS = [
     Part(id="sum", kind="stateful", title="Aggregate", lines=["Aggregate sum(x) by k"]),
     Part(id="sink:db", kind="sink", title="db"),
 ]
-VITALS = Vitals(
+STATUS = DriverStatus(
     has_worked=True,
     has_batch=True,
     stalled_s=0.1,
@@ -55,8 +55,8 @@ def batch(steps=(), keyed=(50, 50), **changes):
     return replace(usual, **changes)
 
 
-def said(one, vitals=(), **facts):
-    known = Facts(parts=PARTS, batches=[one] * 3, vitals=replace(VITALS, **dict(vitals)))
+def said(one, status=(), **facts):
+    known = Facts(parts=PARTS, batches=[one] * 3, status=replace(STATUS, **dict(status)))
     found = diagnose(replace(known, **facts))
     return f"{found.level} {found.part} {found.headline}. {found.detail}"
 
@@ -96,7 +96,7 @@ def test_a_limit_is_blamed_only_if_there_is_time_to_spare():
 
 
 @pytest.mark.parametrize(
-    ("vitals", "facts", "expected"),
+    ("status", "facts", "expected"),
     [
         ({}, {"interval_s": 5}, "good None Keeping up. A batch takes 4 s of the trigger's 5 s."),
         ({}, {"quiet_s": 60, "interval_s": 1}, "good None Keeping up. Waiting for input."),
@@ -120,8 +120,8 @@ def test_a_limit_is_blamed_only_if_there_is_time_to_spare():
         ({}, {"batches": []}, "plain None Starting."),
     ],
 )
-def test_how_a_query_stands(vitals, facts, expected):
-    assert said(batch(), vitals, **facts).startswith(expected)
+def test_how_a_query_stands(status, facts, expected):
+    assert said(batch(), status, **facts).startswith(expected)
 
 
 def test_an_epoch_is_meant_to_last_as_long_as_its_interval():

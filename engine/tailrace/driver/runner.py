@@ -12,7 +12,7 @@ from tailrace.driver.loop import BatchLoop
 from tailrace.driver.scaler import Scaler
 from tailrace.errors import MORE_MEMORY, ExecutorLost, Fenced, OutOfMemory, QueryError, Unavailable
 from tailrace.monitor.events import CaughtUp, Event
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 from tailrace.spec.pod_api import Scaling
 
 GIVE_UP_AFTER_S = 300.0
@@ -62,9 +62,9 @@ class Runner:
         self._stopping = True
         self._wake.set()
 
-    def vitals(self) -> Vitals:
+    def status(self) -> DriverStatus:
         since = self._stepping_since
-        return Vitals(
+        return DriverStatus(
             has_worked=self._has_worked,
             has_batch=self._loop.has_batch,
             stalled_s=0 if since is None else time.monotonic() - since,

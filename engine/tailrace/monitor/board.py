@@ -9,11 +9,11 @@ from prometheus_client.core import Metric
 from tailrace.errors import QueryError
 from tailrace.monitor.listener import Listener
 from tailrace.monitor.metrics import QueryMetrics
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 
 
 class Running(Protocol):
-    def control(self) -> Vitals | None: ...
+    def control(self) -> DriverStatus | None: ...
 
 
 class Board:
@@ -33,7 +33,7 @@ class Board:
         return listener
 
     def attach(self, name: str, query: Running) -> None:
-        self._metrics[name].vitals = query.control
+        self._metrics[name].status = query.control
 
     def serve(self, host: str, port: int) -> None:
         (registry := CollectorRegistry()).register(self)

@@ -10,7 +10,7 @@ from prometheus_client.metrics import disable_created_metrics
 
 from tailrace.errors import QueryError
 from tailrace.monitor.events import Committed, Event, Progress, Scaled
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 
 _BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _COUNTS = {
@@ -27,7 +27,7 @@ class QueryMetrics:
     def __init__(self, name: str) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._name, self.registry = name, CollectorRegistry()
-        self.vitals: Callable[[], Vitals | None] = lambda: None
+        self.status: Callable[[], DriverStatus | None] = lambda: None
         self._last: tuple[Progress, float] | None = None
         self._counts = {field: self._counter(field, text) for field, text in _COUNTS.items()}
         self._rescales = self._counter("rescales", "Changes to the number of executors.")
@@ -50,8 +50,8 @@ class QueryMetrics:
         if self._last:
             yield from self._of_batch(*self._last)
         with suppress(QueryError):  # A silent driver leaves its gauges out, rather than stale.
-            if vitals := self.vitals():
-                yield from self._of_vitals(vitals)
+            if status := self.status():
+                yield from self._of_status(status)
 
     def _of_batch(self, progress: Progress, time_s: float) -> Iterator[Metric]:
         yield self._gauge("last_commit_timestamp_seconds", "When a batch last committed.", time_s)
@@ -61,16 +61,16 @@ class QueryMetrics:
             watermark_s = progress.watermark_ms / 1000
             yield self._gauge("watermark_timestamp_seconds", "The watermark.", watermark_s)
 
-    def _of_vitals(self, vitals: Vitals) -> Iterator[Metric]:
-        connected = sum(problem is None for problem in vitals.receivers.values())
+    def _of_status(self, status: DriverStatus) -> Iterator[Metric]:
+        connected = sum(problem is None for problem in status.receivers.values())
         for name, text, value in [
-            ("scheduling_delay_seconds", "The oldest input's wait.", vitals.scheduling_delay_s),
-            ("stalled_seconds", "Time spent so far on the batch in hand.", vitals.stalled_s),
-            ("executors", "Executors at work.", vitals.executors),
-            ("wanted_executors", "Executors asked for.", vitals.wanted_executors),
-            ("advised_executors", "Executors advised.", vitals.advised_executors),
+            ("scheduling_delay_seconds", "The oldest input's wait.", status.scheduling_delay_s),
+            ("stalled_seconds", "Time spent so far on the batch in hand.", status.stalled_s),
+            ("executors", "Executors at work.", status.executors),
+            ("wanted_executors", "Executors asked for.", status.wanted_executors),
+            ("advised_executors", "Executors advised.", status.advised_executors),
             ("receivers", "Receivers that are connected.", connected),
-            ("wanted_receivers", "Receivers that the sources need.", len(vitals.receivers)),
+            ("wanted_receivers", "Receivers that the sources need.", len(status.receivers)),
         ]:
             if value is not None:
                 yield self._gauge(name, text, value)
@@ -79,12 +79,12 @@ class QueryMetrics:
         records = GaugeMetricFamily(
             "tailrace_source_lag_records", "Offsets or rows to commit.", labels=labels
         )
-        for source, lag in vitals.lags.items():
+        for source, lag in status.lags.items():
             sizes.add_metric([self._name, source], lag.size_bytes)
             if lag.record_bytes:
                 records.add_metric([self._name, source], lag.units)
         yield from (sizes, records)
-        for part, count in vitals.failures.items():
+        for part, count in status.failures.items():
             text = f"Failures of the {part} that the driver met and retried."
             failures = CounterMetricFamily(f"tailrace_{part}_failures", text, labels=["query"])
             failures.add_metric([self._name], count)

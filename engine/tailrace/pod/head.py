@@ -92,11 +92,11 @@ class Head:
     def _answer(self, control: Control) -> DriverReport:
         """After a manifest's query ends, the last report is repeated until the pod exits."""
         self._session.scaling = control.scaling or self._session.scaling
-        vitals = {
+        status = {
             n: v for n, query in self._queries.items() if (v := query.control(control.scaling))
         }
-        if vitals or (self._is_job and self._session.ray_port):
-            report = self._reporter.report(vitals, control.notices_after)
+        if status or (self._is_job and self._session.ray_port):
+            report = self._reporter.report(status, control.notices_after)
             pods = self._session.pods(control.leaving)
             wiring = {"ray_port": self._session.ray_port, "workers": pods}
             self._last_report = report.model_copy(update=wiring)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from tailrace.errors import public_text
 from tailrace.monitor import text
 from tailrace.monitor.events import Progress
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 from tailrace.spec.status import JobQuery, LastBatch
 
 _RATE_WINDOW_S = 20.0
@@ -42,14 +42,14 @@ class QueryStats:
         (first_at, first), (_, newest) = self._totals[0], self._totals[-1]
         return (newest - first) / max(1, min(time.monotonic() - first_at, self.window_s))
 
-    def listed(self, name: str, vitals: Vitals | None) -> JobQuery:
+    def listed(self, name: str, status: DriverStatus | None) -> JobQuery:
         error = self.error and public_text(self.error)
         return JobQuery(
             name=name,
-            active=vitals is not None,
-            executors=vitals.executors if vitals else 0,
-            input_rows_per_second=round(self.rows_per_s()) if vitals else None,
-            scheduling_delay=f"{vitals.scheduling_delay_s:.1f}s" if vitals else None,
+            active=status is not None,
+            executors=status.executors if status else 0,
+            input_rows_per_second=round(self.rows_per_s()) if status else None,
+            scheduling_delay=f"{status.scheduling_delay_s:.1f}s" if status else None,
             last_batch=self.last_batch,
             error=text.printable(error)[:_LONGEST_ERROR] if error else None,
         )

@@ -1,4 +1,4 @@
-"""Turns the events and vitals of the head pod's queries into what it tells the operator."""
+"""Turns the events and status of the head pod's queries into what it tells the operator."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ from tailrace.errors import public_text
 from tailrace.monitor import text
 from tailrace.monitor.events import Committed, Ended, Event, Notice, Scaled
 from tailrace.monitor.listener import Listener
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 from tailrace.pod.query_stats import QueryStats
 from tailrace.spec.pod_api import MOST_JOB_QUERIES, DriverNotice, DriverReport
 from tailrace.spec.status import LastBatch, Problem
@@ -46,11 +46,11 @@ class Reporter:
         """The error of any query that failed and was not restarted."""
         return next(filter(None, (each.error for each in self.stats.values())), None)
 
-    def report(self, vitals: Mapping[str, Vitals], after: int | None) -> DriverReport:
+    def report(self, status: Mapping[str, DriverStatus], after: int | None) -> DriverReport:
         """Queries share executors, so the one that needs most decides how many there are."""
-        running = vitals.values()
+        running = status.values()
         with self._lock:
-            listed = [each.listed(name, vitals.get(name)) for name, each in self.stats.items()]
+            listed = [each.listed(name, status.get(name)) for name, each in self.stats.items()]
             rows_per_s = sum(each.rows_per_s() for each in self.stats.values())
             notices = [n for n in self._notices if after is not None and n.number > after]
         failed = (
@@ -100,10 +100,10 @@ class Reporter:
         )
 
 
-def _problem(vitals: Vitals) -> Problem | None:
-    if vitals.retrying:
-        return Problem(reason="Retrying", message=text.printable(public_text(vitals.retrying)))
-    for source, problem in vitals.receivers.items():
+def _problem(status: DriverStatus) -> Problem | None:
+    if status.retrying:
+        return Problem(reason="Retrying", message=text.printable(public_text(status.retrying)))
+    for source, problem in status.receivers.items():
         if problem:
             reason = "ReceiverStarting" if problem == STARTING else "ReceiverDisconnected"
             message = f"Source {source}: {public_text(problem)}"

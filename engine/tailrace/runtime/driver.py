@@ -19,7 +19,7 @@ from tailrace.driver.scaler import first_size
 from tailrace.driver.startup.launch import Launch
 from tailrace.errors import QueryError, internal_error
 from tailrace.monitor.events import Ended, Event
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 from tailrace.operators.python.groups import EachGroup
 from tailrace.operators.python.stateful import Stateful
 from tailrace.runtime.executors import Executors
@@ -98,14 +98,14 @@ class Driver:
         if running := self._running.get(run):
             running.runner.stop()
 
-    def control(self, run: str, scaling: Scaling | None) -> Vitals | None:
+    def control(self, run: str, scaling: Scaling | None) -> DriverStatus | None:
         """None once the query has ended."""
         if (running := self._running.get(run)) is None:
             return None
         if scaling:
             running.runner.scaler.scaling = scaling
         return replace(
-            running.runner.vitals(),
+            running.runner.status(),
             receivers={name: r.last_problem for name, r in running.receivers.copy().items()},
         )
 

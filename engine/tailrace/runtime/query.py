@@ -21,7 +21,7 @@ from tailrace.monitor.events import (
     Scaled,
 )
 from tailrace.monitor.listener import Listener
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 from tailrace.runtime.remote_driver import AnyDriver
 from tailrace.spec.pod_api import Scaling
 
@@ -93,7 +93,7 @@ class Query:
             early = [each.rows for each in sorted(self._early, key=lambda each: each.batch)]
             return pa.concat_tables([self._empty, *self._rows, *early])
 
-    def control(self, scaling: Scaling | None = None) -> Vitals | None:
+    def control(self, scaling: Scaling | None = None) -> DriverStatus | None:
         """Pass on any new settings, and see how the query stands. None if it has ended."""
         return None if self._ended else self._driver.control(self._run, scaling)
 

@@ -7,7 +7,7 @@ import ray
 from tailrace.driver.startup.launch import Launch
 from tailrace.errors import MORE_MEMORY, QueryError
 from tailrace.monitor.events import Event
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 from tailrace.runtime import calls, health
 from tailrace.runtime.driver import Driver
 from tailrace.spec.pod_api import Scaling, WorkerRole
@@ -33,9 +33,9 @@ class RemoteDriver:
     def stop(self, run: str) -> None:
         self._actor.stop.remote(run)
 
-    def control(self, run: str, scaling: Scaling | None) -> Vitals | None:
-        vitals: Vitals | None = self._ask("control", _CONTROL_S, run, scaling)
-        return vitals
+    def control(self, run: str, scaling: Scaling | None) -> DriverStatus | None:
+        status: DriverStatus | None = self._ask("control", _CONTROL_S, run, scaling)
+        return status
 
     def pods(self, leaving: list[int]) -> dict[int, WorkerRole]:
         return dict(self._ask("pods", _CONTROL_S, leaving))

@@ -7,8 +7,8 @@ from typing import Literal
 
 from tailrace.connectors.protocols.sources import STARTING
 from tailrace.monitor.events import Progress
+from tailrace.monitor.status import DriverStatus
 from tailrace.monitor.text import plural
-from tailrace.monitor.vitals import Vitals
 from tailrace.ui import costs
 from tailrace.ui.graph import Part
 
@@ -26,7 +26,7 @@ class Facts:
     parts: Sequence[Part]
     batches: Sequence[Progress]
     """The recent ones, oldest first."""
-    vitals: Vitals | None
+    status: DriverStatus | None
     """None if the driver has not answered."""
     interval_s: float = 0
     """The trigger's interval."""
@@ -56,44 +56,44 @@ def diagnose(facts: Facts) -> Diagnosis:
         return Diagnosis("bad", "Failed", facts.error.strip().rpartition("\n")[2])
     if facts.has_ended:
         return Diagnosis("plain", "Ended")
-    if (vitals := facts.vitals) is None:
+    if (status := facts.status) is None:
         if facts.batches:
             return Diagnosis("warning", "No answer", "The driver is too busy to answer, or gone.")
         return Diagnosis("plain", "Starting")
     return (
-        _blocked(facts, vitals)
-        or _behind(facts, vitals)
+        _blocked(facts, status)
+        or _behind(facts, status)
         or _watermark_held(facts)
-        or _keeping_up(facts, vitals)
+        or _keeping_up(facts, status)
     )
 
 
-def _blocked(facts: Facts, vitals: Vitals) -> Diagnosis | None:
-    if vitals.retrying:
-        return Diagnosis("bad", f"Retrying for {_span(vitals.stalled_s)}", vitals.retrying)
-    if vitals.wanted_executors and not vitals.executors:
-        wanted = plural(vitals.wanted_executors, "executor")
+def _blocked(facts: Facts, status: DriverStatus) -> Diagnosis | None:
+    if status.retrying:
+        return Diagnosis("bad", f"Retrying for {_span(status.stalled_s)}", status.retrying)
+    if status.wanted_executors and not status.executors:
+        wanted = plural(status.wanted_executors, "executor")
         return Diagnosis("warning", "Waiting for executors", f"None of {wanted} has joined yet.")
-    for name, problem in vitals.receivers.items():
+    for name, problem in status.receivers.items():
         if problem:
             level: Literal["plain", "bad"] = "plain" if problem == STARTING else "bad"
             return Diagnosis(level, f"No input from {name}", problem, _source_id(facts, name))
     usual_s = max((batch.duration_s for batch in facts.batches), default=0)
-    if vitals.has_batch and vitals.stalled_s > max(_STALLED_S, 3 * usual_s, facts.interval_s):
-        detail = f"The batch in hand has run for {_span(vitals.stalled_s)}."
-        if lost := vitals.failures.get("executor"):
+    if status.has_batch and status.stalled_s > max(_STALLED_S, 3 * usual_s, facts.interval_s):
+        detail = f"The batch in hand has run for {_span(status.stalled_s)}."
+        if lost := status.failures.get("executor"):
             detail += f" This run has lost {plural(lost, 'executor')}, and repeated their batches."
         return Diagnosis("warning", "Stalled", detail)
     return None
 
 
-def _behind(facts: Facts, vitals: Vitals) -> Diagnosis | None:
+def _behind(facts: Facts, status: DriverStatus) -> Diagnosis | None:
     if not (newest := facts.batches[-_TELLING_BATCHES:]):
         return None
     duration_s = median(batch.duration_s for batch in newest)
-    delay_s = vitals.scheduling_delay_s
+    delay_s = status.scheduling_delay_s
     overruns = 0 < facts.interval_s < duration_s and not newest[-1].is_epoch
-    if vitals.has_batch or delay_s:  # Between its peaks, the delay drops to nothing.
+    if status.has_batch or delay_s:  # Between its peaks, the delay drops to nothing.
         delay_s = max(delay_s, median(batch.scheduling_delay_s for batch in newest))
     if facts.is_bounded:
         return Diagnosis("plain", "Working through the input", *_cause(facts, newest))
@@ -102,14 +102,14 @@ def _behind(facts: Facts, vitals: Vitals) -> Diagnosis | None:
     headline = f"Behind by {_span(delay_s)}"
     if delay_s < _BEHIND_S:
         headline = f"Batches take {_span(duration_s)}, over the trigger's {_span(facts.interval_s)}"
-    limited = [name for name, lag in vitals.lags.items() if lag.units and name in facts.limits]
+    limited = [name for name, lag in status.lags.items() if lag.units and name in facts.limits]
     if limited and duration_s < _FULLY_BUSY * facts.interval_s:
         name = limited[0]
         detail = f"{facts.limits[name]} holds the source {name} back, with time to spare. Raise it."
         return Diagnosis("warning", headline, detail, _source_id(facts, name))
     cause, part = _cause(facts, newest)
-    if vitals.executors < vitals.wanted_executors:
-        joined = f"{vitals.executors} of {vitals.wanted_executors} have joined"
+    if status.executors < status.wanted_executors:
+        joined = f"{status.executors} of {status.wanted_executors} have joined"
         cause = f"Waiting for executors: {joined}. {cause}"
     if limited:
         cause += f" {facts.limits[limited[0]]} keeps batches small."
@@ -163,11 +163,11 @@ def _watermark_held(facts: Facts) -> Diagnosis | None:
     return Diagnosis("warning", headline, detail, part)
 
 
-def _keeping_up(facts: Facts, vitals: Vitals) -> Diagnosis:
+def _keeping_up(facts: Facts, status: DriverStatus) -> Diagnosis:
     if facts.epoch_s > _IDLE_S and _IDLE_S < facts.quiet_s < 2 * facts.epoch_s:
         detail = f"Figures come with each epoch, up to {_span(facts.epoch_s)} apart."
         return Diagnosis("good", "Keeping up", detail)
-    if not facts.batches and vitals.has_batch:
+    if not facts.batches and status.has_batch:
         return Diagnosis("plain", "Starting", "The first batch is running.")
     if not facts.batches or facts.quiet_s > _IDLE_S + 2 * (facts.interval_s or facts.epoch_s):
         return Diagnosis("good", "Keeping up", "Waiting for input.")

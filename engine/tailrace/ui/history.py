@@ -9,7 +9,7 @@ from typing import Literal
 
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.monitor.events import Committed, Ended, Event, Notice, Progress, Sample, Scaled
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 from tailrace.ui.graph import parts_of
 from tailrace.ui.result import Result
 
@@ -79,7 +79,7 @@ class History:
             if settings := outlet.spec.dashboard:
                 self.result = Result(len(self.columns), settings.max_rows, spec.output_mode)
                 self.chart = outlet.chart
-        self.control: Callable[[], Vitals | None] | None = None
+        self.control: Callable[[], DriverStatus | None] | None = None
         self.started_s = self.input_at_s = self.watermark_moved_s = clock()
         self.ended_s: float | None = None
         self.error: str | None = None

@@ -7,7 +7,7 @@ from typing import Any
 
 from tailrace.errors import QueryError
 from tailrace.monitor.events import Counts, Progress, StepWork
-from tailrace.monitor.vitals import Vitals
+from tailrace.monitor.status import DriverStatus
 from tailrace.ui import costs
 from tailrace.ui.diagnosis import Facts, diagnose
 from tailrace.ui.graph import Part
@@ -21,9 +21,9 @@ _LISTED_BATCHES = 15
 
 def view_of(history: History, tab: str, version: str) -> Json:
     """`version` names the result rows that the page already has."""
-    vitals = None
+    status = None
     with suppress(QueryError):
-        vitals = control() if (control := history.control) else None
+        status = control() if (control := history.control) else None
     with history.lock:
         now_s, timed, result = history.ended_s or history.clock(), history.batches, history.result
         count = max(_FEWEST_RECENT, sum(at_s > now_s - _RECENT_S for at_s, _ in timed))
@@ -35,12 +35,12 @@ def view_of(history: History, tab: str, version: str) -> Json:
             "ageS": now_s - history.started_s,
             "batch": recent[-1].batch if recent else None,
             "isEpoch": bool(recent) and recent[-1].is_epoch,
-            "diagnosis": asdict(diagnose(_facts(history, now_s, recent, vitals))),
+            "diagnosis": asdict(diagnose(_facts(history, now_s, recent, status))),
             "error": history.error,
             "hasResult": result is not None,
         }
         if not result or tab == "monitor":
-            return view | {"monitor": _monitor(history, now_s, recent, vitals)}
+            return view | {"monitor": _monitor(history, now_s, recent, status)}
         rows, is_partial, newest = result.rows, result.is_partial, result.version
     view["result"] = {
         "version": newest,
@@ -55,12 +55,14 @@ def view_of(history: History, tab: str, version: str) -> Json:
     return view
 
 
-def _facts(history: History, now_s: float, recent: list[Progress], vitals: Vitals | None) -> Facts:
+def _facts(
+    history: History, now_s: float, recent: list[Progress], status: DriverStatus | None
+) -> Facts:
     trigger = history.trigger
     return Facts(
         parts=history.parts,
         batches=recent,
-        vitals=vitals,
+        status=status,
         interval_s=trigger.interval_s,
         epoch_s=trigger.epoch_s,
         is_bounded=trigger.bounded,
@@ -72,22 +74,24 @@ def _facts(history: History, now_s: float, recent: list[Progress], vitals: Vital
     )
 
 
-def _monitor(history: History, now_s: float, recent: list[Progress], vitals: Vitals | None) -> Json:
+def _monitor(
+    history: History, now_s: float, recent: list[Progress], status: DriverStatus | None
+) -> Json:
     last, seconds = recent[-1] if recent else None, costs.seconds_by_part(recent)
     total_s = max(sum(seconds.values()), 1e-9)
     if history.parts[-1].kind == "program":
         seconds["program"] = seconds.pop(costs.OTHER, 0)
-    lags, receivers = (vitals.lags, vitals.receivers) if vitals else ({}, {})
+    lags, receivers = (status.lags, status.receivers) if status else ({}, {})
     return {
         "about": history.about,
         "intervalS": history.trigger.interval_s,
         "totals": asdict(last.totals if last else Counts()),
-        "delayS": vitals and vitals.scheduling_delay_s,
-        "executors": vitals and [vitals.executors, vitals.wanted_executors],
+        "delayS": status and status.scheduling_delay_s,
+        "executors": status and [status.executors, status.wanted_executors],
         "watermarkMs": last and last.watermark_ms,
         "heldBy": last and last.watermark_held_by,
         "stateRows": last and last.state_rows,
-        "series": _series(history, now_s, vitals),
+        "series": _series(history, now_s, status),
         "recentBatches": len(recent),
         "parts": [_part(p, recent, seconds.get(p.id, 0), total_s) for p in history.parts],
         "shares": {key: seconds.get(key, 0) / total_s for key in (costs.CHECKPOINT, costs.OTHER)},
@@ -113,7 +117,7 @@ def _monitor(history: History, now_s: float, recent: list[Progress], vitals: Vit
     }
 
 
-def _series(history: History, now_s: float, vitals: Vitals | None) -> dict[str, list[Any]]:
+def _series(history: History, now_s: float, status: DriverStatus | None) -> dict[str, list[Any]]:
     names = ("time", "rate", "duration", "checkpoint", "delay", "backlog", "state", "executors")
     points: list[tuple[Any, ...]] = [
         (
@@ -128,11 +132,11 @@ def _series(history: History, now_s: float, vitals: Vitals | None) -> dict[str, 
         )
         for p in history.points
     ]
-    if points and vitals:
+    if points and status:
         last = history.points[-1]
         due_s = last.time_s + 2 * max(1, history.trigger.interval_s, last.duration_s)
-        backlog = sum(lag.size_bytes for lag in vitals.lags.values())
-        standing = (vitals.scheduling_delay_s, backlog, last.state_bytes, vitals.executors)
+        backlog = sum(lag.size_bytes for lag in status.lags.values())
+        standing = (status.scheduling_delay_s, backlog, last.state_bytes, status.executors)
         # With no batches, whether idle or stuck, the charts still go on to the present.
         points += [
             (round(at * 1000), 0, None, None, *standing) for at in (due_s, now_s) if now_s > due_s

@@ -101,9 +101,9 @@ class StreamingQuery:
         """As in Spark, a query that finds no input says so now and then."""
         last, every_s = self._last, self.started.idle_every_s
         if time.monotonic() - self.active_at >= every_s and not self.ended.is_set():
-            vitals = self.query.control()
-            is_waiting = vitals and vitals.lags and not vitals.has_batch
-            if vitals and is_waiting and not any(lag.units for lag in vitals.lags.values()):
+            status = self.query.control()
+            is_waiting = status and status.lags and not status.has_batch
+            if status and is_waiting and not any(lag.units for lag in status.lags.values()):
                 self._note_idle(last)
 
     def _note_idle(self, since: Progress | None) -> None:

@@ -60,9 +60,9 @@ def _status(query: StreamingQuery) -> dict[str, Any]:
     if query.ended.is_set():
         failed = f"Terminated with exception: {query.failure}"
         return {"status_message": failed if query.failure else "Stopped"}
-    vitals = query.query.control()
-    has_input = bool(vitals and (vitals.has_batch or any(n.units for n in vitals.lags.values())))
-    is_busy = bool(vitals and vitals.has_batch) or bool(query.compiled.spec.trigger.continuous)
+    status = query.query.control()
+    has_input = bool(status and (status.has_batch or any(n.units for n in status.lags.values())))
+    is_busy = bool(status and status.has_batch) or bool(query.compiled.spec.trigger.continuous)
     waiting = "Waiting for next trigger" if has_input else "Waiting for data to arrive"
     return {
         "status_message": "Processing new data" if is_busy else waiting,

@@ -1,4 +1,4 @@
-"""How a query stands right now, as opposed to what its batches have done."""
+"""The status of a query right now, as opposed to the progress of its past batches."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,11 +7,11 @@ from tailrace.connectors.protocols.sources import Lag
 
 
 @dataclass(frozen=True, kw_only=True)
-class Vitals:
+class DriverStatus:
     has_worked: bool
-    """Whether a batch has committed in this run, or there was found to be nothing to do."""
+    """Whether a batch has committed in this run, or the driver has found nothing to do."""
     has_batch: bool
-    """Whether a batch is in hand."""
+    """Whether a batch is running."""
     stalled_s: float
     """How long the driver has been trying to finish one batch."""
     retrying: str | None
@@ -21,6 +21,6 @@ class Vitals:
     wanted_executors: int
     advised_executors: int | None
     failures: Mapping[str, int]
-    """Tries that failed, by what failed: `checkpoint`, `executor`, `connector` or `cleanup`."""
+    """Failed attempts, by what failed: `checkpoint`, `executor`, `connector` or `cleanup`."""
     receivers: Mapping[str, str | None] = field(default_factory=dict)
     """For each source with a receiver, why it is not connected."""
