@@ -299,9 +299,10 @@ def test_f11_partial_aggregates_are_merged_as_a_large_file_is_read(project, monk
     )
     arriving, merge = [], Aggregation.run
 
-    def counting(self, inputs, *rest):
+    def counting(self, passes, *rest):
+        [inputs] = passes
         arriving.append(len(inputs[0]))
-        return merge(self, inputs, *rest)
+        return merge(self, [inputs], *rest)
 
     monkeypatch.setattr(Aggregation, "run", counting)
     assert values(run(spec, executors=1)) == [200] * 100

@@ -7,12 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from tailrace import datatypes as dt
+from tailrace import spill
 from tailrace.duckdb_io.database import Database
 from tailrace.duckdb_io.scans import LazyRows
 from tailrace.errors import BadInput, QueryError
+from tailrace.executor.buckets import buckets
+from tailrace.executor.sinks import Output
+from tailrace.executor.stage_input import StageInput
 from tailrace.operators.base import Statement
 from tailrace.spill import SpillBuffer, slices
 from tailrace.state.budget import Budget
+
+from tests.support.local import Project, run
+from tests.support.small_budget import shrink_budget
 
 SMALL = Budget(320 << 20)
 LAYOUTS = {name: {0: dt.BIGINT} for name in ("a", "b")}
@@ -93,3 +100,120 @@ def test_the_error_of_a_scanned_stream_is_passed_on_as_it_is(database):
 
     with pytest.raises(BadInput, match=r"^The file is cut short\.$"):
         list(database.stream(Statement("SELECT f0 FROM a", ("a",)), a=LazyRows(read)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_buckets_are_in_order_and_only_one_key_overfills_one(seed):
+    chance = np.random.default_rng(seed)
+    keys = chance.integers(0, 1 << int(chance.integers(4, 63)), 5000)
+    keys[chance.random(len(keys)) < 0.3] = keys[0]
+    rows = pa.table({"f0": keys, "f1": np.arange(len(keys))})
+    found, last = [], -1
+    for bucket in buckets([slices(rows, 30_000)], 0, 0, int(keys.max()), 1000):
+        own = pa.concat_tables(bucket.rows(0)).sort_by("f0")
+        assert last < bucket.low <= own[0][0].as_py() <= own[0][-1].as_py() <= bucket.high
+        assert bucket.nbytes <= 1000 or len(own[0].unique()) == 1
+        found, last = [*found, own], bucket.high
+    assert pa.concat_tables(found).equals(rows.sort_by("f0"))
+
+
+PASS_BYTES = 12_000
+WINDOWED = "(SELECT *, window(ts, '100 seconds') AS w FROM t)"
+STATEFUL = {
+    "deduplication": ("SELECT id FROM t", "append", ["k"]),
+    "limit": ("SELECT 1 FROM (SELECT k FROM t LIMIT 2000)", "append"),
+    "update": ("SELECT k, count(*), max(id) FROM t GROUP BY k", "update"),
+    "distinct": (f"SELECT k % 3, count(DISTINCT k) FROM {WINDOWED} GROUP BY 1, w", "update"),
+    "sorted": ("SELECT k, sum(id) FROM t GROUP BY k ORDER BY 2 DESC, k LIMIT 500", "complete"),
+    "windows": (
+        "SELECT k, count(*) FROM t GROUP BY k, window(ts, '90 seconds', '30 seconds')",
+        "append",
+    ),
+    "sessions": ("SELECT k, sum(id) FROM t GROUP BY k, session_window(ts, '40 seconds')", "append"),
+    "ranking": (
+        f"SELECT id, rank() OVER (PARTITION BY w, k ORDER BY id) FROM {WINDOWED}",
+        "append",
+    ),
+    **{
+        f"{kind} join": (
+            f"SELECT {columns} FROM t a {kind} JOIN t b "
+            f"ON a.k = b.k AND b.ts BETWEEN a.ts {earliest} AND a.ts {latest}",
+            "append",
+        )
+        for kind, columns, earliest, latest in [
+            ("FULL", "a.id, b.id", "+ INTERVAL 1 SECOND", "+ INTERVAL 2 SECONDS"),
+            ("SEMI", "a.id", "+ INTERVAL 1 SECOND", "+ INTERVAL 90 SECONDS"),
+            ("LEFT", "a.id, b.id", "- INTERVAL 401 SECONDS", "- INTERVAL 400 SECONDS"),
+        ]
+    },
+}
+
+
+def batches_of(folder, sql, mode, unique=None):
+    """Each batch's output. A third of the rows have one key, and each batch is a new run."""
+    chance, project, found = random.Random(1), Project(folder), []
+    source = project.source(
+        "id INT, k INT, s INT",
+        computed={"ts": "timestamp_seconds(s)"},
+        watermark={"column": "ts", "delay": "10 seconds"},
+        **{"dropDuplicates": {"columns": unique}} if unique else {},
+    )
+    for n, executors in enumerate([1, 2, 1]):
+        ids = range(n * 900, (n + 1) * 900)
+        project.add(
+            {"id": id, "k": chance.randrange(900) if id % 3 else 0, "s": 1000 + id // 3}
+            for id in ids
+        )
+        found.append(run(project.spec(source, sql, outputMode=mode), executors).rows())
+    return found
+
+
+@pytest.mark.parametrize("name", STATEFUL)
+def test_a_batch_of_many_passes_gives_what_one_pass_does(tmp_path, monkeypatch, name):
+    expected = batches_of(tmp_path / "whole", *STATEFUL[name])
+    shrink_budget(monkeypatch, PASS_BYTES)
+    sizes, passes = [], StageInput.passes
+
+    def measured(*arguments):
+        for inputs in passes(*arguments):
+            sizes.append(sum(rows.nbytes for rows in inputs if rows is not None))
+            yield inputs
+
+    monkeypatch.setattr(StageInput, "passes", measured)
+    assert batches_of(tmp_path / "parts", *STATEFUL[name]) == expected
+    assert sum(map(len, expected)) > 20
+    assert sum(sizes) > 3 * PASS_BYTES
+    assert max(sizes) <= 1.1 * PASS_BYTES
+
+
+HOT_JOIN = "SELECT id, v FROM t JOIN d USING (k)"
+
+
+@pytest.mark.parametrize(
+    ("sql", "spills"),
+    [
+        (HOT_JOIN, False),
+        ("SELECT id, explode(sequence(0, 199)) FROM t", False),
+        ("SELECT id, explode(array(v, v + 100)) FROM t JOIN d USING (k) WHERE v < 100", False),
+        ("SELECT id, same(v) FROM t JOIN d USING (k)", False),
+        (f"{HOT_JOIN} WHERE v < 100 UNION ALL SELECT id, same(v) FROM t JOIN d WHERE v > 99", True),
+    ],
+)
+def test_a_result_far_larger_than_its_input_reaches_the_sink_in_parts_and_in_order(
+    project, monkeypatch, sql, spills
+):
+    shrink_budget(monkeypatch, 200_000)
+    project.add([{"id": n, "k": 1} for n in range(1000)])
+    project.add([{"k": 1, "v": v} for v in range(200)], folder=project.root / "d")
+    table = {"name": "d", "files": {"path": str(project.root / "d")}, "schema": "k INT, v INT"}
+    (project.root / "same.py").write_text("def same(v): return v")
+    function = {"name": "same", "file": str(project.root / "same.py"), "returns": "INT"}
+    sizes, write, files, new_file = [], Output.write, [], spill.SpillFile
+    monkeypatch.setattr(Output, "write", lambda *a: (sizes.append(a[-1].nbytes), write(*a)))
+    monkeypatch.setattr(spill, "SpillFile", lambda: (files.append(1), new_file())[1])
+    spec = project.spec(project.source("id INT, k INT"), sql, tables=[table], functions=[function])
+    ids, values = (column.to_numpy() for column in run(spec, 1).table().columns)
+    assert np.array_equal(ids, np.repeat(np.arange(1000), 200))
+    assert (np.sort(values.reshape(1000, 200)) == np.arange(200)).all()
+    assert max(sizes) < 200_000
+    assert bool(files) == spills

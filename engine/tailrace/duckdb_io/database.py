@@ -1,8 +1,9 @@
 """Running a query's statements over Arrow tables, within a memory budget."""
 
+import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
@@ -85,7 +86,7 @@ class Database:
 
     def stream(
         self, statement: Statement, now_ms: int = 0, late_us: int = 0, **given: pa.Table | RowStream
-    ) -> Iterator[pa.Table]:
+    ) -> Generator[pa.Table, None, None]:
         """The result in parts of about `budget.part_bytes`. There is at least one, and only the
         last may be empty. Other statements may run while the caller works on a part."""
         tables = self._tables(statement, given)
@@ -98,6 +99,11 @@ class Database:
                     break
                 yield rows
         yield rows  # The cursor is free by now, so a small result never needs a second one.
+
+    def held_bytes(self, statement: Statement) -> float:
+        """Of the held tables that the statement reads. One that is not in memory counts as inf."""
+        tables = (self._held[name] for name in statement.reads if name in self._held)
+        return sum(math.inf if isinstance(rows, StreamScan) else rows.nbytes for rows in tables)
 
     def key_encoding(self) -> str:
         """Changes if this DuckDB encodes or hashes keys differently from an earlier one."""

@@ -1,7 +1,9 @@
 """One executor's work on one batch: read, run statements, exchange rows, update state."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,19 +27,21 @@ from tailrace.executor.exchange import Exchange
 from tailrace.executor.python import PythonSteps
 from tailrace.executor.row_order import Ordering
 from tailrace.executor.sinks import Output
+from tailrace.executor.stage_input import StageInput
 from tailrace.executor.stages import Operators, watermarks_us
 from tailrace.formats.decoding import Chunk
 from tailrace.monitor.events import Sample
-from tailrace.operators.base import Statement, TaskContext
+from tailrace.operators.base import Operator, Statement, TaskContext
 from tailrace.operators.event_times import SeenTimes
 from tailrace.spec.sinks import DEAD_LETTERS, LATE_ROWS
+from tailrace.spill import SpillBuffer, coalesced
 from tailrace.state import rows as state_rows
 
 # Each statement has a fixed cost, so decoded chunks are gathered before it runs.
 _GATHER_BYTES = 16 << 20
 _CONDENSE_BYTES = 32 << 20
 Parts = Sequence[tuple[str, pa.Table]]
-"""Rows, after the partition that they came from."""
+"""Each is a source partition's name and rows. Gathered rows may be a `SpillBuffer` instead."""
 
 
 class Batch:
@@ -47,10 +51,16 @@ class Batch:
     """Up to so many are not worth grouping before they are sent."""
 
     def __init__(
-        self, job: Job, task: Task, database: Database, state: Operators, output: Output
+        self,
+        job: Job,
+        task: Task,
+        database: Database,
+        state: Operators,
+        output: Output,
+        exchange: Exchange,
     ) -> None:
         self._query, self.task, self._database, self._state = job.query, task, database, state
-        self._report = output.report
+        self._exchange, self._budget, self._report = exchange, database.budget, output.report
         self._report.sources = {name: SourceReport() for name in job.query.sources}
         self._report.times = {name: SeenTimes() for name in job.query.watermarks}
         self._output, self._dead_letters = output, job.destinations[DEAD_LETTERS].spec
@@ -58,18 +68,22 @@ class Batch:
         self._stage_of = {i.name: stage for stage in job.query.stages for i in stage.inlets}
         self._round_of = {name: stage.round for name, stage in self._stage_of.items()}
         self._round_of |= {s.name: s.round for s in job.query.steps if isinstance(s, GatherStep)}
-        self._watched = _before_watermarks(job.query.steps)
+        self._by_partition = _before_watermarks(job.query.steps)
         self._outgoing: dict[str, list[pa.Table]] = {}
         self._folder = job.storage.folder
-        self._python = PythonSteps(job.query.steps, self._turn.place)
-        self._ordering = Ordering(job.query.layouts)
+        self._python = PythonSteps(job.query.steps, self._context.place)
+        self._ordering = Ordering(job.query, database)
 
     @property
-    def _turn(self) -> TaskContext:
+    def _context(self) -> TaskContext:
         task = self.task
         return TaskContext(
             task.batch, task.executor, self._transform, self._folder, task.touched_ms
         )
+
+    @property
+    def _gather_bytes(self) -> int:
+        return min(_GATHER_BYTES, self._budget.part_bytes)
 
     def read(self, source: StreamInput, chunks: Iterable[Chunk]) -> None:
         gathered: dict[str, list[pa.Table]] = {}
@@ -78,40 +92,33 @@ class Batch:
             self._account(source, chunk)
             gathered.setdefault(chunk.partition, []).append(chunk.table)
             size += chunk.table.get_total_buffer_size()
-            if size >= _GATHER_BYTES:
+            if size >= self._gather_bytes:
                 self._take(source.table, _joined(gathered))
                 gathered, size = {}, 0
         self._take(source.table, _joined(gathered))
 
-    def receive(self, round_number: int, exchange: Exchange) -> None:
+    def receive(self, round_number: int) -> None:
         """Run the round's stages over the rows that have arrived for them."""
-
-        def arrived(name: str) -> pa.Table | None:
-            parts = list(exchange.receive(self._channel(name)))
-            return pa.concat_tables(parts) if parts else None
-
         for stage in self._query.stages:
             if stage.round == round_number:
-                inputs = [arrived(inlet.name) for inlet in stage.inlets]
-                output = self._state.run(stage, inputs, self.task, self._turn, self._report.runs)
-                given = sum(len(rows) for rows in inputs if rows is not None)
-                self._report.keyed_rows += given
-                for rows in self._made(stage.name, given, output):
+                arrived = [self._exchange.receive(self._channel(i.name)) for i in stage.inlets]
+                inputs = StageInput(arrived, self._budget.pass_bytes)
+                output = self._state.run(stage, inputs, self.task, self._context, self._report.runs)
+                for rows in self._gathered(stage.name, output):
                     self._take(stage.name, [("", rows)])
+                self._report.steps[stage.name].rows_in += inputs.rows
+                self._report.keyed_rows += inputs.rows
         for step in self._query.steps:
-            is_due = isinstance(step, GatherStep) and step.round == round_number
-            if is_due and (whole := arrived(step.name)) is not None:
-                self._take(step.name, [("", whole)])
+            if isinstance(step, GatherStep) and step.round == round_number:
+                blocks = self._exchange.receive(self._channel(step.name))
+                if whole := SpillBuffer(self._budget.buffer_bytes, blocks):
+                    rows = whole if whole.is_spilled else pa.concat_tables(whole)
+                    self._take(step.name, [("", rows)])
 
-    def send(self, round_number: int, exchange: Exchange) -> None:
+    def send(self, round_number: int) -> None:
         """Send each executor its share of the rows that wait for the given round."""
-        count = self.task.executors
         for name in [name for name in self._outgoing if self._round_of[name] == round_number]:
-            rows = pa.concat_tables(self._outgoing.pop(name))
-            self._report.sent_bytes += rows.nbytes
-            shares = state_rows.partitioned(rows, count) if name in self._stage_of else [rows]
-            for peer, share in enumerate(shares):
-                exchange.send(peer, self._channel(name), share)
+            self._flush(name)
 
     def finish(self) -> Report:
         self._output.finish()
@@ -164,7 +171,7 @@ class Batch:
         A stateless statement gives the same rows however its input is divided, so those that read
         several streams are run for each in turn, with the others empty.
         """
-        if len(parts) > 1 and table not in self._watched:
+        if len(parts) > 1 and table not in self._by_partition:
             parts = [("", pa.concat_tables(rows for _, rows in parts))]
         parts = [(partition, self._ordering.numbered(table, rows)) for partition, rows in parts]
         for step in self._query.steps:
@@ -172,98 +179,130 @@ class Batch:
                 self._run_step(step, table, parts)
         for outlet in self._query.outlets:
             for _, rows in parts if table in outlet.feed.reads else ():
-                result = self._run_noted(f"out:{outlet.label}", outlet.feed, table, rows)
-                self._output.write(outlet.label, public_table(result, outlet.columns))
-                self._report.output_rows += result.num_rows * (outlet is self._query.outlets[0])
+                for result in self._results(f"out:{outlet.label}", outlet.feed, table, rows):
+                    self._output.write(outlet.label, public_table(result, outlet.columns))
+                    if outlet is self._query.outlets[0]:
+                        self._report.output_rows += result.num_rows
 
     def _run_step(self, step: Step, table: str, parts: Parts) -> None:
         if isinstance(step, Inlet):
             for _, rows in parts:
-                self._send(step, table, rows)
+                self._shuffle(step, table, rows)
             return
-        passed = []
-        for partition, result in self._results(step, table, parts):
+        passed, size = [], 0
+        for partition, result in self._step_results(step, table, parts):
             if isinstance(step, WatermarkStep):
                 self._observe(step.watermark, result.column(step.time_index), partition)
             if isinstance(step, GatherStep):
                 self._outgoing.setdefault(step.name, []).append(result)
+                self._flush(step.name)
             elif isinstance(step, ObserveStep):
                 self._report.observed.append((step.metrics, state_rows.to_bytes(result)))
             elif isinstance(step, PythonStep):
                 self._report.steps[step.name].rows_out -= len(result)  # Python's are what count.
                 self._push_python(step, self._python.give(step, result, partition), partition)
-            elif isinstance(step, OrderStep):
-                self._ordering.hold(step, partition * (step.name in self._watched), result)
+            elif isinstance(step, OrderStep) and not self._ordering.is_immediate(step):
+                is_apart = step.name in self._by_partition
+                self._ordering.hold(step, partition if is_apart else "", result)
             else:
                 passed.append((partition, result))
+                if (size := size + result.nbytes) >= self._budget.part_bytes:
+                    self._push(step.name, passed)
+                    passed, size = [], 0
         if passed:
             self._push(step.name, passed)
 
-    def _results(self, step: Step, table: str, parts: Parts) -> Iterator[tuple[str, pa.Table]]:
-        if len(parts) < 2 or not (isinstance(step, WatermarkStep) and step.keeps_rows):
-            for partition, rows in parts:
-                yield partition, self._run_noted(step.name, step.feed, table, rows)
+    def _step_results(self, step: Step, table: str, parts: Parts) -> Iterator[tuple[str, pa.Table]]:
+        if len(parts) > 1 and isinstance(step, WatermarkStep) and step.keeps_rows:
+            # One statement serves all partitions, since each result row has its input row's place.
+            given = pa.concat_tables(rows for _, rows in parts)
+            left = deque((partition, len(rows)) for partition, rows in parts)
+            for result in self._results(step.name, step.feed, table, given):
+                yield from _divided(result, left)
             return
-        given = pa.concat_tables(rows for _, rows in parts)
-        result, start = self._run_noted(step.name, step.feed, table, given), 0
         for partition, rows in parts:
-            yield partition, result.slice(start, len(rows))
-            start += len(rows)
+            if isinstance(step, OrderStep) and self._ordering.is_immediate(step):
+                made = self._ordering.in_order(step, rows, partial(self._stream, step.feed, table))
+            else:
+                made = self._stream(step.feed, table, rows)
+            for result in tally.timed(self._report, step.name, len(rows), made):
+                yield partition, result
 
     def _push_ordered(self, step: OrderStep) -> None:
-        if parts := self._ordering.release(step):
+        for parts in self._ordering.release(step):
             self._push(step.name, parts)
 
     def _push_python(self, step: Step, made: Iterable[pa.Table], partition: str) -> None:
-        for rows in self._made(step.name, 0, made):
+        for rows in self._gathered(step.name, made):
             self._push(step.name, [(partition, rows)])
 
-    def _made(self, name: str, given: int, made: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        return _gathered(tally.timed(self._report, name, given, made))
+    def _gathered(self, name: str, made: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        timed = tally.timed(self._report, name, 0, made)
+        return coalesced(map(_named_by_position, timed), self._gather_bytes)
 
-    def _run_noted(self, name: str, statement: Statement, table: str, rows: pa.Table) -> pa.Table:
-        began = time.perf_counter()
-        result = self._run(statement, table, rows)
-        tally.note(self._report, name, len(rows), len(result), began)
-        return result
+    def _results(
+        self, name: str, statement: Statement, table: str, rows: pa.Table
+    ) -> Iterator[pa.Table]:
+        return tally.timed(self._report, name, len(rows), self._stream(statement, table, rows))
 
     def _observe(self, watermark: str, times: pa.ChunkedArray, partition: str) -> None:
         trusts_future = self._query.watermarks[watermark].spec.trust_future_times
         now_ms = None if trusts_future else self.task.time_ms + self.skew_ms
         self._report.times[watermark].observe(times, partition, now_ms)
 
-    def _run(self, statement: Statement, table: str, rows: pa.Table, late_us: int = 0) -> pa.Table:
-        return self._database.run(statement, self.task.time_ms, late_us, **{table: rows})
+    def _stream(
+        self, statement: Statement, table: str, rows: pa.Table, late_us: int = 0
+    ) -> Generator[pa.Table, None, None]:
+        return self._database.stream(statement, self.task.time_ms, late_us, **{table: rows})
 
     def _transform(self, statement: Statement, rows: pa.Table | None) -> pa.Table:
-        if rows is None:
-            return self._database.run(statement, self.task.time_ms)
-        return self._run(statement, statement.reads[0], rows)
+        given = {} if rows is None else {statement.reads[0]: rows}
+        return self._database.run(statement, self.task.time_ms, **given)
 
-    def _send(self, inlet: Inlet, table: str, given: pa.Table) -> None:
+    def _shuffle(self, inlet: Inlet, table: str, given: pa.Table) -> None:
         stage, began = self._stage_of[inlet.name], time.perf_counter()
         late_us, _ = watermarks_us(stage, self.task)
         feed = (inlet.feed_of_few if len(given) < self.few_rows else None) or inlet.feed
-        rows = self._run(feed, table, given, late_us)
-        if inlet.drops_late:
-            late, rows = rows.columns[-1], rows.remove_column(rows.num_columns - 1)
-            if late.null_count < len(late):
-                self._report.late_rows += pc.sum(late).as_py()
-                rows = rows.filter(late.is_null())
-                room = tally.room_for_samples(self._report, "late")
-                if inlet.late_rows and (room or self._keeps_late_rows):
-                    self._set_aside(self._run(inlet.late_rows, table, given, late_us), room)
-        if rows.num_rows:
-            held = self._outgoing.setdefault(inlet.name, [])
-            held.append(stage.operator.prepare(rows, self._turn))
-            # A file that cannot be split may give the same keys any number of times.
-            sizes = [each.get_total_buffer_size() for each in held]
-            if sum(sizes) > _CONDENSE_BYTES + 2 * sizes[0]:
-                held[:] = [stage.operator.condense(pa.concat_tables(held), self._turn)]
-        tally.note(self._report, inlet.name, len(given), len(rows), began)
+        late_rows = kept_rows = 0
+        for result in self._stream(feed, table, given, late_us):
+            rows = result
+            if inlet.drops_late:
+                late, rows = rows.columns[-1], rows.remove_column(rows.num_columns - 1)
+                if late.null_count < len(late):
+                    late_rows += pc.sum(late).as_py()
+                    rows = rows.filter(late.is_null())
+            if rows.num_rows:
+                kept_rows += rows.num_rows
+                self._buffer(inlet.name, stage.operator, rows)
+        self._report.late_rows += late_rows
+        if late_rows and inlet.late_rows and (self._keeps_late_rows or self._late_samples_wanted):
+            for late in self._stream(inlet.late_rows, table, given, late_us):
+                self._set_aside(late)
+        tally.note(self._report, inlet.name, len(given), kept_rows, began)
 
-    def _set_aside(self, late: pa.Table, samples: int) -> None:
-        for line in late.columns[0][:samples].to_pylist():
+    def _buffer(self, name: str, operator: Operator, rows: pa.Table) -> None:
+        """Rows wait to be merged with later ones of the same keys, for as long as there is room."""
+        held, most_bytes = self._outgoing.setdefault(name, []), self._budget.pass_bytes
+        held.append(operator.prepare(rows, self._context))
+        sizes = [each.get_total_buffer_size() for each in held]
+        if sum(sizes) > min(_CONDENSE_BYTES + 2 * sizes[0], most_bytes):
+            held[:] = [operator.condense(pa.concat_tables(held), self._context)]
+            if held[0].get_total_buffer_size() > most_bytes // 2:
+                self._flush(name)
+
+    def _flush(self, name: str) -> None:
+        rows, count = pa.concat_tables(self._outgoing.pop(name)), self.task.executors
+        self._report.sent_bytes += rows.nbytes
+        shares = state_rows.partitioned(rows, count) if name in self._stage_of else [rows]
+        for peer, share in enumerate(shares):
+            self._exchange.send(peer, self._channel(name), share)
+
+    @property
+    def _late_samples_wanted(self) -> int:
+        return tally.room_for_samples(self._report, "late")
+
+    def _set_aside(self, late: pa.Table) -> None:
+        for line in late.columns[0][: self._late_samples_wanted].to_pylist():
             self._report.samples.append(Sample("late", line[: tally.SAMPLE_CHARS]))
         if self._keeps_late_rows:
             self._output.write(LATE_ROWS, late)
@@ -286,12 +325,15 @@ def _joined(gathered: Mapping[str, list[pa.Table]]) -> Parts:
     return [(partition, pa.concat_tables(tables)) for partition, tables in gathered.items()]
 
 
-def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    held, size = [], 0
-    for rows in (rows for rows in tables if rows.num_rows):
-        held.append(rows.rename_columns([f"f{n}" for n in range(rows.num_columns)]))
-        if (size := size + rows.nbytes) >= _GATHER_BYTES:
-            yield pa.concat_tables(held)
-            held, size = [], 0
-    if held:
-        yield pa.concat_tables(held)
+def _divided(rows: pa.Table, left: deque[tuple[str, int]]) -> Iterator[tuple[str, pa.Table]]:
+    """`left` has the partitions still to come, each with its number of rows."""
+    while left and (len(rows) or not left[0][1]):
+        partition, count = left.popleft()
+        if count > len(rows):
+            left.appendleft((partition, count - len(rows)))
+        yield partition, rows.slice(0, count)
+        rows = rows.slice(min(count, len(rows)))
+
+
+def _named_by_position(rows: pa.Table) -> pa.Table:
+    return rows.rename_columns([f"f{n}" for n in range(rows.num_columns)])

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tailrace.checkpoint.records import Commit, Run
 from tailrace.dataflow.messages import Task
 from tailrace.dataflow.steps import Inlet, Stage
+from tailrace.executor.stage_input import StageInput
 from tailrace.operators.base import TaskContext
 from tailrace.spec.durations import duration_us
 from tailrace.spec.manifest import State
@@ -28,9 +29,9 @@ class Operators(Protocol):
     def run(
         self,
         stage: Stage,
-        inputs: Sequence[pa.Table | None],
+        inputs: StageInput,
         task: Task,
-        turn: TaskContext,
+        context: TaskContext,
         saved: dict[str, list[Run]],
     ) -> Iterator[pa.Table]:
         """The operator's output. After the last of a batch's, `saved` has the live runs."""
@@ -55,26 +56,26 @@ class StateKeeper:
     def run(
         self,
         stage: Stage,
-        inputs: Sequence[pa.Table | None],
+        inputs: StageInput,
         task: Task,
-        turn: TaskContext,
+        context: TaskContext,
         saved: dict[str, list[Run]],
     ) -> Iterator[pa.Table]:
         late_us, closing_us = watermarks_us(stage, task)
-        turn = replace(turn, late_before_ms=late_us // 1000, watermark_ms=closing_us // 1000)
-        states = self.open(stage, task, turn)
-        yield from stage.operator.run(inputs, states, turn)
+        context = replace(context, late_before_ms=late_us // 1000, watermark_ms=closing_us // 1000)
+        states = self.open(stage, task, context)
+        yield from stage.operator.run(inputs.passes(stage.operator, states), states, context)
         for inlet, state in zip(stage.inlets, states, strict=True):
             saved[inlet.name] = state.save()
 
-    def open(self, stage: Stage, task: Task, turn: TaskContext) -> list[KeyedState]:
-        return [self._open(stage, inlet, task, turn) for inlet in stage.inlets]
+    def open(self, stage: Stage, task: Task, context: TaskContext) -> list[KeyedState]:
+        return [self._open(stage, inlet, task, context) for inlet in stage.inlets]
 
     def close(self) -> None:
         """Waits, so that nothing is still being written afterwards."""
         self._thread.shutdown(cancel_futures=True)
 
-    def _open(self, stage: Stage, inlet: Inlet, task: Task, turn: TaskContext) -> KeyedState:
+    def _open(self, stage: Stage, inlet: Inlet, task: Task, context: TaskContext) -> KeyedState:
         place = self._places[inlet.name]
         state = (ErasableState if inlet.is_erasable else KeyedState)(
             self.files,
@@ -85,7 +86,7 @@ class StateKeeper:
             expiry=expiry_of(stage, inlet, task),
         )
         if task.rekey:
-            state.rekey(partial(_rekeyed, stage, inlet, turn))
+            state.rekey(partial(_rekeyed, stage, inlet, context))
         return state
 
 
@@ -117,7 +118,7 @@ def expiry_of(stage: Stage, inlet: Inlet, task: Task) -> Expiry:
     return Expiry(*watermarks_us(stage, task))
 
 
-def _rekeyed(stage: Stage, inlet: Inlet, turn: TaskContext, rows: pa.Table) -> pa.Table:
+def _rekeyed(stage: Stage, inlet: Inlet, context: TaskContext, rows: pa.Table) -> pa.Table:
     if inlet.rekey is None:
         return rows
-    return stage.operator.stored(turn.run(inlet.rekey, widened(rows, inlet.stored)))
+    return stage.operator.stored(context.run(inlet.rekey, widened(rows, inlet.stored)))

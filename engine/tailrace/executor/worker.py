@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Generator, Mapping
 from contextlib import redirect_stdout
+from functools import partial
 from itertools import chain
 
 from tailrace.checkpoint.log import METADATA
@@ -71,19 +72,18 @@ class Worker:
     def run(self, task: Task, exchange: Exchange) -> Generator[None, None, Report]:
         """Each `yield` is a barrier, as in `ProgramWorker`."""
         cpu_before_s, printed = time.process_time(), io.StringIO()
-        self._take_up(task)
-        exchange.buffer_bytes = self._database.budget.buffer_bytes
+        self._start(task, exchange)
         output = Output(self._sinks, task.batch, task.executor)
-        batch = Batch(self._job, task, self._database, self._state, output)
+        batch = Batch(self._job, task, self._database, self._state, output, exchange)
         with redirect_stdout(printed):
             for name, share in task.shares.items():
                 batch.read(self._query.sources[name], self._readers[name].read(share))
             batch.end_python()
         for number in range(1, self._query.rounds + 1):
-            batch.send(number, exchange)
+            batch.send(number)
             yield
             with redirect_stdout(printed):
-                batch.receive(number, exchange)
+                batch.receive(number)
                 batch.end_python()
         with redirect_stdout(printed):
             report = self._finish(batch)
@@ -92,14 +92,13 @@ class Worker:
         return report
 
     def flow(self, start: Start, exchange: Exchange) -> None:
-        exchange.buffer_bytes = self._database.budget.buffer_bytes
         self._flow = Flow(
             self._job,
             start,
             exchange,
             readings=self._readings,
             files=self._state.files,
-            new_epoch=self._new_epoch,
+            new_epoch=partial(self._new_epoch, exchange),
         )
 
     def signal(self, flow: str, signal: Signal) -> None:
@@ -124,18 +123,19 @@ class Worker:
         self._state.close()
         self._database.close()
 
-    def _take_up(self, task: Task) -> None:
+    def _start(self, task: Task, exchange: Exchange) -> None:
+        exchange.buffer_bytes = self._budget.buffer_bytes
         if (task.executor, task.executors) != self._place:
             self._place = task.executor, task.executors
             self._state.files.take_early()
         self._state.files.hold(task.unstored)
         self._state.files.keep_only(chain(*task.runs), task.batch)
 
-    def _new_epoch(self, task: Task) -> Epoch:
-        self._take_up(task)
+    def _new_epoch(self, exchange: Exchange, task: Task) -> Epoch:
+        self._start(task, exchange)
         self._database.prepare_statements()
         output = EpochOutput(self._sinks, task, self._query.spec.shown_sink)
-        return Epoch(self._job, task, self._database, self._state, output)
+        return Epoch(self._job, task, self._database, self._state, output, exchange)
 
     def _finish(self, batch: Batch) -> Report:
         unstored = self._state.files.take_unwritten()

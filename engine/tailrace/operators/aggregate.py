@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tailrace.operators.base import Operator, Statement, TaskContext, from_column
+from tailrace.operators.base import Inputs, Operator, Statement, TaskContext, from_column
 from tailrace.operators.numpy_merge import folded
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HEADER, alone
@@ -16,7 +16,7 @@ _WORTH_SORTING_ROWS, _WORTH_SPARING = 2048, 0.3
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregation(Operator):
-    flows = True
+    flows = needs_whole_keys = True
     mode: str
     merge: Statement
     """State rows to one for each key."""
@@ -25,34 +25,40 @@ class Aggregation(Operator):
     without_input: Statement | None
     """Gives the one row that an aggregate with no keys has, even from no input."""
 
-    def condense(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
+    def condense(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         """A group with one row needs no merging, and where keys are many, most are such."""
         if len(rows) > _WORTH_SORTING_ROWS:
             is_alone = alone(rows)
             if is_alone.all():
                 return rows
             if is_alone.mean() > _WORTH_SPARING:
-                merged = self._merged(rows.filter(~is_alone), turn)
+                merged = self._merged(rows.filter(~is_alone), context)
                 return pa.concat_tables([rows.filter(is_alone), merged])
-        return self._merged(rows, turn)
+        return self._merged(rows, context)
 
-    def _merged(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
+    def _merged(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         merged = None if self.folds is None else folded(rows, self.folds)
-        return turn.run(self.merge, rows) if merged is None else merged
+        return context.run(self.merge, rows) if merged is None else merged
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
+        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        [partials], [state] = inputs, states
-        if partials is None and self.without_input and turn.executor == 0:
-            partials = turn.run(self.without_input, None)
-        emitted: Iterable[pa.Table] = []
-        if partials is not None:
-            # Stored values go first, since `first` and `last` depend on the order.
-            if (stored := state.get(partials)) is not None:
-                partials = pa.concat_tables([stored, partials])
-            state.put(updated := self.condense(partials, turn))
-            emitted = [updated]
+        [state] = states
+        for [partials] in passes:
+            if partials is not None:
+                yield from self._update(partials, state, context)
+            elif self.without_input and context.executor == 0:
+                yield from self._update(context.run(self.without_input, None), state, context)
         if self.mode != "update":
-            emitted = state.due() if self.mode == "append" else state.scan()
-        return (from_column(rows, len(HEADER)) for rows in emitted)
+            for rows in state.due() if self.mode == "append" else state.scan():
+                yield from_column(rows, len(HEADER))
+
+    def _update(
+        self, partials: pa.Table, state: KeyedState, context: TaskContext
+    ) -> Iterator[pa.Table]:
+        # Stored values go first, since `first` and `last` depend on the order.
+        if (stored := state.get(partials)) is not None:
+            partials = pa.concat_tables([stored, partials])
+        state.put(updated := self.condense(partials, context))
+        if self.mode == "update":
+            yield from_column(updated, len(HEADER))

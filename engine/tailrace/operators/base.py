@@ -1,9 +1,9 @@
 """What every stateful operator has in common."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,8 @@ from tailrace.operators.python.base import CallContext
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import KEY, with_column
 
+Inputs: TypeAlias = Sequence[pa.Table | None]
+"""The rows of each of an operator's inputs, or None where there are none."""
 Caching = Literal["never", "always", "without joins"]
 """When DuckDB may hold back the few rows that pass a filter, to call Python less often. Later rows
 then overtake them, except on their way to the result of a plan that has no join."""
@@ -44,10 +46,14 @@ class TaskContext:
     def place(self) -> CallContext:
         return CallContext(self.folder, self.batch, self.executor)
 
-    def numbered(self, rows: pa.Table) -> pa.Table:
-        """Each row gets a key of its own, so that the state can hold several for one hash."""
+    def with_row_keys(self, rows: pa.Table, first: int) -> pa.Table:
+        """Give each row a key of its own, so that the state can hold several for one hash.
+
+        `first` is how many rows of the same input the task has numbered so far.
+        """
         keys = np.empty(len(rows), [("writer", "<u8"), ("row", "<u4")])
-        keys["writer"], keys["row"] = self.batch << 16 | self.executor, np.arange(len(rows))
+        keys["writer"] = self.batch << 16 | self.executor
+        keys["row"] = np.arange(first, first + len(rows))
         return with_column(rows, KEY, as_binary(keys))
 
 
@@ -56,12 +62,14 @@ class Operator:
 
     flows: ClassVar[bool] = False
     """Whether `run` may be called for each of many parts of a batch, as continuous mode does."""
+    needs_whole_keys: ClassVar[bool] = False
+    """Whether all of a key's rows in a batch must come in one pass."""
 
-    def prepare(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
+    def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         """Makes the rows fewer before they are sent, if it can."""
         return rows
 
-    def condense(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
+    def condense(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         """The same for many prepared rows that are waiting to be sent."""
         return rows
 
@@ -70,9 +78,12 @@ class Operator:
         return rows
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
+        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        """The output, in parts of bounded size. Each input has a state of its own."""
+        """The output, in parts of bounded size. Each input has a state of its own.
+
+        There is one pass, or several if the batch's rows do not fit in memory together.
+        """
         raise NotImplementedError
 
 

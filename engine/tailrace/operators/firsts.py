@@ -1,13 +1,13 @@
 """Operators that let the first rows through: one for each key, or so many in all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.operators.base import Operator, TaskContext, from_column, side_by_side
+from tailrace.operators.base import Inputs, Operator, TaskContext, from_column, side_by_side
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HEADER, KEY, key_numbers
 
@@ -21,21 +21,22 @@ class Deduplication(Operator):
     only_marks: bool
     """Every row goes on, with one more column that says whether it is its key's first."""
 
-    def prepare(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
+    def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         return rows if self.only_marks else rows.filter(_is_first(rows))
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
+        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        [rows], [state] = inputs, states
-        if rows is None:
-            return
+        [state] = states
+        return (self._new_rows(rows, state) for [rows] in passes if rows is not None)
+
+    def _new_rows(self, rows: pa.Table, state: KeyedState) -> pa.Table:
         is_new = _is_first(rows)
         if (known := state.matching(rows)) is not None:
             is_new &= ~pc.is_in(rows[KEY], known[KEY]).to_numpy()
         state.put(rows.select(range(len(HEADER) + self.key_count)).filter(is_new))
         rows = from_column(rows, len(HEADER))
-        yield side_by_side(*rows.columns, is_new) if self.only_marks else rows.filter(is_new)
+        return side_by_side(*rows.columns, is_new) if self.only_marks else rows.filter(is_new)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,21 +46,22 @@ class Limiting(Operator):
     flows = True
     count: int
 
-    def prepare(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
+    def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         return rows.slice(0, self.count)
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
+        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        [rows], [state] = inputs, states
-        if rows is None:
-            return
+        [state] = states
+        return (self._admitted(rows, state) for [rows] in passes if rows is not None)
+
+    def _admitted(self, rows: pa.Table, state: KeyedState) -> pa.Table:
         known = state.get(rows.slice(0, 1))
         passed = 0 if known is None else known[len(HEADER)][0].as_py()
         if (rows := rows.slice(0, max(0, self.count - passed))).num_rows:
             header = rows.slice(0, 1).select(HEADER).columns
             state.put(side_by_side(*header, np.array([passed + len(rows)])))
-            yield from_column(rows, len(HEADER))
+        return from_column(rows, len(HEADER))
 
 
 def _is_first(rows: pa.Table) -> np.ndarray:

@@ -1,13 +1,20 @@
 """A join of two streams. Each side's new rows meet the other's new and stored ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.operators.base import Operator, Statement, TaskContext, from_column, side_by_side
+from tailrace.operators.base import (
+    Inputs,
+    Operator,
+    Statement,
+    TaskContext,
+    from_column,
+    side_by_side,
+)
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HASH, spans, with_column
 
@@ -15,6 +22,7 @@ CLOCK, MATCHED = "f3", "f4"
 OWN_COLUMNS = 5
 FAR_US = 1 << 61
 _PAIRS_AT_ONCE = 1 << 17
+_OUTPUT_BYTES = 32 << 20
 _CLOCK_BITS = 32
 
 
@@ -35,26 +43,35 @@ class StreamJoin(Operator):
     """No rows of each side, for their types."""
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
+        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        new = []
-        for side, rows in enumerate(inputs):
-            if rows is None:
-                rows = turn.run(self.empty[side], None)
-            elif rows[MATCHED].null_count:
-                yield from self._unmatched(side, rows.filter(rows[MATCHED].is_null()), turn)
-                rows = rows.filter(rows[MATCHED].is_valid())
-            new.append(turn.numbered(rows))
+        counts = [0, 0]
+        for inputs in passes:
+            new = []
+            for side, given in enumerate(inputs):
+                rows = context.run(self.empty[side], None) if given is None else given
+                if rows[MATCHED].null_count:
+                    yield from self._unmatched(side, rows.filter(rows[MATCHED].is_null()), context)
+                    rows = rows.filter(rows[MATCHED].is_valid())
+                new.append(context.with_row_keys(rows, counts[side]))
+                counts[side] += len(rows)
+            yield from self._join(new, states, context)
+        for side, state in enumerate(states):
+            for rows in state.due() if self.keeps_unmatched[side] else ():
+                yield from self._unmatched(side, rows.filter(pc.invert(rows[MATCHED])), context)
+
+    def _join(
+        self, new: Sequence[pa.Table], states: Sequence[KeyedState], context: TaskContext
+    ) -> Iterator[pa.Table]:
         left, right = (_Side(new[n], states[n], wanted=new[1 - n]) for n in (0, 1))
+        most = min(_PAIRS_AT_ONCE, _OUTPUT_BYTES // (left.row_bytes + right.row_bytes) + 1)
         for lefts, rights in ((left.new, right.all), (left.old, right.new)):
-            for at_left, at_right in _candidates(left, lefts, right, rights, self.band_us):
-                yield from self._matches(left, at_left, right, at_right, turn)
+            for at_left, at_right in _candidates(left, lefts, right, rights, self.band_us, most):
+                yield from self._matches(left, at_left, right, at_right, context)
         if self.is_semi:
             yield from_column(left.rows.filter(left.newly_matched), OWN_COLUMNS)
         for side, each in enumerate((left, right)):
             each.save(notes_matches=self.keeps_unmatched[side] or (self.is_semi and not side))
-            for rows in states[side].due() if self.keeps_unmatched[side] else ():
-                yield from self._unmatched(side, rows.filter(pc.invert(rows[MATCHED])), turn)
 
     def _matches(
         self,
@@ -62,11 +79,13 @@ class StreamJoin(Operator):
         at_left: np.ndarray,
         right: "_Side",
         at_right: np.ndarray,
-        turn: TaskContext,
+        context: TaskContext,
     ) -> Iterator[pa.Table]:
         tested = left.values.select(self.tested[0]), right.values.select(self.tested[1])
         columns = (*tested[0].take(at_left).columns, *tested[1].take(at_right).columns)
-        found = turn.run(self.test, side_by_side(*columns, np.arange(len(at_left))))[0].to_numpy()
+        found = context.run(self.test, side_by_side(*columns, np.arange(len(at_left))))[
+            0
+        ].to_numpy()
         at_left, at_right = at_left[found], at_right[found]
         left.matched[at_left] = right.matched[at_right] = True
         if not self.is_semi:
@@ -74,9 +93,9 @@ class StreamJoin(Operator):
                 *left.values.take(at_left).columns, *right.values.take(at_right).columns
             )
 
-    def _unmatched(self, side: int, rows: pa.Table, turn: TaskContext) -> Iterator[pa.Table]:
+    def _unmatched(self, side: int, rows: pa.Table, context: TaskContext) -> Iterator[pa.Table]:
         if self.keeps_unmatched[side] and rows.num_rows:
-            other = from_column(turn.run(self.empty[1 - side], None), OWN_COLUMNS)
+            other = from_column(context.run(self.empty[1 - side], None), OWN_COLUMNS)
             nulls = [pa.nulls(len(rows), field.type) for field in other.schema]
             own = rows.columns[OWN_COLUMNS:]
             yield side_by_side(*(nulls + own if side else own + nulls))
@@ -91,6 +110,7 @@ class _Side:
         self.rows = (new if old is None else pa.concat_tables([old, new])).combine_chunks()
         self._state, self._old_count = state, len(self.rows) - len(new)
         self.values = from_column(self.rows, OWN_COLUMNS)
+        self.row_bytes = self.values.nbytes // max(1, len(self.rows)) + 1
         self._matched_before = self.rows[MATCHED].to_numpy()
         self.matched = self._matched_before.copy()
         self.clocks = self.rows[CLOCK].fill_null(0).to_numpy()
@@ -113,20 +133,25 @@ class _Side:
 
 
 def _candidates(
-    left: _Side, lefts: np.ndarray, right: _Side, rights: np.ndarray, band_us: tuple[int, int]
+    left: _Side,
+    lefts: np.ndarray,
+    right: _Side,
+    rights: np.ndarray,
+    band_us: tuple[int, int],
+    most: int,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pairs whose hashes agree and whose times are near enough, and a few others.
+    """Pairs whose hashes agree and whose times are near enough, and a few others, `most` at a time.
 
     Part of the hash and a coarse time make one number, by which the right rows are sorted. So a
     key with many rows costs what its matches do, and not the square of its rows.
     """
     if not (len(lefts) and len(rights)):
         return
-    origin, last = right.clocks[rights].min(), 2**_CLOCK_BITS - 1
+    origin, last_tick = right.clocks[rights].min(), 2**_CLOCK_BITS - 1
     shift = max(0, int(right.clocks[rights].max() - origin).bit_length() - _CLOCK_BITS)
 
     def places(side: _Side, rows: np.ndarray, later_us: int, least: int = 0) -> np.ndarray:
-        ticks = np.clip((side.clocks[rows] + later_us - origin) >> shift, least, last)
+        ticks = np.clip((side.clocks[rows] + later_us - origin) >> shift, least, last_tick)
         result: np.ndarray = side.bases[rows] + ticks
         return result
 
@@ -137,8 +162,14 @@ def _candidates(
     ends = np.searchsorted(sorted_places, places(left, lefts, band_us[1], -1), side="right")
     counts = np.maximum(ends - starts, 0)
     totals = np.cumsum(counts)
-    cuts = np.searchsorted(totals, np.arange(0, totals[-1], _PAIRS_AT_ONCE), side="right")
-    for start, end in zip(cuts, [*cuts[1:], len(lefts)], strict=False):
-        if start < end:
-            part = slice(start, end)
-            yield np.repeat(lefts[part], counts[part]), rights[spans(starts[part], counts[part])]
+    for first in range(0, totals[-1], most):
+        last = min(first + most, totals[-1]) - 1
+        start, end = np.searchsorted(totals, [first, last], side="right")
+        part = slice(start, end + 1)
+        begins, sizes = starts[part].copy(), counts[part].copy()
+        # The first and the last left row may have more pairs, in the parts before and after.
+        done = first - (totals[start] - counts[start])
+        begins[0] += done
+        sizes[0] -= done
+        sizes[-1] -= totals[end] - 1 - last
+        yield np.repeat(lefts[part], sizes), rights[spans(begins, sizes)]

@@ -1,6 +1,6 @@
 """An aggregate by session window: spans of one key that touch or overlap become one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.operators.base import (
+    Inputs,
     Operator,
     Statement,
     TaskContext,
@@ -40,24 +41,25 @@ class Sessions(Operator):
     merge: Statement
     """The same, from values."""
 
-    def prepare(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
+    def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         order, numbers = (np.arange(len(rows)),) * 2 if self.keeps_order else _sessions(rows)
-        return self._merged(rows.take(order), numbers, self.partial, turn)
+        return self._merged(rows.take(order), numbers, self.partial, context)
 
     def stored(self, rows: pa.Table) -> pa.Table:
         starts = as_binary(np.ascontiguousarray(rows[START].to_numpy(), "<i8"))
         return with_column(rows, KEY, pc.binary_join_element_wise(rows[KEY], starts, b""))
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
+        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        [partials], [state] = inputs, states
-        if partials is not None:
-            self._update(partials, state, turn)
+        [state] = states
+        for [partials] in passes:
+            if partials is not None:
+                self._update(partials, state, context)
         for rows in state.due(times_grow=True) if self.is_final else state.scan():
             yield from_column(rows.filter(rows[END].is_valid()), len(HEADER))
 
-    def _update(self, partials: pa.Table, state: KeyedState, turn: TaskContext) -> None:
+    def _update(self, partials: pa.Table, state: KeyedState, context: TaskContext) -> None:
         known = state.matching(partials)
         known = partials.slice(0, 0) if known is None else known.filter(known[END].is_valid())
         group_keys = pc.binary_replace_slice(known[KEY], -_START_BYTES, 2**31, b"")
@@ -67,21 +69,23 @@ class Sessions(Operator):
         is_touched = np.bincount(numbers, weights=is_new)[numbers] > 0
         is_absorbed = ~is_new & (np.diff(numbers, prepend=-1) == 0)
         absorbed = known.take(order[is_absorbed])
-        merged = self._merged(rows.take(order[is_touched]), numbers[is_touched], self.merge, turn)
+        merged = self._merged(
+            rows.take(order[is_touched]), numbers[is_touched], self.merge, context
+        )
         if self.is_final:
             merged = with_column(merged, TIME, merged[END])
         state.put(with_column(absorbed, END, pa.nulls(len(absorbed), pa.int64())))
         state.put(self.stored(merged))
 
     def _merged(
-        self, rows: pa.Table, numbers: np.ndarray, statement: Statement, turn: TaskContext
+        self, rows: pa.Table, numbers: np.ndarray, statement: Statement, context: TaskContext
     ) -> pa.Table:
         """One row for each number. Rows with the same number are together, earliest first."""
         width = len(HEADER) + 2 + self.key_count
         firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
         ends = np.maximum.reduceat(rows[END].to_numpy(), firsts)
         heads = with_column(rows.select(range(width)).take(firsts), END, ends)
-        values = turn.run(statement, side_by_side(numbers, *rows.columns[width:]))
+        values = context.run(statement, side_by_side(numbers, *rows.columns[width:]))
         values = from_column(values, 1).take(np.argsort(values[0].to_numpy(), kind="stable"))
         return side_by_side(*heads.columns, *values.columns)
 

@@ -1,11 +1,11 @@
 """Window functions over a time window's rows, which wait until the watermark has closed it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tailrace.operators.base import Operator, Statement, TaskContext
+from tailrace.operators.base import Inputs, Operator, Statement, TaskContext
 from tailrace.state.keyed import KeyedState
 
 
@@ -16,13 +16,16 @@ class Ranking(Operator):
     shortlist: Statement | None
     """Where only the top rows are wanted: some state rows, to those that may be among them."""
 
-    def prepare(self, rows: pa.Table, turn: TaskContext) -> pa.Table:
-        return turn.run(self.shortlist, rows) if self.shortlist else rows
+    def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
+        return context.run(self.shortlist, rows) if self.shortlist else rows
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
+        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        [rows], [state] = inputs, states
-        if rows is not None:
-            state.put(turn.numbered(self.prepare(rows, turn)))
-        return (turn.run(self.evaluate, closed) for closed in state.due())
+        [state], count = states, 0
+        for [rows] in passes:
+            if rows is not None:
+                state.put(kept := context.with_row_keys(self.prepare(rows, context), count))
+                count += len(kept)
+        for closed in state.due():
+            yield context.run(self.evaluate, closed)

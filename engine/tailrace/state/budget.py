@@ -1,4 +1,9 @@
-"""How an executor divides its memory budget."""
+"""An executor's memory budget: how its queries share it, and how each divides its share.
+
+The processes of an executor's host split the budget equally. Within a process, each query gets an
+equal part of the state cache, and each running task an equal part of the working memory. So an
+idle query takes no working memory from a busy one.
+"""
 
 import os
 from dataclasses import dataclass
@@ -8,13 +13,35 @@ from tailrace.spec.pod_api import MEMORY_VARIABLE
 
 _DEFAULT_BYTES = 4 << 30
 _IDLE_PROCESS_BYTES = 256 << 20
+_LEAST_WORKING_BYTES = 32 << 20
+_LEAST_DATABASE_BYTES = 128 << 20
 _LARGEST_BATCH_BYTES = 256 << 20
 _LARGEST_FILE_BYTES = 64 << 20
 _LARGEST_PART_BYTES = 32 << 20
 
 
+@dataclass
+class Sharing:
+    """What competes for the budget."""
+
+    processes: int = 1
+    """On this host."""
+    idle_processes: int = 0
+    """Those of them that have no query."""
+    queries: int = 1
+    """In this process."""
+    tasks: int = 1
+    """Running in this process. A query in continuous mode always has one."""
+
+
+SHARING = Sharing()
+"""Of this process. An executor keeps it up to date, and elsewhere nothing is shared."""
+
+
 @dataclass(frozen=True)
 class Budget:
+    """The sizes change as queries come and go, so read them when they are needed."""
+
     total_bytes: int = _DEFAULT_BYTES
 
     @classmethod
@@ -24,36 +51,54 @@ class Budget:
         return cls(state.budget_bytes or max(LEAST_BUDGET_BYTES, min(in_pod, _DEFAULT_BYTES)))
 
     @property
+    def most_processes(self) -> int:
+        return max(1, self.total_bytes // LEAST_BUDGET_BYTES)
+
+    @property
     def database_bytes(self) -> int:
-        """Beyond this, DuckDB spills."""
-        return self._spare // 2
+        """Beyond this, DuckDB spills. With much less, its joins and aggregates cannot run."""
+        return max(self._working_bytes // 2, min(self._process_bytes // 2, _LEAST_DATABASE_BYTES))
 
     @property
     def part_bytes(self) -> int:
         """Of the rows that a statement hands on at once."""
-        return min(self._spare // 32, _LARGEST_PART_BYTES)
+        return min(self._working_bytes // 32, _LARGEST_PART_BYTES)
 
     @property
     def buffer_bytes(self) -> int:
-        """Of rows that wait in memory, as for a shuffle or a sort. Beyond this, they spill."""
-        return self._spare // 8
+        """Of rows that wait in memory, as in a shuffle. Beyond this, they spill."""
+        return self._working_bytes // 8
+
+    @property
+    def pass_bytes(self) -> int:
+        """Of the rows that a stateful operator or a sort takes at once. It copies them often."""
+        return self._working_bytes // 16
 
     @property
     def resident_bytes(self) -> int:
         """Of state files that stay mapped between reads."""
-        return max(self._spare // 8, self._spare // 2 - (256 << 20))
+        spare = self._process_bytes
+        return max(spare // 8, spare // 2 - (256 << 20)) // max(1, SHARING.queries)
 
     def batch_bytes(self, read: int = 0, sent: int = 0) -> int:
-        """Of input, given what the last batch made of its own. The rows that it sends on are held
-        many times over as they are merged and written."""
-        most = min(self._spare // 15, _LARGEST_BATCH_BYTES)
-        return min(most, self._spare // 20 * read // sent) if read and sent > 1 << 20 else most
+        """Of input, given what the last batch read and shuffled. It should fit in one pass."""
+        most = min(self._working_bytes // 15, _LARGEST_BATCH_BYTES)
+        is_known = read and sent > 1 << 20
+        return min(most, self._working_bytes // 20 * read // sent) if is_known else most
 
     @property
     def file_bytes(self) -> int:
         """Of one state file, and so of what a merge or a scan holds at once."""
-        return min(self._spare // 32, _LARGEST_FILE_BYTES)
+        return min(self._process_bytes // 32, _LARGEST_FILE_BYTES)
 
     @property
-    def _spare(self) -> int:
-        return self.total_bytes - _IDLE_PROCESS_BYTES
+    def _process_bytes(self) -> int:
+        """For data. Another query's larger budget may have allowed more processes than this one."""
+        spare = self.total_bytes - SHARING.processes * _IDLE_PROCESS_BYTES
+        least = min(self.total_bytes, LEAST_BUDGET_BYTES) - _IDLE_PROCESS_BYTES
+        return max(least, spare // max(1, SHARING.processes - SHARING.idle_processes))
+
+    @property
+    def _working_bytes(self) -> int:
+        least = min(self._process_bytes, _LEAST_WORKING_BYTES)
+        return max(least, self._process_bytes // max(1, SHARING.tasks))

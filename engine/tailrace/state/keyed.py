@@ -49,6 +49,7 @@ class KeyedState:
         self.hashes, self._batch = hashes, batch
         self._runs = list(compactor.adopt(runs, hashes, batch))
         self._fresh: list[pa.Table] = []
+        self._flushed_bytes = 0
 
     def expire(self, expiry: Expiry) -> None:
         """As time passes within an epoch."""
@@ -65,7 +66,7 @@ class KeyedState:
                     rows = state_rows.with_column(
                         rows, TIME, rows[TIME].fill_null(self._expiry.stamp_us)
                     )
-                self._write(self.hashes.slice(state_rows.by_hash(rows)))
+                self._write(self.hashes.slice(state_rows.by_hash(rows)), self.hashes)
 
     def matching(self, wanted: pa.Table) -> pa.Table | None:
         """The stored rows that have the same hashes as the wanted ones."""
@@ -90,6 +91,19 @@ class KeyedState:
             while self._absorbs(rows):
                 rows = state_rows.newest([self._fresh.pop(), rows])
             self._fresh.append(rows)
+
+    def flush(self, hashes: HashRange) -> None:
+        """Write the changes in the range now, to free their memory."""
+        if not self._fresh:
+            return
+        rows = state_rows.newest(self._fresh)
+        keys = rows[HASH].to_numpy()
+        # Rows that had expired before they were put stay, as `due` would not find them in a run.
+        stays = state_rows.expired(rows, self._expiry.before_us).to_numpy()
+        stays = stays | (keys < hashes.low) | (keys > hashes.high)
+        self._fresh = [rows.filter(stays)] if stays.any() else []
+        self._write(rows := rows.filter(~stays) if self._fresh else rows, hashes)
+        self._flushed_bytes += rows.nbytes
 
     def scan(self) -> Iterator[pa.Table]:
         for piece in self._pieces(self._runs, self.hashes):
@@ -146,9 +160,11 @@ class KeyedState:
                 tables.insert(0, self._files.read_copy(older))
                 rows, size = rows + older.rows, size + older.size
             merged = state_rows.unexpired(state_rows.newest(tables), after_us)
-            self._write(merged if runs else self._without_erased(merged))
+            self._write(merged if runs else self._without_erased(merged), self.hashes)
         self._files.release()
-        return self._compactor.tend(self._runs, self.hashes, after_us, written)
+        return self._compactor.tend(
+            self._runs, self.hashes, after_us, written + self._flushed_bytes
+        )
 
     def _absorbs(self, rows: pa.Table) -> bool:
         return bool(self._fresh) and len(self._fresh[-1]) <= max(4 * len(rows), _SMALL_RUN_ROWS)
@@ -156,8 +172,8 @@ class KeyedState:
     def _without_erased(self, rows: pa.Table) -> pa.Table:
         return rows
 
-    def _write(self, rows: pa.Table) -> None:
-        for piece in self.hashes.pieces(rows.nbytes, self._files.file_bytes):
+    def _write(self, rows: pa.Table, hashes: HashRange) -> None:
+        for piece in hashes.pieces(rows.nbytes, self._files.file_bytes):
             if (part := piece.slice(rows)).num_rows:
                 now = self._batch
                 self._runs.append(

@@ -1,7 +1,7 @@
 """One executor's part of one epoch: a batch that is run in many small steps."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from tailrace.executor import tally
 from tailrace.executor.batch import Batch
 from tailrace.executor.continuous.output import EpochOutput
 from tailrace.executor.exchange import Exchange
+from tailrace.executor.stage_input import StageInput
 from tailrace.executor.stages import StateKeeper, expiry_of, ttl_times, watermarks_us
 from tailrace.formats.decoding import Chunk
 from tailrace.operators.base import TaskContext
@@ -35,7 +36,7 @@ class _OpenStates:
     def run(
         self,
         stage: Stage,
-        inputs: Sequence[pa.Table | None],
+        inputs: StageInput,
         task: Task,
         turn: TaskContext,
         saved: dict[str, list[Run]],
@@ -48,18 +49,24 @@ class _OpenStates:
         states = self._open[stage.name]
         for inlet, state in zip(stage.inlets, states, strict=True):
             state.expire(expiry_of(stage, inlet, task))
-        if any(rows is not None for rows in inputs) or (stage.wakes and closing_us > late_us):
-            yield from stage.operator.run(inputs, states, turn)
+        if inputs.rows or (stage.wakes and closing_us > late_us):
+            yield from stage.operator.run(inputs.passes(stage.operator, states), states, turn)
         if self.is_closing:
             saved |= {i.name: state.save() for i, state in zip(stage.inlets, states, strict=True)}
 
 
 class Epoch:
     def __init__(
-        self, job: Job, task: Task, database: Database, keeper: StateKeeper, output: EpochOutput
+        self,
+        job: Job,
+        task: Task,
+        database: Database,
+        keeper: StateKeeper,
+        output: EpochOutput,
+        exchange: Exchange,
     ) -> None:
         self._query, self.output, self._states = job.query, output, _OpenStates(keeper)
-        self.batch = Batch(job, task, database, self._states, output)
+        self.batch = Batch(job, task, database, self._states, output, exchange)
         self.batch.skew_ms, self.batch.few_rows = _SKEW_MS, _FEW_ROWS
         self.number, self.began_at = task.batch, time.monotonic()
         self.cut: Cut | None = None
@@ -86,13 +93,13 @@ class Epoch:
             is_ending = self.cut is not None and self._closed_rounds == number - 1
             if is_ending and self._marked_rounds < number:
                 self.batch.end_python()
-                self.batch.send(number, exchange)
+                self.batch.send(number)
                 exchange.enter_barrier()
                 self._marked_rounds = number
             else:
-                self.batch.send(number, exchange)
+                self.batch.send(number)
             self._states.is_closing = is_ending and not exchange.in_barrier
-            self.batch.receive(number, exchange)
+            self.batch.receive(number)
             self._closed_rounds += self._states.is_closing
         if is_over := self.cut is not None and self._closed_rounds == self._query.rounds:
             self.batch.end_python()

@@ -1,13 +1,13 @@
 """Functions that take all the rows of a key together."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.operators.base import Operator, TaskContext, from_column
+from tailrace.operators.base import Inputs, Operator, TaskContext, from_column
 from tailrace.operators.python.base import CallContext, user_code
 from tailrace.state.keyed import KeyedState
 from tailrace.state.rows import HEADER, KEY
@@ -45,7 +45,7 @@ class EachGroup(Operator):
 
     function: GroupFunction
     key_count: int
-    is_iterator = True
+    is_iterator = needs_whole_keys = True
 
     def __call__(self, tables: Iterator[pa.Table], place: CallContext) -> Iterator[pa.Table]:
         if filled := [rows for rows in tables if rows.num_rows]:
@@ -54,6 +54,7 @@ class EachGroup(Operator):
                 yield from self.function(groups, place)
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
+        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        return self((rows for rows in inputs if rows is not None), turn.place)
+        for inputs in passes:
+            yield from self((rows for rows in inputs if rows is not None), context.place)

@@ -1,13 +1,20 @@
 """Functions that keep state of their own for each key, and may ask to be called at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.operators.base import Operator, Statement, TaskContext, from_column, side_by_side
+from tailrace.operators.base import (
+    Inputs,
+    Operator,
+    Statement,
+    TaskContext,
+    from_column,
+    side_by_side,
+)
 from tailrace.operators.python.base import user_code
 from tailrace.operators.python.groups import Groups
 from tailrace.state.erasable import ErasableState
@@ -50,32 +57,34 @@ class Task(Protocol):
 class Stateful(Operator):
     """A state row has the time to wake its key at, then the keys, and last the cell's value."""
 
+    needs_whole_keys = True
     open_task: Callable[[TaskContext], Task]
     key_count: int
     clock: Clock
     initial: Statement | None
 
     def run(
-        self, inputs: Sequence[pa.Table | None], states: Sequence[KeyedState], turn: TaskContext
+        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        [rows], [state] = inputs, states
+        [state] = states
         assert isinstance(state, ErasableState)
         with user_code():
-            task = self.open_task(turn)
+            task = self.open_task(context)
             task.tidy(cells for _, cells in _editing(state, state.scan()))
-            if self.initial and turn.batch == 1:
-                own = state.hashes.slice(by_hash(turn.run(self.initial, None)))
-                for groups, cells in self._meeting(state, own):
+            if self.initial and context.batch == 1:
+                own = state.hashes.slice(by_hash(context.run(self.initial, None)))
+                for groups, cells in self._with_cells(state, own):
                     task.start_with(groups, cells)
-            for groups, cells in self._meeting(state, rows):
-                yield from task.take(groups, cells)
+            for [rows] in passes:
+                for groups, cells in self._with_cells(state, rows):
+                    yield from task.take(groups, cells)
             if self.clock != "never":
-                until_ms = turn.now_ms if self.clock == "clock" else turn.watermark_ms
+                until_ms = context.now_ms if self.clock == "clock" else context.watermark_ms
                 for heads, cells in _editing(state, state.waking(until_ms * 1000), always=True):
                     yield from task.wake(from_column(heads, len(HEADER)), cells)
             task.close()
 
-    def _meeting(
+    def _with_cells(
         self, state: ErasableState, rows: pa.Table | None
     ) -> Iterator[tuple[Groups, list[Cell]]]:
         if rows is None or not rows.num_rows:
