@@ -64,6 +64,7 @@ class Operator:
     """Whether `run` may be called for each of many parts of a batch, as continuous mode does."""
     needs_whole_keys: ClassVar[bool] = False
     """Whether all of a key's rows in a batch must come in one pass."""
+    runs_user_code: ClassVar[bool] = False
 
     def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         """Makes the rows fewer before they are sent, if it can."""

@@ -45,7 +45,7 @@ class EachGroup(Operator):
 
     function: GroupFunction
     key_count: int
-    is_iterator = needs_whole_keys = True
+    is_iterator = needs_whole_keys = runs_user_code = True
 
     def __call__(self, tables: Iterator[pa.Table], place: CallContext) -> Iterator[pa.Table]:
         if filled := [rows for rows in tables if rows.num_rows]:

@@ -57,7 +57,7 @@ class Task(Protocol):
 class Stateful(Operator):
     """A state row has the time to wake its key at, then the keys, and last the cell's value."""
 
-    needs_whole_keys = True
+    needs_whole_keys = runs_user_code = True
     open_task: Callable[[TaskContext], Task]
     key_count: int
     clock: Clock
