@@ -13,7 +13,7 @@ from tailrace.cli.display import log_to_stderr
 from tailrace.cli.servers import ServerOptions
 from tailrace.driver.startup.user_code import require_installed
 from tailrace.errors import QueryError, excerpt
-from tailrace.monitor.board import Board
+from tailrace.monitor.exporter import MetricsExporter
 from tailrace.monitor.listener import log
 from tailrace.spark.classic.job import Job
 from tailrace.spark.connect.host import Host
@@ -87,7 +87,7 @@ def _host(manifest: Manifest, options: ServerOptions, zone: str | None) -> Host:
     if ui_line:
         print(ui_line, file=sys.stderr, flush=True)
     if options.metrics_port:
-        board = Board(manifest.name)
-        board.serve(options.metrics_host, options.metrics_port)
-        host.listener_for, host.on_start = board.listener_for, board.attach
+        exporter = MetricsExporter(manifest.name)
+        exporter.serve(options.metrics_host, options.metrics_port)
+        host.listener_for, host.on_start = exporter.listener_for, exporter.attach
     return host

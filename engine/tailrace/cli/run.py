@@ -46,16 +46,16 @@ def run_query(file: Path, servers: ServerOptions) -> None:
     bounded = manifest.spec.trigger.bounded
     with display_for(manifest.name, bounded) as display:
         signals = _StopSignals(display)
-        from tailrace.monitor.board import Board
+        from tailrace.monitor.exporter import MetricsExporter
 
-        board = Board(manifest.name)
-        board.watch(manifest.name, display)
+        exporter = MetricsExporter(manifest.name)
+        exporter.watch(manifest.name, display)
         if servers.metrics_port:
-            board.serve(servers.metrics_host, servers.metrics_port)
+            exporter.serve(servers.metrics_host, servers.metrics_port)
         session, ui_line = servers.session(manifest)
         with session:
             query = session.start(manifest, display)
-            board.attach(manifest.name, query)
+            exporter.attach(manifest.name, query)
             began = time.monotonic()
             if ui_line:
                 display.say(ui_line)

@@ -22,7 +22,7 @@ from tailrace.dataflow.steps import (
 )
 from tailrace.duckdb_io.database import Database, public_table
 from tailrace.errors import BadInput, Message, excerpt
-from tailrace.executor import tally
+from tailrace.executor import metrics
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.python import PythonSteps
 from tailrace.executor.row_order import Ordering
@@ -88,7 +88,7 @@ class Batch:
     def read(self, source: StreamInput, chunks: Iterable[Chunk]) -> None:
         gathered: dict[str, list[pa.Table]] = {}
         size = 0
-        for chunk in tally.timed(self._report, source.table, 0, chunks, _records):
+        for chunk in metrics.timed(self._report, source.table, 0, chunks, _records):
             self._account(source, chunk)
             gathered.setdefault(chunk.partition, []).append(chunk.table)
             size += chunk.table.get_total_buffer_size()
@@ -146,8 +146,8 @@ class Batch:
             first = chunk.bad[0]
             report.bad += len(chunk.bad)
             report.first_bad = report.first_bad or Message(first.place, detail=first.reason)
-            for bad in chunk.bad[: tally.room_for_samples(self._report, "bad")]:
-                self._report.samples.append(tally.sample_of_bad(bad.raw, bad.place, bad.reason))
+            for bad in chunk.bad[: metrics.room_for_samples(self._report, "bad")]:
+                self._report.samples.append(metrics.sample_of_bad(bad.raw, bad.place, bad.reason))
             if source.spec.on_bad_record == "fail":
                 raise BadInput(
                     f"Source {name} has a bad record at {first.place}",
@@ -225,7 +225,7 @@ class Batch:
                 made = self._ordering.in_order(step, rows, partial(self._stream, step.feed, table))
             else:
                 made = self._stream(step.feed, table, rows)
-            for result in tally.timed(self._report, step.name, len(rows), made):
+            for result in metrics.timed(self._report, step.name, len(rows), made):
                 yield partition, result
 
     def _push_ordered(self, step: OrderStep) -> None:
@@ -237,13 +237,13 @@ class Batch:
             self._push(step.name, [(partition, rows)])
 
     def _gathered(self, name: str, made: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        timed = tally.timed(self._report, name, 0, made)
+        timed = metrics.timed(self._report, name, 0, made)
         return coalesced(map(_named_by_position, timed), self._gather_bytes)
 
     def _results(
         self, name: str, statement: Statement, table: str, rows: pa.Table
     ) -> Iterator[pa.Table]:
-        return tally.timed(self._report, name, len(rows), self._stream(statement, table, rows))
+        return metrics.timed(self._report, name, len(rows), self._stream(statement, table, rows))
 
     def _observe(self, watermark: str, times: pa.ChunkedArray, partition: str) -> None:
         trusts_future = self._query.watermarks[watermark].spec.trust_future_times
@@ -278,7 +278,7 @@ class Batch:
         if late_rows and inlet.late_rows and (self._keeps_late_rows or self._late_samples_wanted):
             for late in self._stream(inlet.late_rows, table, given, late_us):
                 self._set_aside(late)
-        tally.note(self._report, inlet.name, len(given), kept_rows, began)
+        metrics.record(self._report, inlet.name, len(given), kept_rows, began)
 
     def _buffer(self, name: str, operator: Operator, rows: pa.Table) -> None:
         """Rows wait to be merged with later ones of the same keys, for as long as there is room."""
@@ -299,11 +299,11 @@ class Batch:
 
     @property
     def _late_samples_wanted(self) -> int:
-        return tally.room_for_samples(self._report, "late")
+        return metrics.room_for_samples(self._report, "late")
 
     def _set_aside(self, late: pa.Table) -> None:
         for line in late.columns[0][: self._late_samples_wanted].to_pylist():
-            self._report.samples.append(Sample("late", line[: tally.SAMPLE_CHARS]))
+            self._report.samples.append(Sample("late", line[: metrics.SAMPLE_CHARS]))
         if self._keeps_late_rows:
             self._output.write(LATE_ROWS, late)
 

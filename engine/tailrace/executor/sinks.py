@@ -1,4 +1,4 @@
-"""Where an executor puts a batch's output, its bad records and its late rows."""
+"""Writing one task's output, bad records and late rows to their sinks."""
 
 import time
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from tailrace.checkpoint.records import StagedFile
 from tailrace.connectors.protocols.sinks import Sink, Writer
 from tailrace.connectors.shown import ShownRows
 from tailrace.dataflow.messages import Report
-from tailrace.executor import tally
+from tailrace.executor import metrics
 from tailrace.state.rows import to_bytes
 
 
 class Output:
     def __init__(self, sinks: Mapping[str, Sink], batch: int, executor: int) -> None:
-        self._sinks, self._batch, self._lane = sinks, batch, executor
+        self._sinks, self._batch, self._executor = sinks, batch, executor
         self._writers: dict[str, Writer] = {}
         self._unfinished, self.report = list(sinks), Report()
 
@@ -23,7 +23,7 @@ class Output:
         if rows.num_rows:
             began = time.perf_counter()
             self._writer(sink).write(rows)
-            tally.note(self.report, f"sink:{sink}", len(rows), len(rows), began)
+            metrics.record(self.report, f"sink:{sink}", len(rows), len(rows), began)
 
     def finish(self) -> None:
         for name in list(self._unfinished):
@@ -31,7 +31,7 @@ class Output:
 
     def _writer(self, sink: str) -> Writer:
         if sink not in self._writers:
-            self._writers[sink] = self._sinks[sink].writer(self._batch, self._lane)
+            self._writers[sink] = self._sinks[sink].writer(self._batch, self._executor)
         return self._writers[sink]
 
     def _finish(self, sink: str) -> None:
@@ -41,8 +41,8 @@ class Output:
             if isinstance(each, StagedFile):
                 self.report.staged.append(each)
             else:
-                part = each.model_copy(update={"lane": self._lane})
+                part = each.model_copy(update={"lane": self._executor})
                 self.report.parts.setdefault(sink, []).append(part)
         if isinstance(writer, ShownRows) and writer.tables:
             self.report.rows = to_bytes(pa.concat_tables(writer.tables))
-        tally.note(self.report, f"sink:{sink}", 0, 0, began)
+        metrics.record(self.report, f"sink:{sink}", 0, 0, began)

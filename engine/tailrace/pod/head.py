@@ -6,7 +6,7 @@ import threading
 from dataclasses import replace
 
 from tailrace.errors import Fenced, UserCodeError
-from tailrace.monitor.board import Board
+from tailrace.monitor.exporter import MetricsExporter
 from tailrace.monitor.listener import Listener, log
 from tailrace.pod.endpoint import serve_control
 from tailrace.pod.manifest import mounted_manifest
@@ -28,12 +28,17 @@ class Head:
         self._overview = Overview(manifest.name)
         self._session = WatchedPodSession(self._overview, calls_back=self._is_job)
         self._queries: dict[str, Query] = {}
-        self._board, self._reporter = Board(manifest.name), Reporter(is_job=self._is_job)
+        self._exporter, self._reporter = (
+            MetricsExporter(manifest.name),
+            Reporter(is_job=self._is_job),
+        )
         self._last_report = DriverReport()
 
     def run(self) -> None:
         # On every address, so that `kubectl port-forward` reaches it too.
-        self._board.serve("::" if ":" in os.environ[POD_IP_VARIABLE] else "0.0.0.0", METRICS_PORT)
+        self._exporter.serve(
+            "::" if ":" in os.environ[POD_IP_VARIABLE] else "0.0.0.0", METRICS_PORT
+        )
         serve_control(self._answer)
         ui = server.serve(self._overview, in_pod=True)
         log.info("%s: The web UI is at %s, for kubectl port-forward.", self._manifest.name, ui.url)
@@ -79,11 +84,11 @@ class Head:
         return job.was_stopped
 
     def _listener_for(self, name: str) -> Listener:
-        self._reporter.watch(name, listener := self._board.listener_for(name))
+        self._reporter.watch(name, listener := self._exporter.listener_for(name))
         return listener
 
     def _attach(self, name: str, query: Query) -> None:
-        self._board.attach(name, query)
+        self._exporter.attach(name, query)
         trigger = query.spec.trigger
         self._reporter.stats[name].allow_for(trigger.interval_s or trigger.epoch_s)
         active = {key: each for key, each in self._queries.items() if each.is_active}

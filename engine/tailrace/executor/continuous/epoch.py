@@ -12,7 +12,7 @@ from tailrace.dataflow.graph import StreamInput
 from tailrace.dataflow.messages import Job, Task
 from tailrace.dataflow.steps import Stage
 from tailrace.duckdb_io.database import Database
-from tailrace.executor import tally
+from tailrace.executor import metrics
 from tailrace.executor.batch import Batch
 from tailrace.executor.continuous.output import EpochOutput
 from tailrace.executor.exchange import Exchange
@@ -74,7 +74,7 @@ class Epoch:
 
     def read(self, source: StreamInput, chunks: Iterable[Chunk]) -> None:
         began, taken = time.perf_counter(), list(chunks)
-        tally.note(self.output.report, source.table, 0, 0, began)
+        metrics.record(self.output.report, source.table, 0, 0, began)
         self.taken_bytes += sum(max(c.size, c.table.get_total_buffer_size()) for c in taken)
         if taken:
             self._set_clock()

@@ -1,4 +1,4 @@
-"""Noting in a batch's report what each step took, and a few of the rows that were set aside."""
+"""Recording in a batch report the time of each step, and samples of bad and late rows."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -8,29 +8,29 @@ from tailrace.dataflow.messages import Report
 from tailrace.monitor.events import Sample, StepWork
 
 T = TypeVar("T")
-_SAMPLES_OF_A_KIND = 5
+_SAMPLES_PER_KIND = 5
 SAMPLE_CHARS = 500
 
 
-def note(report: Report, step: str, rows_in: int, rows_out: int, began: float) -> None:
+def record(report: Report, step: str, rows_in: int, rows_out: int, began: float) -> None:
     work = report.steps.setdefault(step, StepWork())
     work.add(rows_in, rows_out, time.perf_counter() - began)
 
 
 def timed(
-    report: Report, step: str, rows_in: int, made: Iterable[T], rows: Callable[..., int] = len
+    report: Report, step: str, rows_in: int, items: Iterable[T], rows: Callable[..., int] = len
 ) -> Iterator[T]:
     """Counts only the time that goes into making each item."""
     began = time.perf_counter()
-    for item in made:
-        note(report, step, 0, rows(item), began)
+    for item in items:
+        record(report, step, 0, rows(item), began)
         yield item
         began = time.perf_counter()
-    note(report, step, rows_in, 0, began)
+    record(report, step, rows_in, 0, began)
 
 
 def room_for_samples(report: Report, kind: str) -> int:
-    return _SAMPLES_OF_A_KIND - sum(each.kind == kind for each in report.samples)
+    return _SAMPLES_PER_KIND - sum(each.kind == kind for each in report.samples)
 
 
 def sample_of_bad(raw: bytes, place: str, reason: str) -> Sample:

@@ -1,4 +1,4 @@
-"""The queries of one process, by name, and the port that serves all their metrics."""
+"""Serves the Prometheus metrics of all the queries of one process."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -16,13 +16,13 @@ class Running(Protocol):
     def control(self) -> DriverStatus | None: ...
 
 
-class Board:
+class MetricsExporter:
     def __init__(self, name: str) -> None:
         self._name = name
         self._metrics: dict[str, QueryMetrics] = {}
 
     def watch(self, name: str, listener: Listener) -> None:
-        """A query that is started again goes on with its counters."""
+        """A restarted query keeps its counters."""
         label = name if name == self._name else f"{self._name}/{name}"
         if name not in self._metrics:
             self._metrics[name] = QueryMetrics(label)
