@@ -1,81 +1,109 @@
-"""What a batch costs the driver, and in calls, as executors are added. The cores are too few to
-show throughput, so this counts CPU time, which does not depend on them."""
+"""What a batch costs the driver as executors are added, in CPU time.
+
+The driver, its Ray calls and its checkpoint are always real. Beyond the executors that the machine
+has room for, a few processes stand in for all of them.
+"""
 
 import argparse
+import itertools
 import tempfile
-from collections import Counter
-from pathlib import Path
+import time
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
 import psutil
 import tailrace
-from tailrace.runtime.pool import QueryPool
+from tailrace.runtime import calls
 from tailrace.spec.pod_api import Scaling
 
+from tests.bench.stand_in_executor import StandIn
 from tests.support.local import Project
 from tests.support.processes import actors
 from tests.support.servers import wait_until
 
-SIZES, KEYS = [2, 4, 8, 12, 16], 10_000
-WARM_UP_BATCHES = 3
+KEYS, WARM_UP_BATCHES = 10_000, 10
+SHARE = b"".join(b'{"k":%d,"note":"%s"}\n' % (k, b"x" * 90) for k in range(KEYS))
+"""Each executor's input: a mebibyte, with every key in it."""
 
 
-def counting(counts):
-    call = QueryPool._call
+@contextmanager
+def stand_ins(processes):
+    spawn, started, numbers = calls.spawn, {}, itertools.count()
 
-    def counted(*arguments):
-        answers = call(*arguments)
-        counts.update(calls=1, objects=len(answers))
-        return answers
+    def shared(kind, *arguments, **options):
+        if (number := next(numbers) % processes) not in started:
+            started[number] = spawn(StandIn, *arguments, **options)
+        return started[number]
 
-    return mock.patch.object(QueryPool, "_call", counted)
+    with mock.patch.object(calls, "spawn", shared):
+        yield
 
 
 def measure(project, query, size, batches):
-    """Each executor gets a mebibyte of input with every key in it."""
+    """The mean CPU milliseconds of the driver's process and of an executor."""
     wait_until(lambda: query.control(Scaling(replicas=size)).executors == size, "executors", 600)
-    share = b"".join(b'{"k":%d,"note":"%s"}\n' % (k, b"x" * 90) for k in range(KEYS))
-    driver, counts, spent = psutil.Process(), Counter(), []
+    driver, spent = psutil.Process(), []
     executors = [psutil.Process(pid) for pid in actors(driver, "Executor")]
-    for _ in range(WARM_UP_BATCHES + batches):
-        (draft := project.root / "next").write_bytes(share * size)
-        counts.clear()
-        before = [cpu_s([driver]), cpu_s(executors)]
-        with counting(counts):
-            draft.rename(project.inbox / f"{size}-{len(spent)}.json")
-            query.process_all_available()
+    while len(spent) < WARM_UP_BATCHES + batches:
+        with (draft := project.root / "next").open("wb") as file:
+            file.writelines([SHARE] * size)
+        before, batch = [cpu_s([driver]), cpu_s(executors)], query.last_progress.batch
+        path = draft.rename(project.inbox / f"{size}-{len(spent)}.json")
+        query.process_all_available()
         spent.append(np.subtract([cpu_s([driver]), cpu_s(executors)], before))
-        assert query.last_progress.reading_executors == size
+        assert (query.last_progress.batch, query.last_progress.executors) == (batch + 1, size)
+        path.unlink()
     driver_s, executors_s = np.mean(spent[WARM_UP_BATCHES:], axis=0)
-    return counts["calls"], counts["objects"], driver_s * 1000, executors_s * 1000 / size
+    return driver_s * 1000, executors_s * 1000 / size
 
 
 def cpu_s(processes):
-    """From the scheduler, since the usual counters tick only every 10 ms."""
-    paths = (path for each in processes for path in Path(f"/proc/{each.pid}/task").iterdir())
-    return sum(int((path / "schedstat").read_text().split()[0]) for path in paths) / 1e9
+    """From the kernel's clock of each process, since the usual counters tick only every 10 ms."""
+    return sum(time.clock_gettime(~each.pid << 3 | 2) for each in processes)
+
+
+def run(sizes, batches, stand_in_processes=0):
+    with ExitStack() as stack:
+        if stand_in_processes:
+            stack.enter_context(stand_ins(stand_in_processes))
+        project = Project(stack.enter_context(tempfile.TemporaryDirectory()))
+        session = stack.enter_context(tailrace.Session(calls_back=True))
+        sql = "SELECT k, count(*) AS n FROM t GROUP BY k HAVING k = 0"
+        spec = project.spec(project.source("k INT"), sql, outputMode="update")
+        project.add([{"k": 0}])
+        query = session.start({"spec": spec | {"executors": {"replicas": 1}}})
+        query.process_all_available()
+        figures = []
+        for size in sizes:
+            driver_ms, executor_ms = measure(project, query, size, batches)
+            kind, own = (
+                ("stand-ins", "") if stand_in_processes else ("real", f"{executor_ms:.1f} ms")
+            )
+            print(f"| {size} | {kind} | {driver_ms:.1f} ms | {own} |", flush=True)
+            figures.append(driver_ms)
+    return figures
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batches", type=int, default=15)
-    batches, driver_ms = parser.parse_args().batches, []
-    print("| Executors | Calls | Objects | Driver's CPU | An executor's |\n|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder, tailrace.Session(calls_back=True) as session:
-        project = Project(folder)
-        sql = "SELECT k, count(*) AS n FROM t GROUP BY k HAVING k = 0"
-        spec = project.spec(project.source("k INT"), sql, outputMode="update")
-        query = session.start({"spec": spec})
-        for size in SIZES:
-            figures = measure(project, query, size, batches)
-            driver_ms.append(figures[2])
-            print("| {} | {} | {} | {:.1f} ms | {:.1f} ms |".format(size, *figures), flush=True)
-        query.stop()
-    fit = np.polynomial.Polynomial.fit(SIZES, driver_ms, 2).convert()
-    print("\nThe driver's milliseconds for n executors:", fit)
-    for limit_ms in (100, 1000):
-        print(f"By that fit it takes {limit_ms} ms at n = {max((fit - limit_ms).roots()):.0f}")
+    parser.add_argument("--real", type=int, nargs="*", default=[2, 4, 8, 16], metavar="SIZE")
+    parser.add_argument(
+        "--stand-ins", type=int, nargs="*", default=[16, 50, 100, 200], metavar="SIZE"
+    )
+    parser.add_argument("--processes", type=int, default=8, help="for all stand-ins")
+    parser.add_argument("--batches", type=int, default=30, help="cleanup runs every tenth")
+    given = parser.parse_args()
+    print("| Executors | Kind | The driver's CPU | Each executor's CPU |\n|---|---|---|---|")
+    fits = {}
+    for kind, sizes, processes in (
+        ("real executor", sorted(given.real), 0),
+        ("stand-in", sorted(given.stand_ins), given.processes),
+    ):
+        if sizes and len(figures := run(sizes, given.batches, processes)) > 1:
+            fits[kind] = np.polyfit(sizes, figures, 1)
+    for kind, (slope, fixed) in fits.items():
+        print(f"The driver takes {fixed:.1f} ms, and {slope:.2f} ms for each {kind}.")
 
 
 if __name__ == "__main__":
