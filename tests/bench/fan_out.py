@@ -47,7 +47,9 @@ def measure(project, query, size, batches):
     executors = [psutil.Process(pid) for pid in actors(driver, "Executor")]
     while len(spent) < WARM_UP_BATCHES + batches:
         with (draft := project.root / "next").open("wb") as file:
-            file.writelines([SHARE] * size)
+            skipped = 0 if executors else size - 1  # Stand-ins read nothing, so a hole will do.
+            file.seek(skipped * len(SHARE))
+            file.writelines([SHARE] * (size - skipped))
         before, batch = [cpu_s([driver]), cpu_s(executors)], query.last_progress.batch
         path = draft.rename(project.inbox / f"{size}-{len(spent)}.json")
         query.process_all_available()
@@ -77,10 +79,8 @@ def run(sizes, batches, stand_in_processes=0):
         figures = []
         for size in sizes:
             driver_ms, executor_ms = measure(project, query, size, batches)
-            kind, own = (
-                ("stand-ins", "") if stand_in_processes else ("real", f"{executor_ms:.1f} ms")
-            )
-            print(f"| {size} | {kind} | {driver_ms:.1f} ms | {own} |", flush=True)
+            own = "stand-ins" if stand_in_processes else f"{executor_ms:.1f} ms"
+            print(f"| {size} | {driver_ms:.1f} ms | {own} |", flush=True)
             figures.append(driver_ms)
     return figures
 
@@ -94,7 +94,7 @@ def main():
     parser.add_argument("--processes", type=int, default=8, help="for all stand-ins")
     parser.add_argument("--batches", type=int, default=30, help="cleanup runs every tenth")
     given = parser.parse_args()
-    print("| Executors | Kind | The driver's CPU | Each executor's CPU |\n|---|---|---|---|")
+    print("| Executors | The driver's CPU | Each executor's CPU |\n|---|---|---|")
     fits = {}
     for kind, sizes, processes in (
         ("real executor", sorted(given.real), 0),
