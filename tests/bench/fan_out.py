@@ -6,6 +6,7 @@ has room for, a few processes stand in for all of them.
 
 import argparse
 import itertools
+import os
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
@@ -40,16 +41,23 @@ def stand_ins(processes):
         yield
 
 
+def write_input(path, size, *, is_read):
+    """Stand-ins read nothing, so their file is sparse, with enough line ends to cut it at."""
+    with path.open("wb") as file:
+        if is_read:
+            file.writelines([SHARE] * size)
+        else:
+            for end in range(size * len(SHARE), 0, -len(SHARE) // 8):
+                os.pwrite(file.fileno(), b"\n", end - 1)
+
+
 def measure(project, query, size, batches):
     """The mean CPU milliseconds of the driver's process and of an executor."""
     wait_until(lambda: query.control(Scaling(replicas=size)).executors == size, "executors", 600)
     driver, spent = psutil.Process(), []
     executors = [psutil.Process(pid) for pid in actors(driver, "Executor")]
     while len(spent) < WARM_UP_BATCHES + batches:
-        with (draft := project.root / "next").open("wb") as file:
-            skipped = 0 if executors else size - 1  # Stand-ins read nothing, so a hole will do.
-            file.seek(skipped * len(SHARE))
-            file.writelines([SHARE] * (size - skipped))
+        write_input(draft := project.root / "next", size, is_read=bool(executors))
         before, batch = [cpu_s([driver]), cpu_s(executors)], query.last_progress.batch
         path = draft.rename(project.inbox / f"{size}-{len(spent)}.json")
         query.process_all_available()

@@ -9,13 +9,14 @@ import pytest
 from tailrace import QueryError
 from tailrace.checkpoint import blobs
 from tailrace.checkpoint.cleanup import delete_through
+from tailrace.checkpoint.records import Blob, Run
 from tailrace.cli.explain import explanation
 from tailrace.state import compaction, keyed
 from tailrace.state.compaction import Compactor
 from tailrace.state.files import RunFiles
 from tailrace.state.keyed import Expiry, KeyedState
 from tailrace.state.rows import HashRange, stable_order
-from tailrace.state.runs import depth, runs_within
+from tailrace.state.runs import depth, runs_by_executor, runs_within
 from tailrace.storage.local import LocalStore
 
 from tests.support.local import Clock, launch_of, run
@@ -180,3 +181,16 @@ def test_the_quick_order_is_that_of_a_stable_sort(count):
     for high in (0, 1 << 40, (1 << 63) - 64):
         numbers = chance.choice([0, high], count) + chance.integers(0, 64, count)
         assert np.array_equal(stable_order(numbers), np.argsort(numbers, kind="stable"))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_runs_are_divided_among_all_executors_as_they_are_for_each(seed):
+    chance = random.Random(seed)
+    before, after = chance.randint(1, 12), chance.randint(1, 12)
+    runs = [
+        Run(Blob(str(n), 1, 0), chance.randrange(9), 999, *HashRange.share(n % count, count), 0, 0)
+        for n, count in enumerate(chance.choices([1, before, after], k=60))
+    ]
+    assert runs_by_executor(runs, after) == [
+        runs_within(runs, HashRange.share(n, after)) for n in range(after)
+    ]

@@ -150,9 +150,9 @@ class BatchLoop:
             return True
         return False
 
-    def runs_of(self, executor: int, executors: int) -> list[list[Run]]:
-        """The state that an executor would own, for each operator."""
-        return self.program.runs_of(self._committer.last, executor, executors)
+    def runs_of(self, executors: int) -> list[list[list[Run]]]:
+        """The state that each of so many executors would own, for each operator."""
+        return self.program.runs_of(self._committer.last, executors)
 
     def require_owner(self) -> None:
         self._log.require_owner()

@@ -6,15 +6,14 @@ from dataclasses import replace
 from itertools import chain
 
 from tailrace.checkpoint.records import Commit, EventTimes, Offsets, Run
+from tailrace.dataflow import ttl
 from tailrace.dataflow.messages import Job, Report, Task
-from tailrace.driver import cap, reports, ttl, watermarks
+from tailrace.driver import cap, reports, watermarks
 from tailrace.driver.protocol import AwaitBatch, DriverContext, Take
 from tailrace.driver.startup.launch import Launch
 from tailrace.driver.tables import StaticTables
-from tailrace.executor.stages import ttl_times
 from tailrace.monitor.notices import Notices
-from tailrace.state.rows import HashRange
-from tailrace.state.runs import runs_within
+from tailrace.state.runs import runs_by_executor
 
 
 class PlannedQuery:
@@ -80,9 +79,9 @@ class PlannedQuery:
             self._watermark(commit, offsets.time_ms, offsets.inputs) if self._watermarks else None
         )
 
-    def runs_of(self, last: Commit, executor: int, executors: int) -> list[list[Run]]:
-        hashes = HashRange.share(executor, executors)
-        return [runs_within(runs, hashes) for runs in last.state]
+    def runs_of(self, last: Commit, executors: int) -> list[list[list[Run]]]:
+        by_operator = [runs_by_executor(runs, executors) for runs in last.state]
+        return [[each[n] for each in by_operator] for n in range(executors)]
 
     def _offsets(self, last: Commit, now_s: float, with_input: Collection[str]) -> Offsets:
         """All but the input."""
@@ -102,7 +101,7 @@ class PlannedQuery:
         return offsets.watermark_ms > last.watermark_ms and any(s.wakes for s in self._query.stages)
 
     def _commit_of(self, last: Commit, offsets: Offsets, results: list[Report]) -> Commit:
-        touched_ms, forgotten_ms = ttl_times(self._query.spec.state, last, offsets.time_ms)
+        touched_ms, forgotten_ms = ttl.ttl_times(self._query.spec.state, last, offsets.time_ms)
         return Commit(
             batch=offsets.batch,
             touched_ms=touched_ms,
@@ -126,7 +125,7 @@ class PlannedQuery:
 
     def _tasks(self, last: Commit, offsets: Offsets) -> list[Task]:
         count = self._pool.size
-        touched_ms, forgotten_ms = ttl_times(self._query.spec.state, last, offsets.time_ms)
+        touched_ms, forgotten_ms = ttl.ttl_times(self._query.spec.state, last, offsets.time_ms)
         shares = {
             name: self.sources[name].split(part, count) for name, part in offsets.inputs.items()
         }
@@ -136,7 +135,7 @@ class PlannedQuery:
             or ttl.lacks_times(self._query, last)
         )
         # With new hashes, an executor's keys could be in any run.
-        owned = [self.runs_of(last, *(0, 1) if rekey else (n, count)) for n in range(count)]
+        owned = self.runs_of(last, 1) * count if rekey else self.runs_of(last, count)
         return [
             Task(
                 batch=offsets.batch,
@@ -151,14 +150,15 @@ class PlannedQuery:
                 shares={name: each[index] for name, each in shares.items() if index < len(each)},
                 runs=runs,
                 rekey=rekey,
-                unstored={
-                    key: self._unstored[key]
-                    for key in self._unstored.keys() & {run.blob.key for run in chain(*runs)}
-                },
+                unstored=self._unstored_among(runs),
                 is_followed=offsets.was_capped,
             )
             for index, runs in enumerate(owned)
         ]
+
+    def _unstored_among(self, runs: list[list[Run]]) -> dict[str, bytes]:
+        keys = (run.blob.key for run in chain(*runs)) if self._unstored else ()
+        return {key: self._unstored[key] for key in keys if key in self._unstored}
 
     def _watermark(
         self, commit: Commit, now_ms: int, with_input: Collection[str]

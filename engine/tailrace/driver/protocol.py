@@ -62,5 +62,5 @@ class Program(Protocol):
     def watermark_after(self, commit: Commit, offsets: Offsets) -> WatermarkState | None:
         """Where the watermark is after the batch, if there is one."""
 
-    def runs_of(self, last: Commit, executor: int, executors: int) -> list[list[Run]]:
-        """The state that an executor should fetch before the pool changes to this size."""
+    def runs_of(self, last: Commit, executors: int) -> list[list[list[Run]]]:
+        """The state that each of so many executors would own, for each operator."""

@@ -66,7 +66,7 @@ class QueryPool:
         loads = [self._loads[slot] for slot in self._joining if slot in self._loads]
         return bool(loads and ray.wait(loads, timeout=0)[0])
 
-    def load(self, job: Work, runs_of: Callable[[int, int], list[list[Run]]]) -> None:
+    def load(self, job: Work, runs_of: Callable[[int], list[list[list[Run]]]]) -> None:
         self._job, self._runs_of = job, runs_of
         self.tend()
 
@@ -241,7 +241,7 @@ class QueryPool:
     def _has_state(self, team: list[Slot]) -> bool:
         """Has the team fetch its state, and says whether it has. A failure only costs time."""
         if team != self._fetching[0]:
-            shares = ((slot, self._runs_of(n, len(team))) for n, slot in enumerate(team))
+            shares = zip(team, self._runs_of(len(team)), strict=False)
             self._fetching = (
                 team,
                 [

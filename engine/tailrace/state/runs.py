@@ -1,7 +1,9 @@
 """Lists of runs, oldest first: whose they are, and which to merge. Nothing here reads a file."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from tailrace.checkpoint.records import Run
 from tailrace.state.rows import HashRange
@@ -26,6 +28,20 @@ def runs_within(runs: Iterable[Run], hashes: HashRange) -> list[Run]:
             rows = run.rows * part.width // whole.width  # An estimate.
             parts.append(run._replace(low_hash=part.low, high_hash=part.high, rows=rows))
     return parts
+
+
+def runs_by_executor(runs: Iterable[Run], executors: int) -> list[list[Run]]:
+    """`runs_within` for every executor's range, in one pass."""
+    ranges = [HashRange.share(n, executors) for n in range(executors)]
+    lows, shares = [each.low for each in ranges], [list[Run]() for _ in ranges]
+    for run in sorted(runs, key=attrgetter("batch")):
+        first = bisect_right(lows, run.low_hash) - 1
+        if run.high_hash <= ranges[first].high:
+            shares[first].append(run)
+        else:
+            for n in range(first, bisect_right(lows, run.high_hash)):
+                shares[n] += runs_within([run], ranges[n])
+    return shares
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,7 @@ class DStreamProgram:
     def watermark_after(self, commit: Commit, offsets: Offsets) -> None:
         return None
 
-    def runs_of(self, last: Commit, executor: int, executors: int) -> list[list[Run]]:
+    def runs_of(self, last: Commit, executors: int) -> list[list[list[Run]]]:
         return []
 
     def _open(self, launch: Launch, notices: Notices, number: int, each: Input) -> Source:

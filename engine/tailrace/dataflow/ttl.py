@@ -1,7 +1,20 @@
-"""When state that no watermark expires calls for work."""
+"""State that expires by the clock, and not by a watermark: TTLs and timers."""
 
 from tailrace.checkpoint.records import Commit
 from tailrace.dataflow.graph import CompiledQuery
+from tailrace.dataflow.messages import Task
+from tailrace.spec.durations import duration_us
+from tailrace.spec.manifest import State
+
+
+def ttl_times(state: State, last: Commit | Task, now_ms: int) -> tuple[int, int]:
+    """When the rows written now count as written, and up to when rows are forgotten.
+
+    Neither goes back, so no change of the clock or of the TTL revives a forgotten row.
+    """
+    touched_ms = max(now_ms, last.touched_ms)
+    forgotten_ms = touched_ms - max(1, duration_us(state.ttl) // 1000) if state.ttl else 0
+    return touched_ms, max(forgotten_ms, last.forgotten_ms)
 
 
 def has_timers_due(query: CompiledQuery, last: Commit, now_ms: int) -> bool:
