@@ -8,13 +8,11 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from tailrace.checkpoint.records import Commit, Run
+from tailrace.checkpoint.records import Run
 from tailrace.dataflow.messages import Task
 from tailrace.dataflow.steps import Inlet, Stage
 from tailrace.executor.stage_input import StageInput
 from tailrace.operators.base import TaskContext
-from tailrace.spec.durations import duration_us
-from tailrace.spec.manifest import State
 from tailrace.state.budget import Budget
 from tailrace.state.compaction import Compactor
 from tailrace.state.erasable import NO_EXPIRY, ErasableState
@@ -96,16 +94,6 @@ def watermarks_us(stage: Stage, task: Task) -> tuple[int, int]:
         max(0, ms - stage.lag_ms) for ms in (task.late_before_ms, task.watermark_ms)
     )
     return late_ms * 1000, closing_ms * 1000
-
-
-def ttl_times(state: State, last: Commit | Task, now_ms: int) -> tuple[int, int]:
-    """When the rows written now count as written, and up to when rows are forgotten.
-
-    Neither goes back, so no change of the clock or of the TTL revives a forgotten row.
-    """
-    touched_ms = max(now_ms, last.touched_ms)
-    forgotten_ms = touched_ms - max(1, duration_us(state.ttl) // 1000) if state.ttl else 0
-    return touched_ms, max(forgotten_ms, last.forgotten_ms)
 
 
 def expiry_of(stage: Stage, inlet: Inlet, task: Task) -> Expiry:

@@ -11,13 +11,14 @@ from tailrace.dataflow.epoch_messages import Cut
 from tailrace.dataflow.graph import StreamInput
 from tailrace.dataflow.messages import Job, Task
 from tailrace.dataflow.steps import Stage
+from tailrace.dataflow.ttl import ttl_times
 from tailrace.duckdb_io.database import Database
 from tailrace.executor import metrics
 from tailrace.executor.batch import Batch
 from tailrace.executor.continuous.output import EpochOutput
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.stage_input import StageInput
-from tailrace.executor.stages import StateKeeper, expiry_of, ttl_times, watermarks_us
+from tailrace.executor.stages import StateKeeper, expiry_of, watermarks_us
 from tailrace.formats.decoding import Chunk
 from tailrace.operators.base import TaskContext
 from tailrace.state.keyed import KeyedState
