@@ -155,6 +155,9 @@ def note_orders(batch, number):
         .where("n = step"),
         joined.select("k", F.collect_list("step").over(by_key).alias("all"), "step")
         .select("k", F.element_at("all", F.col("step")).alias("step")),
+        joined.withColumn("n", F.rank().over(by_key.orderBy(F.col("k") + 1)))
+        .withColumn("first", F.first("step").over(by_key.orderBy(F.col("k") + 1)))
+        .where("n = 1 AND first = 1"),
     )  # fmt: skip
     for frame in frames:
         CALLS.append(steps := {})
@@ -166,4 +169,4 @@ def test_a_batch_keeps_its_order_through_joins_sorts_and_windows(spark, project,
     project.add([{"k": k, "step": step} for step in range(1, 11) for k in range(50)])
     stream = spark.readStream.schema("k BIGINT, step INT").json(str(project.inbox))
     finish(stream.join(spark.range(5000).toDF("k"), "k"), function=note_orders)
-    assert [{k: list(range(1, 11)) for k in range(50)}] * 6 == CALLS
+    assert [{k: list(range(1, 11)) for k in range(50)}] * 7 == CALLS

@@ -57,3 +57,23 @@ def test_a_stream_is_ranked_by_a_ratio(project):
     clicks = [("1", 4), ("1", 0), ("3", 3), ("2", 1), ("4", 0)]
     project.add([{"ts": 1, "k": k, "clicks": n} for k, n in clicks] + [{"ts": 20, "k": "0"}])
     assert run(project.spec(source, sql)).rows() == [("2", 1), ("3", 1)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT c AS user, upper(user) FROM t",
+        "SELECT a AS localtime, localtime + 1 FROM t",
+        "SELECT (SELECT current_time) FROM (SELECT a AS current_time FROM t)",
+    ],
+)
+def test_an_alias_that_spark_takes_for_a_function_is_refused(session, sql):
+    with pytest.raises(PySparkException, match="not supported here, where Spark reads it as"):
+        session.sql(sql).collect()
+
+
+def test_the_advice_for_such_an_alias_works(session):
+    named = "SELECT (SELECT x.user) FROM (SELECT c AS user FROM t WHERE a = 1) x"
+    assert session.sql(named).collect() == [("x",)]
+    grouped = "SELECT c AS user, count(*) FROM t WHERE a = 1 GROUP BY user"
+    assert session.sql(grouped).collect() == [("x", 1)]

@@ -7,7 +7,7 @@ from tailrace.expressions.tree import Expr, call
 MOST_US = 2**63 - 1
 MOST_DAYS = 2**31 - 1
 _INFINITIES = {MOST_US: "TIMESTAMP 'infinity'", -MOST_US: "TIMESTAMP '-infinity'"}
-_CYCLE_DAYS = 146_097  # After these, only the year differs.
+CYCLE_DAYS = 146_097  # The calendar repeats every 400 years.
 
 
 def micros_since_epoch(time: Expr) -> Expr:
@@ -39,12 +39,12 @@ def timestamp_literal(micros: int) -> str:
 def on_the_calendar(day: Expr, template: str, *args: Expr) -> Expr:
     """The date `d` as the template changes it. DuckDB works through timestamps, which do not reach
     as far, so whole cycles are taken off meanwhile."""
-    changed = f"invoke(lambda d: CAST({template} AS DATE), make_date(n % {_CYCLE_DAYS}))"
-    whole = f"invoke(lambda n: {changed} + (n - n % {_CYCLE_DAYS}), $0)"
+    changed = f"invoke(lambda d: CAST({template} AS DATE), make_date(n % {CYCLE_DAYS}))"
+    whole = f"invoke(lambda n: {changed} + (n - n % {CYCLE_DAYS}), $0)"
     return call(DATE, whole, days_since_epoch(day), *args)
 
 
-def finite(time: Expr, days: int = _CYCLE_DAYS) -> Expr:
+def finite(time: Expr, days: int = CYCLE_DAYS) -> Expr:
     """For calendar fields. An infinity is moved inwards, by a microsecond or by `days`."""
     near = f"make_timestamp({{}}{MOST_US - 1})"
     if time.type == DATE:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import datetime
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,7 +21,8 @@ from tailrace.formats.numbers import REAL
 
 _TRIMMED = r"regexp_replace($0, '^[\x00-\x20{0}]+|[\x00-\x20{0}]+\z', '', 'g')"
 _DAYS_FROM_NOW = {"yesterday": -1, "today": 0, "tomorrow": 1}
-_ONLY_CLOCK = r"^(?:T(\d)|\s*(\d\d?:))"  # Which is a time of today.
+_ONLY_CLOCK = r"^(?:T(\d)|\s*(\d\d?:))"  # Spark takes a time without a date as today's.
+_HEXADECIMAL = r"(?i)([+-]?)0x([0-9a-f]*)\.?([0-9a-f]*)p([+-]?\d+)[df]?"
 
 
 def as_decimal(target: Type, may_be_wide: bool) -> str:
@@ -44,7 +46,7 @@ def attempt(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:
     if target.is_datetime:
         return _time(cast, text, target)
     trims_delete = target.is_integer or target == dt.BOOLEAN
-    trimmed = call(dt.STRING, _TRIMMED.format(r"\x7f" * trims_delete), text)
+    trimmed = call(dt.STRING, _TRIMMED.format(r"\x7f" if trims_delete else ""), text)
     if target == dt.BOOLEAN:
         return call(
             target,
@@ -60,10 +62,37 @@ def attempt(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:
         operand = r"regexp_replace($0, '([\d.])[dDfF]\z', '\1')"
     converted = f"TRY_CAST({operand} AS {target.duckdb()})"
     if target.kind == "decimal":
-        converted = as_decimal(target, True)
-    return call(
-        target, f"CASE WHEN regexp_full_match($0, '{grammar}') THEN {converted} END", trimmed
-    )
+        converted, trimmed = as_decimal(target, True), with_ascii_digits(trimmed)
+    branches = f"WHEN regexp_full_match($0, '{grammar}') THEN {converted}"
+    if target.is_float:
+        branches += f" WHEN regexp_full_match($0, '{_HEXADECIMAL}') THEN {_hexadecimal(target)}"
+    return call(target, f"CASE {branches} END", trimmed)
+
+
+def _hexadecimal(target: Type) -> str:
+    """SQL for Java's `0x1.8p3`. Digits after the 15th only tell which way a tie rounds."""
+    parts = f"regexp_extract($0, '{_HEXADECIMAL}', ['s', 'w', 'f', 'e'])"
+    bits = "CAST('0x0' || d[:15] AS UBIGINT) * 2 + CAST(rtrim(d[16:], '0') <> '' AS UBIGINT)"
+    power = "CAST(p.e AS DOUBLE) + 4 * (greatest(length(d) - 15, 0) - length(p.f)) - 1"
+    # In two steps, as one power of two may be out of range where the product is not.
+    size = f"CAST({bits} AS {target.duckdb()}) * pow(2, floor(e / 2)) * pow(2, ceil(e / 2))"
+    fitted = f"coalesce(TRY_CAST({size} AS {target.duckdb()}), CAST('inf' AS {target.duckdb()}))"
+    scaled = f"invoke(lambda e: {fitted}, least(greatest({power}, -2000), 2000))"
+    value = f"invoke(lambda d: {scaled}, ltrim(p.w || p.f, '0')) * if(p.s = '-', -1, 1)"
+    return f"invoke(lambda p: CASE WHEN p.w || p.f <> '' THEN {value} END, {parts})"
+
+
+def with_ascii_digits(text: Expr) -> Expr:
+    """Java reads the digits of every script."""
+    template = "CASE WHEN strlen($0) = length($0) THEN $0 ELSE translate($0, $1, $2) END"
+    return call(dt.STRING, template, text, *map(literal, _other_digits()), safe=True)
+
+
+@cache
+def _other_digits() -> tuple[str, str]:
+    """The digits beyond ASCII, and the ASCII ones with the same values."""
+    digits = "".join(filter(str.isdecimal, map(chr, range(0x80, 0x10000))))
+    return digits, "".join(str(int(digit)) for digit in digits)
 
 
 def _time(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:

@@ -215,7 +215,6 @@ class WindowCall(Expr):
 
     template: str
     kernel: Kernel | None = None
-    has_range_frame: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

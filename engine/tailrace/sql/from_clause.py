@@ -46,7 +46,7 @@ def _lateral_join(context: QueryContext, left: Relation, clause: exp.Join) -> Re
     if clause.side not in ("", "LEFT") or clause.kind in ("SEMI", "ANTI"):
         raise context.text.unsupported(clause, "a LATERAL join other than INNER, CROSS or LEFT")
     source, on, resolver = clause.this, clause.args.get("on"), context.resolver(left)
-    if generator_name(source.this) and not (on or clause.side):
+    if generator_name(source.this) and not on:
         return _lateral_view(context, left, source)
     right = _source(replace(context, outer=resolver), source)
     with context.text.at(clause):

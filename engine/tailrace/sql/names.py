@@ -7,12 +7,14 @@ from tailrace.sql.variant_paths import last_name
 
 STANDARD_CONSTANTS = ("current_date", "current_timestamp", "current_user", "session_user")
 """Only a column of the query's own tables hides these. An alias or an outer column does not."""
-BARE_FUNCTIONS = {name: name for name in (*STANDARD_CONSTANTS, "current_time")}
-BARE_FUNCTIONS |= {
+LIKELY_ALIASES = {
     "user": "current_user",
     "localtime": "current_time",
-    "grouping__id": "grouping_id",
+    "current_time": "current_time",
 }
+"""Spark treats these like the constants, but whoever gives such an alias hardly means that."""
+BARE_FUNCTIONS = {name: name for name in STANDARD_CONSTANTS} | LIKELY_ALIASES
+BARE_FUNCTIONS["grouping__id"] = "grouping_id"
 """What a name means where no column has it."""
 
 

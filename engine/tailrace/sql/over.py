@@ -13,6 +13,7 @@ from tailrace.expressions.functions.windowed import WINDOW_FUNCTIONS, over_frame
 from tailrace.expressions.tree import Expr, has_aggregate
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.windows import closing_time
+from tailrace.planner.rewrites.window_order import transposed
 from tailrace.sql.consumption import pass_over
 from tailrace.sql.frames import frame_of
 from tailrace.sql.resolver import Resolver
@@ -95,10 +96,10 @@ class WindowFunctions:
         ]
 
     def over(self, node: nodes.Node, resolver: Resolver) -> nodes.Node:
-        for uses in _passes(self._uses):
+        for uses in _passes(self._uses, may_reorder=not node.streaming):
             partition, order = uses[0].partition, uses[0].order
             times = (closing_time(key, node) for key in partition)
-            node = nodes.Over(
+            window = nodes.Over(
                 children=(node,),
                 items=tuple(use.item for use in uses),
                 partition=partition,
@@ -106,19 +107,24 @@ class WindowFunctions:
                 closing=next(filter(None, times), None),
                 place=resolver.text.place(uses[0].source),
             )
+            node = transposed(window)
         return node
 
 
-def _passes(uses: Sequence[_Use]) -> list[list[_Use]]:
-    """Neighbours with one window are computed together, unless one takes the other's value."""
+def _passes(uses: Sequence[_Use], *, may_reorder: bool) -> list[list[_Use]]:
+    """Functions with one window are computed together, unless one takes the other's value. On a
+    stream only neighbours are, as each pass has state of its own in the checkpoint."""
     passes: list[list[_Use]] = []
     for use in uses:
-        last = passes[-1] if passes else []
-        is_alike = last and (last[0].partition, last[0].order) == (use.partition, use.order)
-        if is_alike and not use.item.value.columns() & {each.item.column.id for each in last}:
-            last.append(use)
-        else:
-            passes.append([use])
+        home = None
+        for earlier in reversed(passes if may_reorder else passes[-1:]):
+            if use.item.value.columns() & {each.item.column.id for each in earlier}:
+                break
+            if (earlier[0].partition, earlier[0].order) == (use.partition, use.order):
+                home = earlier
+        if home is None:
+            passes.append(home := [])
+        home.append(use)
     return passes
 
 

@@ -23,7 +23,7 @@ from tailrace.expressions.tree import (
     literal,
 )
 from tailrace.planner.logical.nodes import Node
-from tailrace.sql.names import BARE_FUNCTIONS, STANDARD_CONSTANTS, is_star
+from tailrace.sql.names import BARE_FUNCTIONS, LIKELY_ALIASES, STANDARD_CONSTANTS, is_star
 from tailrace.sql.operators import null_rejected
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import Text
@@ -58,6 +58,7 @@ class Resolver(ABC):
     aliases: Mapping[str, Callable[[], Expr]] = field(default_factory=dict)
     aliases_first: bool = False
     """Otherwise an alias applies only where there is no such column."""
+    is_group_by: bool = False
     settled: Mapping[int, Expr] = field(default_factory=dict)
     """By their nodes' ids, the parts whose meaning the enclosing SELECT has fixed."""
     special: Mapping[str, Callable[[exp.Anonymous], Expr]] = field(default_factory=dict)
@@ -95,12 +96,17 @@ class Resolver(ABC):
         return [value for named in lists for _, value in named]
 
     def name(self, parts: Sequence[str]) -> Expr:
-        resolver: Resolver | None = self
-        if len(parts) == 1 and parts[0].lower() in STANDARD_CONSTANTS:
-            aliases = self.aliases if self.aliases_first else {}
-            resolver = self if replace(self, aliases=aliases)._lookup(parts) else None
+        word = parts[0].lower() if len(parts) == 1 else ""
+        resolver = None if word in STANDARD_CONSTANTS and not self._hides(word) else self
         while resolver is not None:
             if found := resolver._lookup(parts):
+                # Spark refuses a GROUP BY of such an alias, so there it can have no other answer.
+                if word in LIKELY_ALIASES and not (self._hides(word) or resolver.is_group_by):
+                    raise QueryError(
+                        f"the name {word} for an alias or an outer query's column is not supported "
+                        f"here, where Spark reads it as {LIKELY_ALIASES[word]}(). Rename it, or "
+                        "write its table before it."
+                    )
                 value, taken = found
                 if isinstance(value, Column) and resolver is not self:
                     value = value.spelled(value.spelling.showing(resolver._as_outer(value)))
@@ -120,6 +126,11 @@ class Resolver(ABC):
         tables = {entry.table.lower() for entry in self.relation.entries}
         missing = parts[1] if len(parts) > 1 and parts[0].lower() in tables else parts[0]
         raise QueryError(f"there is no column {'.'.join(parts)}.{suggest(missing, known)}")
+
+    def _hides(self, function: str) -> bool:
+        """Whether Spark takes the name of a function without brackets for a column here."""
+        aliases = self.aliases if self.aliases_first else {}
+        return replace(self, aliases=aliases)._lookup([function]) is not None
 
     def _as_outer(self, column: Column) -> str:
         tables = (entry.table for entry in self.relation.entries if entry.column == column)

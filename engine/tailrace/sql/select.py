@@ -143,7 +143,7 @@ class SelectPlanner:
             raise self._text.unsupported(self._select, _TOO_EARLY)
 
     def _group_by(self, group: exp.Group, child: Node) -> None:
-        resolver = replace(self._resolver, aliases=self.list.aliases())
+        resolver = replace(self._resolver, aliases=self.list.aliases(), is_group_by=True)
         with self._text.at(group):
             if not order_by.is_all(group.expressions, resolver):
                 self._grouping.add(group, partial(self._key, resolver), child)

@@ -56,6 +56,12 @@ def series(start: int, end: int, step: int = 1, partitions: int = 1) -> nodes.No
     return nodes.Series(values=range(start, end, step), column=column, partitions=partitions)
 
 
+def _is_one_generator(node: nodes.Node) -> bool:
+    while isinstance(node, nodes.Project):
+        node = node.child
+    return isinstance(node, nodes.Explode) and isinstance(node.child, nodes.OneRow)
+
+
 def lateral_join(
     left: Relation, right: Relation, on: exp.Expr | None, resolver: Resolver, *, is_outer: bool
 ) -> Relation:
@@ -67,7 +73,8 @@ def lateral_join(
     row = make_struct([column.name for column in columns] or [""], columns or [literal(0)])
     rows = nodes.project(nodes.where(right.node, conditions), [nodes.Item.named(row, "")])
     array = subqueries.gathered(with_positions(rows))
-    if is_outer:
+    # Spark turns a lateral generator without ON into a plain one, even in a LEFT join.
+    if is_outer and (on or not _is_one_generator(right.node)):
         array = call(array.type, "coalesce($0, [NULL])", array)
     element = Column(type=row.type, name="")
     spread = nodes.Explode(children=(left.node,), array=array, element=element)

@@ -7,12 +7,14 @@ from tailrace.datatypes import BIGINT, INT
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, mismatch, unify
+from tailrace.expressions.epochs import number_of, time_at
 from tailrace.expressions.functions.arrays import array_or_null, with_item
 from tailrace.expressions.functions.registry import apply, function
 from tailrace.expressions.functions.time_intervals import calendar_parts
 from tailrace.expressions.tree import (
     Expr,
     call,
+    each,
     function_of,
     literal,
     null_if_any_null,
@@ -90,13 +92,18 @@ def sequence(start: Expr, stop: Expr, step: Expr | None = None) -> Expr:
         start, stop = unify([start, stop])
         return _times(start, stop, step)
     start, stop, *steps = map(integral, unify([part for part in (start, stop, step) if part]))
-    stride = steps[0] if steps else _towards(start, stop, literal(1, start.type))
+    return _numbers(
+        start, stop, steps[0] if steps else _towards(start, stop, literal(1, start.type))
+    )
+
+
+def _numbers(start: Expr, stop: Expr, step: Expr) -> Expr:
     template = (
         f"CASE WHEN $0 = $1 THEN [$0] WHEN ($0 < $1) <> ($2 > 0) OR $2 = 0 THEN {_ASTRAY} "
         f"WHEN (CAST($1 AS HUGEINT) - $0) // $2 >= {MAX_ELEMENTS} THEN {_TOO_LONG} "
         "ELSE generate_series($0, $1, $2) END"
     )
-    return null_if_any_null(dt.array_of(start.type), template, start, stop, stride)
+    return null_if_any_null(dt.array_of(start.type), template, start, stop, step)
 
 
 def _towards(start: Expr, stop: Expr, step: Expr) -> Expr:
@@ -104,8 +111,25 @@ def _towards(start: Expr, stop: Expr, step: Expr) -> Expr:
 
 
 def _times(start: Expr, stop: Expr, step: Expr | None) -> Expr:
-    """Each is the start plus a multiple of the step, so a short month does not shift the rest."""
+    """As in Spark, a step that needs no calendar counts plain numbers, to the ends of the range."""
     step = step or _towards(start, stop, literal(dt.DAY_US, dt.day_time(dt.DAY_US)))
+    on_calendar = _calendar_times(start, stop, step)
+    if step.type.kind == dt.YEAR_MONTH:
+        return on_calendar
+    if step.type == dt.CALENDAR_INTERVAL:
+        parts = calendar_parts(step)
+    else:
+        parts = [literal(0), *(call(BIGINT, f"$0 {op} {dt.DAY_US}", step) for op in ("//", "%"))]
+    own, other = ("$1", "$2") if start.type == dt.DATE else ("$2", "$1")
+    plain = call(BIGINT, f"CASE WHEN $0 = 0 AND {other} = 0 THEN nullif({own}, 0) END", *parts)
+    numbers = _numbers(number_of(start), number_of(stop), plain)
+    counted = each(numbers, lambda number: time_at(start.type, number))
+    template = "CASE WHEN $0 IS NOT NULL THEN $1 ELSE $2 END"
+    return call(on_calendar.type, template, plain, counted, on_calendar, lazy=True)
+
+
+def _calendar_times(start: Expr, stop: Expr, step: Expr) -> Expr:
+    """Each is the start plus a multiple of the step, so a short month does not shift the rest."""
     kind, number, month = start.type, variable("number", BIGINT), 28 * dt.DAY_US
     if step.type == dt.CALENDAR_INTERVAL:
         parts = calendar_parts(step)

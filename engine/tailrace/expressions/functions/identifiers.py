@@ -11,7 +11,8 @@ from tailrace.errors import QueryError
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.functions.binary import only_text, spans
 from tailrace.expressions.functions.registry import constant, function, row_by_row
-from tailrace.expressions.tree import Expr, Literal, call, in_python, literal
+from tailrace.expressions.text_casts import with_ascii_digits
+from tailrace.expressions.tree import Expr, Literal, call, in_python
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _SOUNDS = "0123012H02245501262301H202"  # Vowels part equal sounds. H and W do not.
@@ -27,14 +28,6 @@ def luhn_check(text: Expr) -> Expr:
         "WHEN $0 IS NOT NULL THEN false END"
     )
     return call(BOOLEAN, template, with_ascii_digits(coerce(text, STRING)))
-
-
-def with_ascii_digits(text: Expr) -> Expr:
-    """Java reads the digits of every script."""
-    digits = "".join(filter(str.isdecimal, map(chr, range(0x80, 0x10000))))
-    plain = "".join(str(int(digit)) for digit in digits)
-    template = "CASE WHEN strlen($0) = length($0) THEN $0 ELSE translate($0, $1, $2) END"
-    return call(STRING, template, text, literal(digits), literal(plain), safe=True)
 
 
 @function("levenshtein")

@@ -10,8 +10,8 @@ from tailrace.errors import QueryError, excerpt
 from tailrace.expressions.coercion import coerce, decimal_type, numeric
 from tailrace.expressions.functions.encodings import or_fail
 from tailrace.expressions.functions.fixed_point import digits_of
-from tailrace.expressions.functions.identifiers import with_ascii_digits
 from tailrace.expressions.functions.registry import apply, constant, function
+from tailrace.expressions.text_casts import with_ascii_digits
 from tailrace.expressions.tree import Expr, Literal, call, evaluating_once, literal
 
 _PICTURE = re.compile(

@@ -3,16 +3,20 @@
 from functools import partial
 
 from tailrace import datatypes as dt
-from tailrace.datatypes import DATE, INT, STRING, TIMESTAMP, TIMESTAMP_NTZ
+from tailrace.datatypes import BIGINT, DATE, INT, STRING, TIMESTAMP, TIMESTAMP_NTZ
 from tailrace.datatypes.zone import session_zone
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast, or_else_fail
 from tailrace.expressions.clocks import BATCH_TIME, instant_at, wall_clock
 from tailrace.expressions.coercion import coerce, require
+from tailrace.expressions.epochs import CYCLE_DAYS, number_of, time_at
 from tailrace.expressions.functions.registry import function
 from tailrace.expressions.functions.time_of_day import any_time
 from tailrace.expressions.time_casts import on_day
 from tailrace.expressions.tree import Expr, call, literal
+
+_NEAR_YEARS = 280_000
+_JAVA_YEARS = 999_999_999
 
 function("current_timestamp now")(lambda: BATCH_TIME)
 function("current_date curdate", shown="current_date()")(lambda: cast(BATCH_TIME, DATE))
@@ -20,13 +24,38 @@ function("localtimestamp")(lambda: cast(BATCH_TIME, TIMESTAMP_NTZ))
 function("current_timezone")(lambda: literal(session_zone()))
 
 
-def _date(most_years: int, *fields: Expr) -> Expr:
-    template = (
-        f"CASE WHEN $0 BETWEEN -{most_years} AND {most_years} AND $1 BETWEEN 1 AND 12 THEN CASE "
-        "WHEN $2 BETWEEN 1 AND day(last_day(make_date($0, $1, 1))) THEN make_date($0, $1, $2) "
-        "END END"
+def _cycles_beyond(count: Expr, most: int, cycle: int) -> Expr:
+    """The 400-year cycles to take off a count of years or days, to bring it within `most`.
+
+    DuckDB's calendar stops short of Spark's ends, so far times are worked out nearer to 1970.
+    """
+    excess = f"(abs(CAST($0 AS BIGINT)) - {most}) // {cycle} + 1"
+    template = f"CASE WHEN $0 NOT BETWEEN -{most} AND {most} THEN sign($0) * ({excess}) ELSE 0 END"
+    return call(BIGINT, template, count, safe=True)
+
+
+def _near_date(year: Expr, month: Expr, day: Expr) -> tuple[Expr, Expr]:
+    """The date, or null if there is none, and the cycles that were taken off it."""
+    year, month, day = (coerce(field, INT) for field in (year, month, day))
+    cycles = _cycles_beyond(year, _NEAR_YEARS, 400)
+    near = call(
+        INT,
+        f"CASE WHEN $0 BETWEEN -{_JAVA_YEARS} AND {_JAVA_YEARS} THEN $0 - 400 * $1 END",
+        year,
+        cycles,
     )
-    return call(DATE, template, *(coerce(field, INT) for field in fields))
+    template = (
+        "CASE WHEN $1 BETWEEN 1 AND 12 THEN CASE WHEN $2 BETWEEN 1 AND "
+        "day(last_day(make_date($0, $1, 1))) THEN make_date($0, $1, $2) END END"
+    )
+    return call(DATE, template, near, month, day), cycles
+
+
+def _moved_back(near: Expr, cycles: Expr) -> Expr:
+    """A result beyond Spark's range fails, as it does in Spark, even in a try_ function."""
+    kind, cycle = (INT, CYCLE_DAYS) if near.type == DATE else (BIGINT, CYCLE_DAYS * dt.DAY_US)
+    number = call(kind, f"$0 + CAST($1 AS HUGEINT) * {cycle}", number_of(near), cycles)
+    return time_at(near.type, number)
 
 
 def _checked(time: Expr, instead: str, *fields: Expr) -> Expr:
@@ -37,7 +66,8 @@ def _checked(time: Expr, instead: str, *fields: Expr) -> Expr:
 @function("make_date")
 def make_date(year: Expr, month: Expr, day: Expr) -> Expr:
     instead = "date(try_make_timestamp(year, month, day, 0, 0, 0))"
-    return _checked(_date(5_877_640, year, month, day), instead, year, month, day)
+    near, cycles = _near_date(year, month, day)
+    return _moved_back(_checked(near, instead, year, month, day), cycles)
 
 
 def _make_timestamp(suffix: str, lenient: bool, *args: Expr) -> Expr:
@@ -45,23 +75,29 @@ def _make_timestamp(suffix: str, lenient: bool, *args: Expr) -> Expr:
     if len(args) == 1 and not suffix:
         return cast(require(args[0], "date", "void"), target)
     if len(args) in (2, 2 + (target == TIMESTAMP)):
-        local = on_day(coerce(require(args[0], "date", "string", "void"), DATE), any_time(args[1]))
-        return instant_at(local, coerce(args[2], STRING)) if args[2:] else cast(local, target)
+        days = number_of(coerce(require(args[0], "date", "string", "void"), DATE))
+        cycles = _cycles_beyond(days, _NEAR_YEARS * 365, CYCLE_DAYS)
+        day = time_at(DATE, call(INT, f"$0 - $1 * {CYCLE_DAYS}", days, cycles))
+        return _moved_back(_in_zone(on_day(day, any_time(args[1])), target, *args[2:]), cycles)
     if len(args) not in (6, 6 + (target == TIMESTAMP)):
         raise QueryError(
             "a timestamp is made of a date and a time, or of their six fields, and perhaps a "
             "zone, unless it is a TIMESTAMP_NTZ."
         )
+    day, cycles = _near_date(*args[:3])
     wall: Expr = call(
         TIMESTAMP_NTZ,
-        "CASE WHEN year($0) > -290308 AND $1 BETWEEN 0 AND 23 AND $2 BETWEEN 0 AND 59 AND "
-        "$3 BETWEEN 0 AND 60 THEN "
+        "CASE WHEN $1 BETWEEN 0 AND 23 AND $2 BETWEEN 0 AND 59 AND $3 BETWEEN 0 AND 60 THEN "
         "$0 + to_minutes($1 * 60 + $2) + to_microseconds(CAST($3 * 1000000 AS BIGINT)) END",
-        _date(294_246, *args[:3]),
+        day,
         *map(coerce, args[3:6], [INT, INT, dt.decimal(16, 6)]),
     )
     wall = wall if lenient else _checked(wall, f"try_make_timestamp{suffix}", *args)
-    return instant_at(wall, coerce(args[6], STRING)) if args[6:] else cast(wall, target)
+    return _moved_back(_in_zone(wall, target, *args[6:]), cycles)
+
+
+def _in_zone(wall: Expr, target: dt.Type, zone: Expr | None = None) -> Expr:
+    return instant_at(wall, coerce(zone, STRING)) if zone else cast(wall, target)
 
 
 def _timestamp_name(name: str, *parts: str) -> str:

@@ -56,7 +56,7 @@ def window_function(
         )
     elif name == "nth_value" and len(args) == 2:
         template = f"nth_value($0, {_positive(args[1], 'the offset')}{skip}) OVER (w {frame})"
-        value, own = _over(args[0].type, template, args[0], frame=frame), ""
+        value, own = _over(args[0].type, template, args[0]), ""
     elif name == "counter_diff" and 1 <= len(args) <= 2:
         value = _counter_diff(*args)
     else:
@@ -78,7 +78,7 @@ def over_frame(aggregate: Expr, frame: str) -> Expr:
                 "Use size(collect_set(...)) to count."
             )
         template = _framed(part, f" OVER (w {frame})")
-        return _over(part.type, template, *part.args, frame=frame, kernel=part.kernel)
+        return _over(part.type, template, *part.args, kernel=part.kernel)
 
     return aggregate.rewrite(rule).spelled(aggregate.spelling)
 
@@ -98,13 +98,8 @@ def _framed(aggregate: AggregateCall, over: str) -> str:
     return template
 
 
-def _over(
-    result: dt.Type, template: str, *args: Expr, frame: str = "", kernel: Kernel | None = None
-) -> Expr:
-    is_range = frame.startswith("RANGE")
-    return WindowCall(
-        type=result, template=template, args=args, kernel=kernel, has_range_frame=is_range
-    )
+def _over(result: dt.Type, template: str, *args: Expr, kernel: Kernel | None = None) -> Expr:
+    return WindowCall(type=result, template=template, args=args, kernel=kernel)
 
 
 def _positive(value: Expr, what: str) -> int:

@@ -14,10 +14,8 @@ from tailrace.expressions.tree import (
     Column,
     Expr,
     Position,
-    WindowCall,
     depends_on_order,
     literal,
-    op_of,
 )
 from tailrace.operators.base import Caching
 from tailrace.planner.logical import nodes
@@ -36,7 +34,6 @@ _ROW_BY_ROW = (
     | Evaluate
 )
 _COUNTS_ROWS = nodes.Numbered | nodes.Limit | nodes.Deduplicate | nodes.Over | nodes.Sort
-_TIES_ARE_EQUAL_IN = ("rank", "dense_rank", "percent_rank", "cume_dist")
 _Keyed = tuple[Node, list[Column]]
 """A node, and those of its columns by which a stable sort puts its rows in order."""
 
@@ -67,7 +64,8 @@ class _Ordering:
     def visit(self, node: Node, *, matters: bool) -> Node:
         if matters and self._is_shuffled(node):
             return project(_sorted(*self._keyed(node)), kept(node.columns))
-        if isinstance(node, nodes.Sort | nodes.Over) and self._may_break_ties(node):
+        if isinstance(node, nodes.Sort) and self._is_ordered_batch(node.child):
+            # DuckDB's sorts are not stable, so the batch's order becomes the last key.
             rows, keys = _numbered(self.visit(node.child, matters=True), [], by_executor=False)
             stable = replace(node, children=(rows,), order=node.order + _ascending(keys))
             return project(stable, kept(node.columns))
@@ -75,14 +73,10 @@ class _Ordering:
             node = self._with_subqueries_below(node)
         return node.over(*(self.visit(child, matters=matters) for child in node.children))
 
-    def _may_break_ties(self, node: nodes.Sort | nodes.Over) -> bool:
-        """By the order of a batch's rows, since DuckDB's sorts are not stable."""
-        parts = (part for value in node.expressions() for part in value.walk())
-        is_batch = not node.streaming and any(
-            isinstance(each, nodes.Scan) and each.is_ordered for each in node.tree()
-        )
-        is_ordered = is_batch and bool(self._origins(node.child))
-        return is_ordered and not any(map(_treats_ties_as_equal, parts))
+    def _is_ordered_batch(self, node: Node) -> bool:
+        scans = (each for each in node.tree() if isinstance(each, nodes.Scan))
+        is_batch = not node.streaming and any(scan.is_ordered for scan in scans)
+        return is_batch and bool(self._origins(node))
 
     def _find_origins(self, node: Node) -> frozenset[Hashable]:
         """The tables and nodes that gave the node's rows an order. There may be none."""
@@ -168,11 +162,6 @@ class _Ordering:
         return with_values_below(node, node.subqueries()) if is_ordered else node
 
 
-def _treats_ties_as_equal(part: Expr) -> bool:
-    is_range = isinstance(part, WindowCall) and part.has_range_frame
-    return is_range or op_of(part) in _TIES_ARE_EQUAL_IN
-
-
 def _needs_order(node: Node, *, matters: bool) -> bool:
     """`matters` says whether anything depends on the order of the node's own rows."""
     match node:
@@ -186,6 +175,8 @@ def _needs_order(node: Node, *, matters: bool) -> bool:
             return matters or not node.streaming
         case nodes.Limit() | nodes.Shared() | Replace():
             return True
+        case nodes.Over():  # Over static rows, ties keep the order in which they came.
+            return not node.streaming
         case nodes.Sort():
             return matters and not node.order
     return matters and isinstance(node, _ROW_BY_ROW | nodes.Union)
