@@ -16,9 +16,9 @@ from tailrace.executor.sinks import Output
 from tailrace.executor.stage_input import StageInput
 from tailrace.operators.base import Statement
 from tailrace.spill import SpillBuffer, slices
-from tailrace.state.budget import Budget
+from tailrace.state.budget import SHARING, Budget
 
-from tests.support.local import Project, run
+from tests.support.local import Project, run, running
 from tests.support.small_budget import shrink_budget
 
 SMALL = Budget(320 << 20)
@@ -217,3 +217,48 @@ def test_a_result_far_larger_than_its_input_reaches_the_sink_in_parts_and_in_ord
     assert (np.sort(values.reshape(1000, 200)) == np.arange(200)).all()
     assert max(sizes) < 200_000
     assert bool(files) == spills
+
+
+def share(monkeypatch, **counts):
+    for name, count in counts.items():
+        monkeypatch.setattr(SHARING, name, count)
+
+
+@pytest.mark.parametrize(("processes", "queries"), [(1, 4), (2, 1), (3, 2)])
+def test_the_shares_of_a_hosts_queries_add_up_to_what_one_query_has(
+    monkeypatch, processes, queries
+):
+    budget, sizes = Budget(4 << 30), ("database_bytes", "resident_bytes", "buffer_bytes")
+    alone = [getattr(budget, size) for size in sizes]
+    share(monkeypatch, processes=processes, queries=queries, tasks=queries)
+    for size, whole in zip(sizes, alone, strict=True):
+        assert whole / 3 < getattr(budget, size) * processes * queries <= whole
+
+
+def test_idle_queries_take_no_working_memory_from_a_busy_one(monkeypatch):
+    alone = Budget().database_bytes, Budget().batch_bytes()
+    share(monkeypatch, queries=20)
+    assert (Budget().database_bytes, Budget().batch_bytes()) == alone
+
+
+def test_duckdbs_limit_follows_the_share(monkeypatch):
+    limit = Statement("SELECT current_setting('memory_limit')", ())
+    with closing(Database({}, {}, Budget(2304 << 20))) as database:
+        assert database.run(limit)[0].to_pylist() == ["1.0 GiB"]
+        share(monkeypatch, tasks=4)
+        assert database.run(limit)[0].to_pylist() == ["256.0 MiB"]
+
+
+def test_an_idle_query_gives_up_its_state_cache_for_newcomers(project, monkeypatch):
+    spec = project.spec(project.source("v INT"), "SELECT DISTINCT v FROM t", outputMode="update")
+    project.add({"v": n} for n in range(50_000))
+    with running(spec, 1) as query:
+        [worker] = query.drain().pool.workers
+        cached = worker._state.files._loaded
+        assert any(each.unmapped for each in cached.values())
+        share(monkeypatch, queries=10_000)
+        worker.trim()
+        assert not any(each.unmapped for each in cached.values())
+        project.add({"v": n} for n in range(49_999, 50_002))
+        assert query.drain().table().num_rows >= 50_002
+        assert len(set(query.rows())) == 50_002

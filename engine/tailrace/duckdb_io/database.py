@@ -1,7 +1,7 @@
 """Running a query's statements over Arrow tables, within a memory budget."""
 
-import math
 import re
+import sys
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -57,6 +57,8 @@ class Database:
             for name, layout in layouts.items()
         }
         self._held: dict[str, pa.Table | StreamScan] = {}
+        self.held_bytes: dict[str, int] = {}
+        """The size of each held table. A stream that does not say counts as very large."""
         for kernel, name in kernels.items():
             register_kernel(self._connection.duckdb, name, kernel)
 
@@ -68,6 +70,7 @@ class Database:
     def hold(self, name: str, rows: pa.Table | RowStream) -> None:
         """Give a table its rows, which have the columns in use, in order."""
         self._held[name] = self._scannable(name, rows)
+        self.held_bytes[name] = getattr(rows, "nbytes", sys.maxsize)
         for cursor in self._connection.cursors:
             if not cursor.is_busy:
                 cursor.unregister(name)
@@ -99,11 +102,6 @@ class Database:
                     break
                 yield rows
         yield rows  # The cursor is free by now, so a small result never needs a second one.
-
-    def held_bytes(self, statement: Statement) -> float:
-        """Of the held tables that the statement reads. One that is not in memory counts as inf."""
-        tables = (self._held[name] for name in statement.reads if name in self._held)
-        return sum(math.inf if isinstance(rows, StreamScan) else rows.nbytes for rows in tables)
 
     def key_encoding(self) -> str:
         """Changes if this DuckDB encodes or hashes keys differently from an earlier one."""

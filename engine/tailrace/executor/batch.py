@@ -40,6 +40,7 @@ from tailrace.state import rows as state_rows
 # Each statement has a fixed cost, so decoded chunks are gathered before it runs.
 _GATHER_BYTES = 16 << 20
 _CONDENSE_BYTES = 32 << 20
+_SMALL_TABLE_BYTES = 64 << 20
 Parts = Sequence[tuple[str, pa.Table]]
 """Each is a source partition's name and rows. Gathered rows may be a `SpillBuffer` instead."""
 
@@ -83,7 +84,10 @@ class Batch:
 
     @property
     def _gather_bytes(self) -> int:
-        return min(_GATHER_BYTES, self._budget.part_bytes)
+        """Each run of a join scans its table, so a large table calls for fewer, larger runs."""
+        table_bytes = max(self._database.held_bytes.values(), default=0)
+        usual_bytes = min(_GATHER_BYTES, self._budget.part_bytes)
+        return usual_bytes if table_bytes <= _SMALL_TABLE_BYTES else self._budget.pass_bytes // 2
 
     def read(self, source: StreamInput, chunks: Iterable[Chunk]) -> None:
         gathered: dict[str, list[pa.Table]] = {}

@@ -54,7 +54,8 @@ class Ordering:
         which spares the disk. But each slice costs a scan of the joined tables, so a result may
         grow to their size, and with very large tables it spills instead.
         """
-        table_bytes, pass_bytes = self._database.held_bytes(step.feed), self._budget.pass_bytes
+        table_bytes = sum(self._database.held_bytes.get(name, 0) for name in step.feed.reads)
+        pass_bytes = self._budget.pass_bytes
         most_bytes = min(max(2 * self._budget.part_bytes, table_bytes), pass_bytes)
         while len(rows):
             part = rows.slice(0, self._slice_rows.get(step.name))

@@ -1,11 +1,14 @@
 """What an executor keeps open for one query, and the batch in hand."""
 
 import io
+import threading
 import time
 from collections.abc import Generator, Mapping
 from contextlib import redirect_stdout
 from functools import partial
 from itertools import chain
+
+import pyarrow as pa
 
 from tailrace.checkpoint.log import METADATA
 from tailrace.checkpoint.records import Run
@@ -27,7 +30,7 @@ from tailrace.spill import SpillBuffer
 from tailrace.state.budget import Budget
 
 _MOST_PRINTED = 1 << 20
-_MOST_HANDED_OVER = 1 << 20
+_MOST_INLINE_STATE_BYTES = 1 << 20
 
 
 class Worker:
@@ -35,9 +38,13 @@ class Worker:
 
     def __init__(self, job: Job) -> None:
         self._job, self._query = job, job.query
-        self._place = 0, 0
+        self._position = 0, 0
         self._budget = Budget.of(job.query.spec.state)
         self._database = Database(job.query.layouts, job.query.kernels, self._budget)
+        self._tables: dict[str, SpillBuffer] = {}
+        self._live_runs: tuple[list[Run], int] = [], 0
+        """The state's runs, and the batch that last used them."""
+        self._cache_lock, self._is_busy = threading.Lock(), False
         self.hold(job.tables)
         checkpoint = job.storage.open(job.checkpoint)
         if checkpoint.stat(METADATA) is None:
@@ -61,16 +68,38 @@ class Worker:
         self._flow: Flow | None = None
 
     def hold(self, tables: Mapping[str, StaticRows]) -> None:
+        buffers = {}
         for name, rows in tables.items():
             if isinstance(rows, SplitTable):  # Each batch scans it, so it is fetched only once.
-                rows = SpillBuffer(self._database.budget.buffer_bytes, rows)
+                room = self._budget.resident_bytes // 2 // len(tables)
+                rows = buffers[name] = SpillBuffer(room, rows)
             self._database.hold(name, rows)
+        self._tables = buffers
+
+    def trim(self) -> None:
+        """Shrink to a smaller share of the budget. A busy worker does so at the end of its task."""
+        with self._cache_lock:
+            if not self._is_busy:
+                self._fit_caches()
+                pa.default_memory_pool().release_unused()
 
     def fetch_early(self, runs: list[list[Run]]) -> None:
         self._state.files.fetch_early(chain(*runs))
 
     def run(self, task: Task, exchange: Exchange) -> Generator[None, None, Report]:
         """Each `yield` is a barrier, as in `ProgramWorker`."""
+        with self._cache_lock:
+            self._is_busy, share = True, self._budget.resident_bytes
+        try:
+            report = yield from self._run(task, exchange)
+            self._live_runs = list(chain(*report.runs.values())), task.batch
+            return report
+        finally:
+            self._is_busy = False
+            if self._budget.resident_bytes < share:
+                self.trim()
+
+    def _run(self, task: Task, exchange: Exchange) -> Generator[None, None, Report]:
         cpu_before_s, printed = time.process_time(), io.StringIO()
         self._start(task, exchange)
         output = Output(self._sinks, task.batch, task.executor)
@@ -92,6 +121,8 @@ class Worker:
         return report
 
     def flow(self, start: Start, exchange: Exchange) -> None:
+        with self._cache_lock:
+            self._is_busy = True
         self._flow = Flow(
             self._job,
             start,
@@ -125,21 +156,32 @@ class Worker:
 
     def _start(self, task: Task, exchange: Exchange) -> None:
         exchange.buffer_bytes = self._budget.buffer_bytes
-        if (task.executor, task.executors) != self._place:
-            self._place = task.executor, task.executors
+        if (task.executor, task.executors) != self._position:
+            self._position = task.executor, task.executors
             self._state.files.take_early()
         self._state.files.hold(task.unstored)
-        self._state.files.keep_only(chain(*task.runs), task.batch)
+        self._live_runs = list(chain(*task.runs)), task.batch
+        self._fit_caches()
+
+    def _fit_caches(self) -> None:
+        """Static tables may take half of the query's resident memory, and state takes the rest."""
+        room = self._budget.resident_bytes
+        if sum(rows.resident_bytes for rows in self._tables.values()) > room // 2:
+            for rows in self._tables.values():
+                rows.spill()
+        tables = sum(rows.resident_bytes for rows in self._tables.values())
+        self._state.files.resident_bytes = room - tables
+        self._state.files.keep_only(*self._live_runs)
 
     def _new_epoch(self, exchange: Exchange, task: Task) -> Epoch:
         self._start(task, exchange)
         self._database.prepare_statements()
-        output = EpochOutput(self._sinks, task, self._query.spec.shown_sink)
+        output = EpochOutput(self._sinks, task, self._query.spec.shown_sink, self._budget)
         return Epoch(self._job, task, self._database, self._state, output, exchange)
 
     def _finish(self, batch: Batch) -> Report:
         unstored = self._state.files.take_unwritten()
-        is_small = sum(map(len, unstored.values())) <= _MOST_HANDED_OVER
+        is_small = sum(map(len, unstored.values())) <= _MOST_INLINE_STATE_BYTES
         if not (is_small and batch.task.is_followed):
             self._state.files.store(unstored)
             unstored = {}

@@ -22,11 +22,12 @@ from tailrace.monitor.events import Ended, Event
 from tailrace.monitor.status import DriverStatus
 from tailrace.operators.python.groups import EachGroup
 from tailrace.operators.python.stateful import Stateful
-from tailrace.runtime.executors import Executors
+from tailrace.runtime.executors import Executors, Tenant
 from tailrace.runtime.hosts import AnyNode, Pods
 from tailrace.runtime.pool import QueryPool
 from tailrace.runtime.receiver import RemoteReceiver
 from tailrace.spec.pod_api import Scaling, WorkerRole
+from tailrace.state.budget import Budget
 
 # A query waits when its listener falls this far behind, rather than fill the driver's memory.
 _QUEUED_EVENTS = 64
@@ -58,7 +59,8 @@ class Driver:
             receivers[receiving.spec.name] = RemoteReceiver(receiving, self._hosts)
             return receivers[receiving.spec.name]
 
-        size, tenant = first_size(scaling), _tenant(run, launch)
+        budget = Budget.of(launch.query.spec.state)
+        size, tenant = first_size(scaling), Tenant(_tenant(run, launch), budget.most_processes)
         pool, loop = QueryPool(self._executors, size, launch.query.spec.gpus, tenant), None
         try:
             loop = BatchLoop(
@@ -87,7 +89,7 @@ class Driver:
 
     def pool(self, work: Work, size: int, gpus: float) -> QueryPool:
         """Executors for work outside any query. The caller must be in this process."""
-        (pool := QueryPool(self._executors, size, gpus, _RDDS)).load(work, lambda *_: [])
+        (pool := QueryPool(self._executors, size, gpus, Tenant(_RDDS))).load(work, lambda *_: [])
         return pool
 
     def catch_up(self, run: str, request: int) -> None:

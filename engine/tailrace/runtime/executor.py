@@ -3,8 +3,9 @@
 import ctypes
 import gc
 import platform
-from collections.abc import Callable
-from contextlib import closing
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from tailrace.executor.worker import Worker
 from tailrace.runtime import cluster
 from tailrace.runtime.health import Heartbeat, heartbeat
 from tailrace.runtime.time_slices import TimeSlices
+from tailrace.state.budget import SHARING
 
 QUERY_GROUPS = [f"query-{n}" for n in range(32)]
 """Each is a thread that takes its calls in order. A query has one to itself, since a task holds it
@@ -46,6 +48,9 @@ class Executor:
         self._transports: dict[str, FlightTransport] = {}
         flight.configure(cluster.node_address(), token)
         self._slices = TimeSlices()
+        self._running: set[str] = set()
+        """The queries that have a task or a continuous flow."""
+        self._sharing_lock = threading.Lock()
         _keep_freed_memory()
         gc.freeze()  # Or each full collection would go through all that is imported.
 
@@ -54,6 +59,7 @@ class Executor:
         self.unload(run)
         self._workers[run] = Worker(work) if isinstance(work, Job) else work()
         self._transports[run] = FlightTransport(run)
+        self._update_sharing(trims=True)
         return flight.address()
 
     def hold(self, run: str, tables: dict[str, pa.Table], loaded: str) -> str:
@@ -65,10 +71,16 @@ class Executor:
         if worker := self._workers.pop(run, None):
             self._transports.pop(run).close()
             worker.close()
+            self._running.discard(run)
+            self._update_sharing()
 
     def run(self, run: str, attempt: Attempt, task: Any) -> Any:
         exchange = self._open(run, attempt)
-        with handling_records(), closing(self._workers[run].run(task, exchange)) as rounds:
+        with (
+            self._counted(run),
+            handling_records(),
+            closing(self._workers[run].run(task, exchange)) as rounds,
+        ):
             while True:
                 try:
                     with self._slices.take():
@@ -93,6 +105,8 @@ class Executor:
         function()
 
     def flow(self, run: str, attempt: Attempt, start: Start) -> None:
+        self._running.add(run)
+        self._update_sharing()
         self._workers[run].flow(start, self._open(run, attempt))
 
     @ray.method(concurrency_group="signals")
@@ -112,6 +126,29 @@ class Executor:
     @ray.method(concurrency_group="health")
     def ping(self) -> Heartbeat:
         return heartbeat()
+
+    @ray.method(concurrency_group="fetching")
+    def share_host(self, processes: int, idle_processes: int) -> None:
+        """The driver says how many executor processes share this host's memory budget."""
+        SHARING.processes, SHARING.idle_processes = processes, idle_processes
+        self._update_sharing(trims=True)
+
+    @contextmanager
+    def _counted(self, run: str) -> Iterator[None]:
+        self._running.add(run)
+        self._update_sharing()
+        try:
+            yield
+        finally:
+            self._running.discard(run)
+            self._update_sharing()
+
+    def _update_sharing(self, *, trims: bool = False) -> None:
+        with self._sharing_lock:
+            SHARING.queries, SHARING.tasks = len(self._workers), len(self._running)
+        for worker in list(self._workers.values()) if trims else ():
+            if isinstance(worker, Worker):
+                worker.trim()
 
     def _open(self, run: str, attempt: Attempt) -> Exchange:
         transport = self._transports[run]

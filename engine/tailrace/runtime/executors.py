@@ -2,10 +2,11 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError
@@ -25,6 +26,14 @@ _CHECK_EVERY_S = 2.0
 _LOOK_EVERY_S = 0.05
 
 
+class Tenant(NamedTuple):
+    """Queries of one tenant share their processes."""
+
+    name: str
+    most_processes: int = MOST_PER_HOST
+    """That its memory budget has room for, on one host."""
+
+
 @dataclass(eq=False)
 class Slot:
     """The place of one executor. A lost one is not filled again: a new slot replaces it."""
@@ -39,6 +48,8 @@ class Slot:
     free_groups: list[str] = field(default_factory=QUERY_GROUPS.copy)
     """The threads that no borrower has."""
     tenant: str = ""
+    sharing: tuple[int, int] = 1, 0
+    """What it was last told: the processes on its host, and the idle ones among them."""
     heartbeat: health.Heartbeat | None = None
     lost: bool = False
     loss: ExecutorLost | None = None
@@ -62,7 +73,7 @@ class Executors:
         """Hosts that have lost an executor, and may be gone themselves."""
         self.tend()
 
-    def lend(self, held: Collection[Slot], gpus: float, tenant: str) -> Slot:
+    def lend(self, held: Collection[Slot], gpus: float, tenant: Tenant) -> Slot:
         """On a host that has none of `held`. Tenants get a process each, while there is room."""
         with self._lock:
             taken = self._suspect.union(slot.number for slot in held)
@@ -73,7 +84,7 @@ class Executors:
                 for idle in (s for s in free if not s.borrowers):  # It may hold what we need.
                     self._end(idle)
                 self._slots.append(slot := Slot(self.hosts.request("executor", gpus), gpus))
-            slot.tenant = slot.tenant if slot.borrowers else tenant
+            slot.tenant = slot.tenant if slot.borrowers else tenant.name
             slot.borrowers += 1
             return slot
 
@@ -106,6 +117,7 @@ class Executors:
                     self._judge(slot)
                 elif time.monotonic() - slot.checked_at > _CHECK_EVERY_S:
                     self._ask(slot)
+            self._share_budgets()
 
     def check_now(self, slots: Collection[Slot]) -> None:
         """Returns once each is known to be alive or lost."""
@@ -120,14 +132,24 @@ class Executors:
     def _on_host(self, slot: Slot) -> list[Slot]:
         return [each for each in self._slots if each.number == slot.number]
 
-    def _for_tenant(self, first: Slot, tenant: str) -> Slot:
+    def _for_tenant(self, first: Slot, tenant: Tenant) -> Slot:
         there = self._on_host(first)
-        own = [s for s in there if s.borrowers and s.tenant == tenant and _has_room(s)]
+        own = [s for s in there if s.borrowers and s.tenant == tenant.name and _has_room(s)]
         slot = min(own or there, key=lambda slot: slot.borrowers)
+        has_room = len(there) < min(MOST_PER_HOST, tenant.most_processes)
         # A second process could not have the first one's GPUs.
-        if slot.borrowers and not own and len(there) < MOST_PER_HOST and not first.gpus:
+        if slot.borrowers and not own and has_room and not first.gpus:
             self._slots.append(slot := Slot(first.number))
         return slot
+
+    def _share_budgets(self) -> None:
+        processes = Counter(slot.number for slot in self._slots)
+        idle = Counter(slot.number for slot in self._slots if not slot.borrowers)
+        for slot in self._slots:
+            sharing = processes[slot.number], idle[slot.number]
+            if slot.actor and slot.borrowers and sharing != slot.sharing:
+                slot.sharing = sharing
+                slot.actor.share_host.remote(*sharing)
 
     def _start(self, slot: Slot) -> None:
         if node := self.hosts.node_of(slot.number):

@@ -15,7 +15,7 @@ from tailrace.dataflow.messages import AwaitReports, Job, Parts, Task, Work
 from tailrace.errors import ExecutorLost, OutOfMemory, QueryError
 from tailrace.runtime import calls
 from tailrace.runtime.executor import Attempt
-from tailrace.runtime.executors import START_S, Executors, Slot
+from tailrace.runtime.executors import START_S, Executors, Slot, Tenant
 
 _LOOK_EVERY_S = 0.1
 _WAIT_FOR_STRAGGLERS_S = 10.0
@@ -25,8 +25,7 @@ class QueryPool:
     """New executors load the query, and all fetch the state that they will own, while batches go
     on. The size then changes between two batches, in one step if it can."""
 
-    def __init__(self, executors: Executors, size: int, gpus: float, tenant: str) -> None:
-        """Pools of one tenant share their processes."""
+    def __init__(self, executors: Executors, size: int, gpus: float, tenant: Tenant) -> None:
         self.wanted, self._gpus, self._tenant = size, gpus, tenant
         self._executors, self._run = executors, uuid.uuid4().hex
         self._job: Work | None = None

@@ -46,7 +46,7 @@ class RunFiles:
         """With `defers`, the owner must `store` what `take_unwritten` gives, before a commit."""
         self._unwritten: Unwritten = {}
         self._most_unwritten_bytes = min(file_bytes, _MOST_UNWRITTEN_BYTES) * defers
-        self._checkpoint, self._resident_bytes = checkpoint, resident_bytes
+        self._checkpoint, self.resident_bytes = checkpoint, resident_bytes
         self.file_bytes = file_bytes
         self._loaded: dict[str, _Loaded] = {}
         self._early: dict[str, _Loaded] = {}
@@ -132,7 +132,7 @@ class RunFiles:
         for key in list(self._loaded):
             if key not in live and (leading_number(key) or 0) < batch:
                 del self._loaded[key]
-        room = self._resident_bytes
+        room = self.resident_bytes
         resident = {key for key, size in live.items() if (room := room - size) >= 0}
         for key in (self._resident - resident) & live.keys():
             if loaded := self._loaded.get(key):

@@ -1,6 +1,6 @@
 """An epoch's output. It goes out at once, or else waits for the epoch before to be published."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
@@ -9,6 +9,8 @@ from tailrace.connectors.shown import ShownRows
 from tailrace.dataflow.messages import Task
 from tailrace.executor.sinks import Output
 from tailrace.spec import sinks
+from tailrace.spill import SpillBuffer, coalesced
+from tailrace.state.budget import Budget
 
 _WORTH_WRITING_BYTES = 1 << 20
 _MOST_SCRAPS = 64
@@ -17,20 +19,20 @@ _MOST_SCRAPS = 64
 class _Held:
     """A step gives a few rows in buffers made for thousands, so they are packed now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory_bytes: int) -> None:
         self.size = 0
-        self._packed: list[pa.Table] = []
+        self._packed = SpillBuffer(memory_bytes)
         self._scraps: list[pa.Table] = []
 
     def add(self, rows: pa.Table) -> None:
         self._scraps.append(rows)
-        self.size += rows.get_total_buffer_size()
-        if len(self._scraps) >= _MOST_SCRAPS:
+        self.size += (size := rows.get_total_buffer_size())
+        if len(self._scraps) >= _MOST_SCRAPS or size >= _WORTH_WRITING_BYTES:
             self._pack()
 
-    def rows(self) -> pa.Table:
+    def rows(self) -> Iterator[pa.Table]:
         self._pack()
-        return pa.concat_tables(self._packed)
+        return coalesced(self._packed, _WORTH_WRITING_BYTES)
 
     def _pack(self) -> None:
         if self._scraps:
@@ -39,9 +41,11 @@ class _Held:
 
 
 class EpochOutput(Output):
-    def __init__(self, opened: Mapping[str, Sink], task: Task, shown: sinks.Sink | None) -> None:
+    def __init__(
+        self, opened: Mapping[str, Sink], task: Task, shown: sinks.Sink | None, budget: Budget
+    ) -> None:
         super().__init__(opened, task.batch, task.executor)
-        self._is_released = False
+        self._budget, self._is_released = budget, False
         self._held: dict[str, _Held] = {}
         self._shown = shown.label if shown and (shown.console or shown.memory) else None
         self.early = ShownRows(shown.console.num_rows if shown and shown.console else None)
@@ -62,7 +66,7 @@ class EpochOutput(Output):
         elif rows.num_rows:
             if sink == self._shown:
                 self.early.write(rows)
-            self._held.setdefault(sink, _Held()).add(rows)
+            self._held.setdefault(sink, _Held(self._budget.pass_bytes)).add(rows)
             self._pass_on(sink)
 
     def seal(self) -> None:
@@ -72,9 +76,11 @@ class EpochOutput(Output):
 
     def finish(self) -> None:
         for sink, held in self._held.items():
-            super().write(sink, held.rows())
+            for rows in held.rows():
+                super().write(sink, rows)
         super().finish()
 
     def _pass_on(self, sink: str) -> None:
         if self._is_released and self._held[sink].size >= _WORTH_WRITING_BYTES:
-            super().write(sink, self._held.pop(sink).rows())
+            for rows in self._held.pop(sink).rows():
+                super().write(sink, rows)
