@@ -47,15 +47,15 @@ class Suite(ExitStack):
         for name in engines:
             with Engine(name, timeout_s=self._timeout_s) as engine:
                 for part in (part for part in WORKLOADS if part in parts):
-                    self._note(part, name, partial(self._throughput, engine, part))
+                    self._note(part, name, partial(self.throughput, engine, part))
                 if "small" in parts and name != "Flink":
-                    self._note("small", name, partial(self._small_batches, engine))
+                    self._note("small", name, partial(self.small_batches, engine))
             if name == "Tailrace":
                 self._ceilings(parts)
             if "cold" in parts:
-                self._note("cold", name, partial(self._cold_start, name))
+                self._note("cold", name, partial(self.cold_start, name))
             for part, copies in {"memory": 1, "tenfold": 10}.items() if "memory" in parts else ():
-                self._note(part, name, partial(self._peak_memory, name, copies))
+                self._note(part, name, partial(self.peak_memory, name, copies))
 
     def _ceilings(self, parts):
         if "files" in parts:
@@ -115,7 +115,7 @@ class Suite(ExitStack):
         data.fill_topic(broker, self._input("messages"), _WARM_TOPIC, files=2)
         return broker
 
-    def _throughput(self, engine, part):
+    def throughput(self, engine, part):
         options = {}
         if part == "kafka":
             options = {"brokers": self._kafka.address, "topic": workload.TOPIC}
@@ -124,24 +124,25 @@ class Suite(ExitStack):
         chosen, repeats = WORKLOADS[part], self._repeats or (MOST_RUNS if part == "files" else None)
         return engine.measure(chosen, self._input(chosen.data), repeats, **options)
 
-    def _small_batches(self, engine):
+    def small_batches(self, engine):
         folder = self._input("batches")
         arrivals = [[str(path)] for path in sorted((folder / "ads").iterdir())]
         result = engine.run(workload.ADS, folder, arrivals=arrivals)
         return {"seconds": statistics.median(result["batches"][-20:]), "answer": result["answer"]}
 
-    def _cold_start(self, name):
+    def cold_start(self, name, **options):
         times = []
         for _ in range(self._repeats or 3):
-            with Engine(name, is_lean=True) as engine:
+            with Engine(name, is_lean=True, **options) as engine:
                 result = engine.run(workload.ADS, self._input("few"))
             times.append(result["done_at"] - result["began"])
         return {"seconds": statistics.median(times), "runs": times, "answer": result["answer"]}
 
-    def _peak_memory(self, name, copies):
-        folder = data.repeat(self._input("ads"), self._folder / f"{name}-{copies}", copies)
+    def peak_memory(self, name, copies=1, **options):
+        if not (folder := self._folder / f"copies-{copies}").exists():
+            data.repeat(self._input("ads"), folder, copies)
         samples, done = [], threading.Event()
-        with Engine(name, is_lean=True) as engine:
+        with Engine(name, is_lean=True, **options) as engine:
 
             def watch():
                 while not done.wait(0.05):

@@ -34,11 +34,11 @@ class Failed(Exception):
 class Engine:
     """Tailrace, Spark or Flink. It starts with its first job, and again if one has killed it."""
 
-    def __init__(self, name, cores=CORES, *, timeout_s=600, is_lean=False):
+    def __init__(self, name, cores=CORES, *, timeout_s=600, is_lean=False, python=sys.executable):
         """A JVM that `is_lean` has its default collector, and takes memory only as it needs it."""
         self.name, self._cores, self._timeout_s = name, cores, timeout_s
         self._java_options = [] if is_lean else [f"-Xms{_HEAP}", "-XX:+UseParallelGC"]
-        self._process = None
+        self._process, self._python = None, python
 
     def __enter__(self):
         return self
@@ -116,7 +116,7 @@ class Engine:
 
     def _start(self):
         environment, count = os.environ | {"TZ": "UTC"}, str(len(self._cores))
-        command = [sys.executable, "-m", "tests.bench.engines", self.name, count]
+        command = [self._python, "-m", "tests.bench.engines", self.name, count]
         if self.name == "Spark":
             command[0] = spark.python()
             java = {"BENCH_HEAP": _HEAP, "BENCH_JAVA_OPTIONS": " ".join(self._java_options)}
