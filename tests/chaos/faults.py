@@ -1,4 +1,4 @@
-"""The faults. Each is given the arena and a seeded source of chance, and ends what it began."""
+"""The faults. Each gets the test bed and a seeded random generator, and undoes what it does."""
 
 import time
 
@@ -17,93 +17,93 @@ _REQUESTS = [
 _PAST_THE_HEALTH_CHECK_S = 25
 
 
-def an_executor(arena, chance):
-    return chance.choice(arena.wait(arena.driver.executors, "an executor"))
+def an_executor(testbed, chance):
+    return chance.choice(testbed.wait(testbed.driver.executors, "an executor"))
 
 
-def kill_executor(arena, chance):
-    an_executor(arena, chance).kill()
+def kill_executor(testbed, chance):
+    an_executor(testbed, chance).kill()
 
 
-def pause_executor(arena, chance):
-    with paused(an_executor(arena, chance)):
+def pause_executor(testbed, chance):
+    with paused(an_executor(testbed, chance)):
         time.sleep(chance.uniform(0.2, 2))
 
 
-def freeze_executor(arena, chance):
+def freeze_executor(testbed, chance):
     """For so long that it is replaced."""
-    with paused(an_executor(arena, chance)):
+    with paused(an_executor(testbed, chance)):
         time.sleep(_PAST_THE_HEALTH_CHECK_S)
 
 
-def kill_driver(arena, chance):
-    (old := arena.driver).kill()
-    arena.start_driver(chance.randint(1, 3))
-    arena.wait_for_output()
-    old.clear_away()
+def kill_driver(testbed, chance):
+    (old := testbed.driver).kill()
+    testbed.start_driver(chance.randint(1, 3))
+    testbed.wait_for_output()
+    old.kill_with_children()
 
 
-def pause_driver(arena, chance):
-    with paused(arena.driver.process):
+def pause_driver(testbed, chance):
+    with paused(testbed.driver.process):
         time.sleep(chance.uniform(0.2, 2))
 
 
-def second_driver(arena, chance):
-    old = arena.driver
-    arena.start_driver(chance.randint(1, 3))
-    arena.expect_stop(old, "Fenced: ")
+def second_driver(testbed, chance):
+    old = testbed.driver
+    testbed.start_driver(chance.randint(1, 3))
+    testbed.expect_stop(old, "Fenced: ")
 
 
-def second_driver_then_the_first_wakes(arena, chance):
-    with paused((old := arena.driver).process):
-        arena.start_driver(chance.randint(1, 3))
-        arena.wait_for_output()
-    arena.expect_stop(old, "Fenced: ")
+def second_driver_then_the_first_wakes(testbed, chance):
+    with paused((old := testbed.driver).process):
+        testbed.start_driver(chance.randint(1, 3))
+        testbed.wait_for_output()
+    testbed.expect_stop(old, "Fenced: ")
 
 
-def rescale(arena, chance):
-    now = len(arena.driver.executors())
-    arena.driver.tell(wanted := chance.choice([n for n in (1, 2, 3) if n != now]))
-    arena.wait(lambda: len(arena.driver.executors()) == wanted, "the new size")
+def rescale(testbed, chance):
+    now = len(testbed.driver.executors())
+    testbed.driver.tell(wanted := chance.choice([n for n in (1, 2, 3) if n != now]))
+    testbed.wait(lambda: len(testbed.driver.executors()) == wanted, "the new size")
 
 
-def restart_broker(arena, chance):
-    with arena.kafka.down():
+def restart_broker(testbed, chance):
+    with testbed.kafka.down():
         time.sleep(chance.random())
 
 
-def pause_broker(arena, chance):
+def pause_broker(testbed, chance):
     """At times for so long that requests time out."""
-    with paused(arena.kafka.process):
+    with paused(testbed.kafka.process):
         time.sleep(chance.uniform(0.5, 2 * cluster.TIMEOUT_S))
 
 
-def restart_postgres(arena, chance):
-    with arena.postgres.down():
+def restart_postgres(testbed, chance):
+    with testbed.postgres.down():
         time.sleep(chance.random())
 
 
-def trouble(arena, kind, requests, times, stall_s=0):
-    arena.proxy.trouble = made = Trouble(kind, requests, times, stall_s)
-    arena.wait(lambda: not made.times, f"requests like {requests}")
+def trouble(testbed, kind, requests, times, stall_s=0):
+    testbed.proxy.trouble = made = Trouble(kind, requests, times, stall_s)
+    testbed.wait(lambda: not made.times, f"requests like {requests}")
 
 
-def s3_fails(arena, chance):
+def s3_fails(testbed, chance):
     # The client itself tries four times.
-    trouble(arena, "fail", chance.choice(_REQUESTS), chance.randint(4, 9))
+    trouble(testbed, "fail", chance.choice(_REQUESTS), chance.randint(4, 9))
 
 
-def s3_stalls(arena, chance):
-    trouble(arena, "stall", chance.choice(_REQUESTS), 1, chance.uniform(0.5, 3))
+def s3_stalls(testbed, chance):
+    trouble(testbed, "stall", chance.choice(_REQUESTS), 1, chance.uniform(0.5, 3))
 
 
-def s3_loses_replies(arena, chance):
-    trouble(arena, "lose", chance.choice(_REQUESTS), chance.randint(1, 6))
+def s3_loses_replies(testbed, chance):
+    trouble(testbed, "lose", chance.choice(_REQUESTS), chance.randint(1, 6))
 
 
-def write_lands_after_its_driver_died(arena, chance):
-    trouble(arena, "stall", chance.choice(_REQUESTS[:6]), 1, chance.uniform(3, 10))
-    kill_driver(arena, chance)
+def write_lands_after_its_driver_died(testbed, chance):
+    trouble(testbed, "stall", chance.choice(_REQUESTS[:6]), 1, chance.uniform(3, 10))
+    kill_driver(testbed, chance)
 
 
 WEIGHTS = {

@@ -10,87 +10,87 @@ from tests.support.processes import paused
 _OLD_COPY = "So that is an old copy, or one of two"
 
 
-def _checkpoint(arena):
-    return arena.spec["checkpoint"]["location"].removeprefix(f"{arena.bucket}/")
+def _checkpoint(testbed):
+    return testbed.spec["checkpoint"]["location"].removeprefix(f"{testbed.bucket}/")
 
 
-def _backup(arena):
+def _backup(testbed):
     """A write that is in flight may or may not be in it."""
-    folder, files = _checkpoint(arena), {}
-    for each in arena.store.list(folder).collect():
+    folder, files = _checkpoint(testbed), {}
+    for each in testbed.store.list(folder).collect():
         with suppress(FileNotFoundError):
-            files[each["path"].removeprefix(folder)] = arena.store.get(each["path"]).bytes()
+            files[each["path"].removeprefix(folder)] = testbed.store.get(each["path"]).bytes()
     return files
 
 
-def _put_in_place(arena, files):
-    folder = _checkpoint(arena)
-    if there := [each["path"] for each in arena.store.list(folder).collect()]:
-        arena.store.delete(there)
+def _put_in_place(testbed, files):
+    folder = _checkpoint(testbed)
+    if there := [each["path"] for each in testbed.store.list(folder).collect()]:
+        testbed.store.delete(there)
     for key, data in files.items():
-        arena.store.put(folder + key, data)
+        testbed.store.put(folder + key, data)
 
 
-def other_query_on_the_checkpoint(arena, chance):
-    other = arena.spec["sql"].replace("sum(id)", "max(id)")
-    arena.expect_refusal("Nothing was written", sql=other)
+def other_query_on_the_checkpoint(testbed, chance):
+    other = testbed.spec["sql"].replace("sum(id)", "max(id)")
+    testbed.expect_refusal("Nothing was written", sql=other)
 
 
-def restore_and_delete_checkpoint(arena, chance):
-    with paused(arena.driver.process):
-        old = _backup(arena)
-    arena.wait_for_output()
-    arena.driver.clear_away()
-    newest = _backup(arena)
+def restore_and_delete_checkpoint(testbed, chance):
+    with paused(testbed.driver.process):
+        old = _backup(testbed)
+    testbed.wait_for_output()
+    testbed.driver.kill_with_children()
+    newest = _backup(testbed)
     for files, refusal in [(old, _OLD_COPY), ({}, "from the same sources")]:
-        _put_in_place(arena, files)
-        arena.expect_refusal(refusal)
-    _put_in_place(arena, newest)
-    arena.start_driver(chance.randint(1, 3))
+        _put_in_place(testbed, files)
+        testbed.expect_refusal(refusal)
+    _put_in_place(testbed, newest)
+    testbed.start_driver(chance.randint(1, 3))
 
 
-def copy_checkpoint_and_run_both(arena, chance):
+def copy_checkpoint_and_run_both(testbed, chance):
     """The copy gets ahead while the original stands still."""
-    with paused((old := arena.driver).process):
-        files = _backup(arena)
-        arena.spec["checkpoint"] = {"location": f"{arena.bucket}/{uuid.uuid4().hex}/checkpoint"}
-        _put_in_place(arena, files)
-        arena.start_driver(chance.randint(1, 3))
-        arena.wait_for_output()
-    arena.expect_stop(old, _OLD_COPY)
+    with paused((old := testbed.driver).process):
+        files = _backup(testbed)
+        testbed.spec["checkpoint"] = {"location": f"{testbed.bucket}/{uuid.uuid4().hex}/checkpoint"}
+        _put_in_place(testbed, files)
+        testbed.start_driver(chance.randint(1, 3))
+        testbed.wait_for_output()
+    testbed.expect_stop(old, _OLD_COPY)
 
 
-def _wait_for_upload(arena):
-    last = arena.upload.rows - 1
+def _wait_for_upload(testbed):
+    last = testbed.upload.rows - 1
     row = "file", last, workload.right_value("file", last)
-    arena.wait(lambda: row in arena.messages.rows, "the file's rows")
+    testbed.wait(lambda: row in testbed.messages.rows, "the file's rows")
 
 
-def rewrite_input(arena, chance):
+def rewrite_input(testbed, chance):
     """An upload starts again, stalls within what has been read, and then goes further."""
-    upload = arena.upload
+    upload = testbed.upload
     for _ in range(1 if upload.rows else 2):
         data = upload.next_version()
         with upload.path.open("wb", buffering=0) as file:
             file.write(data[: (half := chance.randrange(len(data) // 3))])
             time.sleep(chance.random())
             file.write(data[half:])
-        _wait_for_upload(arena)
+        _wait_for_upload(testbed)
 
 
-def edit_input(arena, chance):
-    rewrite_input(arena, chance)
-    data = (path := arena.upload.path).read_bytes()
-    (draft := arena.folder / "edited").write_bytes(data.replace(b": 7}", b": 8}"))
+def edit_input(testbed, chance):
+    rewrite_input(testbed, chance)
+    data = (path := testbed.upload.path).read_bytes()
+    (draft := testbed.folder / "edited").write_bytes(data.replace(b": 7}", b": 8}"))
     draft.replace(path)
-    arena.expect_stop(arena.driver, "was edited")
+    testbed.expect_stop(testbed.driver, "was edited")
     path.write_bytes(data)
-    arena.start_driver(chance.randint(1, 3))
+    testbed.start_driver(chance.randint(1, 3))
 
 
-def stop_one_of_three_brokers(arena, chance):
-    with arena.kafka.without(chance.choice(arena.kafka.brokers)):
-        arena.wait_for_output()
+def stop_one_of_three_brokers(testbed, chance):
+    with testbed.kafka.without(chance.choice(testbed.kafka.brokers)):
+        testbed.wait_for_output()
 
 
 WEIGHTS = dict.fromkeys(

@@ -5,13 +5,13 @@ from collections import Counter
 import pytest
 
 from tests.chaos import faults, mistakes
-from tests.chaos.arena import Arena
+from tests.chaos.testbed import ChaosTestbed
 
 
 @pytest.fixture
-def arena_with(tmp_path, kafka, minio, bucket, postgres):
+def testbed_with(tmp_path, kafka, minio, bucket, postgres):
     def start(mode, *arguments):
-        return Arena(tmp_path, kafka, minio, bucket, postgres, mode, arguments).running()
+        return ChaosTestbed(tmp_path, kafka, minio, bucket, postgres, mode, arguments).running()
 
     return start
 
@@ -36,34 +36,35 @@ def planned_faults(config, chance):
     return plan
 
 
-def endure(arena, plan, chance):
+def endure(testbed, plan, chance):
     resumed_s = []
     for number, (fault, mode) in enumerate(plan, 1):
-        arena.wait_for_the_mode()
+        testbed.wait_for_the_mode()
         time.sleep(chance.random() / 4)
-        arena.mode = mode
-        fault(arena, chance)
+        testbed.mode = mode
+        fault(testbed, chance)
         ended = time.monotonic()
-        arena.wait_for_output()
+        testbed.wait_for_output()
         waited_s = time.monotonic() - ended
         print(f"{number}: {fault.__name__}, then new output in {waited_s:.1f} s", flush=True)
-        resumed_s += [waited_s] * (fault is faults.kill_executor)
-        assert not arena.checker.harm
-    assert arena.checker.looks >= len(plan) // 10
-    assert arena.finish() == {}
+        if fault is faults.kill_executor:
+            resumed_s.append(waited_s)
+        assert not testbed.checker.harm
+    assert testbed.checker.looks >= len(plan) // 10
+    assert testbed.finish() == {}
     print(dict(Counter(fault.__name__ for fault, _ in plan)))
-    print(f"{len(arena.messages.rows):,} rows in each sink, {arena.checker.looks} looks")
+    print(f"{len(testbed.messages.rows):,} rows in each sink, {testbed.checker.looks} looks")
     print(
         "Seconds to new output after an executor's exit:", *(f"{s:.1f}" for s in sorted(resumed_s))
     )
 
 
 @pytest.mark.timeout(0)  # Each wait has its own.
-def test_no_row_is_lost_duplicated_or_withdrawn(arena_with, request):
+def test_no_row_is_lost_duplicated_or_withdrawn(testbed_with, request):
     chance = random.Random(request.config.getoption("--seed"))
     plan = planned_faults(request.config, chance)
-    with arena_with(plan[0][1]) as arena:
-        endure(arena, plan, chance)
+    with testbed_with(plan[0][1]) as testbed:
+        endure(testbed, plan, chance)
 
 
 @pytest.mark.timeout(0)
@@ -75,15 +76,17 @@ def test_an_operators_mistake_ends_in_exact_output_or_a_refusal(
         plan = drawn(
             mistakes.WITH_FILES_AND_CLUSTER, request.config.getoption("--faults") // 4, chance
         )
-    arena = Arena(tmp_path, kafka_cluster, minio, bucket, postgres, "batches", has_files=True)
-    with arena.running():
-        endure(arena, [(fault, "batches") for fault in plan], chance)
+    testbed = ChaosTestbed(
+        tmp_path, kafka_cluster, minio, bucket, postgres, "batches", has_files=True
+    )
+    with testbed.running():
+        endure(testbed, [(fault, "batches") for fault in plan], chance)
 
 
-def test_the_checker_fails_without_the_protection(arena_with):
-    with arena_with("batches", "unprotected") as arena:
-        faults.trouble(arena, "fail", "PUT .*/checkpoint/seals/", times=4)
-        arena.wait_for_output()
-        harm = arena.finish()
+def test_the_checker_fails_without_the_protection(testbed_with):
+    with testbed_with("batches", "unprotected") as testbed:
+        faults.trouble(testbed, "fail", "PUT .*/checkpoint/seals/", times=4)
+        testbed.wait_for_output()
+        harm = testbed.finish()
     assert harm.keys() == {"files", "kafka", "postgres", "delta"}
     assert all("duplicated" in each for each in harm.values())

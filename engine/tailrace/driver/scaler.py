@@ -15,7 +15,7 @@ from tailrace.spec.pod_api import Scaling
 
 
 def first_size(scaling: Scaling) -> int:
-    """At least one, so that a query has shown that it works before it goes idle."""
+    """At least one executor, so that a query proves that it works before it scales to zero."""
     return max(1, _allowed(scaling, scaling.replicas))
 
 
@@ -35,7 +35,7 @@ class Scaler:
         self.advised: int | None = None
         self._pool, self._interval_s, self._emit = pool, interval_s, emit
         self._autoscaler = Autoscaler(time.monotonic())
-        self._held_back = False
+        self._is_throttled = False
 
     def follow_settings(self) -> None:
         scaling = self.scaling
@@ -47,7 +47,9 @@ class Scaler:
     def record(self, offsets: Offsets, progress: Progress) -> None:
         parts, auto = offsets.inputs.values(), self.scaling.autoscaling
         # With a limit for each trigger, faster batches would only wait longer for the next.
-        self._held_back = progress.duration_s < self._interval_s and any(p.throttled for p in parts)
+        self._is_throttled = progress.duration_s < self._interval_s and any(
+            p.throttled for p in parts
+        )
         late = auto and progress.scheduling_delay_s > duration_s(auto.target_scheduling_delay)
         work = Work(
             size_bytes=progress.input_bytes,
@@ -69,14 +71,14 @@ class Scaler:
         shares = min(max(lag.shares for lag in lags), pool.most_useful)
         load = Load(
             now_s=time.monotonic(),
-            # The cap cuts a trigger's input into many batches. They have until the next trigger.
+            # A trigger's input may take many batches, and is late only at the next trigger.
             delay_s=max(0, meter.delay_s(time.time()) - self._interval_s),
             interval_s=self._interval_s,
             backlog_bytes=sum(lag.size_bytes for lag in lags),
             arrived_bytes=meter.arrived_bytes,
             executors=pool.wanted,
             working_executors=pool.size,
-            usable_executors=pool.wanted if self._held_back else shares,
+            usable_executors=pool.wanted if self._is_throttled else shares,
             start_s=pool.start_s,
         )
         decision = self._autoscaler.observe(load, auto)

@@ -33,8 +33,8 @@ def current(
     active = [name for name in marks if not _is_idle(by_source[name], specs[name], now_ms)]
     slowest = min(active, key=marks.__getitem__, default=None)
     watermark = marks[slowest] if slowest else max(marks.values(), default=0)
-    holding = watermark < max(marks.values(), default=0)
-    return WatermarkState(max(previous_ms, watermark), by_source, slowest if holding else None)
+    is_held = watermark < max(marks.values(), default=0)
+    return WatermarkState(max(previous_ms, watermark), by_source, slowest if is_held else None)
 
 
 def after_batch(times: EventTimes, seen: Iterable[SeenTimes], read: Iterable[Slice]) -> EventTimes:
@@ -58,7 +58,7 @@ def _advanced(
 ) -> EventTimes:
     due = [time for time in times.future if time <= now_ms or spec.trust_future_times]
     greatest = _greatest(times.greatest, due)
-    # A partition that the cap cut short may still hold anything after what was read from it.
+    # A partition with unread input holds the watermark at the greatest time read from it.
     bounds = [
         greatest,
         *(times.greatest_by_partition.get(p) for p in times.unfinished if has_input),

@@ -14,13 +14,13 @@ class _Queue:
     """One source's input, counted in its own units from where this run began."""
 
     def __init__(self) -> None:
-        self.committed = self.in_hand = 0
+        self.committed = self.planned = 0
         self.end: int | None = None
         self.samples: deque[tuple[float, int]] = deque()
-        """When input was due, and where it ended."""
+        """For each sample, the time at which the input was due, and the position of its end."""
 
     def add(self, due_s: float, end: int) -> None:
-        while self.samples and self.samples[-1][1] >= end:  # Nothing came, or some has gone.
+        while self.samples and self.samples[-1][1] >= end:  # No new input, or some was deleted.
             due_s = self.samples.pop()[0]
         if len(self.samples) >= _MOST_SAMPLES:
             self.samples = deque(list(self.samples)[::2])
@@ -28,7 +28,7 @@ class _Queue:
         self.drop_planned()
 
     def drop_planned(self) -> None:
-        while self.samples and self.samples[0][1] <= self.committed + self.in_hand:
+        while self.samples and self.samples[0][1] <= self.committed + self.planned:
             self.samples.popleft()
 
 
@@ -44,7 +44,7 @@ class DelayMeter:
         self.arrived_bytes = 0
 
     def restore(self, behind_since_s: float) -> None:
-        """Go on from an earlier run that was behind."""
+        """Resume the delay of an earlier run that was behind."""
         if not self.lags:
             self.behind_since_s = self._restored_s = behind_since_s
 
@@ -61,7 +61,7 @@ class DelayMeter:
             if queue.end is not None:
                 self.arrived_bytes += max(0, end - queue.end) * lag.unit_bytes
             elif (since_s := self._restored_s) is not None:
-                # All that is known is when the backlog began, so take it to have come evenly.
+                # Only the backlog's start is known, so assume that it arrived at an even rate.
                 for n in range(_RESTORED_SAMPLES):
                     share = n / _RESTORED_SAMPLES
                     reached = queue.committed + lag.units * (n + 1) // _RESTORED_SAMPLES
@@ -72,9 +72,9 @@ class DelayMeter:
         self._update()
 
     def plan(self, units: Mapping[str, int]) -> None:
-        """A source that the batch takes nothing from has nothing that could be taken."""
+        """If the batch takes nothing from a source, that source has no readable backlog."""
         for name, queue in self._queues.items():
-            queue.in_hand = units.get(name, 0)
+            queue.planned = units.get(name, 0)
             queue.drop_planned()
             if name not in units:
                 queue.samples.clear()
@@ -84,7 +84,7 @@ class DelayMeter:
 
     def commit(self) -> None:
         for queue in self._queues.values():
-            queue.committed, queue.in_hand = queue.committed + queue.in_hand, 0
+            queue.committed, queue.planned = queue.committed + queue.planned, 0
 
     def _update(self) -> None:
         oldest = (queue.samples[0][0] for queue in self._queues.values() if queue.samples)

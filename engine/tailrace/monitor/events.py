@@ -17,7 +17,7 @@ class Counts:
     """Dropped because the watermark had closed all their windows."""
     bad_records: int = 0
     future_rows: int = 0
-    """Dated after their batch, and so kept from moving the watermark for now."""
+    """Rows dated after their batch, which do not move the watermark yet."""
     skipped: int = 0
     """Offsets or file ranges that were gone, under `failOnDataLoss: false`."""
 
@@ -60,7 +60,7 @@ class StepWork:
 class ExecutorLoad:
     input_rows: int
     keyed_rows: int
-    """Those that its stateful operators were given."""
+    """The rows that its stateful operators received."""
     cpu_s: float
 
 
@@ -77,13 +77,13 @@ class Progress:
     """Since this run began."""
     duration_s: float
     checkpoint_s: float
-    """The part of the duration that went on the logs and on publishing."""
+    """The part of the duration that was spent on the checkpoint and on publishing."""
     cpu_s: float
-    """Of the busiest executor."""
+    """The CPU time of the busiest executor."""
     scheduling_delay_s: float
     """How long the batch's oldest input had waited since it was due."""
     batch_watermark_ms: int
-    """The one that the batch closed windows by."""
+    """The watermark that closed windows in this batch."""
     watermark_ms: int | None
     watermark_held_by: str | None
     """The source that is furthest behind, if there are several."""
@@ -91,9 +91,9 @@ class Progress:
     backlog_bytes: int
     executors: int
     reading_executors: int
-    """Those that were given input. A small batch is not split."""
+    """The executors that had input. A small batch is not split."""
     is_epoch: bool = False
-    """Whether its rows flowed as they arrived. Its duration then includes that time."""
+    """Whether it is an epoch of continuous mode. Its duration then includes its open time."""
     steps: dict[str, StepWork] = field(default_factory=dict, repr=False)
     """By the name of a source's table, a step or a stage. An outlet's statement is `out:` and its
     sink's name, and writing to a sink is `sink:` and its name."""
@@ -117,7 +117,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Sample:
-    """One of a batch's first late or bad rows, cut short."""
+    """One of a batch's first late or bad rows, truncated."""
 
     kind: Literal["late", "bad"]
     content: str
@@ -149,8 +149,8 @@ class Committed(_WithRows):
 
 @dataclass(frozen=True)
 class Arrived(_WithRows):
-    """In continuous mode, rows for the console or memory sink ahead of their epoch's commit, which
-    has them again. None withdraws all that have not been committed."""
+    """In continuous mode, rows for the console or memory sink before their epoch commits. The
+    Committed event repeats them. `rows` of None withdraws all uncommitted rows."""
 
     batch: int
     rows: pa.Table | None = field(repr=False)

@@ -1,4 +1,4 @@
-"""What happens to a query's events in the process that started it."""
+"""Handles a query's events in the process that started it."""
 
 import logging
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class Listener:
         self.name = name
         self.watchers: list[Callable[[Event], None]] = []
         self.after: list[Callable[[Event], None]] = []
-        """Each is given every event: before the query has taken note of it, or after."""
+        """`watchers` get each event before the query handle records it, and these get it after."""
         self.shows_rows = True
         self.console = Console(highlight=False)
         if not self.console.is_terminal:

@@ -48,12 +48,12 @@ class QueryMetrics:
 
     def collect(self) -> Iterator[Metric]:
         if self._last:
-            yield from self._of_batch(*self._last)
-        with suppress(QueryError):  # A silent driver leaves its gauges out, rather than stale.
+            yield from self._batch_metrics(*self._last)
+        with suppress(QueryError):  # If the driver does not answer, omit its gauges.
             if status := self.status():
-                yield from self._of_status(status)
+                yield from self._status_metrics(status)
 
-    def _of_batch(self, progress: Progress, time_s: float) -> Iterator[Metric]:
+    def _batch_metrics(self, progress: Progress, time_s: float) -> Iterator[Metric]:
         yield self._gauge("last_commit_timestamp_seconds", "When a batch last committed.", time_s)
         yield self._gauge("state_rows", "Rows of state, old versions too.", progress.state_rows)
         yield self._gauge("state_bytes", "The size of the live state files.", progress.state_bytes)
@@ -61,11 +61,11 @@ class QueryMetrics:
             watermark_s = progress.watermark_ms / 1000
             yield self._gauge("watermark_timestamp_seconds", "The watermark.", watermark_s)
 
-    def _of_status(self, status: DriverStatus) -> Iterator[Metric]:
+    def _status_metrics(self, status: DriverStatus) -> Iterator[Metric]:
         connected = sum(problem is None for problem in status.receivers.values())
         for name, text, value in [
             ("scheduling_delay_seconds", "The oldest input's wait.", status.scheduling_delay_s),
-            ("stalled_seconds", "Time spent so far on the batch in hand.", status.stalled_s),
+            ("stalled_seconds", "Time spent so far on the running batch.", status.stalled_s),
             ("executors", "Executors at work.", status.executors),
             ("wanted_executors", "Executors asked for.", status.wanted_executors),
             ("advised_executors", "Executors advised.", status.advised_executors),

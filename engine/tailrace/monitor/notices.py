@@ -11,13 +11,13 @@ _REMEMBERED = 1_000
 class Notices:
     def __init__(self, emit: Callable[[str], None], clock: Callable[[], float]) -> None:
         self._emit, self._clock = emit, clock
-        self._given_at: dict[str, float] = {}
+        self._warned_at: dict[str, float] = {}
 
     def warn(self, message: str, topic: str = "") -> None:
-        """Dropped if the same topic, or by default the same message, was raised just now."""
+        """A repeat of the same topic, or by default of the same message, is dropped for a while."""
         now, key = self._clock(), topic or message
-        if now - self._given_at.get(key, -REPEAT_AFTER_S) >= REPEAT_AFTER_S:
-            if len(self._given_at) >= _REMEMBERED:
-                self._given_at.clear()
-            self._given_at[key] = now
+        if now - self._warned_at.get(key, -REPEAT_AFTER_S) >= REPEAT_AFTER_S:
+            if len(self._warned_at) >= _REMEMBERED:
+                self._warned_at.clear()
+            self._warned_at[key] = now
             self._emit(Message.of(message).in_context())

@@ -16,7 +16,7 @@ _WIDEST_CELL = 200
 
 
 def printable(text: str) -> str:
-    """Data may hold line breaks and terminal escapes. They are shown, not obeyed."""
+    """Data may hold line breaks and terminal escapes. They are printed as escapes."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 

@@ -49,7 +49,7 @@ class Driver:
 
     def start(self, run: str, launch: Launch, scaling: Scaling) -> str:
         """Returns the query's id."""
-        # With room for the warnings of the start, which nobody takes until it is over.
+        # The extra room is for warnings at the start, which nobody reads until it has ended.
         events: queue.Queue[Event] = queue.Queue(
             _QUEUED_EVENTS + len(launch.query.spec.inputs()) * 3
         )
@@ -112,7 +112,7 @@ class Driver:
         )
 
     def pods(self, leaving: list[int]) -> dict[int, WorkerRole]:
-        """Take note of pods that are on their way out, and say which pods should exist."""
+        """Records which pods are being deleted, and returns the pods that should exist."""
         assert isinstance(self._hosts, Pods)
         self._hosts.exchange(leaving)
         self._executors.end_idle_leavers()

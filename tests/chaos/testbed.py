@@ -27,13 +27,16 @@ TRIGGERS = {"batches": {"processingTime": "0s"}, "continuous": {"continuous": "2
 
 
 class Driver:
-    def __init__(self, arena, executors):
-        folder = Path(tempfile.mkdtemp(prefix="driver-", dir=arena.folder))
-        spec = arena.spec | {"executors": {"replicas": executors}, "trigger": TRIGGERS[arena.mode]}
+    def __init__(self, testbed, executors):
+        folder = Path(tempfile.mkdtemp(prefix="driver-", dir=testbed.folder))
+        spec = testbed.spec | {
+            "executors": {"replicas": executors},
+            "trigger": TRIGGERS[testbed.mode],
+        }
         manifest = write_manifest(folder, spec)
         self._log = folder / "log"
-        self._family = set()
-        arguments = arena.arguments or next(arena.sizes)
+        self._children = set()
+        arguments = testbed.arguments or next(testbed.sizes)
         with self._log.open("w") as log:
             self.process = psutil.Popen(
                 [sys.executable, "-m", "tests.chaos.driver", manifest, *arguments],
@@ -41,7 +44,7 @@ class Driver:
                 stdout=log,
                 stderr=log,
                 cwd=CACHE.parent,
-                env=os.environ | arena.variables,
+                env=os.environ | testbed.variables,
                 text=True,
             )
 
@@ -55,25 +58,25 @@ class Driver:
     def tell(self, line):
         print(line, file=self.process.stdin, flush=True)
 
-    def remember_family(self):
+    def remember_children(self):
         with suppress(psutil.Error):
-            self._family.update(self.process.children(recursive=True))
+            self._children.update(self.process.children(recursive=True))
 
     def kill(self):
         """The driver alone. Its executors go on until they notice."""
-        self.remember_family()
+        self.remember_children()
         with suppress(psutil.Error):
             self.process.kill()
         self.process.wait()
 
-    def clear_away(self):
+    def kill_with_children(self):
         self.kill()
-        for process in self._family:
+        for process in self._children:
             with suppress(psutil.Error):
                 process.kill()
 
 
-class Arena:
+class ChaosTestbed:
     def __init__(self, folder, kafka, minio, bucket, postgres, mode, arguments=(), has_files=False):
         self.folder, self.kafka, self.postgres, self.arguments = folder, kafka, postgres, arguments
         self.sizes = cycle([["large"], []])
@@ -112,7 +115,7 @@ class Arena:
             for thread in (self.feeder, self.messages, self.checker):
                 thread.start()
                 stack.callback(thread.stop)
-            stack.callback(lambda: [driver.clear_away() for driver in self.drivers])
+            stack.callback(lambda: [driver.kill_with_children() for driver in self.drivers])
             self.start_driver(2)
             self.wait_for_output()
             yield self
@@ -135,7 +138,7 @@ class Arena:
             assert driver.process.wait(PATIENCE_S) == 1, driver.log[-3000:]
             assert message in driver.log, driver.log[-3000:]
         finally:
-            driver.clear_away()
+            driver.kill_with_children()
         self.drivers.remove(driver)
 
     def wait(self, condition, what):
@@ -155,7 +158,7 @@ class Arena:
         """Until a row that has not been sent yet is in a sink."""
         unsent = (self.feeder.rounds + 1) * workload.ROUND_ROWS
         self.wait(lambda: self.messages.newest_id >= unsent, "output")
-        self.driver.remember_family()
+        self.driver.remember_children()
 
     def wait_for_the_mode(self):
         """A continuous query catches up in batches, and a fault should meet it flowing."""
