@@ -6,10 +6,10 @@ has room for, a few processes stand in for all of them.
 
 import argparse
 import itertools
-import os
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -23,9 +23,10 @@ from tests.support.local import Project
 from tests.support.processes import actors
 from tests.support.servers import wait_until
 
-KEYS, WARM_UP_BATCHES = 10_000, 10
-SHARE = b"".join(b'{"k":%d,"note":"%s"}\n' % (k, b"x" * 90) for k in range(KEYS))
-"""Each executor's input: a mebibyte, with every key in it."""
+SQL = "SELECT value, count(*) AS n FROM t GROUP BY value HAVING value = 0"
+KEYS, WARM_UP_BATCHES = 10_000, 5
+SHARE = b"".join(b'{"value":%d,"note":"%s"}\n' % (k, b"x" * 86) for k in range(KEYS))
+"""Each real executor's input: a mebibyte, with every key in it."""
 
 
 @contextmanager
@@ -41,31 +42,33 @@ def stand_ins(processes):
         yield
 
 
-def write_input(path, size, *, is_read):
-    """Stand-ins read nothing, so their file is sparse, with enough line ends to cut it at."""
-    with path.open("wb") as file:
-        if is_read:
-            file.writelines([SHARE] * size)
-        else:
-            for end in range(size * len(SHARE), 0, -len(SHARE) // 8):
-                os.pwrite(file.fileno(), b"\n", end - 1)
-
-
-def measure(project, query, size, batches):
-    """The mean CPU milliseconds of the driver's process and of an executor."""
-    wait_until(lambda: query.control(Scaling(replicas=size)).executors == size, "executors", 600)
-    driver, spent = psutil.Process(), []
-    executors = [psutil.Process(pid) for pid in actors(driver, "Executor")]
+def measure_real(query, size, batches, project):
+    """The mean CPU seconds of the driver's process and of an executor, for each batch."""
+    driver, spent = [psutil.Process()], []
+    executors = [psutil.Process(pid) for pid in actors(*driver, "Executor")]
     while len(spent) < WARM_UP_BATCHES + batches:
-        write_input(draft := project.root / "next", size, is_read=bool(executors))
-        before, batch = [cpu_s([driver]), cpu_s(executors)], query.last_progress.batch
+        (draft := project.root / "next").write_bytes(SHARE * size)
+        before = [cpu_s(driver), cpu_s(executors)]
         path = draft.rename(project.inbox / f"{size}-{len(spent)}.json")
         query.process_all_available()
-        spent.append(np.subtract([cpu_s([driver]), cpu_s(executors)], before))
-        assert (query.last_progress.batch, query.last_progress.executors) == (batch + 1, size)
+        spent.append(np.subtract([cpu_s(driver), cpu_s(executors)], before))
+        assert query.last_progress.reading_executors == size
         path.unlink()
-    driver_s, executors_s = np.mean(spent[WARM_UP_BATCHES:], axis=0)
-    return driver_s * 1000, executors_s * 1000 / size
+    return np.mean(spent[WARM_UP_BATCHES:], axis=0) / [1, size]
+
+
+def measure_stand_ins(query, size, batches):
+    """The driver's CPU seconds from one trigger to the next, health checks included."""
+
+    def after(count):
+        until = query.last_progress.batch + count
+        while query.is_active and query.last_progress.batch < until:
+            time.sleep(0.05)
+        return query.last_progress.batch, time.process_time()
+
+    wait_until(lambda: query.last_progress and query.last_progress.executors == size, "a batch")
+    ran, spent_s = -np.subtract(after(WARM_UP_BATCHES), after(batches))
+    return spent_s / ran
 
 
 def cpu_s(processes):
@@ -73,45 +76,53 @@ def cpu_s(processes):
     return sum(time.clock_gettime(~each.pid << 3 | 2) for each in processes)
 
 
-def run(sizes, batches, stand_in_processes=0):
-    with ExitStack() as stack:
-        if stand_in_processes:
-            stack.enter_context(stand_ins(stand_in_processes))
-        project = Project(stack.enter_context(tempfile.TemporaryDirectory()))
-        session = stack.enter_context(tailrace.Session(calls_back=True))
-        sql = "SELECT k, count(*) AS n FROM t GROUP BY k HAVING k = 0"
-        spec = project.spec(project.source("k INT"), sql, outputMode="update")
-        project.add([{"k": 0}])
-        query = session.start({"spec": spec | {"executors": {"replicas": 1}}})
-        query.process_all_available()
-        figures = []
+def scale(query, size):
+    wait_until(lambda: query.control(Scaling(replicas=size)).executors == size, "executors", 600)
+
+
+def started(session, project, source, **options):
+    spec = project.spec(source, SQL, outputMode="update", executors={"replicas": 1}, **options)
+    return session.start({"spec": spec})
+
+
+def run_real(project, sizes, batches):
+    with tailrace.Session(calls_back=True) as session:
+        query = started(session, project, project.source("value INT"))
         for size in sizes:
-            driver_ms, executor_ms = measure(project, query, size, batches)
-            own = "stand-ins" if stand_in_processes else f"{executor_ms:.1f} ms"
-            print(f"| {size} | {driver_ms:.1f} ms | {own} |", flush=True)
-            figures.append(driver_ms)
-    return figures
+            scale(query, size)
+            driver_ms, executor_ms = measure_real(query, size, batches, project) * 1000
+            print(f"| {size} | {driver_ms:.1f} ms | {executor_ms:.1f} ms |", flush=True)
+            yield driver_ms
+
+
+def run_stand_ins(project, sizes, batches, processes, interval):
+    source = {"name": "t", "rate": {"rowsPerSecond": 10_000_000}}
+    with stand_ins(processes), tailrace.Session(calls_back=True) as session:
+        query = started(session, project, source, trigger={"processingTime": interval})
+        for size in sizes:
+            scale(query, size)
+            driver_ms = measure_stand_ins(query, size, batches) * 1000
+            print(f"| {size} | {driver_ms:.1f} ms | stand-ins |", flush=True)
+            yield driver_ms
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--real", type=int, nargs="*", default=[2, 4, 8, 16], metavar="SIZE")
-    parser.add_argument(
-        "--stand-ins", type=int, nargs="*", default=[16, 50, 100, 200], metavar="SIZE"
-    )
-    parser.add_argument("--processes", type=int, default=8, help="for all stand-ins")
-    parser.add_argument("--batches", type=int, default=30, help="cleanup runs every tenth")
+    list_of_sizes = {"type": int, "nargs": "*", "metavar": "SIZE"}
+    parser.add_argument("--real", default=[2, 4, 8, 16], **list_of_sizes)
+    parser.add_argument("--stand-ins", default=[16, 50, 100, 200], **list_of_sizes)
+    parser.add_argument("--processes", type=int, default=8, help="for all stand-ins together")
+    parser.add_argument("--interval", default="500 milliseconds", help="of the stand-ins' batches")
+    parser.add_argument("--batches", type=int, default=30, help="cleanup runs in every tenth")
     given = parser.parse_args()
     print("| Executors | The driver's CPU | Each executor's CPU |\n|---|---|---|")
-    fits = {}
-    for kind, sizes, processes in (
-        ("real executor", sorted(given.real), 0),
-        ("stand-in", sorted(given.stand_ins), given.processes),
-    ):
-        if sizes and len(figures := run(sizes, given.batches, processes)) > 1:
-            fits[kind] = np.polyfit(sizes, figures, 1)
-    for kind, (slope, fixed) in fits.items():
-        print(f"The driver takes {fixed:.1f} ms, and {slope:.2f} ms for each {kind}.")
+    standing_in = partial(run_stand_ins, processes=given.processes, interval=given.interval)
+    for run, sizes in ((run_real, given.real), (standing_in, given.stand_ins)):
+        with tempfile.TemporaryDirectory() as folder:
+            figures = list(run(Project(folder), sorted(sizes), given.batches)) if sizes else []
+        if len(figures) > 1:
+            slope, fixed = np.polyfit(sorted(sizes), figures, 1)
+            print(f"| n | {fixed:.1f} + {slope:.2f} n ms, as a straight line | |")
 
 
 if __name__ == "__main__":
