@@ -46,7 +46,7 @@ def attempt(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:
     if target.is_datetime:
         return _time(cast, text, target)
     trims_delete = target.is_integer or target == dt.BOOLEAN
-    trimmed = call(dt.STRING, _TRIMMED.format(r"\x7f" if trims_delete else ""), text)
+    trimmed: Expr = call(dt.STRING, _TRIMMED.format(r"\x7f" if trims_delete else ""), text)
     if target == dt.BOOLEAN:
         return call(
             target,

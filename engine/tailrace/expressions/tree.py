@@ -298,7 +298,7 @@ def evaluating_once(rule: Callable[..., Expr], *args: Expr) -> Expr:
         return result
     if has_aggregate(result) and not any(map(has_aggregate, args)):
         return result  # The rule is an aggregate's, and may need the values of its constants.
-    bound = {n: a for n, a in enumerate(args) if not isinstance(a, Literal | UserLambda)}
+    bound = {n: a for n, a in enumerate(args) if not _is_free_to_repeat(a)}
     names = {n: variable(f"v{size}_{n}", arg.type, arg) for n, arg in bound.items()}
     if not names or any(isinstance(arg, UserLambda) for arg in args):
         return result
@@ -307,6 +307,12 @@ def evaluating_once(rule: Callable[..., Expr], *args: Expr) -> Expr:
         return result
     values = [function_of(body, *names.values()), *bound.values()]
     return call(body.type, f"invoke({slots(values)})", *values, safe=True)
+
+
+def _is_free_to_repeat(value: Expr) -> bool:
+    """A struct is never built if only its fields are used."""
+    is_row = op_of(value) == "struct" and all(a.size < _WORTH_BINDING_NODES for a in value.args)
+    return is_row or isinstance(value, Literal | UserLambda)
 
 
 def each(array: Expr, change: Callable[[Expr], Expr]) -> Call:

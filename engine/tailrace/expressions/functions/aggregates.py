@@ -9,6 +9,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, BOOLEAN, DOUBLE, Type
 from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, normalised, numeric, require, sortable
 from tailrace.expressions.functions import decimals
@@ -61,7 +62,7 @@ def whole_number(value: Expr, what: str, least: int, most: int = 2**31 - 1) -> i
     return number
 
 
-@function("count")
+@function("count", nullable=nullability.never)
 def count(first: Expr, *others: Expr) -> Expr:
     present = first
     for other in others:
@@ -71,7 +72,7 @@ def count(first: Expr, *others: Expr) -> Expr:
     )
 
 
-@function("count_if")
+@function("count_if", nullable=nullability.never)
 def count_if(test: Expr) -> Expr:
     return state_value(
         "count_if",
@@ -187,15 +188,21 @@ def _bitwise(name: str, value: Expr) -> Expr:
 
 
 for _name in ("min", "max"):
-    function(_name)(partial(_extreme, _name))
+    function(_name, nullable=nullability.one_of_the_first)(partial(_extreme, _name))
     function(f"{_name}_by")(partial(_extreme_by, _name))
 for _name in ("first", "first_value", "any_value", "last", "last_value"):
     _end = "last" if _name.startswith("last") else "first"
-    function(_name, shown=f"{_name}({{}})")(partial(_edge, _end))
-function("collect_list array_agg", shown=partial(_collected, "collect_list"))(
-    partial(_collect, False)
+    function(_name, shown=f"{_name}({{}})", nullable=nullability.one_of_the_first)(
+        partial(_edge, _end)
+    )
+function(
+    "collect_list array_agg",
+    shown=partial(_collected, "collect_list"),
+    nullable=nullability.collected,
+)(partial(_collect, False))
+function("collect_set", shown=partial(_collected, "collect_set"), nullable=nullability.collected)(
+    partial(_collect, True)
 )
-function("collect_set", shown=partial(_collected, "collect_set"))(partial(_collect, True))
 function("bool_and every")(partial(_logical, "bool_and"))
 function("bool_or any some")(partial(_logical, "bool_or"))
 for _name in ("bit_and", "bit_or", "bit_xor"):

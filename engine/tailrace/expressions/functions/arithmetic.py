@@ -4,6 +4,7 @@ from functools import partial
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, wrapped
 from tailrace.expressions.coercion import decimal_type, integral, numeric, unify_operands, wider
 from tailrace.expressions.functions import decimals, time_arithmetic, time_intervals
@@ -126,9 +127,13 @@ def _time_name(symbol: str, left: Expr, right: Expr) -> str | None:
 
 
 for _name, _symbol in _ATTEMPTS.items():
-    function(_symbol, shown=f"({{}} {_symbol} {{}})", renamed=partial(_time_name, _symbol))(
-        partial(_operate, _symbol)
-    )
+    _nullable = nullability.always if _symbol in "/%" else nullability.if_any_is
+    function(
+        _symbol,
+        shown=f"({{}} {_symbol} {{}})",
+        renamed=partial(_time_name, _symbol),
+        nullable=_nullable,
+    )(partial(_operate, _symbol))
     function(f"try_{_name}")(partial(_attempt, _symbol))
 function("mod")(partial(_operate, "%"))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, INT
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, mismatch, unify
 from tailrace.expressions.epochs import number_of, time_at
@@ -30,7 +31,7 @@ _TOO_LONG = raises(
 _ASTRAY = raises("ILLEGAL_SEQUENCE_BOUNDARIES", "'The step of a sequence must lead to its end.'")
 
 
-@function("array")
+@function("array", nullable=nullability.array)
 def make_array(*items: Expr) -> Expr:
     values = unify(items) if items else []
     return call(
@@ -86,7 +87,7 @@ def zip_arrays(names: Sequence[str], arrays: Sequence[Expr]) -> Expr:
     return null_if_any_null(dt.array_of(kind), f"list_zip({slots(arrays)})", *arrays)
 
 
-@function("sequence")
+@function("sequence", nullable=nullability.array_without_nulls)
 def sequence(start: Expr, stop: Expr, step: Expr | None = None) -> Expr:
     if start.type.is_datetime or stop.type.is_datetime:
         start, stop = unify([start, stop])

@@ -5,6 +5,7 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.datatypes import BOOLEAN, INT, STRING, VOID, Type
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, mismatch, normalised, require, sortable, wider
 from tailrace.expressions.functions.registry import constant, function
@@ -55,7 +56,7 @@ def _alike(*arrays: Expr) -> list[Expr]:
     return [cast(array, dt.array_of(common)) for array in arrays]
 
 
-@function("size cardinality")
+@function("size cardinality", nullable=nullability.if_any_is)
 def size(value: Expr) -> Expr:
     is_map = require(value, "array", "map", "void").type.kind == "map"
     return call(INT, "cardinality($0)", value, safe=True) if is_map else array_size(value)
@@ -121,7 +122,7 @@ def take_slice(array: Expr, start: Expr, length: Expr) -> Expr:
     )
 
 
-@function("array_distinct")
+@function("array_distinct", nullable=nullability.as_the_first)
 def distinct(array: Expr) -> Expr:
     firsts = "invoke(lambda a: list_filter(a, lambda e, i: list_position(a, e) = i), $0)"
     return call(_comparable(array).type, firsts, normalised(array))
@@ -147,7 +148,7 @@ def _sorted(array: Expr, descending: bool, nulls_first: bool) -> Expr:
     return call(array.type, template, array, keys)
 
 
-@function("sort_array", defaults=(True,))
+@function("sort_array", defaults=(True,), nullable=nullability.as_the_first)
 def sort_array(array: Expr, ascending: Expr) -> Expr:
     array, ascending = array_or_null(array), require(ascending, "boolean", "void")
     if isinstance(ascending, Literal) and ascending.value is None:

@@ -5,6 +5,7 @@ from functools import partial
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, INT, INTEGER_BITS, STRING
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, wrapped
 from tailrace.expressions.coercion import coerce, require, unify_operands
 from tailrace.expressions.functions.registry import function, simple
@@ -51,18 +52,22 @@ def _shift(symbol: str, value: Expr, count: Expr) -> Expr:
 
 
 for _symbol, _template in {"&": "$0 & $1", "|": "$0 | $1", "^": "xor($0, $1)"}.items():
-    function(_symbol, shown=f"({{}} {_symbol} {{}})")(partial(_bitwise, _template))
+    function(_symbol, shown=f"({{}} {_symbol} {{}})", nullable=nullability.if_any_is)(
+        partial(_bitwise, _template)
+    )
 for _symbol, _name in _SHIFTS.items():
-    function(_name)(partial(_shift, _symbol))
-    function(_symbol, shown=f"({{}} {_symbol} {{}})")(partial(_shift, _symbol))
+    function(_name, nullable=nullability.if_any_is)(partial(_shift, _symbol))
+    function(_symbol, shown=f"({{}} {_symbol} {{}})", nullable=nullability.if_any_is)(
+        partial(_shift, _symbol)
+    )
 
 
-@function("~", shown="~{}")
+@function("~", shown="~{}", nullable=nullability.if_any_is)
 def invert(value: Expr) -> Expr:
     return call(_whole(value).type, "~ $0", _whole(value), safe=True)
 
 
-@function("bit_count")
+@function("bit_count", nullable=nullability.if_any_is)
 def bit_count(value: Expr) -> Expr:
     number = value if value.type == dt.BOOLEAN else _whole(value)
     return call(INT, "bit_count($0)", cast(number, BIGINT), safe=True)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, DOUBLE, INT
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.functions.aggregates import state_value
 from tailrace.expressions.functions.registry import apply, constant, function
@@ -27,7 +28,12 @@ _GREATEST_OF_EACH = (
 )
 
 
-@function("approx_count_distinct", defaults=(0.05,), shown="approx_count_distinct({})")
+@function(
+    "approx_count_distinct",
+    defaults=(0.05,),
+    shown="approx_count_distinct({})",
+    nullable=nullability.never,
+)
 def count_distinct(value: Expr, deviation: Expr) -> Expr:
     relative = constant(coerce(deviation, DOUBLE), float, "relativeSD")
     bits = math.ceil(2 * math.log(1.106 / relative) / math.log(2)) if 1e-9 < relative < 1 else 0

@@ -10,6 +10,7 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.datatypes import BINARY, BOOLEAN, INT, STRING
 from tailrace.errors import QueryError, suggest
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.escapes import repaired
@@ -35,9 +36,9 @@ def _of_bytes(template: str, value: Expr) -> Expr:
     return call(STRING, template, bytes_of(value))
 
 
-function("md5")(partial(_of_bytes, "md5($0)"))
-function("sha1 sha")(partial(_of_bytes, "sha1($0)"))
-function("base64")(
+function("md5", nullable=nullability.if_any_is)(partial(_of_bytes, "md5($0)"))
+function("sha1 sha", nullable=nullability.if_any_is)(partial(_of_bytes, "sha1($0)"))
+function("base64", nullable=nullability.if_any_is)(
     partial(
         _of_bytes,
         r"rtrim(regexp_replace(to_base64($0), '.{76}', '\0' || chr(13) || chr(10), 'g'), "
@@ -74,12 +75,12 @@ def _hmac(key: bytes, message: bytes, algorithm: str) -> bytes:
     return hmac.digest(key, message, name)
 
 
-@function("crc32")
+@function("crc32", nullable=nullability.if_any_is)
 def crc32(value: Expr) -> Expr:
     return row_by_row(dt.BIGINT, zlib.crc32, bytes_of(value), note="crc32")
 
 
-@function("hex")
+@function("hex", nullable=nullability.if_any_is)
 def hexadecimal(value: Expr) -> Expr:
     if value.type.is_numeric:
         return call(STRING, "hex($0)", coerce(value, dt.BIGINT))
@@ -98,7 +99,7 @@ def _from_base64(text: Expr) -> Expr:
     return call(BINARY, template, text)
 
 
-@function("unbase64")
+@function("unbase64", nullable=nullability.if_any_is)
 def unbase64(text: Expr) -> Expr:
     text = coerce(text, STRING)
     # Java skips whatever is not in the alphabet, and padding beyond what is needed.

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tailrace import datatypes as dt
 from tailrace.datatypes import Type, utf8
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.functions.binary import spans
 from tailrace.expressions.functions.registry import function
 from tailrace.expressions.tree import Expr, in_python
@@ -166,5 +167,5 @@ def _hash(algorithm: _Algorithm, result: Type, first: Expr, *others: Expr) -> Ex
     return in_python(result, _hash_rows, *values, given=given)
 
 
-function("hash")(partial(_hash, _murmur3, dt.INT))
-function("xxhash64")(partial(_hash, _xxhash64, dt.BIGINT))
+function("hash", nullable=nullability.never)(partial(_hash, _murmur3, dt.INT))
+function("xxhash64", nullable=nullability.never)(partial(_hash, _xxhash64, dt.BIGINT))

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from tailrace.datatypes import BOOLEAN, DOUBLE, INT, STRING
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.functions.binary import only_text, spans
 from tailrace.expressions.functions.registry import constant, function, row_by_row
@@ -30,7 +31,7 @@ def luhn_check(text: Expr) -> Expr:
     return call(BOOLEAN, template, with_ascii_digits(coerce(text, STRING)))
 
 
-@function("levenshtein")
+@function("levenshtein", nullable=nullability.if_any_is)
 def levenshtein(first: Expr, second: Expr, most: Expr | None = None) -> Expr:
     distance = call(INT, "levenshtein($0, $1)", coerce(first, STRING), coerce(second, STRING))
     if most is None:
@@ -67,7 +68,7 @@ def _jaro_winkler(first: str, second: str) -> float:
     return jaro + 0.1 * prefix * (1 - jaro)
 
 
-@function("soundex")
+@function("soundex", nullable=nullability.if_any_is)
 def soundex(text: Expr) -> Expr:
     text = only_text(text)
     letters = "upper(regexp_replace($0, '[^A-Za-z]', 'A', 'g'))"

@@ -7,6 +7,7 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.datatypes import BOOLEAN, Type
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce, require
 from tailrace.expressions.functions.arrays import as_array, sort_nulls_last
 from tailrace.expressions.functions.logic import condition
@@ -52,13 +53,13 @@ def _over_elements(
     return function_of(finish(body) if finish else body, *[item, place][: user.arity])
 
 
-@function("transform")
+@function("transform", nullable=nullability.if_the_first_is)
 def transform(array: Expr, change: Expr) -> Expr:
     body = _over_elements(array, change)
     return call(dt.array_of(body.type), "list_transform($0, $1)", array, body)
 
 
-@function("filter")
+@function("filter", nullable=nullability.as_the_first)
 def keep(array: Expr, test: Expr) -> Expr:
     return call(array.type, "list_filter($0, $1)", array, _over_elements(array, test, condition))
 
@@ -133,7 +134,7 @@ def zip_with(left: Expr, right: Expr, combine: Expr) -> Expr:
     return call(dt.array_of(body.type), template, left, right, body)
 
 
-@function("array_sort")
+@function("array_sort", nullable=nullability.as_the_first)
 def sort_by(array: Expr, compare: Expr | None = None) -> Expr:
     """An element's place is the number of others that go before it. As in Java, the comparator
     gets the later of two elements first, and equals keep their order."""

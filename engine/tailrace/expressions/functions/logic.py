@@ -9,6 +9,7 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.datatypes import BOOLEAN
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import (
     coerce,
@@ -72,11 +73,11 @@ def _with_whole_bound(symbol: str, left: Expr, right: Expr) -> str | None:
 
 for _symbol in ["=", "<", "<=", ">", ">="]:
     _renamed_as = None if _symbol == "=" else partial(_with_whole_bound, _symbol)
-    function(_symbol, shown=f"({{}} {_symbol} {{}})", renamed=_renamed_as)(
-        partial(_compare, _symbol)
-    )
-function("<=>", shown="({} <=> {})")(partial(_compare, "<=>"))
-function("equal_null")(partial(_compare, "<=>"))
+    function(
+        _symbol, shown=f"({{}} {_symbol} {{}})", renamed=_renamed_as, nullable=nullability.if_any_is
+    )(partial(_compare, _symbol))
+function("<=>", shown="({} <=> {})", nullable=nullability.never)(partial(_compare, "<=>"))
+function("equal_null", nullable=nullability.never)(partial(_compare, "<=>"))
 
 
 def condition(value: Expr) -> Expr:
@@ -91,14 +92,14 @@ def _connect(op: str, plain: str, guarded: str, left: Expr, right: Expr) -> Expr
     return call(BOOLEAN, template, condition(left), condition(right), op=op, safe=True, lazy=True)
 
 
-@function("and", shown="({} AND {})")
+@function("and", shown="({} AND {})", nullable=nullability.if_any_is)
 def both(left: Expr, right: Expr) -> Expr:
     return _connect(
         "and", "$0 AND $1", "CASE WHEN NOT $0 THEN false ELSE $0 AND $1 END", left, right
     )
 
 
-@function("or", shown="({} OR {})")
+@function("or", shown="({} OR {})", nullable=nullability.if_any_is)
 def either(left: Expr, right: Expr) -> Expr:
     return _connect("or", "$0 OR $1", "CASE WHEN $0 THEN true ELSE $0 OR $1 END", left, right)
 
@@ -109,26 +110,30 @@ def conjuncts(value: Expr) -> list[Expr]:
     return [condition(value)]
 
 
-@function("not", shown="(NOT {})")
+@function("not", shown="(NOT {})", nullable=nullability.if_any_is)
 def negation(value: Expr) -> Expr:
     return call(BOOLEAN, "NOT $0", coerce(value, BOOLEAN), safe=True)
 
 
-@function("isnull", shown="({} IS NULL)")
+@function("isnull", shown="({} IS NULL)", nullable=nullability.never)
 def is_null(value: Expr) -> Expr:
     return call(BOOLEAN, "$0 IS NULL", value, safe=True)
 
 
-function("isnotnull", shown="({} IS NOT NULL)")(not_null)
+function("isnotnull", shown="({} IS NOT NULL)", nullable=nullability.never)(not_null)
 
 
-@function("in", shown=lambda value, *options: f"({value} IN ({', '.join(options)}))")
+@function(
+    "in",
+    shown=lambda value, *options: f"({value} IN ({', '.join(options)}))",
+    nullable=nullability.if_any_is,
+)
 def is_in(value: Expr, first: Expr, *others: Expr) -> Expr:
     value, *options = map(sortable, unify(_by_position([value, first, *others])))
     return call(BOOLEAN, f"$0 IN ({slots(options, first=1)})", value, *options, op="in", safe=True)
 
 
-@function("between")
+@function("between", nullable=nullability.if_any_is)
 def between(value: Expr, low: Expr, high: Expr) -> Expr:
     return both(_compare(">=", value, low), _compare("<=", value, high))
 
@@ -142,23 +147,23 @@ def case(branches: Sequence[tuple[Expr, Expr]], otherwise: Expr) -> Expr:
     return call(otherwise.type, template, *parts, otherwise, safe=True, lazy=True)
 
 
-@function("if", shown="(IF({}, {}, {}))")
+@function("if", shown="(IF({}, {}, {}))", nullable=nullability.if_a_branch_is)
 def if_else(test: Expr, then: Expr, otherwise: Expr) -> Expr:
     return case([(test, then)], otherwise)
 
 
-@function("coalesce")
+@function("coalesce", nullable=nullability.if_all_are)
 def coalesce(first: Expr, *others: Expr) -> Expr:
     values = unify([first, *others])
     return call(values[0].type, f"coalesce({slots(values)})", *values, safe=True, lazy=True)
 
 
-@function("nvl ifnull")
+@function("nvl ifnull", nullable=nullability.if_all_are)
 def or_else(value: Expr, fallback: Expr) -> Expr:
     return coalesce(value, fallback)
 
 
-@function("nvl2")
+@function("nvl2", nullable=nullability.if_a_branch_is)
 def by_presence(value: Expr, present: Expr, absent: Expr) -> Expr:
     return if_else(not_null(value), present, absent)
 
@@ -173,7 +178,7 @@ def null_if_zero(value: Expr) -> Expr:
     return null_if(value, literal(0))
 
 
-@function("zeroifnull")
+@function("zeroifnull", nullable=nullability.never)
 def zero_if_null(value: Expr) -> Expr:
     return coalesce(value, literal(0))
 
@@ -191,4 +196,4 @@ def _extreme(name: str, first: Expr, second: Expr, *others: Expr) -> Expr:
 
 
 for _name in ("greatest", "least"):
-    function(_name)(partial(_extreme, _name))
+    function(_name, nullable=nullability.if_all_are)(partial(_extreme, _name))

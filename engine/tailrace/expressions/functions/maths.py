@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, DOUBLE
+from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce, numeric
 from tailrace.expressions.functions import strict_maths
 from tailrace.expressions.functions.registry import apply, function, simple
@@ -28,12 +29,21 @@ _POWER = f"CASE WHEN abs($0) = 1 AND NOT isfinite($1) THEN {_NAN} ELSE pow($0, $
 
 for _name, _template in _OF_ONE_DOUBLE.items():
     simple(_name, [DOUBLE], DOUBLE, _template, shown=f"{_name.upper()}({{}})")
-simple("pow", [DOUBLE, DOUBLE], DOUBLE, _POWER)
-simple("power", [DOUBLE, DOUBLE], DOUBLE, _POWER, shown="POWER({}, {})")
-simple("atan2", [DOUBLE, DOUBLE], DOUBLE, "atan2($0 + 0e0, $1 + 0e0)", shown="ATAN2({}, {})")
-simple("pi", [], DOUBLE, "pi()", shown="PI()")
-simple("e", [], DOUBLE, "exp(1e0)", shown="E()")
-simple("isnan", [DOUBLE], dt.BOOLEAN, "coalesce(isnan($0), false)")
+simple("pow", [DOUBLE, DOUBLE], DOUBLE, _POWER, nullable=nullability.if_any_is)
+simple(
+    "power", [DOUBLE, DOUBLE], DOUBLE, _POWER, shown="POWER({}, {})", nullable=nullability.if_any_is
+)
+simple(
+    "atan2",
+    [DOUBLE, DOUBLE],
+    DOUBLE,
+    "atan2($0 + 0e0, $1 + 0e0)",
+    shown="ATAN2({}, {})",
+    nullable=nullability.if_any_is,
+)
+simple("pi", [], DOUBLE, "pi()", shown="PI()", nullable=nullability.never)
+simple("e", [], DOUBLE, "exp(1e0)", shown="E()", nullable=nullability.never)
+simple("isnan", [DOUBLE], dt.BOOLEAN, "coalesce(isnan($0), false)", nullable=nullability.never)
 simple("factorial", [dt.INT], BIGINT, "CASE WHEN $0 BETWEEN 0 AND 20 THEN factorial($0) END")
 
 
@@ -73,7 +83,7 @@ def log_of_one_plus(value: Expr) -> Expr:
     return _in_numpy(strict_maths.log1p, allowed)
 
 
-@function("hypot", shown="HYPOT({}, {})")
+@function("hypot", shown="HYPOT({}, {})", nullable=nullability.if_any_is)
 def hypotenuse(x: Expr, y: Expr) -> Expr:
     return _in_numpy(np.hypot, x, y)
 
@@ -93,7 +103,7 @@ function("sign")(_sign)
 function("signum", shown="SIGNUM({})")(_sign)
 
 
-@function("nanvl")
+@function("nanvl", nullable=nullability.if_any_is)
 def unless_nan(value: Expr, fallback: Expr) -> Expr:
     is_float = value.type == dt.FLOAT and fallback.type in (dt.FLOAT, dt.VOID)
     kind = dt.FLOAT if is_float else DOUBLE
@@ -106,15 +116,15 @@ def _signed(template: str, value: Expr) -> Expr:
     return call(value.type, template, value)
 
 
-@function("negative")
+@function("negative", nullable=nullability.if_any_is)
 def negative(value: Expr) -> Expr:
     if value.type == dt.CALENDAR_INTERVAL:
         return apply("-", apply("make_interval"), value)
     return _signed("- $0", value)
 
 
-function("abs")(partial(_signed, "abs($0)"))
-function("positive", shown="(+ {})")(
+function("abs", nullable=nullability.if_any_is)(partial(_signed, "abs($0)"))
+function("positive", shown="(+ {})", nullable=nullability.if_any_is)(
     lambda value: value if value.type == dt.CALENDAR_INTERVAL else _signed("$0", value)
 )
 

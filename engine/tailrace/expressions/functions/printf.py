@@ -7,6 +7,7 @@ from decimal import Decimal
 from tailrace import datatypes as dt
 from tailrace.datatypes import DOUBLE, STRING
 from tailrace.errors import QueryError, excerpt
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import mismatch
 from tailrace.expressions.epochs import number_of
@@ -30,7 +31,7 @@ _FLAGS = {
 }
 
 
-@function("format_string printf")
+@function("format_string printf", nullable=nullability.if_the_first_is)
 def format_string(form: Expr, *values: Expr) -> Expr:
     if form.type == dt.VOID:
         return literal(None, STRING)

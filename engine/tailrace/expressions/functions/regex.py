@@ -8,6 +8,7 @@ from typing import Any
 from tailrace import datatypes as dt
 from tailrace.datatypes import BOOLEAN, INT, STRING, Type
 from tailrace.errors import QueryError, excerpt
+from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.constants import folded
 from tailrace.expressions.functions.binary import only_text
@@ -62,8 +63,14 @@ def _with_escape(text: Expr, pattern: Expr, escape: Expr | None = None) -> str |
     return f"{text.spelling.shown} LIKE {pattern.spelling.shown} ESCAPE '{mark}'"
 
 
-function("like", shown="{} LIKE {}", renamed=_with_escape)(partial(_like, False))
-function("ilike", shown=lambda text, pattern, *_: f"ilike({text}, {pattern})")(partial(_like, True))
+function("like", shown="{} LIKE {}", renamed=_with_escape, nullable=nullability.if_any_is)(
+    partial(_like, False)
+)
+function(
+    "ilike",
+    shown=lambda text, pattern, *_: f"ilike({text}, {pattern})",
+    nullable=nullability.if_any_is,
+)(partial(_like, True))
 
 
 def _run(
@@ -99,9 +106,9 @@ def _given(scalar: Callable[..., Any], regex: Regex, others: tuple[Any, ...], te
     return scalar(regex, text, *others)
 
 
-@function("rlike", shown="RLIKE({}, {})")
-@function("regexp", shown="REGEXP({}, {})")
-@function("regexp_like", shown="REGEXP_LIKE({}, {})")
+@function("rlike", shown="RLIKE({}, {})", nullable=nullability.if_any_is)
+@function("regexp", shown="REGEXP({}, {})", nullable=nullability.if_any_is)
+@function("regexp_like", shown="REGEXP_LIKE({}, {})", nullable=nullability.if_any_is)
 def matches(text: Expr, pattern: Expr) -> Expr:
     return _run(BOOLEAN, lambda _: ["regexp_matches($0, $1)"], _matches, text, pattern)
 
@@ -110,7 +117,7 @@ def _matches(regex: Regex, text: str) -> bool:
     return any(regex.matches(text))
 
 
-@function("regexp_extract", defaults=(1,))
+@function("regexp_extract", defaults=(1,), nullable=nullability.if_any_is)
 def extract(text: Expr, pattern: Expr, group: Expr) -> Expr:
     def native(regex: Regex, number: int) -> list[str] | None:
         return [f"regexp_extract($0, $1, {number})"] if require_group(regex, number) < 10 else None
@@ -159,7 +166,7 @@ def count_matches(text: Expr, pattern: Expr) -> Expr:
     return call(INT, "len($0)", extract_all(text, pattern, literal(0)))
 
 
-@function("regexp_replace", defaults=(1,))
+@function("regexp_replace", defaults=(1,), nullable=nullability.if_any_is)
 def replace(text: Expr, pattern: Expr, replacement: Expr, position: Expr) -> Expr:
     def native(regex: Regex, written: str, start: int) -> list[str] | None:
         parts = replacement_parts(regex.source, written)
@@ -190,7 +197,7 @@ def _replace(regex: Regex, text: str, replacement: str, start: int) -> str:
     )
 
 
-@function("split", defaults=(-1,))
+@function("split", defaults=(-1,), nullable=nullability.array_without_nulls)
 def split(text: Expr, pattern: Expr, limit: Expr) -> Expr:
     def native(regex: Regex, most: int) -> list[str] | None:
         # DuckDB restarts its search after each separator, which would move anchors.

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tailrace.datatypes import Type
 from tailrace.errors import QueryError, suggest
+from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.constants import folded
 from tailrace.expressions.tree import (
@@ -35,6 +36,9 @@ class Function:
     defaults: tuple[Any, ...]
     """Values for the last parameters. Spark shows them in a column's default name."""
     shown: Callable[..., str] | None
+    """From the arguments' names, a column's default name, unless that is `name(a, b)`."""
+    nullable: nullability.Rule
+    """When Spark's schemas say that the result can be null."""
     renamed: Callable[..., str | None] | None = None
     """From the typed arguments, the name of the other call that Spark rewrites this one to."""
 
@@ -50,6 +54,7 @@ def function(
     defaults: tuple[Any, ...] = (),
     shown: str | Callable[..., str] | None = None,
     renamed: Callable[..., str | None] | None = None,
+    nullable: nullability.Rule = nullability.always,
 ) -> Callable[[R], R]:
     """Register a rule under each of the space-separated names."""
 
@@ -60,7 +65,7 @@ def function(
         most = None if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(fixed)
         form = shown.format if isinstance(shown, str) else shown
         for name in names.split():
-            FUNCTIONS[name] = Function(rule, least, most, defaults, form, renamed)
+            FUNCTIONS[name] = Function(rule, least, most, defaults, form, nullable, renamed)
         return rule
 
     return register
@@ -74,6 +79,7 @@ def simple(
     *,
     defaults: tuple[Any, ...] = (),
     shown: str | None = None,
+    nullable: nullability.Rule = nullability.always,
 ) -> None:
     """Register a function of fixed types that is one piece of DuckDB SQL."""
 
@@ -82,7 +88,7 @@ def simple(
 
     for name in names.split():
         least, form = len(parameters) - len(defaults), shown.format if shown else None
-        FUNCTIONS[name] = Function(rule, least, len(parameters), defaults, form)
+        FUNCTIONS[name] = Function(rule, least, len(parameters), defaults, form, nullable)
 
 
 def apply(name: str, *args: Expr) -> Expr:

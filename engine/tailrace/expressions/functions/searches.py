@@ -4,6 +4,7 @@ from functools import partial
 
 from tailrace.datatypes import BINARY, BOOLEAN, INT, STRING
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.functions.binary import bytewise
 from tailrace.expressions.functions.registry import function, row_by_row, simple
@@ -41,16 +42,16 @@ def _holds(test: str, text: Expr, part: Expr) -> Expr:
     return call(BOOLEAN, f"{test}($0, $1)", coerce(text, STRING), coerce(part, STRING))
 
 
-function("startswith")(partial(_holds, "starts_with"))
-function("endswith")(partial(_holds, "ends_with"))
-function("contains")(partial(_holds, "contains"))
+function("startswith", nullable=nullability.if_any_is)(partial(_holds, "starts_with"))
+function("endswith", nullable=nullability.if_any_is)(partial(_holds, "ends_with"))
+function("contains", nullable=nullability.if_any_is)(partial(_holds, "contains"))
 
 
 def _instr_name(*parts: str) -> str:
     return f"instr({', '.join(parts)}{', 1' * (len(parts) == 3)})"
 
 
-@function("instr", shown=_instr_name)
+@function("instr", shown=_instr_name, nullable=nullability.if_any_is)
 def instr(text: Expr, part: Expr, start: Expr | None = None, nth: Expr | None = None) -> Expr:
     text, part = coerce(text, STRING), coerce(part, STRING)
     if start is None:
@@ -79,7 +80,7 @@ def _find(text: str, part: str, origin: int, nth: int) -> int:
     return found
 
 
-@function("substring_index")
+@function("substring_index", nullable=nullability.if_any_is)
 def up_to_delimiter(text: Expr, delimiter: Expr, count: Expr) -> Expr:
     args = coerce(text, STRING), coerce(delimiter, STRING), coerce(count, INT)
     fast = null_if_any_null(

@@ -4,6 +4,7 @@ from functools import partial
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import DOUBLE
+from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce, numeric
 from tailrace.expressions.functions.aggregates import average, count, state_value
 from tailrace.expressions.functions.registry import function
@@ -144,7 +145,7 @@ for _name, _template in {
     function(f"regr_{_name}")(partial(_regression, _template))
 
 
-@function("regr_count")
+@function("regr_count", nullable=nullability.never)
 def count_pairs(y: Expr, x: Expr) -> Expr:
     return count(numeric(y), numeric(x))
 

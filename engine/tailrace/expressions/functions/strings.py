@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from tailrace import datatypes as dt
 from tailrace.datatypes import INT, STRING
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce, unify
 from tailrace.expressions.functions.binary import bytewise
 from tailrace.expressions.functions.registry import function, row_by_row, simple
@@ -32,36 +33,49 @@ class _Omitted(str):
     """A default that a rule can tell from the same text written out."""
 
 
-simple("replace", [STRING] * 3, STRING, "replace($0, $1, $2)", defaults=("",))
-simple("translate", [STRING] * 3, STRING, "translate($0, $1, $2)")
-simple("repeat", [STRING, INT], STRING, _REPEATED.format("$0", "$1", LONGEST, _TOO_LONG))
+simple(
+    "replace",
+    [STRING] * 3,
+    STRING,
+    "replace($0, $1, $2)",
+    defaults=("",),
+    nullable=nullability.if_any_is,
+)
+simple("translate", [STRING] * 3, STRING, "translate($0, $1, $2)", nullable=nullability.if_any_is)
+simple(
+    "repeat",
+    [STRING, INT],
+    STRING,
+    _REPEATED.format("$0", "$1", LONGEST, _TOO_LONG),
+    nullable=nullability.if_any_is,
+)
 simple("space", [INT], STRING, _REPEATED.format("' '", "$0", LONGEST, _TOO_LONG))
 simple("chr char", [dt.BIGINT], STRING, "CASE WHEN $0 < 0 THEN '' ELSE chr(($0 & 255)::INT) END")
 simple("quote", [STRING], STRING, r"chr(39) || replace($0, chr(39), '\' || chr(39)) || chr(39)")
-simple("ascii", [STRING], INT, "ascii($0)")
+simple("ascii", [STRING], INT, "ascii($0)", nullable=nullability.if_any_is)
 simple("right", [STRING, INT], STRING, "right($0, CASE WHEN $1 < 0 THEN 0 ELSE $1 END)")
 
 
-@function("length len char_length character_length")
+@function("length len char_length character_length", nullable=nullability.if_any_is)
 def length(value: Expr) -> Expr:
     if value.type == dt.BINARY:
         return byte_length(value)
     return call(INT, "length($0)", coerce(value, STRING), safe=True)
 
 
-@function("octet_length")
+@function("octet_length", nullable=nullability.if_any_is)
 def byte_length(value: Expr) -> Expr:
     if value.type == dt.BINARY:
         return call(INT, "octet_length($0)", value)
     return call(INT, "strlen($0)", coerce(value, STRING))
 
 
-@function("bit_length")
+@function("bit_length", nullable=nullability.if_any_is)
 def bit_length(value: Expr) -> Expr:
     return call(INT, "$0 * 8", byte_length(value))
 
 
-@function("left")
+@function("left", nullable=nullability.if_any_is)
 def left(text: Expr, count: Expr) -> Expr:
     if text.type == dt.BINARY:
         return bytewise(left, text, count)
@@ -69,7 +83,7 @@ def left(text: Expr, count: Expr) -> Expr:
     return call(STRING, template, coerce(text, STRING), coerce(count, INT))
 
 
-@function("substring substr", defaults=(2**31 - 1,))
+@function("substring substr", defaults=(2**31 - 1,), nullable=nullability.if_any_is)
 def substring(text: Expr, position: Expr, count: Expr) -> Expr:
     if text.type == dt.BINARY:
         return bytewise(substring, text, position, count)
@@ -121,7 +135,12 @@ def _is_omitted(filler: Expr) -> bool:
 
 
 for _name in ("lpad", "rpad"):
-    _register = function(_name, defaults=(_Omitted(" "),), renamed=partial(_pad_name, _name))
+    _register = function(
+        _name,
+        defaults=(_Omitted(" "),),
+        renamed=partial(_pad_name, _name),
+        nullable=nullability.if_any_is,
+    )
     _register(partial(_pad, _name))
 
 
@@ -152,11 +171,13 @@ def _change_case(name: str, special: str, text: Expr) -> Expr:
 
 
 # These letters map to several, or by their place in the word. DuckDB maps one to one.
-function("upper ucase")(partial(_change_case, "upper", "ßŉǰΐΰևẖ-ẚὐ-ῼﬀ-ﬗ"))
-function("lower lcase")(partial(_change_case, "lower", "İΣ"))
+function("upper ucase", nullable=nullability.if_any_is)(
+    partial(_change_case, "upper", "ßŉǰΐΰևẖ-ẚὐ-ῼﬀ-ﬗ")
+)
+function("lower lcase", nullable=nullability.if_any_is)(partial(_change_case, "lower", "İΣ"))
 
 
-@function("initcap")
+@function("initcap", nullable=nullability.if_any_is)
 def capitalise(text: Expr) -> Expr:
     text = coerce(text, STRING)
     words = "list_transform(string_split($0, ' '), lambda w: upper(w[1]) || lower(w[2:]))"
@@ -179,22 +200,24 @@ def _trim_name(name: str, side: str, first: str, second: str | None = None) -> s
 
 
 for _name, _side in {"trim": "BOTH", "ltrim": "LEADING", "rtrim": "TRAILING"}.items():
-    function(_name, shown=partial(_trim_name, _name, _side))(partial(_trim, _name))
+    function(_name, shown=partial(_trim_name, _name, _side), nullable=nullability.if_any_is)(
+        partial(_trim, _name)
+    )
 
 
-@function("btrim")
+@function("btrim", nullable=nullability.if_any_is)
 def trim_both(text: Expr, characters: Expr | None = None) -> Expr:
     return _trim("trim", characters or literal(" "), text)
 
 
-@function("concat")
+@function("concat", nullable=nullability.if_any_is)
 def concat(*values: Expr) -> Expr:
     parts = list(values) or [literal("")]
     parts = unify(parts) if any(p.type.kind == "array" for p in parts) else _same_kind(parts)
     return call(parts[0].type, slots(parts, " || "), *parts, safe=True)
 
 
-@function("concat_ws")
+@function("concat_ws", nullable=nullability.if_the_first_is)
 def concat_with(separator: Expr, *values: Expr) -> Expr:
     parts = [
         coerce(part, dt.array_of(STRING) if part.type.kind == "array" else STRING)
@@ -205,7 +228,7 @@ def concat_with(separator: Expr, *values: Expr) -> Expr:
     )
 
 
-@function("reverse")
+@function("reverse", nullable=nullability.if_any_is)
 def reverse(value: Expr) -> Expr:
     if value.type.kind == "array":
         return call(value.type, "CASE WHEN $0 IS NOT NULL THEN list_reverse($0) END", value)

@@ -5,6 +5,7 @@ from functools import partial
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError, suggest
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, normalised, require, unify, wider
 from tailrace.expressions.functions.arrays import array_or_null
@@ -102,13 +103,13 @@ def has_key(mapping: Expr, key: Expr) -> Expr:
     return null_if_any_null(dt.BOOLEAN, "map_contains($0, $1)", *_with_key(mapping, key))
 
 
-@function("named_struct")
+@function("named_struct", nullable=nullability.named_struct)
 def named_struct(name: Expr, value: Expr, *others: Expr) -> Expr:
     names, values = _alternating("named_struct", (name, value, *others))
     return make_struct([constant(each_name, str, "a field's name") for each_name in names], values)
 
 
-@function("map")
+@function("map", nullable=nullability.map_of)
 def make_map(*parts: Expr) -> Expr:
     keys, values = (unify(side) if side else [] for side in _alternating("map", parts))
     keys = list(map(normalised, keys))
@@ -173,10 +174,10 @@ def _side(index: int, mapping: Expr) -> Expr:
     return call(dt.array_of(kind), ("map_keys($0)", "map_values($0)")[index], mapping)
 
 
-function("map_keys")(partial(_side, 0))
-function("map_values")(partial(_side, 1))
+function("map_keys", nullable=nullability.map_keys)(partial(_side, 0))
+function("map_values", nullable=nullability.map_values)(partial(_side, 1))
 
 
-@function("map_entries")
+@function("map_entries", nullable=nullability.map_entries)
 def entries(mapping: Expr) -> Expr:
     return entries_of(require(mapping, "map"))

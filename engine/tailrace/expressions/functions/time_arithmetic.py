@@ -5,6 +5,7 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, DATE, DAY_US, INT, STRING, TIMESTAMP, TIMESTAMP_NTZ, VOID
 from tailrace.errors import QueryError, excerpt, suggest
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, wrapped
 from tailrace.expressions.clocks import on_the_wall, session_offset
 from tailrace.expressions.coercion import coerce, integral, unify
@@ -22,11 +23,11 @@ from tailrace.spec.durations import UNITS_US
 _UNIT_MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _WEEKDAYS = ["MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY", "SUNDAY"]
 
-simple("datediff date_diff", [DATE, DATE], INT, "$0 - $1")
-simple("last_day", [DATE], DATE, "last_day($0)")
+simple("datediff date_diff", [DATE, DATE], INT, "$0 - $1", nullable=nullability.if_any_is)
+simple("last_day", [DATE], DATE, "last_day($0)", nullable=nullability.if_any_is)
 
 
-@function("add_months")
+@function("add_months", nullable=nullability.if_any_is)
 def add_months(day: Expr, months: Expr) -> Expr:
     return on_the_calendar(coerce(day, DATE), "d + to_months($1)", coerce(months, INT))
 
@@ -129,8 +130,8 @@ def _add_days(symbol: str, day: Expr, days: Expr) -> Expr:
     )
 
 
-function("date_add dateadd")(partial(_add_days, "+"))
-function("date_sub")(partial(_add_days, "-"))
+function("date_add dateadd", nullable=nullability.if_any_is)(partial(_add_days, "+"))
+function("date_sub", nullable=nullability.if_any_is)(partial(_add_days, "-"))
 
 
 def _unit(unit: Expr, *more: str) -> str:
@@ -163,7 +164,7 @@ def units_between(unit: Expr, start: Expr, end: Expr) -> Expr:
     return call(BIGINT, f"($1 - $0) // {32 * _UNIT_MONTHS[name]}", *days)
 
 
-@function("months_between", defaults=(True,))
+@function("months_between", defaults=(True,), nullable=nullability.if_any_is)
 def months_between(end: Expr, start: Expr, rounded: Expr) -> Expr:
     times = [coerce(time, TIMESTAMP) for time in (end, start)]
     days = [cast(time, DATE) for time in times]

@@ -6,6 +6,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, DATE, INT, STRING, TIMESTAMP, TIMESTAMP_NTZ
 from tailrace.datatypes.zone import session_zone
 from tailrace.errors import QueryError
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, or_else_fail
 from tailrace.expressions.clocks import BATCH_TIME, instant_at, wall_clock
 from tailrace.expressions.coercion import coerce, require
@@ -18,9 +19,11 @@ from tailrace.expressions.tree import Expr, call, literal
 _NEAR_YEARS = 280_000
 _JAVA_YEARS = 999_999_999
 
-function("current_timestamp now")(lambda: BATCH_TIME)
-function("current_date curdate", shown="current_date()")(lambda: cast(BATCH_TIME, DATE))
-function("localtimestamp")(lambda: cast(BATCH_TIME, TIMESTAMP_NTZ))
+function("current_timestamp now", nullable=nullability.never)(lambda: BATCH_TIME)
+function("current_date curdate", shown="current_date()", nullable=nullability.never)(
+    lambda: cast(BATCH_TIME, DATE)
+)
+function("localtimestamp", nullable=nullability.never)(lambda: cast(BATCH_TIME, TIMESTAMP_NTZ))
 function("current_timezone")(lambda: literal(session_zone()))
 
 
@@ -114,12 +117,12 @@ for _suffix in ("", "_ltz", "_ntz"):
         function(_name, shown=partial(_timestamp_name, _name))(_rule)
 
 
-@function("from_utc_timestamp")
+@function("from_utc_timestamp", nullable=nullability.if_any_is)
 def from_utc(time: Expr, zone: Expr) -> Expr:
     return call(TIMESTAMP, "$0", wall_clock(coerce(time, TIMESTAMP), coerce(zone, STRING)))
 
 
-@function("to_utc_timestamp")
+@function("to_utc_timestamp", nullable=nullability.if_any_is)
 def to_utc(time: Expr, zone: Expr) -> Expr:
     return instant_at(coerce(time, TIMESTAMP), coerce(zone, STRING))
 

@@ -6,6 +6,7 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, DATE, INT, STRING, TIMESTAMP, TIMESTAMP_NTZ
 from tailrace.errors import QueryError, excerpt, suggest
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, floor_divide
 from tailrace.expressions.coercion import coerce, mismatch, numeric, require
 from tailrace.expressions.epochs import (
@@ -35,11 +36,17 @@ for _names, _sql in {
     "dayofyear": "dayofyear($0)",
     "weekofyear": "weekofyear($0)",
 }.items():
-    function(_names)(partial(_date_field, INT, _sql))
+    function(_names, nullable=nullability.if_any_is)(partial(_date_field, INT, _sql))
 for _name in ("dayname", "monthname"):
-    function(_name)(partial(_date_field, STRING, f"left({_name}($0), 3)"))
-function("year")(lambda day: call(INT, "year($0)", finite(coerce(day, DATE), days=1)))
-function("date_from_unix_date")(lambda days: time_at(DATE, coerce(days, INT)))
+    function(_name, nullable=nullability.if_any_is)(
+        partial(_date_field, STRING, f"left({_name}($0), 3)")
+    )
+function("year", nullable=nullability.if_any_is)(
+    lambda day: call(INT, "year($0)", finite(coerce(day, DATE), days=1))
+)
+function("date_from_unix_date", nullable=nullability.if_any_is)(
+    lambda days: time_at(DATE, coerce(days, INT))
+)
 
 
 def _clock_field(name: str, time: Expr) -> Expr:
@@ -48,10 +55,10 @@ def _clock_field(name: str, time: Expr) -> Expr:
 
 
 for _name in ("hour", "minute", "second"):
-    function(_name)(partial(_clock_field, _name))
+    function(_name, nullable=nullability.if_any_is)(partial(_clock_field, _name))
 
 
-@function("unix_date")
+@function("unix_date", nullable=nullability.if_any_is)
 def day_number(day: Expr) -> Expr:
     return days_since_epoch(cast(require(day, "date", "void"), DATE))
 
@@ -67,8 +74,8 @@ def _to_epoch(unit_us: int, time: Expr) -> Expr:
 
 
 for _name, _unit_us in {"micros": 1, "millis": 1_000, "seconds": dt.SECOND_US}.items():
-    function(f"timestamp_{_name}")(partial(_from_epoch, _unit_us))
-    function(f"unix_{_name}")(partial(_to_epoch, _unit_us))
+    function(f"timestamp_{_name}", nullable=nullability.if_any_is)(partial(_from_epoch, _unit_us))
+    function(f"unix_{_name}", nullable=nullability.if_any_is)(partial(_to_epoch, _unit_us))
 
 
 @function("timestamp_seconds")

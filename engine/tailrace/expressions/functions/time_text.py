@@ -7,6 +7,7 @@ import pyarrow as pa
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, STRING, TIMESTAMP, Type
 from tailrace.datatypes.zone import session_zone
+from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, wrapped
 from tailrace.expressions.clocks import BATCH_TIME, for_each_text
 from tailrace.expressions.coercion import coerce, require
@@ -21,7 +22,7 @@ _STANDARD = "yyyy-MM-dd HH:mm:ss"
 _NOW = "current_timestamp()"
 
 
-@function("date_format")
+@function("date_format", nullable=nullability.if_any_is)
 def format_time(time: Expr, pattern: Expr) -> Expr:
     if time.type.kind == "time":
         return time_of_day.written(time, pattern)
@@ -63,7 +64,7 @@ def _read(target: Type, zone: str, pattern: str, texts: pa.Array) -> pa.Array:
 function("to_timestamp to_timestamp_ltz")(partial(_parse, TIMESTAMP, False))
 function("to_timestamp_ntz")(partial(_parse, dt.TIMESTAMP_NTZ, False))
 function("try_to_timestamp")(partial(_parse, TIMESTAMP, True))
-function("to_date")(partial(_parse, dt.DATE, False))
+function("to_date", nullable=nullability.of_a_time)(partial(_parse, dt.DATE, False))
 function("try_to_date")(partial(_parse, dt.DATE, True))
 
 
@@ -75,7 +76,7 @@ def to_seconds(value: Expr, pattern: Expr) -> Expr:
     return call(BIGINT, "$0 // 1000000", micros_since_epoch(time))
 
 
-@function("unix_timestamp", defaults=(_NOW, _STANDARD))
+@function("unix_timestamp", defaults=(_NOW, _STANDARD), nullable=nullability.of_a_time)
 def unix_timestamp(value: Expr, pattern: Expr) -> Expr:
     is_default = isinstance(value, Literal) and value.value is _NOW
     return to_seconds(BATCH_TIME if is_default else value, pattern)

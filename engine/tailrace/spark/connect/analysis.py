@@ -10,8 +10,8 @@ from tailrace.dataflow.graph import CompiledQuery
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.errors import QueryError
 from tailrace.planner.logical.nodes import Node
+from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import cache, types
-from tailrace.spark.connect.nullability import shape_of
 from tailrace.spark.connect.planner import Planning, fields_of
 from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.session import ClientSession
@@ -23,7 +23,9 @@ _OF_SPARKS_OWN = (_MODES.EXPLAIN_MODE_COST, _MODES.EXPLAIN_MODE_CODEGEN)
 
 
 def schema_of(plan: Node) -> Any:
-    return shape_of(plan).onto(types.to_spark(dt.struct_of(fields_of(plan))))
+    return types.with_nullability(
+        types.to_spark(dt.struct_of(fields_of(plan))), nullability_of(plan)
+    )
 
 
 def explained(query: CompiledQuery, written: Sequence[str]) -> str:

@@ -8,8 +8,8 @@ from tailrace.dataflow.blocks import store
 from tailrace.dataflow.splits import SplitTable
 from tailrace.errors import Refused
 from tailrace.planner.logical import nodes
+from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect.bounded import stored
-from tailrace.spark.connect.nullability import shape_of
 from tailrace.spark.connect.planner import Planning, Rows, fields_of
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.session import ClientSession
@@ -42,7 +42,7 @@ def checkpoint(session: ClientSession, plan: Message) -> str:
 
 def _kept(planning: Planning, node: nodes.Node) -> Rows:
     is_ordered = any(isinstance(each, nodes.Scan) and each.is_ordered for each in node.walk())
-    return replace(stored(planning, node), shape=shape_of(node), is_ordered=is_ordered)
+    return replace(stored(planning, node), shape=nullability_of(node), is_ordered=is_ordered)
 
 
 def _now(session: ClientSession, entry: Cached) -> Rows:

@@ -20,6 +20,7 @@ from tailrace.dataflow.splits import StaticRows
 from tailrace.datatypes import Field
 from tailrace.errors import QueryError
 from tailrace.expressions.functions.structures import LAST_KEY_WINS
+from tailrace.expressions.nullability import Nullability
 from tailrace.expressions.seeds import seeds_of
 from tailrace.expressions.tree import Column, Expr, Spelling
 from tailrace.planner.logical import nodes
@@ -28,7 +29,6 @@ from tailrace.planner.rewrites.positions import with_positions
 from tailrace.spark.connect.expressions import EXPRESSIONS
 from tailrace.spark.connect.lineage import Lineage
 from tailrace.spark.connect.protocol import Message, registering
-from tailrace.spark.connect.shapes import Shape
 from tailrace.spark.connect.shared_state import View, cached, global_views
 from tailrace.spark.connect.trees import (
     aliased,
@@ -62,7 +62,7 @@ relation = registering(RELATIONS)
 class Rows:
     fields: tuple[Field, ...]
     table: StaticRows
-    shape: Shape = field(default_factory=Shape)
+    shape: Nullability = field(default_factory=Nullability)
     is_ordered: bool = False
     """Whether they are a stream's batch, or are made of one."""
 

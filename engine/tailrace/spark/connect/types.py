@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type, utf8
 from tailrace.datatypes.ddl import json_name, parse_type
 from tailrace.errors import QueryError
+from tailrace.expressions.nullability import Nullability
 from tailrace.spark.connect.protocol import Message
 
 from pyspark.sql import types as spark  # isort: skip
@@ -46,6 +48,40 @@ def to_spark(kind: Type) -> Any:
             shape = spark.GeometryType if kind.kind == "geometry" else spark.GeographyType
             return shape("ANY" if kind.precision == dt.ANY_SRID else kind.precision)
     return _NAMELESS.get(kind) or spark._parse_datatype_json_value(json_name(kind))
+
+
+def declared_nullability(kind: spark.DataType, nullable: bool = True) -> Nullability:
+    match kind:
+        case spark.StructType():
+            own = (
+                replace(declared_nullability(f.dataType, f.nullable), metadata=f.metadata)
+                for f in kind
+            )
+            return Nullability(nullable, tuple(own))
+        case spark.ArrayType():
+            element = declared_nullability(kind.elementType, kind.containsNull)
+            return Nullability(nullable, (element,))
+        case spark.MapType():
+            value = declared_nullability(kind.valueType, kind.valueContainsNull)
+            return Nullability(nullable, (declared_nullability(kind.keyType, False), value))
+    return Nullability(nullable)
+
+
+def with_nullability(kind: Any, known: Nullability) -> Any:
+    """Marks PySpark's type in place. Until then it lets everything be null."""
+    match kind:
+        case spark.StructType():
+            for n, each in enumerate(kind.fields):
+                each.nullable, each.metadata = known.part(n).nullable, known.part(n).metadata
+                with_nullability(each.dataType, known.part(n))
+        case spark.ArrayType():
+            kind.containsNull = known.part(0).nullable
+            with_nullability(kind.elementType, known.part(0))
+        case spark.MapType():
+            kind.valueContainsNull = known.part(1).nullable
+            with_nullability(kind.keyType, known.part(0))
+            with_nullability(kind.valueType, known.part(1))
+    return kind
 
 
 def from_proto(message: Message) -> Type:

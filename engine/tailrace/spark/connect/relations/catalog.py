@@ -10,8 +10,8 @@ import pyarrow as pa
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError, suggest
 from tailrace.expressions.functions.context import CATALOG, DATABASE
+from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import types
-from tailrace.spark.connect.nullability import shape_of
 from tailrace.spark.connect.planner import Planning, relation
 from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.session import ClientSession
@@ -77,7 +77,7 @@ def _answer(planning: Planning, kind: str, asked: Message) -> Any:
             return name in views_beside(session, name)
         case "list_columns":
             node = planning.tables()[known_view(session, asked.table_name)]().node
-            shape, columns = shape_of(node), enumerate(node.columns)
+            shape, columns = nullability_of(node), enumerate(node.columns)
             rows = [(c.name, None, str(c.type), shape.part(n).nullable) for n, c in columns]
             return listed(_COLUMNS, [(*row, False, False, False) for row in rows])
         case "drop_temp_view" | "drop_global_temp_view":

@@ -5,11 +5,11 @@ import pyarrow as pa
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field
 from tailrace.errors import QueryError
+from tailrace.expressions.nullability import Nullability
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect import types
 from tailrace.spark.connect.planner import Planning, Rows, relation
 from tailrace.spark.connect.protocol import Message, pb
-from tailrace.spark.connect.shapes import Shape
 from tailrace.spark.connect.shared_state import View, global_views
 from tailrace.spark.connect.unread import handed_on
 from tailrace.sql.parameters import with_parameters
@@ -42,15 +42,15 @@ def _uploaded_whole(planning: Planning, message: Message) -> Relation:
 
 def _rows(chunks: list[bytes], schema: str) -> Rows:
     tables = [pa.ipc.open_stream(chunk).read_all() for chunk in chunks]
-    shape = Shape()
+    shape = Nullability()
     if schema:
         kind = types.from_text(schema)
         fields = kind.fields if kind.kind == "struct" else (Field("value", kind),)
         if schema.lstrip().startswith("{") and kind.kind == "struct":
-            shape = Shape.of(_parse_datatype_json_string(schema))
+            shape = types.declared_nullability(_parse_datatype_json_string(schema))
     else:
         fields = types.fields_of_arrow(tables[0].schema)
-        shape = Shape.of(from_arrow_schema(tables[0].schema))
+        shape = types.declared_nullability(from_arrow_schema(tables[0].schema))
     if not tables:
         return Rows(fields, dt.arrow_schema(fields).empty_table(), shape)
     return Rows(fields, types.from_client(pa.concat_tables(tables), fields), shape)

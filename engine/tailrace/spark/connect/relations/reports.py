@@ -7,10 +7,10 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.planner.logical import nodes
+from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import observed_metrics, types
 from tailrace.spark.connect.bounded import public_parts, stored, table_of
 from tailrace.spark.connect.commands import OBSERVED
-from tailrace.spark.connect.nullability import shape_of
 from tailrace.spark.connect.planner import Planning, Rows, fields_of, over, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.show import as_cells, as_html, shown
@@ -52,7 +52,7 @@ def _tail(planning: Planning, message: Message) -> Relation:
     for part in public_parts(rows.table, rows.fields):
         last = pa.concat_tables([*parts, part])
         parts = [last := last.slice(max(0, last.num_rows - message.limit))]
-    return planning.rows(replace(rows, table=last, shape=shape_of(node)))
+    return planning.rows(replace(rows, table=last, shape=nullability_of(node)))
 
 
 @relation("collect_metrics")
