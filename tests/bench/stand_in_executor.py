@@ -1,6 +1,7 @@
 """A Ray actor that answers for any number of executors, and does none of their work."""
 
 import os
+import pickle
 from pathlib import Path
 
 from tailrace.checkpoint.blobs import new_blob
@@ -17,7 +18,15 @@ RUNS = 10
 class StandIn(Executor):
     """Each batch it adds a state file and drops the oldest, so that cleanup has its usual work."""
 
-    def load(self, run, work):
+    def connect(self, run, peers, relayed):
+        pass
+
+    def relay(self, run, method, arguments, fails_fast):
+        """Each report is pickled, as if it had come from another process."""
+        answer = getattr(self, method)
+        return [pickle.loads(pickle.dumps(answer(run, *own))) for own in arguments if own]
+
+    def load(self, run, work, last_attempt):
         self._job = work
         return f"127.0.0.1:{os.getpid()}"
 

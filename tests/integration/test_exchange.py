@@ -13,7 +13,7 @@ import pytest
 from pyarrow import flight as arrow_flight
 from tailrace.dataflow import flight
 from tailrace.dataflow.shared_tables import share
-from tailrace.errors import BadInput, ExecutorLost
+from tailrace.errors import BadInput, ExecutorLost, QueryError
 from tailrace.runtime import executors
 from tailrace.runtime.session import Session
 
@@ -22,9 +22,14 @@ from tests.support.task_worker import TaskWorker
 
 
 @pytest.fixture(scope="module")
-def driver():
+def session():
     with Session(calls_back=True) as session:
-        yield session.driver(2)
+        yield session
+
+
+@pytest.fixture
+def driver(session):
+    return session.driver(2)
 
 
 @contextmanager
@@ -142,6 +147,21 @@ def test_a_task_at_a_barrier_holds_up_no_other_query(driver, tmp_path):
             processes = run(quick, once(os.getpid))
             assert not waiting.done()
         assert sorted(waiting.result()) == sorted(processes)
+
+
+def test_relayed_tasks_give_their_rows_and_their_failures(session, project, monkeypatch):
+    monkeypatch.setattr("tailrace.runtime.pool.RELAY_GROUP", 2)
+    sql = "SELECT k, sum(12 div v) AS n FROM t GROUP BY k"
+    options = {"outputMode": "complete", "executors": {"replicas": 3}}
+    query = session.start({"spec": project.spec(project.source("k INT, v INT"), sql, **options)})
+    wait_until(lambda: query.control(None).executors == 3, "the executors")
+    for _ in range(2):
+        project.add({"k": k, "v": 4} for k in range(30))
+        query.process_all_available()
+    assert query.table().sort_by("k").to_pylist() == [{"k": k, "n": 6} for k in range(30)]
+    project.add([{"k": 0, "v": 0}])
+    with pytest.raises(QueryError, match="DIVIDE_BY_ZERO"):
+        query.process_all_available()
 
 
 def test_shared_tables_are_read_by_any_process_until_they_are_released(driver):

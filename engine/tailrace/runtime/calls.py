@@ -14,6 +14,7 @@ from tailrace.errors import ExecutorLost, QueryError, internal_error
 from tailrace.runtime import cluster
 
 T = TypeVar("T")
+_LOOK_EVERY_S = 0.1
 
 
 def spawn(kind: type, *args: Any, node: str, **options: Any) -> Any:
@@ -50,6 +51,21 @@ def result(reference: Any, lost: QueryError, timeout_s: float | None = None) -> 
     """The call's value or its own error. Raises `lost` if the actor died or kept silent."""
     with _translating(lost):
         return ray.get(reference, timeout=timeout_s)
+
+
+def gather(references: list[Any], on_wait: Callable[[], None], *, fails_fast: bool) -> list[Any]:
+    """The calls' values, in order. Calls that wait for each other must fail fast: after one's
+    failure, the others would never end."""
+    values, pending = dict[Any, Any](), references
+    while pending:
+        done, pending = ray.wait(pending, num_returns=len(pending), timeout=_LOOK_EVERY_S)
+        if fails_fast:
+            values.update(zip(done, result(done, ExecutorLost()), strict=True))
+        if pending:
+            on_wait()
+    if fails_fast:
+        return [values[reference] for reference in references]
+    return list(result(references, ExecutorLost()))
 
 
 def future(reference: Any, lost: QueryError) -> Future[Any]:

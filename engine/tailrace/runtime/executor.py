@@ -15,11 +15,11 @@ from tailrace.checkpoint.records import Run
 from tailrace.dataflow import flight
 from tailrace.dataflow.epoch_messages import Signal, Start
 from tailrace.dataflow.messages import Job, Parts, Work
-from tailrace.errors import handling_records
+from tailrace.errors import ExecutorLost, handling_records
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.transport import FlightTransport
 from tailrace.executor.worker import Worker
-from tailrace.runtime import cluster
+from tailrace.runtime import calls, cluster
 from tailrace.runtime.health import Heartbeat, heartbeat
 from tailrace.runtime.time_slices import TimeSlices
 from tailrace.state.budget import SHARING
@@ -27,7 +27,16 @@ from tailrace.state.budget import SHARING
 QUERY_GROUPS = [f"query-{n}" for n in range(32)]
 """Each is a thread that takes its calls in order. A query has one to itself, since a task holds it
 while waiting for other executors."""
-CONCURRENCY_GROUPS = {"news": len(QUERY_GROUPS), "calls": 4} | dict.fromkeys(
+_SHARED_GROUPS = {
+    "cancel": "signals",
+    "signal": "signals",
+    "news": "waiting",
+    "relay": "waiting",
+    "call": "calls",
+    "fetch_early": "fetching",
+}
+"""By method, for those that must not queue behind a task."""
+CONCURRENCY_GROUPS = {"waiting": 2 * len(QUERY_GROUPS), "calls": 4} | dict.fromkeys(
     ["health", "fetching", "signals", *QUERY_GROUPS], 1
 )
 
@@ -38,14 +47,28 @@ class Attempt(NamedTuple):
     number: int
     executor: int
     executors: int
-    peers: list[str] | None
-    """Each executor's address, unless they are those of the attempt before."""
+
+
+class Handle(NamedTuple):
+    """How a query calls one of its executors."""
+
+    actor: Any
+    run: str
+    group: str
+    """The query's thread there."""
+
+    def send(self, method: str, *args: Any) -> Any:
+        """A call whose arguments are not ready holds up all later ones, health checks too, unless
+        it names its group itself."""
+        group = _SHARED_GROUPS.get(method, self.group)
+        return getattr(self.actor, method).options(concurrency_group=group).remote(self.run, *args)
 
 
 class Executor:
     def __init__(self, token: str) -> None:
         self._workers: dict[str, Any] = {}
         self._transports: dict[str, FlightTransport] = {}
+        self._relayed: dict[str, list[Handle]] = {}
         flight.configure(cluster.node_address(), token)
         self._slices = TimeSlices()
         self._running: set[str] = set()
@@ -54,11 +77,12 @@ class Executor:
         _keep_freed_memory()
         gc.freeze()  # Or each full collection would go through all that is imported.
 
-    def load(self, run: str, work: Work) -> str:
+    def load(self, run: str, work: Work, last_attempt: int) -> str:
         """Returns the address of this executor's exchange."""
         self.unload(run)
         self._workers[run] = Worker(work) if isinstance(work, Job) else work()
-        self._transports[run] = FlightTransport(run)
+        (transport := FlightTransport(run)).endpoint.cancel(last_attempt)  # Its task may come late.
+        self._transports[run] = transport
         self._update_sharing(trims=True)
         return flight.address()
 
@@ -67,9 +91,24 @@ class Executor:
         self._workers[run].hold(tables)
         return loaded
 
+    def connect(self, run: str, peers: list[str], relayed: list[Handle]) -> None:
+        """Takes every executor's address, and the executors to which this one relays calls."""
+        self._transports[run].peers, self._relayed[run] = peers, relayed
+
+    def relay(
+        self, run: str, method: str, arguments: list[tuple[Any, ...] | None], fails_fast: bool
+    ) -> list[Any]:
+        """Makes the driver's calls to a group of executors, and returns their results."""
+        if (handles := self._relayed.get(run)) is None:
+            raise ExecutorLost()
+        each = zip(handles, arguments, strict=True)
+        sent = [handle.send(method, *own) for handle, own in each if own]
+        return calls.gather(sent, lambda: None, fails_fast=fails_fast)
+
     def unload(self, run: str) -> None:
         if worker := self._workers.pop(run, None):
             self._transports.pop(run).close()
+            self._relayed.pop(run, None)
             worker.close()
             self._running.discard(run)
             self._update_sharing()
@@ -91,7 +130,6 @@ class Executor:
                 exchange.enter_barrier()
                 exchange.await_barrier()
 
-    @ray.method(concurrency_group="signals")
     def cancel(self, run: str, attempt: int) -> None:
         if transport := self._transports.get(run):
             transport.endpoint.cancel(attempt)
@@ -100,21 +138,19 @@ class Executor:
         with handling_records():
             self._workers[run].publish(batch, parts)
 
-    @ray.method(concurrency_group="calls")
-    def call(self, function: Callable[[], None]) -> None:
+    def call(self, run: str, function: Callable[[], None]) -> None:
         function()
 
     def flow(self, run: str, attempt: Attempt, start: Start) -> None:
+        exchange = self._open(run, attempt)
         self._running.add(run)
         self._update_sharing()
-        self._workers[run].flow(start, self._open(run, attempt))
+        self._workers[run].flow(start, exchange)
 
-    @ray.method(concurrency_group="signals")
     def signal(self, run: str, flow: str, signal: Signal) -> None:
         if worker := self._workers.get(run):
             worker.signal(flow, signal)
 
-    @ray.method(concurrency_group="news")
     def news(self, run: str) -> Any:
         with handling_records():
             return self._workers[run].news()
@@ -151,9 +187,7 @@ class Executor:
                 worker.trim()
 
     def _open(self, run: str, attempt: Attempt) -> Exchange:
-        transport = self._transports[run]
-        transport.peers = attempt.peers or transport.peers
-        return transport.endpoint.open(attempt.number, attempt.executor, attempt.executors)
+        return self._transports[run].endpoint.open(*attempt)
 
 
 def _keep_freed_memory() -> None:

@@ -23,6 +23,7 @@ START_S = 180.0
 MOST_PER_HOST = 3
 """Processes, each of which takes about 200 MB. Further tenants share them."""
 _CHECK_EVERY_S = 2.0
+_MOST_CHECKS_PER_S = 16
 _LOOK_EVERY_S = 0.05
 
 
@@ -110,12 +111,13 @@ class Executors:
     def tend(self) -> None:
         """Waits only to learn why an executor on another node has died."""
         with self._lock:
+            check_every_s = max(_CHECK_EVERY_S, len(self._slots) / _MOST_CHECKS_PER_S)
             for slot in (slot for slot in list(self._slots) if not slot.lost):
                 if slot.actor is None:
                     self._start(slot)
                 elif slot.check is not None:
                     self._judge(slot)
-                elif time.monotonic() - slot.checked_at > _CHECK_EVERY_S:
+                elif time.monotonic() - slot.checked_at > check_every_s:
                     self._ask(slot)
             self._share_budgets()
 

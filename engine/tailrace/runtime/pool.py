@@ -1,11 +1,13 @@
 """One query's use of a session's executors."""
 
+import pickle
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import ray
 
@@ -14,11 +16,26 @@ from tailrace.dataflow.epoch_messages import News, Signal, Start
 from tailrace.dataflow.messages import AwaitReports, Job, Parts, Task, Work
 from tailrace.errors import ExecutorLost, OutOfMemory, QueryError
 from tailrace.runtime import calls
-from tailrace.runtime.executor import Attempt
+from tailrace.runtime.executor import Attempt, Handle
 from tailrace.runtime.executors import START_S, Executors, Slot, Tenant
 
-_LOOK_EVERY_S = 0.1
+RELAY_GROUP = 16
+"""A Ray call costs the driver more than all else that it does for an executor. So a larger pool is
+called in groups of this size, through the last executor of each."""
 _WAIT_FOR_STRAGGLERS_S = 10.0
+
+T = TypeVar("T")
+_Await = Callable[[Callable[[], None]], list[Any]]
+
+
+class _Pickled:
+    """Arrives as its value. Ray's own pickler would call Python code for each of its objects."""
+
+    def __init__(self, value: Any) -> None:
+        self._data = pickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._data,)
 
 
 class QueryPool:
@@ -33,6 +50,7 @@ class QueryPool:
         self._joining: list[Slot] = []
         self._loads: dict[Slot, Any] = {}
         self._groups: dict[Slot, str] = {}
+        """The query's thread on each executor."""
         self._attempt = 0
         self._connected: object = None
         """The team whose executors know each other's addresses."""
@@ -85,7 +103,7 @@ class QueryPool:
         self._executors.tend()
         for slot in (*self._working, *self._joining):
             if self._job and slot.actor and slot not in self._loads:
-                self._loads[slot] = self._send(slot, "load", self._job)
+                self._loads[slot] = self._send(slot, "load", self._job, self._attempt)
 
     def settle(self, wait_s: float = 0) -> None:
         if self._flow:
@@ -103,32 +121,34 @@ class QueryPool:
 
     def submit(self, job: Job, tasks: Sequence[Task]) -> AwaitReports:
         self._update(job)
-        return partial(self._finish, self._start("run", tasks))
+        arguments = self._next_attempt(tasks)
+        return partial(self._finish, self._send_all("run", arguments, pack=_Pickled))
 
     def call(self, functions: Sequence[Callable[[], None] | None]) -> None:
-        shares = zip(self._working, functions, strict=True)
-        sent = [slot.actor.call.remote(function) for slot, function in shares if function]
-        self._wait(sent, self._executors.tend)
+        arguments = [(function,) if function else None for function in functions]
+        self._send_all("call", arguments, fails_fast=False)(self._executors.tend)
 
     def compute(self, tasks: Sequence[Any], meanwhile: Callable[[], None]) -> list[Any]:
-        return self._finish(self._start("run", tasks), meanwhile)
+        """These tasks and their results may be large, so they are not relayed."""
+        each = zip(self._working, self._next_attempt(tasks), strict=True)
+        sent = [self._send(slot, "run", *own) for slot, own in each]
+        return self._finish(partial(self._wait, sent), meanwhile)
 
     def publish(self, batch: int, parts: Sequence[Parts]) -> None:
-        shares = zip(self._working, parts, strict=True)
-        sent = [self._send(slot, "publish", batch, own) for slot, own in shares if own]
-        self._finish(sent, self._executors.tend)
+        arguments = [(batch, own) if own else None for own in parts]
+        self._finish(self._send_all("publish", arguments, fails_fast=False), self._executors.tend)
 
     def flow(self, job: Job, starts: Sequence[Start]) -> None:
         self._update(job)
-        self._finish(self._start("flow", starts), self._executors.tend)
+        self._finish(self._send_all("flow", self._next_attempt(starts)), self._executors.tend)
         self._flow = starts[0].flow
 
     def signal(self, executor: int, signal: Signal) -> Future[None]:
-        sent = self._working[executor].actor.signal.remote(self._run, self._flow, signal)
+        sent = self._send(self._working[executor], "signal", self._flow, signal)
         return calls.future(sent, ExecutorLost())
 
     def listen(self, executor: int) -> Future[News]:
-        return calls.future(self._working[executor].actor.news.remote(self._run), ExecutorLost())
+        return calls.future(self._send(self._working[executor], "news"), ExecutorLost())
 
     def end_flow(self, *, abruptly: bool) -> None:
         was_flowing, self._flow = self._flow, None
@@ -142,31 +162,25 @@ class QueryPool:
         for slot in slots:
             self._give_back(slot, keep_warm=True)
 
-    def _finish(self, answers: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
+    def _finish(self, wait: _Await, meanwhile: Callable[[], None]) -> list[Any]:
         try:
-            return self._wait(answers, meanwhile)
-        except ExecutorLost as error:
-            loss = self._start_afresh()
-            raise _own_failure(answers) or loss or error from None
-        except QueryError:
-            self._start_afresh()
-            raise
+            return wait(meanwhile)
+        except QueryError as error:
+            raise _explained(error, self._start_afresh()) from None
         except BaseException:
             self._cancel(self._working)
             raise
 
-    def _wait(self, answers: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
-        """Raises at the first failure, since the others may be waiting for that executor."""
-        results, pending = dict[Any, Any](), answers
+    def _wait(
+        self, answers: list[Any], meanwhile: Callable[[], None], *, fails_fast: bool = True
+    ) -> list[Any]:
+        def on_wait() -> None:
+            meanwhile()
+            if any(slot.lost for slot in self._working):
+                raise ExecutorLost()
+
         meanwhile()
-        while pending:
-            done, pending = ray.wait(pending, num_returns=len(pending), timeout=_LOOK_EVERY_S)
-            results.update(zip(done, calls.result(done, ExecutorLost()), strict=True))
-            if pending:
-                meanwhile()
-                if any(slot.lost for slot in self._working):
-                    raise ExecutorLost()
-        return [results[answer] for answer in answers]
+        return calls.gather(answers, on_wait, fails_fast=fails_fast)
 
     def _start_afresh(self) -> ExecutorLost | None:
         self._flow = None
@@ -184,29 +198,51 @@ class QueryPool:
             for slot, loaded in self._loads.items():
                 self._loads[slot] = self._send(slot, "hold", tables, loaded)
 
-    def _start(self, method: str, tasks: Sequence[Any]) -> list[Any]:
-        """Sends each executor its task. All else passes between the executors."""
-        peers, team = None, self.team
-        if team != self._connected:
-            peers = self._finish([self._loads[s] for s in self._working], self._executors.tend)
-            self._connected = team
+    def _next_attempt(self, tasks: Sequence[Any]) -> list[tuple[Attempt, Any]]:
+        if self.team != self._connected:
+            self._finish(self._connect, self._executors.tend)
         self._attempt += 1
-        return [
-            self._send(slot, method, Attempt(self._attempt, n, len(tasks), peers), task)
-            for n, (slot, task) in enumerate(zip(self._working, tasks, strict=True))
+        return [(Attempt(self._attempt, n, len(tasks)), task) for n, task in enumerate(tasks)]
+
+    def _connect(self, meanwhile: Callable[[], None]) -> list[Any]:
+        peers = self._wait([self._loads[slot] for slot in self._working], meanwhile)
+        groups = _groups_of(self._working) if self.size > RELAY_GROUP else []
+        relayed = {group[-1]: list(map(self._handle, group)) for group in groups}
+        sent = [self._send(slot, "connect", peers, relayed.get(slot, [])) for slot in self._working]
+        results, self._connected = self._wait(sent, meanwhile), self.team
+        return results
+
+    def _send_all(
+        self,
+        method: str,
+        arguments: Sequence[tuple[Any, ...] | None],
+        *,
+        fails_fast: bool = True,
+        pack: Callable[[Any], Any] = list,
+    ) -> _Await:
+        """Calls each executor that has arguments."""
+        if self.size <= RELAY_GROUP or self.team != self._connected:
+            each = zip(self._working, arguments, strict=True)
+            sent = [self._send(slot, method, *own) for slot, own in each if own]
+            return partial(self._wait, sent, fails_fast=fails_fast)
+        sent = [
+            self._send(group[-1], "relay", method, pack(own), fails_fast)
+            for group, own in zip(_groups_of(self._working), _groups_of(arguments), strict=True)
+            if any(own)
         ]
+        return lambda meanwhile: list(chain(*self._wait(sent, meanwhile, fails_fast=fails_fast)))
 
     def _cancel(self, slots: Sequence[Slot]) -> None:
         """Frees the tasks that are waiting for other executors."""
         for slot in slots:
             if slot in self._loads and not slot.lost:
-                slot.actor.cancel.remote(self._run, self._attempt)
+                self._send(slot, "cancel", self._attempt)
 
-    def _send(self, slot: Slot, method: str, *args: Any, group: str | None = None) -> Any:
-        """A call whose arguments are not ready holds up all later ones, health checks too, unless
-        it names its group itself."""
-        bound = getattr(slot.actor, method).options(concurrency_group=group or self._groups[slot])
-        return bound.remote(self._run, *args)
+    def _handle(self, slot: Slot) -> Handle:
+        return Handle(slot.actor, self._run, self._groups[slot])
+
+    def _send(self, slot: Slot, method: str, *args: Any) -> Any:
+        return self._handle(slot).send(method, *args)
 
     def _give_back(self, slot: Slot, *, keep_warm: bool) -> None:
         slot.free_groups.append(self._groups.pop(slot))
@@ -244,7 +280,7 @@ class QueryPool:
             self._fetching = (
                 team,
                 [
-                    self._send(slot, "fetch_early", runs, self._loads[slot], group="fetching")
+                    self._send(slot, "fetch_early", runs, self._loads[slot])
                     for slot, runs in shares
                     if any(runs)
                 ],
@@ -277,16 +313,8 @@ def _loss_among(slots: Sequence[Slot]) -> ExecutorLost | None:
     return next((slot.loss or ExecutorLost() for slot in slots if slot.lost), None)
 
 
-def _own_failure(answers: list[Any]) -> QueryError | None:
-    """An executor whose peer has failed reports a loss, which would hide the cause."""
-    for answer in ray.wait(answers, num_returns=len(answers), timeout=0)[0]:
-        try:
-            calls.result(answer, ExecutorLost())
-        except ExecutorLost:
-            continue
-        except QueryError as error:
-            return error
-    return None
+def _groups_of(items: Sequence[T]) -> list[Sequence[T]]:
+    return [items[start : start + RELAY_GROUP] for start in range(0, len(items), RELAY_GROUP)]
 
 
 def _explained(error: QueryError, loss: ExecutorLost | None) -> QueryError:
