@@ -11,10 +11,10 @@ from tailrace.lexer import tokenize
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.outline import outline
 from tailrace.sql.compiler import planning
-from tailrace.sql.consumption import watch
 from tailrace.sql.planner import Planner
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import Text
+from tailrace.sql.unread import watch
 
 COLUMNS = {"a": dt.INT, "b": dt.INT, "s": dt.STRING, "xs": dt.array_of(dt.INT), "v": dt.VARIANT}
 # Between them, these have every kind of node that the parser makes.

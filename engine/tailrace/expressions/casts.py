@@ -5,8 +5,8 @@ from dataclasses import replace
 from tailrace import datatypes as dt
 from tailrace.datatypes import Type
 from tailrace.errors import QueryError
-from tailrace.expressions import epochs, interval_casts, text_casts, time_casts, variant_casts
-from tailrace.expressions.clocks import instant_at, wall_clock
+from tailrace.expressions import interval_casts, text_casts, time_casts, unix_time, variant_casts
+from tailrace.expressions.time_zones import instant_at, wall_clock
 from tailrace.expressions.to_text import as_text, java_digits
 from tailrace.expressions.tree import (
     Expr,
@@ -73,7 +73,7 @@ def _cast(value: Expr, target: Type, lenient: bool) -> Expr:
 def _between_times(time: Expr, target: Type, lenient: bool) -> Expr:
     wall = wall_clock(time) if time.type == dt.TIMESTAMP else time
     if target == dt.DATE:
-        return call(target, "$0", epochs.finite(wall), safe=True)
+        return call(target, "$0", unix_time.finite(wall), safe=True)
     template = "TRY_CAST($0 AS TIMESTAMP)" if lenient else "$0"  # A date may be too far off.
     wall = call(dt.TIMESTAMP_NTZ, template, wall, safe=True)
     return instant_at(wall) if target == dt.TIMESTAMP else wall
@@ -126,7 +126,7 @@ def _attempt(value: Expr, target: Type) -> Expr:
     if source.is_numeric and target == dt.BOOLEAN:
         return call(target, "$0 <> 0", value)
     if source.is_numeric and target == dt.TIMESTAMP:
-        return epochs.time_at(target, _micros_in(value))
+        return unix_time.time_at(target, _micros_in(value))
     if source.is_float and target.kind == "decimal":  # Java rounds the printed digits.
         digits = call(dt.STRING, f"invoke(lambda x: {java_digits(dt.DOUBLE)}, $0::DOUBLE)", value)
         return call(target, text_casts.as_decimal(target, target.precision == target.scale), digits)
@@ -140,10 +140,10 @@ def _micros_in(seconds: Expr) -> Expr:
     if seconds.type.is_float:
         return _attempt(call(dt.DOUBLE, "CAST($0 AS DOUBLE) * 1000000", seconds), dt.BIGINT)
     if seconds.type.is_integer:
-        most = epochs.MOST_US // dt.SECOND_US
+        most = unix_time.MOST_US // dt.SECOND_US
         template = (
-            f"CASE WHEN $0 > {most} THEN {epochs.MOST_US} WHEN $0 < -{most} THEN "
-            f"-{epochs.MOST_US} - 1 ELSE $0 * {dt.SECOND_US} END"
+            f"CASE WHEN $0 > {most} THEN {unix_time.MOST_US} WHEN $0 < -{most} THEN "
+            f"-{unix_time.MOST_US} - 1 ELSE $0 * {dt.SECOND_US} END"
         )
         return call(dt.BIGINT, template, cast(seconds, dt.BIGINT))
     micros = "CAST(trunc(TRY_CAST(trunc($0, 6) AS DECIMAL(31,6)) * 1000000) AS HUGEINT)"
@@ -157,7 +157,7 @@ def wrapped(number: str, bits: int) -> str:
 
 
 def _seconds(time: Expr, target: Type) -> Expr:
-    micros = epochs.micros_since_epoch(time)
+    micros = unix_time.micros_since_epoch(time)
     if target.is_integer:
         return floor_divide(micros, dt.SECOND_US)
     return call(dt.DOUBLE, "$0 / 1e6", micros)

@@ -13,7 +13,7 @@ from tailrace.datatypes import Type
 from tailrace.datatypes.zone import find_zone, session_zone, zone_named
 from tailrace.errors import QueryError
 from tailrace.expressions import escapes
-from tailrace.expressions.clocks import BATCH_TIME
+from tailrace.expressions.time_zones import BATCH_TIME
 from tailrace.expressions.to_text import as_text
 from tailrace.expressions.tree import Expr, Literal, call, in_python, literal
 from tailrace.formats import datetimes

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from tailrace import datatypes as dt
 from tailrace.datatypes import STRING, TIMESTAMP_NTZ, Type
 from tailrace.errors import QueryError
-from tailrace.expressions.clocks import BATCH_TIME
-from tailrace.expressions.epochs import micros_since_epoch
+from tailrace.expressions.time_zones import BATCH_TIME
 from tailrace.expressions.tree import Expr, call
+from tailrace.expressions.unix_time import micros_since_epoch
 
 SECOND_NS = 10**9
 _WRITTEN = (

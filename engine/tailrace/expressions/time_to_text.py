@@ -9,9 +9,9 @@ import pyarrow as pa
 from tailrace import datatypes as dt
 from tailrace.datatypes import STRING
 from tailrace.datatypes.zone import session_zone, zone_named
-from tailrace.expressions.clocks import for_each_text, session_offset, wall_clock
-from tailrace.expressions.epochs import MOST_DAYS, MOST_US
+from tailrace.expressions.time_zones import for_each_text, session_offset, wall_clock
 from tailrace.expressions.tree import Call, Expr, Literal, call, in_python, literal, variable
+from tailrace.expressions.unix_time import MOST_DAYS, MOST_US
 from tailrace.formats import intervals, patterns, time_formatter
 
 _CODES = {

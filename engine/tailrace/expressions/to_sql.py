@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from tailrace import datatypes as dt
 from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
-from tailrace.expressions.epochs import timestamp_literal
 from tailrace.expressions.simplify import simplified
 from tailrace.expressions.tree import (
     AggregateCall,
@@ -20,6 +19,7 @@ from tailrace.expressions.tree import (
     Subquery,
     WindowCall,
 )
+from tailrace.expressions.unix_time import timestamp_literal
 
 MAX_STATEMENT_CHARS = 20_000_000
 _SLOT = re.compile(r"\$(\d+|kernel|plan)")

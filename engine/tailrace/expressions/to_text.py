@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
 from tailrace.expressions import time_to_text, variant_casts
-from tailrace.expressions.epochs import number_of
 from tailrace.expressions.escapes import from_bytes, repaired
 from tailrace.expressions.tree import (
     Expr,
@@ -18,6 +17,7 @@ from tailrace.expressions.tree import (
     slots,
     unless_null,
 )
+from tailrace.expressions.unix_time import number_of
 
 
 def as_shown(value: Expr) -> Expr:

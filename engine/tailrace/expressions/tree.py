@@ -137,7 +137,7 @@ class Column(Expr):
 @dataclass(frozen=True, kw_only=True)
 class Position(Column):
     """In static rows, a row's partition, shifted, plus its place there. In a stream, 16 random
-    bytes. A `Numbered` node supplies it."""
+    bytes. An `AddPosition` node supplies it."""
 
     draw: int = field(default_factory=next_seed, compare=False)
     """The same in each use of one CTE or DataFrame."""

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Commit, Metadata, OperatorShape
-from tailrace.expressions.epochs import time_at
 from tailrace.expressions.tree import Column, Expr, make_struct
+from tailrace.expressions.unix_time import time_at
 from tailrace.inspection.aggregates import results_of
 from tailrace.inspection.spellings import EVENT_TIME, column_of, distinct, name_of, stored_column
 from tailrace.operators.join import OWN_COLUMNS

@@ -11,12 +11,12 @@ from tailrace.expressions.casts import cast
 from tailrace.expressions.functions import FUNCTIONS, apply, is_aggregate
 from tailrace.expressions.functions.array_constructors import zip_arrays
 from tailrace.expressions.functions.logic import condition
-from tailrace.expressions.functions.ordered import SortKey, within_group
 from tailrace.expressions.functions.random_values import BY_POSITION, by_position
-from tailrace.expressions.functions.windowed import WINDOW_FUNCTIONS
+from tailrace.expressions.functions.window_functions import WINDOW_FUNCTIONS
+from tailrace.expressions.functions.within_group import SortKey, within_group
 from tailrace.expressions.tree import Expr, Spelling, literal, make_struct
 from tailrace.planner.logical.generators import GENERATORS
-from tailrace.sql import file_names, modifiers
+from tailrace.sql import aggregate_modifiers, file_names
 from tailrace.sql.names import dotted, field_name, is_star
 from tailrace.sql.resolver import Resolver
 
@@ -81,7 +81,7 @@ def function_call(resolve: Resolver, node: exp.Anonymous, *extra: Expr) -> Expr:
         return result.spelled(result.spelling.showing(f"date_add{result.spelling.shown[7:]}"))
     if name == "arrays_zip":
         return zip_arrays(names, values).spelled(result.spelling)
-    return modifiers.distinct(result, values) if _is_distinct(node) else result
+    return aggregate_modifiers.distinct(result, values) if _is_distinct(node) else result
 
 
 def extract(field: exp.Expr, time: Expr) -> Expr:
@@ -100,7 +100,9 @@ def null_treatment(resolve: Resolver, node: exp.IgnoreNulls | exp.RespectNulls) 
 
 
 def filtered(resolve: Resolver, value: Expr, node: exp.Filter) -> Expr:
-    return modifiers.filtered(value, condition(resolve.per_row(node.expression.this, "FILTER")))
+    return aggregate_modifiers.filtered(
+        value, condition(resolve.per_row(node.expression.this, "FILTER"))
+    )
 
 
 def ordered_call(resolve: Resolver, node: exp.WithinGroup) -> Expr:
@@ -117,7 +119,7 @@ def ordered_call(resolve: Resolver, node: exp.WithinGroup) -> Expr:
         return result
     if name not in ("listagg", "string_agg") or [key.value for key in keys] != values[:1]:
         raise QueryError("DISTINCT goes with WITHIN GROUP only in a listagg ordered by its values.")
-    return modifiers.distinct(result, values)
+    return aggregate_modifiers.distinct(result, values)
 
 
 def struct(resolve: Resolver, arguments: Sequence[exp.Expr], *, is_row: bool = False) -> Expr:

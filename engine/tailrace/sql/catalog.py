@@ -18,7 +18,7 @@ from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Item
 from tailrace.spec import inputs
 from tailrace.spec.durations import duration_us
-from tailrace.sql.computed import in_order_of_need
+from tailrace.sql.computed_columns import in_order_of_need
 from tailrace.sql.planner import Planner
 from tailrace.sql.resolver import UserFunctions
 from tailrace.sql.scope import Entry, Relation, Visibility
@@ -26,7 +26,7 @@ from tailrace.sql.syntax import Text
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredInput:
     spec: inputs.Source | inputs.Table
     field: str
     """Where it is in the manifest."""

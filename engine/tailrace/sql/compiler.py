@@ -24,13 +24,13 @@ from tailrace.planner.physical.names import user_names
 from tailrace.planner.physical.sink_form import for_sink
 from tailrace.planner.physical.stages import Stages
 from tailrace.planner.rewrites.column_pruning import prune
-from tailrace.planner.rewrites.late_rows import with_taps
+from tailrace.planner.rewrites.late_rows import with_late_row_outputs
 from tailrace.planner.rewrites.pushdown import push_filters
-from tailrace.planner.rewrites.python_calls import with_calls_apart
-from tailrace.planner.rewrites.selections import wanted_texts
-from tailrace.planner.rewrites.shared_subplans import with_draws_shared
+from tailrace.planner.rewrites.python_calls import extract_python_calls
+from tailrace.planner.rewrites.shared_subplans import with_shared_subplans
+from tailrace.planner.rewrites.source_filters import pushed_string_filters
 from tailrace.spec import inputs, manifest
-from tailrace.sql.catalog import Declared
+from tailrace.sql.catalog import DeclaredInput
 from tailrace.sql.planner import Planner
 from tailrace.sql.syntax import Text
 from tailrace.sql.user_functions import user_functions
@@ -54,7 +54,7 @@ def compile_query(spec: manifest.Spec, *, order_is_known: bool = True) -> Compil
     with planning(text, spec.time_zone):
         functions = user_functions(spec.functions)
         declared = [
-            Declared(entry, field, f"input_{n}", order_is_known, functions)
+            DeclaredInput(entry, field, f"input_{n}", order_is_known, functions)
             for n, (field, entry) in enumerate(spec.inputs())
         ]
         for each in declared:
@@ -67,7 +67,7 @@ def compile_query(spec: manifest.Spec, *, order_is_known: bool = True) -> Compil
 
 def compile_plan(
     plan: nodes.Node,
-    declared: Sequence[Declared],
+    declared: Sequence[DeclaredInput],
     spec: manifest.Spec,
     given: Mapping[str, StaticRows] = {},
     supplied: SinkConnector | None = None,
@@ -126,18 +126,25 @@ def optimized(
 ) -> nodes.Node:
     """`late_rows_of` has the inputs' names, if late rows are to be written out."""
     plan = push_filters(plan)
-    plan = with_draws_shared(with_calls_apart(with_group_key(plan) if adds_group_key else plan))
-    return prune(with_taps(plan, late_rows_of) if late_rows_of else plan)
+    plan = with_shared_subplans(
+        extract_python_calls(with_group_key(plan) if adds_group_key else plan)
+    )
+    return prune(with_late_row_outputs(plan, late_rows_of) if late_rows_of else plan)
 
 
-def _input(declared: Declared, positions: list[int], plan: nodes.Node) -> StreamInput | TableInput:
+def _input(
+    declared: DeclaredInput, positions: list[int], plan: nodes.Node
+) -> StreamInput | TableInput:
     request = declared.request(positions)
     supplied: Any = declared.supplied
     if not isinstance(declared.spec, inputs.Source):
         return TableInput(
             table=declared.table, request=request, spec=declared.spec, supplied=supplied
         )
-    names, wanted = dict(enumerate(declared.schema)), wanted_texts(plan, declared.table).items()
+    names, wanted = (
+        dict(enumerate(declared.schema)),
+        pushed_string_filters(plan, declared.table).items(),
+    )
     request = replace(request, wanted=tuple((names[n], each) for n, each in wanted if n in names))
     extra = (n - len(declared.schema) for n in positions[len(request.fields) :])
     metadata = tuple(declared.metadata[n] for n in extra)

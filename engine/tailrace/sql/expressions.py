@@ -16,12 +16,12 @@ from tailrace.expressions.tree import (
     UserLambda,
     literal,
 )
-from tailrace.sql import calls, likes, literals, stars, subqueries, variant_paths
-from tailrace.sql.consumption import is_outermost
+from tailrace.sql import calls, like, literals, stars, subqueries, variant_paths
 from tailrace.sql.names import dotted, is_star
 from tailrace.sql.operators import CALLS, balanced, chained
 from tailrace.sql.resolver import EXPANSION, RULE, Resolver, explicit_cast
 from tailrace.sql.trees import VariantPath
+from tailrace.sql.unread import is_outermost
 
 MAX_LAMBDA_DEPTH = 6
 """Each level doubles the time that DuckDB takes to bind a statement."""
@@ -90,7 +90,7 @@ class ExpressionResolver(Resolver):
                 is_null = other.type == dt.VOID
                 return apply("isnull", value) if is_null else apply("<=>", value, other)
             case exp.Like() | exp.ILike() | exp.Escape():
-                return likes.like(self, node)
+                return like.like(self, node)
             case exp.Case():
                 return self._case(node)
             case exp.Neg() if _is_typed_literal(node.this) and _is_numeric(node.this):

@@ -12,7 +12,6 @@ from tailrace.expressions.tree import Expr
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.generators import generator
 from tailrace.planner.logical.nodes import Item
-from tailrace.sql.consumption import pass_over
 from tailrace.sql.joins import join
 from tailrace.sql.pivots import pivoted
 from tailrace.sql.query_context import QueryContext
@@ -21,6 +20,7 @@ from tailrace.sql.scope import Entry, Relation
 from tailrace.sql.select_list import generator_name
 from tailrace.sql.set_operations import stacked
 from tailrace.sql.table_functions import lateral_join, per_row_argument, table_function
+from tailrace.sql.unread import pass_over
 
 MAX_TABLE_READS = 2_000
 

@@ -12,8 +12,8 @@ from tailrace.datatypes.ddl import parse_type
 from tailrace.datatypes.zone import session_zone
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions.casts import cast
-from tailrace.expressions.clocks import BATCH_TIME
 from tailrace.expressions.constants import folded
+from tailrace.expressions.time_zones import BATCH_TIME
 from tailrace.expressions.tree import Expr, Literal, Spelling, call, literal
 from tailrace.formats import intervals, time_formatter
 from tailrace.formats.numbers import java_text

@@ -79,7 +79,7 @@ def limit(relation: Relation, query: exp.Expr, resolver: Resolver) -> Relation:
     node = relation.node
     if clause := query.args.get("offset"):
         with resolver.text.at(clause):
-            node = nodes.skipping(node, row_count(clause.expression, "OFFSET", resolver))
+            node = nodes.with_offset(node, row_count(clause.expression, "OFFSET", resolver))
     if clause := query.args.get("limit"):
         count = row_count(clause.expression, "LIMIT", resolver)
         node = nodes.Limit(children=(node,), count=count, place=resolver.text.place(clause))

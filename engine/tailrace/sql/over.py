@@ -9,14 +9,18 @@ from sqlglot import exp
 from tailrace.errors import QueryError
 from tailrace.expressions.coercion import sortable
 from tailrace.expressions.functions import is_aggregate
-from tailrace.expressions.functions.windowed import WINDOW_FUNCTIONS, over_frame, window_function
+from tailrace.expressions.functions.window_functions import (
+    WINDOW_FUNCTIONS,
+    over_frame,
+    window_function,
+)
 from tailrace.expressions.tree import Expr, has_aggregate
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.windows import closing_time
 from tailrace.planner.rewrites.window_order import transposed
-from tailrace.sql.consumption import pass_over
-from tailrace.sql.frames import frame_of
 from tailrace.sql.resolver import Resolver
+from tailrace.sql.unread import pass_over
+from tailrace.sql.window_frames import frame_of
 
 __all__ = ["WINDOW_FUNCTIONS", "WindowFunctions", "order_of"]
 _PARTS = ("partition_by", "order", "spec")

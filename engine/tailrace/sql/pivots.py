@@ -24,7 +24,7 @@ from tailrace.expressions.tree import (
 )
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Item, Node
-from tailrace.sql import modifiers
+from tailrace.sql import aggregate_modifiers
 from tailrace.sql.group_by import Grouping
 from tailrace.sql.names import field_name
 from tailrace.sql.operators import balanced
@@ -80,7 +80,7 @@ def cells(
     is_numeric = all(each.type.is_numeric or each.type == dt.BOOLEAN for each in aggregates)
     test = apply("<=>", subject, cast(value, subject.type))
     for alias, aggregate in zip(aliases, aggregates, strict=True):
-        cell = modifiers.filtered(aggregate, test)
+        cell = aggregate_modifiers.filtered(aggregate, test)
         if is_numeric:
             cell = apply("if", apply("bool_or", test), cell, literal(None))
         yield cell, f"{name}_{alias or aggregate.spelling.shown}" if len(aggregates) > 1 else name

@@ -12,13 +12,13 @@ from tailrace.expressions.seeds import repeatable
 from tailrace.planner.logical.nodes import Node
 from tailrace.planner.rewrites.positions import with_positions
 from tailrace.sql import from_clause, order_by
-from tailrace.sql.consumption import pass_over
 from tailrace.sql.pipes import piped
 from tailrace.sql.query_context import QueryContext
 from tailrace.sql.scope import Relation
 from tailrace.sql.select import SelectPlanner, distinct_rows
 from tailrace.sql.set_operations import compared, stacked
 from tailrace.sql.trees import Pipeline
+from tailrace.sql.unread import pass_over
 
 
 class Planner(QueryContext):

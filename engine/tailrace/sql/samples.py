@@ -12,10 +12,10 @@ from tailrace.expressions.functions import apply
 from tailrace.expressions.functions.random_values import by_position
 from tailrace.expressions.tree import Expr, literal
 from tailrace.planner.logical import nodes
-from tailrace.sql.consumption import pass_over
 from tailrace.sql.order_by import row_count
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Relation
+from tailrace.sql.unread import pass_over
 
 
 def sampled(rows: Relation, clause: exp.Expr, resolver: Resolver) -> Relation:

@@ -17,13 +17,13 @@ from tailrace.planner.logical.nodes import Item, Node
 from tailrace.planner.logical.session_windows import SessionWindow, session_window
 from tailrace.planner.logical.windows import Window, window
 from tailrace.sql import order_by
-from tailrace.sql.consumption import is_watched
 from tailrace.sql.group_by import Grouping
 from tailrace.sql.names import is_star
 from tailrace.sql.over import WindowFunctions
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Relation
 from tailrace.sql.select_list import SelectList, by_name
+from tailrace.sql.unread import is_watched
 
 _WINDOWS: dict[str, Callable[..., Window | SessionWindow]] = {
     "window": window,

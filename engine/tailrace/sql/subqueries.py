@@ -19,7 +19,7 @@ from tailrace.expressions.tree import (
     op_of,
     slots,
 )
-from tailrace.planner.logical.nodes import Item, Join, Node, Numbered, Project, as_key, project
+from tailrace.planner.logical.nodes import AddPosition, Item, Join, Node, Project, as_key, project
 from tailrace.planner.logical.python import is_deterministic
 from tailrace.planner.rewrites.column_pruning import prune
 from tailrace.planner.rewrites.limits import with_sorts_at_limits
@@ -41,7 +41,9 @@ def resolved(resolver: Resolver, node: exp.Expr, *, negated: bool = False) -> Ex
     else:
         plan = resolver.plan_query(node.this, resolver)
         value = (exists if isinstance(node, exp.Exists) else scalar)(plan, node)
-    if any(isinstance(n, Numbered) or not is_deterministic(*n.expressions()) for n in plan.walk()):
+    if any(
+        isinstance(n, AddPosition) or not is_deterministic(*n.expressions()) for n in plan.walk()
+    ):
         return value
 
     def first(part: Expr) -> Expr | None:

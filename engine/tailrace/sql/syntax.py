@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from tailrace.errors import QueryError, excerpt
 from tailrace.lexer import SqlError
-from tailrace.sql import consumption
+from tailrace.sql import unread
 from tailrace.sql.parser import expressions, queries
 from tailrace.sql.parser.tokens import MAX_DEPTH, TOO_DEEP, Grammar, Tokens
 from tailrace.sql.trees import Pipeline, sql_of
@@ -47,12 +47,12 @@ class Text:
         except RecursionError:
             raise self.too_deep() from None
         self._require_shallow(tree)
-        consumption.watch(tree)
+        unread.watch(tree)
         return tree
 
     def require_read(self, tree: exp.Expr) -> None:
         """Refuse any part of a planned tree that planning did not look at."""
-        for node, key in consumption.unread(tree):
+        for node, key in unread.unread(tree):
             value = dict(node.args)[key]
             part = value[0] if isinstance(value, list) else value
             if key == "this":

@@ -53,7 +53,7 @@ def series(start: int, end: int, step: int = 1, partitions: int = 1) -> nodes.No
     if not step or (end - start) // step > MAX_RANGE_ROWS:
         raise QueryError(f"range needs a step other than 0, and up to {MAX_RANGE_ROWS:,} rows.")
     column = Column(type=dt.BIGINT, name="id", spelling=Spelling.of_column("range", "id"))
-    return nodes.Series(values=range(start, end, step), column=column, partitions=partitions)
+    return nodes.Range(values=range(start, end, step), column=column, partitions=partitions)
 
 
 def _is_one_generator(node: nodes.Node) -> bool:

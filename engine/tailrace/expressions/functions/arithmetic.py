@@ -40,7 +40,7 @@ def _is_time(*operands: Expr) -> bool:
     return any(o.type.is_datetime or o.type.kind == "time" or _is_span(o) for o in operands)
 
 
-def _spared(first: Expr, second: Expr) -> Expr:
+def _short_circuited(first: Expr, second: Expr) -> Expr:
     """Spark does not evaluate the second operand where the first is null. That is worth
     repeating a small first operand for, if the second holds a cast or a division."""
     is_worth_it = (
@@ -61,9 +61,9 @@ def _operate(symbol: str, left: Expr, right: Expr) -> Expr:
         return time_arithmetic.operate(symbol, left, right)
     left, right = _numbers(left, right)
     if symbol in "/%":
-        left = _spared(right, left)
+        left = _short_circuited(right, left)
     else:
-        right = _spared(left, right)
+        right = _short_circuited(left, right)
     if _is_decimal(left, right):
         return decimals.operate(symbol, left, right)
     if symbol == "/":

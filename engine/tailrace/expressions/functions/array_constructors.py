@@ -8,7 +8,6 @@ from tailrace.errors import QueryError
 from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, mismatch, unify
-from tailrace.expressions.epochs import number_of, time_at
 from tailrace.expressions.functions.arrays import array_or_null, with_item
 from tailrace.expressions.functions.registry import apply, function
 from tailrace.expressions.functions.time_intervals import calendar_parts
@@ -23,12 +22,15 @@ from tailrace.expressions.tree import (
     slots,
     variable,
 )
+from tailrace.expressions.unix_time import number_of, time_at
 
 MAX_ELEMENTS = 10_000_000
 _TOO_LONG = raises(
     "COLLECTION_SIZE_LIMIT_EXCEEDED", f"'An array may have {MAX_ELEMENTS:,} elements at most.'"
 )
-_ASTRAY = raises("ILLEGAL_SEQUENCE_BOUNDARIES", "'The step of a sequence must lead to its end.'")
+_WRONG_DIRECTION = raises(
+    "ILLEGAL_SEQUENCE_BOUNDARIES", "'The step of a sequence must lead to its end.'"
+)
 
 
 @function("array", nullable=nullability.array)
@@ -100,7 +102,7 @@ def sequence(start: Expr, stop: Expr, step: Expr | None = None) -> Expr:
 
 def _numbers(start: Expr, stop: Expr, step: Expr) -> Expr:
     template = (
-        f"CASE WHEN $0 = $1 THEN [$0] WHEN ($0 < $1) <> ($2 > 0) OR $2 = 0 THEN {_ASTRAY} "
+        f"CASE WHEN $0 = $1 THEN [$0] WHEN ($0 < $1) <> ($2 > 0) OR $2 = 0 THEN {_WRONG_DIRECTION} "
         f"WHEN (CAST($1 AS HUGEINT) - $0) // $2 >= {MAX_ELEMENTS} THEN {_TOO_LONG} "
         "ELSE generate_series($0, $1, $2) END"
     )
@@ -149,7 +151,7 @@ def _calendar_times(start: Expr, stop: Expr, step: Expr) -> Expr:
     numbers = null_if_any_null(
         dt.array_of(BIGINT),
         f"CASE WHEN {kind == dt.DATE} AND abs($2) < {dt.DAY_US} THEN {short} "
-        f"WHEN $0 = $1 THEN [0] WHEN ($0 < $1) <> ($2 > 0) OR $2 = 0 THEN {_ASTRAY} "
+        f"WHEN $0 = $1 THEN [0] WHEN ($0 < $1) <> ($2 > 0) OR $2 = 0 THEN {_WRONG_DIRECTION} "
         f"WHEN {most} > {MAX_ELEMENTS} THEN {_TOO_LONG} ELSE generate_series(0, {most}) END",
         start,
         stop,

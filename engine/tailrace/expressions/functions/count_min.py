@@ -15,7 +15,7 @@ from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, require
 from tailrace.expressions.functions.hashes import _murmur3, _reader
 from tailrace.expressions.functions.registry import constant, function
-from tailrace.expressions.functions.sketch_base import sketching
+from tailrace.expressions.functions.sketch_base import sketch_aggregate
 from tailrace.expressions.tree import Expr
 
 _MOST_COUNTERS = 1_000_000
@@ -36,7 +36,7 @@ def count_min(value: Expr, eps: Expr, confidence: Expr, seed: Expr) -> Expr:
     item = cast(value, dt.BIGINT if kind.is_integer else dt.BINARY)
     empty = _built(*given, np.zeros(0, np.int64))
     of = [value, eps, confidence, seed]
-    return sketching("count_min", item, _built, _merged, given, of, empty)
+    return sketch_aggregate("count_min", item, _built, _merged, given, of, empty)
 
 
 def _factors(seed: int, count: int) -> tuple[int, ...]:

@@ -13,8 +13,8 @@ from tailrace.expressions.functions import character_sets as sets
 from tailrace.expressions.functions.regex_parser import (
     LINE_ENDS,
     NOT_WITHIN_CRLF,
+    InvalidPattern,
     Parser,
-    Unreadable,
 )
 
 _LONGEST = 100_000
@@ -103,12 +103,14 @@ def _anchor(token: str, wide: bool) -> str:
 def translate(pattern: str) -> Regex:
     try:
         if len(pattern) > _LONGEST:
-            raise Unreadable(f"it has over {_LONGEST:,} characters")
+            raise InvalidPattern(f"it has over {_LONGEST:,} characters")
         parsed = Parser(pattern)
         regex = Regex(pattern, parsed.text, parsed.groups, parsed.backtracks, parsed.may_be_empty)
         if regex.python_for_ascii.groups != regex.groups:
-            raise Unreadable("a lookbehind of several lengths cannot capture. Use (?:...) in it")
-    except (Unreadable, re.error, OverflowError, RecursionError) as error:
+            raise InvalidPattern(
+                "a lookbehind of several lengths cannot capture. Use (?:...) in it"
+            )
+    except (InvalidPattern, re.error, OverflowError, RecursionError) as error:
         raise QueryError(
             f"[INVALID_PARAMETER_VALUE] The regular expression {excerpt(pattern)} is invalid or "
             f"not supported: {getattr(error, 'msg', error)}."

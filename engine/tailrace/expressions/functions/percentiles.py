@@ -8,11 +8,10 @@ from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, numeric
-from tailrace.expressions.epochs import number_of, time_at
-from tailrace.expressions.functions import summaries
+from tailrace.expressions.functions import summary_kernels
 from tailrace.expressions.functions.aggregates import collect, state_value, whole_number
+from tailrace.expressions.functions.frequencies import running_totals, value_counts
 from tailrace.expressions.functions.registry import apply, constant, function
-from tailrace.expressions.functions.tallies import running_totals, tally
 from tailrace.expressions.tree import (
     Expr,
     Literal,
@@ -26,6 +25,7 @@ from tailrace.expressions.tree import (
     raises,
     variable,
 )
+from tailrace.expressions.unix_time import number_of, time_at
 
 _DOUBLES, _RANKS = dt.array_of(DOUBLE), dt.array_of(BIGINT)
 _RANKED = dt.struct_of(map(dt.Field, ("values", "low", "high"), (_DOUBLES, _RANKS, _RANKS)))
@@ -101,7 +101,7 @@ def exact_percentile(
         negative = raises("NEGATIVE_VALUES_IN_FREQUENCY_EXPRESSION", "'A frequency is negative.'")
         checked = f"CASE WHEN $0 < 0 AND $1 IS NOT NULL THEN {negative} WHEN $0 > 0 THEN $0 END"
         weight = call(BIGINT, checked, integral(frequency), value).spelled(frequency.spelling)
-        pairs = tally(value, weight)
+        pairs = value_counts(value, weight)
         state, rows, names = [pairs, running_totals(pairs)], "totals[-1]", "s, totals"
         at = "s[len(list_filter(totals, lambda e: e <= {})) + 1].f0"
     found = _INTERPOLATED.format(below=at.format("floor(r)"), above=at.format("ceil(r)"), rows=rows)
@@ -130,8 +130,9 @@ def approximate_percentile(value: Expr, fractions: Expr, accuracy: Expr) -> Expr
     whole = "struct_pack(f0 := {}, f1 := CAST(NULL AS BIGINT[]), f2 := CAST(NULL AS BIGINT[]))"
     combine = (
         "invoke(lambda parts: invoke(lambda kept: CASE WHEN len(kept) > "
-        f"{summaries.most_samples(precision)} OR len(list_filter(parts, lambda e: e.f1 IS NOT "
-        f"NULL)) > 0 THEN $kernel(parts) WHEN len(kept) > 0 THEN {whole.format('list_sort(kept)')} "
+        f"{summary_kernels.most_samples(precision)} "
+        "OR len(list_filter(parts, lambda e: e.f1 IS NOT NULL)) > 0 THEN $kernel(parts) "
+        f"WHEN len(kept) > 0 THEN {whole.format('list_sort(kept)')} "
         "END, flatten(list_transform(parts, lambda e: e.f0))), {})"
     )
     summary = state_value(
@@ -141,7 +142,9 @@ def approximate_percentile(value: Expr, fractions: Expr, accuracy: Expr) -> Expr
         combine.format(_ROWS),
         _as_double(value),
         of=[value, literal(precision)],
-        kernel=Kernel(summaries.combine_ranks, (precision,), (dt.array_of(_RANKED),), _RANKED),
+        kernel=Kernel(
+            summary_kernels.combine_ranks, (precision,), (dt.array_of(_RANKED),), _RANKED
+        ),
     )
     nearest = (
         "CASE WHEN $2 IS NULL THEN $1[CAST(greatest(ceil($0 * len($1)), 1) AS BIGINT)] ELSE "
@@ -164,7 +167,7 @@ def histogram(value: Expr, size: Expr) -> Expr:
         f"CASE WHEN count($0) > 1 THEN $kernel({_ROWS}) ELSE any_value($0) END",
         _as_double(value),
         of=[value, literal(most)],
-        kernel=Kernel(summaries.combine_bins, (most,), (dt.array_of(_BINS),), _BINS, note),
+        kernel=Kernel(summary_kernels.combine_bins, (most,), (dt.array_of(_BINS),), _BINS, note),
     )
     pair = dt.struct_of(dt.Field(name, DOUBLE) for name in "xy")
     zipped = "list_transform($0, lambda e, i: struct_pack(f0 := e, f1 := $1[i]))"

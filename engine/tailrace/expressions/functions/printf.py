@@ -10,11 +10,11 @@ from tailrace.errors import QueryError, excerpt
 from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import mismatch
-from tailrace.expressions.epochs import number_of
-from tailrace.expressions.functions.fixed_point import EXACT, grouped
+from tailrace.expressions.functions.format_number import EXACT, grouped
 from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
 from tailrace.expressions.to_text import as_text, java_string
 from tailrace.expressions.tree import Expr, call, literal
+from tailrace.expressions.unix_time import number_of
 
 _PIECE = re.compile(
     r"[^%]+|%(?:(?P<index>[1-9]\d{0,3})\$)?(?P<flags>[-#+ 0,(<]*)(?P<width>[1-9]\d{0,3})?"

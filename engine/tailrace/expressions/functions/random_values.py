@@ -11,7 +11,7 @@ from tailrace import datatypes as dt
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, numeric, require
-from tailrace.expressions.functions import draws
+from tailrace.expressions.functions import random_generators
 from tailrace.expressions.functions.aggregates import whole_number
 from tailrace.expressions.functions.registry import constant
 from tailrace.expressions.seeds import next_seed
@@ -25,7 +25,7 @@ _PREFERRED = ["double", "float", "decimal", "bigint", "int", "smallint", "tinyin
 
 
 @dataclass(frozen=True)
-class _Sequences:
+class _SeededValues:
     """`width` values for each row of static data. As in Spark, each partition has its own seed."""
 
     generate: Callable[[int, int], np.ndarray]
@@ -47,7 +47,7 @@ class _Sequences:
 
 
 @dataclass(frozen=True)
-class _Scattered:
+class _HashedValues:
     """The same for the rows of a stream, whose positions are 128 random bits."""
 
     generate: Callable[[int, int], np.ndarray]
@@ -57,12 +57,12 @@ class _Scattered:
     def at(self, positions: pa.Array) -> np.ndarray:
         data = positions.fill_null(bytes(16)).cast(pa.binary(16)).buffers()[1]
         first, second = np.frombuffer(data, np.uint64, 2 * len(positions)).reshape(-1, 2).T
-        steps = draws.words(self.seed, 2 * self.width)
+        steps = random_generators.words(self.seed, 2 * self.width)
         bits = _mixed(_mixed(first[:, None] + steps) ^ second[:, None])
-        if self.generate not in (draws.doubles, draws.gaussians):
+        if self.generate not in (random_generators.doubles, random_generators.gaussians):
             return bits[:, : self.width].astype(np.uint32)
         even, odd = np.hsplit((bits >> np.uint64(11)) / 2**53, 2)
-        if self.generate is draws.doubles:
+        if self.generate is random_generators.doubles:
             return even
         return np.asarray(np.sqrt(-2 * np.log1p(-even)) * np.cos(2 * np.pi * odd))
 
@@ -85,7 +85,9 @@ def _drawn(
     if seed is not None:
         seed = cast(require(seed, "int", "bigint", "void"), dt.BIGINT)
         number = constant(_or_zero(seed), int, "the seed")
-    source = (_Scattered if position.type == dt.BINARY else _Sequences)(generate, number, width)
+    source = (_HashedValues if position.type == dt.BINARY else _SeededValues)(
+        generate, number, width
+    )
     return in_python(result, _values, position, given=(source, form, result))
 
 
@@ -94,7 +96,7 @@ def _or_zero(number: Expr) -> Expr:
 
 
 def _values(
-    source: _Sequences | _Scattered,
+    source: _SeededValues | _HashedValues,
     form: Callable[[np.ndarray], np.ndarray],
     result: dt.Type,
     positions: pa.Array,
@@ -103,11 +105,11 @@ def _values(
 
 
 def _rand(position: Expr, seed: Expr | None = None) -> Expr:
-    return _drawn(dt.DOUBLE, np.ravel, draws.doubles, 1, position, seed)
+    return _drawn(dt.DOUBLE, np.ravel, random_generators.doubles, 1, position, seed)
 
 
 def _randn(position: Expr, seed: Expr | None = None) -> Expr:
-    return _drawn(dt.DOUBLE, np.ravel, draws.gaussians, 1, position, seed)
+    return _drawn(dt.DOUBLE, np.ravel, random_generators.gaussians, 1, position, seed)
 
 
 def _uniform(position: Expr, low: Expr, high: Expr, seed: Expr | None = None) -> Expr:
@@ -127,7 +129,7 @@ def _randstr(position: Expr, length: Expr, seed: Expr | None = None) -> Expr:
         width := whole_number(_or_zero(coerce(length, dt.INT)), "the length", 0, _LONGEST_TEXT)
     ):
         return literal("")
-    return _drawn(dt.STRING, _as_letters, draws.words, width, position, seed)
+    return _drawn(dt.STRING, _as_letters, random_generators.words, width, position, seed)
 
 
 def _as_letters(words: np.ndarray) -> np.ndarray:
@@ -136,7 +138,7 @@ def _as_letters(words: np.ndarray) -> np.ndarray:
 
 
 def _uuid(position: Expr, seed: Expr | None = None) -> Expr:
-    digits = _drawn(dt.STRING, _as_uuid_digits, draws.twisted, 4, position, seed)
+    digits = _drawn(dt.STRING, _as_uuid_digits, random_generators.twisted, 4, position, seed)
     return call(dt.STRING, "CAST($0 AS UUID)", digits, safe=True)
 
 

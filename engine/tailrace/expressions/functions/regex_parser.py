@@ -15,7 +15,7 @@ _MOST_FORMS = 500
 _CONTROLS = dict(zip("tnrfae", "\t\n\r\f\a\x1b", strict=True))
 
 
-class Unreadable(Exception):
+class InvalidPattern(Exception):
     pass
 
 
@@ -44,7 +44,7 @@ class Parser:
         self.backtracks = False
         whole = self._alternatives()
         if self._at < len(self._source):
-            raise Unreadable("a ) has no (")
+            raise InvalidPattern("a ) has no (")
         self.text, self.may_be_empty = whole.text, whole.may_be_empty
 
     def _take(self, syntax: str, *, spaced: bool = True) -> re.Match[str] | None:
@@ -115,7 +115,9 @@ class Parser:
                 sets.spelled(-1 if "s" in self._flags else ~sets.listed(self._line_ends()))
             )
         if dangling := self._take("[*+?{]"):
-            raise Unreadable(f"{dangling[0]} repeats nothing. Write \\\\{dangling[0]} to match it")
+            raise InvalidPattern(
+                f"{dangling[0]} repeats nothing. Write \\\\{dangling[0]} to match it"
+            )
         member = self._member()
         if isinstance(member, str):
             member = sets.folded(1 << ord(member), self._flags)
@@ -152,10 +154,10 @@ class Parser:
         self._lookbehinds -= looks_behind
         self._flags = outer_flags
         if not self._take(r"\)"):
-            raise Unreadable("a ( is never closed")
+            raise InvalidPattern("a ( is never closed")
         if looks_behind:
             if not inner.forms:
-                raise Unreadable("a lookbehind may have only a few lengths")
+                raise InvalidPattern("a lookbehind may have only a few lengths")
             tests = [f"({opening}{form})" for form in inner.forms]
             return _fixed(f"(?:{('|' if opening == '?<=' else '').join(tests)})", is_empty=True)
         text = f"({opening}{inner.text})"
@@ -183,7 +185,7 @@ class Parser:
             return first
         last = self._member() if self._take(r"-(?![\[\]])") else first
         if isinstance(last, int) or last < first:
-            raise Unreadable("a range of characters is out of order")
+            raise InvalidPattern("a range of characters is out of order")
         return sets.folded(sets.between(first, last), self._flags)
 
     def _member(self) -> str | int:
@@ -194,7 +196,9 @@ class Parser:
             return sets.shorthand(found[1], self._flags)
         if found := self._take(r"\\([pP])(?:\{(.*?)\}|(.))"):
             if (members := sets.named(found[2] or found[3] or "", self._flags)) is None:
-                raise Unreadable(f"the class {found[0]} is unknown. Try a category such as \\\\pL")
+                raise InvalidPattern(
+                    f"the class {found[0]} is unknown. Try a category such as \\\\pL"
+                )
             return members if found[1] == "p" else ~members
         return self._character()
 
@@ -214,7 +218,7 @@ class Parser:
         if found := self._take(r"\\[^A-Za-z0-9]|[^\\]"):
             return found[0][-1]
         rest = self._source[self._at : self._at + 2]
-        raise Unreadable(f"{rest} is not supported" if rest else "a [ is never closed")
+        raise InvalidPattern(f"{rest} is not supported" if rest else "a [ is never closed")
 
 
 def _unquoted(found: re.Match[str]) -> str:

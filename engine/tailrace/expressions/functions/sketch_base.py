@@ -32,7 +32,7 @@ def of_sketch(result: Type, scalar: Callable[..., Any], *args: Expr, given: Any 
     return row_by_row(result, scalar, sketch_of(args[0]), *args[1:], given=given, note=NOTE)
 
 
-def sketching(
+def sketch_aggregate(
     name: str,
     item: Expr,
     build: Callable[..., bytes] | None,

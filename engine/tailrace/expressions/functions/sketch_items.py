@@ -10,11 +10,11 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, INT, Field, Type
 from tailrace.errors import QueryError
 from tailrace.expressions.coercion import mismatch
-from tailrace.expressions.epochs import number_of
 from tailrace.expressions.functions.aggregates import count, whole_number
 from tailrace.expressions.functions.registry import apply, function
-from tailrace.expressions.functions.sketch_base import of_sketch, sketching
+from tailrace.expressions.functions.sketch_base import of_sketch, sketch_aggregate
 from tailrace.expressions.tree import Expr, call, fields_of, literal, make_struct, raises
+from tailrace.expressions.unix_time import number_of
 from tailrace.formats.sketches import frequent
 from tailrace.formats.sketches.frequent import Sketch
 
@@ -60,7 +60,7 @@ def accumulate(value: Expr, tracked: Expr) -> Expr:
     bits = frequent.bits_for(size := whole_number(tracked, "maxItemsTracked", 1, _MOST))
     item = number_of(value) if kind.is_datetime else value
     given, empty = (stored.kind, bits), frequent.write(Sketch(bits, {}))
-    sketch = sketching("top_k", item, _built, _merged, given, [value, tracked], empty)
+    sketch = sketch_aggregate("top_k", item, _built, _merged, given, [value, tracked], empty)
     nulls = call(BIGINT, "$0 - $1", count(literal(1)), count(value))
     return _record(of_sketch(dt.BINARY, _with_nulls, sketch, nulls), literal(size), kind)
 
@@ -72,7 +72,9 @@ def combine(record: Expr, tracked: Expr) -> Expr:
     bits = frequent.bits_for(size) if size > 0 else 0
     empty = frequent.write(Sketch(bits or frequent.bits_for(_USUAL_SIZE), {}))
     given = (_stored(item.type).kind, bits)
-    merged = sketching("top_k_combined", sketch, None, _merged, given, [record, tracked], empty)
+    merged = sketch_aggregate(
+        "top_k_combined", sketch, None, _merged, given, [record, tracked], empty
+    )
     if size > 0:
         return _record(merged, literal(size), item.type)
     problem = raises("APPROX_TOP_K_SKETCH_SIZE_NOT_MATCH", "'The sizes differ. Give a size.'")

@@ -13,7 +13,7 @@ from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, require
 from tailrace.expressions.functions.aggregates import whole_number
 from tailrace.expressions.functions.registry import function
-from tailrace.expressions.functions.sketch_base import of_sketch, sketch_of, sketching
+from tailrace.expressions.functions.sketch_base import of_sketch, sketch_aggregate, sketch_of
 from tailrace.expressions.tree import Expr, literal
 from tailrace.formats.numbers import java_text
 from tailrace.formats.sketches import kll
@@ -59,7 +59,7 @@ def _register(kind: Type, layout: str, title: str, *taken: str) -> None:
     def aggregate(name: str, item: Expr, build: Any, k: int | None) -> Expr:
         empty = _built(layout, k or kll.USUAL_K, np.zeros(0, layout))
         of = [item, literal(k)]
-        return sketching(f"{name}_{kind}", item, build, _merged, (layout, k), of, empty)
+        return sketch_aggregate(f"{name}_{kind}", item, build, _merged, (layout, k), of, empty)
 
     def size(k: Expr | None) -> int | None:
         return whole_number(require(k, "int"), "k", kll.LEAST_K, kll.MOST_K) if k else None

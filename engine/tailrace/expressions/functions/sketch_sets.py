@@ -15,8 +15,8 @@ from tailrace.expressions.functions.sketch_base import (
     hashable,
     hashed,
     of_sketch,
+    sketch_aggregate,
     sketch_of,
-    sketching,
 )
 from tailrace.expressions.tree import Expr, in_python, literal, make_struct, unless_null
 from tailrace.formats.sketches import hll, library
@@ -31,7 +31,7 @@ def hll_sketch(value: Expr, size: Expr) -> Expr:
     bits = whole_number(require(size, "int"), "lgConfigK", hll.LEAST_BITS, hll.MOST_BITS)
     key = hashable(value)
     coupon = in_python(BIGINT, hashed, key, given=(key.type, hll.coupons))
-    return sketching(
+    return sketch_aggregate(
         "hll", coupon, hll.of_coupons, _hll_merged, (bits,), [value, size], hll.empty(bits)
     )
 
@@ -43,7 +43,7 @@ def _hll_merged(_bits: int, sketches: Sequence[bytes]) -> bytes:
 @function("hll_union_agg", defaults=(False,))
 def hll_union_of_rows(sketch: Expr, may_differ: Expr) -> Expr:
     given, empty = (_may_differ(may_differ),), hll.empty(hll.USUAL_BITS)
-    return sketching("hll_union", sketch_of(sketch), None, hll.union, given, [sketch], empty)
+    return sketch_aggregate("hll_union", sketch_of(sketch), None, hll.union, given, [sketch], empty)
 
 
 @function("hll_union", defaults=(False,))
@@ -112,13 +112,15 @@ def _of_values(family: Family, size: Expr, key: Expr, value: Expr | None = None)
         item = unless_null(item, unless_null(value, make_struct(["", ""], [item, value])))
     given = (family, "union", _most(size))
     of = [key, value or literal(None), size, literal(family.summary + family.mode)]
-    return sketching("theta", item, _built, _merged, given, of, family.write(family.empty))
+    return sketch_aggregate("theta", item, _built, _merged, given, of, family.write(family.empty))
 
 
 def _of_rows(family: Family, operation: str, most: int, sketch: Expr) -> Expr:
     of = [sketch, literal(most), literal(family.summary + family.mode)]
     given, empty = (family, operation, most), family.write(family.empty)
-    return sketching(f"theta_{operation}", sketch_of(sketch), None, _merged, given, of, empty)
+    return sketch_aggregate(
+        f"theta_{operation}", sketch_of(sketch), None, _merged, given, of, empty
+    )
 
 
 def _of_pair(family: Family, operation: str, most: int, is_mixed: bool, *pair: Expr) -> Expr:

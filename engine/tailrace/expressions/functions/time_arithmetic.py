@@ -7,17 +7,17 @@ from tailrace.datatypes import BIGINT, DATE, DAY_US, INT, STRING, TIMESTAMP, TIM
 from tailrace.errors import QueryError, excerpt, suggest
 from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, wrapped
-from tailrace.expressions.clocks import on_the_wall, session_offset
 from tailrace.expressions.coercion import coerce, integral, unify
-from tailrace.expressions.epochs import (
-    days_since_epoch,
-    micros_since_epoch,
-    on_the_calendar,
-    time_at,
-)
 from tailrace.expressions.functions import time_intervals, time_of_day
 from tailrace.expressions.functions.registry import constant, function, simple
+from tailrace.expressions.time_zones import in_local_time, session_offset
 from tailrace.expressions.tree import Expr, Literal, call, literal, raises
+from tailrace.expressions.unix_time import (
+    changed_date,
+    days_since_epoch,
+    micros_since_epoch,
+    time_at,
+)
 from tailrace.spec.durations import UNITS_US
 
 _UNIT_MONTHS = {"month": 1, "quarter": 3, "year": 12}
@@ -29,7 +29,7 @@ simple("last_day", [DATE], DATE, "last_day($0)", nullable=nullability.if_any_is)
 
 @function("add_months", nullable=nullability.if_any_is)
 def add_months(day: Expr, months: Expr) -> Expr:
-    return on_the_calendar(coerce(day, DATE), "d + to_months($1)", coerce(months, INT))
+    return changed_date(coerce(day, DATE), "d + to_months($1)", coerce(months, INT))
 
 
 def any_timestamp(value: Expr) -> Expr:
@@ -97,19 +97,19 @@ def _moved(symbol: str, time: Expr, span: Expr) -> Expr:
             moved = f"$0 {symbol} to_months($1) {symbol} to_days($2)"
             template = f"CASE WHEN $3 <> 0 AND $0 IS NOT NULL THEN {problem} ELSE {moved} END"
             return call(DATE, template, time, months, days, micros)
-        time = on_the_wall(time, f"$0 {symbol} to_months($1)", months)
-        return _elapsed(symbol, on_the_wall(time, f"$0 {symbol} to_days($1)", days), micros)
+        time = in_local_time(time, f"$0 {symbol} to_months($1)", months)
+        return _elapsed(symbol, in_local_time(time, f"$0 {symbol} to_days($1)", days), micros)
     if time.type == DATE and kind == dt.day_time(DAY_US):
         return _days_on(symbol, time, call(INT, f"$0 // {DAY_US}", span))
     if kind.kind == dt.YEAR_MONTH:
         if time.type == DATE:
-            return on_the_calendar(time, f"d {symbol} to_months($1)", span)
-        return on_the_wall(time, f"$0 {symbol} to_months($1)", span)
+            return changed_date(time, f"d {symbol} to_months($1)", span)
+        return in_local_time(time, f"$0 {symbol} to_months($1)", span)
     time = any_timestamp(time)
     is_short = isinstance(span, Literal) and abs(span.value or 0) < DAY_US
     if is_short or time.type == TIMESTAMP_NTZ or session_offset() is not None:
         return _elapsed(symbol, time, span)
-    time = on_the_wall(time, f"$0 {symbol} to_microseconds($1 - $1 % {DAY_US})", span)
+    time = in_local_time(time, f"$0 {symbol} to_microseconds($1 - $1 % {DAY_US})", span)
     return _elapsed(symbol, time, call(BIGINT, f"$0 % {DAY_US}", span))
 
 

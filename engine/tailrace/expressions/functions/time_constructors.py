@@ -8,13 +8,13 @@ from tailrace.datatypes.zone import session_zone
 from tailrace.errors import QueryError
 from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, or_else_fail
-from tailrace.expressions.clocks import BATCH_TIME, instant_at, wall_clock
 from tailrace.expressions.coercion import coerce, require
-from tailrace.expressions.epochs import CYCLE_DAYS, number_of, time_at
 from tailrace.expressions.functions.registry import function
 from tailrace.expressions.functions.time_of_day import any_time
 from tailrace.expressions.time_casts import on_day
+from tailrace.expressions.time_zones import BATCH_TIME, instant_at, wall_clock
 from tailrace.expressions.tree import Expr, call, literal
+from tailrace.expressions.unix_time import CYCLE_DAYS, number_of, time_at
 
 _NEAR_YEARS = 280_000
 _JAVA_YEARS = 999_999_999

@@ -9,11 +9,11 @@ from tailrace.datatypes import BIGINT, INT, STRING
 from tailrace.datatypes.zone import in_zone
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions.casts import cast, or_else_fail
-from tailrace.expressions.clocks import BATCH_TIME, for_each_text
 from tailrace.expressions.coercion import coerce, mismatch, numeric, require
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.time_casts import SECOND_NS, on_day
 from tailrace.expressions.time_to_text import formatted
+from tailrace.expressions.time_zones import BATCH_TIME, for_each_text
 from tailrace.expressions.tree import Expr, Literal, call, literal, raises
 from tailrace.formats import datetimes, patterns
 

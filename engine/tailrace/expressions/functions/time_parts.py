@@ -9,18 +9,18 @@ from tailrace.errors import QueryError, excerpt, suggest
 from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, floor_divide
 from tailrace.expressions.coercion import coerce, mismatch, numeric, require
-from tailrace.expressions.epochs import (
+from tailrace.expressions.functions.registry import apply, constant, function
+from tailrace.expressions.functions.time_arithmetic import any_timestamp
+from tailrace.expressions.functions.time_intervals import calendar_parts
+from tailrace.expressions.functions.time_of_day import in_1970
+from tailrace.expressions.tree import Expr, call, literal, raises
+from tailrace.expressions.unix_time import (
     MOST_US,
     days_since_epoch,
     finite,
     micros_since_epoch,
     time_at,
 )
-from tailrace.expressions.functions.registry import apply, constant, function
-from tailrace.expressions.functions.time_arithmetic import any_timestamp
-from tailrace.expressions.functions.time_intervals import calendar_parts
-from tailrace.expressions.functions.time_of_day import in_1970
-from tailrace.expressions.tree import Expr, call, literal, raises
 
 
 def _date_field(result: dt.Type, template: str, day: Expr) -> Expr:

@@ -9,13 +9,13 @@ from tailrace.datatypes import BIGINT, STRING, TIMESTAMP, Type
 from tailrace.datatypes.zone import session_zone
 from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, wrapped
-from tailrace.expressions.clocks import BATCH_TIME, for_each_text
 from tailrace.expressions.coercion import coerce, require
-from tailrace.expressions.epochs import micros_since_epoch, time_at
 from tailrace.expressions.functions import time_of_day
 from tailrace.expressions.functions.registry import function
 from tailrace.expressions.time_to_text import formatted
+from tailrace.expressions.time_zones import BATCH_TIME, for_each_text
 from tailrace.expressions.tree import Expr, Literal, call, raises
+from tailrace.expressions.unix_time import micros_since_epoch, time_at
 from tailrace.formats import datetimes
 
 _STANDARD = "yyyy-MM-dd HH:mm:ss"

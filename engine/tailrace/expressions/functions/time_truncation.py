@@ -4,12 +4,12 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, DATE, STRING, TIMESTAMP, TIMESTAMP_NTZ
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast, floor_divide
-from tailrace.expressions.clocks import on_the_wall, session_offset
 from tailrace.expressions.coercion import coerce, require
-from tailrace.expressions.epochs import finite, micros_since_epoch, on_the_calendar
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.functions.time_arithmetic import operate
+from tailrace.expressions.time_zones import in_local_time, session_offset
 from tailrace.expressions.tree import Expr, Literal, call, literal
+from tailrace.expressions.unix_time import changed_date, finite, micros_since_epoch
 
 _TRUNCATIONS = {
     **dict.fromkeys(["year", "yyyy", "yy"], "year"),
@@ -38,13 +38,13 @@ def _start_of(unit: str, time: Expr) -> Expr:
     if unit == "microsecond":
         return time
     if time.type == DATE:
-        return on_the_calendar(time, f"date_trunc('{unit}', d)")
+        return changed_date(time, f"date_trunc('{unit}', d)")
     time = finite(time)
     if unit.endswith("second"):
         return call(time.type, template, time)
     if unit in _TRUNCATIONS:
         return cast(call(TIMESTAMP_NTZ, template, cast(time, TIMESTAMP_NTZ)), TIMESTAMP)
-    return on_the_wall(time, template)
+    return in_local_time(time, template)
 
 
 @function("date_trunc")

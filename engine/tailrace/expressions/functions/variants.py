@@ -15,7 +15,7 @@ from tailrace.expressions.coercion import require
 from tailrace.expressions.constants import folded
 from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.registry import constant, function
-from tailrace.expressions.functions.sketch_base import sketching
+from tailrace.expressions.functions.sketch_base import sketch_aggregate
 from tailrace.expressions.tree import Expr, call, slots
 from tailrace.expressions.variant_casts import by_row
 from tailrace.formats.variant import Oversized, binary, paths, text
@@ -153,7 +153,7 @@ function("schema_of_variant")(
 def common_schema(value: Expr) -> Expr:
     """The state is a schema as JSON."""
     own = cast(by_row(STRING, _schema, _variant(value), given=(json.dumps,)), dt.BINARY)
-    state = sketching("variant_schema", own, None, _common, (), [value], b'"VOID"')
+    state = sketch_aggregate("variant_schema", own, None, _common, (), [value], b'"VOID"')
     return by_row(STRING, _schema_text, state)
 
 

@@ -44,7 +44,7 @@ class OneRow(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Series(Node):
+class Range(Node):
     values: range
     column: Column
     partitions: int
@@ -54,7 +54,7 @@ class Series(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Numbered(Node):
+class AddPosition(Node):
     """No filter moves below it."""
 
     position: Position
@@ -68,7 +68,7 @@ class Numbered(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Ordinals(Node):
+class AddOrdinal(Node):
     """Numbers a stream's rows as they come. Every scan of one table gets the same numbers."""
 
     ordinal: Column
@@ -78,7 +78,7 @@ class Ordinals(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Reorder(Node):
+class RestoreOrder(Node):
     """Sorts what an executor has made of the stream's rows in hand, stably."""
 
     keys: tuple[Column, ...]
@@ -87,7 +87,7 @@ class Reorder(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Shared(Node):
+class SharedSubplan(Node):
     """Of all with one key, only the first is computed, and they all give its rows."""
 
     key: Hashable
@@ -215,7 +215,7 @@ class Deduplicate(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Tap(Node):
+class LateRowOutput(Node):
     """Changes nothing. The operator above it may write a late row out as this text."""
 
     row: Expr
@@ -280,7 +280,7 @@ def project(child: Node, items: Sequence[Item]) -> Project:
     return Project(children=(child,), items=tuple(items))
 
 
-def skipping(child: Node, count: int) -> Node:
+def with_offset(child: Node, count: int) -> Node:
     if child.streaming:
         raise QueryError("OFFSET is not supported on a stream.")
     return Limit(children=(child,), count=2**61, skipped=count)

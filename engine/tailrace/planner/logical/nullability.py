@@ -30,7 +30,7 @@ class _Columns:
         match node:
             case nodes.Scan():
                 self._by_id |= {c.id: c.declared or Nullability() for c in node.columns}
-            case nodes.Series():
+            case nodes.Range():
                 self._by_id[node.column.id] = NOT_NULL
             case nodes.Project() | nodes.Over():
                 items = node.items

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Node
-from tailrace.planner.logical.python import Evaluate, Replace
+from tailrace.planner.logical.python import EvalPython, PythonOperator
 
 
 def outline(node: Node, names: Mapping[str, str], depth: int = 0) -> Iterator[str]:
@@ -48,7 +48,12 @@ def _describe(node: Node, names: Mapping[str, str]) -> str:
             return f"{'Mark' if node.mark else 'Keep'} the first row of each {_listed(node.keys)}"
         case nodes.Over():
             return f"Compute {_listed(item.value for item in node.items)}"
-        case nodes.Tap() | nodes.Numbered() | nodes.Reorder() | nodes.Shared():
+        case (
+            nodes.LateRowOutput()
+            | nodes.AddPosition()
+            | nodes.RestoreOrder()
+            | nodes.SharedSubplan()
+        ):
             return ""
         case nodes.Watermark():
             return f"Watermark on {node.time.name}"
@@ -56,9 +61,9 @@ def _describe(node: Node, names: Mapping[str, str]) -> str:
             return f"Sort by {_listed(each.value for each in node.order)}"
         case nodes.Limit():
             return f"Limit {node.count}"
-        case Evaluate():
+        case EvalPython():
             return f"Call Python: {_listed(item.value for item in node.calls)}"
-        case Replace():
+        case PythonOperator():
             return f"Call Python: {node.name}" + f" by {_listed(node.keys)}" * bool(node.keys)
     return type(node).__name__
 

@@ -46,7 +46,7 @@ def is_deterministic(*values: Expr) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Evaluate(Node):
+class EvalPython(Node):
     """Adds a column for each call. No argument holds another call."""
 
     carried: tuple[Column, ...]
@@ -64,7 +64,7 @@ class Evaluate(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Replace(Node):
+class PythonOperator(Node):
     """Python takes the rows, and gives others."""
 
     name: str
@@ -81,17 +81,17 @@ class Replace(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class MapRows(Replace):
+class MapRows(PythonOperator):
     program: Program
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class MapGroups(Replace):
+class MapGroups(PythonOperator):
     function: GroupFunction
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class MapWithState(Replace):
+class MapWithState(PythonOperator):
     """A second child is the initial state: its keys, and then its other columns."""
 
     open_task: Callable[[TaskContext], Task]

@@ -9,7 +9,6 @@ import pyarrow as pa
 from tailrace import datatypes as dt
 from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
-from tailrace.expressions.epochs import micros_since_epoch
 from tailrace.expressions.functions.time_arithmetic import any_timestamp
 from tailrace.expressions.tree import (
     Column,
@@ -24,6 +23,7 @@ from tailrace.expressions.tree import (
     make_struct,
     not_null,
 )
+from tailrace.expressions.unix_time import micros_since_epoch
 from tailrace.planner.logical.nodes import Item, Node, Order, Over, extend, where
 from tailrace.planner.logical.windows import span_type
 from tailrace.spec.durations import duration_us

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from tailrace import datatypes as dt
 from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
-from tailrace.expressions.epochs import micros_since_epoch
 from tailrace.expressions.functions import apply
 from tailrace.expressions.functions.registry import constant
 from tailrace.expressions.functions.time_arithmetic import any_timestamp
@@ -19,6 +18,7 @@ from tailrace.expressions.tree import (
     make_struct,
     not_null,
 )
+from tailrace.expressions.unix_time import micros_since_epoch
 from tailrace.planner.logical.nodes import (
     Aggregate,
     Explode,

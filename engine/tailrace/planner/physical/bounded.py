@@ -39,9 +39,9 @@ from tailrace.expressions.tree import (
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.join_terms import JoinTerms
 from tailrace.planner.logical.nodes import Item, Node, Scan
-from tailrace.planner.logical.python import Evaluate, MapGroups, Replace
+from tailrace.planner.logical.python import EvalPython, MapGroups, PythonOperator
 from tailrace.planner.physical.stages import Stages
-from tailrace.planner.rewrites.row_order import keeping_order
+from tailrace.planner.rewrites.row_order import with_row_order
 
 T = TypeVar("T")
 _MOST_PARTITIONS = 512
@@ -84,22 +84,22 @@ class BoundedPlanner:
         self, plan: Node, form: Callable[[Node], Node], *, as_one_task: bool = False
     ) -> list[BoundedTask]:
         """Runs all earlier stages. `form` puts the rows as their sink takes them."""
-        frame = self._visit(keeping_order(plan))
+        frame = self._visit(with_row_order(plan))
         return self._tasks(self._map(self._gathered(frame) if as_one_task else frame, form))
 
     def _visit(self, node: Node) -> _Frame:
         match node:
             case Scan():
                 return self._scan(node, self._whole[node.table])
-            case nodes.Series() if (size := range_bytes(node)) > self._sizes.partition:
+            case nodes.Range() if (size := range_bytes(node)) > self._sizes.partition:
                 step = max(1, self._target_bytes(size) // 8)
                 starts = range(0, len(node.values), step)
                 return self._frame(node, [RangeSplit(node.values[n : n + step]) for n in starts])
-            case nodes.Shared():
+            case nodes.SharedSubplan():
                 if node.key not in self._shared:
                     self._shared[node.key] = self._run(self._visit(node.child))
                 return self._frame(node, [each.split for each in self._shared[node.key]])
-            case nodes.Limit(children=(nodes.Project() | Evaluate() as above,)):
+            case nodes.Limit(children=(nodes.Project() | EvalPython() as above,)):
                 return self._visit(above.over(node.over(above.child)))
             case nodes.Limit(children=(nodes.Sort(order=[_, *_]),)) if (
                 node.count + node.skipped <= _MOST_TOP_ROWS
@@ -131,7 +131,7 @@ class BoundedPlanner:
                 return self._sort(node.order, frame)
             case nodes.Limit():
                 return self._limit(node, frame)
-            case nodes.Numbered():
+            case nodes.AddPosition():
                 return self._numbered(node, frame)
             case nodes.Deduplicate():
                 return self._deduplicate(node, frame)
@@ -193,7 +193,9 @@ class BoundedPlanner:
 
     def _sort(self, order: Sequence[nodes.Order], frame: _Frame) -> _Frame:
         """Each task sorts one range of keys. A sample of the keys gives the ranges' bounds."""
-        if any(isinstance(n, Evaluate | Replace) for each in frame for n in each.node.walk()):
+        if any(
+            isinstance(n, EvalPython | PythonOperator) for each in frame for n in each.node.walk()
+        ):
             frame = self._frame(frame[0].node, [each.split for each in self._run(frame)])
         key, buckets = _sort_key(order), self._bucket_count(self._size(frame))
         wanted = _SAMPLES_PER_BUCKET * buckets // sum(len(each.partitions) for each in frame) + 1
@@ -232,7 +234,7 @@ class BoundedPlanner:
                 break
         return self._frame(node, splits)
 
-    def _numbered(self, node: nodes.Numbered, frame: _Frame) -> _Frame:
+    def _numbered(self, node: nodes.AddPosition, frame: _Frame) -> _Frame:
         """Rows get the positions that they would in one task, and so the same random values."""
         frame, number = self._with_numbers(frame)
         position: Expr = number
@@ -388,7 +390,7 @@ class BoundedPlanner:
 
 def range_bytes(plan: Node) -> int:
     """The size of the rows that `range` makes, which no table accounts for."""
-    return sum(8 * len(node.values) for node in plan.walk() if isinstance(node, nodes.Series))
+    return sum(8 * len(node.values) for node in plan.walk() if isinstance(node, nodes.Range))
 
 
 def _groups(items: Sequence[T], sizes: Sequence[int], target: int) -> list[list[T]]:

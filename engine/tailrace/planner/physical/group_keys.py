@@ -14,7 +14,7 @@ from tailrace.planner.logical.nodes import (
     kept,
     project,
 )
-from tailrace.planner.logical.python import Replace
+from tailrace.planner.logical.python import PythonOperator
 from tailrace.planner.physical.stateful.builder import NEVER, header
 
 NO_KEY: Expr = literal(None, dt.STRING)
@@ -32,7 +32,7 @@ def with_group_key(plan: Node) -> Node:
 
 
 def _carrying(node: Node, branch: str = "") -> tuple[Node, Column | None]:
-    if not node.streaming or isinstance(node, Replace):
+    if not node.streaming or isinstance(node, PythonOperator):
         return node, None
     if isinstance(node, Aggregate):
         item = Item.named(digest([literal(branch), *(key.column for key in node.keys)]), "")

@@ -52,10 +52,10 @@ class Lowering(SqlWriter):
                 return _select(fields, node.table)
             case nodes.OneRow():
                 return "SELECT NULL"
-            case nodes.Series():
+            case nodes.Range():
                 bounds = f"{node.values.start}, {node.values.stop}, {node.values.step}"
                 return _select([f"range AS {names[0]}"], f"range({bounds})")
-            case nodes.Numbered():
+            case nodes.AddPosition():
                 return self._numbered(node)
             case nodes.Project():
                 return _select(self._items(node.items), self._from(node.child))
@@ -75,7 +75,7 @@ class Lowering(SqlWriter):
                 return f"{grouped} GROUP BY {positions or '()'}"
             case nodes.Sort():
                 return f"{_select(names, self._from(node.child))} {self._order(node.order)}"
-            case nodes.Tap():
+            case nodes.LateRowOutput():
                 return self._node(node.child)
             case nodes.Over():
                 return self._over(node)
@@ -111,7 +111,7 @@ class Lowering(SqlWriter):
     def _counted(self, node: Node) -> str:
         return f"({_select([*_names(node), 'row_number() OVER () - 1 AS n'], self._from(node))})"
 
-    def _numbered(self, node: nodes.Numbered) -> str:
+    def _numbered(self, node: nodes.AddPosition) -> str:
         value, order = "n", ""
         if node.position.type == dt.BINARY:
             value = f"unhex(md5({_RUN} || n))"

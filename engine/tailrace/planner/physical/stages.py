@@ -22,11 +22,11 @@ from tailrace.operators.base import Statement
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Node, Scan
 from tailrace.planner.logical.outline import doings
-from tailrace.planner.logical.python import Evaluate, MapGroups, MapRows, MapWithState
+from tailrace.planner.logical.python import EvalPython, MapGroups, MapRows, MapWithState
 from tailrace.planner.physical.lowering import Lowering, parameters
 from tailrace.planner.physical.stateful import aggregates, joins, python, rows
 from tailrace.planner.physical.stateful.builder import Builder, Built, reading
-from tailrace.planner.rewrites.row_order import caching_for, keeping_order
+from tailrace.planner.rewrites.row_order import caching_for, with_row_order
 
 
 class Stages:
@@ -56,7 +56,7 @@ class Stages:
         """The columns that statements read from each table, by position."""
         self.doings: dict[str, list[str]] = {}
         self._is_stream = plan.streaming
-        result = self._static_steps(plan if is_in_order else keeping_order(plan))
+        result = self._static_steps(plan if is_in_order else with_row_order(plan))
         result = self._cut(result) if plan.streaming else result
         self.doings["result" if len(forms) > 1 else ""] = doings(result)
         if len(forms) > 1:
@@ -76,7 +76,7 @@ class Stages:
             )
             self.doings[self.statics[-1].name] = doings(node)
             return reading(self.statics[-1].name, node.columns, stream=False)
-        if isinstance(node, nodes.Shared) and node.key in self._shared:
+        if isinstance(node, nodes.SharedSubplan) and node.key in self._shared:
             if any(each.streaming and _builder_of(each) for each in node.walk()):
                 self._cut(node.child)  # A checkpoint holds state for each use of an operator.
             return reading(self._shared[node.key], node.columns)
@@ -96,17 +96,17 @@ class Stages:
                 return self._passing(step, node)
             case nodes.Observe():
                 return self._observed(name, node)
-            case nodes.Shared():
+            case nodes.SharedSubplan():
                 self._shared[node.key] = name
                 return self._passing(SharedStep(name=name, feed=self._statement(node.child)), node)
-            case nodes.Ordinals():
+            case nodes.AddOrdinal():
                 return self._with_ordinals(name, node.child, node.ordinal)
-            case nodes.Reorder():
+            case nodes.RestoreOrder():
                 feed, keys = self._statement(node.child), tuple(map(node.columns.index, node.keys))
                 return self._passing(
                     OrderStep(name=name, feed=feed, keys=keys, waits=node.waits), node
                 )
-            case Evaluate() | MapRows():
+            case EvalPython() | MapRows():
                 return self._passing(self._python(name, node), node)
             case nodes.Sort() | nodes.Limit() | nodes.Over() if self._whole & _streams(node):
                 return self._gathered(name, node)
@@ -129,13 +129,15 @@ class Stages:
 
     def _static_steps(self, node: Node) -> Node:
         """Cuts out the static rows that are shared, or that Python makes."""
-        if isinstance(node, nodes.Shared) and node.key in self._shared:
+        if isinstance(node, nodes.SharedSubplan) and node.key in self._shared:
             return reading(self._shared[node.key], node.columns, stream=False)
         node = node.mapped(self._static_steps)
-        if node.streaming or not isinstance(node, Evaluate | MapRows | MapGroups | nodes.Shared):
+        if node.streaming or not isinstance(
+            node, EvalPython | MapRows | MapGroups | nodes.SharedSubplan
+        ):
             return node
         name = f"static_{len(self.statics)}"
-        if isinstance(node, nodes.Shared):
+        if isinstance(node, nodes.SharedSubplan):
             self._shared[node.key] = name
             step: Step = SharedStep(name=name, feed=self._statement(node.child))
         else:
@@ -148,7 +150,7 @@ class Stages:
             )
         return reading(step.name, node.columns, stream=False)
 
-    def _python(self, name: str, node: Evaluate | MapRows | MapGroups) -> PythonStep:
+    def _python(self, name: str, node: EvalPython | MapRows | MapGroups) -> PythonStep:
         feed, program = python.program_of(node)
         self.doings[name] = doings(node)
         return PythonStep(name=name, feed=self._statement(feed), program=program)

@@ -9,12 +9,12 @@ from tailrace.planner.logical.nodes import (
     Node,
     Project,
     Scan,
-    Shared,
+    SharedSubplan,
     Union,
     kept,
     project,
 )
-from tailrace.planner.logical.python import Evaluate, Replace
+from tailrace.planner.logical.python import EvalPython, PythonOperator
 
 
 def prune(node: Node, needed: set[int] | None = None) -> Node:
@@ -23,7 +23,7 @@ def prune(node: Node, needed: set[int] | None = None) -> Node:
     match node:
         case Scan():
             return replace(node, fields={n: c for n, c in node.fields.items() if c.id in needed})
-        case Shared():  # Its other uses may need the rest.
+        case SharedSubplan():  # Its other uses may need the rest.
             return _only(node.over(prune(node.child)), needed)
         case Union():
             places = [n for n, column in enumerate(node.output) if column.id in needed]
@@ -32,13 +32,13 @@ def prune(node: Node, needed: set[int] | None = None) -> Node:
             return replace(node, output=output, children=tuple(map(prune, children)))
         case Project():
             node = replace(node, items=tuple(i for i in node.items if i.column.id in needed))
-        case Evaluate():
+        case EvalPython():
             if not (calls := tuple(item for item in node.calls if item.column.id in needed)):
                 return prune(node.child, needed)
             carried = tuple(column for column in node.carried if column.id in needed)
             node = replace(node, carried=carried, calls=calls)
-    below = set() if isinstance(node, Project | Aggregate | Replace) else set(needed)
-    if isinstance(node, Replace):
+    below = set() if isinstance(node, Project | Aggregate | PythonOperator) else set(needed)
+    if isinstance(node, PythonOperator):
         below |= {column.id for initial in node.children[1:] for column in initial.columns}
     for expr in node.expressions():
         below |= expr.columns()

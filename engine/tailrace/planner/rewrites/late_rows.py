@@ -11,12 +11,12 @@ from tailrace.planner.logical.nodes import (
     Deduplicate,
     Item,
     Join,
+    LateRowOutput,
     Limit,
     Node,
     Over,
     Project,
     Scan,
-    Tap,
     Union,
     kept,
     project,
@@ -27,23 +27,25 @@ _SAMPLES = 5
 _SAMPLED_COLUMNS = 30
 
 
-def with_taps(node: Node, names: Mapping[str, str]) -> Node:
+def with_late_row_outputs(node: Node, names: Mapping[str, str]) -> Node:
     """`names` gives the manifest's name for each table."""
     if not node.streaming:
         return node
-    node = node.over(*(with_taps(child, names) for child in node.children))
+    node = node.over(*(with_late_row_outputs(child, names) for child in node.children))
     if (
         isinstance(node, Aggregate | Over)
         or (isinstance(node, Deduplicate) and not node.mark)
         or (isinstance(node, Join) and node.joins_streams)
     ):
-        return node.over(*(Tap(children=(c,), row=_as_json(c, names)) for c in node.children))
+        return node.over(
+            *(LateRowOutput(children=(c,), row=_as_json(c, names)) for c in node.children)
+        )
     return node
 
 
-def late_among(rows: Node, tests: Sequence[Expr]) -> Node:
+def late_rows_as_json(rows: Node, tests: Sequence[Expr]) -> Node:
     """With no tap, they show the columns that the query reads in any case."""
-    if isinstance(tap := rows.child if isinstance(rows, Project) else rows, Tap):
+    if isinstance(tap := rows.child if isinstance(rows, Project) else rows, LateRowOutput):
         return project(where(tap.child, tests), [Item.named(tap.row, "")])
     few = Limit(children=(where(_widened(rows), tests),), count=_SAMPLES)
     shown = [c for c in few.columns if c.name and not c.type.contains(*dt.SHAPES)]

@@ -26,11 +26,11 @@ from tailrace.planner.logical.nodes import (
     where,
 )
 from tailrace.planner.logical.python import (
-    Evaluate,
+    EvalPython,
     MapGroups,
     PythonAggregate,
     PythonCall,
-    Replace,
+    PythonOperator,
     calls_in,
 )
 
@@ -39,7 +39,7 @@ _CORRELATED = "a subquery cannot call Python on rows that depend on the outer qu
 
 def has_python(plan: Node) -> bool:
     return any(
-        isinstance(node, Evaluate | Replace)
+        isinstance(node, EvalPython | PythonOperator)
         or any(
             isinstance(part, PythonCall | PythonAggregate)
             for value in node.expressions()
@@ -49,7 +49,7 @@ def has_python(plan: Node) -> bool:
     )
 
 
-def with_calls_apart(plan: Node) -> Node:
+def extract_python_calls(plan: Node) -> Node:
     return _apart(plan) if has_python(plan) else plan
 
 
@@ -85,7 +85,7 @@ def _without_calls(node: Node) -> Node:
             own = dict.fromkeys(c for c in calls if c not in made and _is_from(c, child))
             items = tuple(Item.named(call, "") for call in own)
             made |= {value: column.spelled(value.spelling) for column, value in items}
-            evaluating = Evaluate(children=(child,), carried=child.columns, calls=items)
+            evaluating = EvalPython(children=(child,), carried=child.columns, calls=items)
             children.append(evaluating if items else child)
         if not made:
             raise QueryError(_CORRELATED)
@@ -95,17 +95,17 @@ def _without_calls(node: Node) -> Node:
 
 def _already_made(call: PythonCall, node: Node) -> tuple[Node, Column] | None:
     """The node with the value of a call that was made below it, as for a sort by an alias."""
-    for column, value in node.calls if isinstance(node, Evaluate) else ():
+    for column, value in node.calls if isinstance(node, EvalPython) else ():
         if isinstance(value, PythonCall) and value.draw == call.draw:
             return node, column
-    if len(node.children) != 1 or isinstance(node, Aggregate | Replace):
+    if len(node.children) != 1 or isinstance(node, Aggregate | PythonOperator):
         return None
     if not (found := _already_made(call, node.child)):
         return None
     node, column = node.over(found[0]), found[1]
     if isinstance(node, Project) and column not in node.columns:
         node = replace(node, items=node.items + kept([column]))
-    if isinstance(node, Evaluate) and column not in node.columns:
+    if isinstance(node, EvalPython) and column not in node.columns:
         node = replace(node, carried=(*node.carried, column))
     return node, column
 
@@ -131,7 +131,9 @@ def _across(node: Join) -> list[Expr]:
 
 def _require_supported(node: Node) -> None:
     below = (each for subquery in node.subqueries() for each in subquery.plan.walk())
-    if any(isinstance(each, Evaluate | Replace) and each.outer_columns() for each in below):
+    if any(
+        isinstance(each, EvalPython | PythonOperator) and each.outer_columns() for each in below
+    ):
         raise QueryError(_CORRELATED)
     for part in (part for value in node.expressions() for part in value.walk()):
         for call in calls_in(part.args) if isinstance(part, Lambda) else ():

@@ -20,25 +20,25 @@ from tailrace.expressions.tree import (
 from tailrace.operators.base import Caching
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Item, Node, kept, project
-from tailrace.planner.logical.python import Evaluate, Replace
+from tailrace.planner.logical.python import EvalPython, PythonOperator
 from tailrace.planner.rewrites.hoist import with_values_below
 
 _ROW_BY_ROW = (
     nodes.Project
     | nodes.Filter
     | nodes.Explode
-    | nodes.Numbered
+    | nodes.AddPosition
     | nodes.Watermark
     | nodes.Observe
-    | nodes.Tap
-    | Evaluate
+    | nodes.LateRowOutput
+    | EvalPython
 )
-_COUNTS_ROWS = nodes.Numbered | nodes.Limit | nodes.Deduplicate | nodes.Over | nodes.Sort
+_COUNTS_ROWS = nodes.AddPosition | nodes.Limit | nodes.Deduplicate | nodes.Over | nodes.Sort
 _Keyed = tuple[Node, list[Column]]
 """A node, and those of its columns by which a stable sort puts its rows in order."""
 
 
-def keeping_order(plan: Node) -> Node:
+def with_row_order(plan: Node) -> Node:
     return _Ordering().visit(plan, matters=True)
 
 
@@ -87,9 +87,9 @@ class _Ordering:
                 return frozenset([node])
             case nodes.Join() if not node.joins_streams:
                 return self._origins(node.children[self._leading_side(node)])
-            case nodes.Shared():
+            case nodes.SharedSubplan():
                 return frozenset([node.key] * bool(self._origins(node.child)))
-            case nodes.Deduplicate() | nodes.Limit() | nodes.Sort() | Replace():
+            case nodes.Deduplicate() | nodes.Limit() | nodes.Sort() | PythonOperator():
                 return frozenset([node] * bool(self._origins(node.child)))
         if isinstance(node, _ROW_BY_ROW | nodes.Union):
             return frozenset().union(*map(self._origins, node.children))
@@ -126,7 +126,7 @@ class _Ordering:
             return node.over(*((other, rows) if side else (rows, other))), keys
         if not isinstance(node, _ROW_BY_ROW):
             return _numbered(self.visit(node, matters=True), [], by_executor=node.streaming)
-        if isinstance(node, Evaluate):
+        if isinstance(node, EvalPython):
             node = self._with_subqueries_below(node)
         rows, keys = self._keyed(node.child)
         match node:
@@ -134,10 +134,10 @@ class _Ordering:
                 return project(rows, node.items + kept(keys)), keys
             case nodes.Explode():
                 return _numbered(node.over(rows), keys, by_executor=False)
-        sees_order = isinstance(node, Evaluate) or _needs_order(node, matters=False)
+        sees_order = isinstance(node, EvalPython) or _needs_order(node, matters=False)
         if sees_order and any(map(self._is_shuffled, node.child.walk())):
             rows = _sorted(rows, keys)
-        if isinstance(node, Evaluate):
+        if isinstance(node, EvalPython):
             node = replace(node, carried=(*node.carried, *keys))
         return node.over(rows), keys
 
@@ -157,7 +157,7 @@ class _Ordering:
 
     def _with_subqueries_below(self, node: Node) -> Node:
         """So that rows can be put in order between the subqueries and the node."""
-        is_fed = isinstance(node, nodes.Aggregate | nodes.Observe | Evaluate | Replace)
+        is_fed = isinstance(node, nodes.Aggregate | nodes.Observe | EvalPython | PythonOperator)
         is_ordered = is_fed and self._origins(node.child)
         return with_values_below(node, node.subqueries()) if is_ordered else node
 
@@ -171,9 +171,9 @@ def _needs_order(node: Node, *, matters: bool) -> bool:
             return matters or any(depends_on_order(item.value) for item in node.values)
         case nodes.Deduplicate():  # On a stream, a mark stands for DISTINCT in an aggregate.
             return matters or not (node.mark and node.streaming)
-        case nodes.Numbered():  # A stream's positions are random.
+        case nodes.AddPosition():  # A stream's positions are random.
             return matters or not node.streaming
-        case nodes.Limit() | nodes.Shared() | Replace():
+        case nodes.Limit() | nodes.SharedSubplan() | PythonOperator():
             return True
         case nodes.Over():  # Over static rows, ties keep the order in which they came.
             return not node.streaming
@@ -185,8 +185,8 @@ def _needs_order(node: Node, *, matters: bool) -> bool:
 def _numbered(node: Node, keys: list[Column], *, by_executor: bool) -> _Keyed:
     ordinal = Position(type=dt.BIGINT, name="")
     if by_executor:
-        return nodes.Ordinals(children=(node,), ordinal=ordinal), [*keys, ordinal]
-    return nodes.Numbered(children=(node,), position=ordinal, partition=None), [*keys, ordinal]
+        return nodes.AddOrdinal(children=(node,), ordinal=ordinal), [*keys, ordinal]
+    return nodes.AddPosition(children=(node,), position=ordinal, partition=None), [*keys, ordinal]
 
 
 def _ascending(keys: list[Column]) -> tuple[nodes.Order, ...]:
@@ -197,6 +197,6 @@ def _sorted(rows: Node, keys: list[Column]) -> Node:
     if not rows.streaming:
         return nodes.Sort(children=(rows,), order=_ascending(keys))
     unions = (node for node in rows.walk() if isinstance(node, nodes.Union))
-    calls = (node for union in unions for node in union.walk() if isinstance(node, Evaluate))
+    calls = (node for union in unions for node in union.walk() if isinstance(node, EvalPython))
     waits = any(node.reads_ahead for node in calls)
-    return nodes.Reorder(children=(rows,), keys=tuple(keys), waits=waits)
+    return nodes.RestoreOrder(children=(rows,), keys=tuple(keys), waits=waits)

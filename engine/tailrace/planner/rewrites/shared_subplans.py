@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from tailrace.expressions.clocks import BATCH_TIME
+from tailrace.expressions.time_zones import BATCH_TIME
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Node
-from tailrace.planner.logical.python import Evaluate, calls_in
+from tailrace.planner.logical.python import EvalPython, calls_in
 
 
-def with_draws_shared(plan: Node) -> Node:
+def with_shared_subplans(plan: Node) -> Node:
     uses = Counter(filter(None, map(_draw_of, plan.walk())))
 
     def marked(node: Node) -> Node:
         key, node = _draw_of(node), node.mapped(marked)
         is_shared = key and uses[key] > 1 and not node.outer_columns()
-        return nodes.Shared(children=(node,), key=key) if is_shared else node
+        return nodes.SharedSubplan(children=(node,), key=key) if is_shared else node
 
     return marked(plan) if any(count > 1 for count in uses.values()) else plan
 
@@ -23,16 +23,16 @@ def with_draws_shared(plan: Node) -> Node:
 def _draw_of(node: Node) -> Hashable:
     """What the node's copies have in common, if they might give other values."""
     draws: list[int | None] = []
-    if isinstance(node, Evaluate):
+    if isinstance(node, EvalPython):
         draws = [each.draw for each in calls_in([item.value for item in node.calls])]
-    elif isinstance(node, nodes.Numbered) and _may_differ(node):
+    elif isinstance(node, nodes.AddPosition) and _may_differ(node):
         draws = [node.position.draw]
     if all(draw is None for draw in draws):
         return None
     return tuple(draws), tuple((column.name, column.type) for column in node.columns)
 
 
-def _may_differ(node: nodes.Numbered) -> bool:
+def _may_differ(node: nodes.AddPosition) -> bool:
     """Static rows get the same positions each time, unless a join may change their order."""
     joins = (isinstance(each, nodes.Join) or any(each.subqueries()) for each in node.walk())
     parts = (part for each in node.walk() for value in each.expressions() for part in value.walk())

@@ -41,7 +41,7 @@ from tailrace.spark.connect.trees import (
 from tailrace.spark.connect.unread import handled
 from tailrace.spec import inputs
 from tailrace.spec.manifest import Spec
-from tailrace.sql.catalog import Declared
+from tailrace.sql.catalog import DeclaredInput
 from tailrace.sql.compiler import compile_plan, planning
 from tailrace.sql.file_names import seeing_files
 from tailrace.sql.planner import Planner
@@ -102,7 +102,7 @@ class Planning:
         """The plan ids of the calls of `withWatermark`, by their frame and arguments."""
         self.observed: dict[str, nodes.Node] = {}
         """By name, the aggregate of each `observe` on a stream."""
-        self._declared: dict[Any, Declared] = {}
+        self._declared: dict[Any, DeclaredInput] = {}
         self._given: dict[str, StaticRows] = {}
         self._renewals: dict[str, Renewal] = {}
         self._named: Mapping[str, Callable[[], Relation]] = {}
@@ -219,7 +219,7 @@ class Planning:
             )
             spec = make(f"{'source' if streams else 'table'}_{count}")
             table, extra = f"input_{len(self._declared)}", (METADATA,) if spec.files else ()
-            self._declared[key] = Declared(
+            self._declared[key] = DeclaredInput(
                 spec, spec.kind, table, True, extra=extra, supplied=supplied
             )
         frame = self._declared[key].relation()
@@ -301,7 +301,7 @@ class Planning:
             self._named = before
 
 
-def _followed(declared: Declared) -> Declared:
+def _followed(declared: DeclaredInput) -> DeclaredInput:
     """As in Spark, each batch of a stream sees a table as it is then."""
     if not isinstance(spec := declared.spec, inputs.Table) or spec.refresh_interval:
         return declared

@@ -15,7 +15,7 @@ from pyspark import SparkConf
 from pyspark.accumulators import AddingAccumulatorParam
 
 from tailrace import datatypes as dt
-from tailrace.expressions.functions.context import user_name
+from tailrace.expressions.functions.session import user_name
 from tailrace.spark.classic.hadoop import HadoopSettings
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.dstream import job_host

@@ -7,11 +7,11 @@ from tailrace import datatypes as dt
 from tailrace.checkpoint.records import OperatorShape
 from tailrace.dataflow.steps import Inlet
 from tailrace.errors import QueryError
-from tailrace.expressions.epochs import MOST_US, micros_since_epoch
 from tailrace.expressions.tree import Column, Expr, call, field_of, literal
+from tailrace.expressions.unix_time import MOST_US, micros_since_epoch
 from tailrace.operators.base import Operator, Statement
 from tailrace.planner.logical.nodes import Item, Node, Scan, project
-from tailrace.planner.rewrites.late_rows import late_among
+from tailrace.planner.rewrites.late_rows import late_rows_as_json
 
 KEY_HASH = "hash($0) >> 1"
 NEVER: Expr = literal(None, dt.BIGINT)
@@ -71,7 +71,7 @@ class Builder:
         late_rows = None
         if late:
             tests = [late.test, *filter(None, [late.counted])]
-            late_rows = self.statement(late_among(child, tests))
+            late_rows = self.statement(late_rows_as_json(child, tests))
         return Inlet(
             name=f"{self.name}{part}_in",
             feed=self.statement(feed),

@@ -11,7 +11,7 @@ from tailrace.operators.python.groups import EachGroup
 from tailrace.operators.python.scalars import Scalars
 from tailrace.operators.python.stateful import Stateful
 from tailrace.planner.logical.nodes import Node
-from tailrace.planner.logical.python import Evaluate, MapGroups, MapRows, MapWithState, calls_in
+from tailrace.planner.logical.python import EvalPython, MapGroups, MapRows, MapWithState, calls_in
 from tailrace.planner.physical.stateful.builder import (
     NEVER,
     Builder,
@@ -27,7 +27,7 @@ from tailrace.planner.physical.stateful.builder import (
 )
 
 
-def program_of(node: Evaluate | MapRows | MapGroups) -> tuple[Node, Program]:
+def program_of(node: EvalPython | MapRows | MapGroups) -> tuple[Node, Program]:
     """What to feed it, and the program that makes the node's columns of that."""
     if isinstance(node, MapRows):
         return selected(node.child, node.given), node.program

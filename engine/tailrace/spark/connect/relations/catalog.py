@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError, suggest
-from tailrace.expressions.functions.context import CATALOG, DATABASE
+from tailrace.expressions.functions.session import CATALOG, DATABASE
 from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import types
 from tailrace.spark.connect.planner import Planning, relation

@@ -26,7 +26,7 @@ from tailrace.sql.over import order_of
 from tailrace.sql.scope import Entry, Relation, Visibility
 
 _SEEN_THROUGH = (
-    nodes.Project | nodes.Filter | nodes.Sort | nodes.Limit | nodes.Over | nodes.Numbered
+    nodes.Project | nodes.Filter | nodes.Sort | nodes.Limit | nodes.Over | nodes.AddPosition
 )
 
 
@@ -131,7 +131,7 @@ def _offset(planning: Planning, message: Message) -> Relation:
     if message.offset < 0:
         raise QueryError("offset takes a whole number, zero or more.")
     child = planning.relation(message.input)
-    return over(child, nodes.skipping(child.node, message.offset))
+    return over(child, nodes.with_offset(child.node, message.offset))
 
 
 @relation("deduplicate")

@@ -19,7 +19,7 @@ from tailrace.spark.connect.planner import Planning, Rows, relation
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.relations.catalog import listed
 from tailrace.spark.connect.trees import aliased, valued
-from tailrace.sql import modifiers
+from tailrace.sql import aggregate_modifiers
 from tailrace.sql.scope import Relation
 
 _DESCRIBED = ["count", "mean", "stddev", "min", "max"]
@@ -59,7 +59,7 @@ def _statistic(name: str, value: Expr) -> Expr:
     if (name := name.lower()) not in _KNOWN:
         raise QueryError(f"there is no statistic {name}.{suggest(name, [*_KNOWN, '50%'])}")
     if name == "count_distinct":
-        return modifiers.distinct(apply("count", value), [value])
+        return aggregate_modifiers.distinct(apply("count", value), [value])
     return apply(name, number if name in ("mean", "stddev") else value)
 
 

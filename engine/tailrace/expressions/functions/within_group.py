@@ -11,9 +11,9 @@ from tailrace.datatypes import BINARY, STRING
 from tailrace.errors import QueryError
 from tailrace.expressions.coercion import coerce, sortable
 from tailrace.expressions.functions.aggregates import collect
+from tailrace.expressions.functions.frequencies import most_frequent
 from tailrace.expressions.functions.percentiles import exact_percentile
 from tailrace.expressions.functions.registry import constant, function
-from tailrace.expressions.functions.tallies import most_frequent
 from tailrace.expressions.tree import (
     Expr,
     Literal,

@@ -9,12 +9,12 @@ from tailrace.datatypes import STRING
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions.coercion import coerce, decimal_type, numeric
 from tailrace.expressions.functions.encodings import or_fail
-from tailrace.expressions.functions.fixed_point import digits_of
+from tailrace.expressions.functions.format_number import digits_of
 from tailrace.expressions.functions.registry import apply, constant, function
 from tailrace.expressions.text_casts import with_ascii_digits
 from tailrace.expressions.tree import Expr, Literal, call, evaluating_once, literal
 
-_PICTURE = re.compile(
+_NUMBER_FORMAT = re.compile(
     r"(?P<before>S|MI)?(?P<currency>\$?)(?P<whole>[09]+(?:,[09]+)*|)"
     r"(?P<point>\.?)(?P<fraction>[09]*)(?P<after>S|MI|PR)?"
 )
@@ -23,9 +23,9 @@ _SIGNS = {None: "", "S": "[+-]?", "MI": "-?", "PR": ">?"}
 _BLANK = r"\t-\r\x1c-\x20\x{1680}\x{2000}-\x{2006}\x{2008}-\x{200a}\x{2028}\x{2029}\x{205f}\x{3000}"
 
 
-def _picture(form: Expr) -> re.Match[str]:
+def _number_format(form: Expr) -> re.Match[str]:
     written = constant(form, str, "the format")
-    found = _PICTURE.fullmatch(written.upper().replace("G", ",").replace("D", "."))
+    found = _NUMBER_FORMAT.fullmatch(written.upper().replace("G", ",").replace("D", "."))
     if (
         not found
         or not (found["whole"] or found["fraction"])
@@ -66,12 +66,12 @@ def to_char(value: Expr, form: Expr) -> Expr:
         return literal(None, STRING)
     size = _AS_DECIMAL.get(value.type.kind)
     value = coerce(value, dt.decimal(*size) if size else decimal_type(numeric(value).type))
-    return evaluating_once(partial(_pictured, _picture(form)), value)
+    return evaluating_once(partial(_formatted, _number_format(form)), value)
 
 
-def _pictured(picture: re.Match[str], value: Expr) -> Expr:
-    groups = [group for group in picture["whole"].split(",") if group]
-    width, places = len("".join(groups)), len(picture["fraction"])
+def _formatted(pattern: re.Match[str], value: Expr) -> Expr:
+    groups = [group for group in pattern["whole"].split(",") if group]
+    width, places = len("".join(groups)), len(pattern["fraction"])
     digits = call(
         STRING,
         f"CASE WHEN length($0) > {width} OR length(rtrim($1, '0')) > {places} THEN "
@@ -85,29 +85,29 @@ def _pictured(picture: re.Match[str], value: Expr) -> Expr:
     ]
     whole = " || ',' || ".join(pieces) or "''"
     plus = {"S": "+", "MI": " ", "PR": "  ", None: ""}
-    opening = "<" * (picture["after"] == "PR") + "-" * bool(picture["before"])
-    text = f"CASE WHEN $1 < 0 THEN '{opening}' ELSE '{plus[picture['before']]}' END"
+    opening = "<" * (pattern["after"] == "PR") + "-" * bool(pattern["before"])
+    text = f"CASE WHEN $1 < 0 THEN '{opening}' ELSE '{plus[pattern['before']]}' END"
     text += rf" || $2 || regexp_replace({whole}, '([ #]),', '\1 ', 'g')"
     # A sign moves past the padding, up to the digits.
     text = rf"regexp_replace({text}, '^([<+-]+)( +)', '\2\1')"
-    if picture["point"]:
+    if pattern["point"]:
         text = (
             rf"regexp_replace({text}, ' \z', '0') || '{'.' if places else ' '}' || $0[{width + 1}:]"
         )
-    if after := picture["after"]:
+    if after := pattern["after"]:
         closing = ">" if after == "PR" else "-"
         text += f" || CASE WHEN $1 < 0 THEN '{closing}' ELSE '{plus[after]}' END"
         text = rf"regexp_replace({text}, '( +)([>+-])\z', '\2\1')"
-    return call(STRING, text, digits, value, literal(picture["currency"]))
+    return call(STRING, text, digits, value, literal(pattern["currency"]))
 
 
 def _to_number(lenient: bool, text: Expr, form: Expr) -> Expr:
     text = coerce(text, STRING)
     if _is_null(form):
         return literal(None, dt.decimal(10, 0))
-    picture = _picture(form)
-    places = len(picture["fraction"])
-    if (precision := len(picture["whole"].replace(",", "")) + places) > dt.MAX_PRECISION:
+    pattern = _number_format(form)
+    places = len(pattern["fraction"])
+    if (precision := len(pattern["whole"].replace(",", "")) + places) > dt.MAX_PRECISION:
         raise QueryError(f"a number format may have {dt.MAX_PRECISION} digits.")
     kind = dt.decimal(precision, places)
     number = call(STRING, r"regexp_replace($0, '[^\d.]', '', 'g')", text := with_ascii_digits(text))
@@ -117,28 +117,28 @@ def _to_number(lenient: bool, text: Expr, form: Expr) -> Expr:
         "len(regexp_extract_all($0, '[<-]')) = 1 THEN '-' ELSE '' END || $2 "
         f"AS {kind.duckdb()}) END"
     )
-    attempt = call(kind, template, text, literal(_grammar(picture)), number, safe=True)
-    complaint = f"does not match {picture[0]}. Use try_to_number to get null instead."
+    attempt = call(kind, template, text, literal(_grammar(pattern)), number, safe=True)
+    complaint = f"does not match {pattern[0]}. Use try_to_number to get null instead."
     return attempt if lenient else or_fail(attempt, text, "INVALID_FORMAT", complaint)
 
 
-def _grammar(picture: re.Match[str]) -> str:
+def _grammar(pattern: re.Match[str]) -> str:
     """Blanks may stand anywhere among the digits."""
 
     def run(least: int, most: int) -> str:
         return rf"[{_BLANK}]*(?:\d[{_BLANK}]*){{{least},{most}}}"
 
     whole, is_needed = "", False
-    for group in filter(None, picture["whole"].split(",")):
+    for group in filter(None, pattern["whole"].split(",")):
         whole = f"(?:{whole},){'' if is_needed else '?'}" if whole else ""
         whole += run(len(group) if group[0] == "0" else 0, len(group))
         is_needed |= group[0] == "0"
-    fraction = run(0, len(picture["fraction"])) if picture["fraction"] else ""
+    fraction = run(0, len(pattern["fraction"])) if pattern["fraction"] else ""
     return (
-        f"{'<?' * (picture['after'] == 'PR')}{_SIGNS[picture['before']]}"
-        f"{re.escape(picture['currency'])}{whole}"
-        + rf"(?:\.{fraction}|{run(0, 0) if fraction else ''})" * bool(picture["point"])
-        + _SIGNS[picture["after"]]
+        f"{'<?' * (pattern['after'] == 'PR')}{_SIGNS[pattern['before']]}"
+        f"{re.escape(pattern['currency'])}{whole}"
+        + rf"(?:\.{fraction}|{run(0, 0) if fraction else ''})" * bool(pattern["point"])
+        + _SIGNS[pattern["after"]]
     )
 
 

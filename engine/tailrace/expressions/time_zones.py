@@ -32,7 +32,7 @@ def instant_at(wall: Expr, zone: Expr | None = None) -> Expr:
     return _shifted(TIMESTAMP, zone, wall)
 
 
-def on_the_wall(time: Expr, template: str, *args: Expr) -> Expr:
+def in_local_time(time: Expr, template: str, *args: Expr) -> Expr:
     """A timestamp of either type, changed as the session's clocks show it, which is $0."""
     if time.type == TIMESTAMP_NTZ or session_offset() == 0:
         return call(time.type, template, time, *args)

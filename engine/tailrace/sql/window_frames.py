@@ -10,10 +10,10 @@ from sqlglot import exp
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
-from tailrace.expressions.clocks import session_offset
 from tailrace.expressions.constants import folded
 from tailrace.expressions.functions import apply
-from tailrace.expressions.functions.windowed import RUNNING
+from tailrace.expressions.functions.window_functions import RUNNING
+from tailrace.expressions.time_zones import session_offset
 from tailrace.expressions.tree import Expr, WindowCall, call
 from tailrace.planner.logical.nodes import Order
 from tailrace.sql.resolver import Resolver

@@ -64,7 +64,7 @@ def _pairs_of(kind: Type) -> Type:
     return dt.array_of(dt.struct_of([dt.Field("item", kind), dt.Field("count", BIGINT)]))
 
 
-def tally(value: Expr, weight: Expr | None = None) -> Expr:
+def value_counts(value: Expr, weight: Expr | None = None) -> Expr:
     """Each value with its count or total weight, in order. Null where there are none."""
     given, counted, rows = [value], _COUNTED, value
     if weight:
@@ -85,7 +85,7 @@ def most_frequent(value: Expr, *, greatest: bool = False) -> Expr:
         return make_struct(["", "", ""], [rank, order, item])
 
     best = f"struct_extract(list_{'max' if greatest else 'min'}($0), 'f2')"
-    return call(value.type, best, each(tally(value), ranked))
+    return call(value.type, best, each(value_counts(value), ranked))
 
 
 def _mode_name(value: str, deterministic: str) -> str:
@@ -107,7 +107,7 @@ def mode(value: Expr, deterministic: Expr) -> Expr:
         f"e.f1 = most), list_max({counts}))), $0)"
     )
     first = in_python(BIGINT, _first_in_table, pairs, given=(kind,))
-    return call(kind, template, tally(value), first, lazy=True)
+    return call(kind, template, value_counts(value), first, lazy=True)
 
 
 def _first_in_table(kind: Type, groups: pa.Array) -> pa.Array:

@@ -5,7 +5,7 @@ from tailrace.expressions.tree import Column, Expr, Literal, op_of
 from tailrace.planner.logical.nodes import Filter, Node, Scan
 
 
-def wanted_texts(plan: Node, table: str) -> dict[int, tuple[str, ...]]:
+def pushed_string_filters(plan: Node, table: str) -> dict[int, tuple[str, ...]]:
     """By a column's position, the values of which a row must have one to be of any use."""
     scans = [node for node in plan.walk() if isinstance(node, Scan) and node.table == table]
     filters = [n for n in plan.walk() if isinstance(n, Filter) and n.child is scans[0]]

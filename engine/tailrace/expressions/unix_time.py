@@ -36,7 +36,7 @@ def timestamp_literal(micros: int) -> str:
     return _INFINITIES.get(micros, f"make_timestamp(CAST({micros} AS BIGINT))")
 
 
-def on_the_calendar(day: Expr, template: str, *args: Expr) -> Expr:
+def changed_date(day: Expr, template: str, *args: Expr) -> Expr:
     """The date `d` as the template changes it. DuckDB works through timestamps, which do not reach
     as far, so whole cycles are taken off meanwhile."""
     changed = f"invoke(lambda d: CAST({template} AS DATE), make_date(n % {CYCLE_DAYS}))"
