@@ -51,5 +51,5 @@ class StandIn(Executor):
             blob = new_blob(task.batch, ".arrow", b"rows")
             (path := Path(self._job.checkpoint, blob.key)).parent.mkdir(exist_ok=True)
             path.write_bytes(b"rows")
-            kept = [*kept, Run(blob, task.batch, 1000, *hashes, 0, None)]
+            kept = [*kept, Run(blob, task.batch, 1000, *hashes, 0, None, 100)]
         return kept

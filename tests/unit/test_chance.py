@@ -81,7 +81,9 @@ def test_each_use_of_a_cte_that_is_drawn_once_keeps_its_place_in_the_checkpoint(
     query = run(project.spec(source, sql))
     first, second = query.rows()
     assert first == second
-    assert [each.kind for each in query.launch.query.shape.operators] == ["a deduplication"] * 2
+    assert [each.kind for each in query.launch.query.state_schema.operators] == [
+        "deduplication"
+    ] * 2
 
 
 def test_a_computed_column_is_drawn_once(project):

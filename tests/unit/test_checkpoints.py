@@ -114,7 +114,7 @@ def test_f18_filters_aliases_and_unused_columns_may_change(used):
 
 def test_a_newer_format_and_sparks_checkpoints_are_named(used):
     metadata = used.checkpoint / "metadata"
-    metadata.write_bytes(metadata.read_bytes().replace(b'"format": 2', b'"format": 99'))
+    metadata.write_bytes(metadata.read_bytes().replace(b'"format": 3', b'"format": 99'))
     with pytest.raises(QueryError, match="Upgrade Tailrace"):
         run(grouped(used))
     metadata.write_text('{"id":"0b6a1c0e"}\n')

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 from tailrace import datatypes as dt
+from tailrace.checkpoint.migrations.text import type_of
 from tailrace.inspection import state_sql
-from tailrace.inspection.spellings import column_of
 from tailrace.storage.local import LocalStore
 
 from tests.support.inspecting import contents, inspected, output_of, state_rows
@@ -213,5 +213,4 @@ def test_types_are_read_back_from_their_spelling():
         ]
     )
     for kind in (odd, dt.MONTHS, dt.time_of_day(3), dt.TIMESTAMP_NTZ, dt.Type("geometry", 4326)):
-        column = column_of(f"concat(t.k, ' as ') as {kind}")
-        assert (column.name, column.type) == ("concat(t.k, ' as ')", kind)
+        assert type_of(str(kind)) == kind

@@ -1,14 +1,10 @@
 """Following an error's advice on a checkpoint with state, and the changes that stay refused."""
 
-import random
 from decimal import Decimal
 
 import pytest
 from tailrace import QueryError
-from tailrace.datatypes import decimal
-from tailrace.driver.startup.state_changes import may_follow
 from tailrace.errors import Refused
-from tailrace.expressions.functions import decimals
 
 from tests.support.inspecting import contents, state_rows
 from tests.support.local import run
@@ -242,31 +238,3 @@ def test_a_schema_may_widen_a_column_unless_a_sketch_hashes_it(project):
         run(spec_of(project, sql, schema="ts TIMESTAMP, a BIGINT, b BIGINT"))
     wider = spec_of(project, sql, schema="ts TIMESTAMP, a BIGINT, b INT")
     assert run(wider).rows() == [(MOST + 1, 2, 1)]
-
-
-def test_any_text_can_be_compared():
-    """Names and literals reach a checkpoint's description with no quoting."""
-    chance = random.Random(1)
-    pieces = ["CAST(", "try_divide(", "if(", "get(", "CASE ", " END", " THEN ", " AS ", "t.a", ".b"]
-    pieces += [*"()[]'\",. \0\\", "x" * 100 + "..." + "0" * 16]
-    for _ in range(3000):
-        one, other = ("".join(chance.choices(pieces, k=chance.randint(1, 9))) for _ in range(2))
-        one, other = f"sum({one}) as int", f"sum({other}) as int"
-        assert may_follow(one, one, is_key=False, is_aggregate=True)
-        there, back = (
-            may_follow(*pair, is_key=True, is_aggregate=False)
-            for pair in ((one, other), (other, one))
-        )
-        assert there == back
-
-
-def test_released_sums_of_quotients_gain_sparks_places(project, monkeypatch):
-    sql = "SELECT string(sum(CAST(a AS DECIMAL(10,2)) / CAST(4 AS BIGINT))) FROM t"
-    project.add([{"a": 1}])
-    with monkeypatch.context() as patch:  # As 0.2.0 had it.
-        patch.setattr(
-            decimals, "operand_decimal_type", lambda v: decimal(*(10, 2) if v.args else (1, 0))
-        )
-        assert run(spec_of(project, sql)).rows() == [("0.250000",)]
-    project.add([{"a": 2}])
-    assert run(spec_of(project, sql)).rows() == [("0.75" + "0" * 21,)]

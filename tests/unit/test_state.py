@@ -188,7 +188,15 @@ def test_runs_are_divided_among_all_executors_as_they_are_for_each(seed):
     chance = random.Random(seed)
     before, after = chance.randint(1, 12), chance.randint(1, 12)
     runs = [
-        Run(Blob(str(n), 1, 0), chance.randrange(9), 999, *HashRange.share(n % count, count), 0, 0)
+        Run(
+            Blob(str(n), 1, 0),
+            chance.randrange(9),
+            999,
+            *HashRange.share(n % count, count),
+            0,
+            0,
+            100,
+        )
         for n, count in enumerate(chance.choices([1, before, after], k=60))
     ]
     assert runs_by_executor(runs, after) == [

@@ -14,6 +14,7 @@ from tailrace.checkpoint.records import (
     damaged,
     decode,
     encode,
+    is_current,
 )
 from tailrace.errors import Fenced, QueryError
 from tailrace.storage import Entry, Store
@@ -157,6 +158,9 @@ class Log:
         if not self.store.stat(METADATA):
             with suppress(Overtaken):
                 self._create(METADATA, encode(metadata))
+        elif not is_current(self.store.get(METADATA)):
+            # An earlier release reads this file first, so it stops before it writes anything.
+            self._put(METADATA, encode(metadata))
         self._put(numbered(REVISIONS, self.epoch), encode(metadata))
 
     def resume(self, last: Commit) -> None:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from tailrace.checkpoint import migrations
 from tailrace.errors import QueryError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Json = dict[str, Any]
 
@@ -42,7 +43,7 @@ class Run(NamedTuple):
     """The smallest time of a row that may still be live, if any has one."""
     latest_us: int | None
     """The greatest time, or None if some row never expires."""
-    row_bytes: int = 100
+    row_bytes: int
     """Roughly, on average."""
 
     @property
@@ -75,7 +76,7 @@ class Delivery(Record):
 
 
 class Marker(Record):
-    """What a destination records along with a batch's rows. Up to 0.2.0, only the first two."""
+    """What a destination records along with a batch's rows."""
 
     query_id: str
     batch: int
@@ -118,17 +119,12 @@ class EventTimes(Record):
     last_input_at: int | None = None
 
 
-class OperatorShape(Record):
-    kind: str = "an aggregate"
-    keys: list[str]
-    values: list[str]
-
-
 class Shape(Record):
     """What a query must have in common with an earlier one to continue from its checkpoint."""
 
     sources: dict[str, str]
-    operators: list[OperatorShape]
+    state: Json
+    """A `StateSchema`."""
     output_mode: str
     time_zone: str = "UTC"
 
@@ -143,7 +139,7 @@ class Identity(Record):
 
 
 class Stamp(Record):
-    """Ties a record to its query and its place in the log. Release 0.2.0 wrote none."""
+    """Ties a record to its query and its place in the log."""
 
     query_id: str
     nonce: str
@@ -208,8 +204,8 @@ class Commit(Record):
     """For each destination that the query has had."""
     behind_since_ms: int | None = None
     """When the oldest input that this batch left behind was due."""
-    layout: list[OperatorShape] | None = None
-    """What the runs in `state` hold. Without it, the metadata says."""
+    state_schema: Json | None = None
+    """What the runs in `state` hold, if that differs from the schema in the metadata."""
     stamp: Stamp | None = None
 
     @property
@@ -241,18 +237,14 @@ class Metadata(Record):
     """Those that were inferred, by the source's name."""
     origin: Origin | None = None
     """If there is one, the first commit is its batch, and `start` is never gone on from."""
-    lags_ms: list[int] | None = None
-    """How far joins hold each input's watermark back. Like `names`, only for looking at state."""
-    names: dict[str, str] = {}
-    """What the query calls each expression, as `shape` spells them."""
     identities: list[Identity] = []
     """The query as it last ran, after some of its earlier versions."""
 
     def as_of(self, commit: Commit) -> "Metadata":
         """With the state described as the query that made the commit had it."""
-        if commit.layout is None:
+        if commit.state_schema is None:
             return self
-        shape = self.shape.model_copy(update={"operators": commit.layout})
+        shape = self.shape.model_copy(update={"state": commit.state_schema})
         return self.model_copy(update={"shape": shape})
 
 
@@ -279,6 +271,11 @@ def encode(record: Record) -> bytes:
     return json.dumps(header).encode() + b"\n" + body
 
 
+def is_current(data: bytes) -> bool:
+    """Whether a record has this release's format."""
+    return data.startswith(b'{"format": %d,' % FORMAT_VERSION)
+
+
 def decode(data: bytes, kind: type[R], url: str) -> R:
     head, _, body = data.partition(b"\n")
     try:
@@ -294,7 +291,10 @@ def decode(data: bytes, kind: type[R], url: str) -> R:
                 f"{FORMAT_VERSION}. Upgrade Tailrace."
             )
         if header["crc32"] == zlib.crc32(body):
-            return kind.model_validate(json.loads(body))
+            fields = json.loads(body)
+            if header["format"] < FORMAT_VERSION:
+                fields = migrations.upgraded(fields, kind.__name__, header["format"])
+            return kind.model_validate(fields)
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise damaged(url, "is truncated or corrupt")

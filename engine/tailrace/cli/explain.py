@@ -27,14 +27,14 @@ def explanation(query: CompiledQuery, statements: bool) -> Iterator[str]:
 
 
 def _kept(inlet: Inlet, ttl: str | None) -> str:
-    held = f"{inlet.shape.kind[0].upper()}{inlet.shape.kind[1:]} keeps {inlet.about}"
+    held = f"{inlet.state.title[0].upper()}{inlet.state.title[1:]} keeps {inlet.about}"
     if inlet.is_erasable:
         return f"{held}, until the function removes it."
     if inlet.expiry == "watermark":
         return f"{held}, until the watermark passes."
     if inlet.expiry == "ttl" and ttl:
         return f"{held}, for {ttl} after it was last written."
-    if not inlet.shape.keys:
+    if not inlet.state.keys:
         return f"{held}."
     advice = " or set spec.state.ttl" * (inlet.expiry == "ttl")
     warning = f"Warning: this grows without bound. Bound it by a watermark{advice}."

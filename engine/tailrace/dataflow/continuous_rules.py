@@ -22,5 +22,5 @@ def _obstacle(query: CompiledQuery) -> str | None:
         return "the output mode complete, which gives the whole result each time"
     for stage in query.stages:
         if not stage.operator.flows:
-            return "a join of two streams" if len(stage.inlets) > 1 else stage.inlets[0].shape.kind
+            return "a join of two streams" if len(stage.inlets) > 1 else stage.inlets[0].state.title
     return None

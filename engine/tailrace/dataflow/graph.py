@@ -11,6 +11,7 @@ from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.connectors.registry import sink_connector, source_connector, table_connector
 from tailrace.dataflow.renewals import Renewal
 from tailrace.dataflow.splits import StaticRows
+from tailrace.dataflow.state_schema import StateSchema
 from tailrace.dataflow.steps import GatherStep, Inlet, Stage, Step
 from tailrace.datatypes import Field, Type
 from tailrace.duckdb_io.kernels import Kernel
@@ -111,7 +112,7 @@ class CompiledQuery:
     """The plan, for people."""
     doings: dict[str, list[str]] = field(default_factory=dict)
     """What each step and stage does, in order, by its name. Under "" is what the outlets do."""
-    user_names: dict[str, str] = field(default_factory=dict)
+    state_schema: StateSchema = field(default_factory=StateSchema)
 
     @cached_property
     def inlets(self) -> list[Inlet]:
@@ -144,7 +145,7 @@ class CompiledQuery:
                 name: source.connector.identity(source.spec)
                 for name, source in self.sources.items()
             },
-            operators=[inlet.shape for inlet in self.inlets],
+            state=self.state_schema.to_json(),
             output_mode=self.spec.output_mode,
             time_zone=self.spec.time_zone,
         )

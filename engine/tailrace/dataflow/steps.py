@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tailrace.checkpoint.records import OperatorShape
+from tailrace.dataflow.state_schema import OperatorState
 from tailrace.datatypes import Type
 from tailrace.operators.base import Operator, Statement
 from tailrace.operators.python.base import Program
@@ -75,7 +75,7 @@ class Inlet(Step):
     """Stored rows with their hash and key worked out afresh. None if they can never change."""
     stored: tuple[Type, ...]
     """The columns that `rekey` takes. Rows from before a cast was added may have narrower ones."""
-    shape: OperatorShape
+    state: OperatorState
     expiry: Literal["watermark", "clock", "ttl", "never"]
     """By `clock`, rows fall due when the batch's time reaches theirs, which calls for a batch."""
     about: str

@@ -50,10 +50,11 @@ class Committer:
         finally:  # What looks like damage may be a newer owner's cleanup.
             self._log.require_owner()
         saved = self.metadata.as_of(history.commit).shape
-        require_compatible(self._store.url, saved, self._shape)
+        match = require_compatible(self._store.url, saved, self._shape)
+        self._schema = None if match.schema == self.metadata.shape.state else match.schema
         self._log.resume(history.commit)
         if not self._retained or self.last.batch != history.commit.batch:
-            self._retained = (history.commit.model_copy(update={"layout": saved.operators}),)
+            self._retained = (match.applied(history.commit),)
         self._was_sealed = history.sealed
         self._publisher.recover(self.last, is_published=history.sealed)
         if self.is_verified:
@@ -75,6 +76,7 @@ class Committer:
         """Store what the commit names, create it, publish its output, and seal it."""
         self._log.require_recent_owner()
         self._together(*(partial(self._store.put, *file) for file in unstored(reports).items()))
+        commit = commit.model_copy(update={"state_schema": self._schema})
         commit = self._publisher.prepare(commit)
         if commit.deliveries:  # A sink may have taken long to prepare.
             self._log.require_recent_owner()

@@ -245,7 +245,6 @@ class BatchLoop:
         return with_output(commit, self.job, results).model_copy(
             update={
                 "positions": positions,
-                "layout": self.program.shape.operators,
                 "behind_since_ms": int(since_s * 1000) if since_s and left_input else None,
             }
         )

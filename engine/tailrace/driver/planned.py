@@ -24,6 +24,7 @@ class PlannedQuery:
             name: launch.open_source(source.spec, self._clock, notices.warn, context.start_receiver)
             for name, source in self._query.sources.items()
         }
+        self.state_schema = self._query.state_schema
         self.shape, self.batch_s = self._query.shape, cap.TARGET_S
         self._statics = StaticTables(self._query, launch.storage, self._clock(), notices.warn)
         self._unstored: dict[str, bytes] = {}
@@ -129,10 +130,8 @@ class PlannedQuery:
         shares = {
             name: self.sources[name].split(part, count) for name, part in offsets.inputs.items()
         }
-        rekey = (
-            last.key_encoding != self._statics.key_encoding
-            or last.layout != self.shape.operators
-            or ttl.lacks_times(self._query, last)
+        rekey = last.key_encoding != self._statics.key_encoding or ttl.lacks_times(
+            self._query, last
         )
         # With new hashes, an executor's keys could be in any run.
         owned = self.runs_of(last, 1) * count if rekey else self.runs_of(last, count)

@@ -7,6 +7,7 @@ from typing import Protocol
 from tailrace.checkpoint.records import Commit, Offsets, Run, Shape, Slice
 from tailrace.connectors.protocols.sources import Receiver, Receiving, Source
 from tailrace.dataflow.messages import Job, Pool, Report, Work
+from tailrace.dataflow.state_schema import StateSchema
 from tailrace.driver.watermarks import WatermarkState
 from tailrace.monitor.events import Event
 
@@ -35,6 +36,7 @@ class Program(Protocol):
 
     sources: dict[str, Source]
     shape: Shape
+    state_schema: StateSchema
     is_pure: bool
     """Whether a batch has no effect before its commit, so that it may run before it is logged."""
 

@@ -44,11 +44,11 @@ def summary(
         },
         state=[
             StateProgress(
-                operator.kind,
+                operator.title,
                 sum(run.rows for run in runs),
                 sum({run.blob.key: run.blob.size for run in runs}.values()),
             )
-            for operator, runs in zip(program.shape.operators, commit.state, strict=True)
+            for operator, runs in zip(program.state_schema.operators, commit.state, strict=True)
         ],
         counts=counts,
         totals=totals + counts,

@@ -20,8 +20,7 @@ from tailrace.expressions.to_text import json_object
 from tailrace.expressions.tree import Column, Spelling
 from tailrace.inspection import dead_letters
 from tailrace.inspection.reader import Checkpoint
-from tailrace.inspection.spellings import distinct
-from tailrace.inspection.tables import StateTable, state_tables
+from tailrace.inspection.tables import StateTable, distinct, state_tables
 from tailrace.planner.logical import nodes
 from tailrace.planner.physical.stages import Stages
 from tailrace.planner.rewrites.column_pruning import prune

@@ -82,7 +82,7 @@ def _state(table: StateTable, runs: list[Run]) -> Json:
     columns = table.relation().shown() if table.name else []
     return {
         "table": table.name,
-        "operator": table.shape.kind,
+        "operator": table.state.title,
         "columns": {column.name: str(column.type) for column in columns},
         "storedRows": sum(run.rows for run in runs),
         "files": len(blobs),

@@ -20,9 +20,9 @@ from tailrace.planner.logical import nodes, streaming_rules
 from tailrace.planner.logical.outline import outline
 from tailrace.planner.physical.dashboard_form import chart_of
 from tailrace.planner.physical.group_keys import with_group_key
-from tailrace.planner.physical.names import user_names
 from tailrace.planner.physical.sink_form import for_sink
 from tailrace.planner.physical.stages import Stages
+from tailrace.planner.physical.state_schema import state_schema
 from tailrace.planner.rewrites.column_pruning import prune
 from tailrace.planner.rewrites.late_rows import with_late_row_outputs
 from tailrace.planner.rewrites.pushdown import push_filters
@@ -117,7 +117,7 @@ def compile_plan(
         kernels=stages.kernels,
         outline=list(outline(plan, names)),
         doings=stages.doings,
-        user_names=user_names(plan, stages.stages),
+        state_schema=state_schema(plan, stages.stages),
     )
 
 

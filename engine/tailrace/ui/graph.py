@@ -102,7 +102,7 @@ def _step(query: CompiledQuery, step: steps.Step) -> Part:
 
 
 def _stage_title(stage: steps.Stage) -> str:
-    kind = stage.inlets[0].shape.kind.removeprefix("the left side of ")
+    kind = stage.inlets[0].state.title.removeprefix("the left side of ")
     kind = kind.removeprefix("an ").removeprefix("a ")
     return kind.capitalize() if " " in kind or kind.islower() or kind.isupper() else kind
 

@@ -1,83 +1,120 @@
-"""Whether a query can continue from the checkpoint of an earlier one."""
+"""Whether a query can continue from the checkpoint of an earlier one, and with which state."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from tailrace.checkpoint.records import Metadata, OperatorShape, Shape
-from tailrace.driver.startup.state_changes import columns_of_fixed_type, may_follow
+from tailrace.checkpoint import migrations
+from tailrace.checkpoint.records import Commit, Json, Shape
+from tailrace.dataflow.state_schema import OperatorState, StateColumn, StateSchema
+from tailrace.driver.startup.state_changes import holds_raw_bits, may_follow
 from tailrace.errors import Refused
 
-
-def require_compatible(location: str, saved: Shape, wanted: Shape) -> None:
-    _refuse_any(location, _differences(saved, wanted))
-
-
-def require_same_hashed_types(location: str, saved: Metadata, names: Collection[str]) -> None:
-    """A value of another type has another hash, so a sketch would count it again. `names` describes
-    the query's columns, as in the metadata."""
-    operators = (each for each in saved.shape.operators if "aggregate" in each.kind)
-    values = (value for each in operators for value in each.values)
-    for column in (column for value in values for column in columns_of_fixed_type(value)):
-        now, before = (
-            [text for text in each if text.startswith(f"{column} as ")]
-            for each in (names, saved.names)
-        )
-        if now and before and set(now).isdisjoint(before):
-            _refuse_any(location, iter([("summarises", now[0], before[0])]))
+Difference = tuple[str, object, object]
+"""A verb, and what follows it for the new query and for the old one."""
 
 
-def _refuse_any(location: str, differences: Iterator[tuple[str, str, str]]) -> None:
-    if difference := next(differences, None):
-        what, now, before = difference
+@dataclass(frozen=True)
+class StateMatch:
+    """How the saved state becomes the state of the new query."""
+
+    positions: list[int]
+    """For each of the query's operators, its position in the saved state."""
+    schema: Json
+    """The query's schema, with the ids of the saved operators."""
+    needs_rewrite: bool
+
+    def applied(self, saved: Commit) -> Commit:
+        """Clearing the key encoding makes the next batch rewrite every run."""
+        state = [saved.state[n] for n in self.positions]
+        encoding = "" if self.needs_rewrite else saved.key_encoding
+        return saved.model_copy(update={"state": state, "key_encoding": encoding})
+
+
+def require_compatible(location: str, saved: Shape, wanted: Shape) -> StateMatch:
+    old, new = StateSchema.from_json(saved.state), StateSchema.from_json(wanted.state)
+    positions = _positions(old, new)
+    matched = [old.operators[n] for n in positions]
+    comparable = StateSchema.from_json(migrations.comparable(wanted.state, saved.state, positions))
+    for what, now, before in _differences(saved, wanted, matched, comparable.operators):
         raise Refused(
             f"The query {what} {now}, but the checkpoint at {location} was written by one that "
             f"{what} {before}. Nothing was written. Undo that change, or set a new "
             "spec.checkpoint.location, with new or emptied sinks, to start over."
         )
+    pairs = list(zip(matched, new.operators, strict=True))
+    operators = tuple(now.model_copy(update={"id": before.id}) for before, now in pairs)
+    return StateMatch(
+        positions,
+        new.model_copy(update={"operators": operators}).to_json(),
+        needs_rewrite=any(before.layout != now.layout for before, now in pairs),
+    )
 
 
-def _differences(saved: Shape, wanted: Shape) -> Iterator[tuple[str, str, str]]:
+def _positions(old: StateSchema, new: StateSchema) -> list[int]:
+    """Operators that have only changed places keep their state, if no two are alike."""
+    before, now = old.layout, new.layout
+    if set(before) == set(now) and len(set(before)) == len(before) == len(now):
+        return list(map(before.index, now))
+    return list(range(len(before)))
+
+
+def _differences(
+    saved: Shape, wanted: Shape, old: Sequence[OperatorState], new: Sequence[OperatorState]
+) -> Iterator[Difference]:
     if wanted.sources.keys() != saved.sources.keys():
         yield "reads the sources", _listed(sorted(wanted.sources)), _listed(sorted(saved.sources))
     for name, source in wanted.sources.items():
         if source != saved.sources[name]:
             yield f"reads {name} from", source, saved.sources[name]
-    kinds = [[operator.kind for operator in shape.operators] for shape in (wanted, saved)]
-    if kinds[0] != kinds[1]:
-        yield "has state for", _listed(kinds[0] or ["nothing"]), _listed(kinds[1] or ["nothing"])
-    if wanted.operators and wanted.output_mode != saved.output_mode:
+    titles = [[each.title for each in operators] or ["nothing"] for operators in (new, old)]
+    if titles[0] != titles[1]:
+        yield "has state for", _listed(titles[0]), _listed(titles[1])
+    if new and wanted.output_mode != saved.output_mode:
         yield "has outputMode", wanted.output_mode, saved.output_mode
-    if wanted.operators and wanted.time_zone != saved.time_zone:
+    if new and wanted.time_zone != saved.time_zone:
         yield "has timeZone", wanted.time_zone, saved.time_zone
-    for now, before in zip(wanted.operators, saved.operators, strict=True):
-        if not _follow(before.keys, now.keys, is_key=True):
-            yield (
-                "groups by" if "aggregate" in now.kind else "has the keys",
-                _listed(now.keys),
-                _listed(before.keys),
-            )
-        if not _follow(_values(before), _values(now), is_aggregate="aggregate" in now.kind):
-            yield "keeps", _listed(now.values), _listed(before.values)
+    for before, now in zip(old, new, strict=True):
+        yield from _operator_differences(before, now)
 
 
-def _values(operator: OperatorShape) -> list[str]:
-    """A join names a column that it compares once for each time that its statement reads it."""
-    compared = {value for value in operator.values if value.startswith("compared by ")}
-    return [*(value for value in operator.values if value not in compared), *sorted(compared)]
+def _operator_differences(old: OperatorState, new: OperatorState) -> Iterator[Difference]:
+    if not _may_follow_all(old.keys, new.keys, is_key=True):
+        verb = "groups by" if new.is_aggregate else "has the keys"
+        yield verb, _listed(new.keys), _listed(old.keys)
+    follows = partial(_may_follow_all, is_aggregate=new.is_aggregate)
+    if (
+        (old.kind, old.options, old.expires) != (new.kind, new.options, new.expires)
+        or not (follows(old.values, new.values) and follows(old.conditions, new.conditions))
+        # The engine cannot widen what a Python function stores.
+        or (new.kind == "function_state" and _listed(old.values) != _listed(new.values))
+    ):
+        yield "keeps", _listed(new.contents()), _listed(old.contents())
+    for before, now in zip(old.values, new.values, strict=True):
+        if new.is_aggregate and holds_raw_bits(before):
+            for a, b in zip(before.arguments, now.arguments, strict=False):
+                if a.type and b.type and str(a.type) != str(b.type):
+                    yield "summarises", b, a
 
 
-def _follow(
-    saved: list[str], wanted: list[str], *, is_key: bool = False, is_aggregate: bool = False
+def _may_follow_all(
+    old: Sequence[StateColumn],
+    new: Sequence[StateColumn],
+    *,
+    is_key: bool = False,
+    is_aggregate: bool = False,
 ) -> bool:
-    """An expression that has only moved to another place is not a change of the one there."""
-    return len(saved) == len(wanted) and all(
-        old == new
+    """Two columns that have swapped places must not pass for two that have changed."""
+    old_texts, new_texts = set(map(str, old)), set(map(str, new))
+    return len(old) == len(new) and all(
+        str(a) == str(b)
         or (
-            not (old in wanted and new in saved)
-            and may_follow(old, new, is_key=is_key, is_aggregate=is_aggregate)
+            not (str(a) in new_texts and str(b) in old_texts)
+            and may_follow(a, b, is_key=is_key, is_aggregate=is_aggregate)
         )
-        for old, new in zip(saved, wanted, strict=True)
+        for a, b in zip(old, new, strict=True)
     )
 
 
-def _listed(items: list[str]) -> str:
-    return f"[{'; '.join(items)}]"
+def _listed(items: Iterable[object]) -> str:
+    return f"[{'; '.join(map(str, items))}]"

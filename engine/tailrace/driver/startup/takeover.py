@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from tailrace.checkpoint.history import read_beginning
 from tailrace.checkpoint.log import Log
-from tailrace.checkpoint.records import Commit, Metadata, Shape
+from tailrace.checkpoint.records import Commit, Json, Metadata, Shape
 from tailrace.checkpoint.restore import Past, read_past, restore
-from tailrace.driver.startup.compatibility import require_compatible, require_same_hashed_types
+from tailrace.dataflow.state_schema import StateSchema
+from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.driver.startup.identity import identities_after
 from tailrace.driver.startup.launch import Launch
 from tailrace.storage.together import together
@@ -18,7 +19,6 @@ def checked_past(launch: Launch, shape: Shape) -> Past:
     past = read_past(launch.storage, launch.checkpoint, launch.savepoint)
     if past.binding:
         require_compatible(past.url, past.binding.shape, shape)
-        require_same_hashed_types(past.url, past.binding, launch.query.user_names)
         identities_after(launch, [] if past.savepoint else past.binding.identities)
     return past
 
@@ -36,25 +36,31 @@ def take_over(
     if past.savepoint:
         found, begun = restore(log, launch.storage, past.url), True
     if found and begun:
-        require_compatible(store.url, (past.binding or found).shape, shape)
+        state = _refreshed_schema(store.url, past.binding or found, found, shape)
     else:
         # Until a batch is logged anything may change, so that a wrong first try costs nothing.
         found = fresh or _new_metadata(launch, shape, starting_point, found)
+        state = shape.state
     revised = {
-        "shape": shape.model_copy(update={"operators": found.shape.operators}),
+        "shape": shape.model_copy(update={"state": state}),
         "identities": identities_after(launch, found.identities),
-        "lags_ms": [stage.lag_ms for stage in launch.query.stages for _ in stage.inlets],
-        "names": launch.query.user_names | {k: name for k, name in found.names.items() if name},
     }
     log.describe(metadata := found.model_copy(update=revised))
     return log, metadata
+
+
+def _refreshed_schema(url: str, binding: Metadata, found: Metadata, shape: Shape) -> Json:
+    """Commits rely on the metadata's schema, so only one with the same layout may replace it."""
+    match = require_compatible(url, binding.shape, shape)
+    saved, wanted = (StateSchema.from_json(each) for each in (found.shape.state, match.schema))
+    return match.schema if saved.layout == wanted.layout else found.shape.state
 
 
 def _new_metadata(
     launch: Launch, shape: Shape, starting_point: Callable[[], Commit], saved: Metadata | None
 ) -> Metadata:
     if saved and saved.shape == shape and saved.schemas == launch.schemas:
-        return saved.model_copy(update={"identities": [], "names": {}})
+        return saved.model_copy(update={"identities": []})
     return Metadata(
         query_id=uuid.uuid4().hex,
         shape=shape,

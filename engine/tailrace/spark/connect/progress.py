@@ -12,10 +12,11 @@ from tailrace.dataflow.graph import CompiledQuery
 from tailrace.monitor.events import Counts, Progress, SourceProgress
 
 _OPERATORS = {
-    "an aggregate": "stateStoreSave",
-    "a deduplication": "dedupe",
-    "a session aggregate": "sessionWindowStateStoreSaveExec",
-    "a LIMIT": "globalLimit",
+    "aggregate": "stateStoreSave",
+    "join_left": "symmetricHashJoin",
+    "deduplication": "dedupe",
+    "sessions": "sessionWindowStateStoreSaveExec",
+    "row_limit": "globalLimit",
 }
 _UNMEASURED = ("numRowsUpdated", "numRowsRemoved", "allUpdatesTimeMs", "allRemovalsTimeMs")
 _PHASES = ("getBatch", "latestOffset", "queryPlanning", "walCommit")
@@ -102,11 +103,11 @@ def _operators(progress: Progress, query: CompiledQuery) -> Iterator[Json]:
     """From the sources up. Late rows are counted for the query as a whole."""
     states = iter(progress.state)
     for n, stage in enumerate(query.stages if progress.state else []):
-        own, shape = list(islice(states, len(stage.inlets))), stage.inlets[0].shape
-        name = "symmetricHashJoin" if "JOIN" in shape.kind else _OPERATORS.get(shape.kind)
-        is_within = name == "dedupe" and "delay" in "".join(shape.values)
+        own, schema = list(islice(states, len(stage.inlets))), stage.inlets[0].state
+        name = _OPERATORS.get(schema.kind, schema.title)
+        is_within = "within_watermark" in schema.options
         yield {
-            "operatorName": "dedupeWithinWatermark" if is_within else name or shape.kind,
+            "operatorName": "dedupeWithinWatermark" if is_within else name,
             "numRowsTotal": sum(state.rows for state in own),
             "memoryUsedBytes": sum(state.size_bytes for state in own),
             "numRowsDroppedByWatermark": 0 if n else progress.counts.late_rows,

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from tailrace.checkpoint.log import METADATA
-from tailrace.checkpoint.records import Blob, OperatorShape, Run, StagedFile
+from tailrace.checkpoint.records import Blob, Run, StagedFile
 from tailrace.connectors.files.staging import not_shared
+from tailrace.dataflow.state_schema import Kind, OperatorState
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.worker import RddWorker
 from tailrace.storage import Storage, Store
@@ -58,8 +59,8 @@ class Batch:
 class StreamState:
     """One stateful stream's state. Each commit lists its runs."""
 
-    def __init__(self, kind: str, *values: str) -> None:
-        self.shape = OperatorShape(kind=kind, keys=[], values=list(values))
+    def __init__(self, kind: Kind, **options: int | str) -> None:
+        self.schema = OperatorState(kind=kind, options=options)
         self.runs: list[Run] = []
 
     def restore(self, runs: list[Run], checkpoint: Store) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Run
+from tailrace.dataflow.state_schema import Kind
 from tailrace.spark.dstream.batch import Batch, CheckpointRef, StreamState
 from tailrace.spark.dstream.rdd.lineage import Node
 from tailrace.spark.dstream.rdd.portable_hash import state_hash
@@ -36,8 +37,8 @@ _ids = count()
 
 
 class KeyedValues(StreamState):
-    def __init__(self, kind: str, *values: str) -> None:
-        super().__init__(kind, *values)
+    def __init__(self, kind: Kind, **options: int | str) -> None:
+        super().__init__(kind, **options)
         self._id = next(_ids)
 
     def update(self, batch: Batch, first: RDD[Any], second: RDD[Any], change: Change) -> RDD[Any]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from tailrace.checkpoint.blobs import read_blob, write_blob
 from tailrace.checkpoint.records import Blob, Run
+from tailrace.dataflow.state_schema import Kind
 from tailrace.spark.dstream.batch import Batch, CheckpointRef, StreamState
 from tailrace.spark.dstream.rdd.lineage import Node
 from tailrace.spark.dstream.rdd.save import RDD
@@ -27,8 +28,8 @@ _ABSORB_BYTES = 64 << 10
 
 
 class Panes(StreamState):
-    def __init__(self, kind: str, *values: str) -> None:
-        super().__init__(kind, *values)
+    def __init__(self, kind: Kind, **options: int | str) -> None:
+        super().__init__(kind, **options)
         self._names: dict[str, list[Name]] = {}
 
     def add(self, batch: Batch, rdd: RDD[Any] | None) -> None:

@@ -14,6 +14,7 @@ from tailrace.connectors.protocols.sources import Receiving, Source
 from tailrace.connectors.pushed.blocks import BlockLog
 from tailrace.connectors.pushed.source import PushedSource
 from tailrace.dataflow.messages import Job, Report, Work
+from tailrace.dataflow.state_schema import StateSchema
 from tailrace.driver.committer import CLEAN_EVERY_BATCHES
 from tailrace.driver.protocol import AwaitBatch, DriverContext, Take
 from tailrace.driver.startup.launch import Launch
@@ -58,9 +59,10 @@ class DStreamProgram:
         self.sources: dict[str, Source] = {CLOCK: self._clock}
         for number, (name, each) in enumerate(self._inputs.items()):
             self.sources[name] = self._open(launch, notices, number, each)
+        self.state_schema = StateSchema.of(each.schema for each in graph.states)
         self.shape = Shape(
             sources={CLOCK: f"batches of {graph.interval_ms} ms", **launch.query.shape.sources},
-            operators=[state.shape for state in graph.states],
+            state=self.state_schema.to_json(),
             output_mode="dstream",
         )
         self._planned = self._tried = 0

@@ -3,6 +3,7 @@
 from functools import partial, reduce
 from typing import Any
 
+from tailrace.dataflow.state_schema import Kind
 from tailrace.spark.dstream.batch import Batch, StreamState
 from tailrace.spark.dstream.keyed import KeyedValues
 from tailrace.spark.dstream.panes import Panes
@@ -14,9 +15,9 @@ INVERSE_FROM_SLIDES = 5
 
 
 class Window:
-    def __init__(self, length_ms: int, slide_ms: int, kind: str = "a window") -> None:
+    def __init__(self, length_ms: int, slide_ms: int, kind: Kind = "rdd_window") -> None:
         self._length_ms, self._slide_ms = length_ms, slide_ms
-        self._panes = Panes(kind, f"{length_ms} ms", f"sliding by {slide_ms} ms")
+        self._panes = Panes(kind, length_ms=length_ms, slide_ms=slide_ms)
         self.states: list[StreamState] = [self._panes]
 
     def __call__(self, batch: Batch, rdd: RDD[Any] | None) -> RDD[Any] | None:
@@ -37,8 +38,9 @@ class InverseWindow(Window):
     def __init__(
         self, length_ms: int, slide_ms: int, add: Function, remove: Function, keep: Function | None
     ) -> None:
-        super().__init__(length_ms, slide_ms, "a window with an inverse function")
-        self._totals, self._change = KeyedValues("its totals"), partial(_slid, add, remove, keep)
+        super().__init__(length_ms, slide_ms, "rdd_inverse_window")
+        self._totals = KeyedValues("rdd_window_totals")
+        self._change = partial(_slid, add, remove, keep)
         self.states.append(self._totals)
 
     def _slide(self, batch: Batch) -> RDD[Any]:
@@ -51,7 +53,8 @@ class InverseWindow(Window):
 class StateByKey:
     def __init__(self, slide_ms: int, update: Function, initial: RDD[Any] | None) -> None:
         self._slide_ms, self._initial = slide_ms, initial
-        self._state, self._change = KeyedValues("updateStateByKey"), partial(_updated, update)
+        self._state = KeyedValues("rdd_keyed", function="updateStateByKey")
+        self._change = partial(_updated, update)
         self.states: list[StreamState] = [self._state]
 
     def __call__(self, batch: Batch, rdd: RDD[Any] | None) -> RDD[Any] | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tailrace import datatypes as dt
-from tailrace.checkpoint.records import OperatorShape
+from tailrace.dataflow.state_schema import Kind, OperatorState
 from tailrace.expressions.tree import (
     AggregateCall,
     Column,
@@ -23,12 +23,13 @@ from tailrace.planner.physical.stateful.builder import (
     Builder,
     Built,
     Lateness,
-    described,
+    aggregate_column,
     header,
     header_columns,
     micros,
     selected,
     shown,
+    state_column,
     unnamed,
 )
 
@@ -53,8 +54,7 @@ def aggregation(node: Aggregate, builder: Builder) -> Built:
         child=node.child,
         late=late,
         rekey=selected(stored, [*header(keys, head[2]), *node.columns]),
-        shape=_shape(node, closing),
-        expires=closing is not None,
+        state=_state("aggregate", node, closing),
         about=f"a group for each {shown(keys)}" if keys else "one group",
         allows_ttl=bool(keys),
     )
@@ -92,8 +92,7 @@ def sessions(node: Aggregate, builder: Builder) -> Built:
         child=node.child,
         late=late,
         rekey=selected(stored, [*header(keys, head[2]), *stored.columns[len(head) :]]),
-        shape=_shape(node, span.column if is_final else None, kind="a session aggregate"),
-        expires=is_final,
+        state=_state("sessions", node, span.column if is_final else None),
         about=f"the sessions of each {shown(keys)}",
     )
     rows = builder.scan("_rows", [number, *inputs])
@@ -143,9 +142,12 @@ def _merging(rows: Node, keys: Sequence[Column], node: Aggregate) -> Node:
     return Aggregate(children=(rows,), keys=kept(keys), values=tuple(values))
 
 
-def _shape(node: Aggregate, closing: Column | None, kind: str = "an aggregate") -> OperatorShape:
-    return OperatorShape(
+def _state(kind: Kind, node: Aggregate, closing: Column | None) -> OperatorState:
+    return OperatorState(
         kind=kind,
-        keys=[described(key) + " (event time)" * (key is closing) for key, _ in node.keys],
-        values=list(map(described, node.calls)),
+        keys=tuple(
+            state_column(key, "event time" if key is closing else "") for key, _ in node.keys
+        ),
+        values=tuple(map(aggregate_column, node.calls)),
+        expires=closing is not None,
     )

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from tailrace import datatypes as dt
-from tailrace.checkpoint.records import OperatorShape
+from tailrace.dataflow.state_schema import OperatorState, StateColumn
 from tailrace.dataflow.steps import Inlet
 from tailrace.errors import QueryError
-from tailrace.expressions.tree import Column, Expr, call, field_of, literal
+from tailrace.expressions.tree import AggregateCall, Column, Expr, call, field_of, literal
 from tailrace.expressions.unix_time import MOST_US, micros_since_epoch
 from tailrace.operators.base import Operator, Statement
 from tailrace.planner.logical.nodes import Item, Node, Scan, project
@@ -62,8 +63,7 @@ class Builder:
         child: Node,
         late: Lateness | None,
         rekey: Node | None,
-        shape: OperatorShape,
-        expires: bool,
+        state: OperatorState,
         about: str,
         part: str = "",
         allows_ttl: bool = True,
@@ -72,6 +72,11 @@ class Builder:
         if late:
             tests = [late.test, *filter(None, [late.counted])]
             late_rows = self.statement(late_rows_as_json(child, tests))
+        expiry: Literal["watermark", "ttl", "never"] = "never"
+        if state.expires:
+            expiry = "watermark"
+        elif rekey and allows_ttl:
+            expiry = "ttl"
         return Inlet(
             name=f"{self.name}{part}_in",
             feed=self.statement(feed),
@@ -79,8 +84,8 @@ class Builder:
             late_rows=late_rows,
             rekey=self.statement(rekey) if rekey else None,
             stored=tuple(column.type for column in rekey.children[0].columns) if rekey else (),
-            shape=shape,
-            expiry="watermark" if expires else "ttl" if rekey and allows_ttl else "never",
+            state=state,
+            expiry=expiry,
             about=about,
         )
 
@@ -139,11 +144,25 @@ def event_time_of(node: Node, user: Node) -> Column | None:
     return times[0] if times else None
 
 
-def described(value: Expr) -> str:
-    """As checkpoints compare it."""
-    origin = value.spelling.origin
-    is_window = origin.startswith(("window(", "session_window(")) and value.type.is_nested
-    return origin if is_window else f"{origin} as {value.type}"
+def state_column(value: Expr, role: str = "") -> StateColumn:
+    return StateColumn(term=value.spelling.term, type=value.type, role=role)
+
+
+def state_columns(values: Sequence[Expr]) -> tuple[StateColumn, ...]:
+    return tuple(map(state_column, values))
+
+
+def aggregate_column(value: Expr) -> StateColumn:
+    written = value
+    while written.spelling.term.op in ("where", "distinct") and written.spelling.args:
+        written = written.spelling.args[0]
+    function = value.name if isinstance(value, AggregateCall) else value.spelling.term.op
+    return StateColumn(
+        term=value.spelling.term,
+        type=value.type,
+        function=function,
+        arguments=state_columns(written.spelling.args),
+    )
 
 
 def shown(values: Sequence[Expr]) -> str:

@@ -1,7 +1,7 @@
 """Joins of two streams."""
 
 from tailrace import datatypes as dt
-from tailrace.checkpoint.records import OperatorShape
+from tailrace.dataflow.state_schema import OperatorState, Options, StateColumn
 from tailrace.dataflow.steps import Inlet
 from tailrace.errors import QueryError
 from tailrace.expressions.functions import logic
@@ -15,13 +15,14 @@ from tailrace.planner.physical.stateful.builder import (
     Builder,
     Built,
     Lateness,
-    described,
     event_time_of,
     header_columns,
     keyless_header,
     micros,
     selected,
     shown,
+    state_column,
+    state_columns,
     unnamed,
 )
 
@@ -95,24 +96,31 @@ def _side(
     late = Lateness(micros(event_time)) if event_time else None
     own = [*header_columns(), *unnamed(dt.BIGINT, dt.BOOLEAN)]
     stored = builder.scan(f"_{name}", [*own, *child.columns])
-    kept_for = [f"{described(closing.time)} for {closing.lag_ms} ms"] if closing else []
+    options: Options = {"join": node.kind.upper()}
+    conditions = _compared(clock)
+    if closing:
+        options["retention_ms"] = closing.lag_ms
+        conditions.insert(0, state_column(closing.time, "event time"))
     inlet = builder.inlet(
         selected(child, [*keyless_header(keys, time), clock, matched, *child.columns], late),
         child=child,
         late=late,
         rekey=selected(stored, [keyless_header(keys, time)[0], *stored.columns[1:]]),
-        shape=OperatorShape(
-            kind=f"the {name} side of {node.kind.upper()} JOIN",
-            keys=list(map(described, keys)),
-            values=[*map(described, child.columns), *kept_for, *_compared(clock)],
+        state=OperatorState(
+            kind="join_right" if side else "join_left",
+            keys=state_columns(keys),
+            values=state_columns(child.columns),
+            conditions=tuple(conditions),
+            options=options,
+            expires=closing is not None,
         ),
-        expires=closing is not None,
         about=f"its rows by {shown(keys)}",
         part=f"_{name}",
     )
     return inlet, builder.statement(stored)
 
 
-def _compared(clock: Expr) -> list[str]:
-    """The stored time means nothing under a bound on another column."""
-    return [f"compared by {described(part)}" for part in clock.walk() if isinstance(part, Column)]
+def _compared(clock: Expr) -> list[StateColumn]:
+    """The columns behind each row's stored time, which a bound on other columns could not use."""
+    columns = {part.spelling.origin: part for part in clock.walk() if isinstance(part, Column)}
+    return [state_column(columns[text], "compared") for text in sorted(columns)]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tailrace import datatypes as dt
-from tailrace.checkpoint.records import OperatorShape
+from tailrace.dataflow.state_schema import OperatorState, StateColumn
+from tailrace.datatypes.terms import Term
 from tailrace.expressions.tree import Expr, call
 from tailrace.operators.python.base import Program
 from tailrace.operators.python.groups import EachGroup
@@ -17,12 +18,12 @@ from tailrace.planner.physical.stateful.builder import (
     Builder,
     Built,
     Lateness,
-    described,
     header,
     header_columns,
     micros,
     selected,
     shown,
+    state_columns,
     unnamed,
 )
 
@@ -46,8 +47,7 @@ def each_group(node: MapGroups, builder: Builder) -> Built:
         child=node.child,
         late=None,
         rekey=None,
-        shape=OperatorShape(kind=node.name, keys=[], values=[]),
-        expires=False,
+        state=OperatorState(kind="function_groups", options={"function": node.name}),
         about="nothing",
     )
     operator, output = EachGroup(node.function, len(node.keys)), builder.scan("", node.columns)
@@ -64,12 +64,14 @@ def with_state(node: MapWithState, builder: Builder) -> Built:
         child=node.child,
         late=late,
         rekey=selected(stored, [*header(keys, head[2]), *stored.columns[len(head) :]]),
-        shape=OperatorShape(
-            kind=node.name,
-            keys=list(map(described, node.keys)),
-            values=[*[str(node.state)] * bool(node.state), f"timers: {node.clock}"],
+        state=OperatorState(
+            kind="function_state",
+            keys=state_columns(node.keys),
+            values=(StateColumn(term=Term.literal("state"), type=node.state),)
+            if node.state
+            else (),
+            options={"function": node.name, "timers": node.clock},
         ),
-        expires=False,
         about=f"what its function stores for each {shown(node.keys) or 'query'}",
     )
     initial = [

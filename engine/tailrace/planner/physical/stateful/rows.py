@@ -1,7 +1,7 @@
 """Operators that pass on rows of one stream: deduplication, LIMIT and window functions."""
 
 from tailrace import datatypes as dt
-from tailrace.checkpoint.records import OperatorShape
+from tailrace.dataflow.state_schema import OperatorState, StateColumn
 from tailrace.expressions.tree import call, literal
 from tailrace.operators.firsts import Deduplication, Limiting
 from tailrace.operators.top_n import Ranking
@@ -11,7 +11,6 @@ from tailrace.planner.physical.stateful.builder import (
     Builder,
     Built,
     Lateness,
-    described,
     event_time_of,
     header,
     header_columns,
@@ -19,6 +18,8 @@ from tailrace.planner.physical.stateful.builder import (
     micros,
     selected,
     shown,
+    state_column,
+    state_columns,
     unnamed,
 )
 
@@ -40,14 +41,12 @@ def deduplication(node: Deduplicate, builder: Builder) -> Built:
         child=node.child,
         late=late,
         rekey=selected(builder.scan("_state", head + keys), [*header(keys, head[2]), *keys]),
-        shape=OperatorShape(
-            kind="a DISTINCT" if node.mark else "a deduplication",
-            keys=list(map(described, keys)),
-            values=[]
-            if time is NEVER
-            else ["until the watermark" + " + delay" * bool(node.within)],
+        state=OperatorState(
+            kind="distinct_values" if node.mark else "deduplication",
+            keys=state_columns(keys),
+            options={"within_watermark": True} if node.within else {},
+            expires=time is not NEVER,
         ),
-        expires=time is not NEVER,
         about=f"each {shown(keys)} that has been seen",
         # Its group may outlive it, and would count it again.
         allows_ttl=not node.mark,
@@ -68,8 +67,7 @@ def limiting(node: Limit, builder: Builder) -> Built:
         child=node.child,
         late=None,
         rekey=None,
-        shape=OperatorShape(kind="a LIMIT", keys=[], values=[]),
-        expires=False,
+        state=OperatorState(kind="row_limit"),
         about="one count of rows",
     )
     output = project(builder.scan("", columns), kept(node.columns))
@@ -81,24 +79,29 @@ def ranking(node: Over, builder: Builder) -> Built:
     assert closing is not None
     head, columns, late = header_columns(), node.child.columns, Lateness(closing)
     stored = builder.scan("_state", head + columns)
-    ranked, shortlist, best = node.over(stored), None, []
+    ranked, shortlist, conditions = node.over(stored), None, []
     if node.most is not None:
         is_top = call(dt.BOOLEAN, f"$0 <= {node.most}", node.items[0].column, safe=True)
         shortlist = builder.statement(selected(where(ranked, [is_top]), stored.columns))
-        order = (f"{described(o.value)} {o.descending} {o.nulls_first}" for o in node.order)
-        best = [f"the top {node.most} by {node.items[0].value.spelling.origin}", *order]
+        conditions = [StateColumn(term=node.items[0].value.spelling.term, type=None, role="rank")]
+        for key in node.order:
+            direction = "descending" if key.descending else "ascending"
+            nulls = "first" if key.nulls_first else "last"
+            conditions.append(state_column(key.value, f"{direction}, nulls {nulls}"))
     inlet = builder.inlet(
         selected(node.child, [*keyless_header(node.partition, closing), *columns], late),
         child=node.child,
         late=late,
         rekey=selected(stored, [header(node.partition, NEVER)[0], *stored.columns[1:]]),
-        shape=OperatorShape(
-            kind="a window function",
-            keys=list(map(described, node.partition)),
-            values=[*map(described, columns), *best],
+        state=OperatorState(
+            kind="ranking",
+            keys=state_columns(node.partition),
+            values=state_columns(columns),
+            conditions=tuple(conditions),
+            options={} if node.most is None else {"top": node.most},
+            expires=True,
         ),
-        expires=True,
-        about=f"the {'top ' * bool(best)}rows of each {shown(node.partition)}",
+        about=f"the {'top rows' if shortlist else 'rows'} of each {shown(node.partition)}",
     )
     evaluate = builder.statement(project(ranked, kept(node.columns)))
     operator = Ranking(evaluate=evaluate, shortlist=shortlist)

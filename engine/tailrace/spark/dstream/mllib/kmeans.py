@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tailrace.dataflow.state_schema import Options
 from tailrace.spark.dstream.mllib.learner import Learner, as_vector, matrix
 from tailrace.spark.dstream.rdd.save import RDD
 
@@ -82,8 +83,9 @@ class StreamingKMeans(Learner):
     def learn(self, rdd: RDD[Any]) -> None:
         self.model.update(rdd, self._decay, self._unit)
 
-    def _size(self) -> str:
-        return "{} centres of {} features".format(*self.model.centers.shape)
+    def _size(self) -> Options:
+        centres, features = self.model.centers.shape
+        return {"centres": centres, "features": features}
 
 
 def _checked(unit: str) -> str:

@@ -9,6 +9,7 @@ from pyspark.mllib.linalg import SparseVector, Vectors
 
 from tailrace.checkpoint.blobs import read_blob, write_blob
 from tailrace.checkpoint.records import Run
+from tailrace.dataflow.state_schema import Options
 from tailrace.errors import needing
 from tailrace.spark.dstream.batch import Batch, StreamState
 from tailrace.spark.dstream.rdd.save import RDD
@@ -41,7 +42,7 @@ class Learner:
     def learn(self, rdd: RDD[Any]) -> None:
         raise NotImplementedError
 
-    def _size(self) -> str:
+    def _size(self) -> Options:
         raise NotImplementedError
 
     def _check(self, dstream: DStream[Any]) -> None:
@@ -52,8 +53,8 @@ class Learner:
 
 
 class _SavedModel(StreamState):
-    def __init__(self, learner: Learner, kind: str, size: str) -> None:
-        super().__init__(kind, size)
+    def __init__(self, learner: Learner, function: str, size: Options) -> None:
+        super().__init__("model", function=function, **size)
         self._learner, self._first, self._saved = learner, b"", b""
 
     def restore(self, runs: list[Run], checkpoint: Store) -> None:
@@ -65,7 +66,9 @@ class _SavedModel(StreamState):
         self._learner.learn(rdd)
         if (data := pickle.dumps(self._learner.model)) != self._saved:
             blob = write_blob(batch.checkpoint, batch.number, "model", data)
-            run = Run(blob, batch.number, 1, 0, 0, earliest_us=None, latest_us=None)
+            run = Run(
+                blob, batch.number, 1, 0, 0, earliest_us=None, latest_us=None, row_bytes=blob.size
+            )
             self.runs, self._saved = [run], data
 
 

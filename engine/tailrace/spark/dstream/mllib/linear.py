@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tailrace.dataflow.state_schema import Options
 from tailrace.spark.dstream.mllib.learner import Learner, as_vector, matrix
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.steps import Function, identity
@@ -94,8 +95,8 @@ class StreamingLinearRegressionWithSGD(Learner):
                 has_stepped = True
         self.model.weights = as_vector(weights)
 
-    def _size(self) -> str:
-        return f"{len(self.model.weights)} features"
+    def _size(self) -> Options:
+        return {"features": len(self.model.weights)}
 
 
 def _logistic(value: Any) -> Any:

@@ -1,0 +1,42 @@
+"""The JSON of a record in an old format, converted one format at a time."""
+
+from typing import Any
+
+from tailrace.checkpoint.migrations.state import schema_of
+
+Json = dict[str, Any]
+
+
+def upgraded(body: Json, record: str, version: int) -> Json:
+    """`record` is the name of its class. Offsets are the same in every format."""
+    match record:
+        case "Savepoint":
+            body["metadata"] = upgraded(body["metadata"], "Metadata", version)
+            body["commit"] = upgraded(body["commit"], "Commit", version)
+        case "Metadata":
+            body["start"] = upgraded(body["start"], "Commit", version)
+            if version < 2:
+                _metadata_to_2(body)
+            _metadata_to_3(body)
+        case "Commit" if version < 2:
+            for runs in body["state"]:
+                for run in runs:
+                    run.setdefault("row_bytes", 100)
+    return body
+
+
+def _metadata_to_2(metadata: Json) -> None:
+    """The first checkpoints had only aggregates, and only UTC."""
+    metadata["shape"].setdefault("time_zone", "UTC")
+    for operator in metadata["shape"]["operators"]:
+        operator.setdefault("kind", "an aggregate")
+
+
+def _metadata_to_3(metadata: Json) -> None:
+    shape = metadata["shape"]
+    shape["state"] = schema_of(
+        shape.pop("operators"),
+        names=metadata.pop("names", {}),
+        lags_ms=metadata.pop("lags_ms", None),
+        is_dstream=shape["output_mode"] == "dstream",
+    )
