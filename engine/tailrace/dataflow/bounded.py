@@ -17,6 +17,7 @@ from tailrace.datatypes import Type, relabel
 from tailrace.duckdb_io.database import Database
 from tailrace.duckdb_io.kernels import Kernel
 from tailrace.operators.base import side_by_side
+from tailrace.operators.python.accumulators import Update
 from tailrace.operators.python.base import CallContext
 from tailrace.spec.manifest import State
 from tailrace.state.budget import Budget
@@ -42,6 +43,8 @@ class BoundedTask:
     layouts: Mapping[str, Mapping[int, Type]]
     kernels: Mapping[Kernel, str]
     inputs: Mapping[str, StaticRows]
+    partition: int = 0
+    """Its number in its stage, which `TaskContext.partitionId` gives."""
     buckets: int = 0
     """For a shuffle, how many there are. The output's last column is then each row's bucket."""
 
@@ -86,6 +89,7 @@ class Assignment:
 class TaskResult:
     output: TaskOutput | None = None
     report: Report = field(default_factory=Report)
+    accumulator_updates: Sequence[Update] = ()
 
 
 class TaskRunner(Protocol):
@@ -108,9 +112,9 @@ OpenPool = Callable[[], AbstractContextManager[BoundedPool]]
 class StepRunner:
     """Runs steps over static rows, in a task or for the static side of a stream's join."""
 
-    def __init__(self, task: BoundedTask, context: RunContext, executor: int = 0) -> None:
+    def __init__(self, task: BoundedTask, context: RunContext) -> None:
         self._task, self._now_ms, self._sizes = task, context.now_ms, context.sizes
-        self._call_context = CallContext(context.folder, executor=executor)
+        self._call_context = CallContext(context.folder, executor=task.partition)
         self.database = Database(task.layouts, task.kernels, Budget.of(context.state))
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """Scheduling the tasks of a bounded run, and publishing what they write."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Self
@@ -19,13 +19,23 @@ from tailrace.dataflow.bounded import (
 )
 from tailrace.driver.publisher import Publisher, empty_commit, with_output
 from tailrace.errors import ExecutorLost, QueryError
+from tailrace.operators.python.accumulators import Update
 
 
 class BoundedRun:
     """Tasks run in this process until a stage is too large for that, and then on the executors."""
 
-    def __init__(self, context: RunContext, local: OpenPool, remote: OpenPool) -> None:
+    def __init__(
+        self,
+        context: RunContext,
+        local: OpenPool,
+        remote: OpenPool,
+        before_tasks: Callable[[], None],
+    ) -> None:
+        """`before_tasks` may raise, to cancel the run."""
         self._context, self._open_local, self._open_remote = context, local, remote
+        self._before_tasks = before_tasks
+        self._updates: list[Update] = []
         self._local: BoundedPool | None = None
         self._remote: BoundedPool | None = None
         self._cleanup = ExitStack()
@@ -34,9 +44,13 @@ class BoundedRun:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        with self._cleanup, suppress(ExecutorLost):  # A loss shows when its rows are read.
-            for pool in filter(None, [self._local, self._remote]) if error is None else ():
-                self._call(pool, [], ends_run=True)
+        with self._cleanup:
+            if error is None:
+                for update in self._updates:
+                    update()
+                for pool in filter(None, [self._local, self._remote]):
+                    with suppress(ExecutorLost):  # A loss shows when its rows are read.
+                        self._call(pool, [], ends_run=True)
 
     def run(self, tasks: Sequence[BoundedTask], *, may_stop: bool = False) -> Iterator[TaskOutput]:
         if may_stop and not self._remote:  # The first rows of a large table need no executors.
@@ -55,6 +69,7 @@ class BoundedRun:
                 # Each executor takes neighbouring tasks, since output is ordered by executor.
                 waves = -(-len(tasks) // pool.size)
                 for wave in range(waves):
+                    self._before_tasks()
                     self._call(pool, tasks[wave::waves], sink=sink)
                 writers = len(tasks[::waves])
                 reports = [each.report for each in self._call(pool, [None] * writers, sink=sink)]
@@ -76,6 +91,7 @@ class BoundedRun:
 
     def _outputs(self, pool: BoundedPool, tasks: Sequence[BoundedTask]) -> Iterator[TaskOutput]:
         for start in range(0, len(tasks), pool.size):
+            self._before_tasks()
             results = self._call(pool, tasks[start : start + pool.size])
             yield from (result.output for result in results if result.output)
 
@@ -104,6 +120,7 @@ class BoundedRun:
         results: list[TaskResult] = pool.compute(given, pool.tend)
         for result in results:
             sys.stderr.write(result.report.printed)
+            self._updates += result.accumulator_updates
             if result.output:
                 result.output.own()
         return results

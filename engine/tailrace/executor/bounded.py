@@ -2,20 +2,22 @@
 
 import io
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, nullcontext, redirect_stdout
+from contextlib import closing, contextmanager, redirect_stdout
+from dataclasses import replace
 
 import pyarrow as pa
 
 from tailrace.connectors.protocols.sinks import Sink
 from tailrace.dataflow import blocks
 from tailrace.dataflow.bounded import Assignment, BoundedTask, SinkWrite, StepRunner, TaskResult
-from tailrace.dataflow.messages import Parts, Report
+from tailrace.dataflow.messages import Parts
 from tailrace.dataflow.shared_tables import SharedTables
 from tailrace.dataflow.sinks import open_sinks
 from tailrace.duckdb_io.database import public_table
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.local_pool import LocalPool
 from tailrace.executor.sinks import Output
+from tailrace.operators.python.accumulators import TASK_UPDATES, Update
 
 _MOST_PRINTED = 1 << 20
 _REPLY_BYTES = 256 << 10
@@ -33,17 +35,18 @@ class BoundedWorker:
         yield from ()  # A task fetches its input itself, so there is no barrier.
         if assignment.ends_run:
             self._files = []
-        printed = io.StringIO()
-        with nullcontext() if assignment.is_local else redirect_stdout(printed):
-            if assignment.task:
-                result = TaskResult(self._compute(assignment, assignment.task))
-            elif assignment.sink:
-                (output := self._open(assignment.sink, assignment.executor)).finish()
-                result = TaskResult(report=output.report)
-            else:
-                result = TaskResult(report=Report())
+        if assignment.is_local:
+            return self._answer(assignment)
+        updates: list[Update] = []
+        token = TASK_UPDATES.set(updates)
+        try:
+            with redirect_stdout(io.StringIO()) as printed:
+                result = self._answer(assignment)
+        finally:
+            TASK_UPDATES.reset(token)
+            pa.default_memory_pool().release_unused()
         result.report.printed = printed.getvalue()[:_MOST_PRINTED]
-        return result
+        return replace(result, accumulator_updates=updates)
 
     def publish(self, batch: int, parts: Parts) -> None:
         for name, own in parts.items():
@@ -55,8 +58,16 @@ class BoundedWorker:
         for file in self._files:
             file.release()
 
+    def _answer(self, assignment: Assignment) -> TaskResult:
+        if assignment.task:
+            return TaskResult(self._compute(assignment, assignment.task))
+        if assignment.sink:
+            (output := self._open(assignment.sink, assignment.executor)).finish()
+            return TaskResult(report=output.report)
+        return TaskResult()
+
     def _compute(self, assignment: Assignment, task: BoundedTask) -> blocks.TaskOutput | None:
-        with closing(StepRunner(task, assignment.context, assignment.executor)) as runner:
+        with closing(StepRunner(task, assignment.context)) as runner:
             runner.hold_inputs()
             for step in task.steps[:-1]:
                 runner.hold(step)
@@ -65,7 +76,7 @@ class BoundedWorker:
                     self._write(assignment.sink, assignment.executor, parts)
                     return None
                 if task.buckets:
-                    size = min(runner.database.budget.buffer_bytes, _SHUFFLE_BUFFER_BYTES)
+                    size = min(runner.database.budget.pass_bytes, _SHUFFLE_BUFFER_BYTES)
                     output = blocks.store_by_bucket(parts, task.buckets, size)
                 else:
                     most = assignment.context.sizes.local

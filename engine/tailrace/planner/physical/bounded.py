@@ -340,7 +340,7 @@ class BoundedPlanner:
         return list(self._runner.run(self._tasks(frame, buckets)))
 
     def _tasks(self, frame: _Frame, buckets: int = 0) -> list[BoundedTask]:
-        tasks = []
+        tasks: list[BoundedTask] = []
         for fragment in frame:
             stages = Stages(fragment.node, "append", [lambda node: node], is_in_order=True)
             [(feed, _)] = stages.outputs
@@ -356,6 +356,7 @@ class BoundedPlanner:
                     layouts=stages.layouts,
                     kernels=stages.kernels,
                     inputs=inputs,
+                    partition=len(tasks),
                     buckets=buckets,
                 )
                 tasks.append(task)

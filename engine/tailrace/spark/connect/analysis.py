@@ -15,7 +15,6 @@ from tailrace.spark.connect import cache, types
 from tailrace.spark.connect.planner import Planning, fields_of
 from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.shared_state import cached
 from tailrace.spark.connect.unread import handed_on
 
 _MODES = pb.AnalyzePlanRequest.Explain
@@ -57,7 +56,7 @@ def _answer(planning: Planning, kind: str, asked: Message) -> dict[str, Any]:
             cache.unpersist(planning.session, asked.relation)
             return {}
         case "get_storage_level":
-            entry = cached(planning.session, asked.relation)
+            entry = planning.session.cached(asked.relation)
             return {"storage_level": entry.level if entry else {"replication": 1}}
         case "schema":
             return {"schema": types.to_proto(schema_of(planning.plan(asked.plan.root)))}

@@ -26,9 +26,10 @@ from tailrace.executor.bounded import local_pool
 from tailrace.planner.logical.nodes import Node
 from tailrace.planner.physical.bounded import BoundedPlanner, range_bytes
 from tailrace.planner.physical.sink_form import for_sink
-from tailrace.spark.connect.planner import Planning, Rows
+from tailrace.spark.connect.frames import Rows
+from tailrace.spark.connect.operations import require_not_cancelled
+from tailrace.spark.connect.planner import Planning
 from tailrace.spark.connect.settings.rules import MAX_RESULT_SIZE
-from tailrace.spark.connect.shared_state import caches
 from tailrace.spec.connectors.trial import MemorySink
 from tailrace.spec.sinks import Sink
 from tailrace.sql.compiler import optimized
@@ -173,9 +174,11 @@ class _Execution:
         context = RunContext(
             now_ms=int(time.time() * 1000), folder=host.folder, state=spec.state, sizes=host.sizes
         )
+        executors = partial(host.runtime.executors, spec)
         while True:
+            require_not_cancelled()
             try:
-                with BoundedRun(context, local_pool, partial(host.runtime.executors, spec)) as run:
+                with BoundedRun(context, local_pool, executors, require_not_cancelled) as run:
                     return last_stage(run, self._tasks(run, as_one_task=as_one_task))
             except ExecutorLost as error:
                 if (attempts := attempts + 1) == _MOST_ATTEMPTS:
@@ -211,7 +214,7 @@ class _Execution:
 
     def _recompute_caches(self) -> None:
         """The lost executor may have held a part of any cache that is on disk."""
-        for entry in caches(self._planning.session).values():
+        for entry in self._planning.session.caches.values():
             if entry.rows and isinstance(entry.rows.table, SplitTable):
                 entry.rows = None
         self._planning.renew_rows()

@@ -10,24 +10,24 @@ from tailrace.errors import Refused
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect.bounded import stored
-from tailrace.spark.connect.planner import Planning, Rows, fields_of
+from tailrace.spark.connect.frames import Cached, Rows
+from tailrace.spark.connect.planner import Planning, fields_of
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.shared_state import Cached, cached, caches
 from tailrace.sql.scope import Relation
 
 
 def persist(planning: Planning, plan: Message, level: Message) -> None:
-    if cached(planning.session, plan):
+    if planning.session.cached(plan):
         return
     if planning.relation(plan).node.streaming:
         raise Refused("A stream cannot be cached. Cache its batches, in foreachBatch.")
-    caches(planning.session)[plan.common.plan_id] = Cached(plan, level, _from_cache)
+    planning.session.caches[plan.common.plan_id] = Cached(plan, level, _from_cache)
 
 
 def unpersist(session: ClientSession, plan: Message) -> None:
-    if cached(session, plan):
-        caches(session).pop(plan.common.plan_id, None)
+    if session.cached(plan):
+        session.caches.pop(plan.common.plan_id, None)
 
 
 def checkpoint(session: ClientSession, plan: Message) -> str:
@@ -47,8 +47,8 @@ def _kept(planning: Planning, node: nodes.Node) -> Rows:
 
 def _now(session: ClientSession, entry: Cached) -> Rows:
     """As in Spark, a stream follows whichever cache has the frame's plan, or else the plan."""
-    if cached(session, entry.plan) is not entry:
-        held = list(caches(session).values())
+    if session.cached(entry.plan) is not entry:
+        held = list(session.caches.values())
         entry = next((e for e in held if e.form == entry.form), replace(entry, rows=None))
     if entry.rows:
         return entry.rows

@@ -11,7 +11,7 @@ from tailrace.dataflow.splits import SplitTable
 from tailrace.errors import UserCodeError
 from tailrace.spark.connect import types
 from tailrace.spark.connect.bounded import in_memory
-from tailrace.spark.connect.planner import Rows
+from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.queries import IN_CALLBACK, IN_ZONE
 from tailrace.spark.connect.session import ClientSession
 

@@ -8,6 +8,7 @@ from tailrace.dataflow.bounded import Sizes
 from tailrace.monitor.listener import Listener
 from tailrace.runtime.query import Query
 from tailrace.runtime.session import Session
+from tailrace.spark.connect.frames import View
 from tailrace.spark.connect.settings import Settings
 from tailrace.spec.manifest import Spec
 
@@ -28,6 +29,8 @@ class Host:
     """The default time zone, if no manifest gives one."""
     hadoop: dict[str, str] = field(default_factory=dict, repr=False)
     """What the job has set in `hadoopConfiguration()`."""
+    global_views: dict[str, View] = field(default_factory=dict, repr=False)
+    """Their names start with `global_temp.`."""
     url: str = field(default="", repr=False)
     """At which this process reaches its own server."""
 

@@ -16,7 +16,8 @@ from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Item, Node
 from tailrace.planner.logical.python import calls_in
 from tailrace.spark.connect.bounded import table_of
-from tailrace.spark.connect.planner import Planning, Rows, fields_of
+from tailrace.spark.connect.frames import Rows
+from tailrace.spark.connect.planner import Planning, fields_of
 from tailrace.spark.connect.session import ClientSession
 from tailrace.state.rows import from_bytes
 

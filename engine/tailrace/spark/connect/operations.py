@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 
 from tailrace.errors import QueryError
 from tailrace.spark.connect.protocol import Message, pb
@@ -10,6 +11,13 @@ from tailrace.spark.connect.protocol import Message, pb
 _LOOK_EVERY_S = 1.0
 _MOST_UNSENT = 4
 """A result is read no faster than the client takes it."""
+_CURRENT: ContextVar["Operation | None"] = ContextVar("operation", default=None)
+
+
+def require_not_cancelled() -> None:
+    """For long work on behalf of a request."""
+    if (operation := _CURRENT.get()) and operation.error:
+        raise operation.error
 
 
 class Operation:
@@ -19,7 +27,7 @@ class Operation:
         self._released = self._sent = 0
         self._changed = threading.Condition()
         self._ended = False
-        self._error: BaseException | None = None
+        self.error: BaseException | None = None
         threading.Thread(target=self._run, args=(answer,), daemon=True).start()
 
     def responses(self, after: str, is_wanted: Callable[[], bool]) -> Iterator[Message]:
@@ -28,8 +36,8 @@ class Operation:
         while is_wanted():
             with self._changed:
                 waiting = list(self._responses)[max(0, number - self._released) :]
-                if not waiting and self._error:
-                    raise self._error
+                if not waiting and self.error:
+                    raise self.error
                 if not waiting and self._ended:
                     return
                 if not waiting:
@@ -48,7 +56,7 @@ class Operation:
                 self._released += 1
 
     def cancel(self) -> bool:
-        """What it has begun goes on, but nobody waits for it."""
+        """A bounded run stops after the tasks in hand. Other work goes on, unwatched."""
         was_running = not self._ended
         self._end(QueryError("[OPERATION_CANCELED] The operation was interrupted."))
         return was_running
@@ -58,6 +66,7 @@ class Operation:
         return self._released + len(self._responses) - max(self._sent, self._released)
 
     def _run(self, answer: Callable[[], Iterable[Message]]) -> None:
+        _CURRENT.set(self)
         try:
             for response in answer():
                 if not self._add(response):
@@ -79,5 +88,5 @@ class Operation:
     def _end(self, error: BaseException | None) -> None:
         with self._changed:
             if not self._ended:
-                self._ended, self._error = True, error
+                self._ended, self.error = True, error
                 self._changed.notify_all()

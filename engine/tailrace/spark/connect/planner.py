@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlglot import exp
 
@@ -20,16 +20,16 @@ from tailrace.dataflow.splits import StaticRows
 from tailrace.datatypes import Field
 from tailrace.errors import QueryError
 from tailrace.expressions.functions.structures import LAST_KEY_WINS
-from tailrace.expressions.nullability import Nullability
 from tailrace.expressions.seeds import seeds_of
 from tailrace.expressions.tree import Column, Expr, Spelling
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.outline import outline
 from tailrace.planner.rewrites.positions import with_positions
 from tailrace.spark.connect.expressions import EXPRESSIONS
+from tailrace.spark.connect.frames import Rows, View
 from tailrace.spark.connect.lineage import Lineage
 from tailrace.spark.connect.protocol import Message, registering
-from tailrace.spark.connect.shared_state import View, cached, global_views
+from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.trees import (
     aliased,
     column_tree,
@@ -50,21 +50,9 @@ from tailrace.sql.scope import Entry, Relation
 from tailrace.sql.select import SelectPlanner
 from tailrace.sql.syntax import PlacedError, Text
 
-if TYPE_CHECKING:
-    from tailrace.spark.connect.session import ClientSession
-
 Translate = Callable[["Planning", Message], Relation]
 RELATIONS: dict[str, Translate] = {}
 relation = registering(RELATIONS)
-
-
-@dataclass(frozen=True)
-class Rows:
-    fields: tuple[Field, ...]
-    table: StaticRows
-    shape: Nullability = field(default_factory=Nullability)
-    is_ordered: bool = False
-    """Whether they are a stream's batch, or are made of one."""
 
 
 class _Unwritten(Text):
@@ -126,7 +114,7 @@ class Planning:
         finally:
             self._depth -= 1
         made = over(made, with_positions(made.node))
-        if entry := cached(self.session, message):
+        if entry := self.session.cached(message):
             self.lineage.trace(made.node)
             made = entry.read(entry, self, made)
         if message.common.HasField("plan_id"):
@@ -189,7 +177,7 @@ class Planning:
         return self.select(child, items)
 
     def tables(self) -> Mapping[str, Callable[[], Relation]]:
-        views = self.session.views | global_views(self.session)
+        views = self.session.views | self.session.host.global_views
         own = {name: partial(self._view, name, view) for name, view in views.items()}
         return {**own, **self._named}
 

@@ -3,15 +3,15 @@
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 from tailrace.driver.startup.launch import storage_for
 from tailrace.expressions.tree import Expr
 from tailrace.spark.connect.artifacts import Artifacts
+from tailrace.spark.connect.frames import GLOBAL, Cached, Rows, View
 from tailrace.spark.connect.host import Host
-from tailrace.spark.connect.planner import Rows
+from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.queries import Queries
-from tailrace.spark.connect.shared_state import View
 from tailrace.spec.loader import validated_as
 from tailrace.spec.manifest import Checkpoint, Spec
 from tailrace.spec.storage import S3
@@ -19,9 +19,6 @@ from tailrace.storage import Storage
 from tailrace.storage.credentials import S3Access
 
 from pyspark.sql.connect.session import SparkSession  # isort: skip
-
-if TYPE_CHECKING:
-    from tailrace.spark.connect.formats import Format
 
 _S3_KEYS = {
     "access_key_id": ("s3a.access.key", "s3n.awsAccessKeyId", "s3.awsAccessKeyId"),
@@ -37,8 +34,8 @@ class ClientSession:
         self.views: dict[str, View | Callable[[], Rows]] = {}
         """By lower-case name: a view, or a memory sink's rows."""
         self.functions: dict[str, Callable[..., Expr]] = {}
-        self.formats: dict[str, Format] = {}
-        """Python data sources, which hide our own formats."""
+        self.caches: dict[int, Cached] = {}
+        """By the id of their plans."""
         self.held: dict[str, Rows] = {}
         self.schemas: dict[bytes, str] = {}
         """Those found for the newest reads, so that a DataFrame keeps the columns that it had."""
@@ -46,6 +43,14 @@ class ClientSession:
         """How many batches each destination has been given by `DataFrame.write`."""
         self.warned: set[str] = set()
         self.artifacts, self.queries = Artifacts(), Queries()
+
+    def cached(self, plan: Message) -> Cached | None:
+        found = self.caches.get(plan.common.plan_id)
+        return found if found and found.plan == plan else None
+
+    def views_beside(self, name: str) -> dict[str, Any]:
+        """The views among which one of this name belongs."""
+        return self.host.global_views if name.startswith(GLOBAL) else self.views
 
     def storage_for(self, spec: Spec, secrets: Mapping[str, str]) -> Storage:
         """Hadoop's settings for S3 win over the manifest's and the machine's."""

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from tailrace.errors import QueryError
+from tailrace.spark.connect.frames import GLOBAL, View, view_key
 from tailrace.spark.connect.planner import Planning
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations.catalog import known_view, listed, view_names
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings.routes import carry_out_reset, carry_out_set
-from tailrace.spark.connect.shared_state import GLOBAL, View, view_key, views_beside
 from tailrace.sql.parser import statements
 
 Result = Callable[[ClientSession, Message], View]
@@ -30,7 +30,7 @@ def carried_out(session: ClientSession, message: Message, made: Result) -> Messa
             create_view(session, name, made(session, message), replace=wanted.replace)
         case statements.DropView(written, if_exists):
             name = view_key(written) if if_exists else known_view(session, written)
-            views_beside(session, name).pop(name, None)
+            session.views_beside(name).pop(name, None)
         case statements.Setting(is_reset=True, text=text):
             carry_out_reset(session.settings, text)
         case statements.Setting(text=text):
@@ -48,7 +48,7 @@ def carried_out(session: ClientSession, message: Message, made: Result) -> Messa
 
 
 def create_view(session: ClientSession, name: str, view: View, *, replace: bool) -> None:
-    views = views_beside(session, name := view_key(name))
+    views = session.views_beside(name := view_key(name))
     if name in views and not replace:
         raise QueryError(f"[TEMP_TABLE_OR_VIEW_ALREADY_EXISTS] the view {name} exists already.")
     views[name] = view

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
@@ -76,11 +77,13 @@ class Format:
 
 
 FORMATS: dict[str, Format] = {}
+SESSION_FORMATS: WeakKeyDictionary[ClientSession, dict[str, Format]] = WeakKeyDictionary()
+"""Python data sources, which hide our own formats."""
 
 
 def format_named(session: ClientSession, name: str) -> Format:
     _register_all()
-    known = FORMATS | session.formats
+    known = FORMATS | SESSION_FORMATS.get(session, {})
     if name.lower() not in known:
         raise QueryError(
             f"[DATA_SOURCE_NOT_FOUND] the format {name} is not supported.{suggest(name, known)}"

@@ -12,10 +12,10 @@ from tailrace.errors import QueryError, suggest
 from tailrace.expressions.functions.session import CATALOG, DATABASE
 from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import types
+from tailrace.spark.connect.frames import GLOBAL, view_key
 from tailrace.spark.connect.planner import Planning, relation
 from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.shared_state import GLOBAL, caches, global_views, view_key, views_beside
 from tailrace.sql.scope import Relation
 from tailrace.state.rows import to_bytes
 
@@ -38,13 +38,16 @@ def listed(schema: str, rows: Sequence[Sequence[Any]]) -> Message:
 def view_names(session: ClientSession, database: str | None, pattern: str | None) -> list[str]:
     if (space := (database or DATABASE).lower()) not in (DATABASE, GLOBAL[:-1]):
         raise QueryError(f"[SCHEMA_NOT_FOUND] there is no database {database}.")
-    names = [*(sorted(global_views(session)) if space != DATABASE else ()), *sorted(session.views)]
+    names = [
+        *(sorted(session.host.global_views) if space != DATABASE else ()),
+        *sorted(session.views),
+    ]
     options = (pattern or "*").lower().split("|")
     return [name for name in names if any(fnmatch(name.removeprefix(GLOBAL), o) for o in options)]
 
 
 def known_view(session: ClientSession, written: str) -> str:
-    if (name := view_key(written)) not in views_beside(session, name):
+    if (name := view_key(written)) not in session.views_beside(name):
         raise QueryError(f"there is no source or table {written}.{suggest(name, session.views)}")
     return name
 
@@ -74,7 +77,7 @@ def _answer(planning: Planning, kind: str, asked: Message) -> Any:
             return _tables([known_view(session, asked.table_name)])
         case "table_exists":
             name = view_key(f"{asked.db_name}.{asked.table_name}".lstrip("."))
-            return name in views_beside(session, name)
+            return name in session.views_beside(name)
         case "list_columns":
             node = planning.tables()[known_view(session, asked.table_name)]().node
             shape, columns = nullability_of(node), enumerate(node.columns)
@@ -82,9 +85,9 @@ def _answer(planning: Planning, kind: str, asked: Message) -> Any:
             return listed(_COLUMNS, [(*row, False, False, False) for row in rows])
         case "drop_temp_view" | "drop_global_temp_view":
             name = GLOBAL * ("global" in kind) + asked.view_name.strip("`").lower()
-            return views_beside(session, name).pop(name, None) is not None
+            return session.views_beside(name).pop(name, None) is not None
         case "clear_cache":
-            caches(session).clear()
+            session.caches.clear()
             return True
     method = re.sub("_(.)", lambda found: found[1].upper(), kind)
     raise QueryError(f"catalog.{method} is not supported: there are only temporary views.")

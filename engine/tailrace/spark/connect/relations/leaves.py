@@ -8,9 +8,9 @@ from tailrace.errors import QueryError
 from tailrace.expressions.nullability import Nullability
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect import types
-from tailrace.spark.connect.planner import Planning, Rows, relation
+from tailrace.spark.connect.frames import Rows, View
+from tailrace.spark.connect.planner import Planning, relation
 from tailrace.spark.connect.protocol import Message, pb
-from tailrace.spark.connect.shared_state import View, global_views
 from tailrace.spark.connect.unread import handed_on
 from tailrace.sql.parameters import with_parameters
 from tailrace.sql.scope import Relation
@@ -59,7 +59,7 @@ def _rows(chunks: list[bytes], schema: str) -> Rows:
 @relation("cached_remote_relation")
 def _held(planning: Planning, message: Message) -> Relation:
     session, wanted = planning.session, message.relation_id
-    views = (session.views | global_views(session)).values()
+    views = (session.views | session.host.global_views).values()
     places = [session.held, *(view.held for view in views if isinstance(view, View))]
     if (rows := next((held[wanted] for held in places if wanted in held), None)) is None:
         raise QueryError(

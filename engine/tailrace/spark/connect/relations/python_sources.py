@@ -1,6 +1,7 @@
 """`spark.dataSource.register`."""
 
 from tailrace.spark.connect.commands import command
+from tailrace.spark.connect.formats import SESSION_FORMATS
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.session import ClientSession
 
@@ -11,4 +12,5 @@ def _register(session: ClientSession, message: Message) -> None:
         data_source,  # It imports this package.
     )
 
-    session.formats[message.name.lower()] = data_source(message.python_data_source)
+    formats = SESSION_FORMATS.setdefault(session, {})
+    formats[message.name.lower()] = data_source(message.python_data_source)

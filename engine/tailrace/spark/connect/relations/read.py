@@ -18,8 +18,9 @@ from tailrace.formats.inference.json import JsonInference
 from tailrace.spark.connect import types
 from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.formats import Read, format_named
+from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.options import Options
-from tailrace.spark.connect.planner import Planning, Rows, relation
+from tailrace.spark.connect.planner import Planning, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.secrets import with_secrets
 from tailrace.spark.connect.settings import Settings

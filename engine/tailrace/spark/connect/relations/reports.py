@@ -11,7 +11,8 @@ from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import observed_metrics, types
 from tailrace.spark.connect.bounded import public_parts, stored, table_of
 from tailrace.spark.connect.commands import OBSERVED
-from tailrace.spark.connect.planner import Planning, Rows, fields_of, over, relation
+from tailrace.spark.connect.frames import Rows
+from tailrace.spark.connect.planner import Planning, fields_of, over, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.show import as_cells, as_html, shown
 from tailrace.sql.scope import Relation

@@ -15,7 +15,8 @@ from tailrace.expressions.functions import apply
 from tailrace.expressions.tree import Expr, literal
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.bounded import table_of
-from tailrace.spark.connect.planner import Planning, Rows, relation
+from tailrace.spark.connect.frames import Rows
+from tailrace.spark.connect.planner import Planning, relation
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.relations.catalog import listed
 from tailrace.spark.connect.trees import aliased, valued

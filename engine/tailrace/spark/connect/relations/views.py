@@ -1,11 +1,11 @@
 """Temporary views. As in a classic job, a view or a query means what it did when it was made."""
 
 from tailrace.spark.connect.commands import command
+from tailrace.spark.connect.frames import GLOBAL, View
 from tailrace.spark.connect.planner import Planning
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations.leaves import arguments_of
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.shared_state import GLOBAL, View
 from tailrace.spark.connect.statements import carried_out, create_view
 from tailrace.spark.connect.unread import require_read
 

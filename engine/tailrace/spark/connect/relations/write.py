@@ -1,8 +1,8 @@
 """`DataFrame.write`, as foreachBatch functions use it: one batch through an ordinary sink."""
 
-import hashlib
 import re
 import threading
+import uuid
 from collections import defaultdict
 from contextlib import nullcontext
 from posixpath import dirname
@@ -64,7 +64,7 @@ def _save(session: ClientSession, message: Message) -> None:
             return
         output_mode = "complete" if mode == "overwrite" and not folder else "append"
         run = BoundedWrite(planning, written(write), sink, output_mode).run
-        writer = hashlib.md5(f"{session.own_id} {sink.model_dump_json()}".encode()).hexdigest()
+        writer = uuid.uuid5(uuid.UUID(session.own_id), sink.model_dump_json()).hex
         with _LOCKS[folder.url if folder else name] if sink.options.is_durable else nullcontext():
             session.writes[writer] = session.writes.get(writer, 0) + 1
             published = run(

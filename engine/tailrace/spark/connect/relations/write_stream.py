@@ -19,8 +19,9 @@ from tailrace.spark.connect.checkpoints import checkpoint_of, resume
 from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.foreach_batch import foreach_batch_connector
 from tailrace.spark.connect.formats import Fields, Format, Write, format_named
+from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.observed_metrics import metrics_of
-from tailrace.spark.connect.planner import Planning, Rows, fields_of
+from tailrace.spark.connect.planner import Planning, fields_of
 from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.queries import QueryFailed, Started, StreamingQuery
 from tailrace.spark.connect.session import ClientSession

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from tailrace.errors import Refused
+from tailrace.operators.python.accumulators import TASK_UPDATES
 from tailrace.spark.dstream.rdd.lineage import MENTIONED, Node
 from tailrace.spark.dstream.rdd.serializer import dumps_closure
 from tailrace.spark.dstream.rdd.worker import RddWorker
@@ -104,9 +105,26 @@ class Accumulator(Generic[T]):
 def _arrived_accumulator(zero: T, param: Any, aid: int) -> Accumulator[T]:
     if not IS_LOADING_UDF.get():
         return Accumulator(zero, param, aid)
-    if aid not in ACCUMULATORS:  # A UDF over a static frame runs in the job's own process.
+    if aid in ACCUMULATORS:  # A UDF over a small static frame runs in the job's own process.
+        return ACCUMULATORS[aid]
+    if (updates := TASK_UPDATES.get()) is None:
         raise Refused("An accumulator is not supported in a stream's UDF. Count with observe.")
-    return ACCUMULATORS[aid]
+    updates.append(update := _UdfAccumulator(zero, param, aid))
+    return update
+
+
+class _UdfAccumulator(Accumulator[T]):
+    """The copy in one task over a large static frame. It goes back to the driver as an update."""
+
+    def add(self, term: T) -> None:
+        self._value = self.accum_param.addInPlace(self._value, term)
+
+    def __call__(self) -> None:
+        if (original := ACCUMULATORS.get(self.aid)) is not None:
+            original.add(self._value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _UdfAccumulator, (self._value, self.accum_param, self.aid)
 
 
 class SparkFiles:
