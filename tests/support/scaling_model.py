@@ -1,7 +1,8 @@
 """A seeded model of a query under load, around the real autoscaler and the real delay meter.
 
-Batches run back to back. Each has a fixed cost, and is capped as the engine caps it. Executors take
-a while to start, are paid for from when they are asked for, and join between batches.
+Batches run back to back. Each has a fixed cost and the driver's cost for each executor, and is
+capped as the engine caps it. Executors take a while to start, are paid for from when they are asked
+for, and join between batches.
 """
 
 import math
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tailrace.autoscale.autoscaler import Autoscaler, Load
+from tailrace.autoscale.decision import DRIVER_S_PER_EXECUTOR
 from tailrace.autoscale.rates import Work
 from tailrace.connectors.protocols.sources import Lag
 from tailrace.monitor.delay import DelayMeter
@@ -103,7 +105,8 @@ class _Model:
         if (every_s := self.scenario.interval_s) and size == self.waiting:
             self.trigger_at = (self.now // every_s + 1) * every_s
         self.meter.plan({"t": size})
-        self._pass(took_s := FIXED_S + work_s + extra_s)
+        driver_s = DRIVER_S_PER_EXECUTOR * self.working
+        self._pass(took_s := FIXED_S + driver_s + work_s + extra_s)
         self.meter.commit()
         self.waiting -= size
         measured = {

@@ -3,7 +3,10 @@ import random
 from itertools import pairwise
 
 import pytest
+from tailrace.autoscale.decision import DRIVER_S_PER_EXECUTOR, Facts, decide
+from tailrace.spec.operations import Autoscaling
 
+from tests.support import scaling_model
 from tests.support.scaling_model import Scenario, simulate
 
 
@@ -72,3 +75,55 @@ def test_an_idle_query_goes_down_to_its_minimum_and_wakes(least, expected):
         load=lambda t: 0 if 60 < t < 600 else 0.01, seconds=700, settings={"minReplicas": least}
     )
     assert sizes(simulate(scenario)) == expected
+
+
+def grown(load, batch_s):
+    """The decision for one executor that does 1,000 bytes a second, under so many times that."""
+    facts = Facts(
+        executors=1,
+        awaited=0,
+        usable_executors=256,
+        start_s=0,
+        interval_s=0,
+        delay_s=10,
+        backlog_bytes=1,
+        arriving_bytes_per_s=1000 * load,
+        peak_bytes_per_s=None,
+        peak_workers=None,
+        busy_bytes_per_s=1000,
+        busy_batch_s=batch_s,
+        likely_bytes_per_s=1000,
+        last_growth=None,
+        over_target_s=10,
+        under_target_s=0,
+        idle_s=0,
+        unchanged_s=1000,
+    )
+    return decide(facts, Autoscaling.model_validate({"maxReplicas": 256}))
+
+
+@pytest.mark.parametrize("batch_s", [0.2, 1, 100])
+@pytest.mark.parametrize("load", [5, 50, 120])
+def test_growth_is_just_enough_once_the_drivers_time_is_taken_off(load, batch_s):
+    def throughput(size):
+        working_s = batch_s - DRIVER_S_PER_EXECUTOR * size
+        return size * working_s / (batch_s - DRIVER_S_PER_EXECUTOR)
+
+    size = grown(load, batch_s).executors
+    assert throughput(size - 1) < load / 0.85 <= throughput(size)
+
+
+def test_growth_stops_where_the_driver_would_take_half_of_each_batch():
+    decision = grown(150, batch_s=100 * DRIVER_S_PER_EXECUTOR)
+    assert decision.executors == 50
+    assert decision.reason.endswith("but the driver can keep busy 50")
+
+
+def test_short_batches_get_more_executors_for_the_same_load(monkeypatch):
+    def first_step():
+        return sizes(simulate(Scenario(load=lambda t: 0.5 if t < 20 else 40, seconds=60)))[0]
+
+    usual = first_step()
+    monkeypatch.setattr(scaling_model, "FIXED_S", 0.02)
+    monkeypatch.setattr(scaling_model, "CAP_S", 0.1)
+    assert first_step() > 1.1 * usual

@@ -102,6 +102,7 @@ class Autoscaler:
             peak_bytes_per_s=self._arrivals.peak(window_s),
             peak_workers=max(needed, default=None),
             busy_bytes_per_s=self._rate.while_busy(load.executors),
+            busy_batch_s=self._rate.busy_batch_s(),
             likely_bytes_per_s=self._rate.likely(),
             last_growth=self._growth,
             over_target_s=now_s - self._under_at,

@@ -7,6 +7,8 @@ from tailrace.spec.durations import duration_s
 from tailrace.spec.operations import Autoscaling
 
 TARGET_BUSY = 0.85
+DRIVER_S_PER_EXECUTOR = 0.00025
+"""The driver's work for each executor of a batch, as tests/bench/fan_out.py measures it."""
 _BUSY_AT_PEAK = 0.92
 _CONFIRM_S = 3.0
 _LEAST_CATCH_UP_S = 30.0
@@ -42,6 +44,8 @@ class Facts:
     """The most executors that any batch in that window had work for."""
     busy_bytes_per_s: float | None
     """One executor's rate while busy, if it has been measured at this size."""
+    busy_batch_s: float
+    """How long a batch took at that rate."""
     likely_bytes_per_s: float | None
     """The best guess at that rate, which may come from another size or from light batches."""
     last_growth: Growth | None
@@ -84,11 +88,13 @@ def _grow(facts: Facts, settings: Autoscaling) -> Decision | None:
             growth_failed=True,
         )
     backlog_then = facts.backlog_bytes - spare * facts.start_s
-    needed = math.ceil(max(arriving / TARGET_BUSY, arriving + backlog_then / catch_up_s) / rate)
-    size = min(needed, facts.usable_executors, settings.max_replicas)
+    demand = max(arriving / TARGET_BUSY, arriving + backlog_then / catch_up_s)
+    needed, fastest = _size_for(demand, rate, facts)
+    size = min(needed, fastest, facts.usable_executors, settings.max_replicas)
     if size <= facts.executors:
         return None
-    limit = "maxReplicas allows" if size == settings.max_replicas else "the work can use"
+    limits = {fastest: "the driver can keep busy", settings.max_replicas: "maxReplicas allows"}
+    limit = limits.get(size, "the work can use")
     return Decision(
         size,
         f"the delay is {facts.delay_s:.1f} s, over the target of "
@@ -96,6 +102,20 @@ def _grow(facts: Facts, settings: Autoscaling) -> Decision | None:
         f"{facts.backlog_bytes / 1e6:,.1f} MB waits, and an executor does {_speed(rate)}"
         + (f"; that needs {needed}, but {limit} {size}" if size < needed else ""),
     )
+
+
+def _size_for(demand: float, rate: float, facts: Facts) -> tuple[int, int]:
+    """The executors that the demand needs, and the number that gives the most throughput.
+
+    The executors wait while the driver works. If that is a share `s` of a batch for each of them,
+    `n` executors do `n * (1 - s * n)` times the work of one that never waits.
+    """
+    share = DRIVER_S_PER_EXECUTOR / max(facts.busy_batch_s, DRIVER_S_PER_EXECUTOR)
+    fastest = math.floor(1 / (2 * share))
+    unhindered = demand / rate * max(0.5, 1 - share * facts.executors)
+    # The smaller root of n * (1 - share * n) = unhindered. With no root, this exceeds `fastest`.
+    root = math.sqrt(max(0, 1 - 4 * share * unhindered))
+    return math.ceil(2 * unhindered / (1 + root)), fastest
 
 
 def _did_not_help(before: Growth, executors: int, rate: float) -> bool:

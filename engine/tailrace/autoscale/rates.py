@@ -71,6 +71,7 @@ class _Sums:
     size_bytes: float = 0
     executor_s: float = 0
     cpu_s: float = 0
+    batches: float = 0
 
     def plus(self, work: Work) -> "_Sums":
         kept = 0.5 ** (work.duration_s / _MEMORY_S)
@@ -78,6 +79,7 @@ class _Sums:
             self.size_bytes * kept + work.size_bytes,
             self.executor_s * kept + work.duration_s * work.executors,
             self.cpu_s * kept + work.cpu_s * work.executors,
+            self.batches * kept + 1,
         )
 
 
@@ -104,6 +106,11 @@ class ExecutorRate:
     def while_busy(self, executors: int) -> float | None:
         is_measured = 0 < executors == self._busy_executors
         return self._busy.size_bytes / self._busy.executor_s if is_measured else None
+
+    def busy_batch_s(self) -> float:
+        """How long a batch took while the query was behind. Zero if it never was."""
+        busy = self._busy
+        return busy.executor_s / busy.batches / self._busy_executors if busy.batches else 0
 
     def likely(self) -> float | None:
         busy, easy = self._busy, self._easy

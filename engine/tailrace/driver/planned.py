@@ -103,7 +103,7 @@ class PlannedQuery:
 
     def _commit_of(self, last: Commit, offsets: Offsets, results: list[Report]) -> Commit:
         touched_ms, forgotten_ms = ttl.ttl_times(self._query.spec.state, last, offsets.time_ms)
-        return Commit(
+        commit = Commit(
             batch=offsets.batch,
             touched_ms=touched_ms,
             forgotten_ms=forgotten_ms,
@@ -118,11 +118,11 @@ class PlannedQuery:
                 for name, times in offsets.event_times.items()
                 if name in self._watermarks
             },
-            state=[
-                [run for r in results for run in r.runs[inlet.name]] for inlet in self._query.inlets
-            ],
+            state=[],
             key_encoding=self._statics.key_encoding,
         )
+        state = [[run for r in results for run in r.runs[i.name]] for i in self._query.inlets]
+        return commit.model_copy(update={"state": state})  # Validation would copy every run.
 
     def _tasks(self, last: Commit, offsets: Offsets) -> list[Task]:
         count = self._pool.size

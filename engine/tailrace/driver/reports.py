@@ -1,5 +1,6 @@
 """What the executors' reports on a batch add up to, and what they call for."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -42,10 +43,11 @@ def counts(reports: Sequence[Report]) -> Counts:
 
 
 def steps(reports: Sequence[Report]) -> dict[str, StepWork]:
-    total: dict[str, StepWork] = {}
-    for name, work in (each for report in reports for each in report.steps.items()):
-        total.setdefault(name, StepWork()).add(work.rows_in, work.rows_out, work.seconds)
-    return total
+    total: dict[str, StepWork] = defaultdict(StepWork)
+    for report in reports:
+        for name, work in report.steps.items():
+            total[name].add(work.rows_in, work.rows_out, work.seconds)
+    return dict(total)
 
 
 def busiest_s(reports: Sequence[Report]) -> float:

@@ -1,5 +1,6 @@
 """The driver: it owns a session's executors, and runs each query's loop on a thread."""
 
+import gc
 import queue
 import threading
 import time
@@ -46,6 +47,7 @@ class Driver:
         self._executors = Executors(self._hosts, executors)
         self._running: dict[str, _Running] = {}
         self._events: dict[str, queue.Queue[Event]] = {}
+        gc.freeze()  # Commits with many state runs cause full collections, which must stay short.
 
     def start(self, run: str, launch: Launch, scaling: Scaling) -> str:
         """Returns the query's id."""
