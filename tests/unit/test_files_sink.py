@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from tailrace import QueryError
 from tailrace.connectors.files import staging
+from tailrace.expressions import to_text
 from tailrace.formats import writers
 from tailrace.spec.connectors.formats import CsvOutput
 
@@ -97,3 +98,19 @@ def test_a_csv_value_is_written_alike_whatever_its_neighbours(separator):
         column = pa.chunked_array([pa.array(["x,", *texts[:2]])[1:], [], texts[2:]], pa.string())
         data = writers.encode(pa.table([column, column], ["a", "b"]), "csv", options).decode()
         assert data == "".join(f"{written[t]}{separator}{written[t]}\n" for t in texts)
+
+
+@pytest.mark.parametrize("text", ["to_json({})", "to_csv({})", "string({})"])
+def test_a_wide_row_is_written_as_a_narrow_one_is(tmp_path, monkeypatch, text):
+    values = ["v", "null", "v / 3", "double('nan')", "float(v)", "s", "'#a,b'", "array(s, null)"]
+    values += ["named_struct('a', s, 'b', v)", "map(1, v)", "timestamp(v)", "binary(s)", "v * 1.50"]
+    row = f"struct({', '.join(f'{value} AS c{n}' for n, value in enumerate(values * 2))})"
+    found = []
+    for narrow in (100, 0):
+        monkeypatch.setattr(to_text, "_NARROW_ROW", narrow)
+        project = Project(tmp_path / str(narrow))
+        project.add([{"v": 1, "s": 'q"'}, {}])
+        sql = f"SELECT {text.format(row)} AS text FROM t"
+        found.append(run(project.spec(project.source("v INT, s STRING"), sql)).rows())
+    assert found[0] == found[1]
+    assert len(set(found[0])) == 2

@@ -2,22 +2,29 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
 from tailrace.expressions import time_to_text, variant_casts
 from tailrace.expressions.escapes import from_bytes, repaired
+from tailrace.expressions.simplify import simplified
 from tailrace.expressions.tree import (
     Expr,
+    Variable,
     call,
     each,
     entries_of,
     fields_of,
+    function_of,
     literal,
     slots,
     unless_null,
+    variable,
 )
 from tailrace.expressions.unix_time import number_of
+
+_NARROW_ROW = 64
 
 
 def as_shown(value: Expr) -> Expr:
@@ -51,7 +58,7 @@ def as_text(value: Expr, member: Callable[[Expr], Expr] | None = None) -> Expr:
         pairs = each(entries_of(value), lambda e: _joined(" -> ", list(map(member, fields_of(e)))))
         return _listed("{", ", ", "}", pairs)
     if kind.kind == "struct":
-        members = _joined(", ", list(map(member, fields_of(value))))
+        members = row_as_text(members_of(value), member, partial(_joined, ", "))
         return unless_null(value, call(dt.STRING, "'{' || $0 || '}'", members))
     if _is_temporal(kind):
         return time_to_text.plain(value)
@@ -75,12 +82,11 @@ def as_json(value: Expr, *, keep_nulls: bool = False) -> Expr:
         return _listed("{", ",", "}", each(entries_of(value), entry))
     if kind.kind == "struct":
         names = [field.name for field in kind.fields]
-        return unless_null(value, json_object(names, fields_of(value), keep_nulls=keep_nulls))
+        return unless_null(value, json_object(names, members_of(value), keep_nulls=keep_nulls))
     if kind == dt.STRING:
         return call(dt.STRING, "CASE WHEN $0 IS NOT NULL THEN to_json($0) END", repaired(value))
     if kind.is_float:
-        quoted = """CASE WHEN isfinite($0) THEN $1 ELSE '"' || $1 || '"' END"""
-        return call(dt.STRING, quoted, value, as_text(value))
+        return _java_float(value, quote='"')
     if kind.kind == "decimal":
         return java_string(value)
     if _is_temporal(kind) or kind == dt.BINARY:
@@ -96,7 +102,7 @@ def java_string(value: Expr) -> Expr:
     if kind.kind == "array":
         return _listed("[", ",", "]", each(value, _java_or_null))
     if kind.kind == "struct":
-        members = _joined(",", list(map(_java_or_null, fields_of(value))))
+        members = row_as_text(members_of(value), _java_or_null, partial(_joined, ","))
         return unless_null(value, call(dt.STRING, "'[' || $0 || ']'", members))
     if kind.kind == "decimal" and kind.scale > 6:  # The tiny ones have an exponent.
         digits = call(dt.STRING, "coalesce(nullif(ltrim($0, '-0.'), ''), '0')", as_text(value))
@@ -115,16 +121,41 @@ def _java_or_null(value: Expr) -> Expr:
 
 def json_object(names: list[str], values: list[Expr], *, keep_nulls: bool = False) -> Expr:
     member = "$0 || coalesce($1, 'null')" if keep_nulls else "$0 || $1"
-    members = [
-        call(
-            dt.STRING,
-            member,
-            literal(json.dumps(name, ensure_ascii=False) + ":"),
-            as_json(value, keep_nulls=keep_nulls),
-        )
-        for name, value in zip(names, values, strict=True)
+    keys = [literal(json.dumps(name, ensure_ascii=False) + ":") for name in names]
+
+    def join(texts: list[Expr]) -> Expr:
+        members = [call(dt.STRING, member, *pair) for pair in zip(keys, texts, strict=True)]
+        return call(dt.STRING, "'{' || $0 || '}'", _joined(",", members))
+
+    return row_as_text(values, partial(as_json, keep_nulls=keep_nulls), join)
+
+
+def row_as_text(
+    values: Sequence[Expr], write: Callable[[Expr], Expr], join: Callable[[list[Expr]], Expr]
+) -> Expr:
+    """`join` of the text that `write` makes of each value.
+
+    DuckDB plans each batch anew, at up to 3 ms for a value. So the values of a wide row go through
+    `write` in one list for each type.
+    """
+    if len(values) <= _NARROW_ROW:
+        return join(list(map(write, values)))
+    groups: dict[dt.Type, list[Expr]] = {}
+    texts: list[Expr] = []
+    for value in values:
+        (group := groups.setdefault(value.type, [])).append(value)
+        place = list(groups).index(value.type)
+        texts.append(call(dt.STRING, f"$0[{len(group)}]", _texts_variable(place), safe=True))
+    lists = [
+        each(call(dt.array_of(kind), f"[{slots(group)}]", *group, safe=True), write)
+        for kind, group in groups.items()
     ]
-    return call(dt.STRING, "'{' || $0 || '}'", _joined(",", members))
+    joining = function_of(join(texts), *map(_texts_variable, range(len(lists))))
+    return call(dt.STRING, f"invoke({slots([joining, *lists])})", joining, *lists)
+
+
+def _texts_variable(number: int) -> Variable:
+    return variable(f"texts{number}", dt.array_of(dt.STRING), literal(""))
 
 
 def as_field(value: Expr) -> Expr:
@@ -136,6 +167,11 @@ def as_field(value: Expr) -> Expr:
     if value.type == dt.BINARY:
         return call(dt.STRING, "to_base64($0)", value)
     return repaired(as_text(value))
+
+
+def members_of(struct: Expr) -> list[Expr]:
+    """Its fields. Those of `struct(...)` are its arguments, or each would repeat them all."""
+    return list(map(simplified, fields_of(struct)))
 
 
 def _is_temporal(kind: dt.Type) -> bool:
@@ -170,8 +206,8 @@ def java_digits(kind: dt.Type) -> str:
     return f"CASE WHEN abs(x) >= {2**bits} AND abs(x) < {2**63}e0 THEN {whole} ELSE {text} END"
 
 
-def _java_float(value: Expr) -> Expr:
-    """DuckDB switches to exponents elsewhere than Java."""
+def _java_float(value: Expr, quote: str = "") -> Expr:
+    """DuckDB switches to exponents elsewhere than Java. `quote` goes around NaN and infinities."""
     least = "1.4E-45" if value.type == dt.FLOAT else "4.9E-324"
     digits = "trim(replace(split_part(t, 'e', 1), '.', ''), '-0')"
     mantissa = rf"regexp_replace({digits} || '0', '(\d)(\d+?)0?$', '\1.\2')"
@@ -180,10 +216,11 @@ def _java_float(value: Expr) -> Expr:
         "ELSE strpos(ltrim(t, '-'), '.') - 2 END"
     )
     text = (
-        "CASE WHEN x = 0 OR (abs(x) >= 0.001 AND abs(x) < 1e7) THEN t WHEN isnan(x) THEN 'NaN' "
+        "CASE WHEN x = 0 OR (abs(x) >= 0.001 AND abs(x) < 1e7) THEN t "
+        f"WHEN t = 'inf' THEN '{quote}Infinity{quote}' "
+        f"WHEN t = '-inf' THEN '{quote}-Infinity{quote}' WHEN isnan(x) THEN '{quote}NaN{quote}' "
         "ELSE CASE WHEN x < 0 THEN '-' ELSE '' END || "
-        f"CASE WHEN abs(x) = '{least}' THEN '{least}' "
-        f"WHEN isinf(x) THEN 'Infinity' ELSE {mantissa} || 'E' || {exponent} END END"
+        f"CASE WHEN abs(x) = '{least}' THEN '{least}' ELSE {mantissa} || 'E' || {exponent} END END"
     )
     template = f"invoke(lambda x: invoke(lambda t: {text}, {java_digits(value.type)}), $0)"
     return call(dt.STRING, template, value)

@@ -63,7 +63,7 @@ def column_names(header: list[str]) -> list[str]:
 
 def by_position(request: Request) -> Layout:
     places = {field: n for n, field in enumerate(request.schema)}
-    splitter = Splitter(request.csv.separator or ",", request.csv)
+    splitter = Splitter(request.csv.separator or ",", request.csv, like_spark=request.permissive)
     return Layout(splitter, len(request.schema), [places[field] for field in request.fields])
 
 

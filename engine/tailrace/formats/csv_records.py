@@ -1,4 +1,4 @@
-"""Where CSV records and fields begin and end.
+"""Where the records of a CSV file begin and end.
 
 By default quotes are doubled and quoted fields may span lines, as in RFC 4180. A field that is not
 properly quoted is plain text, so a stray quote spoils no more than its own line.
@@ -13,48 +13,55 @@ import pyarrow.compute as pc
 from pyarrow.csv import ParseOptions
 
 from tailrace.formats import lines
+from tailrace.formats.csv_tokenizer import Tokenizer, regex_for
 from tailrace.formats.lines import Oversized
 from tailrace.spec.connectors.formats import CsvInput
 
 _BREAK = r"(?:\r\n|\r|\n)"
-_EDGES = {"none": "", "leading": "^[ \t]+", "trailing": "[ \t]+$", "both": "^[ \t]+|[ \t]+$"}
+_BLANK = r"[\x00-\x09\x0b\x0c\x0e-\x20]"
+_EDGES = {
+    "none": "",
+    "leading": f"^{_BLANK}+",
+    "trailing": f"{_BLANK}+$",
+    "both": f"^{_BLANK}+|{_BLANK}+$",
+}
 
 
 class Splitter:
-    def __init__(self, separator: str, options: CsvInput) -> None:
+    def __init__(self, separator: str, options: CsvInput, *, like_spark: bool = False) -> None:
+        """`like_spark` counts only where each line is a record, so it moves no record's end."""
         self.separator, self._quote = separator, options.quote.encode()
         self._escape = "" if options.escape == options.quote else options.escape
         self.edges = _EDGES[options.trim]
         """The white space to take off a field that is not quoted, as a regex."""
         self._comment = options.comment.encode()
         self._blank = f" \t\r\n{options.quote}{separator}".encode()
-        # Without a quote, a byte that UTF-8 lacks stands in, so that the patterns keep their shape.
-        mark, q, e = (
-            rf"\x{ord(sign):02x}"
-            for sign in (separator, options.quote or "\xff", self._escape or " ")
+        self._tokenizer = tokenizer = Tokenizer(
+            separator,
+            options.quote,
+            options.escape or options.quote,
+            trims_leading=options.trim in ("leading", "both"),
+            trims_trailing=options.trim in ("trailing", "both"),
+            multi_line=options.multi_line,
+            like_spark=like_spark and not options.multi_line,
         )
-        end, barred = rf"{mark}\r\n", "" if options.multi_line else r"\r\n"
-        pad = "" if separator == " " else " *"
-        plain, pair = f"[^{q}{barred}]", q + q
-        if self._escape:
-            plain, pair = f"[^{q}{e}{barred}]", f"{e}[{q}{e}]"
-        inside = f"(?:{plain}++|{pair}{f'|{e}' * bool(self._escape)})*+"
-        quoted = rf"{pad}{q}({inside}){q}{pad}(?![^{end}])"
-        field = rf"(?:{quoted}|([^{end}]*+))"
+        (q, e), (plain, pair) = tokenizer.signs, tokenizer.quoted_units
+        mark, pad, inside = regex_for(separator), tokenizer.padding, tokenizer.quoted_body
+        end = rf"{mark}\r\n"
+        quoted = rf"{pad}{q}{inside}{q}{pad}(?![^{end}])"
+        field = rf"(?:{quoted}|[^{end}]*+)"
         # Matches up to a quote that is still open at the end of the data.
         closed = rf"(?:{quoted}|(?!{pad}{q}{inside}\Z)[^{end}]*+)"
-        comment = rf"{re.escape(options.comment)}[^\r\n]*+|" * bool(options.comment)
-        self._pair = re.compile(pair.encode())
-        self._field = re.compile(rf"{field}({mark})?".encode())
+        comment = rf"{regex_for(options.comment)}[^\r\n]*+|" if options.comment else ""
         self._record = re.compile(rf"(?:{comment}{field}(?:{mark}{field})*+){_BREAK}".encode())
         self._closed = re.compile(
             rf"(?:(?:{comment}{closed}(?:{mark}{closed})*+){_BREAK})*+".encode()
         )
         self._quoted = re.compile(quoted.encode())
         self._whole_fields = re.compile(rf"(?:{closed}{mark})*+".encode())
-        lone = rf"|{e}(?!\Z)" * bool(self._escape)
+        lone = rf"|{e}(?!\Z)" if self._escape else ""
         self._open = re.compile(rf"{pad}{q}(?:{plain}++|{pair}{lone})*+".encode())
-        self._padded = rf"(^|[{end}])[ \t]|[ \t][{end}]"
+        self._padded = rf"(^|[{end}]){_BLANK}|{_BLANK}[{end}]"
         self._blank_line = rf"(^|[\r\n])[ \t{q}{mark}]+[\r\n]"
         bare = f"{end}{e}" if self._escape else end
         self._tidy = (
@@ -140,24 +147,8 @@ class Splitter:
         return not record.strip(self._blank) or record[:1] == self._comment
 
     def fields(self, record: bytes) -> list[str]:
-        fields = []
-        for match in self._field.finditer(record):
-            field = (
-                self._trimmed(match[2]) if match[1] is None else self._pair.sub(_second, match[1])
-            )
-            fields.append(field.decode(errors="replace"))
-            if not match[3]:
-                rest = record[match.end() :].strip()
-                return [*fields, rest.decode(errors="replace")] if rest else fields
-        return fields
-
-    def _trimmed(self, field: bytes) -> bytes:
-        field = field.lstrip(b" \t") if self.edges.startswith("^") else field
-        return field.rstrip(b" \t") if self.edges.endswith("$") else field
-
-
-def _second(pair: re.Match[bytes]) -> bytes:
-    return pair[0][1:]
+        text = record.decode(errors="replace").rstrip("\r\n")
+        return [field or "" for field in self._tokenizer.fields(text)]
 
 
 def _matches(block: bytes, regex: str) -> bool:

@@ -1,7 +1,6 @@
-"""from_csv and to_csv. They follow Spark, where CSV files follow RFC 4180."""
+"""from_csv and to_csv. They follow Spark, whose defaults differ from those of RFC 4180."""
 
 import re
-from functools import cache
 
 import pyarrow as pa
 
@@ -15,11 +14,10 @@ from tailrace.expressions.coercion import require
 from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.options import READING, TIMES, Options
 from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
-from tailrace.expressions.to_text import as_field, as_text, java_string
+from tailrace.expressions.to_text import as_field, as_text, java_string, members_of, row_as_text
 from tailrace.expressions.tree import (
     Expr,
     call,
-    fields_of,
     function_of,
     in_python,
     literal,
@@ -30,6 +28,7 @@ from tailrace.expressions.tree import (
     variable,
 )
 from tailrace.formats import datetimes
+from tailrace.formats.csv_tokenizer import Tokenizer
 from tailrace.formats.numbers import REAL
 
 _NONCHARACTER = "\uffff"
@@ -67,7 +66,9 @@ def from_csv(text: Expr, schema: Expr, given: Expr | None = None) -> Expr:
     separator, quote, _ = _marks(options)
     strings = dt.array_of(STRING)
     note = "from_csv, for text with quotes or with blanks to ignore"
-    parts: Expr = row_by_row(strings, fields_in, text, given=(syntax(options),), note=note)
+    parts: Expr = row_by_row(
+        strings, Tokenizer.fields, text, given=(tokenizer_for(options),), note=note
+    )
     if not any(options[name] for name in _TRIMS):
         split = "list_transform(string_split($0, $2), lambda part: nullif(part, ''))"
         template = f"CASE WHEN contains($0, $1) THEN $3 ELSE {split} END"
@@ -123,49 +124,29 @@ def _matching(text: Expr, pattern: str) -> Expr:
     return call(STRING, f"CASE WHEN regexp_full_match($0, '{pattern}') THEN $0 END", text)
 
 
-def syntax(options: Options) -> tuple[str, str, str, bool, bool]:
-    skips_leading, skips_trailing = (options[name] for name in _TRIMS)
-    return (*_marks(options), skips_leading, skips_trailing)
-
-
-@cache
-def _field_pattern(separator: str, quote: str, escape: str, skips_leading: bool) -> re.Pattern[str]:
-    s, q, e = map(re.escape, (separator, quote, escape))
-    blanks, until_end = rf"(?:(?!{s})[\x00-\x20])*+", f"(?:(?!{s}).)*+"
-    body = f"(?:[^{q}]|{q}{q})*+" if quote == escape else f"(?:[^{q}{e}]|{e}.?)*+"
-    quoted = f"{q}(?P<body>{body})(?P<closing>{q}*+)(?P<gap>{blanks})"
-    start = blanks if skips_leading else ""
-    return re.compile(f"{start}(?:{quoted})?(?P<rest>{until_end})(?P<more>{s})?", re.DOTALL)
-
-
-def fields_in(marks: tuple[str, str, str, bool, bool], text: str) -> list[str | None]:
-    """None for an empty field without quotes."""
-    separator, quote, escape, skips_leading, skips_trailing = marks
-    escaped = rf"{re.escape(escape)}([{re.escape(quote + escape)}]|\Z)"
-    fields = []
-    for found in _field_pattern(separator, quote, escape, skips_leading).finditer(text):
-        rest = re.sub(r"[\x00-\x20]+\Z", "", found["rest"]) if skips_trailing else found["rest"]
-        body, closing = re.sub(escaped, r"\1", found["body"] or ""), found["closing"]
-        if closing is None:
-            fields.append(rest or None)
-        elif rest or not (found["body"] or closing):  # A stray quote makes the field plain text.
-            fields.append(quote + body + closing + found["gap"] + rest)
-        else:
-            fields.append(body + closing[1:])
-        if not found["more"]:
-            break
-    return fields
+def tokenizer_for(options: Options) -> Tokenizer:
+    trims_leading, trims_trailing = (options[name] for name in _TRIMS)
+    return Tokenizer(*_marks(options), trims_leading, trims_trailing)
 
 
 @function("to_csv", shown=lambda value, *_: f"to_csv({value})")
 def to_csv(value: Expr, given: Expr | None = None) -> Expr:
     own = {"quoteAll": False, "emptyValue": None}
     options = Options(given, TIMES | LAYOUT | dict.fromkeys(_TRIMS, True) | own)
+    first, *others = members_of(require(value, "struct")) or [literal(None, STRING)]
+
+    def write(member: Expr, is_first: bool = False) -> Expr:
+        text = variable("csv_field", STRING, printed := _printed(member, options))
+        field = function_of(_field(text, options, is_first=is_first), text)
+        return call(STRING, "invoke($0, $1)", field, printed)
+
+    def join(fields: list[Expr]) -> Expr:
+        return call(STRING, f"concat_ws($0, {slots(fields, first=1)})", separator, *fields)
+
     with in_zone(options.zone):
-        texts = [_printed(member, options) for member in fields_of(require(value, "struct"))]
-    fields = [_field(text, options, is_first=not n) for n, text in enumerate(texts)]
-    line = f"nullif(concat_ws($0, {slots(fields, first=1)}), '')"
-    return unless_null(value, call(STRING, line, literal(_marks(options)[0]), *fields))
+        separator, line = literal(_marks(options)[0]), write(first, is_first=True)
+        line = join([line, row_as_text(others, write, join)]) if others else line
+    return unless_null(value, call(STRING, "nullif($0, '')", line))
 
 
 def _printed(value: Expr, options: Options) -> Expr:

@@ -78,8 +78,8 @@ def _quoted(name: str) -> str:
 
 @function("schema_of_csv", shown=lambda text, *_: f"schema_of_csv({text})")
 def schema_of_csv(sample: Expr, given: Expr | None = None) -> Expr:
-    marks = csv.syntax(Options(given, csv.LAYOUT))
-    fields = csv.fields_in(marks, constant(sample, str, "the CSV sample"))
+    tokenizer = csv.tokenizer_for(Options(given, csv.LAYOUT))
+    fields = tokenizer.fields(constant(sample, str, "the CSV sample"))
     columns = [f"_c{n}: {_field_type(text or '')}" for n, text in enumerate(fields)]
     return literal(f"STRUCT<{', '.join(columns)}>")
 

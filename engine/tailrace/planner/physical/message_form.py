@@ -7,6 +7,7 @@ from tailrace.connectors.kafka.columns import HEADERS
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.escapes import repaired
+from tailrace.expressions.to_text import as_field, row_as_text
 from tailrace.expressions.tree import Column, Expr, call, make_struct, slots
 from tailrace.planner.logical.nodes import Item, Node, project
 from tailrace.planner.physical.file_form import encoded
@@ -79,7 +80,10 @@ def _encoded(columns: Sequence[Column], format_name: str) -> Expr:
         return _one_of(_BYTES, columns[0], "Cast it.")
     values = [item.value for item in encoded(columns, format_name)]
     if format_name == "csv":
-        fields = [call(dt.STRING, _CSV_FIELD, value) for value in values]
-        line = f"""coalesce(nullif(concat_ws(',', {slots(fields)}), ''), '""')"""
-        return call(dt.STRING, line, *fields)
+        return row_as_text(columns, lambda v: call(dt.STRING, _CSV_FIELD, as_field(v)), _csv_line)
     return values[0] if format_name == "json" else make_struct([c.name for c in columns], values)
+
+
+def _csv_line(fields: Sequence[Expr]) -> Expr:
+    line = f"""coalesce(nullif(concat_ws(',', {slots(fields)}), ''), '""')"""
+    return call(dt.STRING, line, *fields)
