@@ -62,6 +62,21 @@ READS = {
     "csv tidy escapes": ("csv", {}, {"a": '"a\\"b",1\n"c\\\\",2\n'}),
     "csv other quote": ("csv", {"quote": "'", "escape": "'"}, {"a": "'a,''b',\"c\n"}),
     "csv no quote": ("csv", {"quote": ""}, {"a": '"a,b"\n'}),
+    "csv stray quotes": (
+        "csv",
+        {},
+        {"a": 'a,b,c\n"a,b" x,2,3\n1, "b",3\n1,"b" ,3\n1,2,"c,d\n"a""b,c",2,3\n1,"b"x"y",3\n'},
+    ),
+    "folder numbers": (
+        "json",
+        {},
+        {
+            "none=__HIVE_DEFAULT_PARTITION__/e=1.0E10/small=1.0E-5/ed=1.0E10/ei=1e3/ld=3000000000/"
+            "frac=1.25E1/huge=1e50/f=1.5f/dot=5./bigd=99999999999999999999/a": '{"v": 1}\n',
+            "none=__HIVE_DEFAULT_PARTITION__/e=2.5E12/small=1/ed=1.5/ei=7/ld=1.5/"
+            "frac=1/huge=1/f=2d/dot=6./bigd=1.5/a": '{"v": 2}\n',
+        },
+    ),
     "folders": (
         "json",
         {},

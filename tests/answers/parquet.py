@@ -30,6 +30,11 @@ SELECT parse_json(format_string(
        if(id = 1, null, parse_json(string(id))) AS u, array(parse_json('null')) AS a
 FROM range(12)
 """
+_POINT = "x'0101000000000000000000f03f0000000000000040'"
+_SHAPE_TEXTS = {
+    **{name: f"st_srid({name}) || ' ' || hex(st_asbinary({name}))" for name in "abc"},
+    "d": "string(transform(d, each -> st_srid(each)))",
+}
 FILES = {
     "hybrid-los-angeles": (
         _TIMES,
@@ -42,6 +47,18 @@ FILES = {
     ),
     "hybrid-but-for-int96": (_TIMES, _OLD_DATES),
     "hybrid-int96-alone": (_TIMES, _OLD_INT96),
+    "int96-far": (
+        "SELECT timestamp(x) AS t, array(named_struct('t', timestamp(x))) AS a FROM (SELECT "
+        "explode(array('-4714-01-01', '-5000-03-01 12:00:00.123456', '-63000-01-01 00:00:00.001', "
+        "'-290000-01-01 01:00:00', '-4000-01-01 01:00:00', '63724-01-01 01:00:00', "
+        "'294000-01-01 01:00:00', '2024-03-01', null)) AS x)",
+        {},
+    ),
+    "shapes": (
+        f"SELECT st_geomfromwkb({_POINT}) AS a, st_geomfromwkb({_POINT}, 3857) AS b, "
+        f"st_geogfromwkb({_POINT}) AS c, array(st_geomfromwkb({_POINT}, 4326), null) AS d",
+        {},
+    ),
     "legacy-layout": (
         "SELECT 1.5::DECIMAL(5, 2) AS a, -12.5::DECIMAL(18, 3) AS b, array(array(1), null) AS l, "
         "array(named_struct('array', 1)) AS s, map(named_struct('k', 1), map(1, 2)) AS m",
@@ -55,6 +72,10 @@ FILES = {
     "variants": (_VARIANTS, {"variant.writeShredding.enabled": "false"}),
     "variants-shredded": (_VARIANTS, {"variant.writeShredding.enabled": "true"}),
 }
+
+
+def text_of(name, column):
+    return _SHAPE_TEXTS[column] if name == "shapes" else f"string({column})"
 
 
 def record(spark):
@@ -72,7 +93,7 @@ def record(spark):
             spark.conf.unset(f"spark.sql.{key}")
         spark.conf.set("spark.sql.session.timeZone", "UTC")
         frame = spark.read.parquet(str(path))
-        rows = frame.selectExpr(*(f"string({column})" for column in frame.columns)).collect()
+        rows = frame.selectExpr(*(text_of(name, column) for column in frame.columns)).collect()
         answers[name] = {"schema": frame.schema.simpleString(), "rows": list(map(list, rows))}
     lines = (f"{json.dumps(name)}: {json.dumps(answer)}" for name, answer in answers.items())
     (RECORDED / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -12,7 +12,7 @@ import pytest
 from tailrace import QueryError
 from tailrace.datatypes import struct_of
 
-from tests.answers.parquet import FILES, RECORDED
+from tests.answers.parquet import FILES, RECORDED, text_of
 from tests.support.local import run
 
 ANSWERS = json.loads((RECORDED / "answers.json").read_text())
@@ -30,7 +30,7 @@ def test_what_spark_wrote_has_sparks_types_and_values(project, name):
     source = project.source(None, format="parquet")
     columns = run(project.spec(source, "SELECT * FROM t WHERE false")).launch.query.columns
     assert str(struct_of(columns)) == ANSWERS[name]["schema"]
-    sql = f"SELECT {', '.join(f'string({c.name}) AS {c.name}' for c in columns)} FROM t"
+    sql = f"SELECT {', '.join(f'{text_of(name, c.name)} AS {c.name}' for c in columns)} FROM t"
     texts = run(project.spec(source, sql, checkpoint={"location": str(project.root / "other")}))
     assert [list(row.values()) for row in texts.table().to_pylist()] == ANSWERS[name]["rows"]
 

@@ -142,8 +142,19 @@ def test_schemas_and_rows_are_sparks(project, name):
     given = {"csv": csv} if format_name == "csv" else {}
     spec = spec_for(project, format_name, onBadRecord="permissive", **given)
     expected = json.loads(answers.RECORDED.read_text())[name]
-    assert str(struct_of(launch_of(spec).query.columns)) == expected["schema"]
+    assert str(struct_of(launch_of(spec).query.columns)) == expected["schema"].replace(
+        ":void", ":string"
+    )
     rows = run(spec | {"sql": "SELECT to_json(struct(*)) FROM t"}).rows()
     assert sorted(map(json.loads, expected["rows"]), key=str) == sorted(
         (json.loads(row) for (row,) in rows), key=str
     )
+
+
+def test_a_tables_partition_column_that_is_all_null_is_void(spark, project):
+    for key, text in answers.READS["folder numbers"][2].items():
+        project.add(text.encode(), key)
+    frame = spark.read.json(str(project.inbox))
+    expected = json.loads(answers.RECORDED.read_text())["folder numbers"]
+    assert frame.schema.simpleString() == expected["schema"]
+    assert [row.none for row in frame.collect()] == [None, None]

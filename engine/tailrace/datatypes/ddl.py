@@ -33,7 +33,7 @@ _JSON_NAMES = {"tinyint": "byte", "smallint": "short", "int": "integer", "bigint
 
 def parse_schema(text: str, *, computed: bool = False) -> tuple[Field, ...]:
     """Only what is `computed`, or read from Parquet, may be a VARIANT, a TIME or an interval."""
-    parser = _Parser(_tokens(text), computed)
+    parser = _Parser(_tokens(text), computed, is_input=True)
     fields = parser.fields(depth=0)
     parser.expect_end()
     return fields
@@ -81,8 +81,8 @@ def _from_json(kind: Any) -> str:
 
 
 class _Parser:
-    def __init__(self, tokens: Cursor, computed: bool) -> None:
-        self._tokens, self._computed = tokens, computed
+    def __init__(self, tokens: Cursor, computed: bool, *, is_input: bool = False) -> None:
+        self._tokens, self._computed, self._is_input = tokens, computed, is_input
 
     def expect_end(self) -> None:
         if self._tokens[0].kind != "end":
@@ -119,6 +119,10 @@ class _Parser:
                 return self._nested(name, depth + 1)
             case "variant" | "void" if self._computed:
                 return Type(name)
+            case "void" if self._is_input and not depth:  # A partition column that is all null.
+                return dt.VOID
+            case "geometry" | "geography" if self._is_input and self._computed:
+                return Type(name, self._size(0 if name == "geometry" else 4326))
             case "interval" if self._computed:
                 return self._interval()
             case "time" if self._computed:

@@ -18,6 +18,8 @@ def convert(text: pa.Array, target: Type, request: Request) -> tuple[pa.Array, p
     """The typed column, and a mask of the fields that did not fit."""
     if target.kind in ("string", "binary"):
         return text.cast(target.arrow()), pa.repeat(False, len(text))
+    if target.kind == "void":
+        return pa.nulls(len(text), target.arrow()), text.is_valid()
     is_number = target.is_numeric and request.csv.decimal_mark is None
     if is_number and (plain := numbers.parse_if_plain(text, target)) is not None:
         return plain, pa.repeat(False, len(text))

@@ -84,6 +84,8 @@ class Partition:
         for field in request.fields:
             if field.name.lower() in texts and not field.type.is_nested:
                 text = texts[field.name.lower()]
+                if text and field.type.is_float:
+                    text = re.sub(r"(?<=[\d.])[dDfF]\Z", "", text)  # As Java reads it.
                 values, misfits = csv_values.convert(
                     pa.array([text], pa.string()), field.type, plain
                 )

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tailrace.connectors.files import partitions
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.reader import opened
-from tailrace.datatypes import Field
+from tailrace.datatypes import STRING, VOID, Field
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.errors import BadInput, QueryError
 from tailrace.formats.decoding import Request
@@ -61,7 +61,8 @@ def infer_schema(spec: Input, storage: Storage, *, from_all: bool = False) -> st
             f"the files in {spec.files.path} begin with no valid {spec.format_name} record in "
             f"UTF-8 to infer a schema from. {advice}"
         )
-    in_folders = {field.name.lower(): field for field in folder_columns(entries)}
+    found_in_folders = folder_columns(entries, is_stream=isinstance(spec, Source))
+    in_folders = {field.name.lower(): field for field in found_in_folders}
     return as_ddl([*(f for f in found if f.name.lower() not in in_folders), *in_folders.values()])
 
 
@@ -73,10 +74,12 @@ def _spread(entries: list[Entry]) -> list[Entry]:
     ]
 
 
-def folder_columns(entries: list[Entry]) -> list[Field]:
+def folder_columns(entries: list[Entry], *, is_stream: bool = True) -> list[Field]:
+    """A column that is all null is VOID, as in Spark, unless later files may give it values."""
     names: dict[str, str] = {}
     values: dict[str, list[str | None]] = {}
     for folder in dict.fromkeys(entry.key.rpartition("/")[0] for entry in entries):
         for name, text in partitions.values_in(folder).items():
             values.setdefault(names.setdefault(name.lower(), name), []).append(text)
-    return [Field(n, texts.of_folders(pa.array(each, pa.string()))) for n, each in values.items()]
+    kinds = {name: texts.of_folders(pa.array(each, pa.string())) for name, each in values.items()}
+    return [Field(n, STRING if is_stream and kind == VOID else kind) for n, kind in kinds.items()]

@@ -1,6 +1,7 @@
 """The columns of Parquet files. The first file that has a column gives its type."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -16,6 +17,7 @@ from tailrace.formats.decoding import Request
 from tailrace.formats.parquet.footer import as_parquet
 
 _SAME = (dt.BOOLEAN, dt.TINYINT, dt.SMALLINT, dt.INT, dt.BIGINT, dt.FLOAT, dt.DOUBLE, dt.DATE)
+_SHAPE = re.compile(r"(geometry|geography)\((?:OGC:CRS84|(?:SRID|EPSG):(\d{1,9}))(?:, \w+)?\)")
 _PLAIN = {
     **{kind.arrow(): kind for kind in _SAME},
     **dict.fromkeys([pa.string(), pa.large_string(), pa.string_view()], dt.STRING),
@@ -79,6 +81,8 @@ def _type(stored: pa.DataType, declared: Any, place: str) -> Type:
     is_a = pa.types
     if isinstance(declared, str) and declared.startswith(("interval ", "time(", "variant", "void")):
         return parse_type(declared, computed=True)
+    if shape := isinstance(declared, str) and _SHAPE.fullmatch(declared):
+        return Type(shape[1], int(shape[2] or 4326))
     if is_a.is_dictionary(stored):
         return _type(stored.value_type, declared, place)
     if isinstance(stored, pa.BaseExtensionType):

@@ -14,6 +14,7 @@ from tailrace.formats.decoding import Chunk, Request
 from tailrace.formats.parquet.calendar import Calendar
 from tailrace.formats.parquet.columns import conform, find
 from tailrace.formats.parquet.footer import Footer, as_parquet
+from tailrace.formats.parquet.int96 import Int96Repair
 
 _FIRST_ROWS, _MOST_ROWS = 64, 65_536
 _BATCH_BYTES = 8 << 20
@@ -44,7 +45,8 @@ class ParquetFormat:
             footer = Footer(reader.metadata, file.seek(0, 2))
             end = footer.first_rows[-1] if stop is None else footer.row_at(stop)
             rows = range(footer.row_at(start), end)
-            calendar = Calendar.of(reader.metadata.metadata or {}, self._request.zone)
+            int96 = Int96Repair(file, footer, rows)
+            calendar = Calendar.of(reader.metadata.metadata or {}, self._request.zone, int96)
             for batch in self._read_rows(reader, footer, name, list(filter(None, found)), rows):
                 columns = [
                     conform(batch[column], field.type, calendar, f"{name}, column {field.name}")

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tailrace.datatypes import DAY_US, SECOND_US
 from tailrace.datatypes.zone import find_zone, zone_named
 from tailrace.formats import datetimes, patterns, zones
+from tailrace.formats.parquet.int96 import Int96Repair
 
 _FIRST_GREGORIAN_DAY = -141_427  # 1582-10-15
 _YEAR_1900_US = -25_567 * DAY_US
@@ -23,9 +24,10 @@ class Calendar:
     is_hybrid: bool
     is_int96_hybrid: bool
     zone: tzinfo
+    int96: Int96Repair | None = None
 
     @classmethod
-    def of(cls, notes: Mapping[bytes, bytes], session_zone: str) -> "Calendar":
+    def of(cls, notes: Mapping[bytes, bytes], session_zone: str, int96: Int96Repair) -> "Calendar":
         version = notes.get(b"org.apache.spark.version")
         named = find_zone(notes.get(b"org.apache.spark.timeZone", b"").decode(errors="replace"))
         if version is None:
@@ -34,6 +36,7 @@ class Calendar:
             version < b"3.0.0" or b"org.apache.spark.legacyDateTime" in notes,
             version < b"3.1.0" or b"org.apache.spark.legacyINT96" in notes,
             named or zone_named(session_zone),
+            int96,
         )
 
     def dates(self, values: pa.Array) -> pa.Array:
@@ -43,6 +46,8 @@ class Calendar:
         return pa.array(days.astype(np.int32), values.type, mask=np.asarray(values.is_null()))
 
     def timestamps(self, values: pa.Array, *, is_int96: bool) -> pa.Array:
+        if is_int96 and self.int96:
+            values = self.int96.repaired(values)
         if not (self.is_int96_hybrid if is_int96 else self.is_hybrid):
             return values
         micros = datetimes.micros_of(values).copy()

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from tailrace.datatypes import DAY_TIME, YEAR_MONTH, Type
+from tailrace.datatypes import DAY_TIME, SHAPES, YEAR_MONTH, Type
 from tailrace.errors import BadInput
 from tailrace.formats.parquet import shredding
 from tailrace.formats.parquet.calendar import Calendar
@@ -84,6 +84,9 @@ def _plain(values: pa.Array, target: Type, calendar: Calendar) -> pa.Array | Non
             if is_bytes and not is_a.is_nested(stored)
             else None
         )
+    if target.kind in SHAPES and stored == pa.binary():
+        systems = pa.repeat(pa.scalar(target.precision, pa.int32()), len(values))
+        return pa.StructArray.from_arrays([systems, values], type=wanted, mask=values.is_null())
     if target.kind == "variant":
         return shredding.variants(values) if shredding.is_variant(stored) else None
     if (target.kind, stored) in ((DAY_TIME, pa.int64()), ("date", pa.int32())):
