@@ -52,6 +52,7 @@ class Blocks:
         self._reading, self.decoders = reading, Decoders(reading)
         self._blocks: dict[tuple[str, int], _Block] = {}
         self._held_bytes = 0
+        self._size_of = size_of if reading.metadata else lambda message: 1 + len(message)
         self.messages_per_call = 100
         """How many to ask the client for at once."""
 
@@ -65,8 +66,8 @@ class Blocks:
         block.offsets.append(span if len(span) == len(values) else list(map(offset_of, messages)))
         for column in self._reading.metadata:
             block.metadata[column.name] += map(_METADATA[column.name], messages)
-        sample = values[:: 1 + len(values) // 8]
-        record_bytes = 1 + sum(len(value or b"") for value in sample) // len(sample)
+        sample = messages[:: 1 + len(messages) // 8]
+        record_bytes = sum(map(self._size_of, sample)) // len(sample)
         block.size += record_bytes * len(values)
         self._held_bytes += (record_bytes + _OVERHEAD_BYTES) * len(values)
         self.messages_per_call = max(10, min(_MOST_MESSAGES, BLOCK_BYTES // record_bytes))
@@ -104,6 +105,12 @@ class Blocks:
             for reject in decoded.rejects
         ]
         return Chunk(table, bad, f"{block.topic}-{block.partition}", size=block.size)
+
+
+def size_of(message: Message) -> int:
+    headers: Any = message.headers() or ()
+    parts = (message.value(), message.key(), *(value for _, value in headers))
+    return 1 + sum(len(part or b"") for part in parts)
 
 
 def offset_of(message: Message) -> int:

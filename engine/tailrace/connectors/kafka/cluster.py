@@ -34,6 +34,8 @@ Seen = TypeVar("Seen")
 
 TIMEOUT_S = 12.0  # By default, Kafka takes 9 s to replace a leader that has crashed.
 _SETTLING_PAUSES_S = (0.02, 0.05, 0.1, 0.2, 0.2, 0.4)
+QUEUE_BYTES = 16 << 20
+"""What a consumer prefetches. It limits one fetch too, but as the broker has compressed it."""
 RANGE_READING: dict[str, Any] = {
     "group.id": "tailrace",  # The client insists on one. It is never joined.
     "enable.auto.commit": False,
@@ -45,7 +47,7 @@ RANGE_READING: dict[str, Any] = {
     "fetch.wait.max.ms": 5,
     "fetch.queue.backoff.ms": 2,
     "queued.min.messages": 50_000,
-    "queued.max.messages.kbytes": 16_384,
+    "queued.max.messages.kbytes": QUEUE_BYTES >> 10,
 }
 UNUSED_GROUP_REFUSED = KafkaError.GROUP_AUTHORIZATION_FAILED
 """The client reports this about the group above, and reads on."""
@@ -67,6 +69,13 @@ def client_settings(servers: str) -> dict[str, Any]:
         "enable.metrics.push": False,
         "log_level": 0,
     }
+
+
+def fetch_limit(size_bytes: int | None) -> dict[str, Any]:
+    """A broker always sends one whole batch of records, however large."""
+    if size_bytes is None:
+        return {}
+    return {"fetch.max.bytes": size_bytes, "message.max.bytes": min(size_bytes, 1_000_000)}
 
 
 class Cluster:

@@ -31,11 +31,15 @@ class KafkaReader:
         self._security = security_settings(reading.spec.name, self._options, reading.storage)
         self._servers, self._patience = self._options.bootstrap_servers, 0
         self._throttle = Throttle()
+        self._fetch_bytes: int | None = None
         self._consumer = self._connect()
 
     def read(self, share: Json) -> Iterator[Chunk]:
         self._servers = share.get("servers", self._servers)
         self._blocks.decoders.follow(share)
+        if share.get("fetchBytes") != self._fetch_bytes:
+            self._fetch_bytes = share.get("fetchBytes")
+            self._reconnect(self._patience)
         for topic, ranges in groupby(share["read"], key=lambda each: each[0]):
             try:
                 yield from self._read_topic(topic, {r[1]: range(r[2], r[3]) for r in ranges})
@@ -51,6 +55,7 @@ class KafkaReader:
 
     def _connect(self) -> Consumer:
         own = {"fetch.wait.max.ms": _FETCH_WAITS_MS[self._patience], "throttle_cb": self._throttle}
+        own |= cluster.fetch_limit(self._fetch_bytes)
         return Consumer(
             cluster.client_settings(self._servers) | self._security | cluster.RANGE_READING | own
         )

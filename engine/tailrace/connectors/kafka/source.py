@@ -4,18 +4,25 @@ from tailrace.checkpoint.records import Json, Position, Slice
 from tailrace.connectors.kafka.cluster import settled
 from tailrace.connectors.kafka.group import GroupOffsets
 from tailrace.connectors.kafka.security import connect
+from tailrace.connectors.kafka.sizes import RecordSizes
 from tailrace.connectors.kafka.starting_offsets import starting_offsets
 from tailrace.connectors.kafka.subjects import ReaderSchemas
 from tailrace.connectors.kafka.subscription import Subscription
-from tailrace.connectors.kafka.topics import NO_ID, Topic, is_same_topic, name_of, place_named
+from tailrace.connectors.kafka.topics import (
+    NO_ID,
+    OffsetRange,
+    Topic,
+    is_same_topic,
+    name_of,
+    place_named,
+)
 from tailrace.connectors.kafka.values import registry_of
 from tailrace.connectors.protocols.sources import Lag, SourceContext
 from tailrace.connectors.protocols.taps import Marks
 from tailrace.connectors.ranges import even_shares
 from tailrace.errors import QueryError, Unavailable
 
-_SMALLEST_SHARE = 2_000
-_GUESSED_RECORD_BYTES = 500
+_SMALLEST_SHARE_RECORDS, _SMALLEST_SHARE_BYTES = 2_000, 1 << 20
 
 
 class KafkaSource:
@@ -36,7 +43,7 @@ class KafkaSource:
             self._warn(f"No topic matches {pattern} yet.")
         group = self._options.group_id or f"tailrace-{context.query_name}"
         self._group = GroupOffsets(self._cluster, group, self._warn)
-        self._record_bytes, self.losses = _GUESSED_RECORD_BYTES, 0
+        self._sizes, self.losses = RecordSizes(self._cluster), 0
 
     def starting_position(self) -> Position:
         topics = self._subscription.required()
@@ -53,6 +60,7 @@ class KafkaSource:
     def open(self, position: Position, epoch: int) -> None:
         self._ids: dict[str, str] = dict(position.value["ids"])
         self._next = {name: list[int](each) for name, each in position.value["next"].items()}
+        self._sizes.fetch_bytes = position.value.get("fetchBytes")
         if self._readers:
             self._readers.restore(position.value)
         self.poll()
@@ -77,7 +85,8 @@ class KafkaSource:
 
     def backlog(self) -> int:
         return (
-            sum(end - start for _, _, start, end in self._unread(self._ends)) * self._record_bytes
+            sum(end - start for _, _, start, end in self._unread(self._ends))
+            * self._sizes.mean_bytes
         )
 
     def lag(self) -> Lag:
@@ -85,11 +94,12 @@ class KafkaSource:
         topics = self._cluster.find(list(self._topics))
         unread = self._unread(self._cluster.offsets(topics, earliest=False))
         offsets = sum(end - start for _, _, start, end in unread)
-        shares = min(offsets, self._options.max_offsets_per_trigger or offsets) // _SMALLEST_SHARE
+        in_one_batch = min(offsets, self._options.max_offsets_per_trigger or offsets)
+        shares = in_one_batch // _smallest_share(self._sizes.mean_bytes)
         if self._whole_partitions:
             shares = min(shares, len(unread))
         self._group.tend()
-        return Lag(offsets, shares, self._record_bytes)
+        return Lag(offsets, shares, self._sizes.mean_bytes)
 
     def units(self, planned: Slice) -> int:
         return sum(end - start for _, _, start, end in planned.ranges["read"])
@@ -97,10 +107,9 @@ class KafkaSource:
     def plan(self, budget: int) -> Slice | None:
         unread = self._unread(self._ends)
         total = sum(end - start for _, _, start, end in unread)
-        if not total:
-            return None
         most = self._options.max_offsets_per_trigger or total
-        allowed = min(total, most, max(1, budget // self._record_bytes))
+        if not (allowed := self._sizes.fitting(unread, most, budget)):
+            return None
         ranges, unfinished, before = [], [], 0
         # Each partition gets its proportion, so that all move through event time together.
         for topic, partition, start, end in unread:
@@ -112,7 +121,7 @@ class KafkaSource:
                 unfinished.append(name_of((topic, partition)))
         return Slice(
             ranges={"ids": dict(self._ids), "read": ranges},
-            size=allowed * self._record_bytes,
+            size=allowed * self._sizes.mean_bytes,
             unfinished=unfinished,
             throttled=allowed == most < total,
         )
@@ -131,7 +140,7 @@ class KafkaSource:
         ranges = [
             [*place_named(name), each.start, each.stop] for name, each in read.items() if each
         ]
-        size = sum(map(len, read.values())) * self._record_bytes
+        size = sum(map(len, read.values())) * self._sizes.mean_bytes
         return Slice(ranges={"ids": dict(self._ids), "read": ranges}, size=size)
 
     def split(self, planned: Slice, count: int) -> list[Json]:
@@ -142,7 +151,7 @@ class KafkaSource:
             ranges = [r for r in ranges if r[0] != name]
         lengths = [end - start for _, _, start, end in ranges]
         shares = (_undivided_shares if self._whole_partitions else even_shares)(
-            lengths, count, _SMALLEST_SHARE
+            lengths, count, _smallest_share(planned.size // max(1, sum(lengths)))
         )
         return [
             {
@@ -152,7 +161,7 @@ class KafkaSource:
                 ],
                 "servers": self._cluster.settings["bootstrap.servers"],
                 "isBacklog": bool(planned.unfinished),
-                **(self._readers.saved() if self._readers else {}),
+                **self._for_readers(),
             }
             for share in shares
         ]
@@ -163,7 +172,7 @@ class KafkaSource:
         for topic, partition, _, end in planned.ranges["read"]:
             if is_same_topic(planned.ranges["ids"][topic], self._ids.get(topic)):
                 self._next[topic][partition] = end
-        self._record_bytes = record_bytes or self._record_bytes
+        self._sizes.mean_bytes = record_bytes or self._sizes.mean_bytes
         return self._position(self._ids, self._next)
 
     def committed(self) -> None:
@@ -171,16 +180,20 @@ class KafkaSource:
         self._group.show({(topic, n): self._next[topic][n] for topic, n in places})
 
     def close(self) -> None:
+        self._sizes.close()
         self._group.finish()
 
     def _position(self, ids: dict[str, str], offsets: dict[str, list[int]]) -> Position:
         upcoming = {name: list(each) for name, each in offsets.items()}
-        readers = self._readers.saved() if self._readers else {}
-        return Position(value={"ids": dict(ids), "next": upcoming, **readers})
+        return Position(value={"ids": dict(ids), "next": upcoming, **self._for_readers()})
 
-    def _unread(self, ends: dict[str, list[int]]) -> list[tuple[str, int, int, int]]:
+    def _for_readers(self) -> Json:
+        limit = {"fetchBytes": self._sizes.fetch_bytes} if self._sizes.fetch_bytes else {}
+        return limit | (self._readers.saved() if self._readers else {})
+
+    def _unread(self, ends: dict[str, list[int]]) -> list[OffsetRange]:
         return [
-            (topic, n, start, end)
+            OffsetRange(topic, n, start, end)
             for topic in ends
             for n, (start, end) in enumerate(zip(self._next[topic], ends[topic], strict=False))
             if start < end and self._subscription.includes(topic, n)
@@ -217,6 +230,10 @@ class KafkaSource:
             )
         self._warn(f"The topic {name} {reason}. Reading on from what is left.")
         self.losses += 1
+
+
+def _smallest_share(record_bytes: int) -> int:
+    return max(1, min(_SMALLEST_SHARE_RECORDS, _SMALLEST_SHARE_BYTES // max(1, record_bytes)))
 
 
 def _id_of(topics: dict[str, Topic], name: str) -> str | None:

@@ -33,6 +33,7 @@ class KafkaTap:
             cluster.client_settings(self._servers)
             | security_settings(reading.spec.name, reading.spec.kafka, reading.storage)
             | cluster.RANGE_READING
+            | cluster.fetch_limit(start.position.get("fetchBytes"))
             | _WAITING
         )
         places = (TopicPartition(*place_named(name), n) for name, n in self.marks.items())
