@@ -180,6 +180,95 @@ spec:
                     dateFormat:
                       description: A Spark datetime pattern for dates in JSON or CSV.
                       type: string
+                    computed:
+                      description: Extra columns, each a SQL expression over the others. On Kubernetes,
+                        which sorts a mapping, `*` gives them in alphabetical order.
+                      type: object
+                      additionalProperties:
+                        type: string
+                    watermark:
+                      description: Declares the event time, which lets windows close.
+                      type: object
+                      required:
+                      - column
+                      - delay
+                      properties:
+                        column:
+                          description: The TIMESTAMP column that holds the event time. It may be a computed
+                            one.
+                          type: string
+                        delay:
+                          description: How far behind the newest event a row may be and still count.
+                          type: string
+                          maxLength: 64
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'(?i)^\s*(0|(interval)?(\s*\+?[0-9]{1,15}(\.[0-9]{1,9})?\s*(((micro|milli)?second|minute|hour|day|week)s?|us|ms|s|sec|m|min|h|d))+)\s*$')
+                            message: must be a length of time, such as '10 seconds' or '500ms'
+                        idleTimeout:
+                          description: After this long with no input, the source stops holding back the
+                            other sources.
+                          type: string
+                          maxLength: 64
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'(?i)^\s*(0|(interval)?(\s*\+?[0-9]{1,15}(\.[0-9]{1,9})?\s*(((micro|milli)?second|minute|hour|day|week)s?|us|ms|s|sec|m|min|h|d))+)\s*$')
+                            message: must be a length of time, such as '10 seconds' or '500ms'
+                        trustFutureTimes:
+                          description: Let times ahead of the clock move the watermark at once, as Spark
+                            does. Meant for simulated data.
+                          type: boolean
+                          default: false
+                    dropDuplicates:
+                      description: Keep only the first row with each key, before the SQL sees them.
+                      type: object
+                      properties:
+                        columns:
+                          description: The columns that tell rows apart. By default, all. With the watermark's
+                            column among them, a key is forgotten once the watermark passes it.
+                          type: array
+                          items:
+                            type: string
+                        withinWatermark:
+                          description: Forget a key once the watermark is one delay past its first row,
+                            as Spark's `dropDuplicatesWithinWatermark` does. Copies of a row may then
+                            differ in their time.
+                          type: boolean
+                          default: false
+                    onBadRecord:
+                      description: 'What to do with a record that does not fit the schema: set it aside
+                        as a dead letter, keep it with null fields as Spark does, drop it, or stop. All
+                        are counted.'
+                      type: string
+                      enum:
+                      - deadLetter
+                      - permissive
+                      - drop
+                      - fail
+                      default: deadLetter
+                    custom:
+                      description: Use a source from another package.
+                      type: object
+                      required:
+                      - type
+                      properties:
+                        type:
+                          description: The name under which the package has registered the connector.
+                          type: string
+                        options:
+                          description: Settings that the connector defines. Anyone who can read the query
+                            can read them.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        secretKeys:
+                          description: Settings that must stay secret, such as `password`. `tailrace run`
+                            takes each from a variable such as `CUSTOM_PASSWORD`.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        credentialsSecret:
+                          description: The Secret that has those keys.
+                          type: string
                     files:
                       description: Read files as they appear and grow.
                       type: object
@@ -237,6 +326,41 @@ spec:
                         message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
                           on a volume of spec.podTemplate. A pod's own disk does not outlive it
                         fieldPath: .path
+                    flume:
+                      description: Take events from Flume's Avro sink.
+                      type: object
+                      required:
+                      - port
+                      properties:
+                        port:
+                          description: The TCP port to listen on. Each source needs its own.
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                        host:
+                          description: The address that `tailrace run` listens at. Whoever can reach it
+                            can send events. A pod listens at its own address.
+                          type: string
+                          default: 127.0.0.1
+                        allowFrom:
+                          description: On Kubernetes, who may connect. By default, pods in the query's
+                            namespace whose label `tailrace.dev/sends-to` is the query's name.
+                          type: array
+                          maxItems: 100
+                          items:
+                            type: object
+                            properties:
+                              namespace:
+                                description: Pods in this namespace. By default, the query's own.
+                                type: string
+                              podLabels:
+                                description: Only pods with all these labels.
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              cidr:
+                                description: Addresses such as `10.1.0.0/16`, in place of pods.
+                                type: string
                     kafka:
                       description: Read Kafka topics. Besides the schema's columns, SQL can name `key`,
                         `topic`, `partition`, `offset`, `timestamp`, `timestampType` and `headers`.
@@ -461,6 +585,17 @@ spec:
                       - rule: '!has(self.endpoint) || self.endpoint.matches(r''^https?://[^\s?]+$'')'
                         message: must start with http:// or https://, and have no ? part
                         fieldPath: .endpoint
+                    rate:
+                      description: Generate rows.
+                      type: object
+                      properties:
+                        rowsPerSecond:
+                          description: How many rows, with columns `timestamp` and `value`, to make each
+                            second.
+                          type: integer
+                          minimum: 1
+                          maximum: 1000000000
+                          default: 1
                     socket:
                       description: Read lines from a TCP server. SQL can also name `timestamp`, when a
                         line was logged.
@@ -482,148 +617,13 @@ spec:
                       - rule: self.host.matches(r'^[^\s@/]+$')
                         message: must be a host's name or address alone
                         fieldPath: .host
-                    flume:
-                      description: Take events from Flume's Avro sink.
-                      type: object
-                      required:
-                      - port
-                      properties:
-                        port:
-                          description: The TCP port to listen on. Each source needs its own.
-                          type: integer
-                          minimum: 1
-                          maximum: 65535
-                        host:
-                          description: The address that `tailrace run` listens at. Whoever can reach it
-                            can send events. A pod listens at its own address.
-                          type: string
-                          default: 127.0.0.1
-                        allowFrom:
-                          description: On Kubernetes, who may connect. By default, pods in the query's
-                            namespace whose label `tailrace.dev/sends-to` is the query's name.
-                          type: array
-                          maxItems: 100
-                          items:
-                            type: object
-                            properties:
-                              namespace:
-                                description: Pods in this namespace. By default, the query's own.
-                                type: string
-                              podLabels:
-                                description: Only pods with all these labels.
-                                type: object
-                                additionalProperties:
-                                  type: string
-                              cidr:
-                                description: Addresses such as `10.1.0.0/16`, in place of pods.
-                                type: string
-                    rate:
-                      description: Generate rows.
-                      type: object
-                      properties:
-                        rowsPerSecond:
-                          description: How many rows, with columns `timestamp` and `value`, to make each
-                            second.
-                          type: integer
-                          minimum: 1
-                          maximum: 1000000000
-                          default: 1
-                    custom:
-                      description: Use a source from another package.
-                      type: object
-                      required:
-                      - type
-                      properties:
-                        type:
-                          description: The name under which the package has registered the connector.
-                          type: string
-                        options:
-                          description: Settings that the connector defines. Anyone who can read the query
-                            can read them.
-                          type: object
-                          additionalProperties:
-                            type: string
-                        secretKeys:
-                          description: Settings that must stay secret, such as `password`. `tailrace run`
-                            takes each from a variable such as `CUSTOM_PASSWORD`.
-                          type: array
-                          maxItems: 32
-                          items:
-                            type: string
-                        credentialsSecret:
-                          description: The Secret that has those keys.
-                          type: string
-                    computed:
-                      description: Extra columns, each a SQL expression over the others. On Kubernetes,
-                        which sorts a mapping, `*` gives them in alphabetical order.
-                      type: object
-                      additionalProperties:
-                        type: string
-                    watermark:
-                      description: Declares the event time, which lets windows close.
-                      type: object
-                      required:
-                      - column
-                      - delay
-                      properties:
-                        column:
-                          description: The TIMESTAMP column that holds the event time. It may be a computed
-                            one.
-                          type: string
-                        delay:
-                          description: How far behind the newest event a row may be and still count.
-                          type: string
-                          maxLength: 64
-                          x-kubernetes-validations:
-                          - rule: self.matches(r'(?i)^\s*(0|(interval)?(\s*\+?[0-9]{1,15}(\.[0-9]{1,9})?\s*(((micro|milli)?second|minute|hour|day|week)s?|us|ms|s|sec|m|min|h|d))+)\s*$')
-                            message: must be a length of time, such as '10 seconds' or '500ms'
-                        idleTimeout:
-                          description: After this long with no input, the source stops holding back the
-                            other sources.
-                          type: string
-                          maxLength: 64
-                          x-kubernetes-validations:
-                          - rule: self.matches(r'(?i)^\s*(0|(interval)?(\s*\+?[0-9]{1,15}(\.[0-9]{1,9})?\s*(((micro|milli)?second|minute|hour|day|week)s?|us|ms|s|sec|m|min|h|d))+)\s*$')
-                            message: must be a length of time, such as '10 seconds' or '500ms'
-                        trustFutureTimes:
-                          description: Let times ahead of the clock move the watermark at once, as Spark
-                            does. Meant for simulated data.
-                          type: boolean
-                          default: false
-                    dropDuplicates:
-                      description: Keep only the first row with each key, before the SQL sees them.
-                      type: object
-                      properties:
-                        columns:
-                          description: The columns that tell rows apart. By default, all. With the watermark's
-                            column among them, a key is forgotten once the watermark passes it.
-                          type: array
-                          items:
-                            type: string
-                        withinWatermark:
-                          description: Forget a key once the watermark is one delay past its first row,
-                            as Spark's `dropDuplicatesWithinWatermark` does. Copies of a row may then
-                            differ in their time.
-                          type: boolean
-                          default: false
-                    onBadRecord:
-                      description: 'What to do with a record that does not fit the schema: set it aside
-                        as a dead letter, keep it with null fields as Spark does, drop it, or stop. All
-                        are counted.'
-                      type: string
-                      enum:
-                      - deadLetter
-                      - permissive
-                      - drop
-                      - fail
-                      default: deadLetter
                   x-kubernetes-validations:
-                  - rule: '(has(self.files) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.kinesis)
-                      ? 1 : 0) + (has(self.socket) ? 1 : 0) + (has(self.flume) ? 1 : 0) + (has(self.rate)
-                      ? 1 : 0) + (has(self.custom) ? 1 : 0) == 1'
-                    message: needs exactly one of files, kafka, kinesis, socket, flume, rate, custom
+                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.flume) ?
+                      1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.kinesis) ? 1 : 0) + (has(self.rate)
+                      ? 1 : 0) + (has(self.socket) ? 1 : 0) == 1'
+                    message: needs exactly one of custom, files, flume, kafka, kinesis, rate, socket
                   - rule: '!has(self.format) || !(self.format.lowerAscii() in [''json'', ''csv'']) ||
-                      has(self.schema) || has(self.files) || has(self.custom)'
+                      has(self.schema) || has(self.custom) || has(self.files)'
                     message: this format needs a schema, such as 'id INT, name STRING'
                   - rule: '!has(self.rate) || !(has(self.format) || has(self.schema))'
                     message: a rate source has fixed columns. Remove its format and schema
@@ -738,6 +738,54 @@ spec:
                     dateFormat:
                       description: A Spark datetime pattern for dates in JSON or CSV.
                       type: string
+                    refreshInterval:
+                      description: Look at the table this often, and read it again if it has changed.
+                        Later batches use the new rows. With `0s`, each batch sees the table as it is
+                        then.
+                      type: string
+                      maxLength: 64
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'(?i)^\s*(0|(interval)?(\s*\+?[0-9]{1,15}(\.[0-9]{1,9})?\s*(((micro|milli)?second|minute|hour|day|week)s?|us|ms|s|sec|m|min|h|d))+)\s*$')
+                        message: must be a length of time, such as '10 seconds' or '500ms'
+                    findsNewFiles:
+                      description: If false, a refresh looks only at the files that were there at the
+                        start, as Spark does.
+                      type: boolean
+                      default: true
+                    onBadRecord:
+                      description: Stop at a record that does not fit the schema, keep it with null fields,
+                        or drop it.
+                      type: string
+                      enum:
+                      - fail
+                      - permissive
+                      - drop
+                      default: fail
+                    custom:
+                      description: Use a table from another package.
+                      type: object
+                      required:
+                      - type
+                      properties:
+                        type:
+                          description: The name under which the package has registered the connector.
+                          type: string
+                        options:
+                          description: Settings that the connector defines. Anyone who can read the query
+                            can read them.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        secretKeys:
+                          description: Settings that must stay secret, such as `password`. `tailrace run`
+                            takes each from a variable such as `CUSTOM_PASSWORD`.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        credentialsSecret:
+                          description: The Secret that has those keys.
+                          type: string
                     files:
                       description: The files to read when the query starts.
                       type: object
@@ -829,58 +877,10 @@ spec:
                         fieldPath: .host
                       - rule: '(has(self.table) ? 1 : 0) + (has(self.query) ? 1 : 0) == 1'
                         message: needs exactly one of table, query
-                    custom:
-                      description: Use a table from another package.
-                      type: object
-                      required:
-                      - type
-                      properties:
-                        type:
-                          description: The name under which the package has registered the connector.
-                          type: string
-                        options:
-                          description: Settings that the connector defines. Anyone who can read the query
-                            can read them.
-                          type: object
-                          additionalProperties:
-                            type: string
-                        secretKeys:
-                          description: Settings that must stay secret, such as `password`. `tailrace run`
-                            takes each from a variable such as `CUSTOM_PASSWORD`.
-                          type: array
-                          maxItems: 32
-                          items:
-                            type: string
-                        credentialsSecret:
-                          description: The Secret that has those keys.
-                          type: string
-                    refreshInterval:
-                      description: Look at the table this often, and read it again if it has changed.
-                        Later batches use the new rows. With `0s`, each batch sees the table as it is
-                        then.
-                      type: string
-                      maxLength: 64
-                      x-kubernetes-validations:
-                      - rule: self.matches(r'(?i)^\s*(0|(interval)?(\s*\+?[0-9]{1,15}(\.[0-9]{1,9})?\s*(((micro|milli)?second|minute|hour|day|week)s?|us|ms|s|sec|m|min|h|d))+)\s*$')
-                        message: must be a length of time, such as '10 seconds' or '500ms'
-                    findsNewFiles:
-                      description: If false, a refresh looks only at the files that were there at the
-                        start, as Spark does.
-                      type: boolean
-                      default: true
-                    onBadRecord:
-                      description: Stop at a record that does not fit the schema, keep it with null fields,
-                        or drop it.
-                      type: string
-                      enum:
-                      - fail
-                      - permissive
-                      - drop
-                      default: fail
                   x-kubernetes-validations:
-                  - rule: '(has(self.files) ? 1 : 0) + (has(self.postgres) ? 1 : 0) + (has(self.custom)
+                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.postgres)
                       ? 1 : 0) == 1'
-                    message: needs exactly one of files, postgres, custom
+                    message: needs exactly one of custom, files, postgres
               sql:
                 description: One Spark SQL query.
                 type: string
@@ -1049,6 +1049,39 @@ spec:
                   name:
                     description: Tells the sinks of a query apart. By default, the connector's name.
                     type: string
+                  format:
+                    description: How files or messages are encoded. By default, files are `parquet`.
+                    type: string
+                    maxLength: 16
+                    x-kubernetes-validations:
+                    - rule: self.lowerAscii() in ['json', 'csv', 'text', 'parquet', 'avro', 'binary']
+                      message: must be one of json, csv, text, parquet, avro, binary
+                  csv:
+                    description: 'Options for `format: csv`.'
+                    type: object
+                    properties:
+                      header:
+                        description: Begin each file with the column names.
+                        type: boolean
+                        default: true
+                      separator:
+                        description: The character between fields.
+                        type: string
+                        default: ','
+                      escape:
+                        description: The character before a quote inside quotes. By default quotes are
+                          doubled. Spark's default is a backslash.
+                        type: string
+                        default: ''
+                      nullValue:
+                        description: What to write for null.
+                        type: string
+                        default: ''
+                      escapeFormulas:
+                        description: Put `'` before text that a spreadsheet would run as a formula, such
+                          as `=1+1`.
+                        type: boolean
+                        default: true
                   console:
                     description: Print each batch as a table.
                     type: object
@@ -1058,9 +1091,31 @@ spec:
                         type: integer
                         minimum: 1
                         default: 20
-                  memory:
-                    description: Keep rows for `query.table()`.
+                  custom:
+                    description: Use a sink from another package.
                     type: object
+                    required:
+                    - type
+                    properties:
+                      type:
+                        description: The name under which the package has registered the connector.
+                        type: string
+                      options:
+                        description: Settings that the connector defines. Anyone who can read the query
+                          can read them.
+                        type: object
+                        additionalProperties:
+                          type: string
+                      secretKeys:
+                        description: Settings that must stay secret, such as `password`. `tailrace run`
+                          takes each from a variable such as `CUSTOM_PASSWORD`.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                      credentialsSecret:
+                        description: The Secret that has those keys.
+                        type: string
                   dashboard:
                     description: Show the result in the web UI, as a table and a chart that update live.
                     type: object
@@ -1101,6 +1156,31 @@ spec:
                         minimum: 1
                         maximum: 10000
                         default: 1000
+                  delta:
+                    description: Add rows to a Delta Lake table, exactly once. Needs append mode.
+                    type: object
+                    required:
+                    - path
+                    properties:
+                      path:
+                        description: The table's folder, local or `s3://`. The table is created if it
+                          is missing.
+                        type: string
+                        maxLength: 1024
+                      partitionBy:
+                        description: Columns to partition a new table by. A table that exists keeps its
+                          own partitioning.
+                        type: array
+                        items:
+                          type: string
+                    x-kubernetes-validations:
+                    - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                      message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                      fieldPath: .path
+                    - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
+                      message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
+                        on a volume of spec.podTemplate. A pod's own disk does not outlive it
+                      fieldPath: .path
                   files:
                     description: Write files, exactly once. Needs append mode.
                     type: object
@@ -1259,6 +1339,9 @@ spec:
                     - rule: self.bootstrapServers.matches(r'^[\w.\-\[\]:, ]+$')
                       message: must be host:port, or several. Credentials go in kafka.sasl
                       fieldPath: .bootstrapServers
+                  memory:
+                    description: Keep rows for `query.table()`.
+                    type: object
                   postgres:
                     description: Add or update rows in a PostgreSQL table, exactly once.
                     type: object
@@ -1325,95 +1408,12 @@ spec:
                     - rule: self.host.matches(r'^[^\s@/]+$')
                       message: must be a host's name or address alone
                       fieldPath: .host
-                  delta:
-                    description: Add rows to a Delta Lake table, exactly once. Needs append mode.
-                    type: object
-                    required:
-                    - path
-                    properties:
-                      path:
-                        description: The table's folder, local or `s3://`. The table is created if it
-                          is missing.
-                        type: string
-                        maxLength: 1024
-                      partitionBy:
-                        description: Columns to partition a new table by. A table that exists keeps its
-                          own partitioning.
-                        type: array
-                        items:
-                          type: string
-                    x-kubernetes-validations:
-                    - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                      message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
-                      fieldPath: .path
-                    - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                      message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
-                        on a volume of spec.podTemplate. A pod's own disk does not outlive it
-                      fieldPath: .path
-                  custom:
-                    description: Use a sink from another package.
-                    type: object
-                    required:
-                    - type
-                    properties:
-                      type:
-                        description: The name under which the package has registered the connector.
-                        type: string
-                      options:
-                        description: Settings that the connector defines. Anyone who can read the query
-                          can read them.
-                        type: object
-                        additionalProperties:
-                          type: string
-                      secretKeys:
-                        description: Settings that must stay secret, such as `password`. `tailrace run`
-                          takes each from a variable such as `CUSTOM_PASSWORD`.
-                        type: array
-                        maxItems: 32
-                        items:
-                          type: string
-                      credentialsSecret:
-                        description: The Secret that has those keys.
-                        type: string
-                  format:
-                    description: How files or messages are encoded. By default, files are `parquet`.
-                    type: string
-                    maxLength: 16
-                    x-kubernetes-validations:
-                    - rule: self.lowerAscii() in ['json', 'csv', 'text', 'parquet', 'avro', 'binary']
-                      message: must be one of json, csv, text, parquet, avro, binary
-                  csv:
-                    description: 'Options for `format: csv`.'
-                    type: object
-                    properties:
-                      header:
-                        description: Begin each file with the column names.
-                        type: boolean
-                        default: true
-                      separator:
-                        description: The character between fields.
-                        type: string
-                        default: ','
-                      escape:
-                        description: The character before a quote inside quotes. By default quotes are
-                          doubled. Spark's default is a backslash.
-                        type: string
-                        default: ''
-                      nullValue:
-                        description: What to write for null.
-                        type: string
-                        default: ''
-                      escapeFormulas:
-                        description: Put `'` before text that a spreadsheet would run as a formula, such
-                          as `=1+1`.
-                        type: boolean
-                        default: true
                 x-kubernetes-validations:
-                - rule: '(has(self.console) ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.dashboard)
-                    ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.postgres)
-                    ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.custom) ? 1 : 0) == 1'
-                  message: 'needs exactly one of console, memory, dashboard, files, kafka, postgres, delta,
-                    custom. One without options is written like console: {}'
+                - rule: '(has(self.console) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard)
+                    ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.kafka)
+                    ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                  message: 'needs exactly one of console, custom, dashboard, delta, files, kafka, memory,
+                    postgres. One without options is written like console: {}'
                 - rule: '!has(self.memory)'
                   message: nothing can read a memory sink in a pod. Use console or files
               sinks:
@@ -1426,6 +1426,39 @@ spec:
                     name:
                       description: Tells the sinks of a query apart. By default, the connector's name.
                       type: string
+                    format:
+                      description: How files or messages are encoded. By default, files are `parquet`.
+                      type: string
+                      maxLength: 16
+                      x-kubernetes-validations:
+                      - rule: self.lowerAscii() in ['json', 'csv', 'text', 'parquet', 'avro', 'binary']
+                        message: must be one of json, csv, text, parquet, avro, binary
+                    csv:
+                      description: 'Options for `format: csv`.'
+                      type: object
+                      properties:
+                        header:
+                          description: Begin each file with the column names.
+                          type: boolean
+                          default: true
+                        separator:
+                          description: The character between fields.
+                          type: string
+                          default: ','
+                        escape:
+                          description: The character before a quote inside quotes. By default quotes are
+                            doubled. Spark's default is a backslash.
+                          type: string
+                          default: ''
+                        nullValue:
+                          description: What to write for null.
+                          type: string
+                          default: ''
+                        escapeFormulas:
+                          description: Put `'` before text that a spreadsheet would run as a formula,
+                            such as `=1+1`.
+                          type: boolean
+                          default: true
                     console:
                       description: Print each batch as a table.
                       type: object
@@ -1435,9 +1468,31 @@ spec:
                           type: integer
                           minimum: 1
                           default: 20
-                    memory:
-                      description: Keep rows for `query.table()`.
+                    custom:
+                      description: Use a sink from another package.
                       type: object
+                      required:
+                      - type
+                      properties:
+                        type:
+                          description: The name under which the package has registered the connector.
+                          type: string
+                        options:
+                          description: Settings that the connector defines. Anyone who can read the query
+                            can read them.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        secretKeys:
+                          description: Settings that must stay secret, such as `password`. `tailrace run`
+                            takes each from a variable such as `CUSTOM_PASSWORD`.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        credentialsSecret:
+                          description: The Secret that has those keys.
+                          type: string
                     dashboard:
                       description: Show the result in the web UI, as a table and a chart that update live.
                       type: object
@@ -1478,6 +1533,31 @@ spec:
                           minimum: 1
                           maximum: 10000
                           default: 1000
+                    delta:
+                      description: Add rows to a Delta Lake table, exactly once. Needs append mode.
+                      type: object
+                      required:
+                      - path
+                      properties:
+                        path:
+                          description: The table's folder, local or `s3://`. The table is created if it
+                            is missing.
+                          type: string
+                          maxLength: 1024
+                        partitionBy:
+                          description: Columns to partition a new table by. A table that exists keeps
+                            its own partitioning.
+                          type: array
+                          items:
+                            type: string
+                      x-kubernetes-validations:
+                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                        message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                        fieldPath: .path
+                      - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
+                        message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
+                          on a volume of spec.podTemplate. A pod's own disk does not outlive it
+                        fieldPath: .path
                     files:
                       description: Write files, exactly once. Needs append mode.
                       type: object
@@ -1638,6 +1718,9 @@ spec:
                       - rule: self.bootstrapServers.matches(r'^[\w.\-\[\]:, ]+$')
                         message: must be host:port, or several. Credentials go in kafka.sasl
                         fieldPath: .bootstrapServers
+                    memory:
+                      description: Keep rows for `query.table()`.
+                      type: object
                     postgres:
                       description: Add or update rows in a PostgreSQL table, exactly once.
                       type: object
@@ -1704,95 +1787,12 @@ spec:
                       - rule: self.host.matches(r'^[^\s@/]+$')
                         message: must be a host's name or address alone
                         fieldPath: .host
-                    delta:
-                      description: Add rows to a Delta Lake table, exactly once. Needs append mode.
-                      type: object
-                      required:
-                      - path
-                      properties:
-                        path:
-                          description: The table's folder, local or `s3://`. The table is created if it
-                            is missing.
-                          type: string
-                          maxLength: 1024
-                        partitionBy:
-                          description: Columns to partition a new table by. A table that exists keeps
-                            its own partitioning.
-                          type: array
-                          items:
-                            type: string
-                      x-kubernetes-validations:
-                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                        message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
-                        fieldPath: .path
-                      - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                        message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
-                          on a volume of spec.podTemplate. A pod's own disk does not outlive it
-                        fieldPath: .path
-                    custom:
-                      description: Use a sink from another package.
-                      type: object
-                      required:
-                      - type
-                      properties:
-                        type:
-                          description: The name under which the package has registered the connector.
-                          type: string
-                        options:
-                          description: Settings that the connector defines. Anyone who can read the query
-                            can read them.
-                          type: object
-                          additionalProperties:
-                            type: string
-                        secretKeys:
-                          description: Settings that must stay secret, such as `password`. `tailrace run`
-                            takes each from a variable such as `CUSTOM_PASSWORD`.
-                          type: array
-                          maxItems: 32
-                          items:
-                            type: string
-                        credentialsSecret:
-                          description: The Secret that has those keys.
-                          type: string
-                    format:
-                      description: How files or messages are encoded. By default, files are `parquet`.
-                      type: string
-                      maxLength: 16
-                      x-kubernetes-validations:
-                      - rule: self.lowerAscii() in ['json', 'csv', 'text', 'parquet', 'avro', 'binary']
-                        message: must be one of json, csv, text, parquet, avro, binary
-                    csv:
-                      description: 'Options for `format: csv`.'
-                      type: object
-                      properties:
-                        header:
-                          description: Begin each file with the column names.
-                          type: boolean
-                          default: true
-                        separator:
-                          description: The character between fields.
-                          type: string
-                          default: ','
-                        escape:
-                          description: The character before a quote inside quotes. By default quotes are
-                            doubled. Spark's default is a backslash.
-                          type: string
-                          default: ''
-                        nullValue:
-                          description: What to write for null.
-                          type: string
-                          default: ''
-                        escapeFormulas:
-                          description: Put `'` before text that a spreadsheet would run as a formula,
-                            such as `=1+1`.
-                          type: boolean
-                          default: true
                   x-kubernetes-validations:
-                  - rule: '(has(self.console) ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.dashboard)
-                      ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.postgres)
-                      ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.custom) ? 1 : 0) == 1'
-                    message: 'needs exactly one of console, memory, dashboard, files, kafka, postgres,
-                      delta, custom. One without options is written like console: {}'
+                  - rule: '(has(self.console) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard)
+                      ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.kafka)
+                      ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                    message: 'needs exactly one of console, custom, dashboard, delta, files, kafka, memory,
+                      postgres. One without options is written like console: {}'
                   - rule: '!has(self.memory)'
                     message: nothing can read a memory sink in a pod. Use console or files
               deadLetters:
@@ -2553,17 +2553,17 @@ spec:
               message: a Python job sets its own sql and sinks
             - rule: '!has(self.sink) || !has(self.sinks)'
               message: takes sink or sinks, not both
-            - rule: self.outputMode.lowerAscii() == 'append' || (!has(self.sink) || !(has(self.sink.files)
-                || has(self.sink.delta))) && (!has(self.sinks) || self.sinks.all(s, !(has(s.files) ||
-                has(s.delta))))
-              message: files and delta take only outputMode append, as written rows never change
+            - rule: self.outputMode.lowerAscii() == 'append' || (!has(self.sink) || !(has(self.sink.delta)
+                || has(self.sink.files))) && (!has(self.sinks) || self.sinks.all(s, !(has(s.delta) ||
+                has(s.files))))
+              message: delta and files take only outputMode append, as written rows never change
             - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.postgres)
                 || has(self.sink.postgres.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.postgres)
                 || has(s.postgres.key)))
               message: postgres needs a key in outputMode update, to know which row to replace
             - rule: '!has(self.trigger) || has(self.trigger.processingTime) || has(self.trigger.continuous)
-                || !has(self.sources) || !self.sources.exists(s, has(s.socket) || has(s.flume))'
-              message: a socket or Flume has no end to run to. Use trigger.processingTime
+                || !has(self.sources) || !self.sources.exists(s, has(s.flume) || has(s.socket))'
+              message: a flume or socket source has no end to run to. Use trigger.processingTime
             description: What to run, and how.
           status:
             type: object
@@ -2915,7 +2915,7 @@ spec:
                     description: When it will be checked again, if the cause may pass.
                     type: string
                     format: date-time
-            description: How it stands.
+            description: The query's current state.
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63
           message: the name labels pods, so it may have 63 characters

@@ -3,6 +3,7 @@
 import hmac
 
 from tailrace.spec import pod_api
+from tailrace.spec.connectors.pushed import FlumeSource
 from tailrace.spec.manifest import Spec
 
 from tailrace_operator.names import OPERATOR_LABELS, SENDER_LABEL, Names
@@ -61,7 +62,7 @@ def network_policy(names: Names, settings: Settings) -> Json:
 
 def for_receivers(names: Names, spec: Spec) -> list[Json]:
     """The way in for Flume. Without it there is still a policy, to close an earlier spec's way."""
-    sources = [source.flume for source in spec.sources if source.flume]
+    sources = [each.options for each in spec.sources if isinstance(each.options, FlumeSource)]
     receivers, metadata = names.selector("receiver"), names.metadata(names.flume)
     labelled = [_pods(names.namespace, {SENDER_LABEL: names.query})]
     ingress: list[Json] = []

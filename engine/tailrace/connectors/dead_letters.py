@@ -17,12 +17,12 @@ _MESSAGES = (Field("value", dt.BINARY), HEADERS)
 
 
 def dead_letter_columns(sink: Sink) -> tuple[Field, ...]:
-    return _MESSAGES if sink.kafka else JSON_LINES
+    return _MESSAGES if sink.kind == "kafka" else JSON_LINES
 
 
 def dead_letters(sink: Sink, source: str, records: Sequence[BadRecord]) -> pa.Table:
     notes = [{"source": source, "position": r.place, "reason": r.reason} for r in records]
-    if sink.kafka:
+    if sink.kind == "kafka":
         headers = [[(k, v.encode(errors="replace")) for k, v in note.items()] for note in notes]
         return pa.table([[r.raw for r in records], headers], schema=arrow_schema(_MESSAGES))
     lines = [json.dumps(note | _content(r.raw)) for note, r in zip(notes, records, strict=True)]

@@ -107,7 +107,7 @@ class Guard:
     def unknown(self, found: Collection[Marker]) -> list[Marker]:
         """The query's own markers that another copy of its checkpoint has left."""
         own = list(filter(self.is_own, found))
-        first = self.last_batch + 1 if self._last in map(_bare, own) else self.last_batch
+        first = self.last_batch + 1 if self._last in [*map(_bare, own)] else self.last_batch
         return [
             marker
             for marker in own
@@ -177,7 +177,8 @@ class Guard:
         return UnknownOutput(
             f"The query {other.query_id} has written {rows} to {self.place} from the same sources, "
             f"which the checkpoint at {self.author.checkpoint} does not know of. Going on would "
-            "repeat them. Run from that query's checkpoint, empty the output, or use a new sink. "
+            "repeat them. Run from that query's checkpoint, empty the output (in a folder, "
+            "_staging too), or use a new sink. "
             f"To keep those rows and add to them, {_accepting(other.query_id)}."
         )
 

@@ -13,6 +13,7 @@ from tailrace.connectors.protocols.taps import Marks, TapStart
 from tailrace.connectors.ranges import even_shares
 from tailrace.datatypes import BIGINT, TIMESTAMP, Field
 from tailrace.formats.decoding import Chunk
+from tailrace.spec.connectors import trial
 
 COLUMNS = (Field("timestamp", TIMESTAMP), Field("value", BIGINT))
 _ROW_BYTES = 16
@@ -26,8 +27,10 @@ class RateSource:
     losses = 0
 
     def __init__(self, context: SourceContext) -> None:
-        assert context.spec.rate
-        self._clock, self._rate = context.clock, context.spec.rate.rows_per_second
+        self._clock, self._rate = (
+            context.clock,
+            context.spec.options_as(trial.RateSource).rows_per_second,
+        )
         self._is_continuous, self._is_whole = context.is_continuous, context.whole_partitions
 
     def starting_position(self) -> Position:
@@ -116,8 +119,9 @@ class RateReader:
 
 class RateTap:
     def __init__(self, reading: Reading, start: TapStart) -> None:
-        assert reading.spec.rate
-        self._line = _at_rate(start.position, reading.spec.rate.rows_per_second)
+        self._line = _at_rate(
+            start.position, reading.spec.options_as(trial.RateSource).rows_per_second
+        )
         self._reader, self.marks = RateReader(reading), dict(start.marks)
 
     def wait(self, seconds: float) -> bool:

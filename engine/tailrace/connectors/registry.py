@@ -1,8 +1,8 @@
-"""Finding a connector by its entry point."""
+"""Finding a connector by its name: a built-in one in this package, any other by its entry point."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from importlib.metadata import entry_points
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ from tailrace.connectors.protocols.sinks import Destination, SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.errors import Refused, needing, suggest
+from tailrace.spec.connectors import declared
 
 C = TypeVar("C", SourceConnector, TableConnector, SinkConnector)
 
@@ -34,6 +35,17 @@ def connector_of(destination: Destination) -> SinkConnector:
 
 
 def _load(role: str, name: str, kind: type[C]) -> C:
+    if all(each.name != name for each in declared()):
+        return replace(_installed(role, name, kind), user_code="executors")
+    with needing(name):
+        module = import_module(f"{__package__}.{name}")
+        if hasattr(module, "__path__"):  # A folder.
+            module = import_module(f"{module.__name__}.connector")
+    connector: C = getattr(module, role.upper())
+    return connector
+
+
+def _installed(role: str, name: str, kind: type[C]) -> C:
     installed = entry_points(group=f"tailrace.{role}s")
     if name not in installed.names:
         raise Refused(
@@ -42,11 +54,9 @@ def _load(role: str, name: str, kind: type[C]) -> C:
         )
     entry = installed[name]
     try:
-        with needing(name) if entry.module.startswith("tailrace.") else nullcontext():
-            connector = entry.load()
+        connector = entry.load()
     except (ImportError, AttributeError) as error:
         raise Refused(f"The {role} {name} cannot be loaded from {entry.value}: {error}.") from None
     if not isinstance(connector, kind):
         raise Refused(f"The {role} {name} names {entry.value}, which is no {kind.__name__}.")
-    is_ours = entry.module.startswith("tailrace.")
-    return connector if is_ours else replace(connector, user_code="executors")
+    return connector

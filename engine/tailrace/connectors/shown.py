@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Part
-from tailrace.connectors.protocols.sinks import Sink, SinkConnector, SinkContext
+from tailrace.connectors.protocols.sinks import Sink, SinkContext
 
 
 class ShownRows:
@@ -30,7 +30,3 @@ class ShownSink(Sink):
 
     def writer(self, batch: int, lane: int) -> ShownRows:
         return ShownRows(self._most)
-
-
-CONSOLE = SinkConnector(sink=ShownSink, form="text")
-MEMORY = SinkConnector(sink=ShownSink, takes_escapes=True)

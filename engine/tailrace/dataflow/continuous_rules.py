@@ -16,8 +16,8 @@ def _obstacle(query: CompiledQuery) -> str | None:
     for name, source in query.sources.items():
         if source.connector.tap is None:
             return f"the {source.spec.kind} source {name}"
-        if source.spec.kafka and source.spec.kafka.max_offsets_per_trigger:
-            return f"the source {name} with maxOffsetsPerTrigger"
+        if option := source.spec.options.batch_only_option():
+            return f"the source {name} with {option}"
     if query.spec.output_mode == "complete":
         return "the output mode complete, which gives the whole result each time"
     for stage in query.stages:

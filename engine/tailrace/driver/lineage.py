@@ -15,8 +15,6 @@ from tailrace.connectors.guard import RUN_ID_DIGITS, Author, own_lineage
 from tailrace.driver.startup.launch import Launch
 from tailrace.spec.inputs import Source
 
-# What a source's identity leaves out, since it may change while the input stays the same.
-_ADDRESS = {"bootstrap_servers", "host", "port", "region", "endpoint", "name_glob", "options"}
 _TEXT_OR_COLUMN = re.compile(r"('[^']*')|\b(?!f[0-9])[a-z_]+[0-9]+\b(?!\()")
 
 
@@ -48,7 +46,8 @@ def author_of(
 def _described(launch: Launch, source: Source) -> str:
     path = source.options.location()
     what = launch.storage.resolve(path) if path else launch.query.shape.sources[source.name]
-    return f"{what} {source.options.model_dump_json(include=_ADDRESS, exclude_none=True)}"
+    options = source.options
+    return f"{what} {options.model_dump_json(include=options.address_fields, exclude_none=True)}"
 
 
 def _renumbered(sql: str) -> str:

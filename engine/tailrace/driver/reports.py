@@ -84,8 +84,7 @@ def warn_of_source(
 ) -> None:
     name = source.spec.name
     if read.bad:
-        kafka = dead_letters.kafka
-        place = f"the topic {kafka.topic}" if kafka else dead_letters.options.location()
+        place = dead_letters.options.location() or f"the topic {dead_letters.options.target()}"
         fate = {
             "deadLetter": f"saved in {place}",
             "permissive": "kept with null fields",

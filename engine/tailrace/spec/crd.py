@@ -5,8 +5,9 @@ import json
 import yaml
 from pydantic import BaseModel
 
-from tailrace.spec.crd_rules import FIELDS, OBJECTS, Schema
-from tailrace.spec.descriptions import described_schema
+from tailrace.spec.cel import Schema
+from tailrace.spec.crd_rules import FIELDS, OBJECTS
+from tailrace.spec.descriptions import described_schema, model_named
 from tailrace.spec.manifest import Spec
 from tailrace.spec.status import QueryStatus
 
@@ -43,7 +44,8 @@ def definition() -> Schema:
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
             "spec": _of_model(Spec, defaults=True) | {"description": "What to run, and how."},
-            "status": _of_model(QueryStatus, defaults=False) | {"description": "How it stands."},
+            "status": _of_model(QueryStatus, defaults=False)
+            | {"description": "The query's current state."},
         },
         "x-kubernetes-validations": OBJECTS[KIND],
     }
@@ -102,12 +104,13 @@ def _structural(given: Schema, models: dict[str, Schema], defaults: bool) -> Sch
     elif values:
         result["additionalProperties"] = _structural(values, models, defaults)
     if fields := shape.get("properties"):
-        additions = FIELDS.get(shape["title"], {})
+        model = model_named(title := shape["title"])
+        additions = FIELDS.get(title) or getattr(model, "crd_fields", {})
         result["properties"] = {
             name: _amended(_structural(field, models, defaults), additions.get(name, {}))
             for name, field in fields.items()
         }
-        if rules := OBJECTS.get(shape["title"]):
+        if rules := OBJECTS.get(title) or getattr(model, "crd_rules", None):
             result["x-kubernetes-validations"] = rules
     return result
 

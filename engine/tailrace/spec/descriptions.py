@@ -15,14 +15,17 @@ from pydantic import BaseModel
 
 def described_schema(model: type[BaseModel]) -> dict[str, Any]:
     schema = model.model_json_schema()
-    models = {each.__name__: each for each in _models_below(BaseModel)}
     for name, part in [(model.__name__, schema), *schema.get("$defs", {}).items()]:
         if "properties" in part:
-            texts = _texts(models[name])
-            for key, field in models[name].model_fields.items():
+            texts = _texts(described := model_named(name))
+            for key, field in described.model_fields.items():
                 if key in texts:
                     part["properties"][field.alias or key]["description"] = texts[key]
     return schema
+
+
+def model_named(name: str) -> type[BaseModel]:
+    return {each.__name__: each for each in _models_below(BaseModel)}[name]
 
 
 def _models_below(model: type[BaseModel]) -> list[type[BaseModel]]:

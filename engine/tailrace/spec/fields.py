@@ -8,10 +8,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, mod
 from pydantic.alias_generators import to_camel
 
 from tailrace.errors import excerpt, suggest
+from tailrace.spec.cel import Schema
 from tailrace.spec.durations import duration_us
 from tailrace.spec.paths import plain_path
-
-_NO_OPTIONS_NEEDED = ("console", "memory", "rate")
 
 
 def _duration(value: Any) -> str:
@@ -76,6 +75,10 @@ class Model(BaseModel):
     )
     misplaced_fields: ClassVar[tuple[str, ...]] = ()
     """Fields of the enclosing mapping that users often put in this one."""
+    crd_fields: ClassVar[dict[str, Schema]] = {}
+    """What the CRD adds to its fields' schemas."""
+    crd_rules: ClassVar[list[Schema]] = []
+    """The rules that the API server checks."""
 
     @model_validator(mode="before")
     @classmethod
@@ -90,8 +93,7 @@ class Model(BaseModel):
                 nested = key in cls.misplaced_fields
                 hint = " It belongs one level up." if nested else suggest(str(key), known)
                 raise ValueError(f"unknown field {excerpt(str(key))}.{hint}")
-        # A bare `console:` is null in YAML, and means the sink with its defaults.
-        return {k: {} if v is None and k in _NO_OPTIONS_NEEDED else v for k, v in given.items()}
+        return given
 
     def _exactly_one(self, *names: str) -> None:
         chosen = [name for name in names if getattr(self, name) not in (None, False)]

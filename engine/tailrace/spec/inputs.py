@@ -1,19 +1,14 @@
 """The streams and static tables that a query reads."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tailrace.spec.connected import Connected, TableName
+from tailrace.spec.connected import Connected, TableName, with_connectors
 from tailrace.spec.connectors.custom import Custom
 from tailrace.spec.connectors.files import Files, FilesSource
 from tailrace.spec.connectors.formats import CsvInput, JsonInput
-from tailrace.spec.connectors.kafka import KafkaSource
-from tailrace.spec.connectors.kinesis import KinesisSource
 from tailrace.spec.connectors.options import SourceOptions
-from tailrace.spec.connectors.postgres import PostgresTable
-from tailrace.spec.connectors.pushed import FlumeSource, SocketSource
-from tailrace.spec.connectors.trial import RateSource
 from tailrace.spec.fields import Duration, Model, lower
 
 MAX_SQL_CHARS = 1_000_000
@@ -82,24 +77,12 @@ class Input(Connected[SourceOptions]):
         return self
 
 
+@with_connectors("source")
 class Source(Input):
-    connector_fields = ("files", "kafka", "kinesis", "socket", "flume", "rate", "custom")
+    if TYPE_CHECKING:  # The connectors that the engine itself uses.
+        files: FilesSource | None = None
+        custom: Custom | None = None
 
-    files: FilesSource | None = None
-    """Read files as they appear and grow."""
-    kafka: KafkaSource | None = None
-    """Read Kafka topics. Besides the schema's columns, SQL can name `key`, `topic`, `partition`,
-    `offset`, `timestamp`, `timestampType` and `headers`."""
-    kinesis: KinesisSource | None = None
-    """Read a Kinesis data stream."""
-    socket: SocketSource | None = None
-    """Read lines from a TCP server. SQL can also name `timestamp`, when a line was logged."""
-    flume: FlumeSource | None = None
-    """Take events from Flume's Avro sink."""
-    rate: RateSource | None = None
-    """Generate rows."""
-    custom: Custom | None = None
-    """Use a source from another package."""
     computed: dict[str, str] = {}
     """Extra columns, each a SQL expression over the others. On Kubernetes, which sorts a mapping,
     `*` gives them in alphabetical order."""
@@ -113,22 +96,19 @@ class Source(Input):
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
-        if self.rate and self.columns:
-            raise ValueError("a rate source has fixed columns. Remove its schema.")
+        if self.options.has_fixed_columns and self.columns:
+            raise ValueError(f"a {self.kind} source has fixed columns. Remove its schema.")
         if self.drop_duplicates and self.drop_duplicates.within_watermark and not self.watermark:
             raise ValueError("dropDuplicates.withinWatermark needs a watermark. Add one.")
         return self
 
 
+@with_connectors("table")
 class Table(Input):
-    connector_fields = ("files", "postgres", "custom")
+    if TYPE_CHECKING:
+        files: Files | None = None
+        custom: Custom | None = None
 
-    files: Files | None = None
-    """The files to read when the query starts."""
-    postgres: PostgresTable | None = None
-    """A table or query in PostgreSQL."""
-    custom: Custom | None = None
-    """Use a table from another package."""
     refresh_interval: Duration | None = None
     """Look at the table this often, and read it again if it has changed. Later batches use the
     new rows. With `0s`, each batch sees the table as it is then."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tailrace.spec import consistency
 from tailrace.spec.connectors.files import Folder
 from tailrace.spec.connectors.options import ConnectorOptions
 from tailrace.spec.connectors.trial import ConsoleSink
@@ -17,7 +17,7 @@ from tailrace.spec.functions import Function
 from tailrace.spec.inputs import MAX_SQL_CHARS, Source, Table
 from tailrace.spec.operations import Operations
 from tailrace.spec.python import Code, PythonJob
-from tailrace.spec.sinks import LATE_ROWS, DeadLetters, Sink, json_files
+from tailrace.spec.sinks import DEAD_LETTERS, LATE_ROWS, DeadLetters, Sink, json_files
 from tailrace.spec.storage import Storage
 
 MAX_INPUTS = 200
@@ -191,12 +191,71 @@ class Query(Model):
 
     def require_runnable(self) -> None:
         """The rules that hold for a Python job's queries too. Raises ValueError."""
-        consistency.require_runnable(self)
+        ports = (source.options.listening_port() for source in self.sources)
+        if twice := _repeated(str(port) for port in ports if port):
+            raise ValueError(f"two sources listen on port {twice}. Give each its own.")
+        letters = self.dead_letters and self.dead_letters.sink.options
+        for source in self.sources:
+            if letters and (topic := source.options.reads_from(letters)):
+                raise ValueError(
+                    f"the source {source.name} reads {topic}, the topic of deadLetters, so each "
+                    "bad record would go round for ever. Use a topic that no source reads."
+                )
+        if self.trigger.bounded and self.receives:
+            pushed = next(source.kind for source in self.sources if source.options.is_pushed)
+            raise ValueError(f"a {pushed} source has no end to run to. Use trigger.processingTime.")
+        for sink in self.result_sinks().values():
+            sink.check_mode(self.output_mode)
+
+    def _require_only_a_job(self) -> None:
+        is_timed = self.trigger.interval_s or self.trigger.continuous
+        if self.output_mode != "append" or self.trigger.bounded or is_timed:
+            raise ValueError("a Python job sets its own outputMode and trigger. Remove them.")
+        if self.checkpoint and self.checkpoint.from_savepoint:
+            raise ValueError(
+                "each of a Python job's queries has its own checkpoint. Remove "
+                "checkpoint.fromSavepoint, and use `tailrace savepoint restore`."
+            )
+        parts = ["sources", "tables", "sql", "functions", "sink", "sinks", "late_rows"]
+        if given := [name for name in parts if getattr(self, name)]:
+            field = type(self).model_fields[given[0]].alias
+            raise ValueError(f"a Python job sets its own {field}. Remove it, or python.")
+
+    def _require_sinks_fit(self) -> None:
+        sinks = self.result_sinks().values()
+        if self.sink and self.sinks:
+            raise ValueError("takes sink or sinks, not both. Move the one into the list.")
+        if twice := _repeated([DEAD_LETTERS, LATE_ROWS, *(sink.label for sink in sinks)]):
+            raise ValueError(f"two sinks are named {twice}. Give each a name of its own.")
+        if sum(not sink.options.is_durable for sink in sinks) > 1:
+            raise ValueError(
+                "only one sink may be console, memory or dashboard. Remove the others."
+            )
+        if twice := _repeated(name for name, options in self.connections() if options.secrets()):
+            raise ValueError(f"an input and a sink with secrets are named {twice}. Rename one.")
+        for field, sink in self.all_sinks().items():
+            if sink.options.is_durable and not self.checkpoint and not self.python:
+                what = f"a {sink.kind} sink" if "sink" in field else field.removeprefix("spec.")
+                raise ValueError(
+                    f"{what} needs a checkpoint, or each run would write its rows again. Set "
+                    "spec.checkpoint.location."
+                )
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
-        consistency.require_consistent(self)
+        if self.python:
+            self._require_only_a_job()
+        elif self.sql is None or not self.sources:
+            raise ValueError("needs sql and at least 1 of sources, or else python. Add them.")
+        if twice := _repeated(entry.name for _, entry in self.inputs()):
+            raise ValueError(f"two sources or tables are named {twice}. Rename one.")
+        self._require_sinks_fit()
+        self.require_runnable()
         return self
+
+
+def _repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, n in Counter(map(str.lower, names)).items() if n > 1), None)
 
 
 def _paths(entries: Iterable[tuple[str, Source | Table | Sink]]) -> dict[str, str]:

@@ -1,17 +1,15 @@
 """Where a query's rows and its bad records go."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
-from tailrace.spec.connected import Connected, TableName
+from tailrace.spec.connected import Connected, TableName, with_connectors
 from tailrace.spec.connectors.custom import Custom
-from tailrace.spec.connectors.delta import DeltaSink
 from tailrace.spec.connectors.files import FilesSink, Folder
 from tailrace.spec.connectors.formats import CsvOutput
 from tailrace.spec.connectors.kafka import KafkaSink
 from tailrace.spec.connectors.options import SinkOptions
-from tailrace.spec.connectors.postgres import PostgresSink
 from tailrace.spec.connectors.trial import ConsoleSink, DashboardSink, MemorySink
 from tailrace.spec.fields import Model
 from tailrace.spec.inputs import Format
@@ -19,36 +17,17 @@ from tailrace.spec.inputs import Format
 DEAD_LETTERS, LATE_ROWS = "dead_letters", "late_rows"
 
 
+@with_connectors("sink")
 class Sink(Connected[SinkOptions]):
-    connector_fields = (
-        "console",
-        "memory",
-        "dashboard",
-        "files",
-        "kafka",
-        "postgres",
-        "delta",
-        "custom",
-    )
+    if TYPE_CHECKING:  # The connectors that the engine itself uses.
+        console: ConsoleSink | None = None
+        memory: MemorySink | None = None
+        dashboard: DashboardSink | None = None
+        files: FilesSink | None = None
+        custom: Custom | None = None
 
     name: TableName | None = None
     """Tells the sinks of a query apart. By default, the connector's name."""
-    console: ConsoleSink | None = None
-    """Print each batch as a table."""
-    memory: MemorySink | None = None
-    """Keep rows for `query.table()`."""
-    dashboard: DashboardSink | None = None
-    """Show the result in the web UI, as a table and a chart that update live."""
-    files: FilesSink | None = None
-    """Write files, exactly once. Needs append mode."""
-    kafka: KafkaSink | None = None
-    """Write to a Kafka topic, exactly once."""
-    postgres: PostgresSink | None = None
-    """Add or update rows in a PostgreSQL table, exactly once."""
-    delta: DeltaSink | None = None
-    """Add rows to a Delta Lake table, exactly once. Needs append mode."""
-    custom: Custom | None = None
-    """Use a sink from another package."""
     format: Format | None = None
     """How files or messages are encoded. By default, files are `parquet`."""
     csv: CsvOutput = CsvOutput()
@@ -61,6 +40,15 @@ class Sink(Connected[SinkOptions]):
     @property
     def format_name(self) -> str:
         return self.format or "".join(self.options.formats[:1])
+
+    def check_mode(self, output_mode: str) -> None:
+        """Raises ValueError if the sink cannot take the mode."""
+        if self.options.is_append_only and output_mode != "append":
+            raise ValueError(
+                f"{self.kind} cannot take outputMode {output_mode}, because written rows never "
+                "change. Use append, with a watermark and a window if the query aggregates."
+            )
+        self.options.check_mode(output_mode)
 
     @model_validator(mode="after")
     def _format_fits(self) -> Self:
@@ -79,7 +67,7 @@ class DeadLetters(Model):
     def sink(self) -> Sink:
         if self.files:
             return json_files(DEAD_LETTERS, self.files.path)
-        return Sink(name=DEAD_LETTERS, kafka=self.kafka)
+        return Sink.model_validate({"name": DEAD_LETTERS, "kafka": self.kafka})
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

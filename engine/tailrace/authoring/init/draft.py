@@ -79,11 +79,11 @@ def _draft(wishes: InitOptions) -> tuple[dict[str, Any], list[str]]:
     storage = storage_for(Spec.model_validate(spec), manifest.parent)
     sample: Sample = (
         KafkaSample(source, storage, wishes.format_name)
-        if source.kafka
+        if source.kind == "kafka"
         else FilesSample(source, storage, wishes.format_name, manifest)
     )
     options |= sample.options
-    header = False if source.kafka else wishes.header
+    header = False if source.kind == "kafka" else wishes.header
     layout = layout_of(sample, Source.model_validate(entry), header)
     entry |= layout.settings
     if entry["format"] not in ("text", "binary"):

@@ -33,7 +33,7 @@ class Layout:
 
 
 def layout_of(sample: Sample, source: Source, header: bool | None) -> Layout:
-    name = sample.format_name or _by_content(sample.head, is_message=bool(source.kafka))
+    name = sample.format_name or _by_content(sample.head, is_message=source.kind == "kafka")
     settings: dict[str, Any] = {"format": name}
     if name == "csv" and (options := _csv_options(sample.head, header)):
         settings["csv"] = options

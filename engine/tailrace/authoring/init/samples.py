@@ -24,6 +24,7 @@ from tailrace.formats.csv_header import HEAD_BYTES
 from tailrace.formats.decoding import BadRecord, Chunk, Request
 from tailrace.formats.inference.csv import CsvInference
 from tailrace.formats.inference.json import JsonInference
+from tailrace.spec.connectors.kafka import KafkaSource
 from tailrace.spec.inputs import Source
 from tailrace.storage import Entry, Storage
 
@@ -83,9 +84,10 @@ class FilesSample:
 
 class KafkaSample:
     def __init__(self, source: Source, storage: Storage, wanted: str | None) -> None:
-        assert source.kafka and source.kafka.topics
-        self._storage, [self._topic] = storage, source.kafka.topics
-        self.format_name = wanted or ("avro" if source.kafka.schema_registry else None)
+        kafka = source.options_as(KafkaSource)
+        assert kafka.topics
+        self._storage, [self._topic] = storage, kafka.topics
+        self.format_name = wanted or ("avro" if kafka.schema_registry else None)
         self.options: dict[str, Any] = {"startingOffsets": "earliest"}
         self._messages, size = list[bytes](), 0
         for message in self._read(source):
@@ -119,17 +121,15 @@ class KafkaSample:
         yield Chunk(decoded.table, bad)
 
     def _read(self, source: Source) -> Iterator[bytes]:
-        assert source.kafka
-        brokers = connect(source.name, source.kafka, self._storage)
+        kafka = source.options_as(KafkaSource)
+        brokers = connect(source.name, kafka, self._storage)
         topics = brokers.describe([self._topic])
         ends = (brokers.offsets(topics, earliest=each)[self._topic] for each in (True, False))
         filled = [(n, range(*pair)) for n, pair in enumerate(zip(*ends, strict=True))]
         filled = [(n, offsets) for n, offsets in filled if offsets][:_PARTITIONS]
         oldest = [(n, offsets[:_MESSAGES]) for n, offsets in filled]
         newest = [(n, offsets[_MESSAGES:][-_MESSAGES:]) for n, offsets in filled]
-        kafka = source.kafka.model_copy(
-            update={"schema_registry": None, "fail_on_data_loss": False}
-        )
+        kafka = kafka.model_copy(update={"schema_registry": None, "fail_on_data_loss": False})
         raw = source.model_copy(update={"format": "binary", "kafka": kafka})
         request = Request(fields=(Field("value", BINARY),))
         with closing(KafkaReader(self._reading(raw, request))) as reader:

@@ -18,6 +18,7 @@ from tailrace.errors import QueryError
 from tailrace.formats import record_format
 from tailrace.formats.decoding import BadRecord, Chunk, Request
 from tailrace.spec.connectors.files import Files
+from tailrace.spec.connectors.kafka import KafkaSource
 from tailrace.spec.connectors.options import RECORD_FORMATS
 from tailrace.spec.inputs import Source, Table
 from tailrace.spec.loader import validated_as
@@ -114,7 +115,7 @@ class InputStub:
         return format_by_extension(key) or (own if own in ("csv", "parquet") else None) or "json"
 
     def _with_metadata(self, rows: pa.Table, given: Mapping[str, Any], now_s: float) -> pa.Table:
-        kafka = self._spec.kafka if isinstance(self._spec, Source) else None
+        kafka = self._spec.options if isinstance(self._spec.options, KafkaSource) else None
         usual = {
             "topic": next(iter(kafka.topics or kafka.assign or ()), None) if kafka else None,
             **dict.fromkeys(["partition", "timestampType"], 0),

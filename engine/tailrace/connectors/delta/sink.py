@@ -22,8 +22,7 @@ _FRESH_S = 60.0
 
 
 def _options(destination: Destination) -> delta.DeltaSink:
-    assert destination.spec.delta
-    return destination.spec.delta
+    return destination.spec.options_as(delta.DeltaSink)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from tailrace.connectors.protocols.sources import Receiving
 from tailrace.connectors.pushed.receiver import ThreadedReceiver
 from tailrace.connectors.pushed.records import RecordWriter
 from tailrace.errors import QueryError, Unavailable
+from tailrace.spec.connectors.pushed import FlumeSource
 from tailrace.spec.pod_api import POD_IP_VARIABLE
 
 MAX_CONNECTIONS = 500
@@ -24,8 +25,7 @@ _LAST_REPLY_S = 5.0
 
 class FlumeReceiver(ThreadedReceiver):
     def __init__(self, receiving: Receiving) -> None:
-        options = receiving.spec.flume
-        assert options
+        options = receiving.spec.options_as(FlumeSource)
         self._address = (os.environ.get(POD_IP_VARIABLE) or options.host, options.port)
         # Flume keeps what is not acknowledged, so it does the retrying.
         self._writer = RecordWriter(receiving, may_retry=lambda _: False)

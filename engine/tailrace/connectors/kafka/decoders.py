@@ -14,6 +14,7 @@ from tailrace.connectors.kafka.values import registry_of
 from tailrace.connectors.protocols.sources import Reading
 from tailrace.formats import record_format
 from tailrace.formats.decoding import Decoded, Reject
+from tailrace.spec.connectors.kafka import KafkaSource
 
 _HEADER_BYTES = 5
 _JSON_START = re.compile(rb'\s*(\[\s*)?(\{\s*["}]|\]\s*$)')
@@ -37,9 +38,10 @@ def without_header(value: bytes) -> bytes:
 class Decoders:
     def __init__(self, reading: Reading) -> None:
         spec, self._request = reading.spec, reading.request
-        assert spec.kafka
-        self._options, self._format = spec.kafka, spec.format_name
-        self._registry = registry_of(spec.name, spec.kafka, spec.format_name, reading.storage)
+        self._options, self._format = spec.options_as(KafkaSource), spec.format_name
+        self._registry = registry_of(
+            spec.name, spec.options_as(KafkaSource), spec.format_name, reading.storage
+        )
         self._readers = self._registry and ReaderSchemas(spec, self._registry)
         self._by_subject: dict[str, Decoder] = {}
         self._followed: Json | None = None

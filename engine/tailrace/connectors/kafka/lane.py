@@ -10,6 +10,7 @@ from tailrace.connectors.kafka.sender import Sender
 from tailrace.connectors.outbox import read_outbox
 from tailrace.connectors.protocols.sinks import SinkContext
 from tailrace.errors import QueryError, Unavailable
+from tailrace.spec.connectors.kafka import KafkaSink
 
 CLAIM = "run"
 """In place of a lane's number, for the marker that says which run may take the lanes."""
@@ -22,14 +23,14 @@ def notes_folder(context: SinkContext) -> str:
 
 def moving_note(context: SinkContext) -> str:
     """It exists once the sink's markers have moved to the successor of their topic."""
-    assert context.spec.kafka
-    return f"sinks/{context.spec.label}/moved/to-{context.spec.kafka.topic or ''}"[:250]
+    return f"sinks/{context.spec.label}/moved/to-{context.spec.options_as(KafkaSink).topic or ''}"[
+        :250
+    ]
 
 
 def markers_of(context: SinkContext, brokers: Cluster) -> Markers:
-    assert context.spec.kafka
     has_moved = context.checkpoint.stat(moving_note(context)) is not None
-    return Markers(context.spec.kafka, brokers, has_moved=has_moved)
+    return Markers(context.spec.options_as(KafkaSink), brokers, has_moved=has_moved)
 
 
 def transactional_id(context: SinkContext, lane: int | str) -> str:
@@ -38,8 +39,7 @@ def transactional_id(context: SinkContext, lane: int | str) -> str:
 
 def fence(context: SinkContext, brokers: Cluster, lane: int | str) -> Sender:
     """A transaction that was left open is aborted, and one that is committing is waited for."""
-    assert context.spec.kafka
-    return Sender(context.spec.kafka, brokers, transactional_id(context, lane))
+    return Sender(context.spec.options_as(KafkaSink), brokers, transactional_id(context, lane))
 
 
 class Lane:

@@ -15,6 +15,7 @@ from tailrace.connectors.kafka.throttle import Throttle
 from tailrace.connectors.protocols.sources import Reading
 from tailrace.errors import QueryError
 from tailrace.formats.decoding import Chunk
+from tailrace.spec.connectors.kafka import KafkaSource
 
 _LEAST_SILENCE_S = 2.0
 # Kafka 3.6 and 3.7 cancel a read from tiered storage when the fetch's wait is over.
@@ -26,8 +27,7 @@ class KafkaReader:
     finds the successor of a leader which has hung."""
 
     def __init__(self, reading: Reading) -> None:
-        assert reading.spec.kafka
-        self._options, self._blocks = reading.spec.kafka, Blocks(reading)
+        self._options, self._blocks = reading.spec.options_as(KafkaSource), Blocks(reading)
         self._security = security_settings(reading.spec.name, self._options, reading.storage)
         self._servers, self._patience = self._options.bootstrap_servers, 0
         self._throttle = Throttle()
@@ -129,7 +129,7 @@ class KafkaReader:
                 f"Offsets {unread.start} to {first - 1} of topic {topic}, partition {partition}, "
                 "were removed before they were read, most likely by retention. Set "
                 "the source's failOnDataLoss to false to go on without them, or use a new "
-                "checkpoint location."
+                "checkpoint location with new or emptied sinks."
             )
         self._consumer.incremental_unassign([place])
         self._consumer.incremental_assign([TopicPartition(topic, partition, first)])

@@ -24,6 +24,7 @@ from tailrace.connectors.kafka.lane import (
 from tailrace.connectors.kafka.markers import Found, Markers
 from tailrace.connectors.kafka.sender import Sender
 from tailrace.connectors.protocols.sinks import SinkContext
+from tailrace.spec.connectors.kafka import KafkaSink
 
 LANES_AT_ONCE = 16
 
@@ -80,8 +81,8 @@ def _take_over(context: SinkContext, brokers: Cluster, markers: Markers) -> None
 
 
 def checked_markers(context: SinkContext, brokers: Cluster, markers: Markers) -> Found:
-    options, guard = context.spec.kafka, context.guard
-    assert options and guard
+    options, guard = context.spec.options_as(KafkaSink), context.guard
+    assert guard
     found = markers.read(partial(_reaches_back, context, guard))
     has_rows = partial(_has_rows, brokers, options.topic)
     guard.check(_delivered(context, found), has_rows, may_empty=True)

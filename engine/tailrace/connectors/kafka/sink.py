@@ -22,11 +22,11 @@ from tailrace.connectors.kafka.values import Encoder
 from tailrace.connectors.outbox import OutboxWriter, read_outbox
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext, Writer
 from tailrace.errors import Refused
+from tailrace.spec.connectors.kafka import KafkaSink
 
 
 def check_sink(destination: Destination) -> None:
-    options, name = destination.spec.kafka, destination.spec.label
-    assert options
+    options, name = destination.spec.options_as(KafkaSink), destination.spec.label
     Encoder(destination).check()
     brokers = connect(name, options, destination.storage)
     if options.topic:
@@ -45,8 +45,7 @@ def check_sink(destination: Destination) -> None:
 
 def place_of(destination: Destination) -> str | None:
     """Without the brokers, whose addresses may change."""
-    options, name = destination.spec.kafka, destination.spec.label
-    assert options
+    options, name = destination.spec.options_as(KafkaSink), destination.spec.label
     if options.guarantee != "exactlyOnce":
         return None
     markers = f", markers in {options.marker_topic}" if options.marker_topic else ""
@@ -55,15 +54,13 @@ def place_of(destination: Destination) -> str | None:
 
 
 def open_sink(context: SinkContext) -> Sink:
-    assert context.spec.kafka
-    is_exact = context.spec.kafka.guarantee == "exactlyOnce"
+    is_exact = context.spec.options_as(KafkaSink).guarantee == "exactlyOnce"
     return ExactlyOnce(context) if is_exact else AtLeastOnce(context)
 
 
 class _Connected(Sink):
     def __init__(self, context: SinkContext) -> None:
-        assert context.spec.kafka
-        self.context, self._options = context, context.spec.kafka
+        self.context, self._options = context, context.spec.options_as(KafkaSink)
         self.encode = Encoder(context).encode
 
     @cached_property

@@ -21,6 +21,7 @@ from tailrace.connectors.protocols.sources import Lag, SourceContext
 from tailrace.connectors.protocols.taps import Marks
 from tailrace.connectors.ranges import even_shares
 from tailrace.errors import QueryError, Unavailable
+from tailrace.spec.connectors import kafka
 
 _SMALLEST_SHARE_RECORDS, _SMALLEST_SHARE_BYTES = 2_000, 1 << 20
 
@@ -28,10 +29,11 @@ _SMALLEST_SHARE_RECORDS, _SMALLEST_SHARE_BYTES = 2_000, 1 << 20
 class KafkaSource:
     def __init__(self, context: SourceContext) -> None:
         spec = context.spec
-        assert spec.kafka
-        self._options, self._warn = spec.kafka, context.warn
+        self._options, self._warn = spec.options_as(kafka.KafkaSource), context.warn
         self._whole_partitions = context.whole_partitions
-        if registry := registry_of(spec.name, spec.kafka, spec.format_name, context.storage):
+        if registry := registry_of(
+            spec.name, spec.options_as(kafka.KafkaSource), spec.format_name, context.storage
+        ):
             registry.check()
         self._readers = registry and ReaderSchemas(spec, registry)
         self._cluster = connect(spec.name, self._options, context.storage)
@@ -225,8 +227,8 @@ class KafkaSource:
         if self._options.fail_on_data_loss:
             raise QueryError(
                 f"The topic {name} {reason}, so the checkpoint's offsets mean nothing there. Use "
-                "a new checkpoint location, or set the source's failOnDataLoss to false to read on "
-                "from what is left."
+                "a new checkpoint location with new or emptied sinks, or set the source's "
+                "failOnDataLoss to false to read on from what is left."
             )
         self._warn(f"The topic {name} {reason}. Reading on from what is left.")
         self.losses += 1

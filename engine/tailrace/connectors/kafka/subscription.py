@@ -15,13 +15,13 @@ _INTERNAL = ("__", markers.PREFIX)
 
 
 def identity(spec: Source) -> str:
-    assert spec.kafka
-    if assigned := spec.kafka.assign:
+    options = spec.options_as(KafkaSource)
+    if assigned := options.assign:
         places = (f"{name}-{n}" for name in sorted(assigned) for n in sorted(set(assigned[name])))
         return f"Kafka partitions {', '.join(places)}"
-    if spec.kafka.topics:
-        return f"Kafka topics {', '.join(sorted(set(spec.kafka.topics)))}"
-    return f"Kafka topics that match {spec.kafka.topic_pattern}"
+    if options.topics:
+        return f"Kafka topics {', '.join(sorted(set(options.topics)))}"
+    return f"Kafka topics that match {options.topic_pattern}"
 
 
 class Subscription:

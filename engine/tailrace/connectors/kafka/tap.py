@@ -14,6 +14,7 @@ from tailrace.connectors.protocols.sources import Reading
 from tailrace.connectors.protocols.taps import TapStart
 from tailrace.errors import Unavailable
 from tailrace.formats.decoding import Chunk
+from tailrace.spec.connectors.kafka import KafkaSource
 
 _MOST_CALLS = 16
 _WAITING = {
@@ -24,14 +25,18 @@ _WAITING = {
 
 class KafkaTap:
     def __init__(self, reading: Reading, start: TapStart) -> None:
-        assert reading.spec.kafka
-        self._servers, self._blocks = reading.spec.kafka.bootstrap_servers, Blocks(reading)
+        self._servers, self._blocks = (
+            reading.spec.options_as(KafkaSource).bootstrap_servers,
+            Blocks(reading),
+        )
         self._blocks.decoders.follow(start.position)
         self.marks = dict(start.marks)
         self._held: list[Message] = []
         self._consumer = Consumer(
             cluster.client_settings(self._servers)
-            | security_settings(reading.spec.name, reading.spec.kafka, reading.storage)
+            | security_settings(
+                reading.spec.name, reading.spec.options_as(KafkaSource), reading.storage
+            )
             | cluster.RANGE_READING
             | cluster.fetch_limit(start.position.get("fetchBytes"))
             | _WAITING

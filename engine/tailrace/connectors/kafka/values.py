@@ -17,7 +17,7 @@ from tailrace.datatypes import Field
 from tailrace.errors import QueryError, Refused, needing
 from tailrace.formats.avro.schemas import Unreadable, columns_of, declaration, shape_of
 from tailrace.spec import inputs
-from tailrace.spec.connectors.kafka import KafkaConnection
+from tailrace.spec.connectors.kafka import KafkaConnection, KafkaSink, KafkaSource
 from tailrace.storage import Storage
 
 
@@ -38,8 +38,8 @@ def registry_of(
 
 def find_schema(spec: inputs.Input, storage: Storage) -> str:
     """The columns of the latest schema of each topic."""
-    assert isinstance(spec, inputs.Source) and spec.kafka
-    kafka = spec.kafka
+    assert isinstance(spec, inputs.Source)
+    kafka = spec.options_as(KafkaSource)
     registry = registry_of(spec.name, kafka, spec.format_name, storage)
     assert registry
     topics = Subscription(kafka, connect(spec.name, kafka, storage)).required()
@@ -63,9 +63,10 @@ class Encoder:
 
     def __init__(self, destination: Destination) -> None:
         spec, self._value = destination.spec, destination.columns[-1]
-        assert spec.kafka
-        self._options = spec.kafka
-        self._registry = registry_of(spec.label, spec.kafka, spec.format_name, destination.storage)
+        self._options = spec.options_as(KafkaSink)
+        self._registry = registry_of(
+            spec.label, spec.options_as(KafkaSink), spec.format_name, destination.storage
+        )
         self._writer = cache(self._new_writer)
 
     def check(self) -> None:

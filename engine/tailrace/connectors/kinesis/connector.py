@@ -5,6 +5,7 @@ from tailrace.connectors.kinesis.reader import KinesisReader
 from tailrace.connectors.protocols.sources import Source, SourceConnector, SourceContext
 from tailrace.errors import needing
 from tailrace.spec import inputs
+from tailrace.spec.connectors import kinesis
 
 
 def _source(context: SourceContext) -> Source:
@@ -14,8 +15,7 @@ def _source(context: SourceContext) -> Source:
 
 
 def _identity(spec: inputs.Source) -> str:
-    assert spec.kinesis
-    return f"Kinesis stream {spec.kinesis.stream.rpartition('/')[2]}"
+    return f"Kinesis stream {spec.options_as(kinesis.KinesisSource).stream.rpartition('/')[2]}"
 
 
 SOURCE = SourceConnector(

@@ -21,6 +21,7 @@ from tailrace.connectors.kinesis.stream import Stream, new_position
 from tailrace.connectors.protocols.sources import Lag, SourceContext
 from tailrace.connectors.ranges import even_shares
 from tailrace.errors import QueryError
+from tailrace.spec.connectors import kinesis
 from tailrace.spec.durations import duration_s
 from tailrace.state.rows import to_bytes
 from tailrace.storage.together import map_together
@@ -35,8 +36,7 @@ _SAVE_EVERY_S = 3600
 
 class KinesisSource:
     def __init__(self, context: SourceContext) -> None:
-        assert context.spec.kinesis
-        self._context, self._options = context, context.spec.kinesis
+        self._context, self._options = context, context.spec.options_as(kinesis.KinesisSource)
         self._api = Api(context.spec.name, self._options, context.storage)
         self._folder = f"fetched/{context.spec.name.lower()}"
         self._interval_s = max(duration_s(self._options.fetch_interval), _LEAST_INTERVAL_S)

@@ -139,8 +139,8 @@ class Stream:
         if self._fail_on_data_loss:
             raise QueryError(
                 f"Records may be gone unread: {cause}. Set the source's failOnDataLoss to false to "
-                "go on with what is there. Or use a new checkpoint location, with a "
-                "startingPosition some minutes after the oldest record."
+                "go on with what is there. Or use a new checkpoint location with new or emptied "
+                "sinks, and a startingPosition some minutes after the oldest record."
             )
         self._warn(f"Records may be gone unread: {cause}. Going on with what is there.")
         self.gaps.append(cause)

@@ -16,6 +16,7 @@ from tailrace.connectors.postgres.server import Connection, Server, quoted
 from tailrace.connectors.postgres.statements import load
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext
 from tailrace.errors import QueryError, Refused
+from tailrace.spec.connectors import postgres
 from tailrace.spec.connectors.postgres import name_parts
 
 _BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED;
@@ -29,8 +30,7 @@ WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid:
 
 class _Place:
     def __init__(self, destination: Destination) -> None:
-        options = destination.spec.postgres
-        assert options
+        options = destination.spec.options_as(postgres.PostgresSink)
         self.server = Server(destination.spec.label, options, destination.storage)
         self.parts, self.shown = name_parts(options.table), options.table
         self.name = quoted(*self.parts)
@@ -43,8 +43,7 @@ class _Place:
 
 def place_of(destination: Destination) -> str:
     """Without the host, which a failover may change."""
-    options, name = destination.spec.postgres, destination.spec.label
-    assert options
+    options, name = destination.spec.options_as(postgres.PostgresSink), destination.spec.label
     return f"the PostgreSQL table {options.table} (database {options.database}, sink {name})"
 
 

@@ -20,7 +20,7 @@ from tailrace.datatypes.ddl import as_ddl
 from tailrace.errors import QueryError, excerpt, suggest
 from tailrace.formats import file_format
 from tailrace.formats.decoding import Request
-from tailrace.spec.connectors.postgres import name_parts
+from tailrace.spec.connectors.postgres import PostgresTable, name_parts
 from tailrace.spec.inputs import Input, Table
 from tailrace.storage import Storage
 
@@ -99,8 +99,11 @@ def _rows_of(origin: _Origin, spec: Table, request: Request) -> tuple[pa.Table, 
 
 @contextmanager
 def _opened(spec: Input, storage: Storage) -> Iterator[_Origin]:
-    assert isinstance(spec, Table) and spec.postgres
-    options, server = spec.postgres, Server(spec.name, spec.postgres, storage)
+    assert isinstance(spec, Table)
+    options, server = (
+        spec.options_as(PostgresTable),
+        Server(spec.name, spec.options_as(PostgresTable), storage),
+    )
     table = quoted(*name_parts(options.table)) if options.table else None
     query = (options.query or f"TABLE {table}").rstrip("; \t\r\n")
     errors = server.errors(f"read {options.table or 'the query'}", "Correct it, and run again.")

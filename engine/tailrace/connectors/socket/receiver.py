@@ -9,6 +9,7 @@ from tailrace.connectors.pushed.blocks import BlockWriter
 from tailrace.connectors.pushed.receiver import ThreadedReceiver
 from tailrace.errors import QueryError, Unavailable
 from tailrace.formats.lines import MAX_RECORD_BYTES
+from tailrace.spec.connectors.pushed import SocketSource
 
 _BLOCK_S, _CONTINUOUS_BLOCK_S = 0.1, 0.005
 _BLOCK_BYTES = 4 << 20
@@ -17,8 +18,10 @@ _RETRY_S = 0.5
 
 class SocketReceiver(ThreadedReceiver):
     def __init__(self, receiving: Receiving) -> None:
-        assert receiving.spec.socket
-        self._address = (receiving.spec.socket.host, receiving.spec.socket.port)
+        self._address = (
+            receiving.spec.options_as(SocketSource).host,
+            receiving.spec.options_as(SocketSource).port,
+        )
         self._writer = BlockWriter(receiving)
         self._block_s = _CONTINUOUS_BLOCK_S if receiving.is_continuous else _BLOCK_S
         super().__init__(self._run)

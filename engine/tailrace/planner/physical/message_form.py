@@ -27,7 +27,6 @@ _CSV_FIELD = (
 
 
 def for_messages(plan: Node, sink: Sink) -> Node:
-    assert sink.kafka
     if sink.format == "csv" and (
         sink.csv.separator != "," or sink.csv.escape or sink.csv.null_value
     ):
@@ -36,12 +35,12 @@ def for_messages(plan: Node, sink: Sink) -> Node:
             "the column value with to_csv."
         )
     others = {column.name: column for column in plan.columns}
-    if not (sink.kafka.topic or "topic" in others):
+    if not (sink.options.target() or "topic" in others):
         raise QueryError(f"The sink {sink.label} needs kafka.topic, or a column named topic.")
     items = [
         (name, _one_of(types, others.pop(name), "Cast it, or rename it with AS."))
         for name, types in _ENVELOPE.items()
-        if name in others and not (name == "topic" and sink.kafka.topic)
+        if name in others and not (name == "topic" and sink.options.target())
     ]
     if "value" in others and not sink.format:
         advice = "Cast it, or set the sink's format to json to make the value of all the columns."

@@ -38,7 +38,7 @@ def for_sink(plan: Node, sink: Sink, connector: SinkConnector, width: int | None
         return for_files(plan, sink)
     if connector.takes_escapes or not any(column.may_hold_escapes for column in plan.columns):
         return plan
-    keys = {name.lower() for name in sink.postgres.key} if sink.postgres else set()
+    keys = {name.lower() for name in sink.options.key_columns()}
     values = (_as_key(c) if c.name.lower() in keys else repaired(c) for c in plan.columns)
     return project(plan, list(map(Item.named, values, (c.name for c in plan.columns))))
 

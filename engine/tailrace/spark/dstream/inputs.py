@@ -52,7 +52,7 @@ class Input:
     @property
     def flows(self) -> bool:
         """Whether Spark has a receiver for it, and so gives every batch its records."""
-        return not (self.spec.files or self.spec.kafka)
+        return self.spec.kind not in ("files", "kafka")
 
     @property
     def declared(self) -> StreamInput:
@@ -72,7 +72,7 @@ class Input:
         self._code = self._code or dumps_closure(self._opener(batch))
         read = partial(_read, self.spec.name, self._code, batch.number, shares, self.records)
         rdd: RDD[Any] = RDD(batch.context, Node("steps", range(len(shares)), steps=[read]))
-        if self.spec.kafka and not shares:  # As in Spark, its `count` is then 0, and not absent.
+        if self.spec.kind == "kafka" and not shares:  # As in Spark, its `count` is then 0.
             rdd = batch.context.parallelize([], 1)
         vars(rdd).update(self.methods(part))
         return rdd

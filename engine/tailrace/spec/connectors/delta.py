@@ -2,11 +2,17 @@
 
 from typing import Annotated
 
-from tailrace.spec.connectors.options import SinkOptions, require_append
+from tailrace.spec import cel
+from tailrace.spec.connectors.options import Declaration, Role, SinkOptions
 from tailrace.spec.fields import Location, matching
 
 
 class DeltaSink(SinkOptions):
+    is_append_only = True
+    is_table_format = True
+    crd_fields = {"path": cel.PATH}
+    crd_rules = cel.location("path")
+
     path: Annotated[Location, matching(r"(?is)(?!hdfs://).*", "must be a local path or s3://.")]
     """The table's folder, local or `s3://`. The table is created if it is missing."""
     partition_by: list[str] = []
@@ -15,5 +21,10 @@ class DeltaSink(SinkOptions):
     def location(self) -> str:
         return self.path
 
-    def check_mode(self, output_mode: str) -> None:
-        require_append("delta", output_mode)
+
+CONNECTORS = [
+    Declaration(
+        name="delta",
+        sink=Role(DeltaSink, "Add rows to a Delta Lake table, exactly once. Needs append mode."),
+    )
+]

@@ -4,17 +4,22 @@ from typing import Literal
 
 from pydantic import Field
 
+from tailrace.spec import cel
 from tailrace.spec.connectors.options import (
     RECORD_FORMATS,
+    Declaration,
+    Role,
     SinkOptions,
     SourceOptions,
-    require_append,
 )
 from tailrace.spec.fields import Location, Model
 
 
 class Files(SourceOptions):
     formats = (*RECORD_FORMATS, "parquet")
+    address_fields = {"name_glob"}
+    crd_fields = {"path": cel.PATH}
+    crd_rules = cel.location("path")
 
     path: Location
     """A file, folder or glob: local, `s3://` or `hdfs://`. Names that start with
@@ -24,7 +29,8 @@ class Files(SourceOptions):
     subfolders: bool = True
     """If false, the only folders that are entered are partitions, such as `day=2024-03-01`."""
 
-    def has_own_schema(self, format_name: str) -> bool:
+    @classmethod
+    def has_own_schema(cls, format_name: str) -> bool:
         return format_name in ("json", "csv", "parquet")
 
     def location(self) -> str:
@@ -48,12 +54,16 @@ class FilesSource(Files):
 
 
 class Folder(Model):
+    crd_fields = {"path": cel.PATH}
+    crd_rules = cel.location("path")
+
     path: Location
     """The folder to write to: local, `s3://` or `hdfs://`."""
 
 
 class FilesSink(SinkOptions, Folder):
     formats = ("parquet", "json", "csv", "text")
+    is_append_only = True
 
     partition_by: list[str] = []
     """Columns that become folders, such as `day=2024-03-01`, and are left out of the files."""
@@ -63,5 +73,12 @@ class FilesSink(SinkOptions, Folder):
     def location(self) -> str:
         return self.path
 
-    def check_mode(self, output_mode: str) -> None:
-        require_append("files", output_mode)
+
+CONNECTORS = [
+    Declaration(
+        name="files",
+        source=Role(FilesSource, "Read files as they appear and grow."),
+        table=Role(Files, "The files to read when the query starts."),
+        sink=Role(FilesSink, "Write files, exactly once. Needs append mode."),
+    )
+]

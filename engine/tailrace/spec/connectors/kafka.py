@@ -15,9 +15,12 @@ from pydantic import (
 )
 
 from tailrace.errors import excerpt
+from tailrace.spec import cel
 from tailrace.spec.connectors.options import (
     RECORD_FORMATS,
     ConnectorOptions,
+    Declaration,
+    Role,
     Secret,
     SinkOptions,
     SourceOptions,
@@ -52,6 +55,8 @@ _OR_JSON = BeforeValidator(_from_json)
 
 
 class KafkaSasl(Model):
+    crd_fields = cel.CREDENTIALS
+
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
     """How to log in."""
     credentials_secret: ObjectName | None = None
@@ -60,6 +65,8 @@ class KafkaSasl(Model):
 
 
 class KafkaTls(Model):
+    crd_fields = cel.CERTIFICATES
+
     enabled: bool = True
     """If false, traffic is not encrypted, and mechanism `PLAIN` shows the password to anyone on
     the network."""
@@ -72,6 +79,9 @@ class KafkaTls(Model):
 
 
 class SchemaRegistry(Model):
+    crd_fields = cel.CREDENTIALS | cel.CERTIFICATES | {"url": cel.PATH}
+    crd_rules = cel.url("url")
+
     url: Annotated[
         str,
         matching(
@@ -111,6 +121,14 @@ def _certificates(named: KafkaTls | SchemaRegistry) -> dict[str, Secret]:
 class KafkaConnection(ConnectorOptions):
     formats = (*RECORD_FORMATS, "avro")
     variable_prefix = "KAFKA"
+    crd_fields = {"bootstrapServers": {"maxLength": 4096}}
+    crd_rules = [
+        cel.rule(
+            r"self.bootstrapServers.matches(r'^[\w.\-\[\]:, ]+$')",
+            "must be host:port, or several. Credentials go in kafka.sasl",
+            "bootstrapServers",
+        )
+    ]
 
     bootstrap_servers: Annotated[
         str, matching(r"[\w.\-\[\]:]+(, ?[\w.\-\[\]:]+)*", "must be host:port, or several.")
@@ -138,6 +156,12 @@ class KafkaConnection(ConnectorOptions):
 
 
 class KafkaSource(KafkaConnection, SourceOptions):
+    address_fields = {"bootstrap_servers"}
+    crd_fields = KafkaConnection.crd_fields | {
+        "topics": {"items": {"type": "string", "pattern": f"^{TOPIC_NAME}$"}}
+    }
+    crd_rules = [*KafkaConnection.crd_rules, cel.one_field("topics", "topicPattern", "assign")]
+
     topics: list[TopicName] | None = Field(default=None, min_length=1)
     """The topics to read."""
     topic_pattern: str | None = Field(default=None, min_length=1, max_length=1024)
@@ -171,16 +195,22 @@ class KafkaSource(KafkaConnection, SourceOptions):
     """Stop if unread offsets are gone or a topic was deleted. If false, reading goes on from
     the first offset left, and the skipped offsets are counted."""
 
-    def has_own_schema(self, format_name: str) -> bool:
+    @classmethod
+    def has_own_schema(cls, format_name: str) -> bool:
         return format_name == "avro"
 
-    def would_read(self, sink: "KafkaSink") -> bool:
+    def batch_only_option(self) -> str | None:
+        return "maxOffsetsPerTrigger" if self.max_offsets_per_trigger else None
+
+    def reads_from(self, sink: SinkOptions) -> str | None:
+        if not (isinstance(sink, KafkaSink) and sink.topic):
+            return None
         ours, theirs = (re.split(", ?", each.bootstrap_servers) for each in (self, sink))
-        if not sink.topic or set(ours).isdisjoint(theirs):
-            return False
         if self.topic_pattern:
-            return bool(re.fullmatch(self.topic_pattern, sink.topic))
-        return sink.topic in (self.topics or self.assign or ())
+            is_read = bool(re.fullmatch(self.topic_pattern, sink.topic))
+        else:
+            is_read = sink.topic in (self.topics or self.assign or ())
+        return sink.topic if is_read and not set(ours).isdisjoint(theirs) else None
 
     @field_validator("topic_pattern")
     @classmethod
@@ -193,7 +223,7 @@ class KafkaSource(KafkaConnection, SourceOptions):
 
     @field_validator("starting_offsets", "starting_timestamp", mode="wrap")
     @classmethod
-    def _one_complaint(cls, given: Any, check: Any, about: ValidationInfo) -> Any:
+    def _one_error_for_all_forms(cls, given: Any, check: Any, about: ValidationInfo) -> Any:
         try:
             return check(given)
         except ValidationError:
@@ -206,6 +236,8 @@ class KafkaSource(KafkaConnection, SourceOptions):
 
 
 class KafkaSink(KafkaConnection, SinkOptions):
+    refused_save_modes = ("overwrite", "ignore")
+
     topic: TopicName | None = None
     """The topic to write to. Without it, each row goes to the one that its `topic` column names."""
     guarantee: Literal["exactlyOnce", "atLeastOnce"] = "exactlyOnce"
@@ -218,6 +250,12 @@ class KafkaSink(KafkaConnection, SinkOptions):
     """Producer settings of librdkafka, such as `compression.type`. Only those that cannot change
     results are taken."""
 
+    def target(self) -> str | None:
+        return self.topic
+
+    def keeps_transaction_open(self) -> bool:
+        return self.guarantee == "exactlyOnce"
+
     @field_validator("properties")
     @classmethod
     def _harmless(cls, given: dict[str, str | int]) -> dict[str, str | int]:
@@ -227,3 +265,16 @@ class KafkaSink(KafkaConnection, SinkOptions):
                     f"{excerpt(name)} cannot be set. These can: {', '.join(_PRODUCER_PROPERTIES)}."
                 )
         return given
+
+
+CONNECTORS = [
+    Declaration(
+        name="kafka",
+        source=Role(
+            KafkaSource,
+            "Read Kafka topics. Besides the schema's columns, SQL can name `key`, `topic`, "
+            "`partition`, `offset`, `timestamp`, `timestampType` and `headers`.",
+        ),
+        sink=Role(KafkaSink, "Write to a Kafka topic, exactly once."),
+    )
+]

@@ -6,7 +6,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tailrace.spec.connectors.options import RECORD_FORMATS, Secret, SourceOptions
+from tailrace.spec import cel
+from tailrace.spec.connectors.options import (
+    RECORD_FORMATS,
+    Declaration,
+    Role,
+    Secret,
+    SourceOptions,
+)
 from tailrace.spec.durations import duration_s
 from tailrace.spec.fields import Duration, ObjectName, matching
 from tailrace.spec.storage import Endpoint
@@ -29,6 +36,9 @@ def _starting_position(value: Any) -> Any:
 class KinesisSource(SourceOptions):
     formats = RECORD_FORMATS
     variable_prefix = "AWS"
+    address_fields = {"region", "endpoint"}
+    crd_fields = cel.CREDENTIALS | {"endpoint": cel.PATH}
+    crd_rules = cel.url("endpoint")
 
     stream: Annotated[
         str,
@@ -77,3 +87,8 @@ class KinesisSource(SourceOptions):
         if duration_s(self.fetch_interval) > 5:
             raise ValueError("fetchInterval must be 5s or less.")
         return self
+
+
+CONNECTORS = [
+    Declaration(name="kinesis", source=Role(KinesisSource, "Read a Kinesis data stream."))
+]

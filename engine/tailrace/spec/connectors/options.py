@@ -1,7 +1,10 @@
-"""What the manifest's other parts, and the operator, ask of any connector's options."""
+"""What a connector declares, so that the engine and the operator need not know it by name."""
 
-from typing import Annotated, ClassVar, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
 
+from tailrace.spec.cel import Schema
 from tailrace.spec.fields import Model, matching
 
 Host = Annotated[str, matching(r"[^\s@/]{1,253}", "must be a host's name or address alone.")]
@@ -37,22 +40,73 @@ class ConnectorOptions(Model):
 class SourceOptions(ConnectorOptions):
     is_pushed: ClassVar[bool] = False
     """Whether a receiver takes in what a server sends, so that there is no end to run to."""
+    has_fixed_columns: ClassVar[bool] = False
+    address_fields: ClassVar[set[str]] = set()
+    """Those that say where the input is, and may change while the input stays the same."""
 
-    def has_own_schema(self, format_name: str) -> bool:
+    @classmethod
+    def has_own_schema(cls, format_name: str) -> bool:
         """Whether the columns can be found out, if the manifest gives none."""
         return False
+
+    def listening_port(self) -> int | None:
+        return None
+
+    def batch_only_option(self) -> str | None:
+        """The name of an option that is set, and that continuous mode cannot honour."""
+        return None
+
+    def reads_from(self, sink: "SinkOptions") -> str | None:
+        """The name of what the sink writes to, if this source would read it."""
+        return None
 
 
 class SinkOptions(ConnectorOptions):
     is_durable: ClassVar[bool] = True
+    is_append_only: ClassVar[bool] = False
+    is_table_format: ClassVar[bool] = False
+    """Whether its folder is a table with a log, which takes `txnAppId` and is never cleared."""
+    refused_save_modes: ClassVar[tuple[str, ...]] = ()
+    """Of `DataFrame.write`."""
+    refusal_in_pods: ClassVar[str] = ""
+    """Why it cannot be used on Kubernetes, if so."""
 
     def check_mode(self, output_mode: str) -> None:
-        """Raises ValueError if the sink cannot take the mode."""
+        """Raises ValueError if these options do not suit the mode."""
+
+    def target(self) -> str | None:
+        """The path, topic or table that it writes to, without the server's address."""
+        return self.location()
+
+    def key_columns(self) -> Sequence[str]:
+        """The columns by which a row replaces another."""
+        return ()
+
+    def keeps_transaction_open(self) -> bool:
+        """Whether it does so until the batch commits, so that an epoch must be short."""
+        return False
 
 
-def require_append(sink: str, output_mode: str) -> None:
-    if output_mode != "append":
-        raise ValueError(
-            f"{sink} cannot take outputMode {output_mode}, because written rows never change. Use "
-            "append, with a watermark and a window if the query aggregates."
-        )
+Options = TypeVar("Options", bound=ConnectorOptions)
+
+
+@dataclass(frozen=True)
+class Role(Generic[Options]):
+    """A connector as a source, a table or a sink."""
+
+    options: type[Options]
+    description: str
+    """For the manifest reference, the CRD and editors."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    """The engine finds its code in `tailrace.connectors.NAME`."""
+
+    name: str
+    """Its field in a manifest."""
+    source: Role[SourceOptions] | None = None
+    table: Role[SourceOptions] | None = None
+    sink: Role[SinkOptions] | None = None
+    spec_rules: Sequence[Schema] = ()
+    """CRD rules that need the whole spec."""

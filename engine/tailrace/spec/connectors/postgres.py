@@ -5,9 +5,12 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from tailrace.spec import cel
 from tailrace.spec.connectors.options import (
     ConnectorOptions,
+    Declaration,
     Host,
+    Role,
     Secret,
     SinkOptions,
     SourceOptions,
@@ -40,6 +43,8 @@ QualifiedName = Annotated[str, AfterValidator(_table_name)]
 
 
 class PostgresTls(Model):
+    crd_fields = cel.CERTIFICATES
+
     enabled: bool = True
     """If false, rows cross the network unencrypted, and the server is not verified."""
     ca_secret: ObjectName | None = None
@@ -52,6 +57,8 @@ class PostgresTls(Model):
 
 class PostgresConnection(ConnectorOptions):
     variable_prefix = "POSTGRES"
+    crd_fields = cel.CREDENTIALS | cel.HOST
+    crd_rules = [cel.HOST_ALONE]
 
     host: Host
     """The server's name or address."""
@@ -85,12 +92,15 @@ class PostgresConnection(ConnectorOptions):
 
 
 class PostgresTable(PostgresConnection, SourceOptions):
+    crd_rules = [cel.HOST_ALONE, cel.one_field("table", "query")]
+
     table: QualifiedName | None = None
     """The table or view to read, as `table` or `schema.table`."""
     query: Annotated[str, matching(r"[^\0]+", "must be a SELECT statement.")] | None = None
     """A SELECT in PostgreSQL's own SQL, in place of `table`. It runs read-only."""
 
-    def has_own_schema(self, format_name: str) -> bool:
+    @classmethod
+    def has_own_schema(cls, format_name: str) -> bool:
         return True
 
     @model_validator(mode="after")
@@ -100,11 +110,19 @@ class PostgresTable(PostgresConnection, SourceOptions):
 
 
 class PostgresSink(PostgresConnection, SinkOptions):
+    refused_save_modes = ("error", "ignore")
+
     table: QualifiedName
     """The table to write to, as `table` or `schema.table`. It is created if it is missing."""
     key: list[str] = Field(default=[], max_length=32)
     """Columns that identify a row. A row with a key that the table has replaces the old one.
     Update mode needs it."""
+
+    def target(self) -> str:
+        return self.table
+
+    def key_columns(self) -> list[str]:
+        return self.key
 
     def check_mode(self, output_mode: str) -> None:
         if output_mode == "update" and not self.key:
@@ -112,3 +130,19 @@ class PostgresSink(PostgresConnection, SinkOptions):
                 "postgres needs a key in outputMode update, to know which row to replace. Set key "
                 "to the columns that the query groups by."
             )
+
+
+CONNECTORS = [
+    Declaration(
+        name="postgres",
+        table=Role(PostgresTable, "A table or query in PostgreSQL."),
+        sink=Role(PostgresSink, "Add or update rows in a PostgreSQL table, exactly once."),
+        spec_rules=[
+            cel.of_every_sink(
+                "!has({0}.postgres) || has({0}.postgres.key)",
+                unless="self.outputMode.lowerAscii() != 'update'",
+                message="postgres needs a key in outputMode update, to know which row to replace",
+            )
+        ],
+    )
+]

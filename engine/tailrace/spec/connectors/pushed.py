@@ -5,7 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tailrace.spec.connectors.options import RECORD_FORMATS, Host, SourceOptions
+from tailrace.spec import cel
+from tailrace.spec.connectors.options import RECORD_FORMATS, Declaration, Host, Role, SourceOptions
 from tailrace.spec.fields import Model, ObjectName
 
 
@@ -19,6 +20,9 @@ def _network(cidr: str) -> str:
 class SocketSource(SourceOptions):
     formats = RECORD_FORMATS
     is_pushed = True
+    address_fields = {"host", "port"}
+    crd_fields = cel.HOST
+    crd_rules = [cel.HOST_ALONE]
 
     host: Host
     """The server to connect to."""
@@ -44,6 +48,7 @@ class FlumePeer(Model):
 class FlumeSource(SourceOptions):
     formats = RECORD_FORMATS
     is_pushed = True
+    address_fields = {"host", "port"}
 
     port: int = Field(ge=1, le=65535)
     """The TCP port to listen on. Each source needs its own."""
@@ -53,3 +58,18 @@ class FlumeSource(SourceOptions):
     allow_from: list[FlumePeer] = Field(default=[], max_length=100)
     """On Kubernetes, who may connect. By default, pods in the query's namespace whose label
     `tailrace.dev/sends-to` is the query's name."""
+
+    def listening_port(self) -> int:
+        return self.port
+
+
+CONNECTORS = [
+    Declaration(
+        name="socket",
+        source=Role(
+            SocketSource,
+            "Read lines from a TCP server. SQL can also name `timestamp`, when a line was logged.",
+        ),
+    ),
+    Declaration(name="flume", source=Role(FlumeSource, "Take events from Flume's Avro sink.")),
+]

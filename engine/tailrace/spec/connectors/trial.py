@@ -4,10 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from tailrace.spec.connectors.options import SinkOptions, SourceOptions
+from tailrace.spec.connectors.options import Declaration, Role, SinkOptions, SourceOptions
 
 
 class RateSource(SourceOptions):
+    has_fixed_columns = True
+
     rows_per_second: int = Field(default=1, ge=1, le=1_000_000_000)
     """How many rows, with columns `timestamp` and `value`, to make each second."""
 
@@ -21,6 +23,7 @@ class ConsoleSink(SinkOptions):
 
 class MemorySink(SinkOptions):
     is_durable = False
+    refusal_in_pods = "nothing can read a memory sink in a pod. Use console or files"
 
 
 class DashboardSink(SinkOptions):
@@ -39,3 +42,16 @@ class DashboardSink(SinkOptions):
     replaces those of its group."""
     max_rows: int = Field(default=1_000, ge=1, le=10_000)
     """How many rows to keep: the newest, or in complete mode the first."""
+
+
+CONNECTORS = [
+    Declaration(name="rate", source=Role(RateSource, "Generate rows.")),
+    Declaration(name="console", sink=Role(ConsoleSink, "Print each batch as a table.")),
+    Declaration(name="memory", sink=Role(MemorySink, "Keep rows for `query.table()`.")),
+    Declaration(
+        name="dashboard",
+        sink=Role(
+            DashboardSink, "Show the result in the web UI, as a table and a chart that update live."
+        ),
+    ),
+]

@@ -48,7 +48,7 @@ def _save(session: ClientSession, message: Message) -> None:
             command=message,
         )
         sink = sink_of(planning, format_named(session, name), write)
-        transaction = _transaction(options) if sink.delta else None
+        transaction = _transaction(options) if sink.options.is_table_format else None
         truncate = options.flag("truncate", default=True) if sink.console else False
         overwrites = options.take("partitionOverwriteMode") or session.settings.get(_OVERWRITES)
         options.finish(session.warned)
@@ -109,13 +109,12 @@ def _data_files(folder: Store, *, only_filled: bool = False) -> list[str]:
 
 
 def _may_write(sink: Sink, mode: str, folder: Store | None) -> bool:
-    is_table = bool(sink.delta)  # A folder marker in S3 is no table.
+    is_table = sink.options.is_table_format  # A folder marker in S3 is no table.
     exists = bool(mode != "append" and folder and _data_files(folder, only_filled=is_table))
     if exists and folder and mode == "error":
         raise QueryError(
             f"[PATH_ALREADY_EXISTS] {folder.url} has files. Set mode to append or overwrite."
         )
-    unfit = {"delta": ["overwrite"] * exists, "kafka": ["overwrite", "ignore"]}
-    if mode in (unfit | {"postgres": ["error", "ignore"]}).get(sink.kind, []):
+    if mode in sink.options.refused_save_modes or (mode == "overwrite" and exists and is_table):
         raise QueryError(f"the mode {mode} is not supported for {sink.kind}. Set mode to append.")
     return not (exists and mode == "ignore")

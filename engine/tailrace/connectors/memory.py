@@ -1,0 +1,6 @@
+"""The memory sink."""
+
+from tailrace.connectors.protocols.sinks import SinkConnector
+from tailrace.connectors.shown import ShownSink
+
+SINK = SinkConnector(sink=ShownSink, takes_escapes=True)
