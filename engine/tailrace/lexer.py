@@ -26,7 +26,7 @@ _ESCAPED |= {"%": "\\%", "_": "\\_"}  # These keep their backslash, for LIKE.
 
 
 class SqlError(Exception):
-    """What is wrong at this offset of the text."""
+    """A mistake in SQL, with its offset in the text."""
 
     def __init__(self, offset: int, message: str) -> None:
         super().__init__(message)
@@ -37,7 +37,7 @@ class Token(NamedTuple):
     kind: str
     """word, quoted, string, number, symbol or end"""
     text: str
-    """Of a string or a quoted name, its value."""
+    """As written, but a string or a quoted name has its value."""
     start: int
     end: int
     key: str = ""

@@ -81,7 +81,7 @@ class Type:
 
     @property
     def units(self) -> list[str]:
-        """An interval's fields, from the largest."""
+        """An interval's fields, largest first."""
         sizes = INTERVAL_UNITS[self.kind]
         return [unit for unit, size in sizes.items() if self.precision <= size <= self.scale]
 
@@ -232,7 +232,7 @@ def struct_of(fields: Iterable[Field]) -> Type:
 
 
 def with_numbers(kind: Type) -> Type:
-    """With times as the numbers that they are, since Python's own types cannot hold them all."""
+    """The type with integers for dates and times, since Python's own cannot hold them all."""
     if kind.is_datetime:
         return INT if kind == DATE else BIGINT
     fields = tuple(Field(f.name, with_numbers(f.type)) for f in kind.fields)

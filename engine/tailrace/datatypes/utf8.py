@@ -19,7 +19,7 @@ import pyarrow as pa
 MARK = "\U0010ffff\ufdd0"
 _MARK_BYTES = MARK.encode()
 _ESCAPE = re.compile(f"(?s).{MARK}([\x80-\xff])")
-_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]?")  # To Java, one fault and not three.
+_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]?")  # Java replaces these bytes as one.
 
 Values = TypeVar("Values", pa.Array, pa.ChunkedArray, pa.Table)
 
@@ -35,7 +35,7 @@ def unescape(text: str) -> bytes:
 
 
 def java_string(data: bytes) -> str:
-    """With a replacement character for each fault."""
+    """Decodes as Java does, with a replacement character for each invalid sequence."""
     return _SURROGATE.sub(b"\xff", data).decode(errors="replace")
 
 
@@ -68,17 +68,17 @@ def decoded(decode: Callable[[bytes], str], values: pa.Array) -> pa.Array:
 
 
 def escaped(values: Values) -> Values:
-    """From strings that may hold any bytes, at any depth."""
+    """Escapes the bytes that are not UTF-8, in strings at any depth."""
     return _each_string(lambda texts: decoded(escape, texts.view(pa.binary())), values)
 
 
 def unescaped(values: Values) -> Values:
-    """With the strings' own bytes, for a file. Arrow's text functions must not get the result."""
+    """Restores the strings' bytes, for a file. Arrow's text functions must not get the result."""
     return _each_string(partial(_changed, unescape), values)
 
 
 def repaired(values: Values) -> Values:
-    """As Spark gives strings to whatever needs valid text."""
+    """Replaces escaped bytes by U+FFFD, as Spark does for whatever needs valid text."""
     return _each_string(partial(_changed, repair), values)
 
 

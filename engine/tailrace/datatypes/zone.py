@@ -54,9 +54,9 @@ def find_zone(name: str) -> tzinfo | None:
     total = (hours * 60 + minutes) * 60 + seconds
     if max(minutes, seconds) > 59 or total > 18 * 3600:
         return None
-    written = f"{offset[2]}{hours:02}:{minutes:02}" + f":{seconds:02}" * (seconds > 0)
+    written = f"{offset[2]}{hours:02}:{minutes:02}" + (f":{seconds:02}" if seconds else "")
     span = timedelta(seconds=-total if offset[2] == "-" else total)
-    return timezone(span, offset[1] + written * (total > 0) or "Z")
+    return timezone(span, offset[1] + written if total else offset[1] or "Z")
 
 
 def zone_named(name: str) -> tzinfo:
@@ -67,7 +67,7 @@ def zone_named(name: str) -> tzinfo:
 
 @lru_cache(1)
 def regions() -> dict[str, str]:
-    """By their names in lower case."""
+    """The tz database's names, by their lower-case forms."""
     return {name.lower(): name for name in available_timezones() - {"Factory", "ROC", "localtime"}}
 
 
@@ -78,7 +78,7 @@ def session_zone() -> str:
 @contextmanager
 def in_zone(name: str) -> Iterator[None]:
     if find_zone(name) is None:
-        raise QueryError(f"spec.timeZone: {excerpt(name)} {_NO_ZONE}")
+        raise QueryError(f"{excerpt(name)} {_NO_ZONE}", place="spec.timeZone")
     token = _ZONE.set(name)
     try:
         yield

@@ -80,7 +80,7 @@ def _between_times(time: Expr, target: Type, lenient: bool) -> Expr:
 
 
 def or_else_fail(attempt: Expr, error_class: str, message: str, *given: Expr) -> Expr:
-    """The attempt, which may be null only if something that it was given is."""
+    """The attempt's value. It fails the query if that is null and none of `given` is."""
     present = " AND ".join(f"${n + 1} IS NOT NULL" for n in range(len(given)))
     problem = raises(error_class, f"CASE WHEN {present} THEN '{message}' END")
     return call(attempt.type, f"coalesce($0, {problem})", attempt, *given)
@@ -136,7 +136,7 @@ def _attempt(value: Expr, target: Type) -> Expr:
 
 
 def _micros_in(seconds: Expr) -> Expr:
-    """Spark takes too great a whole number for the last time, and wraps a decimal around."""
+    """On overflow, Spark clamps a whole number to the range, and wraps a decimal around."""
     if seconds.type.is_float:
         return _attempt(call(dt.DOUBLE, "CAST($0 AS DOUBLE) * 1000000", seconds), dt.BIGINT)
     if seconds.type.is_integer:
@@ -151,7 +151,7 @@ def _micros_in(seconds: Expr) -> Expr:
 
 
 def wrapped(number: str, bits: int) -> str:
-    """SQL for what is left of a wider number in one of Java's whole numbers."""
+    """SQL that wraps a number around to a signed integer of so many bits, as Java does."""
     sign = 1 << bits - 1
     return f"((({number}) + {sign}) & {2 * sign - 1}) - {sign}"
 

@@ -1,4 +1,4 @@
-"""Which types Spark converts without being asked, in ANSI mode."""
+"""Spark's implicit casts, in ANSI mode."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -24,7 +24,7 @@ _DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 20}
 
 
 def coerce(value: Expr, target: Type) -> Expr:
-    """The value as a function that takes `target` sees it."""
+    """The value, implicitly cast for a parameter of the target type."""
     source = value.type
     if (
         source in (target, dt.VOID)
@@ -135,7 +135,7 @@ def widens_exactly(a: Type, b: Type) -> bool:
 
 
 def normalised(value: Expr) -> Expr:
-    """With 0.0 for -0.0, as Spark has it wherever equal values become one."""
+    """The value with 0.0 for -0.0, as Spark has it in keys and sets."""
     kind = value.type
     if kind.is_float:
         result: Expr = call(kind, "$0 + 0", value, safe=True)
@@ -150,7 +150,7 @@ def normalised(value: Expr) -> Expr:
 
 
 def sortable(value: Expr) -> Expr:
-    """A stand-in that DuckDB orders as Spark orders the value: inner nulls first, not last."""
+    """A sort key that DuckDB orders as Spark orders the value, with nested nulls first."""
 
     def flagged(part: Expr) -> Expr:
         return make_struct(["", ""], [not_null(part), sortable(part)])

@@ -1,4 +1,4 @@
-"""Between strings, which may hold escapes, and their bytes or valid text. See `datatypes.utf8`."""
+"""Converts strings, which may hold escaped bytes, to bytes or valid text. See `datatypes.utf8`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,7 +21,7 @@ def to_bytes(text: Expr) -> Expr:
 
 
 def repaired(value: Expr, decode: Callable[[bytes], str] = utf8.java_string) -> Expr:
-    """With replacement characters for bytes that are not UTF-8, as Java's own strings have."""
+    """The value with U+FFFD for bytes that are not UTF-8, as in Java's own strings."""
     if not value.may_hold_escapes:
         return value
     if value.type != STRING:

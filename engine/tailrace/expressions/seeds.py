@@ -24,7 +24,7 @@ def next_seed() -> int:
 
 @contextmanager
 def seeds_of(identity: Callable[[], bytes]) -> Iterator[None]:
-    """Within one process, one identity has the same seeds. It is asked for only if any is drawn."""
+    """Within a process, one identity gives the same seeds. It is computed only if one is needed."""
 
     def seeds() -> Iterator[int]:
         chance = random.Random(_SECRET + identity())

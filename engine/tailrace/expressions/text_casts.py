@@ -26,7 +26,8 @@ _HEXADECIMAL = r"(?i)([+-]?)0x([0-9a-f]*)\.?([0-9a-f]*)p([+-]?\d+)[df]?"
 
 
 def as_decimal(target: Type, may_be_wide: bool) -> str:
-    """DuckDB needs the digits before an exponent to fit as they are, so it is written out."""
+    """SQL for the cast. DuckDB needs the digits before an exponent to fit the type as they are,
+    so an exponent is applied to the text first."""
     if not may_be_wide:
         return f"TRY_CAST($0 AS {target.duckdb()})"
     parts = r"regexp_extract($0, '^([+-]?)(\d*)\.?(\d*)[eE](.*)', ['s', 'w', 'f', 'e'])"

@@ -1,4 +1,4 @@
-"""Between TIME, which is nanoseconds since midnight, and the other types."""
+"""Casts between TIME, which is nanoseconds since midnight, and the other types."""
 
 from collections.abc import Callable
 

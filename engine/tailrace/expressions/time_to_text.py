@@ -28,7 +28,7 @@ _INSTANT = variable("w", dt.TIMESTAMP)
 
 
 def plain(value: Expr) -> Expr:
-    """As a cast to STRING writes it."""
+    """The text that a cast to STRING gives."""
     if value.type.is_interval:
         return in_python(STRING, intervals.write, value, given=(value.type,))
     if value.type == dt.CALENDAR_INTERVAL:
@@ -46,8 +46,10 @@ def iso(time: Expr) -> Expr:
     """A timestamp as JSON and CSV files have it."""
     if time.type == dt.TIMESTAMP and session_offset() != 0:
         return formatted(time, literal("yyyy-MM-dd'T'HH:mm:ss.SSSXXXXX"))
-    mark = "Z" * (time.type == dt.TIMESTAMP)
-    write = partial(time_formatter.write, "UTC", "yyyy-MM-dd'T'HH:mm:ss.SSS" + "X" * bool(mark))
+    mark = "Z" if time.type == dt.TIMESTAMP else ""
+    write = partial(
+        time_formatter.write, "UTC", "yyyy-MM-dd'T'HH:mm:ss.SSS" + ("X" if mark else "")
+    )
     return _in_any_year(f"strftime(w, '%Y-%m-%dT%H:%M:%S.%g{mark}')", time, write)
 
 
@@ -65,7 +67,7 @@ def _in_any_year(text: str, wall: Expr, write: Callable[[pa.Array], pa.Array]) -
 
 
 def _if_usual(time: Expr, usual: Expr, far: Call) -> Expr:
-    """Both texts are made from `_INSTANT`."""
+    """`usual` in the years 1 to 9999, and else `far`. Both are written in terms of `_INSTANT`."""
     template = f"invoke(lambda w: CASE WHEN {_USUAL_YEAR} THEN $1 ELSE $2 END, $0)"
     return call(STRING, template, time, usual, replace(far, safe=True), safe=True, lazy=True)
 
@@ -79,9 +81,8 @@ def formatted(time: Expr, pattern: Expr) -> Expr:
 
     if not isinstance(pattern, Literal) or pattern.value is None:
         return by_kernel(time)
-    time_formatter.write(
-        zone, pattern.value, pa.array([0], pa.timestamp("us"))
-    )  # It may be refused.
+    # This refuses a bad pattern at the start.
+    time_formatter.write(zone, pattern.value, pa.array([0], pa.timestamp("us")))
     if (offset := session_offset()) is None or not (codes := _codes(pattern.value, offset)):
         return by_kernel(time)
     usual = call(STRING, "strftime($0, $1)", wall_clock(_INSTANT), literal(codes))

@@ -1,6 +1,6 @@
-"""Between instants, which are TIMESTAMPs, and what a zone's clocks show, which is a TIMESTAMP_NTZ.
+"""Converts between instants (TIMESTAMP) and a zone's local times (TIMESTAMP_NTZ).
 
-Calendar work is done on the latter. In UTC the two are the same, and converting costs nothing.
+Calendar work is done on local times. In UTC the two are the same, and converting costs nothing.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ BATCH_TIME = call(TIMESTAMP, "make_timestamp(CAST($now AS BIGINT))")
 
 
 def session_offset() -> int | None:
-    """None if the session's clocks change."""
+    """The session zone's offset from UTC in microseconds, or None if that ever changes."""
     return zones.fixed_offset(zone_named(session_zone()))
 
 
@@ -33,7 +33,7 @@ def instant_at(wall: Expr, zone: Expr | None = None) -> Expr:
 
 
 def in_local_time(time: Expr, template: str, *args: Expr) -> Expr:
-    """A timestamp of either type, changed as the session's clocks show it, which is $0."""
+    """Applies the template to a timestamp of either type. $0 is its local time."""
     if time.type == TIMESTAMP_NTZ or session_offset() == 0:
         return call(time.type, template, time, *args)
     return _shifted(TIMESTAMP, None, call(TIMESTAMP_NTZ, template, wall_clock(time), *args), time)
@@ -45,9 +45,8 @@ def _shifted(result: Type, zone: Expr | None, time: Expr, *like: Expr) -> Expr:
         offset = zones.fixed_offset(zone_named(zone.value))
         if offset is not None:
             shift = f"to_microseconds({-offset if result == TIMESTAMP else offset})"
-            moved = (
-                f"invoke(lambda t: coalesce(TRY(t + {shift}), t), $0)"  # Near the ends, it stays.
-            )
+            # A time that the shift would take out of range is left as it is.
+            moved = f"invoke(lambda t: coalesce(TRY(t + {shift}), t), $0)"
             return call(result, moved if offset else "$0", time, safe=True)
     shifted = for_each_text(result, _shift, zone, time, *like, given=(result == TIMESTAMP,))
     return replace(shifted, safe=isinstance(zone, Literal))

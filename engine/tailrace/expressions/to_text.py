@@ -28,7 +28,7 @@ _NARROW_ROW = 64
 
 
 def as_shown(value: Expr) -> Expr:
-    """As `DataFrame.show` prints it, which is never null."""
+    """The text that `DataFrame.show` prints, which is never null."""
     if value.type == dt.BINARY:
         pairs = r"rtrim(regexp_replace(hex($0), '(..)', '\1 ', 'g'))"
         text: Expr = call(dt.STRING, f"'[' || {pairs} || ']'", value)
@@ -66,7 +66,7 @@ def as_text(value: Expr, member: Callable[[Expr], Expr] | None = None) -> Expr:
 
 
 def as_json(value: Expr, *, keep_nulls: bool = False) -> Expr:
-    """Null for a null value."""
+    """The value as JSON text, or null if it is null."""
 
     def inner(part: Expr) -> Expr:
         return call(dt.STRING, "coalesce($0, 'null')", as_json(part, keep_nulls=keep_nulls))
@@ -104,7 +104,7 @@ def java_string(value: Expr) -> Expr:
     if kind.kind == "struct":
         members = row_as_text(members_of(value), _java_or_null, partial(_joined, ","))
         return unless_null(value, call(dt.STRING, "'[' || $0 || ']'", members))
-    if kind.kind == "decimal" and kind.scale > 6:  # The tiny ones have an exponent.
+    if kind.kind == "decimal" and kind.scale > 6:  # Java gives tiny ones an exponent.
         digits = call(dt.STRING, "coalesce(nullif(ltrim($0, '-0.'), ''), '0')", as_text(value))
         tiny = (
             "CASE WHEN $0 < 0 THEN '-' ELSE '' END || rtrim(left($1, 1) || '.' || substr($1, 2), "
@@ -170,7 +170,7 @@ def as_field(value: Expr) -> Expr:
 
 
 def members_of(struct: Expr) -> list[Expr]:
-    """Its fields. Those of `struct(...)` are its arguments, or each would repeat them all."""
+    """A struct's fields. For `struct(...)` these are its arguments, so that none is repeated."""
     return list(map(simplified, fields_of(struct)))
 
 

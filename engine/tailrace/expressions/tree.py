@@ -71,10 +71,10 @@ class Expr:
     args: tuple[Expr, ...] = ()
     spelling: Spelling = field(default=Spelling(), compare=False)
     escapes: bool | None = field(default=None, compare=False)
-    """Whether its strings may hold escaped bytes, if that does not follow from the arguments."""
+    """Sets `may_hold_escapes`, where that does not follow from the arguments."""
     size: int = field(init=False, compare=False)
     may_hold_escapes: bool = field(init=False, compare=False)
-    """If not, functions need not look for them. See `datatypes.utf8`."""
+    """Whether its strings may hold bytes that are not UTF-8. See `datatypes.utf8`."""
 
     def __post_init__(self) -> None:
         may = self.escapes
@@ -121,7 +121,7 @@ class Column(Expr):
     event_time: bool = field(default=False, compare=False)
     """Whether the watermark applies to this timestamp, or to the end of this window."""
     declared: Any = field(default=None, compare=False)
-    """What the rows' own schema says beyond the type, for a client that asks."""
+    """The `Nullability` that the rows' own schema declares, if any."""
 
     @classmethod
     def holding(cls, expr: Expr, name: str) -> Column:
@@ -136,11 +136,13 @@ class Column(Expr):
 
 @dataclass(frozen=True, kw_only=True)
 class Position(Column):
-    """In static rows, a row's partition, shifted, plus its place there. In a stream, 16 random
-    bytes. An `AddPosition` node supplies it."""
+    """Identifies a row, for random values and row numbers. An `AddPosition` node supplies it.
 
-    draw: int = field(default_factory=next_seed, compare=False)
-    """The same in each use of one CTE or DataFrame."""
+    For static rows it is Spark's `monotonically_increasing_id`. For a stream it is 16 random bytes.
+    """
+
+    seed: int = field(default_factory=next_seed, compare=False)
+    """All uses of one CTE or DataFrame have the same seed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,7 +160,7 @@ class Call(Expr):
     """DuckDB SQL with $0, $1 and so on for the arguments. Users' text never goes in here."""
     kernel: Kernel | None = None
     safe: bool = False
-    """Cannot raise an error, so it may be evaluated for rows that Spark would have spared."""
+    """It cannot fail, so it may be evaluated for rows that Spark would have skipped."""
     lazy: bool = False
     """Only the first argument is sure to be evaluated."""
     event_time: bool = False
@@ -196,9 +198,9 @@ class AggregateCall(Expr):
 
     name: str
     partial: str
-    """From rows to a value."""
+    """SQL that aggregates rows into a value."""
     merge: str
-    """From several values, as $0, to one."""
+    """SQL that merges several such values, as $0, into one."""
     kernel: Kernel | None = None
     """What either template may call as $kernel, on the results of DuckDB's aggregates."""
     op: str = field(default="", compare=False)
@@ -211,7 +213,7 @@ class AggregateCall(Expr):
 
 @dataclass(frozen=True, kw_only=True)
 class WindowCall(Expr):
-    """Its arguments are evaluated for other rows than its own."""
+    """A window function that reads its arguments from other rows, such as `lag`."""
 
     template: str
     kernel: Kernel | None = None
@@ -225,7 +227,7 @@ class IsFirst(Expr):
 @dataclass(frozen=True, kw_only=True)
 class Subquery(Expr):
     template: str
-    """With $plan for the query."""
+    """DuckDB SQL, with $plan for the subquery."""
     escapes: bool | None = field(default=True, compare=False)
     plan: Any
     outer: tuple[int, ...]
@@ -281,7 +283,7 @@ def raises(error_class: str, message: str) -> str:
 
 
 def variable(name: str, kind: Type, source: Expr | None = None) -> Variable:
-    """`source` is what its values come from."""
+    """`source` is the expression that its values come from, if that is known."""
     escapes = not source or source.may_hold_escapes
     return Variable(type=kind, name=name, template=name, safe=True, escapes=escapes)
 
@@ -353,7 +355,7 @@ def not_null(subject: Expr) -> Call:
 
 
 def implied_not_null(column: Expr) -> Call:
-    """A condition that follows from others, and so has no text of its own."""
+    """An IS NOT NULL that the optimizer infers. It has no text, so `explain` leaves it out."""
     return not_null(column).spelled(Spelling())
 
 

@@ -1,5 +1,8 @@
-"""Between times and their numbers. Spark uses every number, but DuckDB takes the greatest and its
-negative for infinities, of which its functions give null."""
+"""Converts between times and their counts of days or microseconds since 1970.
+
+Spark uses every count. DuckDB takes the greatest and its negative for infinities, for which its
+functions give null.
+"""
 
 from tailrace.datatypes import BIGINT, DATE, INT, Type
 from tailrace.expressions.tree import Expr, call
@@ -37,8 +40,8 @@ def timestamp_literal(micros: int) -> str:
 
 
 def changed_date(day: Expr, template: str, *args: Expr) -> Expr:
-    """The date `d` as the template changes it. DuckDB works through timestamps, which do not reach
-    as far, so whole cycles are taken off meanwhile."""
+    """Applies the template, in which the date is `d`. DuckDB works through timestamps, which do
+    not reach as far as dates, so whole 400-year cycles are taken off first and added back."""
     changed = f"invoke(lambda d: CAST({template} AS DATE), make_date(n % {CYCLE_DAYS}))"
     whole = f"invoke(lambda n: {changed} + (n - n % {CYCLE_DAYS}), $0)"
     return call(DATE, whole, days_since_epoch(day), *args)

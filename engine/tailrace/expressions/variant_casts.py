@@ -1,4 +1,4 @@
-"""Between VARIANT and the other types."""
+"""Casts between VARIANT and the other types."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -97,14 +97,15 @@ def _as_json(zone: str, variant: Encoded) -> str:
 
 
 def extract(cast: Cast, value: Expr, path: Expr, target: Type, lenient: bool) -> Expr:
-    """What is at the path, as the target type."""
+    """The value at the path, cast to the target type."""
     _require_held(target, VARIANT, target)
     if target == VARIANT:
         return by_row(VARIANT, _part, value, path)
     if not target.is_nested:
         return _scalar(cast, value, path, target, lenient)
     fields = [Field(f.name, VARIANT) for f in target.fields]
-    fields[: target.kind == "map"] = target.fields[: target.kind == "map"]
+    if target.kind == "map":  # Its keys are strings already.
+        fields[0] = target.fields[0]
     opened = Type(target.kind, fields=tuple(fields))
     members = by_row(opened, _members, value, path, given=(target, lenient))
     return cast(members, target, lenient=lenient)
@@ -137,10 +138,10 @@ def _sources(target: Type) -> list[Type]:
     if target == STRING:
         return [STRING, dt.BINARY, *_TIMES, *_NUMBERS, dt.BOOLEAN]
     if target.is_datetime:
-        return [STRING, *_TIMES, *_NUMBERS * (target == dt.TIMESTAMP)]
+        return [STRING, *_TIMES, *(_NUMBERS if target == dt.TIMESTAMP else [])]
     if target == dt.BINARY:
         return [STRING, target]
-    return [STRING, *_NUMBERS, dt.BOOLEAN, *[dt.TIMESTAMP] * target.is_numeric]
+    return [STRING, *_NUMBERS, dt.BOOLEAN, *([dt.TIMESTAMP] if target.is_numeric else [])]
 
 
 def _scalar(cast: Cast, value: Expr, path: Expr, target: Type, lenient: bool) -> Expr:
@@ -152,7 +153,8 @@ def _scalar(cast: Cast, value: Expr, path: Expr, target: Type, lenient: bool) ->
     *fields, shown = ex.fields_of(held)
     attempts = [cast(field, target, lenient=True) for field in fields]
     problem = ex.raises("INVALID_VARIANT_CAST", "$0 || $1")
-    attempts += [call(target, problem, shown, literal(_not_a(target)))] * (not lenient)
+    if not lenient:
+        attempts.append(call(target, problem, shown, literal(_not_a(target))))
     first = ex.function_of(call(target, f"coalesce({ex.slots(attempts)})", *attempts), held)
     return call(target, "invoke($0, $1)", first, by_row(kind, _held, value, path, given=given))
 
@@ -174,7 +176,7 @@ def _held(
 
 
 def _decimal(number: Decimal, target: Type) -> Any:
-    """As a value that casts to the same."""
+    """A simpler value that gives the same result when it is cast to the target."""
     if target == dt.BOOLEAN:
         return bool(number)
     if target.is_integer or target == dt.TIMESTAMP:

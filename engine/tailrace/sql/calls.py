@@ -85,7 +85,7 @@ def function_call(resolve: Resolver, node: exp.Anonymous, *extra: Expr) -> Expr:
 
 
 def extract(field: exp.Expr, time: Expr) -> Expr:
-    """Checkpoints know a field that is written as a word by its capitals."""
+    """A field such as `year` goes into the term in capitals, so its case may change."""
     known = literal(field.name.upper() if isinstance(field, exp.Var) else field.name)
     return apply("extract", known.spelled(known.spelling.showing(field.name)), time)
 
@@ -123,7 +123,7 @@ def ordered_call(resolve: Resolver, node: exp.WithinGroup) -> Expr:
 
 
 def struct(resolve: Resolver, arguments: Sequence[exp.Expr], *, is_row: bool = False) -> Expr:
-    """A row is written as values in brackets."""
+    """`is_row` is for values in brackets, such as `(a, b)`, which Spark names differently."""
     pairs = [
         pair
         for node in arguments
@@ -137,11 +137,12 @@ def struct(resolve: Resolver, arguments: Sequence[exp.Expr], *, is_row: bool = F
     made = make_struct([name or f"col{n}" for n, (name, _) in enumerate(pairs, 1)], values)
     spelling = Spelling.of("struct", values)
     aliases = {node.alias for node in arguments if isinstance(node, exp.Alias)}
-    parts = ", ".join(
-        f"{field.name}, " * is_row + value.spelling.shown + f" AS {name}" * (name in aliases)
-        for field, (name, value) in zip(made.type.fields, pairs, strict=True)
-    )
-    return made.spelled(spelling.showing(f"{'named_' * is_row}struct({parts})"))
+    parts = []
+    for field, (name, value) in zip(made.type.fields, pairs, strict=True):
+        text = f"{value.spelling.shown} AS {name}" if name in aliases else value.spelling.shown
+        parts += [field.name, text] if is_row else [text]
+    function = "named_struct" if is_row else "struct"
+    return made.spelled(spelling.showing(f"{function}({', '.join(parts)})"))
 
 
 def _starred(node: exp.Expr) -> str:
@@ -154,11 +155,11 @@ def _is_distinct(node: exp.Anonymous) -> bool:
 
 
 def _arguments(resolve: Resolver, node: exp.Anonymous) -> tuple[list[str], list[Expr]]:
-    """Their written names, and their values."""
+    """The arguments' names as written, and their values."""
     arguments = list(node.expressions)
     if _is_distinct(node):
         arguments[:1] = arguments[0].expressions
-    if is_aggregate(node.name.lower()):  # There, an alias from SELECT does not hide a column.
+    if is_aggregate(node.name.lower()):  # Inside one, a column wins over an alias.
         resolve = replace(resolve, aliases_first=False)
     pairs = [pair for argument in arguments for pair in _named(resolve, argument)]
     return [name for name, _ in pairs], [value for _, value in pairs]

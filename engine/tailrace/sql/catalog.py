@@ -83,7 +83,9 @@ class DeclaredInput:
         )
 
     def relation(self) -> Relation:
-        keeping_bytes = ["parquet"] + ["text"] * (self.spec.on_bad_record == "permissive")
+        keeping_bytes = (
+            ["parquet", "text"] if self.spec.on_bad_record == "permissive" else ["parquet"]
+        )
         columns = [
             Column(
                 type=f.type,

@@ -10,7 +10,7 @@ from tailrace.errors import QueryError
 def in_order_of_need(
     trees: Mapping[str, exp.Expr], given: Collection[str], field: str, *, order_is_known: bool
 ) -> list[str]:
-    """As written, except that a column waits for the new columns that it uses.
+    """The names in written order, except that each follows the new columns that it uses.
 
     Kubernetes sorts a mapping's keys, so in a pod nothing may depend on the written order.
     """
@@ -28,7 +28,7 @@ def in_order_of_need(
         needs[name] = {names[other] for other in others - existing}
     ordered: dict[str, None] = {}
     while needs:
-        # In a cycle the first goes on, to be refused for its unknown column.
+        # In a cycle, take the first, which is then refused for its unknown column.
         ready = next((name for name, used in needs.items() if used <= ordered.keys()), None)
         ordered[name := ready or next(iter(needs))] = None
         del needs[name]

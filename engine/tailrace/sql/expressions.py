@@ -171,7 +171,7 @@ class ExpressionResolver(Resolver):
             bound = {**self.bound, **dict(zip(names, spelled, strict=True))}
             result = replace(self, bound=bound, lambda_depth=self.lambda_depth + 1)(node.this)
             hidden = f", {_PARAMETER}" * len(names)
-            # Known only now, and read by the caller once the function's rule has returned.
+            # The lambda's text is known only now. The caller reads it after the rule returns.
             object.__setattr__(
                 unbound,
                 "spelling",

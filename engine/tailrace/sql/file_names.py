@@ -1,4 +1,4 @@
-"""`_metadata` and `input_file_name`, which reach the file below whatever kept its rows."""
+"""`_metadata` and `input_file_name`, which reach a file's scan through projections and filters."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ _KEEPS_ROWS = nodes.Project | nodes.Filter | nodes.Watermark | nodes.Explode | n
 
 
 def seeing_files(relation: Relation, trees: Sequence[exp.Expr]) -> Relation:
-    """With the hidden column, if the trees ask for it."""
+    """The relation, with the hidden column `_metadata` if the trees use it."""
     names = (n.name.lower() for t in trees for n in t.find_all(exp.Identifier, exp.Anonymous))
     is_there = any(entry.column.name == METADATA.name for entry in relation.entries)
     if is_there or {METADATA.name, FUNCTION}.isdisjoint(names):

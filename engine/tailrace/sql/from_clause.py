@@ -132,7 +132,7 @@ def _stays_float(column: Sequence[Expr]) -> bool:
 def renamed(
     context: QueryContext, relation: Relation, holder: exp.Expr, table: str = ""
 ) -> Relation:
-    """Under the holder's alias, or else as the table."""
+    """The relation under the holder's alias and column names, or else under the table's name."""
     if names := holder.alias_column_names:
         if len(names) != len(columns := relation.shown()):
             problem = f"{len(names)} names are given for {len(columns)} columns."

@@ -55,7 +55,7 @@ class Grouping:
                 raise QueryError(f"grouping sets may have up to {_LEVEL_BITS} keys. Remove some.")
 
     def index(self, value: Expr) -> int | None:
-        """Of the key that means the same."""
+        """The index of the key that is equivalent to the value."""
         if value in self.keys:
             return self.keys.index(value)
         return next((n for n, key in enumerate(self.keys) if is_equivalent(key, value)), None)
@@ -117,7 +117,7 @@ class Grouping:
             return None
 
         result, masked = value.rewrite(rule), {key.column.id for key in self._key_items[:-1]}
-        is_masked = self._has_subtotals and result.columns() & masked  # So it is null in totals.
+        is_masked = self._has_subtotals and result.columns() & masked  # Null in totals.
         return result.spelled(value.spelling.calling("") if is_masked else value.spelling)
 
     def over(self, child: Node, window: Window | SessionWindow | None, place: str) -> Node:

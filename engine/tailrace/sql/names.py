@@ -37,7 +37,7 @@ def written_name(node: exp.Expr) -> str:
 
 
 def field_name(node: exp.Expr) -> str:
-    """The same, but also for a field of a computed struct."""
+    """As `written_name`, but also for a field of a computed struct."""
     return node.name if isinstance(node, exp.Dot) else written_name(node)
 
 
@@ -56,5 +56,5 @@ def dotted(node: exp.Expr) -> list[str] | None:
 
 
 def bare(node: exp.Expr) -> exp.Expr:
-    """Without the brackets around it."""
+    """The node without the brackets around it."""
     return node.unnest() if isinstance(node, exp.Paren) else node

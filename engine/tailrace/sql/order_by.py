@@ -17,7 +17,7 @@ from tailrace.sql.scope import Relation
 
 
 def position(node: exp.Expr, count: int, resolver: Resolver) -> int | None:
-    """The index that a whole number stands for, among so many columns."""
+    """If the node is an ordinal, as in ORDER BY 2, its index among `count` columns."""
     number = bare(node)
     digits = number.this if isinstance(number, exp.Neg) else number
     if not (isinstance(digits, exp.Literal) and not digits.is_string and digits.name.isdigit()):

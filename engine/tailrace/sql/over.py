@@ -34,7 +34,7 @@ class _Use(NamedTuple):
 
 
 class WindowFunctions:
-    """Those of one SELECT. Each stands as a column until they are computed, after any grouping."""
+    """The window functions of one SELECT. Each resolves to a column, computed after grouping."""
 
     def __init__(self, named: Sequence[exp.Window]) -> None:
         self._named = {window.name.lower(): window for window in named}
@@ -138,7 +138,7 @@ def order_of(term: exp.Expr, value: Expr) -> nodes.Order:
 
 
 def _window_text(partition: Sequence[Expr], order: Sequence[nodes.Order]) -> list[str]:
-    """As Spark spells it in a column's default name."""
+    """The window's clauses, as Spark spells them in a column's default name."""
     keys = ", ".join(key.spelling.shown for key in partition)
     terms = ", ".join(
         f"{by.spelling.shown} {'DESC' if down else 'ASC'} NULLS {'FIRST' if first else 'LAST'}"

@@ -41,7 +41,7 @@ def piped(context: QueryContext, rows: Relation, operator: exp.Expr) -> Relation
 
 
 def _with_only(node: nodes.Node, entries: Sequence[Entry]) -> Relation:
-    """A column that is gone must not stay on as an event time."""
+    """Projects the other columns away, so that a dropped one is no longer an event time."""
     return Relation(nodes.project(node, nodes.kept([e.column for e in entries])), tuple(entries))
 
 
@@ -82,7 +82,7 @@ def _column(rows: Relation, parts: list[str]) -> Column:
 
 
 def _aggregate(context: QueryContext, rows: Relation, clause: exp.Select) -> Relation:
-    """As a SELECT of the keys and then the values. A position counts among the input's columns."""
+    """Plans a SELECT of the keys and then the values. An ordinal refers to the input's columns."""
     resolver, columns = context.resolver(rows), rows.shown()
     keys = list(clause.args["group"].expressions)
     if order_by.is_all(keys, resolver):

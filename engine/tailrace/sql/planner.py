@@ -76,7 +76,7 @@ class Planner(QueryContext):
         return self.combined(query, list(map(self.relation, (first, *reversed(branches)))))
 
     def _head(self, query: exp.Expr) -> Relation:
-        """Of a pipeline. A bare FROM keeps its hidden columns, such as Kafka's offset."""
+        """The start of a pipeline. A bare FROM keeps its hidden columns, such as Kafka's offset."""
         clauses = {key for key, value in query.args.items() if value} - {"joins"}
         if clauses == {"expressions", "from_"} and query.expressions == [exp.Star()]:
             return from_clause.joined(self, query.args["from_"].this, query)

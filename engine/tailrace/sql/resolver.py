@@ -33,7 +33,7 @@ RULE = "rule"
 EXPANSION = "expansion"
 """In the `meta` of such a star: a function from the resolver to the columns that it stands for."""
 UserFunctions = Mapping[str, Callable[..., Expr]]
-"""By lower-case name. They hide Spark's own."""
+"""The user's functions by lower-case name. They hide Spark's own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +57,10 @@ class Resolver(ABC):
     """Names that win over columns: a lambda's parameters, and `window`."""
     aliases: Mapping[str, Callable[[], Expr]] = field(default_factory=dict)
     aliases_first: bool = False
-    """Otherwise an alias applies only where there is no such column."""
+    """Whether an alias wins over a column of the same name."""
     is_group_by: bool = False
     settled: Mapping[int, Expr] = field(default_factory=dict)
-    """By their nodes' ids, the parts whose meaning the enclosing SELECT has fixed."""
+    """The parts that the enclosing SELECT has already resolved, by their nodes' ids."""
     special: Mapping[str, Callable[[exp.Anonymous], Expr]] = field(default_factory=dict)
     """Functions that the enclosing SELECT gives a meaning."""
     over: Callable[[exp.Window, Resolver], Expr] | None = None
@@ -91,7 +91,7 @@ class Resolver(ABC):
         return stated + list(map(implied_not_null, implied.values()))
 
     def values(self, nodes: Sequence[exp.Expr]) -> list[Expr]:
-        """Of a list in which a star stands for several."""
+        """Resolves a list, in which a star stands for several values."""
         lists = (self.expand(node) if is_star(node) else [("", self(node))] for node in nodes)
         return [value for named in lists for _, value in named]
 
@@ -161,7 +161,7 @@ class Resolver(ABC):
 
 def explicit_cast(value: Expr, target: dt.Type, lenient: bool) -> Expr:
     converted = cast(value, target, lenient=lenient)
-    if converted.is_event_time:  # As in Spark, a cast ends that.
+    if converted.is_event_time:  # As in Spark, a cast drops the watermark.
         converted = call(target, "$0", value, safe=True)
     word = "TRY_CAST" if lenient else "CAST"
     name = str(target).upper()

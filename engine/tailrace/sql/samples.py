@@ -1,4 +1,4 @@
-"""TABLESAMPLE, and the draw that a DataFrame's samples share with it."""
+"""TABLESAMPLE, and the filter that a DataFrame's `sample` shares with it."""
 
 from dataclasses import replace
 

@@ -42,7 +42,7 @@ class Relation:
         return Relation(self.node, tuple(replace(entry, table=table) for entry in self.entries))
 
     def passed_on(self, node: Node, sources: Sequence[Expr | None]) -> "Relation":
-        """The node's columns. Each whose source is one of ours keeps that one's table."""
+        """A relation over the node. A column that passes on one of this one's keeps its table."""
         own = {entry.column.id: entry for entry in self.entries}
         entries = []
         for column, source in zip(node.columns, sources, strict=True):
@@ -74,7 +74,7 @@ class Relation:
 
     def find(self, parts: Sequence[str]) -> tuple[Column, int] | None:
         """The column that a dotted name starts with, and how many of its parts that took."""
-        for taken in (2, 1)[len(parts) < 2 :]:
+        for taken in (2, 1) if len(parts) > 1 else (1,):
             found = [
                 entry
                 for entry in self.entries

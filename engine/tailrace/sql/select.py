@@ -66,7 +66,7 @@ class SelectPlanner:
                 node = distinct_rows(node, self._text.place(select))
         made = self._resolver.relation.passed_on(node, [o.passed_on for o in self.list.outputs()])
         made = order_by.sort_output(made, select, self._resolver) if is_distinct else made
-        if not is_watched(select):  # Its items may still be parsed ones.
+        if not is_watched(select):  # A DataFrame's items may hold parsed SQL.
             self._text.require_read(select)
         return made
 

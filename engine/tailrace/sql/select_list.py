@@ -38,7 +38,7 @@ class SelectList:
         self.items, self._resolver = items, resolver
         self._resolved: dict[int, list[Output]] = {}
         self.generators: dict[int, Generator] = {}
-        """By their items' indexes."""
+        """The generators among the items, by their indexes."""
         self._positions: dict[str, list[int]] = {}
         for index, item in enumerate(items):
             for name in _aliases_of(item):
@@ -54,7 +54,7 @@ class SelectList:
     def regrouped(
         self, change: Callable[[exp.Expr, Expr], Expr]
     ) -> tuple[list[Item], list[Generator]]:
-        """They change in their written order, which an aggregate's state then has too."""
+        """Changes the items in written order, which decides the order of an aggregate's state."""
         items, generators = [], []
         for index, source in enumerate(self.items):
             if made := self.generators.get(index):
@@ -75,7 +75,7 @@ class SelectList:
         return self._resolved[index]
 
     def aliases(self) -> Aliases:
-        """As GROUP BY sees them: of two with one name, the first."""
+        """The aliases for GROUP BY. Of two with one name, the first counts."""
         return {name: partial(self._key, name, at[0]) for name, at in self._positions.items()}
 
     def _key(self, name: str, index: int) -> Expr:
@@ -107,7 +107,7 @@ class SelectList:
 
 
 def by_name(outputs: Sequence[Output], resolver: Resolver) -> Mapping[str, Callable[[], Expr]]:
-    """As the clauses after SELECT see them. A name that two share means the input's column."""
+    """The aliases for the clauses after SELECT. A name that two share means the input's column."""
     named: dict[str, list[Output]] = {}
     for output in outputs:
         named.setdefault(output.name.lower(), []).append(output)
@@ -126,7 +126,7 @@ def _ambiguous(name: str) -> Expr:
 
 
 def _aliases_of(item: exp.Expr) -> list[str]:
-    """The field of a struct or variant is an alias too."""
+    """An item's aliases. The name of a struct's or a variant's field counts as one."""
     if isinstance(item, exp.Aliases):
         return [name.name for name in item.aliases]
     if isinstance(item, exp.Alias):

@@ -65,7 +65,7 @@ def _widened(column: Column, value: Expr) -> Item:
 
 
 def compared(word: str, sides: Sequence[Node], *, distinct: bool) -> Node:
-    """EXCEPT or INTERSECT. With ALL, the copies of a row are numbered, and so pair off."""
+    """EXCEPT or INTERSECT. With ALL, a row's copies are numbered, so that each matches only one."""
     if any(side.streaming for side in sides):
         raise QueryError(f"{word} on a stream is not supported.")
     plain = stacked(sides, "").children

@@ -53,7 +53,7 @@ def _fields(resolver: Resolver, struct: Expr, excluded: list[list[str]]) -> Name
 
 
 def _without(resolver: Resolver, named: Named, paths: list[list[list[str]]]) -> Named:
-    """Each value has the paths to leave out of it. An empty one stands for all of it."""
+    """`paths` has the fields to leave out of each value. An empty path leaves it out whole."""
     kept: Named = []
     for (name, value), own in zip(named, paths, strict=True):
         if [] in own and len(own) > 1:

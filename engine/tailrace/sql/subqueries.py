@@ -163,7 +163,7 @@ def _is_constant(value: Expr, node: Node) -> bool:
 
 
 def _shown(word: str, plan: Node) -> str:
-    """With each use of the enclosing query's columns."""
+    """Spark's default name, which lists each use of the enclosing query's columns."""
     outer = plan.outer_columns()
     stated = (e for node in plan.tree() for e in node.expressions() if e.spelling.shown)
     used = (part for each in stated for part in each.walk() if isinstance(part, Column))

@@ -18,7 +18,7 @@ _GRAMMAR = Grammar(
 
 
 class PlacedError(QueryError):
-    """Already says where it happened."""
+    """An error that already has its place in the SQL."""
 
 
 class Text:
@@ -43,7 +43,7 @@ class Text:
             if tokens[0].kind != "end":
                 raise tokens.error("The text must hold one statement." if is_ended else "")
         except SqlError as error:
-            raise PlacedError(f"{self._place_of(error.offset)}: {error}") from None
+            raise PlacedError(str(error), place=self._place_of(error.offset)) from None
         except RecursionError:
             raise self.too_deep() from None
         self._require_shallow(tree)
@@ -74,7 +74,7 @@ class Text:
 
     @contextmanager
     def at(self, node: exp.Expr) -> Iterator[None]:
-        """Give errors that say nothing of their place the node's."""
+        """Gives the node's place to any error inside that has none."""
         try:
             yield
         except PlacedError:
@@ -83,7 +83,7 @@ class Text:
             raise self.error(node, str(error)) from None
 
     def error(self, node: exp.Expr, message: str) -> PlacedError:
-        return PlacedError(f"{self.place(node)}: {message}")
+        return PlacedError(message, place=self.place(node))
 
     def unsupported(self, node: exp.Expr, what: str = "") -> PlacedError:
         return self.error(node, f"{what or excerpt(sql_of(node))} is not supported.")
@@ -102,4 +102,4 @@ class Text:
                 )
 
     def too_deep(self) -> PlacedError:
-        return PlacedError(f"{self.field}: {TOO_DEEP}")
+        return PlacedError(TOO_DEEP, place=self.field)

@@ -22,7 +22,7 @@ class _Shifted(NamedTuple):
 
 
 def conditions(node: exp.Expr, clause: str, resolver: Resolver) -> list[Expr]:
-    """The conditions, and notes of their bounds, which go wherever they do."""
+    """The clause's conditions, and a `TimeBound` for each that bounds one time by another."""
     found = resolver.conditions(node, clause)
     for low, high, is_strict in _comparisons(node):
         earlier, later = _shifted(low, resolver), _shifted(high, resolver)
@@ -74,13 +74,14 @@ def _shifted(node: exp.Expr, resolver: Resolver) -> _Shifted | None:
             inner = None if span.find(exp.Column, exp.Query) else _shifted(rest, resolver)
             if inner and (span_us := _micros(resolver(span))) is not None:
                 is_local = span_us != span_us % dt.DAY_US and session_zone() != "UTC"
+                slack_us = _CLOCK_CHANGE_US if is_local else 0
                 by_us = inner.by_us + (span_us if isinstance(node, exp.Add) else -span_us)
-                return _Shifted(inner.time, by_us, inner.slack_us + _CLOCK_CHANGE_US * is_local)
+                return _Shifted(inner.time, by_us, inner.slack_us + slack_us)
     return None
 
 
 def _micros(span: Expr) -> int | None:
-    """Of an interval, or of a number of seconds."""
+    """The length of a literal interval, or of a literal number of seconds."""
     if not isinstance(span, Literal) or span.value is None:
         return None
     if span.type.kind == dt.DAY_TIME:

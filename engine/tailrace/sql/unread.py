@@ -1,4 +1,4 @@
-"""Which parts of a parsed tree have been read, so that no clause is ignored without a word.
+"""Which parts of a parsed tree have been read, so that no clause is silently ignored.
 
 Each node's arguments note which of them were asked for by name. Walking, copying or printing a
 tree asks for none.
@@ -42,7 +42,7 @@ def is_outermost(node: exp.Expr) -> bool:
 
 
 def pass_over(tree: exp.Expr) -> None:
-    """For a part that has no effect in Spark either."""
+    """Marks a part as read, if it has no effect in Spark either."""
     for node in tree.walk():
         if isinstance(node.args, _Arguments):
             node.args.read.update(node.args)

@@ -21,7 +21,7 @@ def user_functions(functions: Sequence[Function]) -> UserFunctions:
         try:
             result = parse_type(function.returns)
         except QueryError as error:
-            raise QueryError(f"spec.functions[{n}].returns: {error}") from None
+            raise QueryError(str(error), place=f"spec.functions[{n}].returns") from None
         rules[function.name.lower()] = partial(_called, function, result, library)
     return rules
 

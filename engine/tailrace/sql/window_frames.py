@@ -27,10 +27,10 @@ class Frame(NamedTuple):
     sql: str
     shown: str
     distances: tuple[Expr, ...] = ()
-    """For each of the placeholders in the text."""
+    """The values of the placeholders in `sql`."""
 
     def filled_in(self, value: Expr) -> Expr:
-        """With the distances as arguments of each call that has this frame."""
+        """Adds the distances to the arguments of each call that has this frame."""
 
         def rule(part: Expr) -> Expr | None:
             if not isinstance(part, WindowCall):
@@ -95,7 +95,7 @@ def _bound(spec: exp.WindowSpec, which: str, resolver: Resolver) -> _Bound:
 
 
 def _distance(offset: Expr, place: float, unit: str, order: Sequence[Order]) -> tuple[str, Expr]:
-    """How far the bound is from the row, after a function to what DuckDB can add to the key."""
+    """The bound's distance from the row, and the DuckDB function that makes it fit the key."""
     kind, size = offset.type, "abs($0)" if place else "0"
     plain = call(kind, size, offset)
     if unit == "ROWS" and kind.is_integer:

@@ -22,6 +22,7 @@ for _family in pkgutil.iter_modules(__path__):
 
 
 def is_aggregate(name: str) -> bool:
+    """A function is an aggregate if its family has only those, or if it is named like one."""
     rule = FUNCTIONS[name].rule if name in FUNCTIONS else None
     module = getattr(rule, "func", rule).__module__ if rule else ""
     is_named_so = not {"agg", "accumulate", "combine"}.isdisjoint(name.split("_"))

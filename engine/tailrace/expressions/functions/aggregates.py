@@ -39,7 +39,7 @@ def state_value(
     kernel: Kernel | None = None,
     op: str = "",
 ) -> Expr:
-    """`of` are the user's arguments, where `args` are derived from them."""
+    """One value of a group's state. `of` has the user's arguments, if `args` derive from them."""
     return AggregateCall(
         type=kind,
         name=name,
@@ -119,12 +119,12 @@ def _extreme_by(name: str, value: Expr, order: Expr, wanted: Expr | None = None)
         top = state_value(f"{name}_by", kind, f"arg_{name}($0, {key}, {k})", merge, pair, of=given)
         values = each(top, lambda item: field_of(item, 1))
         return call(values.type, "CASE WHEN len($0) > 0 THEN $0 END", values)
-    # Of equals Spark takes the last, and DuckDB's arg_max the first.
+    # Among ties Spark takes the last, and DuckDB's arg_max the first.
     last = (
         "invoke(lambda pairs, best: list_filter(pairs, lambda e: e.f0 IS NOT DISTINCT FROM best)"
         f"[-1], list($0), {name}({key}))"
     )
-    # Equals are the same where a value is its own order, unless it can hold -0.0.
+    # If a value is its own sort key, ties are identical, unless it can hold -0.0.
     is_own_order = value is order and not value.type.contains("float", "double")
     sql, op = (f"{name}($0)", name) if is_own_order else (last, "")
     best = state_value(f"{name}_by", pair.type, sql, None, pair, of=[value, order], op=op)

@@ -41,8 +41,8 @@ def _is_time(*operands: Expr) -> bool:
 
 
 def _short_circuited(first: Expr, second: Expr) -> Expr:
-    """Spark does not evaluate the second operand where the first is null. That is worth
-    repeating a small first operand for, if the second holds a cast or a division."""
+    """Spark skips the second operand where the first is null. Doing so here evaluates the first
+    twice, so it is done only if the first is small and the second can raise an error."""
     is_worth_it = (
         first.size <= _SMALL_NODES and not isinstance(first, Literal) and _can_raise(second)
     )

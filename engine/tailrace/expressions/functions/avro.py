@@ -1,4 +1,4 @@
-"""Between Avro's bytes, without a registry's header, and typed values."""
+"""from_avro and to_avro, for bytes without a registry's header."""
 
 import io
 import json
@@ -65,7 +65,7 @@ def _resolution(writer: str, reader: str) -> Conversion:
 
 
 def _from_avro(writer: str, reader: str, fails_fast: bool, records: pa.Array) -> pa.Array:
-    """A column that holds a bad record is halved until that one is alone."""
+    """Decodes the whole column at once, and bisects it to find a bad record."""
     plain, read, result = _shape(writer)[1], _fastavro().schemaless_reader, _shape(reader)[0].type
 
     def decoded(present: pa.Array) -> pa.Array:
@@ -81,9 +81,9 @@ def _from_avro(writer: str, reader: str, fails_fast: bool, records: pa.Array) ->
             halves = records[:half], records[half:]
             return pa.concat_arrays([_from_avro(writer, reader, fails_fast, h) for h in halves])
         unresolved = isinstance(error, (Unreadable, pa.ArrowInvalid)) and writer != reader
+        why = f"its schema {error}" if isinstance(error, Unreadable) else error
         advice = (
-            f"It cannot be read as avroSchema: {'its schema ' * isinstance(error, Unreadable)}"
-            f"{error}. Change that"
+            f"It cannot be read as avroSchema: {why}. Change that"
             if unresolved
             else "Skip a registry's header with substring(value, 6)"
         )

@@ -1,4 +1,4 @@
-"""Between text and bytes, inside string functions."""
+"""Helpers with which string functions take and give bytes."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,7 @@ def only_text(value: Expr) -> Expr:
 
 
 def as_latin1(value: Expr) -> Expr:
-    """A character for each byte."""
+    """The bytes as text, with one character for each."""
     return in_python(STRING, _widened, value)
 
 

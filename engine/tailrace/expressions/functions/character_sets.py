@@ -138,7 +138,7 @@ def _cases(beyond_ascii: bool) -> list[int]:
 
 
 def spelled(members: int) -> str:
-    """In a syntax that both RE2 and Python read."""
+    """The set as a character class that both RE2 and Python read."""
     negated, members = members < 0, max(members, ~members) & ~_SURROGATES
     if not members:
         return r"[\s\S]" if negated else r"[^\s\S]"
@@ -146,7 +146,7 @@ def spelled(members: int) -> str:
         return _character(members.bit_length() - 1)
     runs = re.finditer("1+", f"{members:b}"[::-1])
     ranges = "".join(f"{_character(run.start())}-{_character(run.end() - 1)}" for run in runs)
-    return f"[{'^' * negated}{ranges}]"
+    return f"[{'^' if negated else ''}{ranges}]"
 
 
 def _character(point: int) -> str:

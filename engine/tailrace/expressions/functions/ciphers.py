@@ -10,7 +10,7 @@ from tailrace.expressions.functions.binary import bytes_of, only_text
 from tailrace.expressions.functions.registry import function, row_by_row
 from tailrace.expressions.tree import Expr
 
-_MODES = {"ECB": ("PKCS", 0), "CBC": ("PKCS", 16), "GCM": ("NONE", 12)}  # Padding, vector's bytes.
+_MODES = {"ECB": ("PKCS", 0), "CBC": ("PKCS", 16), "GCM": ("NONE", 12)}  # Padding, IV length.
 
 
 def _library() -> Any:
@@ -90,16 +90,6 @@ def decrypt(lenient: bool, data: Expr, key: Expr, mode: Expr, padding: Expr, aad
     return _apply(_decrypted, (lenient,), data, key, mode, padding, aad)
 
 
-def _register(name: str, rule: Any, *blanks: str) -> None:
-    """A column's default name shows the key, as in Spark, but what a checkpoint keeps does not."""
-    function(
-        name,
-        defaults=("GCM", "DEFAULT", *blanks),
-        shown=lambda data, _key, *rest: f"{name}({', '.join([data, *rest])})",
-        renamed=lambda *args: f"{name}({', '.join(arg.spelling.shown for arg in args)})",
-    )(rule)
-
-
-_register("aes_encrypt", encrypt, "", "")
-_register("aes_decrypt", partial(decrypt, False), "")
-_register("try_aes_decrypt", partial(decrypt, True), "")
+function("aes_encrypt", defaults=("GCM", "DEFAULT", "", ""), secret=1)(encrypt)
+function("aes_decrypt", defaults=("GCM", "DEFAULT", ""), secret=1)(partial(decrypt, False))
+function("try_aes_decrypt", defaults=("GCM", "DEFAULT", ""), secret=1)(partial(decrypt, True))

@@ -100,7 +100,7 @@ def _record(target: Type, options: Options, text: Expr, parts: Expr) -> Expr:
 
 def _parsed(text: Expr, kind: Type, options: Options) -> Expr:
     if kind == dt.TIMESTAMP_NTZ and not options.pattern(kind):
-        text = _matching(text, r"[^:]*(:[\d:.]*\s*)?")  # With a zone, it does not fit.
+        text = _matching(text, r"[^:]*(:[\d:.]*\s*)?")  # Text with a zone is no such time.
     if kind.is_datetime:
         if pattern := options.pattern(kind):
             datetimes.pattern_regex(pattern)
@@ -165,7 +165,7 @@ def _printed(value: Expr, options: Options) -> Expr:
 
 
 def _nested(value: Expr, options: Options) -> Expr:
-    """A null that is written as nothing has no space before it either."""
+    """Spark writes no space before a null that is written as nothing."""
     null = literal(options["nullValue"] or _NONCHARACTER)
     text = as_text(value, lambda e: call(STRING, "coalesce($0, $1)", _printed(e, options), null))
     return call(STRING, "regexp_replace($0, $1, '', 'g')", text, literal(f" ?{_NONCHARACTER}"))
@@ -178,7 +178,7 @@ def _field(text: Expr, options: Options, *, is_first: bool) -> Expr:
     empty = quote * 2 if options["emptyValue"] is None else options["emptyValue"]
     started = _trimmed(text, options, "ignoreLeadingWhiteSpace")
     trimmed = _trimmed(started, options, "ignoreTrailingWhiteSpace")
-    # A line break at the end is trimmed, and yet calls for quotes.
+    # Spark trims a line break at the end, but still quotes the field.
     template = (
         "CASE WHEN $5 = '' THEN $6 WHEN regexp_matches(coalesce($4, $0), $3) THEN "
         f"$1 || replace({doubled}, $1, $2 || $1) || $1 ELSE $0 END"

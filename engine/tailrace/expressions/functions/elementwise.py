@@ -1,4 +1,4 @@
-"""Aggregates of bitmaps and vectors, place by place."""
+"""Aggregates of bitmaps and vectors, element by element."""
 
 from functools import partial
 

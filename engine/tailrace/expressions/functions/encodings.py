@@ -27,7 +27,7 @@ _WHOLE_BASE64 = f"({_BASE64}{{4}})*({_BASE64}{{2}}(==)?|{_BASE64}{{3}}=?)?"
 
 
 def or_fail(attempt: Expr, source: Expr, error_class: str, complaint: str) -> Expr:
-    """The attempt, which may be null only where its source is."""
+    """The attempt's value. It fails the query if that is null and its source is not."""
     failure = raises(error_class, "'''' || left(CAST($1 AS VARCHAR), 80) || ''' ' || $2")
     return call(attempt.type, f"coalesce($0, {failure})", attempt, source, literal(complaint))
 
@@ -173,7 +173,7 @@ def _encoded(text: str, charset: str) -> bytes:
     codec = _codec(charset)
     mark = "\ufeff" if text and codec == "utf-16" else ""
     try:
-        return (mark + text).encode(codec + "be" * (codec in ("utf-16", "utf-32")))
+        return (mark + text).encode(f"{codec}be" if codec in ("utf-16", "utf-32") else codec)
     except UnicodeError:
         raise QueryError(f"[MALFORMED_CHARACTER_CODING] Some text does not fit {codec}.") from None
 

@@ -50,7 +50,7 @@ def format_number(value: Expr, form: Expr) -> Expr:
         return slow
     if value.type == DOUBLE:
         digits = grouped(call(STRING, f"printf('%.{places}f', abs($0))", value))
-        # Java has its own way with a tie that has no digit before it.
+        # Java rounds a lone 5 after the last place differently, so Python formats that value.
         template = (
             f"CASE WHEN abs($0) < 1e{15 - places} AND abs($0) <> 5e-{places + 1} THEN "
             "CASE WHEN signbit($0) THEN '-' ELSE '' END || $1 WHEN $0 IS NOT NULL THEN $2 END"
@@ -58,7 +58,7 @@ def format_number(value: Expr, form: Expr) -> Expr:
         return call(STRING, template, value, digits, slow, lazy=True)
     scale = decimal_type(value.type).scale
     text = as_text(apply("bround", value, literal(places)) if scale > places else value)
-    zeros = "." * (places > 0 and not scale) + "0" * (places - scale)
+    zeros = ("." if places > 0 and not scale else "") + "0" * (places - scale)
     digits = grouped(call(STRING, f"ltrim($0, '-') || '{zeros}'", text))
     return call(STRING, "CASE WHEN $0 < 0 THEN '-' ELSE '' END || $1", value, digits)
 
@@ -111,11 +111,11 @@ def _formatted(value: float | Decimal, form: int | str) -> str | None:
     if isinstance(form, int):
         if form < 0:
             return None
-        form = "#,##0" + "." * (form > 0) + "0" * min(form, _MOST_PLACES)
+        form = "#,##0." + "0" * min(form, _MOST_PLACES) if form else "#,##0"
     layout = _layout(form)
     if math.isnan(value):
         return "NaN"
-    prefix, suffix = layout.affixes[math.copysign(1, value) < 0]
+    prefix, suffix = layout.affixes[1 if math.copysign(1, value) < 0 else 0]
     if isinstance(value, float):
         value = abs(value) * layout.factor
         if math.isinf(value):
@@ -128,10 +128,11 @@ def _formatted(value: float | Decimal, form: int | str) -> str | None:
         number = EXACT.multiply(Decimal(value).copy_abs(), layout.factor)
     whole, _, fraction = f"{_rounded(number, layout.most_places):f}".partition(".")
     fraction = fraction.rstrip("0").ljust(layout.least_places, "0")
-    whole = whole.lstrip("0").rjust(layout.least_whole or not fraction, "0")
+    whole = whole.lstrip("0").rjust(layout.least_whole or (0 if fraction else 1), "0")
     if layout.group:
         whole = re.sub(rf"(?<=\d)(?=(\d{{{layout.group}}})+$)", ",", whole)
-    return f"{prefix}{whole}{'.' * bool(fraction or layout.shows_point)}{fraction}{suffix}"
+    point = "." if fraction or layout.shows_point else ""
+    return f"{prefix}{whole}{point}{fraction}{suffix}"
 
 
 def _rounded(number: Decimal, places: int) -> Decimal:

@@ -36,7 +36,7 @@ _SUMMED = (
     "list_filter(generate_series(1, len(s)), "
     "lambda i: i = len(s) OR s[i].f0 IS DISTINCT FROM s[i + 1].f0)), list_sort({}))"
 )
-# Misra and Gries: whatever a dropped value had is taken from every count, and remembered.
+# Misra and Gries: a dropped value's count is subtracted from all others, and added to `taken`.
 _MOST_FREQUENT = (
     "invoke(lambda s, before: invoke(lambda cut: struct_pack(f0 := list_transform(s[:{size}], "
     "lambda e: struct_pack(f0 := e.f1, f1 := -e.f0 - cut)), f1 := before + cut), "
@@ -76,7 +76,7 @@ def value_counts(value: Expr, weight: Expr | None = None) -> Expr:
 
 
 def most_frequent(value: Expr, *, greatest: bool = False) -> Expr:
-    """Of values that are equally frequent, the least or the greatest."""
+    """The mode. A tie goes to the least value, or to the greatest."""
 
     def ranked(pair: Expr) -> Expr:
         item, times = fields_of(pair)
@@ -111,8 +111,8 @@ def mode(value: Expr, deterministic: Expr) -> Expr:
 
 
 def _first_in_table(kind: Type, groups: pa.Array) -> pa.Array:
-    """Of equally frequent values, Spark takes the first in its hash table. This gives that one's
-    place in each group, from 1, unless collisions have moved it."""
+    """Among equally frequent values, Spark takes the first in its hash table. This gives that
+    value's index in each group, from 1. It does not model the table's collisions."""
     sizes = groups.value_lengths().to_numpy()
     items, counts = groups.flatten().flatten()
     capacities = np.maximum(64, 2 ** np.ceil(np.log2(sizes / 0.7))).astype(np.uint32)

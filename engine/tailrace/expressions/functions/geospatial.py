@@ -1,4 +1,4 @@
-"""GEOMETRY and GEOGRAPHY, which Spark only stores: a reference system's id, and a shape."""
+"""GEOMETRY and GEOGRAPHY, which Spark only stores: an SRID, and a shape as WKB."""
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BINARY, INT, Type

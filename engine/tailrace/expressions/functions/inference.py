@@ -67,7 +67,7 @@ def _decimal_type(numbers: Sequence[Number]) -> str:
     parts = [Decimal(number.text).as_tuple() for number in numbers]
     scale = max(0, *(-int(part.exponent) for part in parts))
     wholes = [max(len(part.digits) + int(part.exponent), 0) for part in parts]
-    digits = scale + max(*wholes, 20 * any(number.is_whole for number in numbers))
+    digits = scale + max(*wholes, 20 if any(number.is_whole for number in numbers) else 0)
     return f"DECIMAL({digits},{scale})" if digits <= dt.MAX_PRECISION else "DOUBLE"
 
 

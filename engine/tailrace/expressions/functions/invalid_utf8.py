@@ -1,7 +1,7 @@
 """What string functions do with bytes that are not UTF-8.
 
 Most of Spark's get a Java string, in which such bytes are replaced. The others work on the bytes,
-and take a character's length from its first byte alone. Those not named here only move strings.
+and take a character's length from its first byte alone. The rest only copy strings.
 """
 
 import re
@@ -95,7 +95,7 @@ def _length(text: bytes) -> int:
 @_bytewise("substring substr", STRING, INT)
 def _substring(text: bytes, position: int, count: int = 2**31) -> bytes:
     characters = _CHARACTER.findall(text)
-    start = position - 1 if position > 0 else position and len(characters) + position
+    start = len(characters) + position if position < 0 else max(position - 1, 0)
     return b"".join(characters[max(start, 0) : max(start + count, 0)])
 
 
@@ -179,7 +179,7 @@ def _trimmed(left: bool, right: bool, unwanted: bytes, text: bytes) -> bytes:
     kept = [n for n, character in enumerate(characters) if character not in removed]
     if not kept:
         return b""
-    return b"".join(characters[kept[0] * left : kept[-1] + 1 if right else None])
+    return b"".join(characters[kept[0] if left else 0 : kept[-1] + 1 if right else None])
 
 
 def _trim(left: bool, right: bool, rule: Rule, *args: Expr) -> Expr:
@@ -196,7 +196,7 @@ WRAPPERS["btrim"] = lambda rule, *args: _trim(True, True, lambda *a: rule(*a[::-
 
 
 def _joining(rule: Rule, *args: Expr) -> Expr:
-    """Bytes from two parts may make a character together."""
+    """Escaped bytes from two parts may together be a valid character, so they are decoded again."""
     if (usual := rule(*args)).type != STRING or not usual.may_hold_escapes:
         return usual
     joined = variable("joined", STRING)

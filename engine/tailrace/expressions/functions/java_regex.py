@@ -28,7 +28,7 @@ class Regex:
     groups: int
     backtracks: bool
     may_be_empty: bool
-    """If so, the libraries disagree on where repeated matches fall."""
+    """Whether it can match no text. The libraries then disagree on where repeated matches fall."""
 
     @cached_property
     def re2(self) -> str | None:
@@ -84,7 +84,7 @@ def _stepping(compiled: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
     position = 0
     while position <= len(text) and (match := compiled.search(text, position)):
         yield match
-        position = match.end() + (not match[0])
+        position = match.end() if match[0] else match.end() + 1
 
 
 @cache
@@ -129,7 +129,7 @@ def require_group(regex: Regex, number: int) -> int:
 
 @lru_cache(maxsize=4096)
 def replacement_parts(pattern: str, replacement: str) -> tuple[str | int, ...]:
-    """Texts, and numbers of groups."""
+    """A replacement as its literal texts and the numbers of the groups between them."""
     regex, names = translate(pattern), translate(pattern).python_for_ascii.groupindex
     parts: list[str | int] = []
     for found in re.finditer(r"\\(.)|([^\\$]+)|\$([0-9]+)|\$\{(\w+)\}|.", replacement, re.DOTALL):

@@ -1,4 +1,4 @@
-"""Between JSON text and typed values."""
+"""from_json and to_json."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -51,7 +51,7 @@ def to_json(value: Expr, given: Expr | None = None) -> Expr:
 
 
 def _prepared(value: Expr, options: Options) -> Expr:
-    """With times as text where they have a pattern, and keys in order if that is asked for."""
+    """The value with times formatted by the options' patterns, and keys sorted if they ask."""
     kind = value.type
     if kind.is_datetime and (pattern := options.pattern(kind)):
         return apply("date_format", value, literal(pattern))
@@ -139,7 +139,7 @@ def from_json(text: Expr, schema: Expr, given: Expr | None = None) -> Expr:
 
 
 def _as_read(kind: Type) -> Type:
-    """With STRING for the types that only a cast makes."""
+    """The type to decode, which has STRING for a TIME or an interval. A cast does the rest."""
     if kind.is_interval or kind.kind in ("time", "interval"):
         return STRING
     if kind == dt.VOID:

@@ -108,7 +108,7 @@ def _follow(value: Any, steps: _Steps, style: str) -> tuple[list[str], bool]:
     if step is not _EVERY:
         return _follow(value[step], rest, "quoted" if before_every else style)
     texts, hits = over_items(
-        rest[before_every:], "flat" if before_every or style == "flat" else "quoted"
+        rest[1:] if before_every else rest, "flat" if before_every or style == "flat" else "quoted"
     )
     items = ",".join(texts)
     if before_every or style == "quoted":

@@ -31,7 +31,7 @@ _MOST_COMPARED = 5_000
 
 
 def _lambda(given: Expr, *arities: int) -> UserLambda:
-    if not isinstance(given, UserLambda):  # A plain value stands for a lambda that gives it.
+    if not isinstance(given, UserLambda):  # A plain value acts as a constant lambda.
         return UserLambda(type=dt.VOID, arity=arities[0], depth=-1, apply=lambda *_: given)
     if given.arity not in arities:
         counts = " or ".join(map(str, arities))
@@ -136,7 +136,7 @@ def zip_with(left: Expr, right: Expr, combine: Expr) -> Expr:
 
 @function("array_sort", nullable=nullability.as_the_first)
 def sort_by(array: Expr, compare: Expr | None = None) -> Expr:
-    """An element's place is the number of others that go before it. As in Java, the comparator
+    """An element's index is the number of others that go before it. As in Java, the comparator
     gets the later of two elements first, and equals keep their order."""
     if compare is None:
         return sort_nulls_last(array)

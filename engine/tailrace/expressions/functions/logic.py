@@ -60,7 +60,7 @@ def _compare(operator: str, left: Expr, right: Expr) -> Expr:
 
 
 def _with_whole_bound(symbol: str, left: Expr, right: Expr) -> str | None:
-    """Spark names `i > 1.5` as it runs it: `i > 1`."""
+    """Spark rewrites `i > 1.5` to `i > 1`, and names the column after that."""
     parts = [left.spelling.shown, right.spelling.shown]
     for place, (bound, other) in enumerate([(left, right), (right, left)]):
         is_decimal = isinstance(bound, Literal) and bound.type.kind == "decimal"

@@ -15,7 +15,7 @@ from tailrace.expressions.functions.registry import apply, function, simple
 from tailrace.expressions.tree import Expr, call, in_python
 
 _NAN = "CAST('nan' AS DOUBLE)"
-# Where the functions agree with Java's. Spark shows these names in capitals.
+# DuckDB's functions of these names agree with Java's. Spark shows the names in capitals.
 _DIRECT = "sqrt sin cos tan asin acos atan sinh tanh asinh acosh atanh degrees radians"
 _OF_ONE_DOUBLE = {name: f"{name}($0)" for name in _DIRECT.split()} | {
     "cot": "1 / tan($0)",

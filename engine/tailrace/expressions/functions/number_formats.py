@@ -1,4 +1,4 @@
-"""to_char and to_number, whose formats are pictures such as 'S$999,990.00'."""
+"""to_char and to_number, with number formats such as 'S$999,990.00'."""
 
 import re
 from functools import partial
@@ -85,7 +85,7 @@ def _formatted(pattern: re.Match[str], value: Expr) -> Expr:
     ]
     whole = " || ',' || ".join(pieces) or "''"
     plus = {"S": "+", "MI": " ", "PR": "  ", None: ""}
-    opening = "<" * (pattern["after"] == "PR") + "-" * bool(pattern["before"])
+    opening = ("<" if pattern["after"] == "PR" else "") + ("-" if pattern["before"] else "")
     text = f"CASE WHEN $1 < 0 THEN '{opening}' ELSE '{plus[pattern['before']]}' END"
     text += rf" || $2 || regexp_replace({whole}, '([ #]),', '\1 ', 'g')"
     # A sign moves past the padding, up to the digits.
@@ -123,7 +123,7 @@ def _to_number(lenient: bool, text: Expr, form: Expr) -> Expr:
 
 
 def _grammar(pattern: re.Match[str]) -> str:
-    """Blanks may stand anywhere among the digits."""
+    """A regular expression for the texts that fit. Blanks may stand anywhere among the digits."""
 
     def run(least: int, most: int) -> str:
         return rf"[{_BLANK}]*(?:\d[{_BLANK}]*){{{least},{most}}}"
@@ -134,12 +134,10 @@ def _grammar(pattern: re.Match[str]) -> str:
         whole += run(len(group) if group[0] == "0" else 0, len(group))
         is_needed |= group[0] == "0"
     fraction = run(0, len(pattern["fraction"])) if pattern["fraction"] else ""
-    return (
-        f"{'<?' * (pattern['after'] == 'PR')}{_SIGNS[pattern['before']]}"
-        f"{re.escape(pattern['currency'])}{whole}"
-        + rf"(?:\.{fraction}|{run(0, 0) if fraction else ''})" * bool(pattern["point"])
-        + _SIGNS[pattern["after"]]
-    )
+    opening = "<?" if pattern["after"] == "PR" else ""
+    before, after = _SIGNS[pattern["before"]], _SIGNS[pattern["after"]]
+    point = rf"(?:\.{fraction}|{run(0, 0) if fraction else ''})" if pattern["point"] else ""
+    return f"{opening}{before}{re.escape(pattern['currency'])}{whole}{point}{after}"
 
 
 function("to_number")(partial(_to_number, False))

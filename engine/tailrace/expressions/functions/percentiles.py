@@ -125,7 +125,7 @@ def median(value: Expr) -> Expr:
 
 @function("percentile_approx approx_percentile", defaults=(10_000,))
 def approximate_percentile(value: Expr, fractions: Expr, accuracy: Expr) -> Expr:
-    """A group keeps its values, without ranks, until they outgrow a summary."""
+    """A group keeps all its values until there are too many, and from then on a summary."""
     value, precision = _measurable(value), whole_number(accuracy, "the accuracy", 1)
     whole = "struct_pack(f0 := {}, f1 := CAST(NULL AS BIGINT[]), f2 := CAST(NULL AS BIGINT[]))"
     combine = (

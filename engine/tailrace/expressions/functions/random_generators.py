@@ -11,7 +11,7 @@ _MASK = 2**32 - 1
 
 
 def words(seed: int, count: int) -> np.ndarray:
-    """The states of XORShiftRandom. A step is linear, so each pass can double their number."""
+    """The states of XORShiftRandom. A step is linear, so each pass jumps ahead to double them."""
     states = _leap(np.array([_scrambled(seed)], _U), 0)
     while len(states) < count:
         states = np.append(states, _leap(states, len(states).bit_length() - 1))
@@ -33,13 +33,13 @@ def gaussians(seed: int, count: int) -> np.ndarray:
 
 
 def twisted(seed: int, count: int) -> np.ndarray:
-    """32 bits each, from the Mersenne Twister of Commons Math."""
+    """32-bit words from the Mersenne Twister, seeded as Commons Math seeds it."""
     generator = np.random.RandomState([seed >> 32 & _MASK, seed & _MASK])
     return generator.randint(0, 2**32, count, np.uint32)
 
 
 def _leap(states: np.ndarray, power: int) -> np.ndarray:
-    """Each state, 2 ** power steps on."""
+    """Each state after 2 ** power more steps."""
     if power == 0:
         states = states ^ (states << _U(21))
         states ^= states >> _U(35)

@@ -48,7 +48,7 @@ class _SeededValues:
 
 @dataclass(frozen=True)
 class _HashedValues:
-    """The same for the rows of a stream, whose positions are 128 random bits."""
+    """`width` values for each row of a stream, hashed from its position of 128 random bits."""
 
     generate: Callable[[int, int], np.ndarray]
     seed: int
@@ -177,7 +177,7 @@ BY_POSITION: dict[str, tuple[Callable[..., Expr], int, int]] = {
     "monotonically_increasing_id": (_numbered, 0, 0),
     "spark_partition_id": (_partition, 0, 0),
 }
-"""Each rule, with the least and the most arguments that follow the position."""
+"""Each function's rule, and its least and greatest number of arguments besides the position."""
 
 
 def by_position(name: str, position: Expr, *args: Expr) -> Expr:

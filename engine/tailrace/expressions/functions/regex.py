@@ -144,7 +144,7 @@ def place_of_match(text: Expr, pattern: Expr, group: Expr) -> Expr:
 
 
 def _place(regex: Regex, text: str, _: int) -> int:
-    """Spark ignores the group."""
+    """The position of the first match. Spark ignores the group argument."""
     return next((match.start() + 1 for match in regex.matches(text)), 0)
 
 

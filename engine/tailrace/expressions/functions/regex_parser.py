@@ -88,7 +88,7 @@ class Parser:
         if self._lookbehinds and most and int(most) < _MOST_FORMS:
             each = [_combinations([atom.forms] * n) for n in range(least, int(most) + 1)]
             forms = list(itertools.chain(*each)) if all(each) else []
-        text = f"(?:{atom.text}){{{written}}}{'?' * (found[4] == '?')}"
+        text = f"(?:{atom.text}){{{written}}}{'?' if found[4] == '?' else ''}"
         return _Piece(
             f"(?>{text})" if found[4] == "+" else text, atom.may_be_empty or not least, forms
         )
@@ -105,7 +105,7 @@ class Parser:
                     break
                 number, self._at = number + digit, self._at + 1
             same = f"\\{number}" if number else f"(?P={reference[1]})"
-            folding = "i" + "a" * ("u" not in self._flags) if "i" in self._flags else ""
+            folding = ("i" if "u" in self._flags else "ia") if "i" in self._flags else ""
             return _Piece(f"(?{folding}:{same})", True, [])
         if self._take(r"\\R"):
             single = sets.spelled(sets.shorthand("v", set()))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -40,12 +40,14 @@ class Function:
     nullable: nullability.Rule
     """When Spark's schemas say that the result can be null."""
     renamed: Callable[..., str | None] | None = None
-    """From the typed arguments, the name of the other call that Spark rewrites this one to."""
+    """Where Spark rewrites the call to another for some types of argument, that one's name."""
+    secret: int | None = None
+    """The index of an argument that is left out of the call's term, and so of checkpoints."""
 
 
 FUNCTIONS: dict[str, Function] = {}
 WRAPPERS: dict[str, Rule] = {}
-"""By a function's name, what is called in place of its rule, with that as the first argument."""
+"""By a function's name, a wrapper around its rule, which gets the rule as its first argument."""
 
 
 def function(
@@ -54,6 +56,7 @@ def function(
     defaults: tuple[Any, ...] = (),
     shown: str | Callable[..., str] | None = None,
     renamed: Callable[..., str | None] | None = None,
+    secret: int | None = None,
     nullable: nullability.Rule = nullability.always,
 ) -> Callable[[R], R]:
     """Register a rule under each of the space-separated names."""
@@ -65,7 +68,7 @@ def function(
         most = None if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(fixed)
         form = shown.format if isinstance(shown, str) else shown
         for name in names.split():
-            FUNCTIONS[name] = Function(rule, least, most, defaults, form, nullable, renamed)
+            FUNCTIONS[name] = Function(rule, least, most, defaults, form, nullable, renamed, secret)
         return rule
 
     return register
@@ -107,13 +110,16 @@ def apply(name: str, *args: Expr) -> Expr:
     if any(isinstance(part, UserLambda) for part in result.args):
         raise QueryError(f"{name} does not take a lambda there.")
     spelling = Spelling.of(name, args, entry.shown)
+    if entry.secret is not None:
+        public = Spelling.of(name, args[: entry.secret] + args[entry.secret + 1 :])
+        spelling = replace(spelling, term=public.term)
     if entry.renamed and (shown := entry.renamed(*args)):
         spelling = spelling.showing(shown)
     return result.spelled(spelling)
 
 
 def constant(value: Expr, kind: type[Any], what: str) -> Any:
-    is_digits = kind is str and value.type.kind == "decimal"  # Which a literal holds as text.
+    is_digits = kind is str and value.type.kind == "decimal"  # A decimal literal holds text.
     if is_digits or not isinstance(known := folded(value), kind):
         raise QueryError(f"{what} must be a literal, but is {value.spelling.shown}.")
     return known
@@ -126,7 +132,7 @@ def row_by_row(
     given: tuple[Any, ...] = (),
     note: str = "",
 ) -> Call:
-    """The last resort. A row with a null argument gives null."""
+    """Calls Python for each row, as a last resort. A row with a null argument gives null."""
     return in_python(result, _map_rows, *args, given=(scalar, given, result), note=note)
 
 

@@ -53,8 +53,9 @@ def _round(mode: str, value: Expr, places: Expr) -> Expr:
 def _round_float(mode: str, value: Expr, scale: int) -> Expr:
     kind = value.type
     if 0 <= scale <= _DOUBLE_DIGITS:
-        # What does not fit here is too large to have such a fraction.
-        wide = dt.decimal(MAX_PRECISION, scale + (_DOUBLE_DIGITS + 1) * (mode == _HALF_EVEN))
+        # A number that overflows this type has no digits left to round.
+        extra_places = _DOUBLE_DIGITS + 1 if mode == _HALF_EVEN else 0
+        wide = dt.decimal(MAX_PRECISION, scale + extra_places)
         digits = _round_decimal(mode, cast(value, wide, lenient=True), scale, wide)
         by_digits = cast(digits, kind, lenient=True)
     else:
@@ -62,7 +63,7 @@ def _round_float(mode: str, value: Expr, scale: int) -> Expr:
         by_digits = row_by_row(kind, _round_printed, value, given=(mode, scale), note=note)
     template = "coalesce($1, $0)"
     if kind == DOUBLE and abs(scale) <= _DOUBLE_DIGITS:
-        # Away from a tie, bits and digits agree, and bits are far quicker.
+        # Away from a tie, rounding the double gives the same result, and is far quicker.
         there, back = (f"{symbol} 1e{abs(scale)}" for symbol in ("*/" if scale >= 0 else "/*"))
         is_clear = f"abs($0 {there}) < 1e11 AND abs($0 {there} - round($0 {there})) < 0.499"
         template = (
@@ -100,7 +101,7 @@ def _round_decimal(mode: str, value: Expr, scale: int, result: Type) -> Expr:
 
 
 def _digit_at(digit: int, scale: int) -> str:
-    """Written out, as DuckDB cannot read an exponent into a type with no whole digits."""
+    """Without an exponent, which DuckDB cannot read into a type with no whole digits."""
     return f"{Decimal(digit).scaleb(-scale):f}"
 
 

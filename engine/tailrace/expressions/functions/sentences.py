@@ -32,7 +32,7 @@ def sentences(text: Expr, language: Expr, country: Expr) -> Expr:
 
 def _sentences(text: str) -> list[list[str]]:
     classes = text.translate({ord(each): _class_of(each) for each in set(text)})
-    if odd := _ERRATIC.search(classes):  # Java's breaks there follow no rule that it states.
+    if odd := _ERRATIC.search(classes):  # Java breaks such text by no documented rule.
         raise _unsupported(text[odd.start() : odd.end()])
     ends = sorted({0, len(text), *(found.end() for found in _SENTENCE_END.finditer(classes))})
     return [

@@ -74,7 +74,7 @@ def _by_group(
 
 
 def hashable(value: Expr, *others: str) -> Expr:
-    """As DataSketches hashes it, and null for what it skips. `others` are more kinds to take."""
+    """The value as DataSketches hashes it, or null if it skips it. `others` are further types."""
     kind = require(value, "int", "bigint", "string", "binary", "void", *others).type
     if kind.kind == "array" and kind.element not in (dt.INT, dt.BIGINT):
         raise mismatch(value, "array<int> or array<bigint>")

@@ -92,9 +92,11 @@ def estimate(record: Expr, wanted: Expr) -> Expr:
 
 
 def _top(kind: str, k: int, data: bytes, size: int) -> list[tuple[Any, int]]:
-    """As in Spark, only items that are sure to be more frequent than any that was dropped."""
+    """As in Spark, it lists only items that are sure to be more frequent than any dropped one."""
     if k > size:
         raise QueryError(f"[APPROX_TOP_K_MAX_ITEMS_TRACKED_LESS_THAN_K] k may be at most {size}.")
     _, counts, _, taken, nulls = frequent.read(kind, data)
     pairs = [(frequent.value_of(kind, item), n + taken) for item, n in counts.items() if n > taken]
-    return sorted(pairs + [(None, nulls)] * (nulls > 0), key=lambda pair: -pair[1])[:k]
+    if nulls:
+        pairs.append((None, nulls))
+    return sorted(pairs, key=lambda pair: -pair[1])[:k]

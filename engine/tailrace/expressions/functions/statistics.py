@@ -17,7 +17,7 @@ _MEASURE = (
     f"struct_pack(f0 := count($0), f1 := {_MEAN.format('$0')}, f2 := {_MEAN.format('$1')}, "
     "f3 := covar_pop($0, $1) * count($0))"
 )
-# Values that share their first 16 bits vary more exactly without those. This is Veltkamp's split.
+# Veltkamp's split. If all values share their first 16 bits, the rest give a more exact variance.
 _HIGH = f"({{0}} * {2**37 + 1}e0 - ({{0}} * {2**37 + 1}e0 - {{0}}))".format
 _LOW = f"$0 - {_HIGH('$0')}"
 _MEASURE_ONE = _MEASURE.replace(
@@ -89,7 +89,7 @@ def correlation(x: Expr, y: Expr) -> Expr:
 _SHAPE = dt.struct_of(dt.Field(name, DOUBLE) for name in ("n", "mean", "m2", "m3", "m4"))
 _ONE_VALUE = "struct_pack(f0 := 1e0, f1 := $0, f2 := 0e0, f3 := 0e0, f4 := 0e0)"
 _VALUE = "struct_extract($0, 'f1')"
-# Distances from the mean are taken n times over, so that those of whole numbers are exact.
+# Distances from the mean are multiplied by n, so that those of whole numbers are exact.
 _POWERS = ", ".join(
     f"f{k} := list_sum(list_transform(xs, lambda x: pow(n * x - total, {k}))) / pow(n, {k})"
     for k in (2, 3, 4)

@@ -48,7 +48,7 @@ function("contains", nullable=nullability.if_any_is)(partial(_holds, "contains")
 
 
 def _instr_name(*parts: str) -> str:
-    return f"instr({', '.join(parts)}{', 1' * (len(parts) == 3)})"
+    return f"instr({', '.join(parts)}{', 1' if len(parts) == 3 else ''})"
 
 
 @function("instr", shown=_instr_name, nullable=nullability.if_any_is)

@@ -1,4 +1,4 @@
-"""Names and card numbers: how alike they are, whether they check out, and hiding them."""
+"""String distances, soundex, luhn_check and mask."""
 
 import unicodedata
 
@@ -16,7 +16,7 @@ from tailrace.expressions.text_casts import with_ascii_digits
 from tailrace.expressions.tree import Expr, Literal, call, in_python
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-_SOUNDS = "0123012H02245501262301H202"  # Vowels part equal sounds. H and W do not.
+_SOUNDS = "0123012H02245501262301H202"  # Vowels separate equal sounds. H and W do not.
 _MASKED_KINDS = {"Lu": 0, "Ll": 1, "Nd": 2}
 
 

@@ -170,7 +170,7 @@ def _change_case(name: str, special: str, text: Expr) -> Expr:
     return call(STRING, template, text, full, lazy=True)
 
 
-# These letters map to several, or by their place in the word. DuckDB maps one to one.
+# These letters map to several, or depend on their place in the word, which DuckDB does not do.
 function("upper ucase", nullable=nullability.if_any_is)(
     partial(_change_case, "upper", "ßŉǰΐΰևẖ-ẚὐ-ῼﬀ-ﬗ")
 )

@@ -89,9 +89,8 @@ function("try_element_at")(partial(_element_at, True))
 def _with_key(mapping: Expr, key: Expr) -> tuple[Expr, Expr]:
     own, item = (field.type for field in require(mapping, "map").type.fields)
     common = own if dt.STRING in (own, key.type) else wider(own, key.type)
-    return cast(mapping, dt.map_of(common, item)), cast(
-        key, common
-    ) if common.is_nested else coerce(key, common)
+    key = cast(key, common) if common.is_nested else coerce(key, common)
+    return cast(mapping, dt.map_of(common, item)), key
 
 
 def _lookup(mapping: Expr, key: Expr) -> Expr:

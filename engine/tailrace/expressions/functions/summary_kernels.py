@@ -48,7 +48,7 @@ def combine_ranks(accuracy: int, parts: pa.Array) -> pa.Array:
             values = np.sort(np.concatenate(whole))
             summaries.append(_Ranked(values, *[np.arange(1, len(values) + 1)] * 2))
         summary = reduce(_interleaved, summaries)
-        # What is spent of the allowed error now is not there for later merges, so start low.
+        # Use as little of the allowed error as will do, to leave some for later merges.
         for share in (0.25, 0.5, 0.75, 1):
             if len(summary.values) > most_samples(accuracy):
                 summary = _thinned(summary, share * 2 * summary.low[-1] / accuracy)
@@ -68,7 +68,7 @@ def _interleaved(a: _Ranked, b: _Ranked) -> _Ranked:
 
 
 def _thinned(summary: _Ranked, width: float) -> _Ranked:
-    """As few values as leave the ranks of neighbours at most `width` apart."""
+    """The fewest values that keep neighbours' ranks at most `width` apart."""
     reach = np.searchsorted(summary.high, summary.low + width, "right") - 1
     following = np.maximum(reach, np.arange(1, len(reach) + 1))
     kept = [0]

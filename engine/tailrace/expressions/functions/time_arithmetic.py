@@ -37,7 +37,7 @@ def any_timestamp(value: Expr) -> Expr:
 
 
 def wall_time(value: Expr) -> Expr:
-    """What the session's clocks show at the value, taken as a TIMESTAMP."""
+    """The value's local time in the session's zone."""
     return cast(coerce(value, TIMESTAMP), TIMESTAMP_NTZ)
 
 
@@ -85,7 +85,7 @@ def _days_on(symbol: str, day: Expr, days: Expr) -> Expr:
 
 
 def _moved(symbol: str, time: Expr, span: Expr) -> Expr:
-    """Months and whole days count on the calendar, and the rest as time that passes."""
+    """Months and whole days are added on the calendar, and the rest as elapsed time."""
     kind = span.type
     if kind == dt.CALENDAR_INTERVAL:
         months, days, micros = time_intervals.calendar_parts(span)
@@ -118,7 +118,7 @@ def _elapsed(symbol: str, time: Expr, micros: Expr) -> Expr:
 
 
 def _between(end: Expr, start: Expr) -> Expr:
-    """As in Spark, by the session's clocks: noon to noon is one day, even if they changed."""
+    """As in Spark, it subtracts local times: noon to noon is a day, also across daylight saving."""
     result = dt.day_time(DAY_US if end.type == DATE else dt.SECOND_US)
     times = (micros_since_epoch(cast(time, TIMESTAMP_NTZ)) for time in (end, start))
     return call(result, "$0 - $1", *times)

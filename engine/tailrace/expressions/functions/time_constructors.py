@@ -75,14 +75,15 @@ def make_date(year: Expr, month: Expr, day: Expr) -> Expr:
 
 def _make_timestamp(suffix: str, lenient: bool, *args: Expr) -> Expr:
     target = TIMESTAMP_NTZ if suffix == "_ntz" else TIMESTAMP
+    zones = 1 if target == TIMESTAMP else 0
     if len(args) == 1 and not suffix:
         return cast(require(args[0], "date", "void"), target)
-    if len(args) in (2, 2 + (target == TIMESTAMP)):
+    if len(args) in (2, 2 + zones):
         days = number_of(coerce(require(args[0], "date", "string", "void"), DATE))
         cycles = _cycles_beyond(days, _NEAR_YEARS * 365, CYCLE_DAYS)
         day = time_at(DATE, call(INT, f"$0 - $1 * {CYCLE_DAYS}", days, cycles))
         return _moved_back(_in_zone(on_day(day, any_time(args[1])), target, *args[2:]), cycles)
-    if len(args) not in (6, 6 + (target == TIMESTAMP)):
+    if len(args) not in (6, 6 + zones):
         raise QueryError(
             "a timestamp is made of a date and a time, or of their six fields, and perhaps a "
             "zone, unless it is a TIMESTAMP_NTZ."
@@ -104,7 +105,7 @@ def _in_zone(wall: Expr, target: dt.Type, zone: Expr | None = None) -> Expr:
 
 
 def _timestamp_name(name: str, *parts: str) -> str:
-    """As Spark has it, with no zone after six fields in try_make_timestamp."""
+    """Spark's default name, which leaves out the zone after six fields in try_make_timestamp."""
     listed = ", ".join(parts[:6] if name == "try_make_timestamp" else parts)
     if len(parts) < 6 and name == "try_make_timestamp_ntz":
         listed = f"make_timestamp_ntz({listed})"

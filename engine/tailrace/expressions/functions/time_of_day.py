@@ -1,4 +1,4 @@
-"""Functions of TIME. Those that also take timestamps are with their kind."""
+"""Functions of TIME. Those that also take timestamps are in the other time_ modules."""
 
 from functools import partial
 
@@ -38,7 +38,7 @@ def within_day(kind: dt.Type, nanos: Expr, error_class: str) -> Expr:
 
 
 def moved(symbol: str, time: Expr, span: Expr) -> Expr:
-    digits = max(time.type.precision, 6 * (span.type.precision == dt.SECOND_US))
+    digits = max(time.type.precision, 6 if span.type.precision == dt.SECOND_US else 0)
     nanos = call(BIGINT, f"$0 {symbol} $1 * 1000", time, span)
     return within_day(dt.time_of_day(digits), nanos, "DATETIME_OVERFLOW")
 

@@ -1,4 +1,4 @@
-"""The starts of periods."""
+"""date_trunc, trunc and time_bucket."""
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, DATE, STRING, TIMESTAMP, TIMESTAMP_NTZ

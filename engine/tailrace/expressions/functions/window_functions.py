@@ -1,4 +1,4 @@
-"""What may stand before OVER. The templates call the window `w`."""
+"""Window functions, and aggregates over a frame. The templates call the window `w`."""
 
 import re
 
@@ -36,7 +36,7 @@ _BRACKET = re.compile(r"\(|\)(?! FILTER )|\) FILTER \(")
 def window_function(
     name: str, args: list[Expr], frame: str, *, skips_nulls: bool
 ) -> tuple[Expr, str]:
-    """The call, and the frame that it always has, as Spark spells it. Only nth_value has none."""
+    """The call, and the function's fixed frame as Spark spells it. nth_value has no fixed one."""
     own = f"{'RANGE' if name == 'cume_dist' else 'ROWS'} {RUNNING}"
     if name == "nth_value" and len(args) == 3:
         skips_nulls = constant(args.pop(), bool, "ignoreNulls")
@@ -67,7 +67,7 @@ def window_function(
 
 
 def over_frame(aggregate: Expr, frame: str) -> Expr:
-    """An aggregate of each row's frame. Those in its arguments are of groups, and stay."""
+    """The aggregate over each row's frame. Aggregates in its arguments stay with GROUP BY."""
 
     def rule(part: Expr) -> Expr | None:
         if not isinstance(part, AggregateCall):

@@ -47,7 +47,10 @@ def within_group(name: str, args: Sequence[Expr], keys: Sequence[SortKey]) -> Ex
         form, order = "listagg({}, {})", ", ".join(f"{{}} {key.direction}" for key in keys)
     elif name == "mode" and (len(args), len(keys)) == (0, 1):
         result = most_frequent(values[0], greatest=keys[0].descending)
-        form, order = "mode()", "{}" if keys[0].descending else "{} DESC"  # So Spark names it.
+        form, order = (
+            "mode()",
+            "{}" if keys[0].descending else "{} DESC",
+        )  # Spark names it reversed.
     elif name in ("percentile_cont", "percentile_disc") and len(args) == len(keys) == 1:
         result = exact_percentile(
             values[0], args[0], discrete=name.endswith("disc"), descending=keys[0].descending
@@ -104,7 +107,7 @@ def _in_order(value: Expr, keys: Sequence[SortKey]) -> Expr:
 
     def keyed(item: Expr) -> Expr:
         own, *others = fields_of(item)
-        # The empty string keeps DuckDB from giving a number in place of a short key.
+        # Without the empty string, DuckDB would give a short key as a number and not as bytes.
         key = call(
             BINARY, f"create_sort_key({template}, '', 'ASC NULLS LAST')", *map(sortable, others)
         )

@@ -28,7 +28,7 @@ def _etree() -> Any:
 def _evaluator(path: str) -> Callable[[Any], tuple[Any, str]]:
     """It gives the path's value, and that as text. lxml would start at the root element and not
     at the document, so the path is evaluated in a test of the document."""
-    _etree().XPath(path)  # It must be whole on its own.
+    _etree().XPath(path)  # Checked alone, so that it cannot close the brackets around it.
     kept = threading.local()
     extensions = {(None, "keep"): lambda _, *values: setattr(kept, "values", values)}
     test = _etree().XPath(

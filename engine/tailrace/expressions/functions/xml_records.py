@@ -1,4 +1,4 @@
-"""Between XML text and typed values."""
+"""from_xml, to_xml and schema_of_xml."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -73,9 +73,10 @@ def _from_xml(
             return reader.value(xml.parse(text, may_go_on=True), target, times)
         except (Misfit, ValueError) as error:
             if fails_fast:
+                why = f": {error}" if error.args else ""
                 raise QueryError(
                     f"[MALFORMED_RECORD_IN_PARSING] {excerpt(text)} does not fit the schema "
-                    f"of from_xml{f': {error}' * bool(error.args)}. Use the mode PERMISSIVE to get "
+                    f"of from_xml{why}. Use the mode PERMISSIVE to get "
                     "nulls instead."
                 ) from None
             corrupt = {f.name: text for f in result.fields if f not in target.fields}

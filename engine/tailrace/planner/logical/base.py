@@ -30,6 +30,7 @@ class Item(NamedTuple):
 
 
 def kept(columns: Sequence[Column]) -> tuple[Item, ...]:
+    """Items that pass the columns on unchanged."""
     return tuple(Item(column, column) for column in columns)
 
 
@@ -37,7 +38,7 @@ def kept(columns: Sequence[Column]) -> tuple[Item, ...]:
 class Node:
     children: tuple[Node, ...] = ()
     place: str = ""
-    """Where the SQL asked for this, to begin an error with."""
+    """Its place in the SQL, for errors."""
 
     @property
     def child(self) -> Node:
@@ -53,7 +54,7 @@ class Node:
 
     @cached_property
     def row_position(self) -> Position:
-        """For the expressions that are resolved against this node's rows."""
+        """The position that random functions over this node's rows share."""
         return Position(type=dt.BINARY if self.streaming else dt.BIGINT, name="")
 
     @cached_property
@@ -74,7 +75,7 @@ class Node:
         return replace(self, children=children)
 
     def rewritten(self, rule: Callable[[Expr], Expr | None]) -> Self:
-        """With the rule applied to its own expressions."""
+        """The node, with the rule applied to its own expressions."""
 
         def changed(part: Any) -> Any:
             if isinstance(part, Item | Order):
@@ -86,7 +87,7 @@ class Node:
         return replace(self, **{f.name: changed(getattr(self, f.name)) for f in fields(self)})
 
     def mapped(self, change: Callable[[Node], Node]) -> Self:
-        """With its children and the plans of its subqueries changed."""
+        """The node, with its children and the plans of its subqueries changed."""
 
         def rule(part: Expr) -> Expr | None:
             if not isinstance(part, Subquery):
@@ -98,7 +99,7 @@ class Node:
         return node.over(*map(change, self.children))
 
     def outer_columns(self) -> dict[int, Column]:
-        """By their ids, those of an enclosing query that this plan uses."""
+        """The columns of an enclosing query that this plan uses, by their ids."""
         own = {column.id for node in self.tree() for column in node.columns}
         used = (part for node in self.tree() for e in node.expressions() for part in e.walk())
         return {part.id: part for part in used if isinstance(part, Column) and part.id not in own}

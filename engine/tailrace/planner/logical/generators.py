@@ -50,7 +50,7 @@ class Generator:
 
 
 def _may_reach_a_watermark(condition: Expr, node: Node) -> bool:
-    """If not, it would only have the array computed once more."""
+    """Whether the filter could move below a watermark. Otherwise it would only cost time."""
     while isinstance(node, Project):
         condition = condition.substitute({item.column.id: item.value for item in node.items})
         node = node.child
@@ -128,7 +128,7 @@ def generator(name: str, value: Expr, names: list[str], *, outer: bool = False) 
     if outer or name.endswith("_outer"):
         array = call(array.type, "CASE WHEN len($0) > 0 THEN $0 ELSE [NULL] END", array)
     elif isinstance(value, Column):
-        # Spark adds this filter, so a row with nothing to spread does not move the watermark.
+        # Spark adds this filter, so a row with an empty array does not move the watermark.
         conditions = (apply(">", apply("size", value), literal(0)),)
     if names and len(names) != len(defaults):
         raise QueryError(

@@ -10,8 +10,8 @@ from tailrace.planner.logical.nodes import Join
 
 @dataclass(frozen=True, kw_only=True)
 class TimeBound(Call):
-    """Notes that the second argument is at least `gap_us` after the first. It filters nothing:
-    the condition that it was read from does."""
+    """Records that the second argument is at least `gap_us` after the first. It is always true,
+    since the condition that it was derived from does the filtering."""
 
     gap_us: int
     is_strict: bool
@@ -45,7 +45,7 @@ class JoinTerms:
         ]
 
     def side_of(self, value: Expr) -> int | None:
-        """The side that supplies all of its columns, if it has any."""
+        """The side that supplies all of the value's columns, if one does."""
         used = value.columns()
         return next((side for side, own in enumerate(self._ids) if used and used <= own), None)
 
@@ -69,7 +69,7 @@ class JoinTerms:
         if not bounds:
             return None
         time = max((bound.args[1] for bound in bounds), key=lambda column: column.is_event_time)
-        lags = ((not b.is_strict) - b.gap_us // 1000 for b in bounds if b.args[1] == time)
+        lags = ((0 if b.is_strict else 1) - b.gap_us // 1000 for b in bounds if b.args[1] == time)
         return Closing(time, max(lags))
 
     def key_of(self, condition: Expr) -> Key | None:
@@ -82,7 +82,7 @@ class JoinTerms:
 
 
 def _compared_whole(value: Expr) -> Expr:
-    """The window that the value stands in for in a comparison, or else the value."""
+    """If the value is the sort key by which a whole window is compared, that window."""
     column = next(part for part in value.walk() if isinstance(part, Column))
     is_window = column.type.kind == "struct" and not column.type.contains("map")
     return column if is_window and apply("=", column, column).args[0] == value else value

@@ -25,7 +25,7 @@ class Scan(Node):
     table: str
     stream: bool
     fields: dict[int, Column] = field(default_factory=dict)
-    """By their position in the table."""
+    """The columns that are read, by their index in the table."""
     is_ordered: bool = False
     """Whether static rows are a stream's batch, whose order must be kept as the stream's is."""
 
@@ -55,7 +55,7 @@ class Range(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AddPosition(Node):
-    """No filter moves below it."""
+    """Adds each row's `Position`. A filter must not move below it, as that would change them."""
 
     position: Position
     partition: Column | None
@@ -79,16 +79,16 @@ class AddOrdinal(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RestoreOrder(Node):
-    """Sorts what an executor has made of the stream's rows in hand, stably."""
+    """Sorts stably what an executor has computed from its current rows of the stream."""
 
     keys: tuple[Column, ...]
     waits: bool
-    """For the end of the batch, since Python may hold back some rows of a union until then."""
+    """Whether it waits for the batch's end, as Python may hold back a union's rows until then."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SharedSubplan(Node):
-    """Of all with one key, only the first is computed, and they all give its rows."""
+    """Subplans with the same key are computed once, and all give those rows."""
 
     key: Hashable
 
@@ -159,9 +159,9 @@ class Aggregate(Node):
     keys: tuple[Item, ...]
     values: tuple[Item, ...]
     counted: Expr | None = None
-    """Where one input row became several, true for the last of them to turn late."""
+    """If an input row became several, true for the last to turn late, so that it counts once."""
     session: Column | None = None
-    """A key's value that is a span of time. Groups whose spans touch become one."""
+    """The key that is a session window. Groups whose windows touch are merged."""
 
     def _columns(self) -> tuple[Column, ...]:
         return tuple(item.column for item in self.keys + self.values)
@@ -184,7 +184,7 @@ class Watermark(Node):
     """The point at which event times are observed."""
 
     name: str
-    """Its place in the checkpoint. In a manifest, the source's name."""
+    """Its name in the checkpoint. In a manifest, that is the source's name."""
     settings: inputs.Watermark
     time: Column
 
@@ -216,7 +216,7 @@ class Deduplicate(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LateRowOutput(Node):
-    """Changes nothing. The operator above it may write a late row out as this text."""
+    """Passes rows on. The stateful operator above it writes a late row out as the text `row`."""
 
     row: Expr
 
@@ -226,7 +226,7 @@ class LateRowOutput(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Observe(Node):
-    """Changes nothing. Each batch reports these aggregates of the rows that pass."""
+    """Passes rows on. Each batch reports these aggregates of them."""
 
     name: str
     values: tuple[Item, ...]
@@ -253,7 +253,7 @@ class Over(Node):
     closing: Expr | None
     """The watermark, in microseconds, at which a row's partition is complete."""
     most: int | None = None
-    """If the one item is a rank: the greatest that the rest of the query uses."""
+    """For a top-N query, whose one item is a rank: the greatest rank that is kept."""
 
     def _columns(self) -> tuple[Column, ...]:
         return self.child.columns + tuple(item.column for item in self.items)

@@ -23,7 +23,7 @@ def doings(node: Node) -> list[str]:
     lines, own = [line for child in node.children for line in doings(child)], _describe(node, {})
     if lines and own.startswith("Compute ") and lines[-1].startswith("Compute "):
         return [*lines[:-1], f"{lines[-1]}, {own.removeprefix('Compute ')}"]
-    return lines + [own] * bool(own)
+    return [*lines, own] if own else lines
 
 
 def _describe(node: Node, names: Mapping[str, str]) -> str:
@@ -64,7 +64,8 @@ def _describe(node: Node, names: Mapping[str, str]) -> str:
         case EvalPython():
             return f"Call Python: {_listed(item.value for item in node.calls)}"
         case PythonOperator():
-            return f"Call Python: {node.name}" + f" by {_listed(node.keys)}" * bool(node.keys)
+            keys = f" by {_listed(node.keys)}" if node.keys else ""
+            return f"Call Python: {node.name}{keys}"
     return type(node).__name__
 
 

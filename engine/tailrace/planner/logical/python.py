@@ -15,11 +15,11 @@ from tailrace.planner.logical.nodes import Item, Node
 
 @dataclass(frozen=True, kw_only=True)
 class PythonCall(Call):
-    """It is taken out of its expression before that is lowered."""
+    """A call of a UDF. `extract_python_calls` moves it into an `EvalPython` node."""
 
     function: Scalar
     template: str = ""
-    draw: int | None = None
+    seed: int | None = None
     """Tells apart the calls of a function that is not deterministic."""
     batch_rows: int = BATCH_ROWS
 
@@ -42,7 +42,7 @@ def calls_in(values: Sequence[Expr]) -> list[PythonCall]:
 
 
 def is_deterministic(*values: Expr) -> bool:
-    return all(each.draw is None for each in calls_in(values))
+    return all(each.seed is None for each in calls_in(values))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,10 +65,10 @@ class EvalPython(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PythonOperator(Node):
-    """Python takes the rows, and gives others."""
+    """A Python function that takes the child's rows and gives new ones."""
 
     name: str
-    """Of the operation, as users write it."""
+    """The operation's name as users write it, such as mapInPandas."""
     given: tuple[Expr, ...]
     keys: tuple[Expr, ...] = ()
     output: tuple[Column, ...]
@@ -97,6 +97,6 @@ class MapWithState(PythonOperator):
     open_task: Callable[[TaskContext], Task]
     clock: Clock
     state: Type | None = None
-    """Of each key, where the function does not declare that as it runs."""
+    """The type of each key's state, unless the function declares its state as it runs."""
     mode: str | None = None
     """The only output mode that it runs in."""

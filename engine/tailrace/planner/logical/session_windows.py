@@ -1,4 +1,4 @@
-"""The span that each row would have as a session of its own."""
+"""Session windows. Each row starts as a session of its own, and sessions that touch merge."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -39,13 +39,13 @@ class SessionWindow:
         """As in Spark, a row without a time, or without a gap above zero, is left out."""
         tests = [not_null(self.time)]
         if not (isinstance(self.gap_us, Literal) and self.gap_us.value > 0):
-            end = self._end()  # With the time in it, it stays above the watermark.
+            end = self._end()  # Using the time keeps this filter above the watermark.
             tests.append(call(dt.BOOLEAN, "$0 > $1", end, self.time, safe=True))
         span = make_struct(["start", "end"], [self.time, self._end()])
         return extend(where(child, tests), Item(self.column, span))
 
     def merged(self, child: Node, keys: Sequence[Expr]) -> tuple[Node, Expr]:
-        """For static rows: the whole session that each is in, among those with the same keys."""
+        """For static rows: a plan, and each row's merged session among rows with the same keys."""
         start, end = (field_of(self.column, n) for n in range(2))
 
         def added(kind: dt.Type, template: str, by: Sequence[Expr], *args: Expr) -> Column:

@@ -26,7 +26,7 @@ def check(plan: Node, mode: str) -> None:
         raise QueryError("spec.sql reads none of spec.sources. Name one in its FROM clause.")
     for node in reversed(list(plan.walk())):
         if problem := _problem(node, mode, plan):
-            raise QueryError(f"{node.place or 'spec.sql'}: {problem}")
+            raise QueryError(problem, place=node.place or "spec.sql")
     if mode == "complete" and not _aggregates(plan):
         raise QueryError(
             "spec.outputMode: complete needs an aggregate, as the whole result must be kept. "
@@ -117,11 +117,14 @@ def _aggregate_problem(node: Aggregate, mode: str) -> str | None:
     if mode == "append" and not any(
         key.column.event_time and node.session in (None, key.value) for key in node.keys
     ):
+        hint = (
+            "" if node.values else " For DISTINCT or UNION, see also the source's dropDuplicates."
+        )
         return (
             "in outputMode append a group is emitted only when it is final, which needs a "
             "watermark on the source and a GROUP BY of window(its column, ...). Add them, or set "
-            "spec.outputMode to update or complete."
-        ) + " For DISTINCT or UNION, see also the source's dropDuplicates." * (not node.values)
+            f"spec.outputMode to update or complete.{hint}"
+        )
     return None
 
 

@@ -73,7 +73,7 @@ class Window:
         return extend(child, Item(self.column, make_struct(["start", "end"], bounds)))
 
     def is_last_of_row(self) -> Expr | None:
-        """None if a row has only one window."""
+        """True for a row's latest window. None if a row has only one."""
         if self.slide_us == self.length_us:
             return None
         return call(dt.BOOLEAN, f"epoch_us($0) - $1 < {self.slide_us}", self.time, self.start)
@@ -130,7 +130,7 @@ def closing_time(key: Expr, node: Node) -> Expr | None:
 
 
 def _origin(value: Expr, node: Node) -> Expr:
-    """The value in terms of the columns that it was made from, as far down as a window."""
+    """The value in terms of the columns below the node, stopping at a window's column."""
     while node.children and not isinstance(node, Union):
         items = node.items if isinstance(node, Project) else ()
         items = node.keys if isinstance(node, Aggregate) else items

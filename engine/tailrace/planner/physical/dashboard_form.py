@@ -52,7 +52,7 @@ def chart_of(plan: Node, settings: DashboardSink) -> Chart | None:
 
 
 def _is_time(kind: dt.Type) -> bool:
-    """A window counts, by its start."""
+    """A window counts as a time, and is charted by its start."""
     return kind.is_datetime or (
         kind.kind == "struct"
         and [(f.name, f.type.is_timestamp) for f in kind.fields] == [("start", True), ("end", True)]

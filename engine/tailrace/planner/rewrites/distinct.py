@@ -48,7 +48,7 @@ def with_distinct_marks(node: Aggregate) -> Node:
 
 
 def _by_sets(node: Aggregate) -> Node:
-    """Sessions merge, so no row is the first for good. Each keeps a set of its values instead."""
+    """Sessions merge, so a mark could turn out wrong later. Each keeps a set of values instead."""
     values, results = [], list(kept([key.column for key in node.keys]))
     for item, value in zip(node.values, node.calls, strict=True):
         if test := next((part for part in value.walk() if isinstance(part, IsFirst)), None):
@@ -68,6 +68,6 @@ def _by_sets(node: Aggregate) -> Node:
 
 
 def _value(arg: Expr, test: IsFirst) -> Expr:
-    """No longer an event time, since it must be remembered as long as its group is."""
+    """The argument as a key that is no event time, so that it is kept as long as its group."""
     term = arg.spelling.term if arg.spelling.origin else test.spelling.term
     return call(arg.type, "$0", as_key(arg), safe=True).spelled(replace(arg.spelling, term=term))

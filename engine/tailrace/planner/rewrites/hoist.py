@@ -1,4 +1,4 @@
-"""Computing parts of a node's expressions below it, where DuckDB allows what it does not there."""
+"""Moving parts of a node's expressions into a projection below it."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from tailrace.planner.logical.nodes import Item, Node, extend
 
 
 def with_values_below(node: Node, values: Iterable[Expr]) -> Node:
-    """Each is computed over the first child that has its columns. The node may pass them on."""
+    """Computes each value over the first child that has its columns. The node may gain columns."""
     waiting = [each for each in dict.fromkeys(values) if not isinstance(each, Column | Literal)]
     if not waiting:
         return node

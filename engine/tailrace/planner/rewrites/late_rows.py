@@ -1,4 +1,4 @@
-"""Late rows as JSON: whole, by taps that are placed before pruning, or a few as samples."""
+"""Late rows as JSON: all of them for `spec.lateRows`, or else a few samples for the UI."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ _SAMPLED_COLUMNS = 30
 
 
 def with_late_row_outputs(node: Node, names: Mapping[str, str]) -> Node:
-    """`names` gives the manifest's name for each table."""
+    """It must run before pruning, to see every column. `names` has the manifest's table names."""
     if not node.streaming:
         return node
     node = node.over(*(with_late_row_outputs(child, names) for child in node.children))
@@ -44,9 +44,9 @@ def with_late_row_outputs(node: Node, names: Mapping[str, str]) -> Node:
 
 
 def late_rows_as_json(rows: Node, tests: Sequence[Expr]) -> Node:
-    """With no tap, they show the columns that the query reads in any case."""
-    if isinstance(tap := rows.child if isinstance(rows, Project) else rows, LateRowOutput):
-        return project(where(tap.child, tests), [Item.named(tap.row, "")])
+    """Without a `LateRowOutput`, it gives samples of the columns that the query reads anyway."""
+    if isinstance(output := rows.child if isinstance(rows, Project) else rows, LateRowOutput):
+        return project(where(output.child, tests), [Item.named(output.row, "")])
     few = Limit(children=(where(_widened(rows), tests),), count=_SAMPLES)
     shown = [c for c in few.columns if c.name and not c.type.contains(*dt.SHAPES)]
     values: dict[str, Expr] = {column.name: column for column in shown[:_SAMPLED_COLUMNS]}
@@ -55,7 +55,7 @@ def late_rows_as_json(rows: Node, tests: Sequence[Expr]) -> Node:
 
 
 def _widened(node: Node) -> Node:
-    """With the columns that its projections drop, such as the time that a window was made of."""
+    """The node, keeping the columns that its projections drop, such as a window's event time."""
     if not node.streaming or isinstance(node, Union):
         return node
     node = node.over(*map(_widened, node.children))

@@ -110,7 +110,7 @@ def _through_project(node: Project, conditions: Sequence[Expr]) -> Node:
     if any(c.columns() & computed for c in conditions) and not any(
         isinstance(below, Watermark) or calls_in(below.expressions()) for below in node.walk()
     ):
-        # It could change no answer, and the values would be computed twice.
+        # Pushing it down would change no answer, and would compute the values twice.
         return where(node.over(push_filters(node.child)), conditions)
     return _past(node, conditions, set(), node.items)
 
@@ -118,7 +118,7 @@ def _through_project(node: Project, conditions: Sequence[Expr]) -> Node:
 def _into_join(node: Join, conditions: Sequence[Expr]) -> Node:
     on, above = list(node.conditions), list(conditions)
     if node.kind in ("left", "right"):
-        optional = node.children[node.kind == "left"].columns
+        optional = node.children[1 if node.kind == "left" else 0].columns
         if any(not_null(column) in above for column in optional):
             node = replace(node, kind="inner")  # Unmatched rows would not pass anyway.
     if node.kind == "inner":

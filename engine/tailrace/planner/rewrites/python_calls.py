@@ -55,7 +55,7 @@ def extract_python_calls(plan: Node) -> Node:
 
 def _apart(node: Node) -> Node:
     if isinstance(node, Limit) and isinstance(node.child, Project) and not node.streaming:
-        return _apart(node.child.over(node.over(node.child.child)))  # So that `show` is quick.
+        return _apart(node.child.over(node.over(node.child.child)))  # `show` calls it less.
     node, columns = node.mapped(_apart), node.columns
     _require_supported(node)
     node = _without_calls(node)
@@ -76,7 +76,7 @@ def _without_calls(node: Node) -> Node:
         return _without_calls(where(_without_calls(replace(node, conditions=others)), across))
     made: dict[Expr, Expr] = {}
     for each in calls_in(node.expressions()) if len(node.children) == 1 else ():
-        if each.draw is not None and (found := _already_made(each, node.child)):
+        if each.seed is not None and (found := _already_made(each, node.child)):
             node, made[each] = node.over(found[0]), found[1].spelled(each.spelling)
     node = node.rewritten(made.get)
     while calls := [c for c in calls_in(node.expressions()) if not calls_in(c.args)]:
@@ -94,9 +94,10 @@ def _without_calls(node: Node) -> Node:
 
 
 def _already_made(call: PythonCall, node: Node) -> tuple[Node, Column] | None:
-    """The node with the value of a call that was made below it, as for a sort by an alias."""
+    """If the same call was made below: the node, passing its result on, and the result's column.
+    A sort by an alias needs this."""
     for column, value in node.calls if isinstance(node, EvalPython) else ():
-        if isinstance(value, PythonCall) and value.draw == call.draw:
+        if isinstance(value, PythonCall) and value.seed == call.seed:
             return node, column
     if len(node.children) != 1 or isinstance(node, Aggregate | PythonOperator):
         return None

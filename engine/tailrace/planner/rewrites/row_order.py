@@ -43,6 +43,7 @@ def with_row_order(plan: Node) -> Node:
 
 
 def caching_for(statement: Node) -> Caching:
+    """When DuckDB may hold rows back to call Python less often, which can reorder them."""
     below = list(statement.walk())
     parts = [part for node in below for value in node.expressions() for part in value.walk()]
     calls_python = any(isinstance(part, Call) and part.kernel for part in parts)
@@ -82,15 +83,15 @@ class _Ordering:
         """The tables and nodes that gave the node's rows an order. There may be none."""
         match node:
             case nodes.Scan():
-                return frozenset([node.table] * (node.stream or node.is_ordered))
+                return frozenset([node.table] if node.stream or node.is_ordered else [])
             case nodes.Sort() if node.order:
                 return frozenset([node])
             case nodes.Join() if not node.joins_streams:
                 return self._origins(node.children[self._leading_side(node)])
             case nodes.SharedSubplan():
-                return frozenset([node.key] * bool(self._origins(node.child)))
+                return frozenset([node.key] if self._origins(node.child) else [])
             case nodes.Deduplicate() | nodes.Limit() | nodes.Sort() | PythonOperator():
-                return frozenset([node] * bool(self._origins(node.child)))
+                return frozenset([node] if self._origins(node.child) else [])
         if isinstance(node, _ROW_BY_ROW | nodes.Union):
             return frozenset().union(*map(self._origins, node.children))
         return frozenset()
@@ -98,8 +99,9 @@ class _Ordering:
     def _leading_side(self, node: nodes.Join) -> int:
         left, right = node.children
         if node.streaming or node.kind in ("semi", "anti"):
-            return int(right.streaming)
-        return int(bool(self._origins(right)) and (node.kind == "right" or not self._origins(left)))
+            return 1 if right.streaming else 0
+        is_right = self._origins(right) and (node.kind == "right" or not self._origins(left))
+        return 1 if is_right else 0
 
     def _is_shuffled(self, node: Node) -> bool:
         if not (origins := self._origins(node)):
@@ -144,7 +146,7 @@ class _Ordering:
     def _keyed_union(self, node: nodes.Union) -> _Keyed:
         """In a stream, all that the branches make of one row comes before the next row."""
         branches = list(map(self._keyed, node.children))
-        zero, place = literal(0, dt.BIGINT), int(node.streaming)
+        zero, place = literal(0, dt.BIGINT), 1 if node.streaming else 0
         width = max(len(keys) for _, keys in branches)
         children = []
         for n, (child, (rows, keys)) in enumerate(zip(node.children, branches, strict=True)):
@@ -156,7 +158,7 @@ class _Ordering:
         return replace(node, children=tuple(children), output=(*node.output, *keys)), keys
 
     def _with_subqueries_below(self, node: Node) -> Node:
-        """So that rows can be put in order between the subqueries and the node."""
+        """Computes the node's subqueries below it, so that rows can be sorted in between."""
         is_fed = isinstance(node, nodes.Aggregate | nodes.Observe | EvalPython | PythonOperator)
         is_ordered = is_fed and self._origins(node.child)
         return with_values_below(node, node.subqueries()) if is_ordered else node

@@ -1,4 +1,4 @@
-"""Computing once what is not deterministic, however many times a query uses it."""
+"""A subplan that is not deterministic is computed once, however many times a query uses it."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -10,26 +10,26 @@ from tailrace.planner.logical.python import EvalPython, calls_in
 
 
 def with_shared_subplans(plan: Node) -> Node:
-    uses = Counter(filter(None, map(_draw_of, plan.walk())))
+    uses = Counter(filter(None, map(_key_of, plan.walk())))
 
     def marked(node: Node) -> Node:
-        key, node = _draw_of(node), node.mapped(marked)
+        key, node = _key_of(node), node.mapped(marked)
         is_shared = key and uses[key] > 1 and not node.outer_columns()
         return nodes.SharedSubplan(children=(node,), key=key) if is_shared else node
 
     return marked(plan) if any(count > 1 for count in uses.values()) else plan
 
 
-def _draw_of(node: Node) -> Hashable:
-    """What the node's copies have in common, if they might give other values."""
-    draws: list[int | None] = []
+def _key_of(node: Node) -> Hashable:
+    """A key that the node's copies share, or None if each would give the same rows anyway."""
+    seeds: list[int | None] = []
     if isinstance(node, EvalPython):
-        draws = [each.draw for each in calls_in([item.value for item in node.calls])]
+        seeds = [each.seed for each in calls_in([item.value for item in node.calls])]
     elif isinstance(node, nodes.AddPosition) and _may_differ(node):
-        draws = [node.position.draw]
-    if all(draw is None for draw in draws):
+        seeds = [node.position.seed]
+    if all(seed is None for seed in seeds):
         return None
-    return tuple(draws), tuple((column.name, column.type) for column in node.columns)
+    return tuple(seeds), tuple((column.name, column.type) for column in node.columns)
 
 
 def _may_differ(node: nodes.AddPosition) -> bool:

@@ -6,7 +6,7 @@ from tailrace.planner.logical.nodes import Filter, Node, Scan
 
 
 def pushed_string_filters(plan: Node, table: str) -> dict[int, tuple[str, ...]]:
-    """By a column's position, the values of which a row must have one to be of any use."""
+    """By a column's index, the strings of which a row must have one to pass the filter."""
     scans = [node for node in plan.walk() if isinstance(node, Scan) and node.table == table]
     filters = [n for n in plan.walk() if isinstance(n, Filter) and n.child is scans[0]]
     if len(scans) > 1 or not filters:

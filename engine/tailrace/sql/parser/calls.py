@@ -74,7 +74,7 @@ def _with_null_treatment(tokens: Tokens, node: exp.Expr) -> exp.Expr:
 
 
 def written_cast(kind: type[exp.Cast], value: exp.Expr, tokens: Tokens) -> exp.Expr:
-    """Marked, because a typed literal such as 1L is a cast too."""
+    """A cast that is marked as written, since a typed literal such as 1L is a cast node too."""
     cast = kind(this=value, to=constants.data_type(tokens))
     cast.meta["written"] = True
     return cast

@@ -51,7 +51,7 @@ def constant(tokens: Tokens) -> exp.Expr | None:
 
 
 def string(tokens: Tokens) -> exp.Literal:
-    """Strings that follow each other are one."""
+    """Adjacent string literals are concatenated."""
     first, parts = tokens[0], []
     while tokens[0].kind == "string":
         parts.append(tokens.take().text)
@@ -86,7 +86,7 @@ def _unsigned(token: Token) -> exp.Expr:
 
 
 def _interval(tokens: Tokens) -> exp.Expr | None:
-    """None if the word is a column's name."""
+    """None if the word INTERVAL is a column's name here."""
     if not (_amount_length(tokens, 1) or tokens[1].kind == "string"):
         if tokens[1].is_name and tokens[2].key in _UNITS and tokens[1].key not in ("AS", "FROM"):
             tokens.take()
@@ -117,7 +117,7 @@ def _interval(tokens: Tokens) -> exp.Expr | None:
 
 def _amount_length(tokens: Tokens, ahead: int) -> int:
     """The number of tokens in something like `-2 HOURS`, or 0."""
-    signs = int(tokens[ahead].key in ("-", "+"))
+    signs = 1 if tokens[ahead].key in ("-", "+") else 0
     amount, unit = tokens[ahead + signs], tokens[ahead + signs + 1]
     return signs + 2 if amount.kind in ("number", "string") and unit.key in _UNITS else 0
 

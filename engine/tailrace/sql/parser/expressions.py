@@ -62,7 +62,8 @@ def _negation(tokens: Tokens) -> exp.Expr:
     if tokens.at("IS") and not tokens.ends_item(1):
         return _is(tokens, subject)
     is_negated = tokens.at("NOT")
-    if tokens[is_negated].key not in _PREDICATES or tokens.ends_item(is_negated + 1):
+    ahead = 1 if is_negated else 0
+    if tokens[ahead].key not in _PREDICATES or tokens.ends_item(ahead + 1):
         return subject
     tokens.accept("NOT")
     if (word := tokens.take().key) in ("LIKE", "ILIKE"):
@@ -124,7 +125,7 @@ def value(tokens: Tokens, loosest: int = 0) -> exp.Expr:
 
 
 def _shift_length(tokens: Tokens) -> int:
-    """Each `>` is a token of its own, since types end with several."""
+    """How many `>` come next. Each is a token of its own, since types end with several."""
     length = 0
     while length < 3 and tokens[length].key == ">":
         if tokens[length].start != tokens[0].start + length:
@@ -161,7 +162,7 @@ def _suffixed(tokens: Tokens, node: exp.Expr) -> exp.Expr | None:
 
 
 def _variant_path(tokens: Tokens) -> str:
-    """As `variant_get` takes it. Backticks do not protect a dot, as in Spark."""
+    """The path as `variant_get` takes it. Backticks do not protect a dot, as in Spark."""
     path = "$" if tokens.at("[") else f"$.{tokens.name().name}"
     while step := tokens.accept_one((".", "[")):
         if step == ".":

@@ -72,7 +72,7 @@ def _condition(tokens: Tokens, word: str, kind: type[exp.Expr]) -> exp.Expr | No
 
 
 def ending(tokens: Tokens) -> dict[str, Any]:
-    """Spark's SORT BY orders each partition. To order all rows does that too."""
+    """The clauses that order and limit. SORT BY sorts all rows, which sorts each partition too."""
     clauses: dict[str, Any] = {}
     if tokens.accept("ORDER", "BY"):
         clauses["order"] = windows.order(tokens)

@@ -104,7 +104,7 @@ def _called(
         raise QueryError(f"{name} is not a function of columns. Give it to groupBy().apply.")
     draw = None if function.is_deterministic else next_seed()
     udf = ScalarUdf(**fields)
-    return PythonCall(function=udf, draw=draw, batch_rows=udf.batch_rows, **common)
+    return PythonCall(function=udf, seed=draw, batch_rows=udf.batch_rows, **common)
 
 
 @expression("common_inline_user_defined_function")
