@@ -43,11 +43,11 @@ def borrowed(driver):
 
 def run(pool, task):
     def is_ready():
-        pool.settle(0.1)
+        pool.apply_resize(0.1)
         return pool.size == 2
 
     wait_until(is_ready, "the executors")
-    return pool.compute([task, task], pool.tend)
+    return pool.compute([task, task], pool.poll)
 
 
 def swap(text):

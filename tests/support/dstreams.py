@@ -17,10 +17,10 @@ START_S = 1_700_000_000
 
 
 class IdlePool(LocalPool):
-    def settle(self, wait_s=0):
+    def apply_resize(self, wait_s=0):
         pass
 
-    tend = settle
+    poll = apply_resize
 
 
 class LocalRuntime:
@@ -35,8 +35,8 @@ class LocalRuntime:
     def driver(self, executors):
         return self
 
-    def pool(self, guest, size, gpus):
-        (pool := IdlePool(size)).guest = guest
+    def pool(self, work, size, gpus):
+        (pool := IdlePool(size)).work = work
         return pool
 
     def run(self, prepared, listener):

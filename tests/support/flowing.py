@@ -15,5 +15,5 @@ def flow_until(query, condition):
 
 def drain_flow(query):
     """Cut a last epoch, and finish in batches."""
-    query.loop.program.may_flow = False
+    query.loop.program.allows_continuous = False
     query.drain()

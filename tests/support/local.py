@@ -38,7 +38,7 @@ class LocalQuery:
             start_receiver=lambda given: given.receiver(given),
         )
         self.loop = BatchLoop(launch, context)
-        self.pool.guest = self.loop.work
+        self.pool.work = self.loop.work
         self.loop.recover()
 
     def drain(self):

@@ -159,7 +159,7 @@ def test_a_full_epoch_is_cut_early_and_takes_no_more(project, monkeypatch):
     spec = project.spec({"name": "t", "rate": {"rowsPerSecond": 2000}}, trigger=NEVER)
     with running(spec) as query:
         flow_until(query, lambda: sum(batch.progress.is_epoch for batch in query.batches) > 3)
-        query.loop.program.may_flow = False
+        query.loop.program.allows_continuous = False
         query.loop.step()
     values = query.table()["value"].to_pylist()
     assert values == list(range(len(values)))

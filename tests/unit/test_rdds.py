@@ -94,7 +94,7 @@ def test_executors_let_go_of_what_the_driver_has_dropped(sc):
     for _ in range(5):
         counts = sc.parallelize("abab").map(lambda name: (kind(name), 1)).reduceByKey(add)
         assert counts.collectAsMap() == {kind("a"): 2, kind("b"): 2}
-    assert max(len(guest._held) for guest in sc.executors._pool.workers) <= 2
+    assert max(len(worker._held) for worker in sc.executors._pool.workers) <= 2
 
 
 def test_text_files_are_split_at_lines_and_saved_whole(sc, tmp_path):

@@ -102,7 +102,7 @@ class TaskRunner(Protocol):
 class BoundedPool(Pool, Protocol):
     """Its workers take an `Assignment`, and answer with a `TaskResult`."""
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Checks the executors' health."""
 
 

@@ -1,4 +1,4 @@
-"""What the driver and the executors say to each other while rows flow."""
+"""The messages between the driver and the executors in continuous mode."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -10,33 +10,33 @@ from tailrace.dataflow.messages import Job, Report, Task
 
 
 @dataclass(frozen=True, kw_only=True)
-class Start:
-    flow: str
-    """Signals for any other are left over from an earlier flow."""
+class StartContinuous:
+    id: str
+    """Commands carry it, so that those for an earlier start can be ignored."""
     task: Task
-    """Of the first epoch. Its closing watermark comes with the cut."""
+    """For the first epoch. The watermark that closes its windows comes with `EndEpoch`."""
     taps: dict[str, TapStart]
 
 
 @dataclass(frozen=True)
-class Release:
-    """All epochs before this one are published, so its rows may go to the sinks' writers."""
+class ReleaseOutput:
+    """All earlier epochs are published, so this epoch's rows may go to the sinks' writers."""
 
     batch: int
 
 
 @dataclass(frozen=True)
-class Cut:
+class EndEpoch:
     batch: int
     watermark_ms: int
     is_last: bool
 
 
-Signal = Release | Cut
+Command = ReleaseOutput | EndEpoch
 
 
 @dataclass(frozen=True)
-class Closed:
+class EpochResult:
     """An executor's part of an epoch, durable and ready to commit."""
 
     report: Report
@@ -45,32 +45,32 @@ class Closed:
 
 
 @dataclass(frozen=True, kw_only=True)
-class News:
+class TaskStatus:
     marks: dict[str, Marks]
     """How far each source has been read."""
-    full: int | None
-    """The open epoch, if it has taken so much that it should be cut early."""
+    full_epoch: int | None
+    """The open epoch, if it has taken so much input that it should end early."""
     shown: list[tuple[int, bytes]]
-    """Rows for the console or memory sink, after their epoch."""
-    closed: Closed | None
+    """Rows for the console or memory sink, each with its epoch."""
+    result: EpochResult | None
 
 
-class FlowingPool(Protocol):
-    """Executors neither join nor leave from `flow` until `end_flow`."""
+class ContinuousPool(Protocol):
+    """Executors neither join nor leave between `start_continuous` and `stop_continuous`."""
 
     @property
     def is_changing(self) -> bool:
-        """Whether any are waiting to."""
+        """Whether any executor is waiting to join or to leave."""
 
-    def flow(self, job: Job, starts: Sequence[Start]) -> None:
-        """Nothing is read until the first release."""
+    def start_continuous(self, job: Job, starts: Sequence[StartContinuous]) -> None:
+        """The executors read nothing until the first `ReleaseOutput`."""
 
-    def signal(self, executor: int, signal: Signal) -> Future[None]: ...
+    def command(self, executor: int, command: Command) -> Future[None]: ...
 
-    def listen(self, executor: int) -> Future[News]:
-        """It is answered when there is news, and at the latest in a few seconds."""
+    def next_status(self, executor: int) -> Future[TaskStatus]:
+        """A long poll. It is answered when something changes, or else after a few seconds."""
 
-    def tend(self) -> None: ...
+    def poll(self) -> None: ...
 
-    def end_flow(self, *, abruptly: bool) -> None:
-        """After the last cut, or else after a failure, when all that is in hand is dropped."""
+    def stop_continuous(self, *, abort: bool) -> None:
+        """Called after the last epoch. With `abort`, all uncommitted work is dropped."""

@@ -1,4 +1,4 @@
-"""What the driver and the executors say to each other."""
+"""The messages between the driver and the executors."""
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Job:
     query: CompiledQuery
     query_id: str
     signature: Marker | None = None
-    """This run's marker but for the batch, if the query has a checkpoint."""
+    """The marker of this run's output, less the batch number. None without a checkpoint."""
     storage: Storage
     checkpoint: str
     destinations: dict[str, Destination]
@@ -45,15 +45,16 @@ class Task:
     late_before_ms: int
     touched_ms: int
     touched_before_ms: int
-    """The batch's time and that of the one before, on a clock that never goes back."""
+    """The times of this batch and of the previous one, on a clock that never goes back."""
     forgotten_ms: int
+    """State rows written up to this time have outlived the TTL."""
     shares: dict[str, Json]
     runs: list[list[Run]]
     rekey: bool
     unstored: dict[str, bytes] = field(default_factory=dict)
-    """Those of the runs' files that may not have reached the checkpoint yet."""
+    """State files that the driver has not yet written to the checkpoint, by key."""
     is_followed: bool = False
-    """Whether more input is waiting, so that the driver has time on its hands."""
+    """Whether another batch follows at once, during which the driver can store small files."""
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Report:
     times: dict[str, SeenTimes] = field(default_factory=dict)
     """By the watermark's name."""
     observed: list[tuple[str, bytes]] = field(default_factory=list)
-    """Parts of the metrics of each `observe`, after its name."""
+    """Partial metrics, each with the name of its `observe`."""
     steps: dict[str, StepWork] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
     keyed_rows: int = 0
@@ -81,7 +82,7 @@ class Report:
     output_rows: int = 0
     cpu_s: float = 0
     open_s: float = 0
-    """How long an epoch took rows in."""
+    """How long an epoch was open for input."""
     sent_bytes: int = 0
     batch_bytes: int = 0
     """The most input that this executor's memory allows."""
@@ -91,7 +92,7 @@ class Report:
     staged: list[StagedFile] = field(default_factory=list)
     parts: Parts = field(default_factory=dict)
     printed: str = ""
-    """By the user's own Python."""
+    """What the user's Python printed."""
     rows: bytes | None = None
     """For the console and memory sinks, which show rows only once they are committed."""
 
@@ -105,7 +106,7 @@ class Report:
 
 
 class ProgramWorker(Protocol):
-    """What an executor keeps open for a program that is no planned query."""
+    """What an executor keeps open for a program other than a planned query."""
 
     def run(self, task: Any, exchange: Any) -> Generator[None, None, Any]:
         """Returns the task's report. Each `yield` is a barrier that all executors must reach, after
@@ -134,11 +135,11 @@ class Pool(Protocol):
         a failure. The functions are pickled, and use nothing that the executor has loaded."""
 
     @property
-    def team(self) -> object:
-        """It stays equal for as long as the same guests are in the same places."""
+    def members(self) -> object:
+        """It stays equal for as long as the same workers are loaded on the same executors."""
 
     def compute(self, tasks: Sequence[Any], meanwhile: Callable[[], None]) -> list[Any]:
-        """Submit and wait, for guests. A batch may call it any number of times."""
+        """Run a task on each `ProgramWorker`, and wait. A batch may do so any number of times."""
 
     def publish(self, batch: int, parts: Sequence[Parts]) -> None:
         """Have each executor of the batch just run publish its own parts."""
@@ -163,8 +164,8 @@ class ElasticPool(Pool, Protocol):
 
     def resize(self, size: int) -> None: ...
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Start and check executors. It never waits, and a batch may be running."""
 
-    def settle(self, wait_s: float = 0) -> None:
+    def apply_resize(self, wait_s: float = 0) -> None:
         """Between batches, let executors join and leave. Raises ExecutorLost if one has died."""

@@ -117,7 +117,7 @@ class BoundedRun:
         idle = Assignment(context=self._context, is_local=pool is self._local, ends_run=ends_run)
         given = [replace(idle, executor=n, task=task, sink=sink) for n, task in enumerate(tasks)]
         given += [idle] * (pool.size - len(given))
-        results: list[TaskResult] = pool.compute(given, pool.tend)
+        results: list[TaskResult] = pool.compute(given, pool.poll)
         for result in results:
             sys.stderr.write(result.report.printed)
             self._updates += result.accumulator_updates

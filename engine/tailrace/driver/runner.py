@@ -163,7 +163,7 @@ class Runner:
 
     def _await_executors(self) -> bool:
         """False if an idle query has none, or if the query is stopped before any have come."""
-        self._pool.settle()
+        self._pool.apply_resize()
         if not self._pool.wanted and self._loop.has_work():
             self.scaler.wake()
         give_up_at = time.monotonic() + (_LAST_BATCH_WAIT_S if self._has_receivers else 0)
@@ -171,7 +171,7 @@ class Runner:
             if self._stopping and time.monotonic() >= give_up_at:
                 break
             self._tick(may_scale=False)
-            self._pool.settle(_TICK_S)
+            self._pool.apply_resize(_TICK_S)
         return self._pool.size > 0
 
     def _pause(self, seconds: float) -> None:
@@ -184,7 +184,7 @@ class Runner:
                 with suppress(Unavailable):  # The next step will retry it.
                     self._check_owner()
                 try:
-                    self._pool.settle()
+                    self._pool.apply_resize()
                 except Unavailable as error:
                     self._failures["executor"] += 1
                     self._loop.notices.warn(f"{error} Starting another executor.")
@@ -195,7 +195,7 @@ class Runner:
         if now >= self._tick_at:
             self._tick_at = now + _TICK_S
             self.scaler.follow_settings()
-            self._pool.tend()
+            self._pool.poll()
         if now >= self._sample_at:
             sampled = self._sample()
             # Listing a large folder must not take up much of the driver's time.

@@ -1,11 +1,11 @@
-"""Executors that take turns in this process, without Ray."""
+"""Executors that run one after another in this process, without Ray."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from tailrace.dataflow.epoch_messages import News, Signal, Start
+from tailrace.dataflow.epoch_messages import Command, StartContinuous, TaskStatus
 from tailrace.dataflow.messages import AwaitReports, Job, Parts, Task, Work
 from tailrace.executor.exchange import Endpoint, Message
 from tailrace.executor.worker import Worker
@@ -31,14 +31,14 @@ class LocalPool:
     def __init__(self, size: int) -> None:
         self.size = size
         self.workers: list[Any] = []
-        self.guest: Work | None = None
-        """What the program's `begin` returned. Only `team` needs it."""
-        self._flow: str | None = None
+        self.work: Work | None = None
+        """What the program's `begin` returned. Only `members` needs it."""
+        self._start_id: str | None = None
 
     @property
-    def team(self) -> object:
-        assert callable(self.guest)
-        self.workers = self.workers or [self.guest() for _ in range(self.size)]
+    def members(self) -> object:
+        assert callable(self.work)
+        self.workers = self.workers or [self.work() for _ in range(self.size)]
         return list(self.workers)
 
     def submit(self, job: Job, tasks: Sequence[Task]) -> AwaitReports:
@@ -73,28 +73,28 @@ class LocalPool:
             worker.close()
         self.workers = []
 
-    def flow(self, job: Job, starts: Sequence[Start]) -> None:
+    def start_continuous(self, job: Job, starts: Sequence[StartContinuous]) -> None:
         self._load(job)
-        self._flow, self._listeners = starts[0].flow, ThreadPoolExecutor(self.size)
+        self._start_id, self._pollers = starts[0].id, ThreadPoolExecutor(self.size)
         exchanges = LocalTransport(len(starts)).exchanges
         for worker, start, exchange in zip(self.workers, starts, exchanges, strict=True):
-            worker.flow(start, exchange)
+            worker.start_continuous(start, exchange)
 
-    def signal(self, executor: int, signal: Signal) -> Future[None]:
+    def command(self, executor: int, command: Command) -> Future[None]:
         sent: Future[None] = Future()
-        sent.set_result(self.workers[executor].signal(self._flow, signal))
+        sent.set_result(self.workers[executor].command(self._start_id, command))
         return sent
 
-    def listen(self, executor: int) -> Future[News]:
-        return self._listeners.submit(self.workers[executor].news)
+    def next_status(self, executor: int) -> Future[TaskStatus]:
+        return self._pollers.submit(self.workers[executor].next_status)
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         pass
 
-    def end_flow(self, *, abruptly: bool) -> None:
-        if self._flow and abruptly:
+    def stop_continuous(self, *, abort: bool) -> None:
+        if self._start_id and abort:
             self.close()
-        self._flow = None
+        self._start_id = None
 
     def _load(self, job: Job) -> None:
         self.workers = self.workers or [Worker(job) for _ in range(self.size)]

@@ -14,15 +14,16 @@ from tailrace.checkpoint.log import METADATA
 from tailrace.checkpoint.records import Run
 from tailrace.connectors.files.staging import not_shared
 from tailrace.connectors.protocols.sources import Reading
-from tailrace.dataflow.epoch_messages import News, Signal, Start
+from tailrace.dataflow.epoch_messages import Command, StartContinuous, TaskStatus
 from tailrace.dataflow.messages import Job, Parts, Report, Task
 from tailrace.dataflow.sinks import open_sinks
 from tailrace.dataflow.splits import SplitTable, StaticRows
 from tailrace.duckdb_io.database import Database
 from tailrace.executor.batch import Batch
 from tailrace.executor.continuous.epoch import Epoch
-from tailrace.executor.continuous.flow import Flow
 from tailrace.executor.continuous.output import EpochOutput
+from tailrace.executor.continuous.status import StatusReporter
+from tailrace.executor.continuous.task import ContinuousTask
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.sinks import Output
 from tailrace.executor.stages import StateKeeper
@@ -65,7 +66,7 @@ class Worker:
             name: job.query.sources[name].connector.reader(reading)
             for name, reading in self._readings.items()
         }
-        self._flow: Flow | None = None
+        self._continuous: StatusReporter | None = None
 
     def hold(self, tables: Mapping[str, StaticRows]) -> None:
         buffers = {}
@@ -120,10 +121,10 @@ class Worker:
         report.cpu_s = time.process_time() - cpu_before_s
         return report
 
-    def flow(self, start: Start, exchange: Exchange) -> None:
+    def start_continuous(self, start: StartContinuous, exchange: Exchange) -> None:
         with self._cache_lock:
             self._is_busy = True
-        self._flow = Flow(
+        task = ContinuousTask(
             self._job,
             start,
             exchange,
@@ -131,22 +132,23 @@ class Worker:
             files=self._state.files,
             new_epoch=partial(self._new_epoch, exchange),
         )
+        self._continuous = StatusReporter(task)
 
-    def signal(self, flow: str, signal: Signal) -> None:
-        if self._flow and self._flow.name == flow:
-            self._flow.signal(signal)
+    def command(self, start_id: str, command: Command) -> None:
+        if self._continuous and self._continuous.task.id == start_id:
+            self._continuous.task.command(command)
 
-    def news(self) -> News:
-        assert self._flow
-        return self._flow.news()
+    def next_status(self) -> TaskStatus:
+        assert self._continuous
+        return self._continuous.next_status()
 
     def publish(self, batch: int, parts: Parts) -> None:
         for name, own in parts.items():
             self._sinks[name].publish(batch, own)
 
     def close(self) -> None:
-        if self._flow:
-            self._flow.close()
+        if self._continuous:
+            self._continuous.close()
         for reader in self._readers.values():
             reader.close()
         for sink in self._sinks.values():

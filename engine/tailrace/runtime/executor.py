@@ -13,7 +13,7 @@ import ray
 
 from tailrace.checkpoint.records import Run
 from tailrace.dataflow import flight
-from tailrace.dataflow.epoch_messages import Signal, Start
+from tailrace.dataflow.epoch_messages import Command, StartContinuous
 from tailrace.dataflow.messages import Job, Parts, Work
 from tailrace.errors import ExecutorLost, handling_records
 from tailrace.executor.exchange import Exchange
@@ -28,16 +28,16 @@ QUERY_GROUPS = [f"query-{n}" for n in range(32)]
 """Each is a thread that takes its calls in order. A query has one to itself, since a task holds it
 while waiting for other executors."""
 _SHARED_GROUPS = {
-    "cancel": "signals",
-    "signal": "signals",
-    "news": "waiting",
+    "cancel": "commands",
+    "command": "commands",
+    "next_status": "waiting",
     "relay": "waiting",
     "call": "calls",
     "fetch_early": "fetching",
 }
 """By method, for those that must not queue behind a task."""
 CONCURRENCY_GROUPS = {"waiting": 2 * len(QUERY_GROUPS), "calls": 4} | dict.fromkeys(
-    ["health", "fetching", "signals", *QUERY_GROUPS], 1
+    ["health", "fetching", "commands", *QUERY_GROUPS], 1
 )
 
 
@@ -72,7 +72,7 @@ class Executor:
         flight.configure(cluster.node_address(), token)
         self._slices = TimeSlices()
         self._running: set[str] = set()
-        """The queries that have a task or a continuous flow."""
+        """The queries that have a task running."""
         self._sharing_lock = threading.Lock()
         _keep_freed_memory()
         gc.freeze()  # Or each full collection would go through all that is imported.
@@ -141,19 +141,19 @@ class Executor:
     def call(self, run: str, function: Callable[[], None]) -> None:
         function()
 
-    def flow(self, run: str, attempt: Attempt, start: Start) -> None:
+    def start_continuous(self, run: str, attempt: Attempt, start: StartContinuous) -> None:
         exchange = self._open(run, attempt)
         self._running.add(run)
         self._update_sharing()
-        self._workers[run].flow(start, exchange)
+        self._workers[run].start_continuous(start, exchange)
 
-    def signal(self, run: str, flow: str, signal: Signal) -> None:
+    def command(self, run: str, start_id: str, command: Command) -> None:
         if worker := self._workers.get(run):
-            worker.signal(flow, signal)
+            worker.command(start_id, command)
 
-    def news(self, run: str) -> Any:
+    def next_status(self, run: str) -> Any:
         with handling_records():
-            return self._workers[run].news()
+            return self._workers[run].next_status()
 
     def fetch_early(self, run: str, runs: list[list[Run]], loaded: str) -> None:
         if worker := self._workers.get(run):

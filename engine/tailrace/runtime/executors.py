@@ -72,7 +72,7 @@ class Executors:
         self._slots = [Slot(hosts.request("executor")) for _ in range(warm)]
         self._suspect: set[int] = set()
         """Hosts that have lost an executor, and may be gone themselves."""
-        self.tend()
+        self.poll()
 
     def lend(self, held: Collection[Slot], gpus: float, tenant: Tenant) -> Slot:
         """On a host that has none of `held`. Tenants get a process each, while there is room."""
@@ -108,7 +108,7 @@ class Executors:
     def is_staying(self, slot: Slot) -> bool:
         return not slot.lost and not self.hosts.is_leaving(slot.number)
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Waits only to learn why an executor on another node has died."""
         with self._lock:
             check_every_s = max(_CHECK_EVERY_S, len(self._slots) / _MOST_CHECKS_PER_S)
@@ -124,11 +124,11 @@ class Executors:
     def check_now(self, slots: Collection[Slot]) -> None:
         """Returns once each is known to be alive or lost."""
         with self._lock:
-            self.tend()
+            self.poll()
             asked = {slot: self._ask(slot) for slot in slots if not slot.lost}
         while asked:
             ray.wait(list(asked.values()), num_returns=len(asked), timeout=_LOOK_EVERY_S)
-            self.tend()
+            self.poll()
             asked = {s: c for s, c in asked.items() if s.check is c and not (s.lost or s.is_busy)}
 
     def _on_host(self, slot: Slot) -> list[Slot]:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import ray
 
 from tailrace.checkpoint.records import Run
-from tailrace.dataflow.epoch_messages import News, Signal, Start
+from tailrace.dataflow.epoch_messages import Command, StartContinuous, TaskStatus
 from tailrace.dataflow.messages import AwaitReports, Job, Parts, Task, Work
 from tailrace.errors import ExecutorLost, OutOfMemory, QueryError
 from tailrace.runtime import calls
@@ -53,19 +53,19 @@ class QueryPool:
         """The query's thread on each executor."""
         self._attempt = 0
         self._connected: object = None
-        """The team whose executors know each other's addresses."""
+        """The `members` whose executors know each other's addresses."""
         self._ready_since: float | None = None
         self._fetching: tuple[list[Slot], list[Any]] = [], []
         self._loss: ExecutorLost | None = None
-        self._flow: str | None = None
-        self.tend()
+        self._start_id: str | None = None
+        self.poll()
 
     @property
     def size(self) -> int:
         return len(self._working)
 
     @property
-    def team(self) -> object:
+    def members(self) -> object:
         return [self._loads.get(slot) for slot in self._working]
 
     @property
@@ -85,13 +85,13 @@ class QueryPool:
 
     def load(self, job: Work, runs_of: Callable[[int], list[list[list[Run]]]]) -> None:
         self._job, self._runs_of = job, runs_of
-        self.tend()
+        self.poll()
 
     def resize(self, size: int) -> None:
         self.wanted = size
-        self.tend()
+        self.poll()
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         staying = self._executors.is_staying
         self._loss = self._loss or _loss_among(self._joining)
         room = max(0, self.wanted - sum(map(staying, self._working)))
@@ -100,20 +100,20 @@ class QueryPool:
             held = [*self._working, *self._joining]
             self._joining.append(slot := self._executors.lend(held, self._gpus, self._tenant))
             self._groups[slot] = slot.free_groups.pop()
-        self._executors.tend()
+        self._executors.poll()
         for slot in (*self._working, *self._joining):
             if self._job and slot.actor and slot not in self._loads:
                 self._loads[slot] = self._send(slot, "load", self._job, self._attempt)
 
-    def settle(self, wait_s: float = 0) -> None:
-        if self._flow:
-            return  # A loss shows in that executor's news.
+    def apply_resize(self, wait_s: float = 0) -> None:
+        if self._start_id:
+            return  # A loss shows in that executor's status.
         self._loss = self._loss or _loss_among(self._working)
         self._working = self._keep(self._working, self.size)
         if self.size > self.wanted and self._has_state(self._working[: self.wanted]):
             self._working = self._keep(self._working, self.wanted)
         elif self.size < self.wanted:
-            self.tend()
+            self.poll()
             self._admit(wait_s)
         loss, self._loss = self._loss, None
         if loss:
@@ -126,7 +126,7 @@ class QueryPool:
 
     def call(self, functions: Sequence[Callable[[], None] | None]) -> None:
         arguments = [(function,) if function else None for function in functions]
-        self._send_all("call", arguments, fails_fast=False)(self._executors.tend)
+        self._send_all("call", arguments, fails_fast=False)(self._executors.poll)
 
     def compute(self, tasks: Sequence[Any], meanwhile: Callable[[], None]) -> list[Any]:
         """These tasks and their results may be large, so they are not relayed."""
@@ -136,24 +136,26 @@ class QueryPool:
 
     def publish(self, batch: int, parts: Sequence[Parts]) -> None:
         arguments = [(batch, own) if own else None for own in parts]
-        self._finish(self._send_all("publish", arguments, fails_fast=False), self._executors.tend)
+        self._finish(self._send_all("publish", arguments, fails_fast=False), self._executors.poll)
 
-    def flow(self, job: Job, starts: Sequence[Start]) -> None:
+    def start_continuous(self, job: Job, starts: Sequence[StartContinuous]) -> None:
         self._update(job)
-        self._finish(self._send_all("flow", self._next_attempt(starts)), self._executors.tend)
-        self._flow = starts[0].flow
+        self._finish(
+            self._send_all("start_continuous", self._next_attempt(starts)), self._executors.poll
+        )
+        self._start_id = starts[0].id
 
-    def signal(self, executor: int, signal: Signal) -> Future[None]:
-        sent = self._send(self._working[executor], "signal", self._flow, signal)
+    def command(self, executor: int, command: Command) -> Future[None]:
+        sent = self._send(self._working[executor], "command", self._start_id, command)
         return calls.future(sent, ExecutorLost())
 
-    def listen(self, executor: int) -> Future[News]:
-        return calls.future(self._send(self._working[executor], "news"), ExecutorLost())
+    def next_status(self, executor: int) -> Future[TaskStatus]:
+        return calls.future(self._send(self._working[executor], "next_status"), ExecutorLost())
 
-    def end_flow(self, *, abruptly: bool) -> None:
-        was_flowing, self._flow = self._flow, None
-        if was_flowing and abruptly and isinstance(loss := self._start_afresh(), OutOfMemory):
-            self._loss = loss  # The flow knew only that its executor had gone.
+    def stop_continuous(self, *, abort: bool) -> None:
+        was_continuous, self._start_id = self._start_id, None
+        if was_continuous and abort and isinstance(loss := self._reset(), OutOfMemory):
+            self._loss = loss  # The coordinator knew only that an executor had gone.
 
     def close(self) -> None:
         slots, self._working, self._joining = [*self._working, *self._joining], [], []
@@ -166,7 +168,7 @@ class QueryPool:
         try:
             return wait(meanwhile)
         except QueryError as error:
-            raise _explained(error, self._start_afresh()) from None
+            raise _explained(error, self._reset()) from None
         except BaseException:
             self._cancel(self._working)
             raise
@@ -182,14 +184,14 @@ class QueryPool:
         meanwhile()
         return calls.gather(answers, on_wait, fails_fast=fails_fast)
 
-    def _start_afresh(self) -> ExecutorLost | None:
-        self._flow = None
+    def _reset(self) -> ExecutorLost | None:
+        self._start_id = None
         self._cancel(self._working)
         self._executors.check_now(self._working)
         loss = _loss_among(self._working)
         self._working = self._keep(self._working, self.size)
         self._unload(self._working)
-        self.tend()
+        self.poll()
         return loss
 
     def _update(self, job: Job) -> None:
@@ -199,8 +201,8 @@ class QueryPool:
                 self._loads[slot] = self._send(slot, "hold", tables, loaded)
 
     def _next_attempt(self, tasks: Sequence[Any]) -> list[tuple[Attempt, Any]]:
-        if self.team != self._connected:
-            self._finish(self._connect, self._executors.tend)
+        if self.members != self._connected:
+            self._finish(self._connect, self._executors.poll)
         self._attempt += 1
         return [(Attempt(self._attempt, n, len(tasks)), task) for n, task in enumerate(tasks)]
 
@@ -209,7 +211,7 @@ class QueryPool:
         groups = _groups_of(self._working) if self.size > RELAY_GROUP else []
         relayed = {group[-1]: list(map(self._handle, group)) for group in groups}
         sent = [self._send(slot, "connect", peers, relayed.get(slot, [])) for slot in self._working]
-        results, self._connected = self._wait(sent, meanwhile), self.team
+        results, self._connected = self._wait(sent, meanwhile), self.members
         return results
 
     def _send_all(
@@ -221,7 +223,7 @@ class QueryPool:
         pack: Callable[[Any], Any] = list,
     ) -> _Await:
         """Calls each executor that has arguments."""
-        if self.size <= RELAY_GROUP or self.team != self._connected:
+        if self.size <= RELAY_GROUP or self.members != self._connected:
             each = zip(self._working, arguments, strict=True)
             sent = [self._send(slot, method, *own) for slot, own in each if own]
             return partial(self._wait, sent, fails_fast=fails_fast)
@@ -273,12 +275,13 @@ class QueryPool:
                 self._joining = [slot for slot in self._joining if slot not in ready]
                 self._ready_since = None
 
-    def _has_state(self, team: list[Slot]) -> bool:
-        """Has the team fetch its state, and says whether it has. A failure only costs time."""
-        if team != self._fetching[0]:
-            shares = zip(team, self._runs_of(len(team)), strict=False)
+    def _has_state(self, members: list[Slot]) -> bool:
+        """Starts fetching the state of these executors, and says whether that has ended. A failure
+        only costs time."""
+        if members != self._fetching[0]:
+            shares = zip(members, self._runs_of(len(members)), strict=False)
             self._fetching = (
-                team,
+                members,
                 [
                     self._send(slot, "fetch_early", runs, self._loads[slot])
                     for slot, runs in shares

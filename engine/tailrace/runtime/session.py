@@ -88,7 +88,7 @@ class Session:
         size = first_size(self._scaling(spec))
         with closing(driver.pool(BoundedWorker, size, spec.gpus)) as pool:
             while not pool.size:
-                pool.settle(_LOOK_EVERY_S)
+                pool.apply_resize(_LOOK_EVERY_S)
             yield pool
 
     def stop_queries(self) -> None:

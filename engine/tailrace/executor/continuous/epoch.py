@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Run
-from tailrace.dataflow.epoch_messages import Cut
+from tailrace.dataflow.epoch_messages import EndEpoch
 from tailrace.dataflow.graph import StreamInput
 from tailrace.dataflow.messages import Job, Task
 from tailrace.dataflow.steps import Stage
@@ -23,7 +23,7 @@ from tailrace.formats.decoding import Chunk
 from tailrace.operators.base import TaskContext
 from tailrace.state.keyed import KeyedState
 
-_SKEW_MS = 1000  # Rows arrive sooner than clocks agree.
+_SKEW_MS = 1000  # A fresh row's time may be a little ahead of this machine's clock.
 _FEW_ROWS = 512
 
 
@@ -39,19 +39,19 @@ class _OpenStates:
         stage: Stage,
         inputs: StageInput,
         task: Task,
-        turn: TaskContext,
+        context: TaskContext,
         saved: dict[str, list[Run]],
     ) -> Iterator[pa.Table]:
         if not self.is_closing:
             task = replace(task, watermark_ms=task.late_before_ms)
         late_us, closing_us = watermarks_us(stage, task)
         if stage.name not in self._open:
-            self._open[stage.name] = self._keeper.open(stage, task, turn)
+            self._open[stage.name] = self._keeper.open(stage, task, context)
         states = self._open[stage.name]
         for inlet, state in zip(stage.inlets, states, strict=True):
             state.expire(expiry_of(stage, inlet, task))
         if inputs.rows or (stage.wakes and closing_us > late_us):
-            yield from stage.operator.run(inputs.passes(stage.operator, states), states, turn)
+            yield from stage.operator.run(inputs.passes(stage.operator, states), states, context)
         if self.is_closing:
             saved |= {i.name: state.save() for i, state in zip(stage.inlets, states, strict=True)}
 
@@ -70,8 +70,8 @@ class Epoch:
         self.batch = Batch(job, task, database, self._states, output, exchange)
         self.batch.skew_ms, self.batch.few_rows = _SKEW_MS, _FEW_ROWS
         self.number, self.began_at = task.batch, time.monotonic()
-        self.cut: Cut | None = None
-        self.taken_bytes = self._marked_rounds = self._closed_rounds = 0
+        self.ending: EndEpoch | None = None
+        self.taken_bytes = self._entered_barriers = self._closed_rounds = 0
 
     def read(self, source: StreamInput, chunks: Iterable[Chunk]) -> None:
         began, taken = time.perf_counter(), list(chunks)
@@ -81,33 +81,38 @@ class Epoch:
             self._set_clock()
             self.batch.read(source, taken)
 
-    def end(self, cut: Cut) -> None:
-        """No more is read. The epoch is over once each round's barrier is passed."""
-        self.cut = cut
-        self.batch.task = replace(self.batch.task, watermark_ms=cut.watermark_ms)
+    @property
+    def is_last(self) -> bool:
+        return self.ending is not None and self.ending.is_last
+
+    def end(self, command: EndEpoch) -> None:
+        """Nothing more is read. The epoch is over once each round's barrier is passed."""
+        self.ending = command
+        self.batch.task = replace(self.batch.task, watermark_ms=command.watermark_ms)
 
     def advance(self, exchange: Exchange) -> bool:
-        """Send on what is waiting, work on what has come, and say whether the epoch is over."""
+        """Sends waiting rows, processes those that have arrived, and says if the epoch is over."""
         if self._query.rounds:
             self._set_clock()
         for number in range(self._closed_rounds + 1, self._query.rounds + 1):
-            is_ending = self.cut is not None and self._closed_rounds == number - 1
-            if is_ending and self._marked_rounds < number:
+            is_ending = self.ending is not None and self._closed_rounds == number - 1
+            if is_ending and self._entered_barriers < number:
                 self.batch.end_python()
                 self.batch.send(number)
                 exchange.enter_barrier()
-                self._marked_rounds = number
+                self._entered_barriers = number
             else:
                 self.batch.send(number)
             self._states.is_closing = is_ending and not exchange.in_barrier
             self.batch.receive(number)
-            self._closed_rounds += self._states.is_closing
-        if is_over := self.cut is not None and self._closed_rounds == self._query.rounds:
+            if self._states.is_closing:
+                self._closed_rounds = number
+        if is_over := self.ending is not None and self._closed_rounds == self._query.rounds:
             self.batch.end_python()
             self.output.seal()
         return is_over
 
-    def following(self) -> Task:
+    def next_task(self) -> Task:
         task, saved = self.batch.task, self.output.report.runs
         runs = [saved[inlet.name] for inlet in self._query.inlets]
         return replace(

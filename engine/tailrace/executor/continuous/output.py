@@ -1,4 +1,4 @@
-"""An epoch's output. It goes out at once, or else waits for the epoch before to be published."""
+"""An epoch's output. Exactly-once sinks get it only once the previous epoch is published."""
 
 from collections.abc import Iterator, Mapping
 
@@ -13,21 +13,21 @@ from tailrace.spill import SpillBuffer, coalesced
 from tailrace.state.budget import Budget
 
 _WORTH_WRITING_BYTES = 1 << 20
-_MOST_SCRAPS = 64
+_MOST_UNPACKED = 64
 
 
-class _Held:
+class _Buffer:
     """A step gives a few rows in buffers made for thousands, so they are packed now and then."""
 
     def __init__(self, memory_bytes: int) -> None:
         self.size = 0
         self._packed = SpillBuffer(memory_bytes)
-        self._scraps: list[pa.Table] = []
+        self._unpacked: list[pa.Table] = []
 
     def add(self, rows: pa.Table) -> None:
-        self._scraps.append(rows)
+        self._unpacked.append(rows)
         self.size += (size := rows.get_total_buffer_size())
-        if len(self._scraps) >= _MOST_SCRAPS or size >= _WORTH_WRITING_BYTES:
+        if len(self._unpacked) >= _MOST_UNPACKED or size >= _WORTH_WRITING_BYTES:
             self._pack()
 
     def rows(self) -> Iterator[pa.Table]:
@@ -35,9 +35,9 @@ class _Held:
         return coalesced(self._packed, _WORTH_WRITING_BYTES)
 
     def _pack(self) -> None:
-        if self._scraps:
-            self._packed.append(pa.concat_tables(self._scraps).combine_chunks())
-            self._scraps = []
+        if self._unpacked:
+            self._packed.append(pa.concat_tables(self._unpacked).combine_chunks())
+            self._unpacked = []
 
 
 class EpochOutput(Output):
@@ -46,7 +46,7 @@ class EpochOutput(Output):
     ) -> None:
         super().__init__(opened, task.batch, task.executor)
         self._budget, self._is_released = budget, False
-        self._held: dict[str, _Held] = {}
+        self._held: dict[str, _Buffer] = {}
         self._shown = shown.label if shown and (shown.console or shown.memory) else None
         self.early = ShownRows(shown.console.num_rows if shown and shown.console else None)
         """Rows to show ahead of the commit, until someone takes them."""
@@ -66,11 +66,11 @@ class EpochOutput(Output):
         elif rows.num_rows:
             if sink == self._shown:
                 self.early.write(rows)
-            self._held.setdefault(sink, _Held(self._budget.pass_bytes)).add(rows)
+            self._held.setdefault(sink, _Buffer(self._budget.pass_bytes)).add(rows)
             self._pass_on(sink)
 
     def seal(self) -> None:
-        """Before the next epoch writes. The rest can be finished while it runs."""
+        """Flushes at-least-once sinks before the next epoch writes."""
         for name in [name for name, sink in self._sinks.items() if sink.writes_at_once]:
             self._finish(name)
 

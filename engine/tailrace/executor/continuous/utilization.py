@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-# Under a full load every step is as large as a step may be, so even the shortest is mostly rows.
+# Under full load even the shortest step is mostly work on rows, so the fixed cost has a limit.
 _MOST_FIXED_S = 0.005
 
 
 @dataclass
-class Effort:
+class StepTimes:
     """Steps run back to back at any load, so only the time beyond each one's fixed cost counts."""
 
     steps: int = 0

@@ -56,8 +56,8 @@ class ActionPool:
             driver: Any = self._host.runtime.driver(0 if gpus else self.size)
             self._pool = driver.pool(RddWorker, self.size, gpus)
             self._scheduler = Scheduler(self._pool)
-        self._pool.settle()
+        self._pool.apply_resize()
         while not self._pool.size:
-            self._pool.settle(_LOOK_EVERY_S)
-        self._scheduler.begin(self._pool.tend)
+            self._pool.apply_resize(_LOOK_EVERY_S)
+        self._scheduler.begin(self._pool.poll)
         return self._scheduler

@@ -17,7 +17,7 @@ from tailrace.spark.dstream.rdd.shared import ACCUMULATORS, SparkFiles
 class Scheduler:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self._team: object = None
+        self._members: object = None
         self._classes: set[str] = set()
         self._held: WeakValueDictionary[int, Node] = WeakValueDictionary()
         self._counted: set[tuple[int, int]] = set()
@@ -43,10 +43,10 @@ class Scheduler:
             raise
 
     def _run(self, node: Node, gather: Closure) -> list[Any]:
-        team, count = self.pool.team, self.pool.size
-        if team != self._team:
+        members, count = self.pool.members, self.pool.size
+        if members != self._members:
             self._held.clear()
-            self._team, self._classes = team, set()
+            self._members, self._classes = members, set()
         classes = job_classes(self._classes)
         self._classes.update(classes)
         self._held = WeakValueDictionary(

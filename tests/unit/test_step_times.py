@@ -1,5 +1,5 @@
 import pytest
-from tailrace.executor.continuous.utilization import Effort
+from tailrace.executor.continuous.utilization import StepTimes
 
 
 @pytest.mark.parametrize(
@@ -8,7 +8,7 @@ from tailrace.executor.continuous.utilization import Effort
     ids=["nearly empty steps", "some rows", "full steps"],
 )
 def test_a_second_of_steps_is_as_busy_as_its_rows_make_it(steps, busy):
-    effort = Effort()
+    times = StepTimes()
     for seconds in steps:
-        effort.add(seconds)
-    assert effort.variable_s == pytest.approx(busy)
+        times.add(seconds)
+    assert times.variable_s == pytest.approx(busy)
