@@ -32,8 +32,8 @@ class ContinuousQuery(PlannedQuery):
         self._executors, self._context = cast(ContinuousPool, self._pool), context
         self._tapped = {name: cast(Tappable, source) for name, source in self.sources.items()}
         self._epoch_s = self._query.spec.trigger.epoch_s
-        sinks = (each.kafka for each in self._query.spec.all_sinks().values())
-        if any(kafka and kafka.guarantee == "exactlyOnce" for kafka in sinks):
+        sinks = self._query.spec.all_sinks().values()
+        if any(sink.options.keeps_transaction_open() for sink in sinks):
             self._epoch_s = min(self._epoch_s, _LONGEST_TRANSACTION_S)
         self.allows_continuous = True
         """When this is turned off, the next step ends the epoch and stops the continuous tasks."""
