@@ -71,11 +71,11 @@ def test_timeouts_fire_once_after_a_restart_with_no_input(spark_host, by_key, pr
 
 
 class Remembering(StatefulProcessor):
-    def __init__(self, schema="v int", forgets=False):
-        self.schema, self.forgets = schema, forgets
+    def __init__(self, schema="v int", forgets=False, name="recent"):
+        self.schema, self.forgets, self.name = schema, forgets, name
 
     def init(self, handle):
-        self.recent = handle.getListState("recent", self.schema, ttlDurationMs=1_000_000)
+        self.recent = handle.getListState(self.name, self.schema, ttlDurationMs=1_000_000)
         if self.forgets:
             handle.deleteIfExists("last")
             handle.getValueState("older", "v int")
@@ -110,6 +110,10 @@ def test_state_expires_and_is_checked(spark_host, by_key, project):
     assert run(1200, None) == ([([2, 3],)], 1)
     assert run(1800, None, forgets=True) == ([], 1)
     assert run(2400, None, forgets=True) == ([], 0)
+    assert run(2400, 4) == ([([4],)], 1)
+    with pytest.raises(QueryError, match="give the state a new name"):
+        run(2400, 5, schema="v bigint")
+    assert run(2400, None, schema="v bigint", name="wider") == ([([5],)], 1)
 
 
 def test_removed_state_leaves_the_checkpoint_for_good(spark_host, by_key, project, monkeypatch):

@@ -12,7 +12,7 @@ from tailrace.connectors.registry import sink_connector, source_connector, table
 from tailrace.dataflow.renewals import Renewal
 from tailrace.dataflow.splits import StaticRows
 from tailrace.dataflow.state_schema import StateSchema
-from tailrace.dataflow.steps import GatherStep, Inlet, Stage, Step
+from tailrace.dataflow.steps import GatherStep, Inlet, PythonStep, Stage, Step
 from tailrace.datatypes import Field, Type
 from tailrace.duckdb_io.kernels import Kernel
 from tailrace.formats.decoding import Request
@@ -131,6 +131,16 @@ class CompiledQuery:
             *(outlet.feed for outlet in self.outlets),
             *(value for value in held if isinstance(value, Statement)),
         ]
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether the executors call the user's Python."""
+        connectors = (self.sources.values(), self.tables, self.outlets)
+        return (
+            any(isinstance(step, PythonStep) for step in self.steps)
+            or any(stage.operator.runs_user_code for stage in self.stages)
+            or any(each.connector.user_code == "executors" for kind in connectors for each in kind)
+        )
 
     @cached_property
     def rounds(self) -> int:

@@ -9,9 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tailrace.connectors.protocols.sources import Receiving
-from tailrace.dataflow.graph import CompiledQuery, Outlet, StreamInput, TableInput
 from tailrace.dataflow.messages import Work
-from tailrace.dataflow.steps import PythonStep
 from tailrace.driver.continuous.runner import ContinuousRunner
 from tailrace.driver.loop import BatchLoop
 from tailrace.driver.protocol import DriverContext
@@ -21,8 +19,6 @@ from tailrace.driver.startup.launch import Launch
 from tailrace.errors import QueryError, internal_error
 from tailrace.monitor.events import Ended, Event
 from tailrace.monitor.status import DriverStatus
-from tailrace.operators.python.groups import EachGroup
-from tailrace.operators.python.stateful import Stateful
 from tailrace.runtime.executors import Executors, Tenant
 from tailrace.runtime.hosts import AnyNode, Pods
 from tailrace.runtime.pool import QueryPool
@@ -154,18 +150,4 @@ def _tenant(run: str, launch: Launch) -> str:
     """The user's Python may hold the interpreter's lock, so it gets processes of its own."""
     if launch.program:
         return _RDDS
-    return run if _runs_python(launch.query) else ""
-
-
-def _runs_python(query: CompiledQuery) -> bool:
-    """Whether the user's code runs on the executors, which that of `foreachBatch` does not."""
-    ends: list[StreamInput | TableInput | Outlet] = [
-        *query.sources.values(),
-        *query.tables,
-        *query.outlets,
-    ]
-    return (
-        any(isinstance(step, PythonStep) for step in query.steps)
-        or any(isinstance(stage.operator, EachGroup | Stateful) for stage in query.stages)
-        or any(each.connector.user_code == "executors" for each in ends)
-    )
+    return run if launch.query.runs_user_code else ""
