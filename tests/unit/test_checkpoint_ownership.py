@@ -3,15 +3,19 @@
 import re
 import shutil
 from contextlib import closing
+from functools import partial
 
 import pytest
 from tailrace import QueryError
 from tailrace.checkpoint.log import Log
 from tailrace.driver.startup.launch import prepare
+from tailrace.dstream import StreamingContext
 from tailrace.errors import Fenced, Refused
 from tailrace.spec.loader import load_manifest
 from tailrace.storage.local import LocalStore
 
+from tests.support import dstreams
+from tests.support.dstreams import collected
 from tests.support.inspecting import contents, output_of
 from tests.support.local import LocalQuery, launch_of, read_json_files, run
 
@@ -194,6 +198,7 @@ def test_a_query_may_change_its_sql_its_sinks_or_only_its_name(project, turns):
         [(None, ALL, "x"), ("b", POSITIVE, "y")],
         [(None, ALL, "x"), (None, NEGATED, "y")],
         [(None, ALL, "x"), (None, POSITIVE, "y"), (None, ALL, "x")],
+        [(None, ALL, "x"), (None, ALL, "y"), (None, ALL, "x")],
     ],
 )
 def test_another_query_is_refused_unless_it_says_that_it_was_renamed(project, turns):
@@ -208,6 +213,37 @@ def test_another_query_is_refused_unless_it_says_that_it_was_renamed(project, tu
         assert take_turn(project, name or "new", sql, folder, renamedFrom=old_name)
     with pytest.raises(Refused, match="this is another one"):
         take_turn(project, *earlier[-1])
+
+
+def test_two_unnamed_queries_with_one_sink_are_refused_at_the_third_turn(project):
+    assert all(take_turn(project, None, sql, "x") for sql in [ALL, POSITIVE] * 2)
+    with pytest.raises(Refused, match="twice before"):
+        take_turn(project, None, ALL, "x")
+    assert take_turn(project, "new", ALL, "x", renamedFrom="query")
+
+
+def test_versions_that_commit_nothing_may_alternate_for_ever(project):
+    for _ in range(4):
+        with pytest.raises(QueryError, match="DIVIDE_BY_ZERO"):
+            take_turn(project, None, "SELECT v / 0 AS v FROM t", "y")
+        assert take_turn(project, None, ALL, "x")
+
+
+def test_another_dstream_job_is_refused_and_a_new_version_is_not(tmp_path):
+    def start(file, code):
+        (tmp_path / file).write_text(code)
+        with local_context(tmp_path, python={"file": file}) as (sc, runtime):
+            ssc = StreamingContext(sc, 1)
+            collected(ssc.queueStream([[1]]))
+            ssc.start()
+            runtime.tick()
+
+    local_context = partial(dstreams.local_context, checkpoint={"location": "checkpoint"})
+    for file, code in [("a.py", "1"), ("a.py", "2"), ("b.py", "2"), ("b.py", "3")]:
+        start(file, code)
+    with pytest.raises(Refused, match="its code, appName, file name and output folders all"):
+        start("c.py", "4")
+    start("b.py", "4")
 
 
 def test_a_query_of_any_name_may_start_from_a_savepoint(project):

@@ -1,6 +1,8 @@
 """A batch whose foreachBatch function fails, and PySpark queries that share a checkpoint."""
 
+import shutil
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from pyspark.sql import Window
@@ -9,12 +11,12 @@ from pyspark.sql.connect.session import SparkSession
 from tailrace import QueryError
 from tailrace.checkpoint.log import Log
 from tailrace.errors import Refused, UserCodeError
-from tailrace.spark.connect import foreach_batch
 
 from tests.support.local import LocalQuery
 from tests.support.local_spark import launch_of
 
 CALLS = []
+RELEASED = Path(__file__).parents[1] / "checkpoints/format-2-foreach-batch"
 
 
 def positive_only(batch, number):
@@ -93,27 +95,19 @@ def test_a_batch_is_given_again_after_a_crash_only_if_it_had_not_committed(
     assert CALLS == [(0, [(1,)])] * 2
 
 
-def test_a_batch_that_an_older_release_committed_first_still_reaches_the_function(
-    finish, rows, project, monkeypatch
+def test_a_batch_that_was_committed_before_its_foreach_batch_call_still_gets_it(
+    finish, spark, spark_host, project, monkeypatch
 ):
-    add(project, -1)
-    parts_of = foreach_batch._Writer.finish
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(
-            foreach_batch._Writer,
-            "finish",
-            lambda writer: [
-                part.model_copy(update={"value": {"schema": writer.schema}})
-                for part in parts_of(writer)
-            ],
-        )
-        patch.setattr(foreach_batch.ForeachBatchSink, "prepare", lambda *_: None)
-        patch.setattr(foreach_batch.ForeachBatchSink, "publish", lambda *_: 1 / 0)
-        finish(rows)
+    """The function of 0.2.0 failed on in/1.json."""
+    shutil.copytree(RELEASED, project.root, dirs_exist_ok=True)
+    monkeypatch.setitem(vars(spark_host), "folder", project.root)
+    rows = spark.readStream.schema("v INT").json("in")
     with pytest.raises(UserCodeError, match="handle them in your function"):
-        finish(rows.filter("v > 0"))
-    finish(rows, function=lambda batch, number: positive_only(batch.filter("v > 0"), number))
-    assert CALLS == [(0, [])]
+        finish(rows, function=lambda batch, number: 1 / 0)
+    project.add([{"v": 2}])
+    for _ in range(2):
+        finish(rows)
+    assert CALLS == [(0, [(1,)]), (1, [(2,)])]
 
 
 def test_try_cast_may_replace_cast_in_the_keys_of_drop_duplicates(finish, spark, project):

@@ -30,6 +30,7 @@ def after_mending(project, sql, before, after, bad, advice, mode="complete", goo
 
 
 LONG = "CASE WHEN k = 'x' THEN {} " + "WHEN k = 'something else altogether' THEN a + b " * 9 + "END"
+HUGE = "{} + 0 * {}" + " + 0 * b" * 140
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,13 @@ LONG = "CASE WHEN k = 'x' THEN {} " + "WHEN k = 'something else altogether' THEN
         (
             f"sum({LONG.format('s::int')})",
             f"sum({LONG.format('try_cast(s AS INT)')})",
+            {"s": "?"},
+            "try_cast",
+            10,
+        ),
+        (
+            f"sum({HUGE.format('s::int', 1)})",
+            f"sum({HUGE.format('try_cast(s AS INT)', 1)})",
             {"s": "?"},
             "try_cast",
             10,
@@ -212,6 +220,11 @@ def test_state_keeps_its_type_until_a_batch_has_widened_it(project):
         ("max(get_json_object(s, '$.p'))", "max(get_json_object(s, '$.q'))"),
         ("approx_count_distinct(a)", "approx_count_distinct(CAST(a AS STRING))"),
         (f"sum({LONG.format('a')})", f"sum({LONG.format('b')})"),
+        (f"sum({LONG.format('a')})", f"sum({LONG.format('a').replace('b END', 'n END')})"),
+        (f"sum({LONG.format('a')})", f"sum({LONG.format('a').replace('+ b END', '- b END')})"),
+        (f"sum({HUGE.format('a', 1)})", f"sum({HUGE.format('a', 2)})"),
+        ("approx_count_distinct(a)", "approx_count_distinct(coalesce(a, 0L))"),
+        ("sum(a * (SELECT max(id) FROM range(3)))", "sum(a * (SELECT min(id) FROM range(3)))"),
         ("k, count(*)", "s, count(*)"),
         ("k, count(*)", "md5(k), count(*)"),
         ("k, s, count(*)", "s, k, count(*)"),
@@ -227,6 +240,19 @@ def test_a_change_that_gives_old_state_another_meaning_is_refused(project, befor
     with pytest.raises(Refused, match="Undo that change"):
         run(spec_of(project, f"SELECT {after} FROM t GROUP BY ALL"))
     assert contents(project.checkpoint) == files
+
+
+def test_operators_that_change_places_keep_their_state_and_ids(project):
+    parts = ["SELECT 'sum', sum(a) AS v FROM t", "SELECT 'max', max(n) AS v FROM t"]
+    for expected in (
+        [("max", 7), ("sum", 6)],
+        [("max", 7), ("sum", 12)],
+        [("max", 7), ("sum", 18)],
+    ):
+        project.add([GOOD])
+        assert run(spec_of(project, " UNION ALL ".join(parts))).rows() == expected
+        assert state_rows(project.checkpoint, "SELECT v FROM aggregate_2") == [(7,)]
+        parts.reverse()
 
 
 def test_a_schema_may_widen_a_column_unless_a_sketch_hashes_it(project):

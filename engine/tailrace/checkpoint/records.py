@@ -136,6 +136,8 @@ class Identity(Record):
     logic: str
     sinks: list[str]
     columns: list[str]
+    since_batch: int = 0
+    """The last batch that was committed before this version started."""
 
 
 class Stamp(Record):
@@ -238,7 +240,7 @@ class Metadata(Record):
     origin: Origin | None = None
     """If there is one, the first commit is its batch, and `start` is never gone on from."""
     identities: list[Identity] = []
-    """The query as it last ran, after some of its earlier versions."""
+    """The versions of the query that have run, oldest first."""
 
     def as_of(self, commit: Commit) -> "Metadata":
         """With the state described as the query that made the commit had it."""

@@ -38,6 +38,7 @@ class Past:
     has_begun: bool
     savepoint: Savepoint | None = None
     """Only while it has yet to be restored."""
+    last_batch: int = 0
 
     @property
     def binding(self) -> Metadata | None:
@@ -62,7 +63,8 @@ def read_past(storage: Storage, location: str, savepoint_path: str | None) -> Pa
         )
     if not savepoint_path or (origin and _name(origin.savepoint) == _name(savepoint_path)):
         if metadata and begun:
-            metadata = metadata.as_of(read_history(store, metadata).commit)
+            last = read_history(store, metadata).commit
+            return Past(store.url, metadata.as_of(last), begun, last_batch=last.batch)
         return Past(store.url, metadata, begun)
     source = storage.open(savepoint_path)
     if begun or store.entries(BLOCKS):

@@ -19,7 +19,16 @@ from tailrace.expressions.tree import (
     op_of,
     slots,
 )
-from tailrace.planner.logical.nodes import AddPosition, Item, Join, Node, Project, as_key, project
+from tailrace.planner.logical.nodes import (
+    AddPosition,
+    Filter,
+    Item,
+    Join,
+    Node,
+    Project,
+    as_key,
+    project,
+)
 from tailrace.planner.logical.python import is_deterministic
 from tailrace.planner.rewrites.column_pruning import prune
 from tailrace.planner.rewrites.limits import with_sorts_at_limits
@@ -194,11 +203,13 @@ def _subquery(
     outer = plan.outer_columns()
     values = (each.value if isinstance(each, OuterAggregate) else each for each in outer.values())
     text = " ".join(sql_of(source).lower().split())
+    tests = (c for node in plan.walk() if isinstance(node, Filter | Join) for c in node.conditions)
+    terms = [each.spelling.term for each in (*args, *plan.columns, *tests) if each.spelling.origin]
     return Subquery(
         type=result,
         args=(*args, *values),
         template=template,
         plan=plan,
         outer=tuple(outer),
-        spelling=Spelling(shown, Term("subquery", value=text, text=text)),
+        spelling=Spelling(shown, Term.of("subquery", terms, text)),
     )

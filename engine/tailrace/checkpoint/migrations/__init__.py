@@ -4,8 +4,8 @@ A record in an old format is converted as it is read, so a reader writes nothing
 leave a record half converted. The first query to start on the checkpoint replaces its metadata.
 """
 
-from tailrace.checkpoint.migrations.pickles import loads_moved
+from tailrace.checkpoint.migrations.pickles import unpickled
 from tailrace.checkpoint.migrations.records import upgraded
 from tailrace.checkpoint.migrations.state import comparable
 
-__all__ = ["comparable", "loads_moved", "upgraded"]
+__all__ = ["comparable", "unpickled", "upgraded"]

@@ -1,19 +1,21 @@
-"""Pickles in the state of DStream jobs, which named our classes by their private modules."""
+"""Pickles in the state of DStream jobs, which named Tailrace's classes by their private modules."""
 
 import io
 import pickle
+from collections.abc import Iterator
 from typing import Any
 
 _PUBLIC = "tailrace.dstream"
+_PRIVATE = f"{_PUBLIC}."
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(_PUBLIC if module.startswith(f"{_PUBLIC}.") else module, name)
+        return super().find_class(_PUBLIC if module.startswith(_PRIVATE) else module, name)
 
 
-def loads_moved(data: bytes) -> Any:
-    """Like `pickle.loads`, and as quick for a pickle that names no moved class."""
-    if b"tailrace.dstream." not in data:
-        return pickle.loads(data)
-    return _Unpickler(io.BytesIO(data)).load()
+def unpickled(pickles: list[bytes]) -> Iterator[Any]:
+    """One search decides for all of them, so that current pickles load at full speed."""
+    if _PRIVATE.encode() not in b"".join(pickles):
+        return map(pickle.loads, pickles)
+    return (_Unpickler(io.BytesIO(data)).load() for data in pickles)

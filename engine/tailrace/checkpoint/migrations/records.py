@@ -18,11 +18,26 @@ def upgraded(body: Json, record: str, version: int) -> Json:
             if version < 2:
                 _metadata_to_2(body)
             _metadata_to_3(body)
-        case "Commit" if version < 2:
-            for runs in body["state"]:
-                for run in runs:
-                    run.setdefault("row_bytes", 100)
+        case "Commit":
+            if version < 2:
+                _commit_to_2(body)
+            _commit_to_3(body)
     return body
+
+
+def _commit_to_2(commit: Json) -> None:
+    for runs in commit["state"]:
+        for run in runs:
+            run.setdefault("row_bytes", 100)
+
+
+def _commit_to_3(commit: Json) -> None:
+    """A `foreachBatch` function was called after the commit. Now it is called before."""
+    for delivery in commit.get("deliveries", {}).values():
+        if delivery["connector"] == "foreach_batch":
+            for part in delivery["parts"]:
+                size = sum(blob["size"] for blob in part["blobs"])
+                part["value"] |= {"callPending": True, "bytes": size}
 
 
 def _metadata_to_2(metadata: Json) -> None:

@@ -9,7 +9,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tailrace import datatypes as dt
-from tailrace.checkpoint.migrations.text import call_parts, term_of, type_of
+from tailrace.checkpoint.migrations.text import (
+    call_parts,
+    first_columns,
+    is_abridged,
+    term_of,
+    type_of,
+)
 
 Json = dict[str, Any]
 
@@ -50,6 +56,7 @@ _USUAL_RESULTS = {
 }
 """What a query is likely to have computed from a stored value."""
 _MAX_ARGUMENTS = 3
+_LONG_CHARS = 250
 
 
 def schema_of(
@@ -87,7 +94,25 @@ def _reparsed(column: Json, old: Json | None, source_types: Mapping[str, str]) -
     new["role"] = column.get("role", "")
     if "function" in column:
         new |= _call(text, source_types)
-    return old if old and _has_gained_places(old, new) else new
+    if old and _has_gained_places(old, new):
+        return new | {"type": old["type"]}
+    if old and _is_respelled(column["term"]) and _begin_alike(old["term"]["text"], text):
+        return new | {"term": old["term"]}
+    return new
+
+
+def _is_respelled(term: Json) -> bool:
+    """Whether 0.2.0 may have written it in other words, which changes the hash of a long text."""
+    args = term.get("args", [])
+    casts_literal = term["op"] == "cast" and args[0]["op"] == "literal"
+    return casts_literal or term["op"] == "subquery" or any(map(_is_respelled, args))
+
+
+def _begin_alike(old: str, new: str) -> bool:
+    pairs = zip(first_columns(old), first_columns(new), strict=False)
+    is_cut = any(map(is_abridged, (old, new)))
+    are_long = all(is_abridged(text) or len(text) > _LONG_CHARS for text in (old, new))
+    return is_cut and are_long and all(a == b for a, b in pairs)
 
 
 def _has_gained_places(old: Json, new: Json) -> bool:

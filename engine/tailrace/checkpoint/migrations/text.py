@@ -24,6 +24,18 @@ _CLOSERS = (")", "]", " END")
 _SIGNS = ("+", "-", "*", "/", "%", "div")
 _CASE_WORDS = ("WHEN", "THEN", "ELSE")
 _MAX_DEPTH = 100
+_RESPELLINGS = [
+    (r"CAST\('(-?[\d.]+)' AS ", r"CAST(\1 AS "),
+    (r"\(- ((?:CAST\()+)([\d.]+(?: AS \w+(?:\([\d,]+\))?\))+)\)", r"\1-\2"),  # -1.5::int
+    (r"\(- ([\d.]+)\)", r"-\1"),
+    (r"\bsubquery_[0-9a-f]{16}", "subquery"),  # A hash of a DataFrame's plan.
+]
+_SUBQUERY = re.compile(r"\((?:select|with|from|values) ")
+_SQL_NOISE = re.compile(
+    r"select|from|with|as|on|true|join|all|order|cluster|by|limit|concat|struct|exclude|nulls|extend"
+    r"|aggregate|seed|repeatable|__tmp\d+|_t\d*"
+)
+"""sqlglot printed a subquery, and added, dropped or moved these words."""
 _TYPE = re.compile(
     r"(?P<nested>array|map|struct)<|(?P<leaf>(?:void|boolean|\w*int|float|double|decimal|string"
     r"|binary|date|time\w*|variant|geo\w+|interval[a-z ]*)(?:\([\w,]+\))?)(?=[,>]|$)"
@@ -35,8 +47,7 @@ _ODD_TYPES = {"void": dt.VOID, "interval": dt.CALENDAR_INTERVAL}
 def term_of(text: str) -> Term:
     """Of a text over 300 characters only the start and a hash were kept, so it matches only
     itself."""
-    depths = accumulate((char in "([") - (char in ")]") for char in text)
-    if _ABRIDGED.search(text) or max(depths, default=0) > _MAX_DEPTH:
+    if is_abridged(text) or max(_depths(text), default=0) > _MAX_DEPTH:
         return Term(text.partition("(")[0] or "row", (), text, text)
     tokens, terms = iter(_TOKEN.findall(_respelled(text))), list[Term]()
     while True:  # A name may hold a bracket that closes nothing.
@@ -44,6 +55,15 @@ def term_of(text: str) -> Term:
         terms += arguments
         if not closer:
             return replace(_phrase(terms), text=text)
+
+
+def is_abridged(text: str) -> bool:
+    return bool(_ABRIDGED.search(text))
+
+
+def first_columns(text: str) -> list[str]:
+    """The columns in what is left of an abridged text, except the last, which may be cut short."""
+    return _COLUMN.findall(_ABRIDGED.split(text)[0])[:-1]
 
 
 def call_parts(text: str) -> tuple[str, list[str]]:
@@ -69,7 +89,19 @@ def type_of(text: str) -> dt.Type | None:
 
 def _respelled(text: str) -> str:
     """Removes the differences between how 0.2.0 wrote an expression and how it is written now."""
+    for pattern, replacement in _RESPELLINGS:
+        text = re.sub(pattern, replacement, text)
+    while found := _SUBQUERY.search(text):
+        rest = text[found.start() :]
+        end = next((n for n, depth in enumerate(_depths(rest), 1) if not depth), len(rest))
+        words = (w for w in re.findall(r"\w+", rest[:end]) if not _SQL_NOISE.fullmatch(w))
+        names = sorted(set(words))
+        text = f"{text[: found.start()]}subquery({'_'.join(names)}){rest[end:]}"
     return text
+
+
+def _depths(text: str) -> Iterator[int]:
+    return accumulate((char in "([") - (char in ")]") for char in text)
 
 
 def _arguments(tokens: Iterator[str]) -> tuple[list[Term], str]:
@@ -113,7 +145,7 @@ def _call(opener: str, args: list[Term]) -> Term:
         spans = zip(cuts, [*cuts[1:], len(words)], strict=False)
         return Term("case", tuple(_phrase(words[start + 1 : end]) for start, end in spans))
     if op:
-        return Term(op, tuple(args))
+        return Term(op, tuple(args)) if args else Term.literal(f"{op}()")
     signs = [n for n, value in enumerate(values) if value in _SIGNS]
     if len(signs) == 1 and (at := signs[0]):
         return Term(values[at], (_phrase(words[:at]), _phrase(words[at + 1 :])))

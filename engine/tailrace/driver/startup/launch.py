@@ -36,6 +36,9 @@ class Launch:
     name: str
     is_named: bool = False
     """Whether the user chose the name, so that it tells this query from others."""
+    job_code: str = ""
+    job_labels: tuple[str, ...] = ()
+    """What tells a DStream job from others: its appName, file name and output folders."""
     query: CompiledQuery
     storage: Storage
     checkpoint: str

@@ -19,7 +19,7 @@ def checked_past(launch: Launch, shape: Shape) -> Past:
     past = read_past(launch.storage, launch.checkpoint, launch.savepoint)
     if past.binding:
         require_compatible(past.url, past.binding.shape, shape)
-        identities_after(launch, [] if past.savepoint else past.binding.identities)
+        identities_after(launch, [] if past.savepoint else past.binding.identities, past.last_batch)
     return past
 
 
@@ -43,7 +43,7 @@ def take_over(
         state = shape.state
     revised = {
         "shape": shape.model_copy(update={"state": state}),
-        "identities": identities_after(launch, found.identities),
+        "identities": identities_after(launch, found.identities, past.last_batch),
     }
     log.describe(metadata := found.model_copy(update=revised))
     return log, metadata

@@ -63,7 +63,7 @@ class _Writer(OutboxWriter):
         super().write(rows)
 
     def finish(self) -> list[Part]:
-        value = {"schema": self.schema, "handedOver": True, "bytes": self._bytes}
+        value = {"schema": self.schema, "bytes": self._bytes}
         return [part.model_copy(update={"value": value}) for part in super().finish()]
 
 
@@ -83,7 +83,7 @@ class ForeachBatchSink(Sink):
                 self._storage,
                 self._checkpoint.url,
                 blob,
-                part.value.get("bytes", 0) // len(part.blobs),
+                part.value["bytes"] // len(part.blobs),
             )
             for part in parts
             for blob in part.blobs
@@ -92,7 +92,7 @@ class ForeachBatchSink(Sink):
         self._function(batch, parts[0].value["schema"], SplitTable(splits))
 
     def publish(self, batch: int, parts: Sequence[Part]) -> None:
-        if not parts[0].value.get("handedOver"):  # Release 0.2.0 committed first.
+        if parts[0].value.get("callPending"):  # The batch was committed before its call.
             self.prepare(batch, parts)
 
 

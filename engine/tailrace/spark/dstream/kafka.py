@@ -10,6 +10,7 @@ from tailrace.checkpoint.records import Slice
 from tailrace.errors import Refused
 from tailrace.spark.dstream.inputs import utf8_decoder
 from tailrace.spark.dstream.rdd.file_inputs import rows_of
+from tailrace.spark.dstream.rdd.serializer import public
 from tailrace.spark.dstream.rdd.steps import Function
 
 if TYPE_CHECKING:
@@ -27,11 +28,13 @@ _SECRETS = {
 _SECURITY = ("security.protocol", "sasl.mechanism", *_SECRETS)
 
 
+@public
 class TopicAndPartition(NamedTuple):
     topic: str
     partition: int
 
 
+@public
 class OffsetRange(NamedTuple):
     topic: str
     partition: int
@@ -39,6 +42,7 @@ class OffsetRange(NamedTuple):
     untilOffset: int
 
 
+@public
 class KafkaMessageAndMetadata(NamedTuple):
     topic: str
     partition: int

@@ -1,6 +1,5 @@
 """A value for each key, in the engine's keyed state. A batch writes only those that changed."""
 
-import pickle
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tailrace.checkpoint.migrations import unpickled
 from tailrace.checkpoint.records import Run
 from tailrace.dataflow.state_schema import Kind
 from tailrace.spark.dstream.batch import Batch, CheckpointRef, StreamState
@@ -85,9 +85,11 @@ def _owner(lows: list[int], key: Any) -> int:
     return bisect_right(lows, state_hash(key))
 
 
-def _stored(state: ErasableState) -> Iterator[tuple[int, bytes, bytes]]:
+def _stored(state: ErasableState) -> Iterator[tuple[int, bytes, bytes, Any, Any]]:
+    """Each row's hash, pickled key and pickled value, and then the key and the value."""
     for rows in state.scan():
-        yield from zip(*(rows[n].to_pylist() for n in (HASH, KEY, _VALUE)), strict=True)
+        hashes, keys, values = (rows[n].to_pylist() for n in (HASH, KEY, _VALUE))
+        yield from zip(hashes, keys, values, unpickled(keys), unpickled(values), strict=True)
 
 
 def _update(
@@ -97,9 +99,8 @@ def _update(
     store.files.keep_only(runs_within(runs, shares[index]), batch)
     state, arrived = store.state(runs, shares[index], batch), dict(groups)
     changed: list[tuple[int, bytes, None, bytes | None]] = []
-    for hashed, stored_key, before in _stored(state):
-        key = pickle.loads(stored_key)
-        found = change(key, [pickle.loads(before)], *(arrived.pop(key, None) or ([], [])))
+    for hashed, stored_key, before, key, value in _stored(state):
+        found = change(key, [value], *(arrived.pop(key, None) or ([], [])))
         if (after := dumps(found[0]) if found else None) != before:
             changed.append((hashed, stored_key, None, after))
     for key, sides in arrived.items():
@@ -110,5 +111,5 @@ def _update(
 
 
 def _read(where: Any, shares: list[HashRange], runs: list[Run], index: int) -> Iterator[Any]:
-    for _, key, value in _stored(_StateStore.of(where).state(runs, shares[index])):
-        yield pickle.loads(key), pickle.loads(value)
+    for _, _, _, key, value in _stored(_StateStore.of(where).state(runs, shares[index])):
+        yield key, value

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tailrace.checkpoint.history import has_begun
@@ -67,8 +68,11 @@ def launch_of(
     storage = context.session.storage_for(spec, secrets)
     for folder in graph.output_folders:
         storage = replace(storage, s3=storage.s3 or context.storage_for(folder).s3)
+    file = Path(context.host.folder, spec.python.file if spec.python else "-")
     return lambda throw_away: Launch(
         name=label,
+        job_code=file.read_text(errors="replace") if file.is_file() else "",
+        job_labels=(f"app {context.appName}", f"file {file.name}", *graph.output_folders),
         query=_only_sources(spec, graph),
         storage=storage,
         checkpoint=storage.resolve(location or throw_away),

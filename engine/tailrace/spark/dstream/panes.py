@@ -15,7 +15,7 @@ from tailrace.dataflow.state_schema import Kind
 from tailrace.spark.dstream.batch import Batch, CheckpointRef, StreamState
 from tailrace.spark.dstream.rdd.lineage import Node
 from tailrace.spark.dstream.rdd.save import RDD
-from tailrace.spark.dstream.rdd.serializer import dumps
+from tailrace.spark.dstream.rdd.serializer import dumps, loads
 from tailrace.spark.dstream.rdd.steps import Parts
 from tailrace.spark.dstream.rdd.worker import RddWorker
 from tailrace.spec.manifest import State
@@ -131,5 +131,5 @@ def _read(
 ) -> Iterable[Any]:
     (blob, name), cache = parts[index], RddWorker.at_work.lasting(_Cache, _Cache)
     cache.put(blob, content := cache.take(checkpoint_ref, blob))
-    items: list[Any] = pickle.loads(content[name])
+    items: list[Any] = loads(content[name])
     return items

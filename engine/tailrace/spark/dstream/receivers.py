@@ -1,6 +1,5 @@
 """Receivers that users write, with the methods of Spark's Scala `Receiver`."""
 
-import pickle
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tailrace.checkpoint.migrations import unpickled
 from tailrace.connectors.protocols.sources import (
     STARTING,
     Receiving,
@@ -148,7 +148,7 @@ class Supervisor:
 
 
 def records(table: pa.Table) -> Iterable[Any]:
-    return map(pickle.loads, values_of(table))
+    return unpickled(list(values_of(table)))
 
 
 def connector_for(receiver: Receiver) -> SourceConnector:

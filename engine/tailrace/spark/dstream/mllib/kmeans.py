@@ -9,8 +9,10 @@ import numpy as np
 from tailrace.dataflow.state_schema import Options
 from tailrace.spark.dstream.mllib.learner import Learner, as_vector, matrix
 from tailrace.spark.dstream.rdd.save import RDD
+from tailrace.spark.dstream.rdd.serializer import public
 
 
+@public
 class StreamingKMeansModel:
     def __init__(self, clusterCenters: Iterable[Any], clusterWeights: Iterable[float]) -> None:
         self.centers = np.array([as_vector(center).toArray() for center in clusterCenters])
@@ -54,6 +56,7 @@ class StreamingKMeansModel:
         return np.square(self.centers - as_vector(x).toArray()).sum(axis=1)
 
 
+@public
 class StreamingKMeans(Learner):
     _setter = "setInitialCenters or setRandomCenters"
 

@@ -13,6 +13,7 @@ from tailrace.dataflow.state_schema import Options
 from tailrace.errors import needing
 from tailrace.spark.dstream.batch import Batch, StreamState
 from tailrace.spark.dstream.rdd.save import RDD
+from tailrace.spark.dstream.rdd.serializer import loads
 from tailrace.spark.dstream.stream import DStream
 from tailrace.storage import Store
 
@@ -60,7 +61,7 @@ class _SavedModel(StreamState):
     def restore(self, runs: list[Run], checkpoint: Store) -> None:
         self.runs, self._first = runs, self._first or pickle.dumps(self._learner.model)
         self._saved = read_blob(checkpoint, runs[0].blob) if runs else self._first
-        vars(self._learner.model).update(vars(pickle.loads(self._saved)))
+        vars(self._learner.model).update(vars(loads(self._saved)))
 
     def train(self, batch: Batch, rdd: RDD[Any]) -> None:
         self._learner.learn(rdd)

@@ -10,9 +10,11 @@ import numpy as np
 from tailrace.dataflow.state_schema import Options
 from tailrace.spark.dstream.mllib.learner import Learner, as_vector, matrix
 from tailrace.spark.dstream.rdd.save import RDD
+from tailrace.spark.dstream.rdd.serializer import public
 from tailrace.spark.dstream.rdd.steps import Function, identity
 
 
+@public
 class LabeledPoint:
     def __init__(self, label: float, features: Any) -> None:
         self.label, self.features = float(label), as_vector(features)
@@ -24,6 +26,7 @@ class LabeledPoint:
         return f"LabeledPoint({self.label}, {self.features})"
 
 
+@public
 class LinearRegressionModel:
     def __init__(self, weights: Any, intercept: float = 0.0) -> None:
         self.weights, self.intercept = as_vector(weights), float(intercept)
@@ -40,6 +43,7 @@ class LinearRegressionModel:
         return f"(weights={self.weights}, intercept={self.intercept!r})"
 
 
+@public
 class LogisticRegressionModel(LinearRegressionModel):
     threshold: float | None = 0.5
     numClasses = 2
@@ -59,6 +63,7 @@ class LogisticRegressionModel(LinearRegressionModel):
         return chance if self.threshold is None else int(chance > self.threshold)
 
 
+@public
 class StreamingLinearRegressionWithSGD(Learner):
     _setter, _kind, _link = "setInitialWeights", LinearRegressionModel, staticmethod(identity)
     regParam = 0.0
@@ -103,6 +108,7 @@ def _logistic(value: Any) -> Any:
     return np.exp(-np.logaddexp(0, -value))
 
 
+@public
 class StreamingLogisticRegressionWithSGD(StreamingLinearRegressionWithSGD):
     _kind, _link = LogisticRegressionModel, staticmethod(_logistic)
 

@@ -3,12 +3,11 @@
 import io
 import itertools
 import os
-import pickle
 import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tailrace.spark.dstream.rdd.serializer import dumps
+from tailrace.spark.dstream.rdd.serializer import dumps, loads
 
 _PACKAGE = "org.apache.hadoop.io."
 _HEAD = b"SEQ\x06"
@@ -78,7 +77,7 @@ def objects(data: bytes) -> Iterator[Any]:
         file = io.BytesIO(value[len(_ARRAYS) :])
         for n in range(_decoded(file, "IntWritable")):
             file.read(len(_LATER_ARRAY if n else _FIRST_ARRAY))
-            yield from pickle.loads(_decoded(file, "BytesWritable"))
+            yield from loads(_decoded(file, "BytesWritable"))
 
 
 def _kind(values: list[Any]) -> str:

@@ -4,9 +4,14 @@ import io
 import pickle
 import sys
 from collections.abc import Collection
-from typing import Any
+from importlib import import_module
+from typing import Any, TypeVar
 
 from pyspark import cloudpickle
+
+from tailrace.checkpoint.migrations import unpickled
+
+T = TypeVar("T")
 
 _offered: dict[str, bytes] = {}
 
@@ -57,6 +62,17 @@ def _offered_class(name: str) -> Any:
     if not _offered.get(name):
         raise AttributeError(name)
     return loads_closure(_offered[name])
+
+
+def public(kind: type[T]) -> type[T]:
+    """Pickles name the class by its documented path, so they still load if its file moves."""
+    kind.__module__ = import_module("tailrace.dstream").__name__
+    return kind
+
+
+def loads(data: bytes) -> Any:
+    """For data that an earlier run may have written."""
+    return next(unpickled([data]))
 
 
 def dumps(value: Any) -> bytes:
