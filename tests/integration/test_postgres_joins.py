@@ -1,11 +1,15 @@
 """Each batch of a job sees the PostgreSQL table that it joins as it is then."""
 
 import pytest
+from deltalake import write_deltalake
 from tailrace.connectors.postgres import table as reading
+from tailrace.connectors.protocols import tables
+from tailrace.driver.tables import StaticTables
 from tailrace.errors import QueryError
 
 from tests.support import local_spark
 from tests.support.joining import joining
+from tests.unit.test_bounded import TINY, distributed  # noqa: F401
 
 
 @pytest.fixture
@@ -40,6 +44,37 @@ def test_every_change_is_seen(spark, spark_host, project, database, options, nam
         database.execute("DROP TABLE names CASCADE")
         with pytest.raises(QueryError, match="does not exist"):
             join.next_batch()
+
+
+@pytest.mark.parametrize("kind", ["jdbc", "delta"])
+def test_a_table_too_large_to_hold_is_streamed(
+    spark,
+    spark_host,
+    project,
+    database,
+    options,
+    distributed,  # noqa: F811
+    monkeypatch,
+    kind,
+):
+    def replace_rows(text):
+        database.execute("TRUNCATE names")
+        database.execute("INSERT INTO names SELECT generate_series(1, 500), %s", [text])
+        rows = spark.sql(f"SELECT int(id) k, '{text}' v FROM range(1, 501)").toArrow()
+        write_deltalake(project.out, rows, mode="overwrite")
+
+    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 100)
+    monkeypatch.setattr(StaticTables, "_sizes", TINY)
+    replace_rows("a")
+    where = {"dbtable": "names", **options} if kind == "jdbc" else {"path": str(project.out)}
+    table = spark.read.load(format=kind, **where)
+    with distributed():
+        assert table.selectExpr("sum(k)", "max(v)").first() == (125_250, "a")
+        assert table.count() == 500
+        with joining(spark, spark_host, project, table) as join:
+            assert set(join.next_batch().values()) == {"a"}
+            replace_rows("b")
+            assert set(join.next_batch().values()) == {"b"}
 
 
 def test_only_a_change_to_the_table_has_it_read_again(

@@ -11,7 +11,6 @@ import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
@@ -27,10 +26,11 @@ from tailrace.connectors.delta.statistics import as_json
 from tailrace.errors import QueryError, Refused, Unavailable
 from tailrace.storage import Storage, is_s3
 from tailrace.storage.credentials import without_other_keys
+from tailrace.storage.together import map_together
 
 _CHECKPOINT = re.compile(r"_delta_log/([0-9]{20})\.checkpoint(?:\.[-\w.]+)?\.(?:parquet|json)")
 _CHECKPOINT_EVERY = 100
-_VERSIONS_SEARCHED_FOR_RESTORES = 1000
+_MOST_COMMITS_AT_ONCE = 64
 
 
 def _key(version: int) -> str:
@@ -140,8 +140,7 @@ class Log:
         self.version, self._head = version, head
         self.transactions = {writer: n for writer, n in recorded.items() if n is not None}
         if self._is_stream and self.batch > 0:
-            commits = islice(self._newest_first(), _VERSIONS_SEARCHED_FOR_RESTORES)
-            self.transactions |= history.after_restores(commits, self._query_id) or {}
+            self.transactions |= history.after_restores(self._newest_first(), self._query_id) or {}
         return True
 
     def unreadable(self, error: Exception) -> QueryError:
@@ -223,10 +222,14 @@ class Log:
 
     def _newest_first(self) -> Iterator[history.Actions]:
         """The commits that have not expired."""
-        for version in range(self.version, -1, -1):
-            if not (commit := self.commit(version)):
-                return
-            yield _actions(commit)
+        newest, count = self.version, 1  # Most searches end at the first.
+        while newest >= 0:
+            versions = range(newest, max(-1, newest - count), -1)
+            for commit in map_together(self.commit, versions, is_remote=self.store.is_remote):
+                if not commit:
+                    return
+                yield _actions(commit)
+            newest, count = newest - count, min(2 * count, _MOST_COMMITS_AT_ONCE)
 
     def commit(self, version: int) -> bytes:
         """Empty if there is no such version."""
@@ -250,10 +253,10 @@ class Log:
                 "Cannot checkpoint the Delta table at %s: %s.", self.store.url, _gist(error)
             )
 
-    def open(self) -> DeltaTable:
+    def open(self, version: int | None = None) -> DeltaTable:
         url, access = self.store.url, self._storage.s3
         if not (is_s3(url) and access):
-            return DeltaTable(Path(url).as_uri())
+            return DeltaTable(Path(url).as_uri(), version)
         config = access.config(url.split("/")[2])
         # Given no endpoint, deltalake looks for keys itself, as far as instance metadata.
         config.setdefault("aws_endpoint", f"https://s3.{access.region}.amazonaws.com")
@@ -266,7 +269,7 @@ class Log:
             "retry_timeout": "5s",
         }
         with without_other_keys(config):
-            return DeltaTable(quote(url, safe=":/"), storage_options=options)
+            return DeltaTable(quote(url, safe=":/"), version, storage_options=options)
 
 
 def _gist(error: Exception) -> str:

@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
 
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.delta.log import Log
 from tailrace.errors import QueryError
+
+_USUAL_COMPRESSION, _VALUE_BYTES = 4, 16
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,20 @@ class Snapshot:
     """Whether files name their columns as the table does."""
 
 
-def whole(log: Log, schema: pa.Schema) -> tuple[Snapshot, Iterator[pa.Table]]:
-    """The newest version, and its rows in the given columns. The log must be loaded."""
-    table = log.open()
+def size_of(log: Log, columns: int) -> int:
+    """Roughly what so many columns take in memory. The log must be loaded."""
+    table = log.open(log.version)
+    files = pa.table(table.get_add_actions(flatten=True))
+    stored, rows = (pc.sum(files[name]).as_py() or 0 for name in ("size_bytes", "num_records"))
+    share = max(1, columns) / len(table.schema().fields)
+    return int(max(stored * share * _USUAL_COMPRESSION, rows * max(1, columns) * _VALUE_BYTES))
+
+
+def whole(
+    log: Log, schema: pa.Schema, version: int | None = None
+) -> tuple[Snapshot, Iterator[pa.Table]]:
+    """That version or else the newest, and its rows in the given columns."""
+    table = log.open(version)
     present = [field.name for field in table.schema().fields]
     if lost := next((name for name in schema.names if name not in present), None):
         raise QueryError(f"{log.store.url} has lost the column {lost}. Start the query again.")

@@ -3,9 +3,10 @@ are decoded as a file's would be."""
 
 import hashlib
 import io
+import uuid
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -14,7 +15,7 @@ from tailrace.connectors.columns import find_name
 from tailrace.connectors.postgres.catalog import PgType, describe_types
 from tailrace.connectors.postgres.changes import Stamp, stamp_of
 from tailrace.connectors.postgres.server import Connection, Server, quoted
-from tailrace.connectors.protocols.tables import TableVersion, require_table_size
+from tailrace.connectors.protocols.tables import TableVersion, is_better_held, require_table_size
 from tailrace.datatypes import Field, Type
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.errors import QueryError, excerpt, suggest
@@ -58,6 +59,26 @@ class _Version(TableVersion):
     stamp: Stamp | None
 
 
+@dataclass(frozen=True)
+class _Scan:
+    """The whole table as one split. It is streamed, so that one statement sees one snapshot."""
+
+    spec: Table
+    storage: Storage = field(compare=False, repr=False)
+    request: Request = field(compare=False)
+    size_bytes: int = field(compare=False)
+    contents: str
+    """Equal for two scans only if the rows are."""
+
+    def read(self) -> Iterator[pa.Table]:
+        with (
+            _opened(self.spec, self.storage) as origin,
+            closing(_decoded(origin, self.spec, self.request)) as blocks,
+        ):
+            for _, tables in blocks:
+                yield from tables
+
+
 def find_schema(spec: Input, storage: Storage) -> str:
     with _opened(spec, storage) as origin:
         return as_ddl(map(Field, origin.names, map(_type, origin.types)))
@@ -78,23 +99,44 @@ def read_table(
     return _Version(rows, fingerprint, stamp)
 
 
+def split_table(spec: Table, storage: Storage, request: Request, target_bytes: int) -> list[_Scan]:
+    with _opened(spec, storage) as origin:
+        explain = f"EXPLAIN (FORMAT JSON) {_selection(origin, request.fields)}"
+        [(explained,)] = origin.connection.execute(explain).fetchall()
+        plan = explained[0]["Plan"]
+        size = int(plan["Plan Rows"] * max(1, plan["Plan Width"]))
+        if is_better_held(spec, size):
+            return []
+        table = origin.table if spec.refresh_interval else None
+        stamp = stamp_of(origin.connection, table, None) if table else None
+    return [_Scan(spec, storage, request, size, stamp.rows if stamp else uuid.uuid4().hex)]
+
+
 def _rows_of(origin: _Origin, spec: Table, request: Request) -> tuple[pa.Table, str]:
     """With their digest."""
-    decoder = file_format("json", replace(request, timestamp_format=None, date_format=None))
     parts, size, digest = [request.empty()], 0, hashlib.sha256()
+    with closing(_decoded(origin, spec, request)) as blocks:
+        for block, tables in blocks:
+            digest.update(block)
+            parts += tables
+            require_table_size(size := size + sum(rows.nbytes for rows in tables))
+    return pa.concat_tables(parts), digest.hexdigest()[:32]
+
+
+def _decoded(
+    origin: _Origin, spec: Table, request: Request
+) -> Generator[tuple[bytearray, list[pa.Table]], None, None]:
+    decoder = file_format("json", replace(request, timestamp_format=None, date_format=None))
     with closing(_blocks(origin, request.fields)) as blocks:
         for block in blocks:
-            digest.update(block)
-            for chunk in decoder.read(io.BytesIO(block), 0, spec.name):
-                if chunk.bad and not request.permissive:
-                    raise QueryError(
-                        detail=f"the row {excerpt(chunk.bad[0].raw)} is bad: "
-                        f"{chunk.bad[0].reason}. Correct the schema, or set onBadRecord to "
-                        "permissive to keep it with null fields."
-                    )
-                parts.append(chunk.table)
-                require_table_size(size := size + chunk.table.nbytes)
-    return pa.concat_tables(parts), digest.hexdigest()[:32]
+            chunks = list(decoder.read(io.BytesIO(block), 0, spec.name))
+            bad = next((record for chunk in chunks for record in chunk.bad), None)
+            if bad and not request.permissive:
+                raise QueryError(
+                    detail=f"the row {excerpt(bad.raw)} is bad: {bad.reason}. Correct the schema, "
+                    "or set onBadRecord to permissive to keep it with null fields."
+                )
+            yield block, [chunk.table for chunk in chunks]
 
 
 @contextmanager
@@ -118,14 +160,18 @@ def _opened(spec: Input, storage: Storage) -> Iterator[_Origin]:
         yield _Origin(connection, table, query, [column.name for column in described], types)
 
 
-def _blocks(origin: _Origin, fields: tuple[Field, ...]) -> Generator[bytearray, None, None]:
+def _selection(origin: _Origin, fields: tuple[Field, ...]) -> str:
     items = []
-    for field in fields:
-        if (name := find_name(field.name, origin.names)) is None:
-            raise QueryError(f"it has no column {field.name}.{suggest(field.name, origin.names)}")
-        value = _value(f"q.{quoted(name)}", origin.types[origin.names.index(name)], field.type)
-        items.append(f"{value} AS {quoted(field.name)}")
-    rows = f"SELECT {', '.join(items)} FROM ({origin.query}\n) q"
+    for wanted in fields:
+        if (name := find_name(wanted.name, origin.names)) is None:
+            raise QueryError(f"it has no column {wanted.name}.{suggest(wanted.name, origin.names)}")
+        value = _value(f"q.{quoted(name)}", origin.types[origin.names.index(name)], wanted.type)
+        items.append(f"{value} AS {quoted(wanted.name)}")
+    return f"SELECT {', '.join(items)} FROM ({origin.query}\n) q"
+
+
+def _blocks(origin: _Origin, fields: tuple[Field, ...]) -> Generator[bytearray, None, None]:
+    rows = _selection(origin, fields)
     # A value of type json keeps the line breaks that it was given with.
     line = r"replace(replace(row_to_json(r.*)::text, E'\n', ' '), E'\r', ' ')"
     block = bytearray()

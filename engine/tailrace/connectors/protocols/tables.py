@@ -48,6 +48,12 @@ class TableConnector:
     user_code: UserCode = None
 
 
+def is_better_held(spec: Table, size_bytes: int) -> bool:
+    """Whether `split` should give no splits, so that `read` is used. It can refresh a table by
+    looking at what has changed, whereas splits are read again whole."""
+    return bool(spec.refresh_interval) and size_bytes <= MAX_TABLE_BYTES // 4
+
+
 def require_table_size(size_bytes: int) -> None:
     if size_bytes > MAX_TABLE_BYTES:
         raise QueryError(

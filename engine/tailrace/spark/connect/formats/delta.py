@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tailrace.connectors.protocols.tables import TableConnector, TableVersion, require_table_size
+from tailrace.connectors.protocols.tables import (
+    TableConnector,
+    TableVersion,
+    is_better_held,
+    require_table_size,
+)
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.errors import QueryError, needing
 from tailrace.formats.decoding import Request
@@ -26,10 +32,28 @@ class _Version(TableVersion):
     snapshot: Snapshot
 
 
-@dataclass
+@dataclass(frozen=True)
+class _Scan:
+    """One version as one split, which is streamed."""
+
+    table: _Table
+    version: int
+    commit: bytes
+    request: Request = field(compare=False)
+    size_bytes: int
+
+    def read(self) -> Iterator[pa.Table]:
+        from tailrace.connectors.delta import table
+
+        schema = types.to_arrow(self.request.fields)
+        _, tables = table.whole(self.table.log(), schema, self.version)
+        return (_as_requested(rows, self.request) for rows in tables)
+
+
+@dataclass(frozen=True)
 class _Table:
     path: str
-    storage: Storage
+    storage: Storage = field(compare=False, repr=False)
 
     def log(self) -> Log:
         with needing("delta"):
@@ -41,6 +65,15 @@ class _Table:
         if not (log := self.log()).load():
             raise QueryError(f"[PATH_NOT_FOUND] there is no Delta table at {log.store.url}.")
         return log
+
+    def split(
+        self, spec: inputs.Table, storage: Storage, request: Request, target_bytes: int
+    ) -> list[_Scan]:
+        from tailrace.connectors.delta import table
+
+        size = table.size_of(log := self.loaded(), len(request.fields))
+        scan = _Scan(self, log.version, log.commit(log.version), request, size)
+        return [] if is_better_held(spec, size) else [scan]
 
     def read_table(
         self, spec: inputs.Table, storage: Storage, request: Request, known: TableVersion | None
@@ -56,10 +89,14 @@ class _Table:
             snapshot, tables = table.whole(self.loaded(), schema)
         size = parts[0].nbytes
         for rows in tables:
-            parts.append(request.table(types.from_client(rows, request.fields).columns, len(rows)))
+            parts.append(_as_requested(rows, request))
             require_table_size(size := size + parts[-1].nbytes)
         rows = pa.concat_tables(parts) if parts[1:] else parts[0]
         return _Version(rows, f"version {snapshot.version}", snapshot)
+
+
+def _as_requested(rows: pa.Table, request: Request) -> pa.Table:
+    return request.table(types.from_client(rows, request.fields).columns, len(rows))
 
 
 def _read(read: Read) -> Fields:
@@ -68,7 +105,8 @@ def _read(read: Read) -> Fields:
     read.options.refuse("versionAsOf", "timestampAsOf", "readChangeFeed", "readChangeData")
     table = _Table(path := read.options.need("path"), read.session.storage_at(path))
     fields = types.from_text(table.loaded().open().schema().to_json()).fields
-    given = {"schema": as_ddl(fields)} | read.supply(TableConnector(read=table.read_table))
+    connector = TableConnector(read=table.read_table, split=table.split)
+    given = {"schema": as_ddl(fields)} | read.supply(connector)
     return given | read.options.same("refreshInterval")
 
 
