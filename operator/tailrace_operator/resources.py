@@ -52,6 +52,7 @@ def network_policy(names: Names, settings: Settings) -> Json:
     own_pods = {"matchLabels": names.selector()}
     operator = _pods(settings.namespace, OPERATOR_LABELS)
     ingress: list[Json] = [
+        # Ray and the exchange listen on ports that they choose at the start.
         {"from": [{"podSelector": own_pods}]},
         {"from": [operator], "ports": [{"port": pod_api.CONTROL_PORT}]},
     ]

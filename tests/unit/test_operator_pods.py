@@ -12,6 +12,7 @@ from tailrace_operator.desired_spec import desired_spec_of
 from tailrace_operator.names import Names
 from tailrace_operator.observed import pod_of
 from tailrace_operator.pods import PodPlan, build_pod
+from tailrace_operator.resources import network_policy
 from tailrace_operator.settings import Settings
 
 from tests.support.local import run
@@ -50,6 +51,16 @@ def test_the_crd_is_current(repository, path):
 def test_the_chart_has_the_version_of_the_package(repository):
     chart = yaml.safe_load((repository / "charts/tailrace/Chart.yaml").read_text())
     assert f'\nversion = "{chart["appVersion"]}"' in (repository / "pyproject.toml").read_text()
+
+
+@pytest.mark.parametrize("role", ["head", "executor"])
+def test_the_exchange_is_open_to_the_querys_own_pods_and_to_no_others(role):
+    policy = network_policy(Names("n", "q", "123456"), SETTINGS)["spec"]
+    [any_port] = [rule["from"] for rule in policy["ingress"] if "ports" not in rule]
+    assert any_port == [{"podSelector": policy["podSelector"]}]
+    selected = policy["podSelector"]["matchLabels"].items()
+    assert selected <= pod(role)["metadata"]["labels"].items()
+    assert not selected <= Names("n", "other", "654321").selector(role).items()
 
 
 def test_a_role_adds_to_the_shared_settings():
