@@ -173,7 +173,7 @@ def _nested(value: Expr, options: Options) -> Expr:
 
 def _field(text: Expr, options: Options, *, is_first: bool) -> Expr:
     separator, quote, escape = _marks(options)
-    special = "|".join(map(re.escape, (separator, quote, "\n", "\r"))) + "|^#" * is_first
+    special = "|".join(map(re.escape, (separator, quote, "\n", "\r"))) + ("|^#" if is_first else "")
     doubled = "$0" if quote == escape else "replace($0, $2, $2 || $2)"
     empty = quote * 2 if options["emptyValue"] is None else options["emptyValue"]
     started = _trimmed(text, options, "ignoreLeadingWhiteSpace")

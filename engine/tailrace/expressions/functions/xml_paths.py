@@ -48,14 +48,33 @@ def _build(builder: Any, element: xml.Element) -> None:
     own = ((k, v) for k, v in element.attributes.items() if k.partition(":")[0] != "xmlns")
     builder.start(name, {key.rpartition(":")[2]: value for key, value in own})
     for part in element.content:
-        builder.data(part) if isinstance(part, str) else _build(builder, part)
+        if isinstance(part, xml.Element):
+            _build(builder, part)
+        elif not isinstance(part, xml.Remark):
+            builder.data(part)
+        elif part.target:
+            builder.pi(part.target, part)
+        else:
+            builder.comment(part)
     builder.end(name)
+
+
+def _root(text: str) -> Any:
+    """lxml's root element, with any comments and processing instructions beside it."""
+    etree, content = _etree(), xml.parse_document(text, keeps_remarks=True).content
+    element = next(part for part in content if isinstance(part, xml.Element))
+    _build(builder := etree.TreeBuilder(), element)
+    root, at = builder.close(), content.index(element)
+    for add, parts in ((root.addprevious, content[:at]), (root.addnext, content[:at:-1])):
+        for part in parts:
+            assert isinstance(part, xml.Remark)
+            add(etree.PI(part.target, part) if part.target else etree.Comment(part))
+    return root
 
 
 def _evaluated(finish: Callable[[Any, str], Any], path: str, text: str) -> Any:
     try:
-        _build(builder := _etree().TreeBuilder(), xml.parse(text))
-        return finish(*_evaluator(path)(builder.close()))
+        return finish(*_evaluator(path)(_root(text)))
     except (ValueError, _etree().XPathError) as error:
         raise QueryError(
             f"[INVALID_XML] {excerpt(path)} cannot be evaluated on {excerpt(text)}: {error}."
@@ -65,7 +84,15 @@ def _evaluated(finish: Callable[[Any, str], Any], path: str, text: str) -> Any:
 def _nodes(value: Any, _text: str) -> list[str | None]:
     if not isinstance(value, list):
         raise ValueError("it gives no nodes. Use xpath_string")
-    return [str(node) if isinstance(node, str) else None for node in value]
+    return list(map(_node_value, value))
+
+
+def _node_value(node: Any) -> str | None:
+    """As in Java's DOM, an element has none."""
+    if isinstance(node, str):
+        return str(node)
+    is_remark = getattr(node, "tag", None) in (_etree().Comment, _etree().ProcessingInstruction)
+    return (node.text or "") if is_remark else None
 
 
 def _text(value: Any, text: str) -> str:
