@@ -151,17 +151,17 @@ class Log:
             self.require_owner()
 
     def describe(self, metadata: Metadata) -> None:
-        """Each owner does this before its other records. It touches no other owner's, and the
-        newest owner's revision counts, so one that a replaced driver writes late does no harm."""
-        self._query_id = metadata.query_id
+        """Each owner calls this before it writes other records. The newest owner's revision is the
+        one that counts, so a late write by a replaced driver does no harm."""
+        self._query_id, data = metadata.query_id, encode(metadata)
         self.require_recent_owner()
-        if not self.store.stat(METADATA):
-            with suppress(Overtaken):
-                self._create(METADATA, encode(metadata))
-        elif not is_current(self.store.get(METADATA)):
-            # An earlier release reads this file first, so it stops before it writes anything.
-            self._put(METADATA, encode(metadata))
-        self._put(numbered(REVISIONS, self.epoch), encode(metadata))
+        try:
+            if not is_current(self.store.get(METADATA)):
+                self.store.put(METADATA, data)  # The release that wrote it now refuses to start.
+        except FileNotFoundError:
+            if self.store.create(METADATA, data):
+                self._newest_key = METADATA
+        self._put(numbered(REVISIONS, self.epoch), data)
 
     def resume(self, last: Commit) -> None:
         """The next records follow this commit."""

@@ -20,7 +20,6 @@ from tailrace.driver.lineage import author_of
 from tailrace.driver.planned import PlannedQuery
 from tailrace.driver.protocol import DriverContext, Program
 from tailrace.driver.publisher import Publisher, with_output
-from tailrace.driver.startup.earlier_output import check_earlier_output
 from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
 from tailrace.driver.startup.takeover import take_over
 from tailrace.driver.summary import BatchResult, summary
@@ -61,7 +60,6 @@ class BatchLoop:
         self.program: Program = (launch.program or planned)(launch, context, self.notices)
         self._sources = self.program.sources
         check_outputs(launch)
-        check_earlier_output(launch)
         self._log, metadata = take_over(launch, self.program.shape, self.program.starting_point)
         author = author_of(launch, metadata.query_id, metadata.origin, self.require_owner)
         self.job = launch.job(metadata.query_id, author.signature if author else None)

@@ -134,12 +134,7 @@ def _interval(node: exp.Interval) -> Literal:
     if not intervals.fits(kind, total):
         raise QueryError(f"{excerpt(amount.name)} is too long for an interval.")
     shown = str(intervals.write(kind, pa.array([total]))[0])
-    # Checkpoints know a literal of several amounts as their sum.
-    totals = [_sum_of_units(each)[1] for each in node.meta.get("amounts", [])] or [total]
-    text = f"interval {totals[-1]}"
-    for earlier in reversed(totals[:-1]):
-        text = f"(interval {earlier} + {text})"
-    return literal(total, kind).spelled(Spelling.of_literal(shown, text))
+    return literal(total, kind).spelled(Spelling.of_literal(shown, f"interval {total}"))
 
 
 def _sum_of_units(text: str) -> tuple[dt.Type, int]:

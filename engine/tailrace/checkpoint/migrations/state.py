@@ -103,6 +103,8 @@ def _reparsed(column: Json, old: Json | None, source_types: Mapping[str, str]) -
 
 def _is_respelled(term: Json) -> bool:
     """Whether 0.2.0 may have written it in other words, which changes the hash of a long text."""
+    if term["op"] == "literal":
+        return bool(re.match(r"-|interval ", term.get("value", "")))
     args = term.get("args", [])
     casts_literal = term["op"] == "cast" and args[0]["op"] == "literal"
     return casts_literal or term["op"] == "subquery" or any(map(_is_respelled, args))

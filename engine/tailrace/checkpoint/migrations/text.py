@@ -30,6 +30,8 @@ _RESPELLINGS = [
     (r"\(- ([\d.]+)\)", r"-\1"),
     (r"\bsubquery_[0-9a-f]{16}", "subquery"),  # A hash of a DataFrame's plan.
 ]
+_INTERVAL_SUM = re.compile(r"\(interval (-?\d{1,30}) \+ interval (-?\d{1,30})\)")
+"""A literal of several units, such as INTERVAL 1 DAY 2 HOURS, was written as a sum."""
 _SUBQUERY = re.compile(r"\((?:select|with|from|values) ")
 _SQL_NOISE = re.compile(
     r"select|from|with|as|on|true|join|all|order|cluster|by|limit|concat|struct|exclude|nulls|extend"
@@ -91,6 +93,8 @@ def _respelled(text: str) -> str:
     """Removes the differences between how 0.2.0 wrote an expression and how it is written now."""
     for pattern, replacement in _RESPELLINGS:
         text = re.sub(pattern, replacement, text)
+    while found := _INTERVAL_SUM.search(text):
+        text = text.replace(found[0], f"interval {int(found[1]) + int(found[2])}")
     while found := _SUBQUERY.search(text):
         rest = text[found.start() :]
         end = next((n for n, depth in enumerate(_depths(rest), 1) if not depth), len(rest))

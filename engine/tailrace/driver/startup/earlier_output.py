@@ -17,19 +17,19 @@ from tailrace.driver.publisher import empty_commit
 from tailrace.driver.startup.launch import Launch
 
 
-def check_earlier_output(launch: Launch) -> None:
+def check_earlier_output(launch: Launch, past: Past) -> None:
     """Writes nothing."""
     try:
-        if past := _unbegun(launch):
+        if _is_new(past):
             _check(launch, past)
     except UnknownOutput:
-        if _unbegun(launch):  # Or else the output is that of a driver that began meanwhile.
+        # The output may be that of a driver that has started since `past` was read.
+        if _is_new(read_past(launch.storage, launch.checkpoint, launch.savepoint)):
             raise
 
 
-def _unbegun(launch: Launch) -> Past | None:
-    past = read_past(launch.storage, launch.checkpoint, launch.savepoint)
-    return past if past.savepoint or not past.has_begun else None
+def _is_new(past: Past) -> bool:
+    return bool(past.savepoint) or not past.has_begun
 
 
 def _check(launch: Launch, past: Past) -> None:

@@ -3,7 +3,6 @@
 import time
 
 from tailrace.connectors.protocols.sources import Receiver, Receiving
-from tailrace.driver.startup.earlier_output import check_earlier_output
 from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
 from tailrace.driver.startup.takeover import checked_past
 from tailrace.driver.tables import StaticTables
@@ -12,10 +11,9 @@ from tailrace.driver.tables import StaticTables
 def check_takeover(launch: Launch) -> None:
     """Raises what the query's start would. Writes nothing, and leaves ownership alone."""
     query = launch.query
-    checked_past(launch, query.shape)
     check_paths(query.spec, launch.storage)
     check_outputs(launch)
-    check_earlier_output(launch)
+    checked_past(launch, query.shape)
     for source in query.sources.values():
         launch.open_source(source.spec, time.time, lambda _: None, _no_receiver)
     StaticTables(query, launch.storage, time.time(), lambda _: None)

@@ -9,17 +9,19 @@ from tailrace.checkpoint.records import Commit, Json, Metadata, Shape
 from tailrace.checkpoint.restore import Past, read_past, restore
 from tailrace.dataflow.state_schema import StateSchema
 from tailrace.driver.startup.compatibility import require_compatible
+from tailrace.driver.startup.earlier_output import check_earlier_output
 from tailrace.driver.startup.identity import identities_after
 from tailrace.driver.startup.launch import Launch
 from tailrace.storage.together import together
 
 
 def checked_past(launch: Launch, shape: Shape) -> Past:
-    """Refuses a query that does not fit the checkpoint, or is another one. Writes nothing."""
+    """Refuses a query that does not fit the checkpoint or its sinks. Writes nothing."""
     past = read_past(launch.storage, launch.checkpoint, launch.savepoint)
     if past.binding:
         require_compatible(past.url, past.binding.shape, shape)
         identities_after(launch, [] if past.savepoint else past.binding.identities, past.last_batch)
+    check_earlier_output(launch, past)
     return past
 
 

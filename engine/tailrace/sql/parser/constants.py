@@ -100,9 +100,7 @@ def _interval(tokens: Tokens) -> exp.Expr | None:
         return exp.Interval(this=string(tokens))
     if len(amounts) > 1:
         texts = [" ".join(token.text for token in amount) for amount in amounts]
-        interval = exp.Interval(this=exp.Literal.string(" ".join(texts)))
-        interval.meta["amounts"] = texts
-        return interval
+        return exp.Interval(this=exp.Literal.string(" ".join(texts)))
     *sign, amount, word = amounts[0]
     value: exp.Expr = exp.Literal.string(amount.text)
     unit: exp.Expr = exp.Var(this=word.key)
