@@ -149,7 +149,7 @@ def test_a_gzip_file_waits_until_it_is_whole(project, spec):
         assert values(query.drain()) == [1, 2]
 
 
-@pytest.mark.parametrize(("name", "cause"), [("a.gz", "not a whole gzip"), ("a.zip", "packed")])
+@pytest.mark.parametrize(("name", "cause"), [("a.gz", "not a whole gzip"), ("a.zip", "compressed")])
 def test_an_unreadable_file_is_named_and_can_be_removed(project, spec, name, cause):
     path = project.add(b"\x1f\x8b nonsense\n", name)
     project.add(rows(1))
@@ -398,7 +398,7 @@ def test_a_file_is_not_divided_among_executors_whose_output_may_interleave(proje
 def test_a_gzip_file_without_its_ending_is_named_and_can_be_renamed(project, spec):
     path = project.add(gzip.compress(b'{"v": 1}\n') + gzip.compress(b'{"v": 2}\n'), "part")
     os.utime(path, (1, 1))
-    with pytest.raises(QueryError, match=r"part is packed with gzip.*Add \.gz to it"):
+    with pytest.raises(QueryError, match=r"part is compressed with gzip.*Add \.gz to it"):
         run(spec)
     path.rename(path.with_suffix(".gz"))
     assert values(run(spec)) == [1, 2]

@@ -8,7 +8,7 @@ import pytest
 from tailrace import QueryError
 from tailrace.connectors.files import table
 from tailrace.storage.local import LocalStore
-from tailrace.storage.writers import is_open_for_writing
+from tailrace.storage.open_files import is_open_for_writing
 
 from tests.support import local_spark
 from tests.support.local import Clock, run, running

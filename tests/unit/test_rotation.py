@@ -122,7 +122,7 @@ def test_half_lines_rotation_and_crashes_lose_and_repeat_nothing(project, monkey
     monkeypatch.setattr(splits, "SMALLEST_SHARE_BYTES", 1)
     for module, wait in [
         (unfinished, "QUIET_S"),
-        (unfinished, "PACKED_QUIET_S"),
+        (unfinished, "COMPRESSED_QUIET_S"),
         (rotation, "TRUNCATION_WAIT_S"),
     ]:
         monkeypatch.setattr(module, wait, 3600)

@@ -86,7 +86,7 @@ class Splitter:
             yield rest if rest.endswith(b"\n") else rest + b"\n"
 
     def _length_of_long(self, file: BinaryIO, data: bytes) -> int:
-        """Of the record that starts `data`, and goes on in the file, holding little of it."""
+        """Measures a record that starts in `data` and goes on in the file, in bounded memory."""
         size, line_end, more = len(data), 0, data  # It ends with the line if a quote proves stray.
         while more:
             if line_end and self._still_open(data, 0) is None and not self._quoted.match(data):
@@ -100,7 +100,7 @@ class Splitter:
                 quoted = self._quoted.match(data, at)
                 if found := lines.BREAK.search(data, quoted.end() if quoted else at):
                     return before + found.end()
-                held = b"x" * (at < len(data))
+                held = b"x" if at < len(data) else b""
             more = file.read(lines.BLOCK_BYTES)
             data, size = held + more, size + len(more)
         return size if data == self._quote * 2 else line_end or size

@@ -131,7 +131,7 @@ def pattern_regex(pattern: str) -> str:
         elif not piece.is_field:
             regex += re.escape(piece.text)
         elif piece.text[0] == "S" and any(map(_is_number, pieces[n + 1 : n + 2])):
-            regex += rf"(?P<{piece.text}{n}>\d{{{len(piece.text)}}})"  # Java gives no digit back.
+            regex += rf"(?P<{piece.text}{n}>\d{{{len(piece.text)}}})"  # Java does not backtrack.
         elif piece.text in _FIELDS:
             regex += f"(?P<{piece.text}{n}>{_FIELDS[piece.text]})"
         else:
@@ -148,7 +148,8 @@ def is_ambiguous(pattern: str) -> bool:
     do. Java gives the first all the spare digits, so that no text fits."""
     varying = depth = 0
     for piece in patterns.pieces(pattern):
-        depth += piece.is_bracket * (1 if piece.text == "[" else -1)
+        if piece.is_bracket:
+            depth += 1 if piece.text == "[" else -1
         if depth or not piece.is_field or piece.text in patterns.WORDS:
             varying = 0
         elif (varying := varying + bool(_VARYING_WIDTH.fullmatch(piece.text))) > 1:

@@ -21,7 +21,7 @@ def shaped(text: pa.Array) -> pa.Array:
 
 
 def shapes(text: pa.Array) -> set[bytes]:
-    """Those of the values that are not null."""
+    """The distinct shapes of the values that are not null."""
     if len(text) <= _FEW_VALUES:
         return {each.encode().translate(_ZEROED) for each in text.to_pylist() if each is not None}
     compact = pa.concat_arrays([text]) if text.get_total_buffer_size() > 2 * text.nbytes else text

@@ -107,7 +107,7 @@ def _as_written(file: BinaryIO, start: int) -> Iterator[tuple[int, bytes | Overs
 
 
 def read_more(file: BinaryIO, held: int) -> bytes:
-    """Ever more while a record has not ended, up to the byte that makes it too long."""
+    """Reads larger blocks as an unfinished record grows, up to just past the size limit."""
     return file.read(min(max(BLOCK_BYTES, held), MAX_RECORD_BYTES + 1 - held))
 
 

@@ -42,7 +42,7 @@ def write(zone_name: str, pattern: str, times: pa.Array) -> pa.Array:
 
 
 def _dates(days: pa.Array) -> pa.Array:
-    """Some are beyond any timestamp."""
+    """Formats dates, some of which are beyond any timestamp."""
     numbers = np.asarray(days.view(pa.int32()).fill_null(0)).astype(np.int64)
     clock = patterns.Clock(numbers, np.zeros_like(numbers))
     parts = (_number(field, clock[field[0]]) for field in ("uuuu", "MM", "dd"))
@@ -69,7 +69,9 @@ def _number(field: str, values: np.ndarray) -> pa.Array:
         return padded(abs(values) % 100, width)
     if field[0] not in "uyg":
         return padded(values, width)
-    signs = (values < 0) + 2 * (field[0] != "g" and width > 3) * (values >= 10 ** min(width, 9))
+    signs = np.where(values < 0, 1, 0)
+    if field[0] != "g" and width > 3:
+        signs[values >= 10 ** min(width, 9)] = 2
     return pc.binary_join_element_wise(
         pa.array(["", "-", "+"]).take(signs), padded(abs(values), width), ""
     )
@@ -91,11 +93,10 @@ def zone_text(field: str, zone: tzinfo, offset_us: int) -> str:
         : 2 + (total % 60 > 0)
     ]
     if field == "O":
-        return "GMT" + (sign + ":".join([str(total // 3600), *parts[1:] * (total % 3600 > 0)])) * (
-            total > 0
-        )
+        short = [str(total // 3600), *(parts[1:] if total % 3600 else [])]
+        return f"GMT{sign}{':'.join(short)}" if total else "GMT"
     if field in ("OOOO", "ZZZZ"):
-        return "GMT" + (sign + ":".join(parts)) * (total > 0)
+        return f"GMT{sign}{':'.join(parts)}" if total else "GMT"
     if letter == "Z":
         letter, count = ("X", 5) if count == 5 else ("x", 2)
     if letter == "X" and not total:

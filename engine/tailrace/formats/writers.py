@@ -33,8 +33,8 @@ def encode(
 
 
 def extension(format_name: str, compression: str | None) -> str:
-    packed = compression == "gzip" and format_name != "parquet"
-    return ("txt" if format_name == "text" else format_name) + ".gz" * packed
+    plain = "txt" if format_name == "text" else format_name
+    return f"{plain}.gz" if compression == "gzip" and format_name != "parquet" else plain
 
 
 def _csv(table: pa.Table, options: CsvOutput) -> bytes:
@@ -67,7 +67,7 @@ def _field(texts: pa.Array, options: CsvOutput) -> pa.Array:
         pc.min(pc.binary_length(texts)).as_py()
         and not may_be_spaced
         and not any(sign.encode() in content for sign in f'\t\r\n",;{options.separator}')
-        and options.separator != "'"  # Which an escaped formula would have gained.
+        and options.separator != "'"  # An escaped formula starts with one.
     )
     return texts if is_plain else _quoted(texts, options)
 

@@ -52,7 +52,7 @@ class S3Access:
 
 @contextmanager
 def without_other_keys(config: Mapping[str, Any]) -> Iterator[None]:
-    """Around the making of a client. Only native code sees the change, and there is seldom one."""
+    """Hides unwanted AWS variables from native code while a client is made."""
     unwanted = {f"AWS_{name.upper()}" for name in _NOT_INHERITED if f"aws_{name}" not in config}
     if not (hidden := unwanted.intersection(os.environ)):
         yield
@@ -76,7 +76,7 @@ class AwsEnvironment:
         self._variables = {k.lower(): v.strip() for k, v in given.items() if v.strip()}
 
     def endpoint(self, service: str) -> str | None:
-        older = ["endpoint"] * (service == "s3")  # obstore's own name.
+        older = ["endpoint"] if service == "s3" else []  # obstore's own name.
         return self._first("endpoint_url", f"endpoint_url_{service}", "endpoint_url", *older)
 
     def region(self) -> str:

@@ -1,4 +1,4 @@
-"""A stored file as the file object that decoders expect, and requests made before their turn."""
+"""A stored file as the file object that decoders expect, and prefetching from a store."""
 
 import io
 from collections import deque
@@ -46,35 +46,37 @@ class StoredFile(io.RawIOBase):
         return len(data)
 
 
-class Errand(NamedTuple):
-    turn: tuple[int, int]
-    """Ascending."""
+class PrefetchRequest(NamedTuple):
+    order: tuple[int, int]
+    """Requests are given, and their results asked for, in this order."""
     action: Callable[[], Any]
     size: int = 0
     waits: bool = False
     """It starts only when all before it have ended."""
 
 
-class Errands:
-    """Runs them in threads, a bounded number of bytes ahead of the one last asked for."""
+class Prefetcher:
+    """Runs requests in threads, a bounded number of bytes ahead of the last result asked for."""
 
-    def __init__(self, errands: Iterable[Errand]) -> None:
-        self._coming = iter(errands)
+    def __init__(self, requests: Iterable[PrefetchRequest]) -> None:
+        self._coming = iter(requests)
         self._threads = ThreadPoolExecutor(_AHEAD_REQUESTS, "tailrace-ahead")
-        self._started: deque[tuple[Errand, Future[Any]]] = deque()
+        self._started: deque[tuple[PrefetchRequest, Future[Any]]] = deque()
 
-    def result(self, turn: tuple[int, int]) -> Any:
-        """Earlier ones can no longer be asked for."""
-        while self._started and self._started[0][0].turn < turn:
+    def result(self, order: tuple[int, int]) -> Any:
+        """Waits for a request's result, and drops all earlier ones."""
+        while self._started and self._started[0][0].order < order:
             self._started.popleft()[1].cancel()
-        size = sum(errand.size for errand, _ in self._started)
+        size = sum(request.size for request, _ in self._started)
         while size < AHEAD_BYTES and len(self._started) < _AHEAD_REQUESTS:
-            if (errand := next(self._coming, None)) is None:
+            if (request := next(self._coming, None)) is None:
                 break
-            if errand.turn >= turn:
-                earlier = [future for _, future in self._started if errand.waits]
-                self._started.append((errand, self._threads.submit(_after, earlier, errand.action)))
-                size += errand.size
+            if request.order >= order:
+                earlier = [future for _, future in self._started if request.waits]
+                self._started.append(
+                    (request, self._threads.submit(_after, earlier, request.action))
+                )
+                size += request.size
         return self._started[0][1].result()
 
     def close(self) -> None:

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tailrace.errors import QueryError
+from tailrace.storage.open_files import is_open_for_writing
 from tailrace.storage.store import Enter, Entry
-from tailrace.storage.writers import is_open_for_writing
 
 _GET_INODE_GENERATION = 0x80087601  # FS_IOC_GETVERSION
 

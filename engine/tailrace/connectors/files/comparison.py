@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tailrace.connectors.files import compression, content
 from tailrace.connectors.files.marks import Mark, is_named_as_log
-from tailrace.connectors.files.rotation import Copy
+from tailrace.connectors.files.rotation import FileText
 from tailrace.connectors.files.samples import FIRST_RECORDS, LAST_RECORDS, Record, Sample, Sampler
 from tailrace.errors import BadInput
 from tailrace.spec.inputs import Source
@@ -20,7 +20,7 @@ _END_BYTES = 256 << 10
 
 
 class Change(Enum):
-    REPACKED = auto()
+    RECOMPRESSED = auto()
     """It is compressed anew, and its text starts with all that was read."""
     BEHIND = auto()
     """It starts as before, but has not reached the mark."""
@@ -38,7 +38,7 @@ class Rewrite(NamedTuple):
 
 
 def has_same_trailer(mark: Mark, now: Mark) -> bool:
-    """gzip ends with a checksum and the length of its text, which spares unpacking it."""
+    """gzip ends with a checksum and the length of its text, which spares decompressing it."""
     if not (mark.sample and now.sample):
         return False
     old, new = Sample.load(mark.sample), Sample.load(now.sample)
@@ -51,15 +51,15 @@ class Comparison:
     def __init__(self, spec: Source, sampler: Sampler) -> None:
         self._spec, self._sampler = spec, sampler
 
-    def rewrite(self, mark: Mark, entry: Entry, text: Copy, *, is_quiet: bool) -> Rewrite:
+    def rewrite(self, mark: Mark, entry: Entry, text: FileText, *, is_quiet: bool) -> Rewrite:
         """`text` is whole, if the file is compressed or Parquet."""
         if mark.sample is None:
             return Rewrite(self._without_sample(mark, entry, text))
         old = Sample.load(mark.sample)
         if self._spec.format_name == "parquet":
             return Rewrite(self._of_parquet(old, text) if mark.decoded_size else Change.REPLACED)
-        if length := _length_that_was_packed(mark, text):
-            return Rewrite(Change.REPACKED, length)
+        if length := _length_that_was_compressed(mark, text):
+            return Rewrite(Change.RECOMPRESSED, length)
         if text.length < mark.offset and self._is_behind(mark, entry, text, is_quiet=is_quiet):
             return Rewrite(Change.BEHIND)
         records = _near_sample(old, self._sampler.all_records(*text))
@@ -70,7 +70,7 @@ class Comparison:
         is_sure = old.last or was_empty or is_log or mark.has_grown
         return Rewrite(Change.REPLACED if is_sure else Change.UNKNOWN)
 
-    def _without_sample(self, mark: Mark, entry: Entry, text: Copy) -> Change:
+    def _without_sample(self, mark: Mark, entry: Entry, text: FileText) -> Change:
         """Such a mark knows at most the first lines. That is enough only for a log."""
         if mark.checksum < 0:
             return Change.REPLACED  # The file was skipped at the start, and never read.
@@ -86,7 +86,7 @@ class Comparison:
             return Change.EDITED
         return Change.REPLACED if mark.has_grown or is_named_as_log(entry.key) else Change.UNKNOWN
 
-    def _of_parquet(self, old: Sample, parquet: Copy) -> Change:
+    def _of_parquet(self, old: Sample, parquet: FileText) -> Change:
         """No row is shared if some column's values are all above or all below what they were."""
         from tailrace.formats.parquet import summary
 
@@ -104,11 +104,11 @@ class Comparison:
                 return Change.EDITED
         return Change.REPLACED
 
-    def _is_behind(self, mark: Mark, entry: Entry, text: Copy, *, is_quiet: bool) -> bool:
+    def _is_behind(self, mark: Mark, entry: Entry, text: FileText, *, is_quiet: bool) -> bool:
         """Whether a shorter file may be the old one, cut short."""
         (store, key, length), head, old = text, _head(text), Sample.load(mark.sample or "")
         ending = store.get_range(key, max(0, length - 8), length)
-        if compression.is_packed(entry.key):
+        if compression.is_compressed(entry.key):
             return False
         if (spans_lines := self._sampler.spans_lines(head)) and ending.rstrip().endswith(b"]"):
             return False
@@ -129,15 +129,15 @@ class Comparison:
         return only_lacks_newline or spans_lines or not _ends_as_before(old, ended)
 
 
-def _head(text: Copy) -> bytes:
+def _head(text: FileText) -> bytes:
     return text.store.get_range(text.key, 0, min(text.length, 2 * content.SAMPLE_BYTES))
 
 
-def _length_that_was_packed(mark: Mark, text: Copy) -> int | None:
+def _length_that_was_compressed(mark: Mark, text: FileText) -> int | None:
     """How much of the text is what the mark's gzip file held, if it starts with all of that."""
-    if mark.is_unpacked:
+    if mark.is_decompressed:
         return mark.offset if content.has_prefix(text.store, text.key, mark) else None
-    if not compression.is_packed(mark.key) or not mark.sample:
+    if not compression.is_compressed(mark.key) or not mark.sample:
         return None
     trailer = bytes.fromhex(Sample.load(mark.sample).note)
     wanted, length = (int.from_bytes(trailer[at : at + 4], "little") for at in (0, 4))

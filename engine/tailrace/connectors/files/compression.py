@@ -14,8 +14,8 @@ import pyarrow as pa
 from tailrace.formats.lines import BLOCK_BYTES
 
 
-class NotWhole(Exception):
-    """The packed data is cut short or damaged."""
+class CorruptStream(Exception):
+    """The compressed data is cut short or damaged."""
 
 
 def _through_arrow(codec: str, file: BinaryIO) -> Any:
@@ -31,9 +31,9 @@ _CODECS: dict[str, tuple[str, Callable[[BinaryIO], Any]]] = {
     "zstd": ("zstd", partial(_through_arrow, "zstd")),
 }
 ENDINGS = tuple(f".{ending}" for ending in _CODECS)
-_PACKED_WITHIN = (".parquet.gzip", ".parquet.zst", ".parquet.zstd")  # As pandas names them.
+_COMPRESSED_WITHIN = (".parquet.gzip", ".parquet.zst", ".parquet.zstd")  # As pandas names them.
 OTHER_ENDINGS = (".zip", ".lz4", ".snappy", ".deflate", ".xlsx", ".z", ".7z", ".lzo", ".br")
-"""Of packed files that we cannot read."""
+"""Endings of compressed files that cannot be read."""
 _SIGNATURES = {b"\x1f\x8b\x08": "gz", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zst"}
 _SIGNATURES |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
 SIGNATURE_BYTES = max(map(len, _SIGNATURES))
@@ -41,7 +41,7 @@ USUAL_RATIO, _GZIP_BEST_RATIO = 5, 1032
 
 
 def ending_for(head: bytes) -> str | None:
-    """What the name of a file that starts so would end in, if the file is packed."""
+    """What the name of a file that starts so would end in, if the file is compressed."""
     return next((f".{end}" for sign, end in _SIGNATURES.items() if head.startswith(sign)), None)
 
 
@@ -51,9 +51,9 @@ def text_size(key: str, size: int, trailer: bytes) -> int:
     return max(size * USUAL_RATIO, min(stated, size * _GZIP_BEST_RATIO))
 
 
-def is_packed(key: str) -> bool:
+def is_compressed(key: str) -> bool:
     name = key.lower()
-    return name.endswith(ENDINGS) and not name.endswith(_PACKED_WITHIN)
+    return name.endswith(ENDINGS) and not name.endswith(_COMPRESSED_WITHIN)
 
 
 def codec_of(key: str) -> str:
@@ -61,16 +61,16 @@ def codec_of(key: str) -> str:
 
 
 def plain_name(key: str) -> str:
-    return key.rpartition(".")[0] if is_packed(key) else key
+    return key.rpartition(".")[0] if is_compressed(key) else key
 
 
-def unpacked(key: str, file: BinaryIO) -> BinaryIO:
+def decompressed(key: str, file: BinaryIO) -> BinaryIO:
     """The text in the file. Going far back in it means starting again."""
     return io.BufferedReader(_Text(file, _CODECS[key.lower().rpartition(".")[2]][1]))
 
 
 class _KeptOpen(io.RawIOBase):
-    """Arrow closes what it has read from."""
+    """Keeps Arrow from closing the underlying file."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -85,9 +85,9 @@ class _KeptOpen(io.RawIOBase):
 class _Text(io.RawIOBase):
     """Gives every codec's stream the same errors, and a way to seek."""
 
-    def __init__(self, file: BinaryIO, unpack: Callable[[BinaryIO], Any]) -> None:
-        self._file, self._unpack = file, unpack
-        self._stream, self._position = unpack(file), 0
+    def __init__(self, file: BinaryIO, decompress: Callable[[BinaryIO], Any]) -> None:
+        self._file, self._decompress = file, decompress
+        self._stream, self._position = decompress(file), 0
 
     def readable(self) -> bool:
         return True
@@ -104,7 +104,7 @@ class _Text(io.RawIOBase):
         except FileNotFoundError:
             raise
         except (EOFError, OSError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
-            raise NotWhole(error) from None
+            raise CorruptStream(error) from None
         self._position += count
         return count
 
@@ -112,7 +112,7 @@ class _Text(io.RawIOBase):
         goal = offset + (0, self._position, 1 << 62)[whence]
         if goal < self._position:
             self._file.seek(0)
-            self._stream, self._position = self._unpack(self._file), 0
+            self._stream, self._position = self._decompress(self._file), 0
         while goal > self._position and self.read(min(BLOCK_BYTES, goal - self._position)):
             pass
         return self._position

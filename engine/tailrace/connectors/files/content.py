@@ -1,4 +1,4 @@
-"""Small looks into a file: is it the one we read, and where may a range of it end?"""
+"""Small reads that check a file's identity, and find where a range of it may end."""
 
 import io
 import json
@@ -6,9 +6,9 @@ import re
 import zlib
 from typing import TYPE_CHECKING, BinaryIO, cast
 
-from tailrace.connectors.files.compression import is_packed, plain_name, unpacked
+from tailrace.connectors.files.compression import decompressed, is_compressed, plain_name
 from tailrace.connectors.files.marks import Mark
-from tailrace.connectors.files.views import Fetched, Unpacked
+from tailrace.connectors.files.views import Decompressed, Fetched
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.errors import BadInput
 from tailrace.formats import csv_header
@@ -43,31 +43,32 @@ def open_range(
     store: Store, key: str, start: int, end: int, *, sequential: bool = True
 ) -> tuple[BinaryIO, int]:
     """A file object for a range, and where in that object the range starts."""
-    is_at_hand = _is_at_hand(store)
-    if not is_packed(key) and (is_at_hand or not sequential):
-        can_peek = sequential and not isinstance(store, Unpacked)
+    is_cheap = _is_cheap_to_read(store)
+    if not is_compressed(key) and (is_cheap or not sequential):
+        can_peek = sequential and not isinstance(store, Decompressed)
         return cast(BinaryIO, (_LineAligned if can_peek else StoredFile)(store, key, end)), start
     # gzip asks for a few kilobytes at a time, and each request to S3 has a high fixed cost.
-    size = min(BLOCK_BYTES if is_at_hand else READ_AHEAD_BYTES, end + 1)
+    size = min(BLOCK_BYTES if is_cheap else READ_AHEAD_BYTES, end + 1)
     buffered = io.BufferedReader(StoredFile(store, key, end), size)
-    if not is_packed(key):
+    if not is_compressed(key):
         return buffered, start
-    unpacked_start = unpacked_length(store, key, start) if start else 0
-    return unpacked(key, buffered), unpacked_start
+    text_start = decompressed_length(store, key, start) if start else 0
+    return decompressed(key, buffered), text_start
 
 
-def _is_at_hand(store: Store) -> bool:
+def _is_cheap_to_read(store: Store) -> bool:
     return isinstance(store, Fetched) or not store.is_remote
 
 
 def is_of_text(mark: Mark) -> bool:
-    return mark.is_unpacked or not is_packed(mark.key)
+    """Whether the mark's offset counts plain text rather than compressed bytes."""
+    return mark.is_decompressed or not is_compressed(mark.key)
 
 
 def as_marked(store: Store, key: str, mark: Mark) -> tuple[Store, str]:
-    """Where the bytes are that the mark counts."""
-    if is_packed(key) and is_of_text(mark):
-        return Unpacked(store, key), plain_name(key)
+    """The store and key that give the bytes which the mark's offset counts."""
+    if is_compressed(key) and is_of_text(mark):
+        return Decompressed(store, key), plain_name(key)
     return store, key
 
 
@@ -81,14 +82,14 @@ def has_prefix(store: Store, key: str, mark: Mark) -> bool:
 
 def past_late_newline(store: Store, key: str, offset: int, size: int) -> int:
     """If the last line was read before its newline was written, that newline starts no row."""
-    if not 0 < offset < size or is_packed(key):
+    if not 0 < offset < size or is_compressed(key):
         return offset
     ending = re.match(rb"[^\n](\r?\n)", store.get_range(key, offset - 1, min(size, offset + 2)))
     return offset + len(ending[1]) if ending else offset
 
 
 def past_hole(store: Store, key: str, size: int) -> int:
-    """A writer that does not append goes on where it was, so truncation leaves zeros before it."""
+    """Skips the zeros left when a file is truncated under a writer that is not in append mode."""
     at, step = 0, SAMPLE_BYTES
     while at < size and (block := store.get_range(key, at, min(size, at + step))):
         rest = block.lstrip(b"\0")
@@ -109,14 +110,14 @@ def crc32(store: Store, key: str, span: range, value: int = 0) -> int:
 
 
 def ends(store: Store, key: str, end: int) -> tuple[bytes, bytes]:
-    """The file's first bytes, and those just before `end`. If they meet, the first are all."""
+    """The file's first bytes, and those just before `end`. A short file is all in the first."""
     if end <= 2 * SAMPLE_BYTES:
         head, tail = store.get_range(key, 0, end), b""
     else:
         head, tail = map_together(
             lambda start: store.get_range(key, start, start + SAMPLE_BYTES),
             [0, end - SAMPLE_BYTES],
-            is_remote=not _is_at_hand(store),
+            is_remote=not _is_cheap_to_read(store),
         )
     if len(head) + len(tail) < min(end, 2 * SAMPLE_BYTES):
         raise FileNotFoundError(f"{key} has shrunk")
@@ -124,9 +125,11 @@ def ends(store: Store, key: str, end: int) -> tuple[bytes, bytes]:
 
 
 def first_lines(store: Store, key: str, end: int) -> str:
-    """A short checksum for each, so that a file can be compared with a longer one that is gone."""
+    """A short checksum of each first line, to compare the file with a longer one that is gone."""
     head = store.get_range(key, 0, min(end, SAMPLE_BYTES))
-    lines = head.split(b"\n", _FIRST_LINES)[:-1] or [head] * (len(head) == SAMPLE_BYTES)
+    lines = head.split(b"\n", _FIRST_LINES)[:-1]
+    if not lines and len(head) == SAMPLE_BYTES:
+        lines = [head]
     return " ".join(f"{zlib.crc32(line) >> 8:06x}" for line in lines)
 
 
@@ -144,8 +147,8 @@ def next_line_start(store: Store, key: str, at: int, end: int) -> int:
 def has_a_record_per_line(
     store: Store, key: str, end: int, format_name: str, options: JsonInput
 ) -> bool:
-    """Only then is a line's end sure to be a record's end."""
-    if format_name not in ("json", "text") or is_packed(key):
+    """Whether the file can be split at any line end."""
+    if format_name not in ("json", "text") or is_compressed(key):
         return False
     if format_name == "json" and options.multi_line is None:
         return not multiline.spans_lines(open_range(store, key, 0, end, sequential=False)[0])
@@ -174,5 +177,5 @@ def is_whole_json(line: bytes) -> bool:
         return False
 
 
-def unpacked_length(store: Store, key: str, end: int) -> int:
+def decompressed_length(store: Store, key: str, end: int) -> int:
     return open_range(store, key, 0, end)[0].seek(0, io.SEEK_END)

@@ -13,7 +13,7 @@ from tailrace.storage.store import Enter
 
 
 class Scanner:
-    """As the store's listing, but an unchanged file keeps its entry."""
+    """Lists like `Store.entries`, but returns the same Entry object for an unchanged file."""
 
     def __init__(self, store: Store, enter: Enter) -> None:
         self._store, self._enter = store, enter

@@ -66,7 +66,7 @@ class FileSet:
         return target.is_relative_to(root) and self.has(str(target.relative_to(root)))
 
     def listing(self, identities: Container[str] | None = None) -> list[Entry]:
-        """The files, among others. With `identities`, also those that may be rotated ones."""
+        """A superset of the files. With `identities`, it includes possible rotated copies."""
         if not self._single:
             found = (
                 self._scanner.entries()
@@ -145,7 +145,7 @@ def _glob_regex(glob: str) -> str:
         elif piece[0] == "[" and len(piece) > 1:
             negated = piece[1] in "!^"
             members = re.escape(piece[1 + negated : -1]).replace(r"\-", "-")
-            regex += f"[{'^/' * negated}{members}]"
+            regex += f"[^/{members}]" if negated else f"[{members}]"
         else:
             wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
             regex += wildcards.get(piece, re.escape(piece))

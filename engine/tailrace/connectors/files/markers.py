@@ -70,12 +70,12 @@ class GuardedFolder:
             self._has_started = True
 
     def prepare(self) -> None:
-        """Where a look costs little, a stale checkpoint is stopped before it commits."""
+        """On a local disk, where listing is cheap, a stale checkpoint stops before it commits."""
         if not self._store.is_remote:
             self.guard.check(self._markers.read(), may_empty=True)
 
     def claim(self, file: StagedFile) -> None:
-        """Before the files of a commit are published, of which this is one."""
+        """Adds a commit's marker before its files are published. `file` is any one of them."""
         guard = self.guard
         if not guard.owed or (marker := guard.marker(guard.owed.batch)) in self._found:
             return
@@ -122,7 +122,7 @@ class GuardedFolder:
         guard.check(found, has_rows, may_empty=True)
 
     def _has_drafts(self, marker: Marker) -> bool:
-        """Then the run that left the marker may still publish them."""
+        """Whether the run that left the marker has staged files, which it may still publish."""
         drafts = self._store.entries(staging.folder_of(marker.query_id))
         return any(leading_number(draft.key) == marker.batch for draft in drafts)
 

@@ -20,11 +20,18 @@ _SAMPLED_AT_START = 1000
 
 
 class Mark(NamedTuple):
+    """A file's high-water mark: how far it was read, and what identifies it.
+
+    Checkpoints hold it as an array, so a new field goes last and needs a default.
+    """
+
     key: str
     offset: int
     checksum: int
     identity: str
+    """The inode, on a local disk."""
     birth: str
+    """The inode's generation."""
     version: str
     """The file's version if it was read to its end, and otherwise empty."""
     generation: str = ""
@@ -35,10 +42,10 @@ class Mark(NamedTuple):
     modified_s: float = 0
     first_lines: str = ""
     has_grown: bool = False
-    is_unpacked: bool = False
-    """The file is packed, but `offset` and `checksum` are of the text in it."""
+    is_decompressed: bool = False
+    """The file is compressed, but `offset` and `checksum` are of the text in it."""
     is_former: bool = False
-    """The name has other content now. This one may yet turn up in a copy."""
+    """The name has other content now. This one may yet order up in a copy."""
     sample: str | None = None
     """A dumped `Sample` of the records that were read."""
     decoded_size: int = 0
@@ -64,7 +71,7 @@ class FileRange(NamedTuple):
 
 
 class _Listing:
-    """Its indexes are seldom needed."""
+    """A listing with indexes, which are built only when needed."""
 
     def __init__(self, entries: list[Entry]) -> None:
         self.entries = entries
@@ -92,7 +99,7 @@ def is_named_as_log(key: str) -> bool:
 
 
 class Marks:
-    """The newest marks stand in the commit. Older ones move to files, which are merged in time."""
+    """All of a source's marks. The newest are in the commit, and older ones in segment files."""
 
     def __init__(self, checkpoint: Store, position: Position) -> None:
         self._checkpoint, self._listing = checkpoint, _Listing([])
@@ -147,8 +154,8 @@ class Marks:
             if mark.identity:
                 self._by_identity[mark.identity] = mark
 
-    def pass_over(self, entry: Entry) -> None:
-        """Until the file changes again, or the query restarts."""
+    def skip(self, entry: Entry) -> None:
+        """Skips the file until it changes again, or the query restarts."""
         self._versions[entry.key] = entry.version
 
     @property
@@ -159,7 +166,7 @@ class Marks:
         return self._by_key.get(key)
 
     def in_folder(self, folder: str) -> Iterator[Mark]:
-        """Of the files that are still there."""
+        """The marks of the folder's files that still exist."""
         present = self._by_key.keys() & self._listing.versions.keys()
         return (self._by_key[key] for key in present if key.rpartition("/")[0] == folder)
 
@@ -185,7 +192,7 @@ class Marks:
             }
 
     def changed(self, listing: list[Entry]) -> list[Entry]:
-        """The files that may hold more. Read ones that lead the listing as before cost nothing."""
+        """The files that may have unread bytes. The listing's unchanged start is skipped."""
         differing = compress(count(), map(is_not, self._compared, listing))
         same = next(differing, min(len(self._compared), len(listing)))
         places = chain((n for n in self._unread.values() if n < same), range(same, len(listing)))
@@ -204,7 +211,7 @@ class Marks:
     def candidates(
         self, entry: Entry, birth: str, is_at: Callable[[str, Mark], bool]
     ) -> list[Mark]:
-        """Marks that may be of this file, likeliest first. Its content has the last word."""
+        """Marks that may be of this file, likeliest first. The caller checks the content."""
         named, renamed = self._named(entry, is_at), self._renamed(entry, birth)
         found = [mark for mark in (named, renamed) if mark]
         # A file may come back to its name. But one that is saved anew often gets an identity

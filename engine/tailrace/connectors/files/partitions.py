@@ -35,17 +35,17 @@ def escaped(text: str) -> str:
 
 def folder_for(values: Mapping[str, str | None]) -> tuple[str, dict[str, str]]:
     """The folder, with a final slash, and the values that it does not spell."""
-    most, folder, unspelled = min(_FOLDER_BYTES, _PATH_BYTES // max(1, len(values))), "", {}
+    most, folder, omitted = min(_FOLDER_BYTES, _PATH_BYTES // max(1, len(values))), "", {}
     for column, value in values.items():
         name = re.sub(r"\A\.", "%2E", escaped(column))
         whole = f"{name}={escaped(value) if value else _NULL}".encode()
         if value == "" or (value and len(whole) > most):
-            unspelled[column] = value
+            omitted[column] = value
         if value and len(whole) > most:
             beginning = re.sub("%.?$", "", whole[: most - 17].decode(errors="ignore"))
             whole = f"{beginning}~{hashlib.sha256(whole).hexdigest()[:16]}".encode()
         folder += f"{whole.decode()}/"
-    return folder, unspelled
+    return folder, omitted
 
 
 def note_of(key: str) -> str | None:
@@ -119,5 +119,5 @@ def _read_note(store: Store, key: str) -> dict[str, str]:
     except (FileNotFoundError, ValueError, AttributeError):
         raise BadInput(
             f"{store.url}/{key} is missing or damaged. It holds the partition values of the file "
-            "of that name. Copy it along with that file."
+            "of that name. FileText it along with that file."
         ) from None

@@ -26,8 +26,10 @@ class Predecessor(NamedTuple):
 
 
 def find(files: FileSet, mark: Mark) -> Predecessor:
-    kin = [each for each in _kin(files, mark) if each.modified_s >= mark.modified_s - 1]
-    for entry in kin:
+    related = [
+        each for each in _related_files(files, mark) if each.modified_s >= mark.modified_s - 1
+    ]
+    for entry in related:
         path = os.path.normpath(f"{files.store.url}/{entry.key}")
         is_beside = posixpath.dirname(entry.key) == posixpath.dirname(mark.key)
         if entry.key.lower().endswith(compression.OTHER_ENDINGS):
@@ -36,21 +38,23 @@ def find(files: FileSet, mark: Mark) -> Predecessor:
         elif _holds(files, entry, mark):
             if is_beside or files.has(entry.key):
                 return Predecessor(is_found=True, is_rotated=True)
-            unread = path if _has_more(files, entry, mark, kin) else None
+            unread = path if _has_more(files, entry, mark, related) else None
             return Predecessor(True, entry.identity == mark.identity, unread)
     return Predecessor()
 
 
-def _has_more(files: FileSet, copy: Entry, mark: Mark, kin: list[Entry]) -> bool:
+def _has_more(files: FileSet, copy: Entry, mark: Mark, related: list[Entry]) -> bool:
     """Whether the copy goes on after the mark, or a log was rotated there once more."""
     text, folder = rotation.text_of(files.store, copy), posixpath.dirname(copy.key)
-    others = (each for each in kin if posixpath.dirname(each.key) == folder and each is not copy)
+    others = (
+        each for each in related if posixpath.dirname(each.key) == folder and each is not copy
+    )
     has_successor = any(each.modified_s >= copy.modified_s for each in others)
     return not text or text.length > mark.offset or (has_successor and is_named_as_log(mark.key))
 
 
 def _holds(files: FileSet, entry: Entry, mark: Mark) -> bool:
-    """Lines may have been read that came between the copying and the truncation."""
+    """Whether the file is the marked one, or a shorter copy made just before truncation."""
     with suppress(QueryError, FileNotFoundError):
         if content.has_prefix(files.store, entry.key, mark):
             return True
@@ -61,12 +65,12 @@ def _holds(files: FileSet, entry: Entry, mark: Mark) -> bool:
     return False
 
 
-def _kin(files: FileSet, mark: Mark) -> Iterator[Entry]:
+def _related_files(files: FileSet, mark: Mark) -> Iterator[Entry]:
     """Files that have the mark's identity, or are named after its file."""
     root, name = files.store.url, posixpath.basename(mark.key)
     for folder in islice(_folders_near(Path(root, mark.key).parent), _MOST_FOLDERS):
         for child in _children(folder):
-            stems = (child.name, child.name.rpartition(".")[0])  # Whatever it is packed with.
+            stems = (child.name, child.name.rpartition(".")[0])  # Whatever it is compressed with.
             is_named = child.name.startswith(name.partition(".")[0]) and any(
                 name in (stem, *(log.key for log in rotation.logs_named_by(stem))) for stem in stems
             )

@@ -8,12 +8,12 @@ from tailrace.connectors.files import content
 from tailrace.connectors.files.marks import Mark
 from tailrace.connectors.files.views import Fetched
 from tailrace.storage import Store
-from tailrace.storage.file_reader import Errand, Errands
+from tailrace.storage.file_reader import Prefetcher, PrefetchRequest
 
 PIECE_BYTES = 4 << 20
 
 
-class Fetch:
+class RangeFetch:
     """One range. A small file comes whole, so one request also shows whether it is as planned.
     A larger one is checked beside its first piece, and again after its last."""
 
@@ -23,25 +23,25 @@ class Fetch:
         wanted = range(mark.offset) if self._is_small else span if in_order else range(0)
         self._starts = wanted[::PIECE_BYTES]
 
-    def errands(self) -> Iterator[Errand]:
+    def requests(self) -> Iterator[PrefetchRequest]:
         key, starts = self._mark.key, self._starts
         check = partial(content.has_prefix, self._store, key, self._mark)
         if not self._is_small:
-            yield Errand((self._number, -1), check)
+            yield PrefetchRequest((self._number, -1), check)
         for n, start in enumerate(starts):
             end = min(start + PIECE_BYTES, starts.stop)
-            yield Errand(
+            yield PrefetchRequest(
                 (self._number, n), partial(self._store.get_range, key, start, end), end - start
             )
         if starts and not self._is_small:
-            yield Errand((self._number, len(starts)), check, waits=True)
+            yield PrefetchRequest((self._number, len(starts)), check, waits=True)
 
-    def open(self, errands: Errands) -> tuple[Store, Callable[[], bool]] | None:
-        """A store that has the range at hand, and what says afterwards whether the file stayed as
-        planned. None if it is not so now."""
+    def open(self, prefetcher: Prefetcher) -> tuple[Store, Callable[[], bool]] | None:
+        """A store that serves the prefetched range, and a check to call after reading it. None
+        if the file has already changed."""
 
         def result(n: int) -> Any:
-            return errands.result((self._number, n))
+            return prefetcher.result((self._number, n))
 
         store, mark, starts = self._store, self._mark, self._starts
         view = Fetched(store, mark.key, starts, result)
@@ -52,4 +52,4 @@ class Fetch:
         check = partial(content.has_prefix, store, mark.key, mark)
         if not starts:
             return store, check
-        return view, lambda: check() if view.has_strayed else result(len(starts))
+        return view, lambda: check() if view.has_missed else result(len(starts))

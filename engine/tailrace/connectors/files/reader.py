@@ -13,7 +13,7 @@ from tailrace.checkpoint.records import Blob, Json
 from tailrace.connectors.files import compression, content, rotation, tails
 from tailrace.connectors.files.marks import FileRange, Mark
 from tailrace.connectors.files.partitions import Partition
-from tailrace.connectors.files.prefetch import Fetch
+from tailrace.connectors.files.prefetch import RangeFetch
 from tailrace.connectors.files.unfinished import QUIET_S
 from tailrace.connectors.protocols.sources import Reading
 from tailrace.errors import BadInput, QueryError, Unavailable
@@ -21,7 +21,7 @@ from tailrace.formats import file_format
 from tailrace.formats.decoding import Chunk, FileFormat, Request
 from tailrace.formats.json import multiline
 from tailrace.storage import Store
-from tailrace.storage.file_reader import Errands
+from tailrace.storage.file_reader import Prefetcher
 
 _FORMATS_BY_ENDING = {"csv": "csv", "tsv": "csv", "parquet": "parquet"}
 
@@ -56,7 +56,7 @@ def opened(store: Store, key: str, span: range, format_name: str) -> Iterator[tu
     name = f"{store.url}/{key}"
     if key.lower().endswith(compression.OTHER_ENDINGS) and ".parquet." not in key.lower():
         raise BadInput(
-            f"{name} is packed in a way that Tailrace does not read. Save it as plain or gzip "
+            f"{name} is compressed in a way that Tailrace does not read. Save it as plain or gzip "
             "text, or narrow the path with a glob such as *.json."
         )
     named = _FORMATS_BY_ENDING.get(compression.plain_name(key).lower().rpartition(".")[2])
@@ -76,12 +76,12 @@ def opened(store: Store, key: str, span: range, format_name: str) -> Iterator[tu
             and (ending := compression.ending_for(file.read(compression.SIGNATURE_BYTES)))
         ):
             raise BadInput(
-                f"{name} is packed with {compression.codec_of(ending)}, but its name does not "
+                f"{name} is compressed with {compression.codec_of(ending)}, but its name does not "
                 f"say so. Add {ending} to it. Firehose has a setting for the file extension."
             )
         file.seek(start)
         yield file, start
-    except compression.NotWhole as error:
+    except compression.CorruptStream as error:
         raise BadInput(
             f"{name} is not a whole {compression.codec_of(key)} file ({error}). "
             "Replace or remove it."
@@ -93,7 +93,7 @@ def _may_come_back(store: Store, mark: Mark) -> bool:
     entry = None if store.is_object_store else store.stat(mark.key)
     if entry and store.is_remote and store.is_open(entry):
         return True
-    if entry is None or entry.size >= (mark.offset if not mark.is_unpacked else 1):
+    if entry is None or entry.size >= (mark.offset if not mark.is_decompressed else 1):
         return False
     first = content.first_lines(store, mark.key, entry.size)
     return (not mark.first_lines or mark.first_lines.startswith(first)) and (
@@ -112,12 +112,12 @@ class FilesReader:
         store, log = self._reading.storage.open(share["url"]), b""
         ranges = [(range(start, end), FileRange.load(each)) for start, end, each in share["files"]]
         fetches = {
-            n: Fetch(store, n, span, taken.mark, self._format != "parquet")
+            n: RangeFetch(store, n, span, taken.mark, self._format != "parquet")
             for n, (span, taken) in enumerate(ranges)
-            if store.is_remote and not (taken.logged or taken.mark.is_unpacked)
+            if store.is_remote and not (taken.logged or taken.mark.is_decompressed)
         }
-        coming = chain.from_iterable([each.errands() for each in fetches.values()])
-        with closing(Errands(coming)) as errands:
+        coming = chain.from_iterable([each.requests() for each in fetches.values()])
+        with closing(Prefetcher(coming)) as prefetcher:
             for n, (span, taken) in enumerate(ranges):
                 mark = taken.mark
                 if taken.logged:
@@ -125,7 +125,7 @@ class FilesReader:
                     log = log or read_blob(checkpoint, Blob(**share["log"]))
                     file = tails.logged_file(store.url, log, taken)
                     yield from self._read_range(file, mark.key, span, mark)
-                elif n in fetches and (fetched := fetches[n].open(errands)):
+                elif n in fetches and (fetched := fetches[n].open(prefetcher)):
                     yield from self._read_checked(*fetched, mark.key, span, mark)
                 else:
                     yield from self._find_and_read(store, span, mark)
@@ -139,7 +139,7 @@ class FilesReader:
         )
 
     def _decoder(self, format_name: str, request: Request) -> FileFormat:
-        """The last file's if it will do, since what it has learnt most likely fits the next."""
+        """Reuses the last file's decoder, whose cached keys most likely fit the next file too."""
         if self._last is None or self._last[0] != request:
             self._last = request, file_format(format_name, request)
         return self._last[1]

@@ -1,4 +1,4 @@
-"""Going on with a file that was written anew under its name, so that no record comes twice."""
+"""Where to resume a file that was rewritten under its name, so that no record comes twice."""
 
 from dataclasses import replace
 from typing import NoReturn
@@ -12,9 +12,14 @@ from tailrace.connectors.files.comparison import (
 )
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.marks import Mark, Marks, is_named_as_log
-from tailrace.connectors.files.rotation import Copy, Undecided
+from tailrace.connectors.files.rotation import FileText, RetryLater
 from tailrace.connectors.files.samples import Sampler
-from tailrace.connectors.files.unfinished import GROWING_QUIET_S, Ends, finished_length, record_end
+from tailrace.connectors.files.unfinished import (
+    GROWING_QUIET_S,
+    EndChecker,
+    finished_length,
+    record_end,
+)
 from tailrace.connectors.protocols.sources import SourceContext
 from tailrace.errors import BadInput, QueryError
 from tailrace.storage import Entry
@@ -22,28 +27,33 @@ from tailrace.storage import Entry
 _EDITS = (Change.EDITED, Change.UNKNOWN)
 
 
-class PassedOver(Exception):
+class SkipVersion(Exception):
     """This version of the file holds nothing to read."""
 
 
 class Rewrites:
     def __init__(
-        self, context: SourceContext, files: FileSet, marks: Marks, ends: Ends, sampler: Sampler
+        self,
+        context: SourceContext,
+        files: FileSet,
+        marks: Marks,
+        ends: EndChecker,
+        sampler: Sampler,
     ) -> None:
         assert context.spec.files
         self._context, self._options, self._marks = context, context.spec.files, marks
-        self._files, self._store, self._ends = files, files.store, ends
+        self._files, self._store, self._end_checker = files, files.store, ends
         self._sampler, self._comparison = sampler, Comparison(context.spec, sampler)
         self._waiting_since: dict[str, float] = {}
 
-    def of_twin(self, entry: Entry) -> tuple[Mark, Copy] | None:
-        """As `continuation`, for a file that was read before it was packed or unpacked."""
+    def of_twin(self, entry: Entry) -> tuple[Mark, FileText] | None:
+        """As `continuation`, for a file that was read before it was compressed or decompressed."""
         plain = compression.plain_name(entry.key)
         names = [plain] if plain != entry.key else [plain + end for end in compression.ENDINGS]
         mark = next(filter(None, map(self._marks.at, names)), None)
         if not mark or self._marks.has_moved(mark):
             return None
-        if mark.is_unpacked and self._marks.at(entry.key):
+        if mark.is_decompressed and self._marks.at(entry.key):
             return None  # It was made from an earlier file of this name.
         if not (text := rotation.text_of(self._store, entry)):
             return None
@@ -52,35 +62,38 @@ class Rewrites:
         is_log = is_named_as_log(plain)
         is_edited = rewrite.change in _EDITS and not is_log
         if is_open and (is_edited or (rewrite.change is Change.BEHIND and not is_log)):
-            raise Undecided
-        if rewrite.change is Change.REPACKED or (is_edited and not self._store.stat(mark.key)):
-            return self._going_on(entry, mark, text, rewrite)
+            raise RetryLater
+        if rewrite.change is Change.RECOMPRESSED or (is_edited and not self._store.stat(mark.key)):
+            return self._resume(entry, mark, text, rewrite)
         return None
 
-    def continuation(self, entry: Entry, mark: Mark) -> tuple[Mark, Copy] | None:
+    def continuation(self, entry: Entry, mark: Mark) -> tuple[Mark, FileText] | None:
         """A mark for what was read, in terms of the file as it is. None if all of it is new."""
         if self._store.is_remote and self._store.is_open(entry):
-            raise Undecided  # Its last block cannot be read, so it only seems to have changed.
-        if compression.is_packed(entry.key):
+            raise RetryLater  # Its last block cannot be read, so it only seems to have changed.
+        if compression.is_compressed(entry.key):
             now = self._sampler.ending_at(self._store, entry.key, entry.size, mark)
             if has_same_trailer(mark, now):
-                return now, Copy(self._store, entry.key, entry.size)
+                return now, FileText(self._store, entry.key, entry.size)
         text = self._text_of(entry)
-        return self._going_on(entry, mark, text, self._rewrite(entry, mark, text))
+        return self._resume(entry, mark, text, self._rewrite(entry, mark, text))
 
-    def resume_offset(self, entry: Entry, mark: Mark, text: Copy) -> int:
+    def resume_offset(self, entry: Entry, mark: Mark, text: FileText) -> int:
         """Where reading goes on in a file that has grown. Its last record may have been taken for
         finished, and have grown too. The rest of that record must not become a row."""
         (store, key, size), offset, spec = text, mark.offset, self._context.spec
         after = content.past_late_newline(store, key, offset, size)
-        if after >= size or compression.is_packed(key) or spec.format_name == "parquet":
+        if after >= size or compression.is_compressed(key) or spec.format_name == "parquet":
             return after
         read = replace(entry, key=key, size=offset)
         start = finished_length(store, read, min(mark.boundary, offset), spec)
         if start >= offset or store.get_range(key, offset - 1, offset) == b"\r":
             return after
-        if key == entry.key and self._ends.readable_length(entry, start, is_growing=True) <= start:
-            raise Undecided
+        if (
+            key == entry.key
+            and self._end_checker.readable_length(entry, start, is_growing=True) <= start
+        ):
+            raise RetryLater
         end = record_end(store, key, start, size, spec)
         if end <= after:
             return after
@@ -100,9 +113,9 @@ class Rewrites:
         self._context.warn(f"{problem} The rest of that record is skipped.")
         return end
 
-    def _going_on(
-        self, entry: Entry, mark: Mark, text: Copy, rewrite: Rewrite
-    ) -> tuple[Mark, Copy] | None:
+    def _resume(
+        self, entry: Entry, mark: Mark, text: FileText, rewrite: Rewrite
+    ) -> tuple[Mark, FileText] | None:
         name, (change, read_to) = f"{self._store.url}/{entry.key}", rewrite
         if change is Change.BEHIND:
             self._wait_or_skip(
@@ -118,13 +131,13 @@ class Rewrites:
         if change in _EDITS:
             self._require_edit_allowed(name, rewrite)
         if read_to is None:
-            raise PassedOver
+            raise SkipVersion
         # Its new length is no sign that it grows.
-        mark = mark._replace(is_unpacked=text.key != entry.key, size=text.length, boundary=0)
+        mark = mark._replace(is_decompressed=text.key != entry.key, size=text.length, boundary=0)
         return self._sampler.ending_at(text.store, text.key, read_to, mark), text
 
-    def _text_of(self, entry: Entry) -> Copy:
-        """Half a packed or Parquet file cannot be compared with anything."""
+    def _text_of(self, entry: Entry) -> FileText:
+        """Half a compressed or Parquet file cannot be compared with anything."""
         text, spec = rotation.text_of(self._store, entry), self._context.spec
         is_parquet = spec.format_name == "parquet"
         if not text or (is_parquet and not finished_length(self._store, entry, 0, spec)):
@@ -132,35 +145,35 @@ class Rewrites:
         return text
 
     def _wait_or_skip(self, entry: Entry, problem: str) -> NoReturn:
-        if not self._ends.is_quiet(entry):
-            raise Undecided
+        if not self._end_checker.is_quiet(entry):
+            raise RetryLater
         self._context.warn(f"{self._store.url}/{entry.key} {problem}")
-        raise PassedOver
+        raise SkipVersion
 
-    def _rewrite(self, entry: Entry, mark: Mark, text: Copy) -> Rewrite:
+    def _rewrite(self, entry: Entry, mark: Mark, text: FileText) -> Rewrite:
         is_log = mark.has_grown or is_named_as_log(entry.key)
-        is_quiet = self._ends.is_quiet(entry)
+        is_quiet = self._end_checker.is_quiet(entry)
         is_short, is_open = text.length < mark.offset, self._store.is_open(entry)
         if is_short and not is_log and (is_open or (is_open is None and not is_quiet)):
             # The old records may be yet to come, in another order.
             now = self._context.clock()
             if now - self._waiting_since.setdefault(entry.key, now) < GROWING_QUIET_S:
-                raise Undecided
+                raise RetryLater
         else:
             self._waiting_since.pop(entry.key, None)
         rewrite = self._comparison.rewrite(mark, entry, text, is_quiet=is_quiet)
         if rewrite.change is Change.REPLACED:
             # So far it may only hold the records that were edited. A log is not kept waiting.
             is_early = is_open and is_short and text.length < content.SAMPLE_BYTES
-            has_waited = is_log and self._ends.age_s(entry.modified_s) >= GROWING_QUIET_S
+            has_waited = is_log and self._end_checker.age_s(entry.modified_s) >= GROWING_QUIET_S
             if not is_early or has_waited or is_named_as_log(entry.key):
                 return rewrite
         if is_log and self._files.is_local and predecessors.find(self._files, mark).is_rotated:
-            return Rewrite(Change.REPLACED)  # However alike they are.
+            return Rewrite(Change.REPLACED)  # A rotated log is new, however it starts.
         if is_open and (is_short or not is_log):
-            raise Undecided
+            raise RetryLater
         if not (is_log or self._store.is_object_store) and self._store.stat(entry.key) != entry:
-            raise Undecided
+            raise RetryLater
         return rewrite
 
     def _require_nothing_lost(self, mark: Mark) -> None:
@@ -178,7 +191,7 @@ class Rewrites:
             return
         if self._options.fail_on_data_loss:
             raise QueryError(
-                f"{loss} Put the rotated files beside it, plain or packed with gzip, bzip2, xz or "
+                f"{loss} Put the rotated files beside it, plain or as gzip, bzip2, xz or "
                 f"zstd, under names such as {mark.key.rpartition('/')[2]}.1. Or set "
                 f"files.failOnDataLoss to false on the source {self._context.spec.name} to go on "
                 "without those lines."

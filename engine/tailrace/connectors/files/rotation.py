@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tailrace.connectors.files import compression, content
 from tailrace.connectors.files.marks import Mark, Marks, is_named_as_log
-from tailrace.connectors.files.views import Unpacked
+from tailrace.connectors.files.views import Decompressed
 from tailrace.storage import Entry, Store
 
 TRUNCATION_WAIT_S = 60.0
@@ -18,18 +18,18 @@ TRUNCATION_WAIT_S = 60.0
 _STAMP = re.compile(r"(?<=[^/])[._-](?=(?:old|\d[\d._T:-]*?)(\.[A-Za-z]\w*)?\Z)")
 
 
-class Undecided(Exception):
-    """What the file is will show later."""
+class RetryLater(Exception):
+    """The file cannot be classified yet. The next listing tries again."""
 
 
 class Log(NamedTuple):
     key: str
     is_sure: bool
-    """As for app.log.1. Files named like data-1.json are often just a series."""
+    """Whether the name can only be a rotation's, as app.log.1 is. data-1.json may be a series."""
 
 
-class Copy(NamedTuple):
-    """A file's text, whether or not it is packed."""
+class FileText(NamedTuple):
+    """A file's text, whether or not it is compressed."""
 
     store: Store
     key: str
@@ -37,6 +37,7 @@ class Copy(NamedTuple):
 
 
 def logs_named_by(key: str) -> Iterator[Log]:
+    """The logs that a file of this name may have been rotated from."""
     name = compression.plain_name(key)
     for stamp in _STAMP.finditer(name, name.rfind("/") + 1):
         log = name[: stamp.start()] + (stamp[1] or "")
@@ -45,13 +46,13 @@ def logs_named_by(key: str) -> Iterator[Log]:
             yield Log(re.sub(r"[^/]*/(?=[^/]*\Z)", "", log), True)
 
 
-def text_of(store: Store, entry: Entry) -> Copy | None:
-    """None for half a packed file."""
-    if not compression.is_packed(entry.key):
-        return Copy(store, entry.key, entry.size)
-    view = Unpacked(store, entry.key)
+def text_of(store: Store, entry: Entry) -> FileText | None:
+    """None for half a compressed file."""
+    if not compression.is_compressed(entry.key):
+        return FileText(store, entry.key, entry.size)
+    view = Decompressed(store, entry.key)
     length = view.length()
-    return None if length is None else Copy(view, compression.plain_name(entry.key), length)
+    return None if length is None else FileText(view, compression.plain_name(entry.key), length)
 
 
 def locate(store: Store, mark: Mark) -> str | None:
@@ -67,8 +68,8 @@ def locate(store: Store, mark: Mark) -> str | None:
             compression.plain_name(entry.key),
             *(log.key for log in logs_named_by(entry.key)),
         }
-        is_kin = entry.identity == mark.identity or names & named_after
-        if is_kin and content.has_prefix(store, entry.key, mark):
+        is_related = entry.identity == mark.identity or names & named_after
+        if is_related and content.has_prefix(store, entry.key, mark):
             return entry.key
     return None
 
@@ -86,7 +87,7 @@ class Rotation:
     def may_matter(self, entry: Entry, log: Log) -> bool:
         """False for what was rotated before the query first saw the log."""
         times = [mark.modified_s for mark in self._marks_of(log, entry)]
-        return entry.modified_s >= min([self._since_s, *times]) - 1  # Packing may round a time.
+        return entry.modified_s >= min([self._since_s, *times]) - 1  # Compression may round a time.
 
     def is_missed(self, entry: Entry, log: Log) -> bool:
         """Whether a file that was never read was in the log between two looks at it."""
@@ -97,22 +98,22 @@ class Rotation:
             return any(log in logs_named_by(mark.key) for mark in rotated)
         return bool(rotated) or not (current and self.is_at(log.key, current))
 
-    def twin_of(self, entry: Entry, copy: Copy, log: Log, age_s: float) -> str | None:
+    def twin_of(self, entry: Entry, copy: FileText, log: Log, age_s: float) -> str | None:
         """The file that this one is a copy of, if that still starts with all of it."""
         checksum = content.checksum(copy.store, copy.key, copy.length)
         whole = Mark("", copy.length, checksum, "", "", "")
         if copy.key != entry.key and content.has_prefix(self._store, copy.key, whole):
             read = self._marks.at(copy.key)
             if not (read and read.offset >= copy.length and self.is_at(copy.key, read)):
-                raise Undecided
+                raise RetryLater
             return copy.key
         if not content.has_prefix(self._store, log.key, whole):
             return None
         if age_s < TRUNCATION_WAIT_S and (log.is_sure or self._is_live(log.key)):
-            raise Undecided
+            raise RetryLater
         return log.key
 
-    def continued(self, entry: Entry, copy: Copy, log: Log) -> Mark | None:
+    def continued(self, entry: Entry, copy: FileText, log: Log) -> Mark | None:
         """The mark of content that has left its file for this copy."""
         first = content.first_lines(*copy)
         for mark in sorted(self._marks_of(log, entry), key=lambda mark: -mark.offset):
@@ -139,16 +140,19 @@ class Rotation:
         return False
 
     def _marks_of(self, log: Log, entry: Entry) -> list[Mark]:
-        """Only compression makes a copy of what is already rotated."""
-        is_packed, plain = compression.is_packed(entry.key), compression.plain_name(entry.key)
+        """The marks that the entry may continue. Only compression copies a rotated file."""
+        is_compressed, plain = (
+            compression.is_compressed(entry.key),
+            compression.plain_name(entry.key),
+        )
         has_log = log.is_sure or self._is_live(log.key) or self._store.stat(log.key)
-        keys = [log.key] * bool(has_log) + [plain] * is_packed
+        keys = ([log.key] if has_log else []) + ([plain] if is_compressed else [])
         current = [m for m in map(self._marks.at, keys) if m and not self._marks.has_moved(m)]
         rotated = self._marks.rotated_from(log.key) if has_log else []
         return [
             mark
             for mark in current + rotated
-            if not compression.is_packed(mark.key) and (is_packed or mark.key == log.key)
+            if not compression.is_compressed(mark.key) and (is_compressed or mark.key == log.key)
         ]
 
     def _is_live(self, key: str) -> bool:

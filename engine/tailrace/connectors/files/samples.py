@@ -100,10 +100,10 @@ class Sampler:
         """The mark, moved to stand for the file's bytes up to `end`."""
         head, tail = content.ends(store, key, end)
         sample, decoded = Sample(), 0
-        if compression.is_packed(key):
+        if compression.is_compressed(key):
             decoded = compression.text_size(key, end, head + tail)
             if self._format != "parquet":
-                sample = self._of_packed(store, key, end, head, decoded)
+                sample = self._of_compressed(store, key, end, head, decoded)
             if compression.codec_of(key) == "gzip":
                 sample = sample._replace(note=(head + tail)[-8:].hex())
         elif self._format == "parquet":
@@ -111,7 +111,7 @@ class Sampler:
                 sample, decoded = self._of_parquet(store, key, end, None if tail else head)
         else:
             sample = self._of_plain(store, key, end, head, tail, mark)
-        is_settled = end == mark.size and not (mark.has_grown or mark.is_unpacked)
+        is_settled = end == mark.size and not (mark.has_grown or mark.is_decompressed)
         if tail and is_settled and not (decoded or store.is_remote) and self._may_read(end):
             sample = sample._replace(middle=_middle(store, key, end))
         return mark._replace(
@@ -156,7 +156,7 @@ class Sampler:
         starts = _spread(range(self._layout(head)[0], end, 16))
         if not tail:
             pieces = [head[at : at + _RECORD_BYTES] for at in starts]
-        elif store.is_remote or mark.is_unpacked or mark.has_grown:
+        elif store.is_remote or mark.is_decompressed or mark.has_grown:
             pieces = []
         else:
             pieces = [store.get_range(key, at, min(end, at + 2 * _RECORD_BYTES)) for at in starts]
@@ -165,14 +165,16 @@ class Sampler:
             return Sample.of([each.checksum for each in self.all_records(store, key, end)])
         return sample
 
-    def _of_packed(self, store: Store, key: str, end: int, packed: bytes, decoded: int) -> Sample:
+    def _of_compressed(
+        self, store: Store, key: str, end: int, compressed: bytes, decoded: int
+    ) -> Sample:
         is_gzip, head = compression.codec_of(key) == "gzip", b""
         reads_all = self._may_read(decoded if is_gzip else 4 * decoded)
-        if len(packed) == end or (is_gzip and not reads_all):
-            file = compression.unpacked(key, io.BytesIO(packed))
+        if len(compressed) == end or (is_gzip and not reads_all):
+            file = compression.decompressed(key, io.BytesIO(compressed))
         else:  # bzip2 and zstd give no text until they have a whole block.
             file = content.open_range(store, key, 0, end)[0]
-        with suppress(compression.NotWhole):
+        with suppress(compression.CorruptStream):
             while len(head) < 2 * SAMPLE_BYTES and (more := file.read(io.DEFAULT_BUFFER_SIZE)):
                 head += more
             if reads_all and self.spans_lines(head):

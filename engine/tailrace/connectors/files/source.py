@@ -10,12 +10,11 @@ from itertools import islice
 from tailrace.checkpoint.blobs import read_blob
 from tailrace.checkpoint.records import Blob, Json, Position, Slice
 from tailrace.connectors.files import compression, content, tails
+from tailrace.connectors.files.changes import ChangeDetector
 from tailrace.connectors.files.listing import FileSet, oldest_first
 from tailrace.connectors.files.marks import FileRange, Mark, Marks
-from tailrace.connectors.files.splits import SMALLEST_SHARE_BYTES, Cutter
-from tailrace.connectors.files.unfinished import Ends
-from tailrace.connectors.files.unread import Examiner
-from tailrace.connectors.files.writers import Writers
+from tailrace.connectors.files.splits import SMALLEST_SHARE_BYTES, SplitPlanner
+from tailrace.connectors.files.unfinished import EndChecker, WriterWait
 from tailrace.connectors.protocols.sources import Lag, SourceContext
 from tailrace.storage import Entry
 from tailrace.storage.together import map_together
@@ -34,7 +33,7 @@ class FilesSource:
         self._format = context.spec.format_name
         self._files = FileSet(self._options, context.storage, obeys_spark_log=self._obeys_spark_log)
         self._store = self._files.store
-        self._ends = Ends(context, self._store)
+        self._end_checker = EndChecker(context, self._store)
         if self._files.is_pattern and not self._files.entries():
             context.warn(f"No file matches {self._options.path} yet.")
 
@@ -45,20 +44,22 @@ class FilesSource:
         context = self._context
         self._marks = Marks(context.checkpoint, position)
         self._since_s = position.value.get("since") or context.clock()
-        self._examiner = Examiner(context, self._files, self._marks, self._ends, self._since_s)
-        self._writers = Writers(context, self._files, self._marks, self._ends)
+        self._detector = ChangeDetector(
+            context, self._files, self._marks, self._end_checker, self._since_s
+        )
+        self._writer_wait = WriterWait(context, self._files, self._marks, self._end_checker)
         self._tails = tails.TailLog(context.checkpoint, context.spec, position.value.get("log", 0))
         self._listed: deque[Entry] = deque()
         self._listed_at = 0.0
         self._ready: deque[FileRange] = deque()
-        self._in_hand: list[FileRange] = []
-        self._cutter = Cutter(
-            self._store, context.spec, self._examiner.sampler, divides=not context.whole_partitions
+        self._planned: list[FileRange] = []
+        self._splitter = SplitPlanner(
+            self._store, context.spec, self._detector.sampler, divides=not context.whole_partitions
         )
         self._budget, self._share_count = 0, 1
 
     def awaits_writer(self) -> bool:
-        return self._writers.are_awaited()
+        return self._writer_wait.should_wait()
 
     def poll(self) -> None:
         # A listing is worked through before the next is taken, so that the watermark, which
@@ -70,7 +71,7 @@ class FilesSource:
             unread = oldest_first(
                 entry
                 for entry in self._marks.changed(listing)
-                if self._files.has(entry.key) or self._examiner.is_followed(entry)
+                if self._files.has(entry.key) or self._detector.is_followed(entry)
             )
             self._listed.extend(reversed(unread) if self._options.latest_first else unread)
 
@@ -79,7 +80,7 @@ class FilesSource:
         return listed + sum(map(self._weight_of, self._ready))
 
     def lag(self) -> Lag:
-        sizes = Counter({each.mark.key: self._weight_of(each) for each in self._in_hand})
+        sizes = Counter({each.mark.key: self._weight_of(each) for each in self._planned})
         for entry in oldest_first(self._marks.changed(self._files.listing())):
             if self._files.has(entry.key) and (size := self._marks.beyond(entry)):
                 sizes[entry.key] += self._weight(entry, size)
@@ -107,7 +108,7 @@ class FilesSource:
                 size += self._weight_of(each)
         if not taken:
             return None
-        self._in_hand, log, more = taken, self._tails.write(), self._look_ahead()
+        self._planned, log, more = taken, self._tails.write(), self._look_ahead()
         return Slice(
             ranges={"files": taken, "log": log and log._asdict()},
             size=size,
@@ -118,23 +119,23 @@ class FilesSource:
     def split(self, planned: Slice, count: int) -> list[Json]:
         ranges, log = list(map(FileRange.load, planned.ranges["files"])), planned.ranges.get("log")
         self._share_count = count
-        shares = self._cutter.shares(
+        shares = self._splitter.shares(
             ranges, count, lambda: read_blob(self._context.checkpoint, Blob(**log)) if log else b""
         )
         return [{"url": self._store.url, "files": share, "log": log} for share in shares]
 
     def advance(self, planned: Slice, batch: int, record_bytes: int) -> Position:
-        for each in () if self._in_hand else planned.ranges["files"]:  # Planned by an earlier run.
+        for each in () if self._planned else planned.ranges["files"]:  # Planned by an earlier run.
             self._marks.add(FileRange.load(each).mark)
-        self._in_hand = []
+        self._planned = []
         if log := planned.ranges.get("log"):
             self._tails.advance(Blob(**log))
         return self._marks.position(batch, {"since": self._since_s, "log": self._tails.number})
 
     def committed(self) -> None:
         self._tails.clean()
-        if self._in_hand and self._store.is_remote:
-            self._cut_ahead()
+        if self._planned and self._store.is_remote:
+            self._split_ahead()
 
     def close(self) -> None:
         pass
@@ -145,9 +146,9 @@ class FilesSource:
             if self._ready and self._is_still_there(self._ready[0]):
                 return True
             if self._ready:
-                self._ready.popleft()  # The next listing shows what became of it.
+                self._ready.popleft()  # The next listing shows where it went.
             elif self._listed:
-                self._examine_more()
+                self._inspect_more()
             else:
                 return False
 
@@ -159,10 +160,10 @@ class FilesSource:
             return False
         return entry.version == mark.version or content.has_prefix(self._store, mark.key, mark)
 
-    def _examine_more(self) -> None:
+    def _inspect_more(self) -> None:
         count = 1 if self._files.is_local else min(_LOOK_AHEAD_FILES, len(self._listed))
         entries = [self._listed.popleft() for _ in range(count)]
-        found = map_together(self._examiner.unread, entries, is_remote=True, most=count)
+        found = map_together(self._detector.unread, entries, is_remote=True, most=count)
         for each in filter(None, found):
             if each.length > 0:
                 self._ready.append(each)
@@ -171,10 +172,10 @@ class FilesSource:
 
     def _take(self, budget: int) -> FileRange | None:
         whole = self._ready.popleft()
-        is_live = self._examiner.is_live(whole.mark)
+        is_live = self._detector.is_live(whole.mark)
         if self._format == "parquet":  # Cutting it costs more, so it is not cut to fill a batch.
             budget = self._budget
-        taken = self._cutter.head(whole, min(budget, self._tails.room) if is_live else budget)
+        taken = self._splitter.head(whole, min(budget, self._tails.room) if is_live else budget)
         if taken != whole:
             self._ready.appendleft(whole._replace(start=taken.mark.offset))
         if not is_live or taken.length > 2 * tails.BATCH_BYTES:
@@ -183,28 +184,28 @@ class FilesSource:
             self._ready.clear()
         return logged
 
-    def _cut_ahead(self) -> None:
-        """While a batch runs, since the next one's cuts take several requests in a row."""
+    def _split_ahead(self) -> None:
+        """Plans the next batch's splits while this one runs, since that takes several requests."""
         ranges, left = [], self._budget
         for whole in islice(self._ready, self._options.max_files_per_trigger):
             if left > 0:
                 ranges.append(
-                    self._cutter.head(whole, self._budget if self._format == "parquet" else left)
+                    self._splitter.head(whole, self._budget if self._format == "parquet" else left)
                 )
                 left -= self._weight_of(ranges[-1])
-        self._cutter.shares(ranges, self._share_count, bytes)
+        self._splitter.shares(ranges, self._share_count, bytes)
 
     def _can_split(self, key: str) -> bool:
-        has_lines = self._format in ("json", "text") and not compression.is_packed(key)
+        has_lines = self._format in ("json", "text") and not compression.is_compressed(key)
         return has_lines and not self._context.whole_partitions
 
     def _weight_of(self, each: FileRange) -> int:
-        return each.length if each.mark.is_unpacked else self._weight(each.mark, each.length)
+        return each.length if each.mark.is_decompressed else self._weight(each.mark, each.length)
 
     def _weight(self, file: Entry | Mark, size: int) -> int:
         """Roughly what so many bytes of a file come to when decoded."""
         mark = file if isinstance(file, Mark) else self._marks.at(file.key)
         if mark and mark.decoded_size and mark.size == file.size:
             return max(size, size * mark.decoded_size // max(mark.size, mark.offset))
-        is_dense = self._format == "parquet" or compression.is_packed(file.key)
+        is_dense = self._format == "parquet" or compression.is_compressed(file.key)
         return size * compression.USUAL_RATIO if is_dense else size

@@ -1,4 +1,4 @@
-"""Cutting ranges of files between records, for a batch and for its shares."""
+"""Splitting ranges of files at record boundaries, between batches and between executors."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -19,8 +19,8 @@ SMALLEST_PARQUET_BYTES = 32 << 20
 _REMEMBERED = 256
 
 
-class Cutter:
-    """It remembers its cuts in a remote store, so they can be found before they are needed."""
+class SplitPlanner:
+    """For a remote store it caches its results, so that they can be computed ahead of time."""
 
     def __init__(self, store: Store, spec: Source, sampler: Sampler, *, divides: bool) -> None:
         """`divides` says whether the shares of one batch may divide a file."""
@@ -40,8 +40,8 @@ class Cutter:
     def shares(
         self, ranges: Sequence[FileRange], count: int, read_log: Callable[[], bytes]
     ) -> list[list[list[object]]]:
-        """Up to so many, each with the start, the end and the range of its pieces."""
-        # Shares are even by decoded size, of which one stored byte stands for so many.
+        """At most `count` shares. Each lists its pieces as start, end and the whole range."""
+        # Shares are even by decoded size, so a stored byte counts by its file's ratio.
         ratios = [max(1, each.mark.decoded_size // max(1, each.mark.size)) for each in ranges]
         weights = [each.length * ratio for each, ratio in zip(ranges, ratios, strict=True)]
         spread = [
@@ -88,7 +88,7 @@ class Cutter:
 
     def _is_parquet(self, mark: Mark) -> bool:
         """Whether it is a Parquet file whose footer could be read."""
-        is_plain = self._spec.format_name == "parquet" and not compression.is_packed(mark.key)
+        is_plain = self._spec.format_name == "parquet" and not compression.is_compressed(mark.key)
         return is_plain and mark.decoded_size > 0
 
     def _find_row_group_ends(self, key: str, size: int, checksum: int) -> list[int]:
@@ -105,7 +105,7 @@ class Cutter:
         found = map_together(boundary, places, is_remote=store.is_remote)
         if within.logged or content.has_prefix(store, mark.key, mark):
             return dict(zip(places, found, strict=True))
-        return dict.fromkeys(places, mark.offset)  # Those were another file's lines.
+        return dict.fromkeys(places, mark.offset)  # The file was replaced meanwhile.
 
     def _boundary(self, store: Store, within: FileRange, after: int) -> int:
         """The nearest place, at least so many bytes into the range, where a reader can begin."""

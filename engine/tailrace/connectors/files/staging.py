@@ -56,7 +56,9 @@ class StagingWriter:
         self._staged: list[StagedFile] = []
 
     def write(self, table: pa.Table) -> None:
-        self._gatherer.add(table)
+        step = max(1, len(table) * _FILE_BYTES // max(1, table.nbytes))
+        for start in range(0, len(table), step):  # A file is encoded in memory, so it stays small.
+            self._gatherer.add(table.slice(start, step))
 
     def finish(self) -> list[StagedFile]:
         self._gatherer.flush()
@@ -68,11 +70,11 @@ class StagingWriter:
             values = {
                 rows.field(n).name: rows[n][0].as_py() for n in range(width, rows.num_columns)
             }
-            folder, unspelled = partitions.folder_for(values)
-            name = self._name % len(self._staged) + partitions.NOTED * bool(unspelled)
+            folder, omitted = partitions.folder_for(values)
+            name = self._name % len(self._staged) + (partitions.NOTED if omitted else "")
             key = f"{folder}{name}.{self._extension}"
             if note := partitions.note_of(key):
-                self._stage(note, json.dumps(unspelled).encode())
+                self._stage(note, json.dumps(omitted).encode())
             self._stage(key, self._encode(rows.select(range(width))))
 
     def _stage(self, key: str, data: bytes) -> None:
@@ -89,7 +91,7 @@ def not_shared(url: str) -> QueryError:
 
 
 def lost_files(staged: Iterable[StagedFile], storage: Storage) -> Iterator[StagedFile]:
-    """Those that are neither staged nor published. Publishing would pass over them in silence."""
+    """Files that are neither staged nor published. Publishing would skip them silently."""
 
     def if_lost(store: Store, file: StagedFile) -> StagedFile | None:
         return None if store.stat(file.draft) or store.stat(file.key) else file
@@ -98,7 +100,7 @@ def lost_files(staged: Iterable[StagedFile], storage: Storage) -> Iterator[Stage
 
 
 def require_free(staged: Iterable[StagedFile], storage: Storage) -> None:
-    """A sink's markers protect its names, so they are only looked at where that costs nothing."""
+    """Refuses to overwrite a file. On a remote store, the sink's markers do that more cheaply."""
 
     def check(store: Store, file: StagedFile) -> None:
         if store.stat(file.key):
@@ -135,5 +137,5 @@ def _map_files(
 
 
 def discard_drafts(store: Store, query_id: str, published_batch: int) -> None:
-    """Remove what failed attempts left. Drafts of later batches may yet be committed."""
+    """Remove what failed attempts left. TempFiles of later batches may yet be committed."""
     delete_through(store, folder_of(query_id), published_batch)

@@ -97,7 +97,7 @@ def _parts(
 ) -> list[tuple[range, int]]:
     """Spans of the file, each with its decoded size."""
     key, size, cuts = entry.key, entry.size, {0, entry.size}
-    if compression.is_packed(key):
+    if compression.is_compressed(key):
         trailer = store.get_range(key, max(0, size - 4), size)
         return [(range(size), compression.text_size(key, size, trailer))]
     if format_name == "parquet":

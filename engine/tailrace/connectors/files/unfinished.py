@@ -1,9 +1,12 @@
 """How much of a file is safe to read, while its writer may not be done."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache, partial
 
 from tailrace.connectors.files import compression, content
+from tailrace.connectors.files.listing import FileSet
+from tailrace.connectors.files.marks import Marks, is_named_as_log
 from tailrace.connectors.protocols.sources import SourceContext
 from tailrace.formats import csv_header
 from tailrace.formats.csv_records import Splitter
@@ -16,8 +19,8 @@ QUIET_S = 20.0
 """How long a file must stand still before an unfinished-looking end is read anyway."""
 BOUNDED_QUIET_S = 10.0
 """The same in a bounded run, which waits meanwhile."""
-PACKED_QUIET_S = 60.0
-"""The same for half a packed or Parquet file, since reading it stops the query."""
+COMPRESSED_QUIET_S = 60.0
+"""The same for half a compressed or Parquet file, since reading it stops the query."""
 GROWING_QUIET_S = 300.0
 """The same for a file that has been seen to grow, whose writer may hold half a line in a buffer."""
 WRITERS_WAIT_S = 30.0
@@ -25,7 +28,9 @@ WRITERS_WAIT_S = 30.0
 _REMEMBERED = 4096
 
 
-class Ends:
+class EndChecker:
+    """Decides how much of a file may be read now."""
+
     def __init__(self, context: SourceContext, store: Store) -> None:
         assert context.spec.files
         self._context, self._store, format_name = context, store, context.spec.format_name
@@ -44,15 +49,17 @@ class Ends:
         if is_open := self._store.is_open(entry):
             return False
         bounded = self._context.bounded
-        is_packed = compression.is_packed(entry.key) or self._context.spec.format_name == "parquet"
-        if self._trusts_closed and is_open is False and not (is_packed or is_growing):
+        is_compressed = (
+            compression.is_compressed(entry.key) or self._context.spec.format_name == "parquet"
+        )
+        if self._trusts_closed and is_open is False and not (is_compressed or is_growing):
             return True
         if is_growing and (is_open is None or not bounded):
             quiet_s = GROWING_QUIET_S
         elif bounded:
             quiet_s = BOUNDED_QUIET_S
         else:
-            quiet_s = PACKED_QUIET_S if is_packed else QUIET_S
+            quiet_s = COMPRESSED_QUIET_S if is_compressed else QUIET_S
         return self.age_s(entry.modified_s) >= quiet_s
 
     def readable_length(self, entry: Entry, start: int, *, is_growing: bool) -> int:
@@ -65,7 +72,9 @@ class Ends:
     def _lacks_header(self, entry: Entry) -> bool:
         """Whether a CSV file may so far have only its titles."""
         spec = self._context.spec
-        if not (spec.format_name == "csv" and spec.csv.header) or compression.is_packed(entry.key):
+        if not (spec.format_name == "csv" and spec.csv.header) or compression.is_compressed(
+            entry.key
+        ):
             return False
         if entry.size > content.SAMPLE_BYTES:
             return False
@@ -76,11 +85,65 @@ class Ends:
         )
 
 
+class WriterWait:
+    """A bounded run waits a while, before its first batch, for files that are being written."""
+
+    def __init__(
+        self, context: SourceContext, files: FileSet, marks: Marks, ends: EndChecker
+    ) -> None:
+        self._context, self._files, self._marks, self._end_checker = context, files, marks, ends
+        self._until: float | None = None
+        self._busy: list[Entry] = []
+
+    def should_wait(self) -> bool:
+        store, now = self._files.store, self._context.clock()
+        if store.is_object_store:
+            return False
+        if self._until is None:
+            self._until = now + WRITERS_WAIT_S
+            found = [
+                e for e in self._marks.changed(self._files.listing()) if self._files.has(e.key)
+            ]
+        else:
+            found = list(filter(None, (store.stat(entry.key) for entry in self._busy)))
+        self._busy = list(filter(self._is_busy, found))
+        if now < self._until and not all(map(self._is_open_log, self._busy)):
+            return True
+        while self._busy:
+            name = f"{store.url}/{self._busy.pop().key}"
+            self._context.warn(f"{name} may still be being written. The next run reads the rest.")
+        return False
+
+    def _is_busy(self, entry: Entry) -> bool:
+        with suppress(FileNotFoundError):
+            if self._end_checker.age_s(
+                entry.modified_s
+            ) < BOUNDED_QUIET_S and self._files.store.is_open(entry):
+                return True
+            start, has_grown = entry.size - self._marks.beyond(entry), self._has_grown(entry)
+            return (
+                self._end_checker.readable_length(entry, start, is_growing=has_grown) < entry.size
+            )
+        return False
+
+    def _is_open_log(self, entry: Entry) -> bool:
+        """It may never be finished."""
+        with suppress(FileNotFoundError):
+            is_open = self._files.store.is_open(entry)
+            if self._has_grown(entry):
+                return is_open is not False
+            return is_named_as_log(entry.key) and bool(is_open)
+        return False
+
+    def _has_grown(self, entry: Entry) -> bool:
+        return bool((mark := self._marks.at(entry.key)) and mark.has_grown)
+
+
 def finished_length(store: Store, entry: Entry, start: int, spec: Input) -> int:
     """How much of a file that may still be being written is safe to read."""
     key, size = entry.key, entry.size
-    if compression.is_packed(key):
-        return size if _is_whole_packed(store, entry) else start
+    if compression.is_compressed(key):
+        return size if _is_whole_compressed(store, entry) else start
     if spec.format_name == "parquet":
         return size if store.get_range(key, max(4, size - 4), size + 4) == b"PAR1" else start
     if spec.format_name == "json" and not content.has_a_record_per_line(
@@ -142,9 +205,9 @@ def _after_last_row(store: Store, key: str, start: int, end: int, spec: Input) -
     return end
 
 
-def _is_whole_packed(store: Store, entry: Entry) -> bool:
+def _is_whole_compressed(store: Store, entry: Entry) -> bool:
     try:
-        content.unpacked_length(store, entry.key, entry.size)
-    except compression.NotWhole:
+        content.decompressed_length(store, entry.key, entry.size)
+    except compression.CorruptStream:
         return False
     return True

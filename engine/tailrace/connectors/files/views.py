@@ -1,10 +1,10 @@
-"""A plain file's bytes when they are not read from that file, behind the same interface."""
+"""Stores that serve a file's bytes from elsewhere: decompressed, logged or prefetched."""
 
 import io
 from collections.abc import Callable
 from contextlib import suppress
 
-from tailrace.connectors.files.compression import NotWhole, unpacked
+from tailrace.connectors.files.compression import CorruptStream, decompressed
 from tailrace.storage import Entry, Store
 from tailrace.storage.file_reader import StoredFile
 from tailrace.storage.local import LocalStore
@@ -12,22 +12,22 @@ from tailrace.storage.local import LocalStore
 _KEPT_BYTES = 64 << 10
 
 
-class Unpacked(LocalStore):
-    """Any key leads to the text in one packed file. Going back in it means starting again."""
+class Decompressed(LocalStore):
+    """Any key leads to the text in one compressed file. Going back in it means starting again."""
 
     def __init__(self, store: Store, key: str) -> None:
         super().__init__(store.url)
         if (entry := store.stat(key)) is None:
             raise FileNotFoundError(key)
-        packed = io.BufferedReader(StoredFile(store, key, entry.size), 1 << 20)
-        self._file, self._kept = unpacked(key, packed), dict[tuple[int, int], bytes]()
+        compressed = io.BufferedReader(StoredFile(store, key, entry.size), 1 << 20)
+        self._file, self._kept = decompressed(key, compressed), dict[tuple[int, int], bytes]()
 
     def get_range(self, key: str, start: int, end: int) -> bytes:
         if (data := self._kept.get((start, end))) is None:
             try:
                 self._file.seek(start)
                 data = self._file.read(end - start)
-            except NotWhole:
+            except CorruptStream:
                 raise FileNotFoundError(key) from None
             if end - start <= _KEPT_BYTES:
                 self._kept[start, end] = data
@@ -35,7 +35,7 @@ class Unpacked(LocalStore):
 
     def length(self) -> int | None:
         """None if the file is not whole."""
-        with suppress(NotWhole):
+        with suppress(CorruptStream):
             return self._file.seek(0, io.SEEK_END)
         return None
 
@@ -63,7 +63,7 @@ class Fetched(LocalStore):
         self._store, self._key, self._starts, self._piece = store, key, starts, piece
         self._held: dict[int, bytes] = {}
         self.is_remote = store.is_remote
-        self.has_strayed = False
+        self.has_missed = False
         """Whether something was read from outside the pieces."""
 
     def get(self, key: str) -> bytes:
@@ -76,7 +76,7 @@ class Fetched(LocalStore):
         low, high, step = self._starts.start, self._starts.stop, self._starts.step
         first, last = (start - low) // step, (end - 1 - low) // step
         if key != self._key or first < min(self._held, default=0) or end > high:
-            self.has_strayed = True
+            self.has_missed = True
             return self._store.get_range(key, start, end)
         for n in range(max(self._held, default=-1) + 1, last + 1):
             self._held[n] = self._piece(n)

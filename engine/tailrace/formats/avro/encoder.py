@@ -30,7 +30,7 @@ def schema_for(kind: Type, path: str = "topLevelRecord") -> Any:
         fields = [{"name": f.name, "type": nullable(f), "default": None} for f in kind.fields]
         return {
             "type": "record",
-            "name": path + "_" * (path.rpartition(".")[2] in PRIMITIVES),
+            "name": f"{path}_" if path.rpartition(".")[2] in PRIMITIVES else path,
             "fields": fields,
         }
     if kind.kind == "array":

@@ -31,7 +31,7 @@ _EMPTY = (dt.VOID, dt.struct_of([]))
 
 class Conversion(NamedTuple):
     raw: pa.DataType
-    """The writer's, without the fields that are not read."""
+    """The writer's schema, without the fields that are not read."""
     convert: Convert
 
 

@@ -44,7 +44,7 @@ def field_for(writer: Shape, reader: Shape, position: int, *, is_strict: bool) -
 
 
 def is_readable(writer: Shape, reader: Shape) -> bool:
-    """By their kinds alone."""
+    """Whether one type can be read as the other, judged by their kinds alone."""
     is_same = writer.kind == reader.kind and writer.size == reader.size
     return is_same or (writer.kind, reader.kind) in _PROMOTIONS
 

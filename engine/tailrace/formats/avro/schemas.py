@@ -40,7 +40,7 @@ WRITTEN: dict[Type, Any] = {
 
 
 class Unreadable(Exception):
-    """Its text goes on from "the schema"."""
+    """Its message completes a sentence that starts with "the schema"."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Shape:
     plain: Any
     """A schema for the same bytes, which has no logical type, map or reference."""
     raw: pa.DataType
-    """What that one gives."""
+    """The Arrow type that reading with the plain schema gives."""
     parts: tuple["Shape", ...] = ()
     """A record's fields, a union's branches but null, or the item of an array or a map."""
     is_optional: bool = False
@@ -70,7 +70,7 @@ class Shape:
 
     @property
     def stored(self) -> Type:
-        """The type, were there no logical one."""
+        """The type without its logical type."""
         return dt.BINARY if self.kind == "fixed" else PRIMITIVES.get(self.kind, self.type)
 
 

@@ -99,7 +99,7 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
 def _regularity(rows: list[Row]) -> tuple[bool, int, int]:
     """The right separator cuts the header, and most rows, into one number of fields."""
     width, count = _usual_width(rows)
-    return width > 1 and _filled_width(_header(rows)) > 1, count * (width > 1), width
+    return width > 1 and _filled_width(_header(rows)) > 1, count if width > 1 else 0, width
 
 
 def _header(rows: list[Row]) -> Row:

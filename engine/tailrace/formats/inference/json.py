@@ -28,7 +28,7 @@ _ARROW_TYPES = {
 
 
 class _Seen:
-    """What has stood in one place of the records."""
+    """The kinds of values that the sample has at one path."""
 
     def __init__(self) -> None:
         self.kinds: set[str] = set()
@@ -136,7 +136,7 @@ class JsonInference:
         if "double" in seen.kinds:
             return dt.DOUBLE
         return (
-            dt.decimal(max(seen.digits, 20 * ("bigint" in seen.kinds)), 0)
+            dt.decimal(max(seen.digits, 20 if "bigint" in seen.kinds else 0), 0)
             if seen.digits
             else dt.BIGINT
         )

@@ -20,7 +20,7 @@ from tailrace.formats.json.parsed import ParsedDecoder
 from tailrace.formats.json.scanned import Block, ScannedDecoder
 
 FEW_BYTES = 64 << 10
-"""So many are parsed in well under a millisecond, which is not worth compiling a scanner for."""
+"""Up to this much is parsed in well under a millisecond, so no scanner is compiled for it."""
 Records = Sequence[bytes | None]
 _Pick = Callable[[np.ndarray], Records]
 
@@ -89,7 +89,7 @@ class JsonFormat:
     def _finished(
         self, parts: list[Part], count: int, pick: _Pick, skips_blanks: bool = False
     ) -> Decoded:
-        """With what the exact decoder makes of the records that no part has."""
+        """Joins the parts, and gives the remaining records to the exact decoder."""
         found = [
             Decoded(self._request.table(part.columns, len(part.places)), part.places)
             for part in parts

@@ -23,12 +23,12 @@ _WHOLE_LINE = re.compile(rb"\s*+\{[^\r\n]*\}\r?\n\{")
 class Record:
     offset: int
     content: bytes | Oversized
-    """On one line."""
+    """The record, with spaces for its line breaks."""
     is_unclosed: bool = False
 
 
 def spans_lines(file: BinaryIO, start: int = 0) -> bool:
-    """By the file's first lines. They are not fetched if there are plain JSON lines at `start`."""
+    """Whether records span lines, judged by the lines at `start` or else the file's first."""
     if start:
         file.seek(start)
         if _WHOLE_LINE.match(file.read(HEAD_BYTES)):

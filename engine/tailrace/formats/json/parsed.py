@@ -18,7 +18,7 @@ from tailrace.formats.json import exact, structure
 from tailrace.formats.json.document import Number
 
 Column = tuple[pa.Array, list[int]]
-"""With the places of the values that are left to the exact decoder."""
+"""A column, and the places of the values that are left to the exact decoder."""
 
 _KEEPING_DIGITS = json.JSONDecoder(parse_float=Number, parse_constant=int)  # `int` refuses NaN.
 _MINUS_ZERO = re.compile(rb"-0[\s,\]}]")
@@ -35,7 +35,7 @@ class ParsedDecoder:
         self._parse: Callable[[Any], Any] = _with_digits if has_decimals else _QUICKLY
 
     def decode(self, records: Sequence[bytes | None]) -> Part:
-        """Of the records that it can read."""
+        """Decodes the records that it can, and leaves the rest."""
         self._records = records
         try:
             objects = list(map(self._parse, records))

@@ -54,7 +54,7 @@ class ScannedDecoder:
         ]
 
     def decode(self, block: Block, selects: bool = False) -> Part:
-        """Of the records that it can read. If it `selects`, it passes over unwanted ones."""
+        """Decodes the records that it can. If it `selects`, it skips unwanted ones."""
         values, places = Values(block.data, self._request, self._keys), np.arange(len(block.spans))
         if not lines.is_utf8(block.data.data):
             places = np.flatnonzero(list(map(lines.is_utf8, block.records(places))))

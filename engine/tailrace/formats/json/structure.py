@@ -19,7 +19,7 @@ class Scanner:
         self._in_string = self._escaped = False
 
     def brackets(self, piece: bytes) -> tuple[np.ndarray, np.ndarray]:
-        """Where those outside strings are, and for each, 1 if it opens or -1 if it closes."""
+        """The offsets of brackets outside strings, and 1 or -1 for opening or closing."""
         if self._escaped and piece[:1] in (b'"', b"\\"):
             piece = b"_" + piece[1:]
         piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")

@@ -70,7 +70,7 @@ def after_plain_text(data: Bytes, at: int, end: int) -> int:
 
 
 def _after_escape(data: Bytes, at: int, end: int) -> int:
-    """The end, if there is none."""
+    """The offset after an escape sequence, or the end if it is not valid."""
     letter = peek(data, at + 1, end)
     if peek(data, at, end) != ord("\\"):
         return end
@@ -80,7 +80,7 @@ def _after_escape(data: Bytes, at: int, end: int) -> int:
 
 
 def unescaped(letter: int) -> int:
-    """What it stands for after a backslash, or else 0."""
+    """The byte that a character stands for after a backslash, or else 0."""
     if letter == ord('"') or letter == ord("\\") or letter == ord("/"):
         return letter
     if letter == ord("n") or letter == ord("r"):
@@ -92,7 +92,7 @@ def unescaped(letter: int) -> int:
 
 @apart
 def hexadecimal(data: Bytes, at: int) -> int:
-    """Of four digits."""
+    """The value of four hexadecimal digits."""
     number = 0
     for n in range(4):
         digit = data[at + n]

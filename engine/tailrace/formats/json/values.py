@@ -85,7 +85,7 @@ class Values:
 
     def _times(self, tokens: np.ndarray, target: Type, odd: np.ndarray) -> pa.Array:
         if target.kind == "timestamp" and (is_whole := tokens & KIND == WHOLE).any():
-            whole = tokens * is_whole
+            whole = np.where(is_whole, tokens, 0)
             seconds = self._integers(whole, (1 << 63) // SECOND_US, odd)
             times = _array(target.arrow(), whole, seconds * SECOND_US)
             others = tokens - whole

@@ -27,7 +27,7 @@ class Sketch(NamedTuple):
     counts: dict[bytes, int]
     total: int = 0
     taken: int = 0
-    """From every count, to make room."""
+    """What was subtracted from every count to make room."""
     nulls: int = 0
 
 
@@ -76,5 +76,5 @@ def write(sketch: Sketch) -> bytes:
     bits, counts, total, taken, nulls = sketch
     size = len(counts)
     head = bytes([4 if size else 1, 1, _FAMILY, bits, bits_for(size), 0 if size else _EMPTY, 0, 0])
-    numbers = struct.pack(f"<I4x{size + 2}q", size, total, taken, *counts.values()) * bool(size)
+    numbers = struct.pack(f"<I4x{size + 2}q", size, total, taken, *counts.values()) if size else b""
     return b"".join([head, numbers, *counts, struct.pack(">q", nulls)])

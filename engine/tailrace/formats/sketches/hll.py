@@ -37,7 +37,8 @@ def of_coupons(bits: int, given: NDArray[Any]) -> bytes:
 
 def _listing(bits: int, found: NDArray[Any]) -> Any:
     if (count := len(found)) < 8:
-        head = bytes([2, 1, 7, bits, 3, _COMPACT | _EMPTY * (not count), count, _BYTE_REGISTERS])
+        flags = _COMPACT if count else _COMPACT | _EMPTY
+        head = bytes([2, 1, 7, bits, 3, flags, count, _BYTE_REGISTERS])
     else:
         head = struct.pack("<8BI", 3, 1, 7, bits, 0, _COMPACT, 0, _BYTE_REGISTERS | 1, count)
     return _read(head + found.tobytes())

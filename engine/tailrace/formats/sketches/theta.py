@@ -55,7 +55,8 @@ class Family:
 
     @property
     def _layout(self) -> list[tuple[str, str]]:
-        return [("hash", "<i8"), *[("value", self.summary), ("mode", "u1")] * bool(self.summary)]
+        summary = [("value", self.summary), ("mode", "u1")] if self.summary else []
+        return [("hash", "<i8"), *summary]
 
     @property
     def empty(self) -> Sketch:
@@ -79,9 +80,9 @@ class Family:
     def write(self, sketch: Sketch) -> bytes:
         count = len(sketch.entries)
         words = 3 if sketch.theta < EVERYTHING else 2 if count > 1 else 1
-        flags, seed = 0x0A | _IS_EMPTY * sketch.is_empty, _SEED_HASH
+        flags, seed = 0x0A | (_IS_EMPTY if sketch.is_empty else 0), _SEED_HASH
         if not self.summary:
-            flags |= 0x10 | 0x20 * (words == count == 1)  # In order, and a single hash.
+            flags |= 0x30 if words == count == 1 else 0x10  # 0x10: in order. 0x20: one hash.
             seed *= not sketch.is_empty
         kind, share = ((9, 1), 0) if self.summary else ((3, 0), 1)
         head = struct.pack("<6BHIfq", words, 3, *kind, 0, flags, seed, count, share, sketch.theta)

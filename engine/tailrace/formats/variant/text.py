@@ -104,7 +104,8 @@ def as_json(tree: Any, zone: str) -> str:
 
 def _time(moment: Moment, zone: str) -> str:
     is_date, is_instant = moment.type == dt.DATE, moment.type == dt.TIMESTAMP
-    pattern = "yyyy-MM-dd" + " HH:mm:ss.SSSSSS" * (not is_date) + "xxx" * is_instant
+    pattern = "yyyy-MM-dd" if is_date else "yyyy-MM-dd HH:mm:ss.SSSSSS"
+    pattern += "xxx" if is_instant else ""
     micros = pa.array([moment.number * (dt.DAY_US if is_date else 1)])
     text = str(time_formatter.write(zone if is_instant else "UTC", pattern, micros)[0])
     return re.sub(r"\.0+\b|(\.\d+?)0+\b", r"\1", text)

@@ -36,7 +36,8 @@ class Writer:
                 has_children = True
         if not content and not isinstance(value, str):
             return f"<{_checked(name)}{attributes}/>"
-        content += f"\n{indent}" * has_children
+        if has_children:
+            content += f"\n{indent}"
         return f"<{_checked(name)}{attributes}>{content}</{name}>"
 
     def _is_attribute(self, key: str) -> bool:

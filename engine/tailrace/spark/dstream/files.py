@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from tailrace.checkpoint.records import Json, Position
 from tailrace.connectors.files import rotation
+from tailrace.connectors.files.changes import ChangeDetector
 from tailrace.connectors.files.marks import FileRange, Mark
 from tailrace.connectors.files.source import FilesSource
-from tailrace.connectors.files.unread import Examiner
 from tailrace.connectors.protocols.sources import Reading, SourceContext
 from tailrace.errors import QueryError
 from tailrace.formats.decoding import Chunk
@@ -35,7 +35,7 @@ class NewFiles(FilesSource):
 
     def _as_read(self, entry: Entry) -> Mark:
         """Marks a file as read. An S3 object cannot grow, so its checksum is not fetched."""
-        found = self._examiner.unread(entry) if self._files.is_local else None
+        found = self._detector.unread(entry) if self._files.is_local else None
         return found.mark if found else Mark(entry.key, entry.size, -1, "", "", entry.version)
 
 
@@ -46,17 +46,19 @@ class NewRecordFiles(NewFiles):
 
     def open(self, position: Position, epoch: int) -> None:
         super().open(position, epoch)
-        whole = _Records(self._context, self._files, self._marks, self._ends, self._since_s)
-        self._examiner = whole
+        whole = _Records(self._context, self._files, self._marks, self._end_checker, self._since_s)
+        self._detector = whole
         whole.length, whole._rotates = self._length, False
 
 
-class _Records(Examiner):
+class _Records(ChangeDetector):
     """Fixed-length records. A partly written record waits for the next batch."""
 
     length: int
 
-    def _range(self, entry: Entry, copy: rotation.Copy, last: Mark | None, mark: Mark) -> FileRange:
+    def _range(
+        self, entry: Entry, copy: rotation.FileText, last: Mark | None, mark: Mark
+    ) -> FileRange:
         end = entry.size - entry.size % self.length
         mark = self.sampler.ending_at(self._store, entry.key, end, mark)
         return FileRange(last.offset if last else 0, mark)

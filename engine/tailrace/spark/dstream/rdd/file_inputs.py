@@ -47,7 +47,7 @@ def files_node(paths: Sequence[tuple[str, Storage]], read: Read, least: int | No
     splits = [
         file._replace(start=start, end=min(start + step, file.size))
         for file in files
-        for step in [goal if least and not compression.is_packed(file.key) else file.size + 1]
+        for step in [goal if least and not compression.is_compressed(file.key) else file.size + 1]
         for start in range(0, max(1, file.size), step)
     ]
     return Node("steps", spread(len(splits)), steps=[partial(_read, read, splits)])

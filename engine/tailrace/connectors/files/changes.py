@@ -1,17 +1,17 @@
-"""What a listed file holds that has not been read."""
+"""Finds the unread bytes of a listed file, which may be new, grown, renamed or rewritten."""
 
 import uuid
 from contextlib import suppress
 from functools import partial
 
 from tailrace.connectors.files import compression, content, rotation
-from tailrace.connectors.files.drafts import Drafts
 from tailrace.connectors.files.listing import FileSet, is_visible
 from tailrace.connectors.files.marks import FileRange, Mark, Marks, is_backup, is_named_as_log
-from tailrace.connectors.files.rewrites import PassedOver, Rewrites
-from tailrace.connectors.files.rotation import Copy, Log, Rotation, Undecided
+from tailrace.connectors.files.rewrites import Rewrites, SkipVersion
+from tailrace.connectors.files.rotation import FileText, Log, RetryLater, Rotation
 from tailrace.connectors.files.samples import Sampler, has_same_middle
-from tailrace.connectors.files.unfinished import GROWING_QUIET_S, Ends
+from tailrace.connectors.files.temp_files import TempFiles
+from tailrace.connectors.files.unfinished import GROWING_QUIET_S, EndChecker
 from tailrace.connectors.protocols.sources import SourceContext
 from tailrace.errors import BadInput
 from tailrace.storage import Entry
@@ -19,23 +19,23 @@ from tailrace.storage import Entry
 _YOUNG_LOG_BYTES = 1 << 20
 
 
-class Examiner:
+class ChangeDetector:
     def __init__(
-        self, context: SourceContext, files: FileSet, marks: Marks, ends: Ends, since_s: float
+        self, context: SourceContext, files: FileSet, marks: Marks, ends: EndChecker, since_s: float
     ) -> None:
         self._context, self._files, self._store, self._marks = context, files, files.store, marks
         self._rotation = Rotation(files.store, marks, since_s)
         self._rotates = files.is_local and context.spec.format_name != "parquet"
         self._has_header = context.spec.format_name == "csv" and context.spec.csv.header
-        self._ends, self.sampler = ends, Sampler(context.spec, context.clock)
+        self._end_checker, self.sampler = ends, Sampler(context.spec, context.clock)
         self._rewrites = Rewrites(context, files, marks, ends, self.sampler)
-        self._drafts = Drafts(files.store, marks)
-        self._strangers: dict[str, str] = {}
+        self._temp_files = TempFiles(files.store, marks)
+        self._unrelated: dict[str, str] = {}
 
     def is_followed(self, entry: Entry) -> bool:
         """Whether a file that the path leaves out may have been rotated from one that it has."""
         key = entry.key
-        if not (self._rotates and is_visible(key)) or self._strangers.get(key) == entry.version:
+        if not (self._rotates and is_visible(key)) or self._unrelated.get(key) == entry.version:
             return False
         if entry.identity in self._marks.identities:
             return not is_backup(key)
@@ -44,49 +44,52 @@ class Examiner:
         return bool(log and self._rotation.may_matter(entry, log))
 
     def is_live(self, mark: Mark) -> bool:
-        """Whether the file may be truncated. Those that are dropped in whole are not."""
-        if not self._rotates or compression.is_packed(mark.key):
+        """Whether the file is like a log, which may be truncated, rather than delivered whole."""
+        if not self._rotates or compression.is_compressed(mark.key):
             return False
         seems_so = is_named_as_log(mark.key) or (
             self._files.is_single and not self._context.bounded
         )
         is_young = (
-            mark.size <= _YOUNG_LOG_BYTES and self._ends.age_s(mark.modified_s) < GROWING_QUIET_S
+            mark.size <= _YOUNG_LOG_BYTES
+            and self._end_checker.age_s(mark.modified_s) < GROWING_QUIET_S
         )
         return mark.has_grown or (seems_so and is_young)
 
     def unread(self, entry: Entry) -> FileRange | None:
-        """An empty range if there is only a new name or version to note."""
+        """The file's unread range. It is empty if only the name or the version is new."""
         try:
             fresh = self._store.stat(entry.key) if self._files.is_local else entry
             if fresh and fresh.size and fresh.identity == entry.identity:
                 return self._unread(fresh)
-        except PassedOver:
-            self._marks.pass_over(entry)
-        except (FileNotFoundError, Undecided):
+        except SkipVersion:
+            self._marks.skip(entry)
+        except (FileNotFoundError, RetryLater):
             if self._context.bounded:
                 name = f"{self._store.url}/{entry.key}"
                 self._context.warn(f"{name} is being written or moved. The next run looks again.")
-        return None  # The next listing shows what became of it.
+        return None  # The next listing shows where it went.
 
     def _unread(self, entry: Entry) -> FileRange | None:
         if self._files.is_alias(entry.key):
-            raise PassedOver
+            raise SkipVersion
         if (read := self._marks.at(entry.key)) and read.version == entry.version:
             return FileRange(read.offset, self._sampled(read))
-        birth, copy = self._store.birth(entry.key), Copy(self._store, entry.key, entry.size)
+        birth, copy = self._store.birth(entry.key), FileText(self._store, entry.key, entry.size)
         known = self._marks.candidates(entry, birth, self._rotation.is_at)
         if not (known or entry.identity or self._store.is_object_store):
             known = self._marks.vanished_like(entry, partial(content.first_lines, *copy))
-        if known and known[0].is_unpacked and known[0].version == entry.version:
+        if known and known[0].is_decompressed and known[0].version == entry.version:
             return FileRange(known[0].offset, known[0]._replace(key=entry.key))
         last = next((m for m in known if self._is_continued(entry, m)), None)
         log = self._log_of(entry.key)
         # A copy may overwrite an older one that starts alike, as with a header and no rows.
         is_settled = last and (
-            last.key != entry.key or last.offset == entry.size or compression.is_packed(entry.key)
+            last.key != entry.key
+            or last.offset == entry.size
+            or compression.is_compressed(entry.key)
         )
-        if last and compression.is_packed(entry.key) and content.is_of_text(last):
+        if last and compression.is_compressed(entry.key) and content.is_of_text(last):
             copy = self._text_of(entry) or copy
         elif log and not is_settled and (text := self._text_of(entry)):
             copied = self._copied(entry, text, log)
@@ -95,22 +98,24 @@ class Examiner:
         if not (
             last or self._files.has(entry.key) or (log and self._rotation.is_missed(entry, log))
         ):
-            if compression.is_packed(entry.key):  # Looking into one again and again would be slow.
-                self._strangers[entry.key] = entry.version
+            if compression.is_compressed(
+                entry.key
+            ):  # Looking into one again and again would be slow.
+                self._unrelated[entry.key] = entry.version
             return None
         before = next((mark for mark in known if mark.key == entry.key), None)
         is_reused = before and log and log.is_sure and before.origin == log.key  # As app.log.1 is.
         if not (last or is_reused):
-            went_on = self._rewrites.of_twin(entry) if self._rotates else None
-            if before and not went_on:
-                went_on = self._rewrites.continuation(entry, before)
-            last, copy = went_on or (None, copy)
-        if last and last.offset < copy.length and compression.is_packed(copy.key):
+            resumed = self._rewrites.of_twin(entry) if self._rotates else None
+            if before and not resumed:
+                resumed = self._rewrites.continuation(entry, before)
+            last, copy = resumed or (None, copy)
+        if last and last.offset < copy.length and compression.is_compressed(copy.key):
             last, copy = self._at_line_end(entry, last, copy)
         found = self._range(entry, copy, last, self._mark(entry, birth, copy, last, log))
         is_new = self._files.is_local and not (last or before or log)
-        if is_new and self._drafts.may_be_one(entry, found.mark, self._context.clock()):
-            raise Undecided
+        if is_new and self._temp_files.is_temporary(entry, found.mark, self._context.clock()):
+            raise RetryLater
         return found
 
     def _sampled(self, mark: Mark) -> Mark:
@@ -122,12 +127,12 @@ class Examiner:
                 return sampled if sampled.checksum == mark.checksum else mark
         return mark
 
-    def _at_line_end(self, entry: Entry, last: Mark, copy: Copy) -> tuple[Mark, Copy]:
+    def _at_line_end(self, entry: Entry, last: Mark, copy: FileText) -> tuple[Mark, FileText]:
         """If a compressed file gained a member in mid-line, it is followed by its text instead."""
         if text := self._text_of(entry):
-            end = content.unpacked_length(self._store, entry.key, last.offset)
+            end = content.decompressed_length(self._store, entry.key, last.offset)
             if end and text.store.get_range(text.key, end - 1, end) != b"\n":
-                last = last._replace(is_unpacked=True, boundary=0)
+                last = last._replace(is_decompressed=True, boundary=0)
                 return self.sampler.ending_at(text.store, text.key, end, last), text
         return last, copy
 
@@ -141,7 +146,7 @@ class Examiner:
 
     def _log_of(self, key: str) -> Log | None:
         log = self._rotation.log_of(key) if self._rotates else None
-        # A packed file does not wait for a plain twin that will never be read.
+        # A compressed file does not wait for a plain twin that will never be read.
         is_twin = log and log.key == compression.plain_name(key)
         return (
             None
@@ -149,16 +154,16 @@ class Examiner:
             else log
         )
 
-    def _text_of(self, entry: Entry) -> Copy | None:
+    def _text_of(self, entry: Entry) -> FileText | None:
         plain = compression.plain_name(entry.key)
         text = rotation.text_of(self._store, entry)
-        if not text and (not self._ends.is_quiet(entry) or self._store.stat(plain)):
-            raise Undecided
+        if not text and (not self._end_checker.is_quiet(entry) or self._store.stat(plain)):
+            raise RetryLater
         return text
 
-    def _copied(self, entry: Entry, text: Copy, log: Log) -> Mark | None:
+    def _copied(self, entry: Entry, text: FileText, log: Log) -> Mark | None:
         """How far the file's content was read where it was before."""
-        twin = self._rotation.twin_of(entry, text, log, self._ends.age_s(entry.modified_s))
+        twin = self._rotation.twin_of(entry, text, log, self._end_checker.age_s(entry.modified_s))
         if twin is None:
             last = self._rotation.continued(entry, text, log)
         elif twin == text.key or not self._files.has(entry.key):
@@ -166,7 +171,7 @@ class Examiner:
         else:
             last = None
         if self._store.stat(entry.key) != entry:
-            raise Undecided
+            raise RetryLater
         if last is None:
             return None
         store, key, end = text._replace(length=min(last.offset, text.length))
@@ -177,12 +182,13 @@ class Examiner:
         return last._replace(offset=end, checksum=checksum, first_lines=first_lines)
 
     def _mark(
-        self, entry: Entry, birth: str, copy: Copy, last: Mark | None, log: Log | None
+        self, entry: Entry, birth: str, copy: FileText, last: Mark | None, log: Log | None
     ) -> Mark:
-        """All but where the range ends."""
+        """The file's new mark, still without its offset and checksums."""
         if last:
-            generation, origin = last.generation, last.origin or last.key * (last.key != entry.key)
-            if self._has_header and " " not in last.first_lines:  # It would fit any generation.
+            generation = last.generation
+            origin = last.origin or (last.key if last.key != entry.key else "")
+            if self._has_header and " " not in last.first_lines:  # Only a header was read.
                 generation = _new_generation()
             has_grown = last.has_grown or copy.length > max(last.size, last.offset)
         else:
@@ -202,24 +208,24 @@ class Examiner:
             size=copy.length,
             modified_s=entry.modified_s,
             has_grown=has_grown,
-            is_unpacked=copy.key != entry.key,
+            is_decompressed=copy.key != entry.key,
         )
 
-    def _range(self, entry: Entry, copy: Copy, last: Mark | None, mark: Mark) -> FileRange:
+    def _range(self, entry: Entry, copy: FileText, last: Mark | None, mark: Mark) -> FileRange:
         store, key, end = copy
         start = self._rewrites.resume_offset(entry, last, copy) if last else 0
         if not last and self._rotates and (mark.origin or self._marks.at(key)):
             start = content.past_hole(store, key, end)
-        if start < end and not mark.is_unpacked:
+        if start < end and not mark.is_decompressed:
             is_growing = mark.has_grown and mark.origin in ("", key)
-            end = self._ends.readable_length(entry, start, is_growing=is_growing)
+            end = self._end_checker.readable_length(entry, start, is_growing=is_growing)
         mark = self.sampler.ending_at(store, key, end, mark) if end else mark
         mark = mark._replace(version=entry.version if end == copy.length else "")
         mark = mark._replace(boundary=last.boundary if last and start >= end else start)
         if not (self._store.is_object_store or self._context.spec.format_name == "parquet"):
             mark = mark._replace(first_lines=content.first_lines(store, key, end))
         if last and self._files.is_local and not content.has_prefix(store, key, last):
-            raise Undecided  # It was truncated meanwhile.
+            raise RetryLater  # It was truncated meanwhile.
         return FileRange(start, mark)
 
 

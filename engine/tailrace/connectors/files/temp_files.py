@@ -11,13 +11,13 @@ from tailrace.storage import Entry, Store
 _TEMPORARY = re.compile(r"sed\w{6}|tmp.*|.*\.(tmp|temp|part|filepart|crdownload)")
 
 
-class Drafts:
+class TempFiles:
     def __init__(self, store: Store, marks: Marks) -> None:
         self._store, self._marks = store, marks
         self._seen_at: dict[str, float] = {}
 
-    def may_be_one(self, entry: Entry, mark: Mark, now_s: float) -> bool:
-        """For a while, if it is open or named like one, and starts much like a file beside it."""
+    def is_temporary(self, entry: Entry, mark: Mark, now_s: float) -> bool:
+        """True for a while if it is open or has a temporary name, and starts like a neighbour."""
         folder, name = posixpath.split(entry.key)
         is_open = not is_named_as_log(name) and self._store.is_open(entry)
         is_named_so = _TEMPORARY.fullmatch(name) or is_backup(name)
