@@ -14,10 +14,10 @@ from pyarrow import flight as arrow_flight
 from tailrace.dataflow import flight
 from tailrace.dataflow.shared_tables import share
 from tailrace.errors import BadInput, ExecutorLost, QueryError
-from tailrace.runtime import executors
+from tailrace.runtime import cluster, executors
 from tailrace.runtime.session import Session
 
-from tests.support.servers import wait_until
+from tests.support.servers import wait_until, write_certificate
 from tests.support.task_worker import TaskWorker
 
 
@@ -98,6 +98,25 @@ def test_a_call_without_the_token_is_refused_and_the_port_is_on_loopback(driver)
             ):
                 list(client.do_action(action, options))
         assert list(flight.call(address, *no_blocks)) == []
+
+
+def test_with_rays_tls_a_call_needs_the_certificate_too(driver, tmp_path, monkeypatch):
+    write_certificate(tmp_path, "127.0.0.1")
+    monkeypatch.setattr(flight, "_process", flight._Process())
+    monkeypatch.setitem(flight.actions, "echo", lambda body: [body])
+    monkeypatch.setenv("RAY_USE_TLS", "1")
+    for name, file in {"SERVER_CERT": "crt", "SERVER_KEY": "key", "CA_CERT": "crt"}.items():
+        monkeypatch.setenv(f"RAY_TLS_{name}", str(tmp_path / f"tls.{file}"))
+    cluster.configure_exchange("token")
+    address = flight.address()
+    assert list(map(bytes, flight.call(address, "echo", body=b"rows"))) == [b"rows"]
+    options = arrow_flight.FlightCallOptions(headers=[(b"authorization", b"Bearer token")])
+    for scheme, root in (("grpc", None), ("grpc+tls", (tmp_path / "tls.crt").read_bytes())):
+        with (
+            arrow_flight.connect(f"{scheme}://{address}", tls_root_certs=root) as client,
+            pytest.raises(arrow_flight.FlightUnavailableError),
+        ):
+            list(client.do_action(arrow_flight.Action('["echo"]', b""), options))
 
 
 def test_a_failure_frees_the_peer_is_reported_and_leaves_no_blocks(driver):

@@ -54,7 +54,7 @@ def values(tables):
 def test_after_a_barrier_each_has_all_its_rows_in_the_order_of_their_senders(seed, monkeypatch):
     chance = random.Random(seed)
     monkeypatch.setattr(exchange, "_FAN_OUT", chance.choice([1, 2, 16]))
-    monkeypatch.setattr(exchange, "_LARGEST_MESSAGE_BYTES", chance.choice([256, 1 << 20]))
+    monkeypatch.setattr(exchange, "_LEAST_BLOCK_BYTES", chance.choice([64, 512]))
     monkeypatch.setattr(block_store, "BLOCK_BYTES", 512)
     size, buffer_bytes = chance.randint(1, 9), chance.choice([0, 2000, 1 << 20])
     rounds = [
@@ -136,6 +136,17 @@ def test_a_sender_waits_while_its_peer_takes_nothing():
         network.is_open.set()
     sender.flush()
     assert network.open(1).size("b") == 9 * 400
+
+
+def test_messages_from_all_peers_together_fit_in_the_buffer():
+    network, sizes = Network(50), []
+    network.deliver = lambda peer, message: sizes.append(sum(d.size for _, d in message.blocks))
+    (sender := network.open(0)).buffer_bytes = 32 << 20
+    sender.send(1, "rows", pa.table({"v": pa.arange(0, 1 << 20)}))
+    sender.send(1, "bytes", bytes(8 << 20))
+    sender.flush()
+    assert 50 * max(sizes) <= 32 << 20
+    assert sum(sizes) > 16 << 20
 
 
 def test_a_full_disk_is_reported_by_the_receiver(monkeypatch):

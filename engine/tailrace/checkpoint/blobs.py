@@ -13,6 +13,7 @@ from tailrace.storage.together import MOST_AT_ONCE, map_together
 T = TypeVar("T")
 
 FOLDER = "state"
+_LEADING_NUMBER = re.compile(r"[0-9]{10,}")
 _BYTES_AT_ONCE = 128 << 20
 
 
@@ -22,7 +23,7 @@ def unique_name(batch: int) -> str:
 
 
 def leading_number(key: str) -> int | None:
-    digits = re.match(r"[0-9]{10,}", key.rpartition("/")[2])
+    digits = _LEADING_NUMBER.match(key.rpartition("/")[2])
     return int(digits[0]) if digits else None
 
 

@@ -9,7 +9,7 @@ import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow import flight
@@ -42,18 +42,27 @@ class _Server(flight.FlightServerBase):  # type: ignore[misc]
         return actions[name](action.body, *arguments)
 
 
+class Tls(NamedTuple):
+    """In PEM. Both ends of a call show the certificate, and check the other's against the root."""
+
+    certificate: bytes
+    key: bytes
+    root: bytes
+
+
 class _Process:
     def __init__(self) -> None:
         self.lock, self.host, self.credential = threading.Lock(), "", b""
+        self.tls: Tls | None = None
         self.servers: dict[str, _Server] = {}
 
 
 _process = _Process()
 
 
-def configure(host: str, token: str) -> None:
+def configure(host: str, token: str, tls: Tls | None) -> None:
     """Sets the one address that this process will listen on, and the token of all calls."""
-    _process.credential = f"Bearer {token}".encode()
+    _process.credential, _process.tls = f"Bearer {token}".encode(), tls
     _process.host = f"[{host}]" if ":" in host else host
 
 
@@ -63,8 +72,7 @@ def address() -> str:
         if not (host := _process.host):
             return ""
         if host not in _process.servers:
-            middleware = {"token": _RequireToken()}
-            _process.servers[host] = _Server(f"grpc://{host}:0", middleware=middleware)
+            _process.servers[host] = _start_server(host, _process.tls)
         return f"{host}:{_process.servers[host].port}"
 
 
@@ -80,11 +88,32 @@ def call(
     except (pa.ArrowException, OSError) as error:
         _client.cache_clear()  # A client that has failed waits ever longer before it reconnects.
         raise ExecutorLost(
-            f"The executor at {peer} gave no rows or took none. It has died, or a firewall or "
+            f"Cannot exchange rows with the executor at {peer}. It has died, or a firewall or "
             "NetworkPolicy blocks its port."
         ) from error
 
 
+def _start_server(host: str, tls: Tls | None) -> _Server:
+    middleware = {"token": _RequireToken()}
+    if tls is None:
+        return _Server(f"grpc://{host}:0", middleware=middleware)
+    return _Server(
+        f"grpc+tls://{host}:0",
+        middleware=middleware,
+        tls_certificates=[(tls.certificate, tls.key)],
+        verify_client=True,
+        root_certificates=tls.root,
+    )
+
+
 @lru_cache(maxsize=2048)
 def _client(peer: str) -> flight.FlightClient:
-    return flight.connect(f"grpc://{peer}", generic_options=_CLIENT_OPTIONS)
+    if (tls := _process.tls) is None:
+        return flight.connect(f"grpc://{peer}", generic_options=_CLIENT_OPTIONS)
+    return flight.connect(
+        f"grpc+tls://{peer}",
+        generic_options=_CLIENT_OPTIONS,
+        tls_root_certs=tls.root,
+        cert_chain=tls.certificate,
+        private_key=tls.key,
+    )

@@ -55,7 +55,7 @@ class BlockStore:
                 entry = self._spill(sender, block)
                 self._channels.setdefault(channel, []).append(entry)
                 return
-        for data in serialised(block):
+        for data in serialised(block, BLOCK_BYTES):
             self.add(channel, sender, data)
 
     def size(self, channel: str) -> int:
@@ -89,9 +89,8 @@ class BlockStore:
         return entry
 
 
-def serialised(rows: pa.Table) -> Iterator[pa.Buffer]:
-    """The rows in blocks of about `BLOCK_BYTES`."""
-    return map(to_buffer, slices(rows, BLOCK_BYTES))
+def serialised(rows: pa.Table, block_bytes: int) -> Iterator[pa.Buffer]:
+    return map(to_buffer, slices(rows, block_bytes))
 
 
 def as_table(block: Block) -> pa.Table:

@@ -22,7 +22,7 @@ from tailrace.executor.block_store import BLOCK_BYTES, BlockStore, as_table, ser
 
 _FAN_OUT = 16
 _FIRST_BUFFER_BYTES = 32 << 20  # For blocks that arrive before the task has set its own limit.
-_LARGEST_MESSAGE_BYTES = 2 * BLOCK_BYTES
+_LEAST_BLOCK_BYTES = 128 << 10
 # Channels of the exchange's own. A fragment is the start of a block too large for one message.
 _ARRIVED, _RELEASED, _FRAGMENT = "\0arrived", "\0released", "\0fragment"
 _NOTHING = pa.py_buffer(b"")
@@ -84,9 +84,10 @@ class Exchange:
         if peer == self.executor:
             self._store.add(channel, peer, block)
             return
-        for data in serialised(block) if isinstance(block, pa.Table) else [block]:
-            for start in range(0, data.size, _LARGEST_MESSAGE_BYTES):
-                end = min(start + _LARGEST_MESSAGE_BYTES, data.size)
+        most = self._message_bytes()
+        for data in serialised(block, most // 2) if isinstance(block, pa.Table) else [block]:
+            for start in range(0, data.size, most):
+                end = min(start + most, data.size)
                 with self._changed:
                     self._wait(lambda: self._queued_bytes <= self.buffer_bytes // 4)
                     self._enqueue(peer, channel if end == data.size else _FRAGMENT, data[start:end])
@@ -143,6 +144,12 @@ class Exchange:
         except Exception as error:
             self.fail(error)
         self._serve_queues()
+
+    def _message_bytes(self) -> int:
+        """A message from every peer at once must fit in a receiver's buffer."""
+        return 2 * max(
+            _LEAST_BLOCK_BYTES, min(self.buffer_bytes // 2 // self.executors, BLOCK_BYTES)
+        )
 
     def _accept_block(self, sender: int, channel: str, data: pa.Buffer) -> None:
         if channel == _ARRIVED:
@@ -201,8 +208,9 @@ class Exchange:
         """One message at a time is on its way to a peer, which keeps its blocks in order."""
         queue = self._queues[peer]
         while not self._failure:
-            blocks, size = [], 0
-            while queue and size + queue[0][1].size <= _LARGEST_MESSAGE_BYTES:
+            blocks, most = [queue.popleft()], self._message_bytes()
+            size = blocks[0][1].size
+            while queue and size + queue[0][1].size <= most:
                 size += queue[0][1].size
                 blocks.append(queue.popleft())
             try:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tailrace import temporary
+from tailrace.dataflow import flight
 from tailrace.errors import QueryError
 from tailrace.spec.pod_api import POD_IP_VARIABLE, TOKEN_VARIABLE
 
@@ -28,6 +29,7 @@ os.environ["RAY_USAGE_STATS_REPORT_URL"] = ""
 os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"
 
 import ray
+from ray._common import tls_utils
 from ray._private import node, parameter, ray_constants, services, utils, worker
 
 WORKER_LABEL = "tailrace.dev/worker"
@@ -181,9 +183,12 @@ def exchange_token() -> str:
     return hmac.new(key.encode(), b"exchange", "sha256").hexdigest()
 
 
-def node_address() -> str:
-    """Where Ray listens: on loopback, unless this is a pod or a node of a cluster."""
-    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
+def configure_exchange(token: str) -> None:
+    """The exchange is as private as Ray. It listens on Ray's address, which is loopback outside
+    pods and clusters, and it uses Ray's certificates if Ray uses TLS."""
+    has_tls = os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
+    tls = flight.Tls(*tls_utils.load_certs_from_env()) if has_tls else None  # type: ignore[no-untyped-call]
+    flight.configure(ray.util.get_node_ip_address(), token, tls)
 
 
 def live_nodes() -> list[dict[str, Any]]:

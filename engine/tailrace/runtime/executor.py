@@ -69,7 +69,7 @@ class Executor:
         self._workers: dict[str, Any] = {}
         self._transports: dict[str, FlightTransport] = {}
         self._relayed: dict[str, list[Handle]] = {}
-        flight.configure(cluster.node_address(), token)
+        cluster.configure_exchange(token)
         self._slices = TimeSlices()
         self._running: set[str] = set()
         """The queries that have a task running."""

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import RayError
 
-from tailrace.dataflow import flight
 from tailrace.errors import ExecutorLost
 from tailrace.runtime import calls, cluster, health
 from tailrace.runtime.executor import CONCURRENCY_GROUPS, QUERY_GROUPS, Executor
@@ -68,7 +67,7 @@ class Executors:
         self.start_s = 0.0
         """How long the newest executor took to start."""
         self._lock, self._token = threading.RLock(), cluster.exchange_token()
-        flight.configure(cluster.node_address(), self._token)
+        cluster.configure_exchange(self._token)
         self._slots = [Slot(hosts.request("executor")) for _ in range(warm)]
         self._suspect: set[int] = set()
         """Hosts that have lost an executor, and may be gone themselves."""
