@@ -17,7 +17,7 @@ def remove_protection():
     """Each sink forgets what it has been given, as an at-least-once sink does."""
     from tailrace.connectors.delta.sink import DeltaSink
     from tailrace.connectors.files import staging
-    from tailrace.connectors.kafka.lane import Lane
+    from tailrace.connectors.kafka.task_producer import TaskProducer
     from tailrace.connectors.postgres.markers import Markers
     from tailrace.driver import loop
 
@@ -36,7 +36,7 @@ def remove_protection():
 
     loop.author_of = lambda *_: None
     staging.publish, DeltaSink.publish = copy_under_new_names, add_again
-    Lane.lacks = lambda self, batch, marker_before: True
+    TaskProducer.lacks = lambda self, batch, marker_before: True
     Markers.last_batch = lambda self: 0
 
 

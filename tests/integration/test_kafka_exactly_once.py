@@ -6,7 +6,7 @@ import shutil
 import pytest
 from tailrace import QueryError
 from tailrace.connectors.kafka import cluster, sender
-from tailrace.connectors.kafka.lane import Lane
+from tailrace.connectors.kafka.task_producer import TaskProducer
 from tailrace.errors import Fenced, Unavailable
 
 from tests.support.local import LocalQuery, launch_of, run, running
@@ -15,7 +15,7 @@ from tests.support.topics import Topic, catch_up
 
 
 class Relay:
-    """Files to a topic, with rows on every lane."""
+    """Files to a topic, with rows on every task."""
 
     def __init__(self, project, kafka):
         self.project, self.out, self.count = project, Topic(kafka), 0
@@ -60,12 +60,12 @@ def test_f14_failures_at_every_step_and_fenced_producers(relay):
         relay.fail(query, pool, "publish", lambda n, parts: pool.workers[0].publish(n, parts[0]))
         query.loop.recover()
         assert relay.is_exact()
-        relay.fail(query, log, "seal")  # The first lane's producer was fenced while it was idle.
+        relay.fail(query, log, "seal")  # The first task's producer was fenced while it was idle.
         query.loop.recover()
         assert relay.is_exact()
 
 
-def test_f14_a_replaced_driver_delivers_nothing_and_fewer_lanes_leave_nothing_open(relay):
+def test_f14_a_replaced_driver_delivers_nothing_and_fewer_tasks_leave_nothing_open(relay):
     old, held = LocalQuery(launch_of(relay.spec()), executors=3), []
     relay.fail(old, old.pool, "publish", lambda *arguments: held.extend(arguments))
     with running(relay.spec(), executors=1) as new:
@@ -105,7 +105,7 @@ def test_f14_a_transaction_expires_during_an_outage(relay, kafka, monkeypatch):
 
 
 def test_a_batch_too_large_for_its_quota_commits_in_pieces_and_once(project, kafka, monkeypatch):
-    out, commit, cut_off = Topic(kafka, **{"max.message.bytes": "50000"}), Lane._commit, []
+    out, commit, cut_off = Topic(kafka, **{"max.message.bytes": "50000"}), TaskProducer._commit, []
     kafka.limit(out.name, bytes_per_s=100_000)
     sink = out.sink(properties={"client.id": out.name, "transaction.timeout.ms": 4000})
     project.add([{"v": v} for v in range(800)])
@@ -114,8 +114,8 @@ def test_a_batch_too_large_for_its_quota_commits_in_pieces_and_once(project, kaf
         sql = f"SELECT v, '' AS key, repeat('x', {size}) AS padding FROM t"
         return project.spec(project.source("v INT"), sql, sink=sink)
 
-    def crash_after_a_piece(lane, marker):
-        commit(lane, marker)
+    def crash_after_a_piece(task, marker):
+        commit(task, marker)
         if marker.rows and not cut_off:
             cut_off.append(marker.rows)
             assert out.values() == list(range(marker.rows))
@@ -128,7 +128,7 @@ def test_a_batch_too_large_for_its_quota_commits_in_pieces_and_once(project, kaf
     ):
         catch_up(query)
     assert not query.batches
-    monkeypatch.setattr(Lane, "_commit", crash_after_a_piece)
+    monkeypatch.setattr(TaskProducer, "_commit", crash_after_a_piece)
     with running(spec(1000), executors=1) as query:
         catch_up(query)
     assert 0 < cut_off[0] < 800

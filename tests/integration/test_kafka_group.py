@@ -20,15 +20,15 @@ def test_a_group_with_members_is_left_alone_until_they_go(kafka, monkeypatch):
     with closing(Consumer(settings)) as member:
         member.subscribe([name])
         wait_until(lambda: member.poll(0) or member.assignment(), "the member to join")
-        group.show({(name, 0): 7})
-        wait_until(lambda: group.tend() or warnings, "the warning")
+        group.commit({(name, 0): 7})
+        wait_until(lambda: group.poll() or warnings, "the warning")
         assert member.committed([TopicPartition(name, 0)])[0].offset < 0
     with closing(Consumer(settings)) as tool:
         place = [TopicPartition(name, 0)]
-        wait_until(lambda: group.tend() or tool.committed(place)[0].offset == 7, "the offset")
-        group.show({(name, 0): 9})
+        wait_until(lambda: group.poll() or tool.committed(place)[0].offset == 7, "the offset")
+        group.commit({(name, 0): 9})
         group.finish()
-        wait_until(lambda: group.tend() or tool.committed(place)[0].offset == 9, "the last offset")
+        wait_until(lambda: group.poll() or tool.committed(place)[0].offset == 9, "the last offset")
     [warning] = warnings
     assert "with no members" in warning
 
@@ -40,8 +40,8 @@ def test_brokers_that_are_away_cause_only_a_warning(monkeypatch, finishes):
     monkeypatch.setitem(group_module._COMMITTING, "heartbeat.interval.ms", 500)
     warnings = []
     group = GroupOffsets(Cluster(f"127.0.0.1:{free_port()}"), "g", warnings.append)
-    group.show({("t", 0): 1})
+    group.commit({("t", 0): 1})
     if finishes:
         group.finish()
-    wait_until(lambda: group.tend() or warnings, "the warning")
+    wait_until(lambda: group.poll() or warnings, "the warning")
     assert "the offsets of the group g cannot be set" in warnings[0]

@@ -33,7 +33,7 @@ class TestKafka(Mistakes):
         super().test_a_restored_checkpoint_is_refused_and_the_ways_on_work(project, output)
 
 
-def test_a_copy_with_fewer_executors_fences_all_of_the_others_lanes(project, kafka):
+def test_a_copy_with_fewer_executors_fences_all_of_the_others_tasks(project, kafka):
     relay = Relay(project, kafka)
     relay.add()
     run(spec := relay.spec(), executors=1)

@@ -8,7 +8,7 @@ import pytest
 from google.protobuf import descriptor_pb2, proto_builder
 from tailrace import QueryError
 from tailrace.connectors.kinesis import shard, source
-from tailrace.connectors.kinesis import stream as surveys
+from tailrace.connectors.kinesis import stream as listing
 from tailrace.driver import cap
 from tailrace.errors import ExecutorLost, Unavailable
 
@@ -95,7 +95,7 @@ def test_a_replay_has_the_same_records_and_fetches_none(project, stream):
 
 
 def test_resharding_faults_and_restarts_keep_every_record_in_order(project, stream, monkeypatch):
-    monkeypatch.setattr(surveys, "_SURVEY_EVERY_S", 1e9)
+    monkeypatch.setattr(listing, "_LIST_EVERY_S", 1e9)
     chance, sent, got, paged = random.Random(5), [], [], []
     faults = [
         "ProvisionedThroughputExceededException",
@@ -150,7 +150,7 @@ def test_resharding_faults_and_restarts_keep_every_record_in_order(project, stre
 
 @pytest.mark.parametrize("hindrance", ["cap", "throttling", "empty replies"])
 def test_f3_a_shard_that_is_behind_holds_the_watermark(project, stream, monkeypatch, hindrance):
-    monkeypatch.setattr(source, "_PATIENCE_S", 0)
+    monkeypatch.setattr(source, "_EMPTY_WAIT_S", 0)
     hindered = iter(range(5))
 
     def before(call, request):
@@ -326,7 +326,7 @@ def test_after_a_merge_only_a_whole_copy_replaces_an_aggregate(project, stream, 
 
 
 def test_an_aggregate_waits_for_its_copy_through_a_restart(project, stream, monkeypatch):
-    monkeypatch.setattr(source, "_PATIENCE_S", 0)
+    monkeypatch.setattr(source, "_EMPTY_WAIT_S", 0)
     stream.merge(0, 1)
     stream.put(2, [b"before"])
     stream.put(2, [aggregated([b"key"], [(0, b"x"), (0, b"y")])], "a")

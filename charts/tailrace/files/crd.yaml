@@ -99,8 +99,8 @@ spec:
                         message: must be one of json, csv, text, parquet, avro, binary
                     schema:
                       description: Columns in Spark's DDL, such as `id INT, tags ARRAY<STRING>`. Text
-                        has one column, `value`, and needs no schema. Without one, that of files, of Avro
-                        in Kafka and of a PostgreSQL table is inferred, and a source's is kept in the
+                        has one column, `value`, and needs no schema. The schema can be inferred for files,
+                        Avro in Kafka and PostgreSQL tables. A source's inferred schema is kept in the
                         checkpoint.
                       type: string
                       maxLength: 1000000
@@ -267,7 +267,7 @@ spec:
                           items:
                             type: string
                         credentialsSecret:
-                          description: The Secret that has those keys.
+                          description: The Secret that has the keys in `secretKeys`.
                           type: string
                     files:
                       description: Read files as they appear and grow.
@@ -489,7 +489,8 @@ spec:
                         startingTimestamp:
                           x-kubernetes-preserve-unknown-fields: true
                         startingOffsetsByTimestamp:
-                          description: The same with milliseconds for every partition. It overrides `startingOffsets`.
+                          description: 'A starting time in milliseconds for every partition, such as `{ads:
+                            {"0": 1709294400000}}`. It overrides `startingOffsets`.'
                           type: object
                           additionalProperties:
                             type: object
@@ -497,7 +498,8 @@ spec:
                               type: integer
                               minimum: 0
                         startingOffsetsByTimestampStrategy:
-                          description: What to do if a partition has no message from that time on.
+                          description: What to do if a partition has no message at or after the starting
+                            time.
                           type: string
                           enum:
                           - error
@@ -537,8 +539,8 @@ spec:
                           description: The stream's name, or its ARN.
                           type: string
                         region:
-                          description: By default the ARN's, else `AWS_REGION`, else the AWS profile's
-                            region, else `us-east-1`.
+                          description: The stream's region. By default the ARN's, else `AWS_REGION`, else
+                            the AWS profile's region, else `us-east-1`.
                           type: string
                         endpoint:
                           description: The server's URL. By default `AWS_ENDPOINT_URL_KINESIS` or `AWS_ENDPOINT_URL`,
@@ -609,7 +611,7 @@ spec:
                           type: string
                           maxLength: 253
                         port:
-                          description: Its TCP port.
+                          description: The server's TCP port.
                           type: integer
                           minimum: 1
                           maximum: 65535
@@ -657,8 +659,8 @@ spec:
                         message: must be one of json, csv, text, parquet, avro, binary
                     schema:
                       description: Columns in Spark's DDL, such as `id INT, tags ARRAY<STRING>`. Text
-                        has one column, `value`, and needs no schema. Without one, that of files, of Avro
-                        in Kafka and of a PostgreSQL table is inferred, and a source's is kept in the
+                        has one column, `value`, and needs no schema. The schema can be inferred for files,
+                        Avro in Kafka and PostgreSQL tables. A source's inferred schema is kept in the
                         checkpoint.
                       type: string
                       maxLength: 1000000
@@ -784,7 +786,7 @@ spec:
                           items:
                             type: string
                         credentialsSecret:
-                          description: The Secret that has those keys.
+                          description: The Secret that has the keys in `secretKeys`.
                           type: string
                     files:
                       description: The files to read when the query starts.
@@ -910,7 +912,8 @@ spec:
                       description: The name that the SQL calls.
                       type: string
                     file:
-                      description: The Python file that has it. Modules beside that can be imported.
+                      description: The Python file that defines the function. Modules beside that file
+                        can be imported.
                       type: string
                       minLength: 1
                       maxLength: 1024
@@ -981,7 +984,7 @@ spec:
                     minLength: 1
                     maxLength: 1024
                   args:
-                    description: Its command-line arguments.
+                    description: The job's command-line arguments.
                     type: array
                     maxItems: 1000
                     items:
@@ -1031,7 +1034,7 @@ spec:
                     type: boolean
                     default: false
                   continuous:
-                    description: Pass rows on as they arrive, and cut a checkpoint this often.
+                    description: Pass rows on as they arrive, and take a checkpoint this often.
                     type: string
                     maxLength: 64
                     x-kubernetes-validations:
@@ -1043,7 +1046,8 @@ spec:
                     ? 1 : 0) + (has(self.continuous) ? 1 : 0) == 1'
                   message: needs exactly one of processingTime, availableNow, once, continuous
               sink:
-                description: Where rows go. By default, the console. One that keeps its rows needs a checkpoint.
+                description: Where rows go. By default, the console. A sink that stores its rows needs
+                  a checkpoint.
                 type: object
                 properties:
                   name:
@@ -1114,14 +1118,15 @@ spec:
                         items:
                           type: string
                       credentialsSecret:
-                        description: The Secret that has those keys.
+                        description: The Secret that has the keys in `secretKeys`.
                         type: string
                   dashboard:
                     description: Show the result in the web UI, as a table and a chart that update live.
                     type: object
                     properties:
                       chart:
-                        description: By default, lines over time and bars over anything else.
+                        description: The kind of chart. By default, lines over time and bars over anything
+                          else.
                         type: string
                         enum:
                         - line
@@ -1129,8 +1134,8 @@ spec:
                         - scatter
                         - none
                       xAxis:
-                        description: The column along the chart. By default a time or a window, or else
-                          a grouping key.
+                        description: The column on the horizontal axis. By default a time or a window,
+                          or else a grouping key.
                         type: string
                       yAxis:
                         description: The numeric columns to chart. By default, the first four that are
@@ -1144,8 +1149,8 @@ spec:
                           grouping key.
                         type: string
                       key:
-                        description: A row replaces those with its values in these columns. In update
-                          mode, by default, it replaces those of its group.
+                        description: A new row replaces the rows that have the same values in these columns.
+                          In update mode, the default is the grouping key.
                         type: array
                         maxItems: 32
                         items:
@@ -1491,14 +1496,15 @@ spec:
                           items:
                             type: string
                         credentialsSecret:
-                          description: The Secret that has those keys.
+                          description: The Secret that has the keys in `secretKeys`.
                           type: string
                     dashboard:
                       description: Show the result in the web UI, as a table and a chart that update live.
                       type: object
                       properties:
                         chart:
-                          description: By default, lines over time and bars over anything else.
+                          description: The kind of chart. By default, lines over time and bars over anything
+                            else.
                           type: string
                           enum:
                           - line
@@ -1506,8 +1512,8 @@ spec:
                           - scatter
                           - none
                         xAxis:
-                          description: The column along the chart. By default a time or a window, or else
-                            a grouping key.
+                          description: The column on the horizontal axis. By default a time or a window,
+                            or else a grouping key.
                           type: string
                         yAxis:
                           description: The numeric columns to chart. By default, the first four that are
@@ -1521,8 +1527,8 @@ spec:
                             next grouping key.
                           type: string
                         key:
-                          description: A row replaces those with its values in these columns. In update
-                            mode, by default, it replaces those of its group.
+                          description: A new row replaces the rows that have the same values in these
+                            columns. In update mode, the default is the grouping key.
                           type: array
                           maxItems: 32
                           items:
@@ -2081,11 +2087,11 @@ spec:
                       type: string
                       minLength: 1
                     value:
-                      description: Its value. Anyone who can read the query can read this, so put passwords
+                      description: The value. Anyone who can read the query can read it, so put passwords
                         in a Secret.
                       type: string
                     valueFrom:
-                      description: Where its value comes from.
+                      description: Where the value comes from.
                       type: object
                       properties:
                         secretKeyRef:
@@ -2099,7 +2105,7 @@ spec:
                               description: The object's name.
                               type: string
                             key:
-                              description: The key in it.
+                              description: The key in that object.
                               type: string
                             optional:
                               description: Start without the variable if the object or the key is missing.
@@ -2115,7 +2121,7 @@ spec:
                               description: The object's name.
                               type: string
                             key:
-                              description: The key in it.
+                              description: The key in that object.
                               type: string
                             optional:
                               description: Start without the variable if the object or the key is missing.
@@ -2127,7 +2133,7 @@ spec:
                           - fieldPath
                           properties:
                             fieldPath:
-                              description: Such as `metadata.name`.
+                              description: The field's path, such as `metadata.name`.
                               type: string
               resources:
                 description: Requests and limits, as in a container. Each resource named here replaces
@@ -2135,12 +2141,12 @@ spec:
                 type: object
                 properties:
                   requests:
-                    description: 'Such as `{cpu: 1, memory: 2Gi}`.'
+                    description: 'What to reserve, such as `{cpu: 1, memory: 2Gi}`.'
                     type: object
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
                   limits:
-                    description: 'Such as `{memory: 4Gi, nvidia.com/gpu: 1}`.'
+                    description: 'Upper limits, such as `{memory: 4Gi, nvidia.com/gpu: 1}`.'
                     type: object
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
@@ -2174,11 +2180,11 @@ spec:
                           type: string
                           minLength: 1
                         value:
-                          description: Its value. Anyone who can read the query can read this, so put
-                            passwords in a Secret.
+                          description: The value. Anyone who can read the query can read it, so put passwords
+                            in a Secret.
                           type: string
                         valueFrom:
-                          description: Where its value comes from.
+                          description: Where the value comes from.
                           type: object
                           properties:
                             secretKeyRef:
@@ -2192,7 +2198,7 @@ spec:
                                   description: The object's name.
                                   type: string
                                 key:
-                                  description: The key in it.
+                                  description: The key in that object.
                                   type: string
                                 optional:
                                   description: Start without the variable if the object or the key is
@@ -2209,7 +2215,7 @@ spec:
                                   description: The object's name.
                                   type: string
                                 key:
-                                  description: The key in it.
+                                  description: The key in that object.
                                   type: string
                                 optional:
                                   description: Start without the variable if the object or the key is
@@ -2222,7 +2228,7 @@ spec:
                               - fieldPath
                               properties:
                                 fieldPath:
-                                  description: Such as `metadata.name`.
+                                  description: The field's path, such as `metadata.name`.
                                   type: string
                   resources:
                     description: Requests and limits, as in a container. Each resource named here replaces
@@ -2230,12 +2236,12 @@ spec:
                     type: object
                     properties:
                       requests:
-                        description: 'Such as `{cpu: 1, memory: 2Gi}`.'
+                        description: 'What to reserve, such as `{cpu: 1, memory: 2Gi}`.'
                         type: object
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
                       limits:
-                        description: 'Such as `{memory: 4Gi, nvidia.com/gpu: 1}`.'
+                        description: 'Upper limits, such as `{memory: 4Gi, nvidia.com/gpu: 1}`.'
                         type: object
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -2289,7 +2295,8 @@ spec:
                         && self.matches('[1-9]')
                       message: must be a length of time above zero, such as '30s' or '5m'
                   scaleInWindow:
-                    description: The query shrinks to the most that it needed during this time.
+                    description: The query shrinks only to the largest size that it has needed within
+                      this time.
                     type: string
                     default: 5m
                     maxLength: 64
@@ -2328,11 +2335,11 @@ spec:
                           type: string
                           minLength: 1
                         value:
-                          description: Its value. Anyone who can read the query can read this, so put
-                            passwords in a Secret.
+                          description: The value. Anyone who can read the query can read it, so put passwords
+                            in a Secret.
                           type: string
                         valueFrom:
-                          description: Where its value comes from.
+                          description: Where the value comes from.
                           type: object
                           properties:
                             secretKeyRef:
@@ -2346,7 +2353,7 @@ spec:
                                   description: The object's name.
                                   type: string
                                 key:
-                                  description: The key in it.
+                                  description: The key in that object.
                                   type: string
                                 optional:
                                   description: Start without the variable if the object or the key is
@@ -2363,7 +2370,7 @@ spec:
                                   description: The object's name.
                                   type: string
                                 key:
-                                  description: The key in it.
+                                  description: The key in that object.
                                   type: string
                                 optional:
                                   description: Start without the variable if the object or the key is
@@ -2376,7 +2383,7 @@ spec:
                               - fieldPath
                               properties:
                                 fieldPath:
-                                  description: Such as `metadata.name`.
+                                  description: The field's path, such as `metadata.name`.
                                   type: string
                   resources:
                     description: Requests and limits, as in a container. Each resource named here replaces
@@ -2384,12 +2391,12 @@ spec:
                     type: object
                     properties:
                       requests:
-                        description: 'Such as `{cpu: 1, memory: 2Gi}`.'
+                        description: 'What to reserve, such as `{cpu: 1, memory: 2Gi}`.'
                         type: object
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
                       limits:
-                        description: 'Such as `{memory: 4Gi, nvidia.com/gpu: 1}`.'
+                        description: 'Upper limits, such as `{memory: 4Gi, nvidia.com/gpu: 1}`.'
                         type: object
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -2423,11 +2430,11 @@ spec:
                           type: string
                           minLength: 1
                         value:
-                          description: Its value. Anyone who can read the query can read this, so put
-                            passwords in a Secret.
+                          description: The value. Anyone who can read the query can read it, so put passwords
+                            in a Secret.
                           type: string
                         valueFrom:
-                          description: Where its value comes from.
+                          description: Where the value comes from.
                           type: object
                           properties:
                             secretKeyRef:
@@ -2441,7 +2448,7 @@ spec:
                                   description: The object's name.
                                   type: string
                                 key:
-                                  description: The key in it.
+                                  description: The key in that object.
                                   type: string
                                 optional:
                                   description: Start without the variable if the object or the key is
@@ -2458,7 +2465,7 @@ spec:
                                   description: The object's name.
                                   type: string
                                 key:
-                                  description: The key in it.
+                                  description: The key in that object.
                                   type: string
                                 optional:
                                   description: Start without the variable if the object or the key is
@@ -2471,7 +2478,7 @@ spec:
                               - fieldPath
                               properties:
                                 fieldPath:
-                                  description: Such as `metadata.name`.
+                                  description: The field's path, such as `metadata.name`.
                                   type: string
                   resources:
                     description: Requests and limits, as in a container. Each resource named here replaces
@@ -2479,12 +2486,12 @@ spec:
                     type: object
                     properties:
                       requests:
-                        description: 'Such as `{cpu: 1, memory: 2Gi}`.'
+                        description: 'What to reserve, such as `{cpu: 1, memory: 2Gi}`.'
                         type: object
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
                       limits:
-                        description: 'Such as `{memory: 4Gi, nvidia.com/gpu: 1}`.'
+                        description: 'Upper limits, such as `{memory: 4Gi, nvidia.com/gpu: 1}`.'
                         type: object
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -2494,7 +2501,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
               suspend:
-                description: On Kubernetes, stop after the batch in hand and remove the pods.
+                description: On Kubernetes, stop after the current batch and remove the pods.
                 type: boolean
                 default: false
               restartNonce:
@@ -2516,7 +2523,7 @@ spec:
                         && self.matches('[1-9]')
                       message: must be a length of time above zero, such as '30s' or '5m'
                   maxBackoff:
-                    description: The longest such wait.
+                    description: The longest wait after a failure.
                     type: string
                     default: 5m
                     maxLength: 64

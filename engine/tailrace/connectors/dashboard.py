@@ -65,7 +65,7 @@ class DashboardSink(Sink):
         self._most, self._mode = context.spec.dashboard.max_rows, context.output_mode
         self.writes_at_once = context.is_continuous  # So that each write is one step's rows.
 
-    def writer(self, batch: int, lane: int) -> ShownRows:
+    def writer(self, batch: int, task: int) -> ShownRows:
         return _Rows(self._most, self._mode, self.writes_at_once)
 
 

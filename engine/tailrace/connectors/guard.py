@@ -28,10 +28,10 @@ class UnknownOutput(Refused):
 
 @dataclass(frozen=True, kw_only=True)
 class Author:
-    """The run that writes."""
+    """The identity of the run that writes."""
 
     signature: Marker
-    """Its marker, but for the batch."""
+    """Its marker, without a batch number."""
     checkpoint: str
     origin: Origin | None
     accepted: Collection[str]
@@ -49,9 +49,9 @@ class Guard:
     def __init__(self, place: str, author: Author) -> None:
         self.place, self.author, self.query_id = place, author, author.signature.query_id
         self.owed: Marker | None = None
-        """Of the last commit, if its rows may have yet to arrive."""
+        """The last commit's marker, if its rows may not have been published yet."""
         self._last: Marker | None = None
-        """Of the last rows that have arrived."""
+        """The marker of the last batch that was published here."""
         self._batch, self._is_first = 0, True
         self._known: list[Marker | None] = []
         self._others = {author.origin.query_id: author.origin.batch} if author.origin else {}
@@ -93,7 +93,7 @@ class Guard:
 
     def is_related(self, marker: Marker) -> bool:
         """Whether it is of another query, whose rows this one would repeat."""
-        # Without a lineage it is not known to be for this place, so only a first look counts it.
+        # A marker with no lineage may be for another table, so it counts only until we write.
         fallback = [own_lineage(marker.query_id)] if self._is_first else []
         lineage = set(marker.lineage or fallback)
         return not (self.is_own(marker) or lineage.isdisjoint(self.author.signature.lineage))
@@ -124,8 +124,11 @@ class Guard:
         may_empty: bool = False,
         may_lose: bool = False,
     ) -> None:
-        """Raises unless the markers are as the checkpoint expects. With `may_empty` all of the
-        query's own may be gone, and with `may_lose` any."""
+        """Raises unless the markers are as the checkpoint expects.
+
+        `may_empty` allows a destination that has lost all of this query's markers. `may_lose`
+        also allows one that has gone back to an earlier batch.
+        """
         if unknown := self.unknown(found):
             self.author.require_owner()  # They may be its successor's.
             raise self._old_copy(max(marker.batch for marker in unknown))

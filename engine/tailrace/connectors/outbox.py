@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tailrace.checkpoint.blobs import read_blob, write_blob
 from tailrace.checkpoint.records import Blob, Part
-from tailrace.connectors.row_buffer import Gatherer
+from tailrace.connectors.row_buffer import RowBuffer
 from tailrace.storage import Store
 
 _BLOB_BYTES = 32 << 20
@@ -19,16 +19,16 @@ class OutboxWriter:
     def __init__(self, checkpoint: Store, batch: int, *, even_if_empty: bool = False) -> None:
         """With `even_if_empty`, the sink is asked to publish batches that have no rows too."""
         self._checkpoint, self._batch, self._even_if_empty = checkpoint, batch, even_if_empty
-        self._gatherer = Gatherer(_BLOB_BYTES, self._store)
+        self._buffer = RowBuffer(_BLOB_BYTES, self._store)
         self._blobs: list[Blob] = []
         self._rows = 0
 
     def write(self, rows: pa.Table) -> None:
         self._rows += rows.num_rows
-        self._gatherer.add(rows)
+        self._buffer.add(rows)
 
     def finish(self) -> list[Part]:
-        self._gatherer.flush()
+        self._buffer.flush()
         part = Part(value={"rows": self._rows}, blobs=self._blobs)
         return [part] if self._rows or self._even_if_empty else []
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
-class Gatherer:
+class RowBuffer:
     """Gives `store` the rows in order, in tables of about `size` bytes."""
 
     def __init__(self, size: int, store: Callable[[pa.Table], None]) -> None:

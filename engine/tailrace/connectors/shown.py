@@ -28,5 +28,5 @@ class ShownSink(Sink):
     def __init__(self, context: SinkContext) -> None:
         self._most = context.spec.console.num_rows if context.spec.console else None
 
-    def writer(self, batch: int, lane: int) -> ShownRows:
+    def writer(self, batch: int, task: int) -> ShownRows:
         return ShownRows(self._most)

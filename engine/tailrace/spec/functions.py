@@ -17,7 +17,7 @@ class Function(Code):
     name: TableName
     """The name that the SQL calls."""
     file: str | None = Field(default=None, min_length=1, max_length=1024)
-    """The Python file that has it. Modules beside that can be imported."""
+    """The Python file that defines the function. Modules beside that file can be imported."""
     module: DottedName | None = None
     """In place of `file`, a module that is installed or is beside the manifest."""
     attribute: DottedName | None = None

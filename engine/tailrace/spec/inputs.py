@@ -47,8 +47,8 @@ class Input(Connected[SourceOptions]):
     """How records are encoded. By default `json` if there is a schema, else `text`."""
     columns: str | None = Field(default=None, alias="schema", max_length=MAX_SQL_CHARS)
     """Columns in Spark's DDL, such as `id INT, tags ARRAY<STRING>`. Text has one column,
-    `value`, and needs no schema. Without one, that of files, of Avro in Kafka and of a PostgreSQL
-    table is inferred, and a source's is kept in the checkpoint."""
+    `value`, and needs no schema. The schema can be inferred for files, Avro in Kafka and PostgreSQL
+    tables. A source's inferred schema is kept in the checkpoint."""
     csv: CsvInput = CsvInput()
     """Options for `format: csv`."""
     json_options: JsonInput = Field(default=JsonInput(), alias="json")

@@ -36,7 +36,7 @@ class Trigger(Model):
     once: bool = False
     """The same as `availableNow`."""
     continuous: Period | None = None
-    """Pass rows on as they arrive, and cut a checkpoint this often."""
+    """Pass rows on as they arrive, and take a checkpoint this often."""
 
     @property
     def bounded(self) -> bool:
@@ -113,7 +113,7 @@ class Query(Model):
     trigger: Trigger = Trigger.model_validate({"processingTime": "0s"})
     """When batches start. By default `processingTime: 0s`."""
     sink: Sink | None = None
-    """Where rows go. By default, the console. One that keeps its rows needs a checkpoint."""
+    """Where rows go. By default, the console. A sink that stores its rows needs a checkpoint."""
     sinks: list[Sink] = Field(default=[], max_length=MAX_SINKS)
     """Several sinks, in place of `sink`. Each gets every row."""
     dead_letters: DeadLetters | None = None
@@ -130,14 +130,14 @@ class Query(Model):
     """Object store settings."""
 
     def inputs(self) -> list[tuple[str, Source | Table]]:
-        """Each source and table, after the field that declares it."""
+        """Each source and table, with the path of the field that declares it."""
         return [
             *((f"spec.sources[{n}]", source) for n, source in enumerate(self.sources)),
             *((f"spec.tables[{n}]", table) for n, table in enumerate(self.tables)),
         ]
 
     def result_sinks(self) -> dict[str, Sink]:
-        """Like the methods below, by the field that gives each."""
+        """By the path of the field that declares each, as in the methods below."""
         listed = {f"spec.sinks[{n}]": sink for n, sink in enumerate(self.sinks)}
         return listed or {"spec.sink": self.sink or Sink(console=ConsoleSink())}
 

@@ -14,14 +14,14 @@ class KeyReference(Model):
     name: ObjectName
     """The object's name."""
     key: str
-    """The key in it."""
+    """The key in that object."""
     optional: bool | None = None
     """Start without the variable if the object or the key is missing."""
 
 
 class FieldReference(Model):
     field_path: str
-    """Such as `metadata.name`."""
+    """The field's path, such as `metadata.name`."""
 
 
 class ValueSource(Model):
@@ -42,9 +42,9 @@ class Variable(Model):
     name: str = Field(min_length=1)
     """The variable's name."""
     value: str | None = None
-    """Its value. Anyone who can read the query can read this, so put passwords in a Secret."""
+    """The value. Anyone who can read the query can read it, so put passwords in a Secret."""
     value_from: ValueSource | None = None
-    """Where its value comes from."""
+    """Where the value comes from."""
 
     @model_validator(mode="after")
     def _one_value(self) -> Self:
@@ -58,9 +58,9 @@ Quantities = dict[str, str | int | float]
 
 class Resources(Model):
     requests: Quantities = {}
-    """Such as `{cpu: 1, memory: 2Gi}`."""
+    """What to reserve, such as `{cpu: 1, memory: 2Gi}`."""
     limits: Quantities = {}
-    """Such as `{memory: 4Gi, nvidia.com/gpu: 1}`."""
+    """Upper limits, such as `{memory: 4Gi, nvidia.com/gpu: 1}`."""
 
 
 class PodSettings(Model):
@@ -101,7 +101,7 @@ class Autoscaling(Model):
     cooldown: Period = "30s"
     """The least time between two changes of size."""
     scale_in_window: Period = "5m"
-    """The query shrinks to the most that it needed during this time."""
+    """The query shrinks only to the largest size that it has needed within this time."""
     advice_only: bool = False
     """Report each decision, but keep to `executors.replicas`."""
 
@@ -116,7 +116,7 @@ class Restart(Model):
     backoff: Period = "2s"
     """The wait after a failure. It doubles with each failure in a row."""
     max_backoff: Period = "5m"
-    """The longest such wait."""
+    """The longest wait after a failure."""
     stall_timeout: Period = "10m"
     """Restart the query if it has work but commits nothing for this long."""
     ready_timeout: Period = "10m"
@@ -134,7 +134,7 @@ class Operations(PodSettings):
     receivers: PodSettings = PodSettings()
     """Settings for the pods that hold socket connections, which add to those of `spec`."""
     suspend: bool = False
-    """On Kubernetes, stop after the batch in hand and remove the pods."""
+    """On Kubernetes, stop after the current batch and remove the pods."""
     restart_nonce: int = 0
     """On Kubernetes, any change of this number restarts the query, or tries a refused spec
     again."""

@@ -30,7 +30,7 @@ class PythonJob(Code):
     file: str = Field(min_length=1, max_length=1024)
     """The job's main file. Modules beside it can be imported, on the executors too."""
     args: list[str] = Field(default=[], max_length=1000)
-    """Its command-line arguments."""
+    """The job's command-line arguments."""
     conf: dict[str, str] = {}
     """Spark settings, as `--conf` gives them."""
     gpus: float = Field(default=0, ge=0, le=16)

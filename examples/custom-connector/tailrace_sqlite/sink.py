@@ -27,7 +27,7 @@ class SqliteSink(Sink):
         )
         self._owner = f"{context.query_id}/{context.spec.label}"
 
-    def writer(self, batch: int, lane: int) -> OutboxWriter:
+    def writer(self, batch: int, task: int) -> OutboxWriter:
         return OutboxWriter(self._checkpoint, batch)
 
     def publish(self, batch: int, parts: Sequence[Part]) -> None:

@@ -1,4 +1,4 @@
-"""The entry point for Delta Lake."""
+"""The connector for Delta Lake."""
 
 from tailrace.connectors.delta.sink import DeltaSink, check_table, place_of
 from tailrace.connectors.protocols.sinks import SinkConnector

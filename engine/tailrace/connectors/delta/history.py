@@ -23,22 +23,22 @@ def is_one_ahead(commit: Actions) -> bool:
 
 def after_restores(newest_first: Iterable[Actions], app_id: str) -> dict[str, int] | None:
     """RESTORE takes files back and leaves transactions as they are. If it has undone the writer's
-    last commit, these are the transactions of the last one that stands."""
+    last commit, these are the transactions of the last one that survives."""
     gone: set[str] = set()
     back: set[str] = set()
-    standing = None
+    surviving = None
     for commit in newest_first:
         added, removed = ({a["path"] for a in _of_kind(kind, commit)} for kind in ("add", "remove"))
         if app_id in (recorded := transactions(commit)):
             if not added & gone:
-                return standing and recorded
-            standing = {app_id: recorded[app_id] - 1}
+                return surviving and recorded
+            surviving = {app_id: recorded[app_id] - 1}
         elif operation(commit) == "RESTORE":
             back |= added - gone
             gone |= removed - back
         elif added & gone:  # Such as an OPTIMIZE, whose file held the rows of those it removed.
             gone |= removed - back
-    return standing
+    return surviving
 
 
 def _of_kind(kind: str, commit: Actions) -> list[Json]:

@@ -42,7 +42,7 @@ class Layout(Record):
                 )
         return cls(
             writer_version=7 if has_ntz else 1,
-            features=["timestampNtz"] * has_ntz,
+            features=["timestampNtz"] if has_ntz else [],
             struct=schema.new_type(dt.struct_of(columns)),
             partition_by=list({find_name(name, names) or name: None for name in partition_by}),
             settings={},

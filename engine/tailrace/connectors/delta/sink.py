@@ -99,12 +99,12 @@ class DeltaSink(Sink):
         self._adopt_layout()
         self._context.checkpoint.put(self._note, encode(log.layout))
 
-    def writer(self, batch: int, lane: int) -> FileWriter:
+    def writer(self, batch: int, task: int) -> FileWriter:
         def read_layout() -> Layout:
             checkpoint = self._context.checkpoint
             return decode(checkpoint.get(self._note), Layout, f"{checkpoint.url}/{self._note}")
 
-        return FileWriter(self._log.store, read_layout, batch * self._context.is_stream)
+        return FileWriter(self._log.store, read_layout, batch if self._context.is_stream else 0)
 
     def prepare(self, batch: int, parts: Sequence[Part]) -> None:
         log, url = self._log, self._log.store.url

@@ -67,7 +67,7 @@ def _bounds(values: pa.ChunkedArray) -> tuple[str | None, str | None]:
         if is_a.is_string(kind):
             if utf8.MARK in low + high:
                 return None, None
-            kept = high[:_PREFIX_CHARS] + _LAST_CHAR * (len(high) > _PREFIX_CHARS)
+            kept = high[:_PREFIX_CHARS] + (_LAST_CHAR if len(high) > _PREFIX_CHARS else "")
             return as_json(low[:_PREFIX_CHARS]), as_json(kept) if kept >= high else None
         spelling = '"{}"' if is_a.is_date(kind) else "{:f}" if is_a.is_decimal(kind) else "{}"
         return spelling.format(low), spelling.format(high)

@@ -13,7 +13,7 @@ from tailrace.checkpoint.records import Json, Part
 from tailrace.connectors.delta.layout import Layout
 from tailrace.connectors.delta.schema import arrow_field, stored_name
 from tailrace.connectors.delta.statistics import statistics
-from tailrace.connectors.row_buffer import Gatherer, partitioned
+from tailrace.connectors.row_buffer import RowBuffer, partitioned
 from tailrace.datatypes import relabel, utf8
 from tailrace.errors import BadInput
 from tailrace.formats import time_formatter
@@ -26,7 +26,7 @@ _FOLDER_CHARS = 120
 class FileWriter:
     def __init__(self, store: Store, read_layout: Callable[[], Layout], batch: int) -> None:
         self._store, self._read_layout, self._batch = store, read_layout, batch
-        self._gatherer = Gatherer(_FILE_BYTES, self._store_files)
+        self._buffer = RowBuffer(_FILE_BYTES, self._store_files)
         self._adds: list[Json] = []
 
     @cached_property
@@ -42,10 +42,10 @@ class FileWriter:
                 "out or mend such rows in the query, and run again."
             ) from None
         self._names = rows.column_names
-        self._gatherer.add(fitted)
+        self._buffer.add(fitted)
 
     def finish(self) -> list[Part]:
-        self._gatherer.flush()
+        self._buffer.flush()
         if not self._adds:
             return []
         fingerprint = self._layout.fingerprint(self._names)

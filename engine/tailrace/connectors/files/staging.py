@@ -12,7 +12,7 @@ from tailrace.checkpoint.blobs import unique_name
 from tailrace.checkpoint.cleanup import delete_through
 from tailrace.checkpoint.records import StagedFile
 from tailrace.connectors.files import partitions
-from tailrace.connectors.row_buffer import Gatherer, partitioned
+from tailrace.connectors.row_buffer import RowBuffer, partitioned
 from tailrace.errors import QueryError, Refused
 from tailrace.spec.paths import is_remote
 from tailrace.storage import Storage, Store
@@ -52,16 +52,16 @@ class StagingWriter:
         self._store, self._encode = store, encode
         self._query_id, self._batch = query_id, batch
         self._name = f"part-{batch:010}-{executor:03}-%04d-{query_id}"
-        self._gatherer = Gatherer(_FILE_BYTES, self._stage_files)
+        self._buffer = RowBuffer(_FILE_BYTES, self._stage_files)
         self._staged: list[StagedFile] = []
 
     def write(self, table: pa.Table) -> None:
         step = max(1, len(table) * _FILE_BYTES // max(1, table.nbytes))
         for start in range(0, len(table), step):  # A file is encoded in memory, so it stays small.
-            self._gatherer.add(table.slice(start, step))
+            self._buffer.add(table.slice(start, step))
 
     def finish(self) -> list[StagedFile]:
-        self._gatherer.flush()
+        self._buffer.flush()
         return self._staged
 
     def _stage_files(self, table: pa.Table) -> None:

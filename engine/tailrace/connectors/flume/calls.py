@@ -101,7 +101,7 @@ class Conversation:
     def answer(self, request: bytearray) -> bytes:
         decoder = _Decoder(request)
         try:
-            handshake = b"" if self._has_shaken_hands else self._shake_hands(decoder)
+            handshake = b"" if self._has_shaken_hands else self._handshake(decoder)
             events = _events(decoder) if self._has_shaken_hands else None
         except IndexError:
             raise BadRequest(_MALFORMED) from None
@@ -109,7 +109,7 @@ class Conversation:
             return handshake
         return handshake + _NO_METADATA + _NO_ERROR + (_OK if self._log(events) else _FAILED)
 
-    def _shake_hands(self, decoder: _Decoder) -> bytes:
+    def _handshake(self, decoder: _Decoder) -> bytes:
         """A client that leaves its protocol out is asked for it, and then repeats its call."""
         decoder.fixed(len(_HASH))
         protocol = decoder.sized() if decoder.long() else None
@@ -138,7 +138,7 @@ def _is_flumes(text: bytearray) -> bool:
 
 
 def _events(decoder: _Decoder) -> pa.Table | None:
-    """None for a call that only shakes hands."""
+    """None for a call that is only a handshake."""
     decoder.mapping()
     if not (message := decoder.text()):
         return None

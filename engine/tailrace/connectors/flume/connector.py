@@ -1,4 +1,4 @@
-"""The entry point for Flume."""
+"""The connector for Flume."""
 
 from functools import partial
 

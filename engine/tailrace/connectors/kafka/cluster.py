@@ -235,7 +235,7 @@ class Cluster:
 
 
 def settled(look: Callable[[], Seen], is_expected: Callable[[Seen], bool]) -> Seen:
-    """Brokers learn of a change one by one, so bad news counts only once it has lasted."""
+    """Brokers learn of a change one by one, so an unexpected answer is checked again."""
     for pause_s in _SETTLING_PAUSES_S:
         if is_expected(seen := look()):
             return seen

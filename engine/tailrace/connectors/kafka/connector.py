@@ -1,4 +1,4 @@
-"""The entry points for Kafka."""
+"""The connector for Kafka."""
 
 from tailrace.connectors.kafka.columns import COLUMNS
 from tailrace.connectors.kafka.reader import KafkaReader

@@ -62,11 +62,11 @@ class GroupOffsets:
         self._request: _Request | None = None
         self._retry_at, self._failures = 0.0, 0
 
-    def show(self, offsets: dict[TopicPartitionKey, int]) -> None:
+    def commit(self, offsets: dict[TopicPartitionKey, int]) -> None:
         self._wanted = offsets
-        self.tend()
+        self.poll()
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         if self._request and not self._request.is_alive():
             self._inspect(self._request.error)
             self._request = None
@@ -82,7 +82,7 @@ class GroupOffsets:
         for _ in ("the request under way", "the last offsets"):
             if self._request:
                 self._request.join(_LAST_WAIT_S)
-                self.tend()
+                self.poll()
         consumer, self._consumer = self._consumer, None
         if consumer is not None and not self._request:  # Or closing would wait for the brokers.
             consumer.close()
@@ -97,7 +97,7 @@ class GroupOffsets:
         if self._failures >= _QUIET_TRIES:
             self._retry_at = time.monotonic() + _RETRY_S
         if before < _QUIET_TRIES <= self._failures:
-            advice = " Name a group that this user may use, with no members." * is_refused
+            advice = " Name a group that this user may use, with no members." if is_refused else ""
             self._warn(
                 f"Lag tools may be out of date, because the offsets of the group {self._group} "
                 f"cannot be set: {error.str()}. Results are not affected.{advice}"

@@ -1,4 +1,4 @@
-"""Which batch each lane has delivered. A marker is written in the transaction of its rows."""
+"""Which batch each task has delivered. A marker is written in the transaction of its rows."""
 
 import re
 import time
@@ -29,7 +29,7 @@ class Progress(NamedTuple):
 
     batch: int
     rows: int | None = None
-    """How many of the lane's rows of that batch have been delivered, if not yet all."""
+    """How many of the task's rows of that batch have been delivered, if not yet all."""
 
     def __str__(self) -> str:
         return str(self.batch) if self.rows is None else f"{self.batch}:{self.rows}"
@@ -37,7 +37,7 @@ class Progress(NamedTuple):
 
 class Entry(NamedTuple):
     sink: str
-    lane: str
+    task: str
     progress: Progress
     marker: Marker
     is_for_topic: bool
@@ -48,7 +48,7 @@ Found = dict[str, Entry]
 
 
 class Markers:
-    """They are in partition 0 of a compacted topic, each under its lane's transactional id."""
+    """They are in partition 0 of a compacted topic, each under its task's transactional id."""
 
     def __init__(
         self, options: KafkaSink, brokers: cluster.Cluster, *, has_moved: bool = False

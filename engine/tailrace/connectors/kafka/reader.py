@@ -23,13 +23,13 @@ _FETCH_WAITS_MS = (cluster.RANGE_READING["fetch.wait.max.ms"], 500, 2_000, 8_000
 
 
 class KafkaReader:
-    """A consumer that hears nothing gives way to a new one, whose fetches wait longer. That also
-    finds the successor of a leader which has hung."""
+    """A consumer that gets no answer is replaced by one whose fetches wait longer. That also finds
+    the new leader if the old one has hung."""
 
     def __init__(self, reading: Reading) -> None:
         self._options, self._blocks = reading.spec.options_as(KafkaSource), Blocks(reading)
         self._security = security_settings(reading.spec.name, self._options, reading.storage)
-        self._servers, self._patience = self._options.bootstrap_servers, 0
+        self._servers, self._wait_level = self._options.bootstrap_servers, 0
         self._throttle = Throttle()
         self._fetch_bytes: int | None = None
         self._consumer = self._connect()
@@ -39,45 +39,48 @@ class KafkaReader:
         self._blocks.decoders.follow(share)
         if share.get("fetchBytes") != self._fetch_bytes:
             self._fetch_bytes = share.get("fetchBytes")
-            self._reconnect(self._patience)
+            self._reconnect(self._wait_level)
         for topic, ranges in groupby(share["read"], key=lambda each: each[0]):
             try:
                 yield from self._read_topic(topic, {r[1]: range(r[2], r[3]) for r in ranges})
             except KafkaException as error:
-                self._reconnect(patience=0)
+                self._reconnect(wait_level=0)
                 brokers = cluster.Cluster(self._options.bootstrap_servers, self._security)
                 raise brokers.explained(error.args[0], [topic]) from None
-            if self._patience:  # A fetch that waits at the topic's end would hold up the next.
-                self._reconnect(self._patience if share.get("isBacklog") else 0)
+            if self._wait_level:  # A fetch that waits at the topic's end would hold up the next.
+                self._reconnect(self._wait_level if share.get("isBacklog") else 0)
 
     def close(self) -> None:
         self._consumer.close()
 
     def _connect(self) -> Consumer:
-        own = {"fetch.wait.max.ms": _FETCH_WAITS_MS[self._patience], "throttle_cb": self._throttle}
+        own = {
+            "fetch.wait.max.ms": _FETCH_WAITS_MS[self._wait_level],
+            "throttle_cb": self._throttle,
+        }
         own |= cluster.fetch_limit(self._fetch_bytes)
         return Consumer(
             cluster.client_settings(self._servers) | self._security | cluster.RANGE_READING | own
         )
 
-    def _reconnect(self, patience: int) -> None:
+    def _reconnect(self, wait_level: int) -> None:
         self._consumer.close()
-        self._patience = patience
+        self._wait_level = wait_level
         self._consumer = self._connect()
 
     def _read_topic(self, topic: str, unread: dict[int, range]) -> Iterator[Chunk]:
         self._blocks.discard()
         yield from self._read_until_silence(topic, unread)
         while unread:
-            if self._patience == len(_FETCH_WAITS_MS) - 1:
+            if self._wait_level == len(_FETCH_WAITS_MS) - 1:
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "No message came"))
-            self._reconnect(self._patience + 1)
+            self._reconnect(self._wait_level + 1)
             yield from self._read_until_silence(topic, unread)
         yield from self._blocks.flush()
 
     def _read_until_silence(self, topic: str, unread: dict[int, range]) -> Iterator[Chunk]:
         self._consumer.assign([TopicPartition(topic, p, r.start) for p, r in unread.items()])
-        silence_s = _LEAST_SILENCE_S + 2 * _FETCH_WAITS_MS[self._patience] / 1000
+        silence_s = _LEAST_SILENCE_S + 2 * _FETCH_WAITS_MS[self._wait_level] / 1000
         heard_at = time.monotonic()
         while unread and self._throttle.silence_s(since=heard_at) < silence_s:
             wanted = min(self._blocks.messages_per_call, sum(map(len, unread.values())))

@@ -1,7 +1,7 @@
-"""The driver's start on a topic: it claims the lanes, fences them, and then checks their markers.
+"""The Kafka sink's recovery: claim the transactional ids, fence them, and check their markers.
 
-Copies of a checkpoint have the same lanes. Each claims them again when it finds the other's claim,
-until one has delivered a batch. That stops the other.
+Copies of a checkpoint have the same ids. Each copy claims them again when it finds the other's
+claim, until one has delivered a batch. That stops the other.
 """
 
 from collections.abc import Iterable
@@ -13,7 +13,9 @@ from tailrace.checkpoint.log import numbers_in
 from tailrace.checkpoint.records import Marker
 from tailrace.connectors.guard import Guard
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.lane import (
+from tailrace.connectors.kafka.markers import Found, Markers
+from tailrace.connectors.kafka.sender import Sender
+from tailrace.connectors.kafka.task_producer import (
     CLAIM,
     fence,
     markers_of,
@@ -21,12 +23,10 @@ from tailrace.connectors.kafka.lane import (
     notes_folder,
     transactional_id,
 )
-from tailrace.connectors.kafka.markers import Found, Markers
-from tailrace.connectors.kafka.sender import Sender
 from tailrace.connectors.protocols.sinks import SinkContext
 from tailrace.spec.connectors.kafka import KafkaSink
 
-LANES_AT_ONCE = 16
+TASKS_AT_ONCE = 16
 
 
 def recover(context: SinkContext, brokers: Cluster) -> None:
@@ -51,7 +51,7 @@ def _move(context: SinkContext, brokers: Cluster, old: Markers, new: Markers) ->
                 found = old.read(lambda _: False)
                 sender.begin()
                 for key, each in found.items():
-                    if key == transactional_id(context, each.lane) != claim and each.is_for_topic:
+                    if key == transactional_id(context, each.task) != claim and each.is_for_topic:
                         sender.mark(new.topic, key, str(each.progress), new.headers(each.marker))
                 _claim(context, sender, new)
     context.checkpoint.put(moving_note(context), b"")
@@ -72,9 +72,9 @@ def _take_over(context: SinkContext, brokers: Cluster, markers: Markers) -> None
     while guard:
         found = checked_markers(context, brokers, markers)
         own = {
-            each.lane for key, each in found.items() if key == transactional_id(context, each.lane)
+            each.task for key, each in found.items() if key == transactional_id(context, each.task)
         }
-        if not (others := own - fenced - {CLAIM}):  # Lanes that only another copy has used.
+        if not (others := own - fenced - {CLAIM}):  # Tasks that only another copy has used.
             return
         _fence_all(context, brokers, others)
         fenced |= others
@@ -89,9 +89,9 @@ def checked_markers(context: SinkContext, brokers: Cluster, markers: Markers) ->
     return found
 
 
-def _fence_all(context: SinkContext, brokers: Cluster, lanes: Iterable[str]) -> None:
-    with ThreadPoolExecutor(LANES_AT_ONCE) as threads:
-        list(threads.map(lambda lane: fence(context, brokers, lane).close(), lanes))
+def _fence_all(context: SinkContext, brokers: Cluster, tasks: Iterable[str]) -> None:
+    with ThreadPoolExecutor(TASKS_AT_ONCE) as threads:
+        list(threads.map(lambda task: fence(context, brokers, task).close(), tasks))
 
 
 def _delivered(context: SinkContext, found: Found) -> list[Marker]:

@@ -49,14 +49,14 @@ _ADVICE = {
         "atLeastOnce."
     ),
 }
-_OUT_OF_TURN = {KafkaError._STATE, KafkaError._CONFLICT, KafkaError._PREV_IN_PROGRESS}
+_WRONG_STATE = {KafkaError._STATE, KafkaError._CONFLICT, KafkaError._PREV_IN_PROGRESS}
 
 # Whatever its log level, the client would print FATAL for each fencing, which is routine here.
 _SILENT = logging.Logger("kafka", level=logging.CRITICAL + 1)
 
 
 class Interrupted(Unavailable):
-    """The brokers answer, but this producer is spent: fenced, say, or its transaction expired."""
+    """The brokers answer, but this producer was fenced, or its transaction has expired."""
 
 
 def producer_settings(options: KafkaSink, brokers: cluster.Cluster) -> dict[str, Any]:
@@ -208,11 +208,12 @@ class Sender:
     def _explained(self, error: KafkaError) -> QueryError:
         servers, topics, causes = self._brokers.servers, list(self._messages.partitions), [error]
         if self._is_transactional:
-            # Queued messages are merely purged. A call that is out of turn tells the reason.
+            # Queued messages only report that they were purged. A new call fails with the cause.
             try:
                 self._producer.begin_transaction()
             except KafkaException as state:
-                causes += [state.args[0]] * (state.args[0].code() not in _OUT_OF_TURN)
+                if state.args[0].code() not in _WRONG_STATE:
+                    causes.append(state.args[0])
         for cause in (*self._errors, *causes):
             if advice := _ADVICE.get(cause.code()):
                 return QueryError(

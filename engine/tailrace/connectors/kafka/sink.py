@@ -13,11 +13,11 @@ from confluent_kafka import KafkaException, Producer
 from tailrace.checkpoint.log import OWNERS, numbers_in, require_owner
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.lane import Lane, markers_of
 from tailrace.connectors.kafka.markers import Markers
-from tailrace.connectors.kafka.recovery import LANES_AT_ONCE, checked_markers, recover
+from tailrace.connectors.kafka.recovery import TASKS_AT_ONCE, checked_markers, recover
 from tailrace.connectors.kafka.security import connect
 from tailrace.connectors.kafka.sender import Interrupted, Sender, producer_settings
+from tailrace.connectors.kafka.task_producer import TaskProducer, markers_of
 from tailrace.connectors.kafka.values import Encoder
 from tailrace.connectors.outbox import OutboxWriter, read_outbox
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext, Writer
@@ -71,7 +71,7 @@ class _Connected(Sink):
 class ExactlyOnce(_Connected):
     def __init__(self, context: SinkContext) -> None:
         super().__init__(context)
-        self._lane: Lane | None = None
+        self._producer: TaskProducer | None = None
         self._resent_batch: int | None = None
         self._epoch = max(numbers_in(context.checkpoint, OWNERS), default=0)
 
@@ -83,73 +83,75 @@ class ExactlyOnce(_Connected):
     def recover(self) -> None:
         recover(self.context, self._brokers)
 
-    def writer(self, batch: int, lane: int) -> Writer:
-        if self._lane and (self._lane.open_batch is not None or self._lane.number != lane):
+    def writer(self, batch: int, task: int) -> Writer:
+        if self._producer and (
+            self._producer.open_batch is not None or self._producer.number != task
+        ):
             self.close()
-        return _Transaction(self, batch, lane)
+        return _Transaction(self, batch, task)
 
-    def begin(self, batch: int, number: int) -> Lane:
-        self._lane = self._lane or self._take(number)
-        if self._lane.open_batch != batch:
-            self._lane.begin(batch)
-        return self._lane
+    def begin(self, batch: int, task: int) -> TaskProducer:
+        self._producer = self._producer or self._new_producer(task)
+        if self._producer.open_batch != batch:
+            self._producer.begin(batch)
+        return self._producer
 
     def publish(self, batch: int, parts: Sequence[Part]) -> None:
-        if self._lane and self._lane.open_batch == batch:
+        if self._producer and self._producer.open_batch == batch:
             [part] = parts
-            self._lane.deliver(batch, part)
+            self._producer.deliver(batch, part)
             return
         # If it has failed before, small steps keep what gets through.
         in_steps, self._resent_batch = self._resent_batch == batch, batch
-        with ThreadPoolExecutor(LANES_AT_ONCE) as threads:
+        with ThreadPoolExecutor(TASKS_AT_ONCE) as threads:
             list(threads.map(lambda part: self._send_again(batch, part, in_steps), parts))
 
     def close(self) -> None:
-        lane, self._lane = self._lane, None
-        if lane:
-            lane.sender.close()
+        producer, self._producer = self._producer, None
+        if producer:
+            producer.sender.close()
 
-    def _take(self, number: int) -> Lane:
-        """The last to take a lane wins it, so a replaced driver and its executors must not."""
+    def _new_producer(self, task: int) -> TaskProducer:
+        """A new producer fences the old one, so a replaced driver must not make any."""
         require_owner(self.context.checkpoint, self._epoch)
-        return Lane(self.context, self._brokers, number)
+        return TaskProducer(self.context, self._brokers, task)
 
     def _send_again(self, batch: int, part: Part, in_steps: bool) -> None:
-        lane = self._take(part.lane)
-        with closing(lane.sender):
-            if lane.lacks(batch, part.value["markerBefore"]):
-                lane.deliver(batch, part, in_steps=in_steps)
+        producer = self._new_producer(part.lane)
+        with closing(producer.sender):
+            if producer.lacks(batch, part.value["markerBefore"]):
+                producer.deliver(batch, part, in_steps=in_steps)
 
 
 class _Transaction:
-    def __init__(self, sink: ExactlyOnce, batch: int, lane: int) -> None:
-        self._sink, self._batch, self._number = sink, batch, lane
+    def __init__(self, sink: ExactlyOnce, batch: int, task: int) -> None:
+        self._sink, self._batch, self._task = sink, batch, task
         self._outbox = OutboxWriter(sink.context.checkpoint, batch)
 
     def write(self, rows: pa.Table) -> None:
         messages = self._sink.encode(rows)
         self._outbox.write(messages)
-        self._do(lambda lane: lane.offer(messages))
+        self._do(lambda producer: producer.offer(messages))
 
     def finish(self) -> list[Part]:
         if not (parts := self._outbox.finish()):
             return []
-        marker = self._do(lambda lane: lane.sender.flush()).marker
+        marker = self._do(lambda producer: producer.sender.flush()).marker
         assert marker is not None
         before = {"markerBefore": marker.batch}
         return [part.model_copy(update={"value": part.value | before}) for part in parts]
 
-    def _do(self, action: Callable[[Lane], None]) -> Lane:
+    def _do(self, action: Callable[[TaskProducer], None]) -> TaskProducer:
         """A producer that was fenced while it was idle, or has expired, is replaced on the spot."""
         try:
-            action(lane := self._sink.begin(self._batch, self._number))
+            action(producer := self._sink.begin(self._batch, self._task))
         except Interrupted:
             self._sink.close()
-            lane = self._sink.begin(self._batch, self._number)
+            producer = self._sink.begin(self._batch, self._task)
             for messages in read_outbox(self._sink.context.checkpoint, self._outbox.finish()):
-                lane.offer(messages)
-            lane.sender.flush()
-        return lane
+                producer.offer(messages)
+            producer.sender.flush()
+        return producer
 
 
 class AtLeastOnce(_Connected):
@@ -159,7 +161,7 @@ class AtLeastOnce(_Connected):
     _sender: Sender | None = None
     _is_flushed = True
 
-    def writer(self, batch: int, lane: int) -> Writer:
+    def writer(self, batch: int, task: int) -> Writer:
         if not self._is_flushed:
             self.close()
         return self

@@ -69,8 +69,8 @@ class KafkaSource:
         self.committed()
 
     def poll(self) -> None:
-        for name, reason in settled(self._look, lambda losses: not losses).items():
-            self._admit_loss(name, reason)
+        for name, reason in settled(self._refresh, lambda losses: not losses).items():
+            self._report_loss(name, reason)
             if is_same_topic(self._ids[name], _id_of(self._topics, name)):
                 self._next[name] = list(map(min, self._next[name], self._ends[name]))
             else:
@@ -83,7 +83,7 @@ class KafkaSource:
                 self._next[name] += firsts[len(self._next[name]) :]
         if self._readers:
             self._readers.choose(topic for topic, *_ in self._unread(self._ends))
-        self._group.tend()
+        self._group.poll()
 
     def backlog(self) -> int:
         return (
@@ -100,7 +100,7 @@ class KafkaSource:
         shares = in_one_batch // _smallest_share(self._sizes.mean_bytes)
         if self._whole_partitions:
             shares = min(shares, len(unread))
-        self._group.tend()
+        self._group.poll()
         return Lag(offsets, shares, self._sizes.mean_bytes)
 
     def units(self, planned: Slice) -> int:
@@ -149,7 +149,7 @@ class KafkaSource:
         # A batch that is replayed may be of a topic that has been replaced since.
         ids, ranges = planned.ranges["ids"], planned.ranges["read"]
         for name in {r[0] for r in ranges if not is_same_topic(ids[r[0]], self._ids.get(r[0]))}:
-            self._admit_loss(name, "was deleted while a batch read it")
+            self._report_loss(name, "was deleted while a batch read it")
             ranges = [r for r in ranges if r[0] != name]
         lengths = [end - start for _, _, start, end in ranges]
         shares = (_undivided_shares if self._whole_partitions else even_shares)(
@@ -179,7 +179,7 @@ class KafkaSource:
 
     def committed(self) -> None:
         places = self._subscription.places(self._topics)
-        self._group.show({(topic, n): self._next[topic][n] for topic, n in places})
+        self._group.commit({(topic, n): self._next[topic][n] for topic, n in places})
 
     def close(self) -> None:
         self._sizes.close()
@@ -201,7 +201,7 @@ class KafkaSource:
             if start < end and self._subscription.includes(topic, n)
         ]
 
-    def _look(self) -> dict[str, str]:
+    def _refresh(self) -> dict[str, str]:
         """Finds the topics and their ends. Returns what has been lost, by topic."""
         topics = self._subscription.topics(known=self._ids)
         self._topics, self._ends = topics, self._cluster.offsets(topics, earliest=False)
@@ -223,7 +223,7 @@ class KafkaSource:
                 return f"now ends at offset {end} in partition {partition}, below the saved {saved}"
         return None
 
-    def _admit_loss(self, name: str, reason: str) -> None:
+    def _report_loss(self, name: str, reason: str) -> None:
         if self._options.fail_on_data_loss:
             raise QueryError(
                 f"The topic {name} {reason}, so the checkpoint's offsets mean nothing there. Use "

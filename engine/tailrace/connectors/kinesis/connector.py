@@ -1,4 +1,4 @@
-"""The entry point for Kinesis."""
+"""The connector for Kinesis."""
 
 from tailrace.connectors.kinesis.columns import COLUMNS
 from tailrace.connectors.kinesis.reader import KinesisReader

@@ -51,7 +51,7 @@ class Shard:
         self.record_bytes = _GUESSED_RECORD_BYTES
         self._iterator: str | None = None
         self._repeats_last = self._had_records = False
-        self._failures, self._rests_until, self._records_per_s = 0, 0.0, 0.0
+        self._failures, self._paused_until, self._records_per_s = 0, 0.0, 0.0
 
     def take(self, count: int) -> pa.Table:
         records, self.held = self.held.slice(0, count), self.held.slice(count)
@@ -63,9 +63,9 @@ class Shard:
         return records
 
     def fetch(self, room_bytes: int, until_s: float | None) -> None:
-        """One read, unless the shard must rest. With `until_s`, later records are its tip."""
+        """One read, unless the shard is paused. Records after `until_s` are left unread."""
         self.at_tip, self.is_full = False, self.held.nbytes >= room_bytes
-        if self.has_ended or self.is_full or time.monotonic() < self._rests_until:
+        if self.has_ended or self.is_full or time.monotonic() < self._paused_until:
             return
         try:
             iterator = self._current_iterator()
@@ -89,7 +89,7 @@ class Shard:
             self._iterator = None
         if self._failures or not isinstance(error, IteratorExpired):
             backoff_s = min(_FIRST_BACKOFF_S * 2 ** min(self._failures, 8), _LONGEST_BACKOFF_S)
-            self._rests_until = time.monotonic() + backoff_s * random.uniform(0.5, 1)
+            self._paused_until = time.monotonic() + backoff_s * random.uniform(0.5, 1)
         self._failures += 1
         if self._failures >= _FAILURES_TO_REPORT:
             if not isinstance(error, Throttled):
@@ -133,7 +133,7 @@ class Shard:
                 self._note_loss()
             self._repeats_last = False
         size = sum(len(record["Data"]) for record in records)
-        self._rests_until = time.monotonic() + size / READ_BYTES_PER_S
+        self._paused_until = time.monotonic() + size / READ_BYTES_PER_S
         late = (n for n, record in enumerate(records) if until_s and record[ARRIVAL] > until_s)
         if (cut := next(late, None)) is not None:
             records, at_tip = records[:cut], True

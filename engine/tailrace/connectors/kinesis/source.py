@@ -30,7 +30,7 @@ _BLOCK_BYTES = 1 << 20
 _RECORD_OVERHEAD_BYTES = 100
 _WRITERS = 8
 _LEAST_INTERVAL_S = 0.01
-_PATIENCE_S = 2.0
+_EMPTY_WAIT_S = 2.0
 _SAVE_EVERY_S = 3600
 
 
@@ -66,7 +66,7 @@ class KinesisSource:
         self._slices: int = position["slices"]
         self._saved_s: float = position["saved"]
         self._planned: Slice | None = None
-        self._may_fetch = self._has_spent_blocks = False
+        self._may_fetch = self._has_old_blocks = False
 
     def poll(self) -> None:
         self._may_fetch = True  # Not before, or a batch that is replayed would be fetched again.
@@ -90,9 +90,9 @@ class KinesisSource:
         return int(planned.ranges["records"])
 
     def plan(self, budget: int) -> Slice | None:
-        self._gather()
+        self._fetch_for_batch()
         stream, most = self._stream, self._options.max_records_per_trigger
-        # Rounding favours the last, so that is the one furthest behind.
+        # Rounding favours the last shard, so the one that is furthest behind goes last.
         names = sorted(stream.shards, key=lambda name: -stream.shards[name].taken.time_s)
         ready = {name: records for name in names if len(records := self._ready(name))}
         total, size = sum(map(len, ready.values())), sum(each.nbytes for each in ready.values())
@@ -141,23 +141,23 @@ class KinesisSource:
     def advance(self, planned: Slice, batch: int, record_bytes: int) -> Position:
         if planned != self._planned:
             self._go_to(planned.ranges["end"])
-        self._planned, self._has_spent_blocks = None, True
+        self._planned, self._has_old_blocks = None, True
         return Position(value=planned.ranges["end"])
 
     def committed(self) -> None:
-        if self._has_spent_blocks:
+        if self._has_old_blocks:
             delete_through(self._context.checkpoint, self._folder, self._slices)
-            self._has_spent_blocks = False
+            self._has_old_blocks = False
 
     def close(self) -> None:
         pass
 
-    def _gather(self) -> None:
-        """With nothing in hand, wait for a fresh look. An empty reply need not be a shard's end."""
-        stream, give_up_at = self._stream, time.monotonic() + _PATIENCE_S
+    def _fetch_for_batch(self) -> None:
+        """Fetches until there are records, since an empty reply need not mean a shard's end."""
+        stream, give_up_at = self._stream, time.monotonic() + _EMPTY_WAIT_S
 
         def has_records() -> bool:
-            return stream.is_surveyed and any(map(self._ready, stream.shards))
+            return stream.is_listed and any(map(self._ready, stream.shards))
 
         while not has_records() or time.monotonic() >= self._fetch_at:
             time.sleep(max(0, self._fetch_at - time.monotonic()))

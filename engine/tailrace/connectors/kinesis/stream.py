@@ -11,7 +11,7 @@ from tailrace.connectors.protocols.sources import Warn
 from tailrace.errors import QueryError
 
 _HELD_BYTES, _HELD_BYTES_PER_SHARD = 256 << 20, 16 << 20
-_SURVEY_EVERY_S = 10.0
+_LIST_EVERY_S = 10.0
 
 
 def new_position(api: Api, since_s: float | None, ended: list[str]) -> Json:
@@ -26,11 +26,11 @@ class Stream:
         self.gaps: list[str] = []
         """What was lost, where the user allows that."""
         self._listed: dict[str, ListedShard] = {}
-        self._survey_at = 0.0
+        self._list_at = 0.0
         self._go_to(position)
 
     def position(self) -> Json:
-        """Of what has been taken."""
+        """The position after the records that batches have taken."""
         shards = {name: list(shard.taken) for name, shard in self.shards.items()}
         return {"stream": self._stream, "shards": shards, "ended": dict(self._ended)}
 
@@ -44,8 +44,8 @@ class Stream:
 
     def fetch(self, until_s: float | None) -> None:
         """Read once from every shard that can be read."""
-        if time.monotonic() >= self._survey_at:
-            self._survey()
+        if time.monotonic() >= self._list_at:
+            self._list_shards()
         room = min(_HELD_BYTES // max(1, len(self.shards)), _HELD_BYTES_PER_SHARD)
         shards = [shard for shard in self.shards.values() if not (until_s and shard.at_tip)]
         held = [sum(shard.held.nbytes for shard in self.shards.values())]
@@ -60,8 +60,8 @@ class Stream:
             furthest_behind_first = sorted(shards, key=lambda shard: shard.fetched.time_s)
             reads = [pool.submit(fetch, shard) for shard in furthest_behind_first]
         if any(shard.renewed or (shard.has_ended and not shard.held) for shard in shards):
-            self._survey_at = 0  # So that nothing is planned if the survey fails.
-            self._survey()
+            self._list_at = 0  # So that nothing is planned if the listing fails.
+            self._list_shards()
         for read in reads:
             read.result()
         if any(shard.is_throttled for shard in shards):
@@ -71,8 +71,8 @@ class Stream:
             )
 
     @property
-    def is_surveyed(self) -> bool:
-        return self._survey_at > 0
+    def is_listed(self) -> bool:
+        return self._list_at > 0
 
     def start_children(self) -> None:
         """Let children take over from the shards that are finished."""
@@ -104,7 +104,7 @@ class Stream:
     def _add(self, name: str, cursor: Cursor) -> None:
         self.shards[name] = Shard(self._api, name, cursor, self._stream["since"], self._expired)
 
-    def _survey(self) -> None:
+    def _list_shards(self) -> None:
         listed = self._api.shards()
         self._api.describe()
         if self._api.created_s != self._stream["created"]:
@@ -126,7 +126,7 @@ class Stream:
                 listed[name] = ListedShard((), shard.fetched.after)
         self._listed = listed
         self._ended = {name: time_s for name, time_s in self._ended.items() if name in listed}
-        self._survey_at = time.monotonic() + _SURVEY_EVERY_S
+        self._list_at = time.monotonic() + _LIST_EVERY_S
         self.start_children()
 
     def _expired(self, shard: str) -> None:

@@ -1,4 +1,4 @@
-"""The entry points for PostgreSQL."""
+"""The connector for PostgreSQL."""
 
 from tailrace.connectors.postgres.sink import PostgresSink, check_table, place_of
 from tailrace.connectors.postgres.table import find_schema, read_table, split_table

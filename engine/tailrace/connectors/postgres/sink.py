@@ -23,12 +23,12 @@ _BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '60s';
 SELECT set_config('synchronous_commit', 'on', true)
 WHERE current_setting('synchronous_commit') = 'off'"""
-_END_RIVAL = """SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_locks
+_END_OTHER_DRIVER = """SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_locks
 WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = %s
   AND pid <> pg_backend_pid()"""
 
 
-class _Place:
+class _TableRef:
     def __init__(self, destination: Destination) -> None:
         options = destination.spec.options_as(postgres.PostgresSink)
         self.server = Server(destination.spec.label, options, destination.storage)
@@ -48,22 +48,26 @@ def place_of(destination: Destination) -> str:
 
 
 def check_table(destination: Destination) -> None:
-    place = _Place(destination)
+    table_ref = _TableRef(destination)
     target.require_storable(destination.columns)
-    with place.errors(), closing(place.server.connect()) as connection:
-        if table := describe(connection, place.name):
-            target.require_fit(table, destination.columns, place.key)
-            needed = ["INSERT", *["SELECT", "UPDATE"] * bool(place.key)]
-            for right in needed + ["DELETE"] * (destination.output_mode == "complete"):
+    with table_ref.errors(), closing(table_ref.server.connect()) as connection:
+        if table := describe(connection, table_ref.name):
+            target.require_fit(table, destination.columns, table_ref.key)
+            needed = ["INSERT", "SELECT", "UPDATE"] if table_ref.key else ["INSERT"]
+            if destination.output_mode == "complete":
+                needed.append("DELETE")
+            for right in needed:
                 lacks = "SELECT 1 WHERE NOT has_table_privilege(%s, %s)"
                 if connection.execute(lacks, [table.sql, right]).fetchone():
-                    raise Refused(f"The PostgreSQL user lacks {right} on {place.shown}. Grant it.")
-        schema = table.schema if table else next(iter(place.parts[:-1]), None)
+                    raise Refused(
+                        f"The PostgreSQL user lacks {right} on {table_ref.shown}. Grant it."
+                    )
+        schema = table.schema if table else next(iter(table_ref.parts[:-1]), None)
         if not (table and describe(connection, quoted(table.schema, MARKERS))):
             may_create = "SELECT has_schema_privilege(coalesce(%s, current_schema()), 'CREATE')"
             if connection.execute(may_create, [schema]).fetchone() != (True,):
                 raise Refused(
-                    f"The PostgreSQL user may not create {MARKERS if table else place.shown}. "
+                    f"The PostgreSQL user may not create {MARKERS if table else table_ref.shown}. "
                     "Grant CREATE on its schema, or create the table yourself, and beside it "
                     f"{MARKERS} ({MARKER_COLUMNS})."
                 )
@@ -87,44 +91,46 @@ class LineWriter:
 
 class PostgresSink(Sink):
     def __init__(self, context: SinkContext) -> None:
-        self._context, self._place = context, _Place(context)
+        self._context, self._table_ref = context, _TableRef(context)
         self._lock = _lock_for(context.query_id, context.spec.label)
-        self._replaces_rows = bool(self._place.key) or context.output_mode == "complete"
+        self._replaces_rows = bool(self._table_ref.key) or context.output_mode == "complete"
         self._connection: Connection | None = None
         self._prepared: int | None = None
 
     def check_markers(self) -> None:
-        place = self._place
-        with place.errors(), closing(place.server.connect()) as connection:
-            table = describe(connection, place.name)
+        table_ref = self._table_ref
+        with table_ref.errors(), closing(table_ref.server.connect()) as connection:
+            table = describe(connection, table_ref.name)
             if table and describe(connection, quoted(table.schema, MARKERS)):
                 Markers(connection, table, self._context, self._replaces_rows).last_batch()
 
     def recover(self) -> None:
         self.close()
-        place = self._place
-        self._connection = connection = place.server.connect()
-        with place.errors():
+        table_ref = self._table_ref
+        self._connection = connection = table_ref.server.connect()
+        with table_ref.errors():
             version = connection.info.server_version
-            creation = target.creation(place.name, self._context.columns, place.key, version)
-            table = _created(connection, place.name, creation)
+            creation = target.creation(
+                table_ref.name, self._context.columns, table_ref.key, version
+            )
+            table = _created(connection, table_ref.name, creation)
             name = quoted(table.schema, MARKERS)
             _created(connection, name, f"CREATE TABLE {name} ({MARKER_COLUMNS})")
             self._markers = Markers(connection, table, self._context, self._replaces_rows)
             self._markers.last_batch()
-            self._end_rival(connection)
+            self._end_other_driver(connection)
 
-    def writer(self, batch: int, lane: int) -> LineWriter:
+    def writer(self, batch: int, task: int) -> LineWriter:
         return LineWriter(self._context, batch)
 
     def prepare(self, batch: int, parts: Sequence[Part]) -> None:
         connection = self._connection
         assert connection
-        with self._place.errors():
+        with self._table_ref.errors():
             if (taken := self._begin(connection, batch)) >= batch:
-                raise QueryError(f"{self._place.shown} has this query's batch {taken} already.")
+                raise QueryError(f"{self._table_ref.shown} has this query's batch {taken} already.")
             table = self._locked_table(connection)
-            target.require_fit(table, self._context.columns, self._place.key)
+            target.require_fit(table, self._context.columns, self._table_ref.key)
             self._load(connection, table, batch, parts)
         self._prepared = batch
 
@@ -132,7 +138,7 @@ class PostgresSink(Sink):
         connection = self._connection
         assert connection
         prepared, self._prepared = self._prepared, None
-        with self._place.errors():
+        with self._table_ref.errors():
             if prepared != batch and self._begin(connection, batch) < batch:
                 self._load(connection, self._locked_table(connection), batch, parts)
             connection.commit()
@@ -143,28 +149,32 @@ class PostgresSink(Sink):
         self._connection = self._prepared = None
 
     def _begin(self, connection: Connection, batch: int) -> int:
-        """The last batch that the table has. If it lacks this one, no rival can now add it."""
+        """The last batch that the table has. If it lacks this one, nobody else can add it."""
         connection.execute(_BEGIN)
         if (taken := self._markers.last_batch()) >= batch:
             return taken  # A driver that wakes up late must not disturb its successor.
         locking = f"SELECT 1 WHERE pg_try_advisory_xact_lock({self._lock})"
         if not connection.execute(locking).fetchone():
-            self._end_rival(connection)
+            self._end_other_driver(connection)
             connection.execute(f"SELECT pg_advisory_xact_lock({self._lock})")
         if signature := self._context.signature:  # The same query, with another checkpoint.
-            turn = _lock_for(signature.lineage[-1], self._place.name, self._context.spec.label)
-            connection.execute(f"SELECT pg_advisory_xact_lock({turn})")
+            shared_lock = _lock_for(
+                signature.lineage[-1], self._table_ref.name, self._context.spec.label
+            )
+            connection.execute(f"SELECT pg_advisory_xact_lock({shared_lock})")
         return self._markers.last_batch()
 
-    def _end_rival(self, connection: Connection) -> None:
+    def _end_other_driver(self, connection: Connection) -> None:
         """Roll back what another driver of this query has left open. It may be paused or gone."""
         with suppress(errors.InsufficientPrivilege), connection.transaction():
-            connection.execute(_END_RIVAL, [self._lock])  # Another user's is left to time out.
+            connection.execute(
+                _END_OTHER_DRIVER, [self._lock]
+            )  # Another user's is left to time out.
 
     def _locked_table(self, connection: Connection) -> Table:
         """As it is now. Nobody can alter it until the transaction ends."""
-        connection.execute(f"LOCK TABLE {self._place.name} IN ROW EXCLUSIVE MODE")
-        table = describe(connection, self._place.name)
+        connection.execute(f"LOCK TABLE {self._table_ref.name} IN ROW EXCLUSIVE MODE")
+        table = describe(connection, self._table_ref.name)
         assert table
         if self._replaces_rows:
             _provide_replica_identity(connection, table)
@@ -179,7 +189,7 @@ class PostgresSink(Sink):
         if self._context.output_mode == "complete":
             # TRUNCATE would block readers, and show an empty table to those with a snapshot.
             connection.execute(f"DELETE FROM {table.sql}")
-        key = target.columns_of(table, self._place.key)
+        key = target.columns_of(table, self._table_ref.key)
         load(connection, table, columns, key, read_outbox(self._context.checkpoint, parts))
         self._markers.record(batch)
         connection.execute("SET CONSTRAINTS ALL IMMEDIATE")

@@ -98,10 +98,11 @@ def require_fit(table: Table, fields: Sequence[Field], key: Sequence[str]) -> No
             raise _refusal(table, f"generates its column {name}. Leave it out of the query.")
         elif not _holds(column.type, field.type):
             is_naive = field.type == dt.TIMESTAMP and column.type.base == "timestamp"
+            to_type = " to TIMESTAMP_NTZ" if is_naive else ""
             raise _refusal(
                 table,
                 f"has {name} as {column.type.spelling}, which cannot keep every {field.type} as it "
-                f"is. Cast it in the query{' to TIMESTAMP_NTZ' * is_naive}, or make the column "
+                f"is. Cast it in the query{to_type}, or make the column "
                 f"{_spelling(field.type)}.",
             )
     if key and frozenset(names := columns_of(table, key)) not in table.unique_keys:
@@ -113,7 +114,7 @@ def require_fit(table: Table, fields: Sequence[Field], key: Sequence[str]) -> No
 
 
 def require_widths(table: Table, columns: Sequence[str], widths: Sequence[int]) -> None:
-    """PostgreSQL would round a timestamp, and cut spaces off a string, without a word."""
+    """PostgreSQL would round a timestamp, and cut spaces off a string, silently."""
     for name, width in zip(columns, widths, strict=True):
         kind = table.columns[name].type
         if kind.width is not None and width > kind.width:

@@ -42,7 +42,7 @@ class SinkContext(Destination):
     is_stream: bool = True
     """If not, it is one `DataFrame.write`, whose caller may have chosen the id and the number."""
     signature: Marker | None = None
-    """This run's marker but for the batch, if the query has a checkpoint."""
+    """This run's marker without a batch number, if the query has a checkpoint."""
     guard: Guard | None = None
     """On the driver, if the query has a checkpoint and the connector names a `place`."""
 
@@ -64,26 +64,29 @@ class Sink(Protocol):
     """
 
     writes_at_once: bool = False
-    """Its writers show rows at once, and their `finish` only waits for that. In continuous mode
-    such a sink gets each row as it comes, and any other gets an epoch's rows in large pieces."""
+    """Whether its writers show rows at once, and their `finish` only waits for that. In
+    continuous mode such a sink gets each row as it comes. Any other gets rows in large pieces."""
 
     def check_markers(self) -> None:
-        """For the guard, before a new checkpoint begins. It writes nothing, and comes alone."""
+        """Pass the stored markers to the guard, before a new checkpoint begins. Write nothing.
+
+        It is called on a sink of its own, without `recover`.
+        """
         return
 
     def recover(self) -> None:
         """On the driver, at the start and after a failure. Abandon all unfinished work."""
         return
 
-    def writer(self, batch: int, lane: int) -> Writer:
-        """On each executor, in every batch. Lanes are numbered from 0."""
+    def writer(self, batch: int, task: int) -> Writer:
+        """On each executor, in every batch. Each executor is one task, numbered from 0."""
 
     def prepare(self, batch: int, parts: Sequence[Part]) -> None:
         """On the driver, before the commit. An error here leaves the batch uncommitted."""
         return
 
     def publish(self, batch: int, parts: Sequence[Part]) -> None:
-        """Make a committed batch visible, if it has parts. They come in the order of their lanes.
+        """Make a committed batch visible, if it has parts. They come in the order of their tasks.
 
         Until it has returned, it is called again after each failure, with no `prepare`, and no
         later batch begins. A driver that has been replaced may call it late. So the rows arrive
@@ -115,9 +118,9 @@ class SinkConnector:
     """Whether rows keep bytes that are not UTF-8, as `datatypes.utf8` escapes them in strings.
     Otherwise such bytes are replaced."""
     publishes_from_executors: bool = False
-    """Each executor publishes its own lane's parts. After a failure, the driver publishes all."""
+    """Each executor publishes its own task's parts. After a failure, the driver publishes all."""
     writes_from_executors: bool = False
-    """Rows reach the destination as each executor writes them, and not in the order of lanes."""
+    """Rows reach the destination as each executor writes them, and not in the order of tasks."""
     writes_tables: bool = False
     """Whether a static table could read what it publishes, so that the next batch must wait."""
     user_code: UserCode = None

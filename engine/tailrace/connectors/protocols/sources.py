@@ -54,10 +54,10 @@ class Source(Protocol):
         """Roughly how many bytes have been seen but not planned."""
 
     def lag(self) -> Lag:
-        """Look afresh at what is waiting. It changes no plan, so a batch may be running."""
+        """Measure the waiting input. It must change no plan, since a batch may be running."""
 
     def units(self, planned: Slice) -> int:
-        """How much of the lag the slice is."""
+        """The slice's size, in the units of `Lag`."""
 
     def plan(self, budget: int) -> Slice | None:
         """The next input, of about `budget` bytes at most, or None if there is none."""
@@ -69,7 +69,7 @@ class Source(Protocol):
         """The position to commit, once the slice is processed. `record_bytes` is 0 if unknown."""
 
     def committed(self) -> None:
-        """The last position is durable, so input before it may be let go."""
+        """The last position is durable, so input before it may be deleted."""
 
     def close(self) -> None:
         """Stop taking in input. What was taken can still be polled and planned."""
@@ -80,7 +80,7 @@ class Settling(Protocol):
     """A source whose input may be caught half written."""
 
     def awaits_writer(self) -> bool:
-        """Whether a bounded run should wait before it polls. It says so for a limited time."""
+        """Whether a bounded run should wait before it polls. The source limits the wait."""
 
 
 class Reader(Protocol):

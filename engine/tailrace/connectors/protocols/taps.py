@@ -12,10 +12,10 @@ Marks = dict[str, int]
 
 
 class Tappable(Protocol):
-    """The source's side, on the driver."""
+    """What the driver's `Source` must also have."""
 
     losses: int
-    """How often a poll has found that its numbers no longer mean what they did."""
+    """How often a poll has found the offsets invalid, as after a topic was created again."""
 
     def unread(self) -> dict[str, range]:
         """For every partition, from its committed position to its end at the last poll."""
@@ -33,7 +33,8 @@ class TapStart:
 
 
 class Tap(Protocol):
-    """It belongs to one thread, but another may read `marks` between calls of `take`."""
+    """An executor's continuous reader. One thread uses it, but another may read `marks` between
+    calls of `take`."""
 
     marks: Marks
 

@@ -43,10 +43,10 @@ class PushedSource:
 
     def poll(self) -> None:
         self._sizes = self._seen = {n: s for n, s in self._log.sizes().items() if n >= self._next}
-        self._tend_receiver()
+        self._check_receiver()
 
     def lag(self) -> Lag:
-        self._tend_receiver()  # The next trigger may be a long way off.
+        self._check_receiver()  # The next trigger may be a long way off.
         self._seen = self._log.sizes()
         sizes = [size for number, size in self._seen.items() if number >= self._next]
         shares = 1 if self._context.whole_partitions else len(sizes) // _SMALLEST_SHARE_BLOCKS
@@ -93,7 +93,7 @@ class PushedSource:
         if receiver:
             receiver.stop()
 
-    def _tend_receiver(self) -> None:
+    def _check_receiver(self) -> None:
         if self._closed:
             return
         if self._receiver is None:

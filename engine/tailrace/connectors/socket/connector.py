@@ -1,4 +1,4 @@
-"""The entry point for sockets."""
+"""The connector for sockets."""
 
 from functools import partial
 

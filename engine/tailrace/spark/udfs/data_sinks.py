@@ -38,8 +38,8 @@ class DataSink(Sink):
         self._target = target
         self._folder = context.storage.folder
 
-    def writer(self, batch: int, lane: int) -> PullingWriter:
-        return PullingWriter(partial(self._write, CallContext(self._folder, batch, lane)))
+    def writer(self, batch: int, task: int) -> PullingWriter:
+        return PullingWriter(partial(self._write, CallContext(self._folder, batch, task)))
 
     def prepare(self, batch: int, parts: Sequence[Part]) -> None:
         writer = self._target.writer.loaded

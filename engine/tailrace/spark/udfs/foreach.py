@@ -52,8 +52,8 @@ class ForeachSink(Sink):
         self._foreach = foreach
         self._folder = context.storage.folder
 
-    def writer(self, batch: int, lane: int) -> PullingWriter:
-        return PullingWriter(partial(self._foreach, CallContext(self._folder, batch, lane)))
+    def writer(self, batch: int, task: int) -> PullingWriter:
+        return PullingWriter(partial(self._foreach, CallContext(self._folder, batch, task)))
 
 
 def foreach_connector(foreach: Foreach) -> SinkConnector:

@@ -30,7 +30,7 @@ class Custom(SourceOptions, SinkOptions):
     """Settings that must stay secret, such as `password`. `tailrace run` takes each from a
     variable such as `CUSTOM_PASSWORD`."""
     credentials_secret: ObjectName | None = None
-    """The Secret that has those keys."""
+    """The Secret that has the keys in `secretKeys`."""
 
     def secrets(self) -> dict[str, Secret]:
         return {k.upper(): Secret(self.credentials_secret, k, True) for k in self.secret_keys}

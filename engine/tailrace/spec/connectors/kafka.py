@@ -183,9 +183,10 @@ class KafkaSource(KafkaConnection, SourceOptions):
     starting_offsets_by_timestamp: Annotated[
         dict[TopicName, dict[Natural, Natural]] | None, _OR_JSON
     ] = None
-    """The same with milliseconds for every partition. It overrides `startingOffsets`."""
+    """A starting time in milliseconds for every partition, such as `{ads: {"0": 1709294400000}}`.
+    It overrides `startingOffsets`."""
     starting_offsets_by_timestamp_strategy: Literal["error", "latest"] = "error"
-    """What to do if a partition has no message from that time on."""
+    """What to do if a partition has no message at or after the starting time."""
     group_id: str | None = Field(default=None, min_length=1, max_length=255)
     """The consumer group whose offsets show the query's progress to lag tools. By default
     `tailrace-` and the query's name. It is never joined, and its offsets are never read."""

@@ -49,7 +49,8 @@ class KinesisSource(SourceOptions):
     ]
     """The stream's name, or its ARN."""
     region: Annotated[str | None, matching(r"[a-z0-9-]{1,63}", "must be like eu-west-1.")] = None
-    """By default the ARN's, else `AWS_REGION`, else the AWS profile's region, else `us-east-1`."""
+    """The stream's region. By default the ARN's, else `AWS_REGION`, else the AWS profile's
+    region, else `us-east-1`."""
     endpoint: Endpoint = None
     """The server's URL. By default `AWS_ENDPOINT_URL_KINESIS` or `AWS_ENDPOINT_URL`, else AWS."""
     credentials_secret: ObjectName | None = None

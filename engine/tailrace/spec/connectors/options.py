@@ -17,7 +17,7 @@ class Secret(NamedTuple):
     secret: str | None
     key: str
     required: bool = False
-    """Even where no Secret is named."""
+    """Whether it must be set even if the manifest names no Secret."""
     optional: bool = False
     """Whether a Secret that is named may lack the key."""
 
@@ -25,7 +25,7 @@ class Secret(NamedTuple):
 class ConnectorOptions(Model):
     misplaced_fields = ("format", "schema", "watermark")
     formats: ClassVar[tuple[str, ...]] = ()
-    """Those that it takes. A sink's default comes first."""
+    """The formats that it takes. A sink's default comes first."""
     variable_prefix: ClassVar[str] = ""
 
     def secrets(self) -> dict[str, Secret]:

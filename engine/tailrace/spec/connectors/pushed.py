@@ -27,7 +27,7 @@ class SocketSource(SourceOptions):
     host: Host
     """The server to connect to."""
     port: int = Field(ge=1, le=65535)
-    """Its TCP port."""
+    """The server's TCP port."""
 
 
 class FlumePeer(Model):

@@ -30,16 +30,16 @@ class DashboardSink(SinkOptions):
     is_durable = False
 
     chart: Literal["line", "bar", "scatter", "none"] | None = None
-    """By default, lines over time and bars over anything else."""
+    """The kind of chart. By default, lines over time and bars over anything else."""
     x_axis: str | None = None
-    """The column along the chart. By default a time or a window, or else a grouping key."""
+    """The column on the horizontal axis. By default a time or a window, or else a grouping key."""
     y_axis: list[str] = Field(default=[], max_length=8)
     """The numeric columns to chart. By default, the first four that are not grouping keys."""
     series: str | None = None
     """Each value of this column gets its own colour. By default, the next grouping key."""
     key: list[str] = Field(default=[], max_length=32)
-    """A row replaces those with its values in these columns. In update mode, by default, it
-    replaces those of its group."""
+    """A new row replaces the rows that have the same values in these columns. In update mode,
+    the default is the grouping key."""
     max_rows: int = Field(default=1_000, ge=1, le=10_000)
     """How many rows to keep: the newest, or in complete mode the first."""
 

@@ -1,4 +1,7 @@
-"""One lane's transactions. Whoever takes a lane fences its last holder, then reads its marker."""
+"""The transactional producer of one task, which is one executor's part of every batch.
+
+Whoever takes over a task's transactional id first fences its last user, and then reads its marker.
+"""
 
 import pyarrow as pa
 
@@ -13,11 +16,11 @@ from tailrace.errors import QueryError, Unavailable
 from tailrace.spec.connectors.kafka import KafkaSink
 
 CLAIM = "run"
-"""In place of a lane's number, for the marker that says which run may take the lanes."""
+"""In place of a task's number, for the marker that says which run owns the transactional ids."""
 
 
 def notes_folder(context: SinkContext) -> str:
-    """It lists the lanes that have ever been used, for recovery to fence."""
+    """It lists the tasks that have ever been used, for recovery to fence."""
     return f"sinks/{context.spec.label}/lanes"
 
 
@@ -33,16 +36,16 @@ def markers_of(context: SinkContext, brokers: Cluster) -> Markers:
     return Markers(context.spec.options_as(KafkaSink), brokers, has_moved=has_moved)
 
 
-def transactional_id(context: SinkContext, lane: int | str) -> str:
-    return f"tailrace-{context.query_id}-{context.spec.label}-{lane}"
+def transactional_id(context: SinkContext, task: int | str) -> str:
+    return f"tailrace-{context.query_id}-{context.spec.label}-{task}"
 
 
-def fence(context: SinkContext, brokers: Cluster, lane: int | str) -> Sender:
+def fence(context: SinkContext, brokers: Cluster, task: int | str) -> Sender:
     """A transaction that was left open is aborted, and one that is committing is waited for."""
-    return Sender(context.spec.options_as(KafkaSink), brokers, transactional_id(context, lane))
+    return Sender(context.spec.options_as(KafkaSink), brokers, transactional_id(context, task))
 
 
-class Lane:
+class TaskProducer:
     def __init__(self, context: SinkContext, brokers: Cluster, number: int) -> None:
         self.number, self._context, self._id = number, context, transactional_id(context, number)
         self._markers = markers_of(context, brokers)
@@ -57,7 +60,7 @@ class Lane:
         if self.marker is None:  # From here on, a missing marker is known to be a lost one.
             self.sender.begin()
             self._commit(Progress(0))
-            self._read()  # A run that began meanwhile has not known to fence this lane.
+            self._read()  # A run that began meanwhile did not know of this producer.
         self.open_batch, self._sent_rows = batch, 0
         self.sender.begin()
 
@@ -79,7 +82,7 @@ class Lane:
         return self.marker.batch <= batch and self.marker != Progress(batch)
 
     def deliver(self, batch: int, part: Part, *, in_steps: bool = False) -> None:
-        """Commits the lane's rows of a committed batch, in as many transactions as it takes."""
+        """Commits the task's rows of a committed batch, in as many transactions as it takes."""
         assert self.marker is not None
         if self.open_batch != batch:
             self._sent_rows = (self.marker.rows or 0) if self.marker.batch == batch else 0
@@ -103,7 +106,7 @@ class Lane:
         self.marker = progress
 
     def _read(self) -> Progress | None:
-        """Raises if another run has claimed the lanes."""
+        """Raises if another run has claimed the transactional ids."""
         claim, own = transactional_id(self._context, CLAIM), self._context.signature
 
         def is_own(found: Found, key: str) -> bool:
