@@ -1,5 +1,6 @@
 """Casts of text to bytes, numbers, truth values and times. What does not fit gives null."""
 
+import math
 import re
 from collections.abc import Callable
 from datetime import datetime
@@ -13,6 +14,7 @@ from tailrace.datatypes import Type
 from tailrace.datatypes.zone import find_zone, session_zone, zone_named
 from tailrace.errors import QueryError
 from tailrace.expressions import escapes
+from tailrace.expressions.constants import folded
 from tailrace.expressions.time_zones import BATCH_TIME
 from tailrace.expressions.to_text import as_text
 from tailrace.expressions.tree import Expr, Literal, call, in_python, literal
@@ -22,7 +24,8 @@ from tailrace.formats.numbers import REAL
 _TRIMMED = r"regexp_replace($0, '^[\x00-\x20{0}]+|[\x00-\x20{0}]+\z', '', 'g')"
 _DAYS_FROM_NOW = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _ONLY_CLOCK = r"^(?:T(\d)|\s*(\d\d?:))"  # Spark takes a time without a date as today's.
-_HEXADECIMAL = r"(?i)([+-]?)0x([0-9a-f]*)\.?([0-9a-f]*)p([+-]?\d+)[df]?"
+_FLOAT_HEX_DIGITS = 10  # More than a FLOAT holds, and fewer than a DOUBLE.
+_HEXADECIMAL = r"(?i)[+-]?0x([0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)p[+-]?\d+[df]?"
 
 
 def as_decimal(target: Type, may_be_wide: bool) -> str:
@@ -66,21 +69,33 @@ def attempt(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:
         converted, trimmed = as_decimal(target, True), with_ascii_digits(trimmed)
     branches = f"WHEN regexp_full_match($0, '{grammar}') THEN {converted}"
     if target.is_float:
-        branches += f" WHEN regexp_full_match($0, '{_HEXADECIMAL}') THEN {_hexadecimal(target)}"
+        return _or_hexadecimal(branches, trimmed, target)
     return call(target, f"CASE {branches} END", trimmed)
 
 
-def _hexadecimal(target: Type) -> str:
-    """SQL for Java's `0x1.8p3`. Digits after the 15th only tell which way a tie rounds."""
-    parts = f"regexp_extract($0, '{_HEXADECIMAL}', ['s', 'w', 'f', 'e'])"
-    bits = "CAST('0x0' || d[:15] AS UBIGINT) * 2 + CAST(rtrim(d[16:], '0') <> '' AS UBIGINT)"
-    power = "CAST(p.e AS DOUBLE) + 4 * (greatest(length(d) - 15, 0) - length(p.f)) - 1"
-    # In two steps, as one power of two may be out of range where the product is not.
-    size = f"CAST({bits} AS {target.duckdb()}) * pow(2, floor(e / 2)) * pow(2, ceil(e / 2))"
-    fitted = f"coalesce(TRY_CAST({size} AS {target.duckdb()}), CAST('inf' AS {target.duckdb()}))"
-    scaled = f"invoke(lambda e: {fitted}, least(greatest({power}, -2000), 2000))"
-    value = f"invoke(lambda d: {scaled}, ltrim(p.w || p.f, '0')) * if(p.s = '-', -1, 1)"
-    return f"invoke(lambda p: CASE WHEN p.w || p.f <> '' THEN {value} END, {parts})"
+def _or_hexadecimal(branches: str, text: Expr, target: Type) -> Expr:
+    """Python reads Java's `0x1.8p3`. A constant of another form needs none, so it can be folded."""
+    if "x" not in (folded(text) or "x").lower():
+        return call(target, f"CASE {branches} END", text)
+    rare = in_python(target, _hexadecimal, text, given=(target,))
+    template = f"CASE {branches} WHEN regexp_full_match($0, '{_HEXADECIMAL}') THEN $1 END"
+    return call(target, template, text, rare, lazy=True)
+
+
+def _hexadecimal(target: Type, texts: pa.Array) -> pa.Array:
+    def read(text: str) -> float:
+        digits, _, power = text.lower().rstrip("df").partition("p")
+        kept = len(digits) - len(digits.lstrip("+-0x.")) + _FLOAT_HEX_DIGITS
+        if target == dt.FLOAT and digits[kept:].strip("0."):
+            # Rounding to a double first could make a tie, so the far digits become a single 1.
+            digits = digits[:kept] + re.sub(r"\w", "0", digits[kept:]).replace("0", "1", 1)
+        try:
+            return float.fromhex(f"{digits}p{power}")
+        except OverflowError:
+            return -math.inf if text.startswith("-") else math.inf
+
+    values = [text and read(text) for text in texts.to_pylist()]
+    return pa.array(values, pa.float64()).cast(target.arrow(), safe=False)
 
 
 def with_ascii_digits(text: Expr) -> Expr:
