@@ -67,6 +67,18 @@ def test_a_large_result_comes_in_parts_while_other_statements_run(database):
     assert sum(parts) == sum(range(1000_000))
 
 
+@pytest.mark.parametrize("is_continuous", [False, True])
+def test_a_prepared_statement_gives_all_of_a_large_result(database, is_continuous):
+    database.hold("b", numbers(range(3000)))
+    if is_continuous:
+        database.prepare_statements()
+    pairs = Statement("SELECT a.f0 * 3000 + b.f0 FROM a, b", ("a", "b"))
+    for count in (1, 2, 200, 3):
+        parts = list(database.stream(pairs, a=numbers(range(count))))
+        assert np.array_equal(np.sort(pa.concat_tables(parts)[0]), np.arange(count * 3000))
+        assert max(rows.nbytes for rows in parts) < 1.1 * SMALL.part_bytes
+
+
 def test_a_stream_that_is_left_unfinished_does_not_block_the_next(database):
     many = Statement("SELECT f0 FROM a", ("a",))
     with closing(database.stream(many, a=numbers(range(1000_000)))) as parts:
@@ -193,7 +205,7 @@ HOT_JOIN = "SELECT id, v FROM t JOIN d USING (k)"
     ("sql", "spills"),
     [
         (HOT_JOIN, False),
-        ("SELECT id, explode(sequence(0, 199)) FROM t", False),
+        ("SELECT id, explode(sequence(k - 1, 199)) FROM t", False),
         ("SELECT id, explode(array(v, v + 100)) FROM t JOIN d USING (k) WHERE v < 100", False),
         ("SELECT id, same(v) FROM t JOIN d USING (k)", False),
         (f"{HOT_JOIN} WHERE v < 100 UNION ALL SELECT id, same(v) FROM t JOIN d WHERE v > 99", True),

@@ -6,6 +6,7 @@ Opening and closing one takes 30 ms, and a query's start needs three, so a few a
 import atexit
 import uuid
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, cast
 
@@ -25,6 +26,7 @@ class Cursor:
         self.duckdb = connection
         self.is_busy = self._is_caching = False
         self._tables: dict[str, object] = {}
+        self._prepared: dict[str, str] = {}
 
     def register(self, name: str, rows: object) -> None:
         if self._tables.get(name) is not rows:
@@ -38,16 +40,27 @@ class Cursor:
     def clear(self) -> None:
         for name in list(self._tables):
             self.unregister(name)
+        while self._prepared:
+            self.duckdb.execute(f"DEALLOCATE {self._prepared.popitem()[1]}")
 
     def set_caching(self, is_on: bool) -> None:
         if is_on != self._is_caching:
             self.duckdb.execute(f"SET SESSION {_CACHING} = {is_on}")
             self._is_caching = is_on
 
+    def prepared(self, sql: str, values: Mapping[str, int]) -> str:
+        """SQL that runs the statement without parsing it again."""
+        if (name := self._prepared.get(sql)) is None:
+            name = f"statement_{len(self._prepared)}"
+            self.duckdb.execute(f"PREPARE {name} AS {sql}")
+            self._prepared[sql] = name
+        arguments = ", ".join(f"{key} := {value}::BIGINT" for key, value in values.items())
+        return f"EXECUTE {name}({arguments})" if arguments else f"EXECUTE {name}"
+
     def submit(
         self, sql: str, values: dict[str, int] | None, batch_rows: int
     ) -> pa.RecordBatchReader:
-        """The public calls either plan the statement twice, or copy its result with a second."""
+        """The public calls either plan the statement twice, or hold all of its result."""
         return cast(Any, self.duckdb)._submit(sql, values, "stream", batch_rows).arrow_reader()
 
 

@@ -1,8 +1,8 @@
 """Running a query's statements over Arrow tables, within a memory budget."""
 
+import copy
 import re
 import sys
-import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -14,8 +14,8 @@ from tailrace.datatypes import Field, Type, arrow_schema, relabel
 from tailrace.duckdb_io.connections import Connection, Cursor
 from tailrace.duckdb_io.errors import query_error
 from tailrace.duckdb_io.kernels import Kernel, register_kernel
-from tailrace.duckdb_io.prepared import MOST_ROWS, PreparedStatements
 from tailrace.duckdb_io.scans import RowStream, StreamScan
+from tailrace.duckdb_io.table_functions import MOST_ROWS, TableFunctions
 from tailrace.errors import handling_records
 from tailrace.operators.base import Statement
 from tailrace.spec.manifest import State
@@ -27,15 +27,14 @@ _WORTH_RELEASING_BYTES = 1 << 20
 _VECTOR_ROWS = 2048
 """DuckDB's own unit of work. A result is read in such batches, since its rows may be wide."""
 _WHOLE_RESULT_ROWS = 1 << 17
+_LONG_ARRAY_ROWS = 64
+_MOST_PREPARED_ROWS = 1 << 14
 _SAMPLE_KEY = """create_sort_key(struct_pack(
     a := -1::TINYINT, b := -1::SMALLINT, c := -1::INTEGER, d := -1::BIGINT, e := -1.5::FLOAT,
     f := -1.5::DOUBLE, g := -1.5::DECIMAL(4,1), h := -1.5::DECIMAL(9,1), i := -1.5::DECIMAL(18,1),
     j := -1.5::DECIMAL(38,1), k := true, l := 'é', m := unhex('610062'), n := DATE '2024-03-01',
     o := TIMESTAMP '2024-03-01 12:00:00', p := NULL::INTEGER, q := [1, NULL]
 ), 'ASC NULLS LAST', NULL::VARCHAR, 'ASC NULLS LAST')"""
-
-# For few rows, that copy costs less than parsing the statement again.
-warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extra copy")
 
 
 class Database:
@@ -46,9 +45,9 @@ class Database:
     ) -> None:
         self.budget = budget or Budget.of(State())
         self._connection = Connection.borrow(self.budget.database_bytes)
-        self._parsed: dict[str, duckdb.Statement] = {}
+        self._seen: set[str] = set()
         self._has_join: dict[str, bool] = {}
-        self._prepared: PreparedStatements | None = None
+        self._table_functions: TableFunctions | None = None
         self._is_open = True
         self._functions = list(kernels.values())
         self._layouts = layouts
@@ -64,8 +63,8 @@ class Database:
 
     def prepare_statements(self) -> None:
         """From now on, plan each statement once for all the times that it is given few rows."""
-        first = self._connection.cursors[0]
-        self._prepared = self._prepared or PreparedStatements(first, self._layouts)
+        if not self._table_functions:
+            self._table_functions = TableFunctions(self._connection.duckdb, self._layouts)
 
     def hold(self, name: str, rows: pa.Table | RowStream) -> None:
         """Give a table its rows, which have the columns in use, in order."""
@@ -73,7 +72,7 @@ class Database:
         self.held_bytes[name] = getattr(rows, "nbytes", sys.maxsize)
         for cursor in self._connection.cursors:
             if not cursor.is_busy:
-                cursor.unregister(name)
+                cursor.clear()  # Or it would keep the old rows alive.
 
     def run(
         self, statement: Statement, now_ms: int = 0, late_us: int = 0, **given: pa.Table | RowStream
@@ -110,7 +109,7 @@ class Database:
 
     def close(self) -> None:
         was_open, self._is_open = self._is_open, False
-        if was_open and not self._prepared and self._reset():
+        if was_open and not self._table_functions and self._reset():
             self._connection.give_back()
         elif was_open:
             self._connection.close()
@@ -121,6 +120,8 @@ class Database:
             if name not in self._held:
                 self._held[name] = self._internal(name, self._schemas[name].empty_table())
             tables[name] = self._held[name]
+        if statement.builds_long_arrays:
+            tables |= {name: _in_small_batches(tables[name]) for name in given or tables}
         return tables
 
     @contextmanager
@@ -158,19 +159,32 @@ class Database:
         is_small: bool,
         batch_rows: int,
     ) -> pa.RecordBatchReader:
-        prepared = self._prepared if is_small and cursor is self._connection.cursors[0] else None
-        fed = {name: rows for name, rows in tables.items() if prepared and _is_small(rows)}
+        """`is_small` says that it is given few rows, so that parsing is much of its cost."""
+        if is_small and statement.sql in self._seen:
+            rows = self._run_prepared(cursor, statement, values, tables)
+            if len(rows) < _MOST_PREPARED_ROWS or not statement.expands_rows:
+                return rows.to_reader()
+        self._seen.add(statement.sql)
+        for name, scanned in tables.items():
+            cursor.register(name, scanned)
+        cursor.set_caching(not is_small and self._may_cache(cursor, statement, values))
+        return cursor.submit(statement.sql, values or None, batch_rows)
+
+    def _run_prepared(
+        self, cursor: Cursor, statement: Statement, values: dict[str, int], tables: _Tables
+    ) -> pa.Table:
+        """DuckDB holds a prepared statement's whole result, so one that may be large is cut off."""
+        sql, fed = statement.sql, {}
+        is_first = cursor is self._connection.cursors[0]
+        if self._table_functions and is_first and not statement.builds_long_arrays:
+            fed = {name: rows for name, rows in tables.items() if _is_small(rows)}
+            sql = self._table_functions.feed(sql, fed)
         for name in tables.keys() - fed.keys():
             cursor.register(name, tables[name])
-        cursor.set_caching(not is_small and self._may_cache(cursor, statement, values))
-        if prepared:
-            return cursor.submit(prepared.call(statement, values, fed), None, batch_rows)
-        if not is_small:  # Worth parsing it again.
-            return cursor.submit(statement.sql, values or None, batch_rows)
-        if statement.sql not in self._parsed:
-            self._parsed[statement.sql] = cursor.duckdb.extract_statements(statement.sql)[0]
-        result = cursor.duckdb.execute(self._parsed[statement.sql], values or None)
-        return result.to_arrow_reader(batch_rows)
+        if statement.expands_rows:
+            sql = f"FROM ({sql}) LIMIT {_MOST_PREPARED_ROWS}"
+        cursor.set_caching(False)
+        return cursor.submit(cursor.prepared(sql, values), None, _WHOLE_RESULT_ROWS).read_all()
 
     def _may_cache(self, cursor: Cursor, statement: Statement, values: dict[str, int]) -> bool:
         if statement.caching != "without joins":
@@ -220,6 +234,15 @@ def _values(statement: Statement, now_ms: int, late_us: int) -> dict[str, int]:
 
 def _is_small(rows: pa.Table | StreamScan) -> bool:
     return isinstance(rows, pa.Table) and len(rows) <= MOST_ROWS
+
+
+def _in_small_batches(rows: pa.Table | StreamScan) -> pa.Table | StreamScan:
+    """DuckDB builds the arrays of a whole batch at once, outside its memory limit."""
+    if isinstance(rows, pa.Table):
+        return pa.Table.from_batches(rows.to_batches(_LONG_ARRAY_ROWS), rows.schema)
+    scan = copy.copy(rows)
+    scan.batch_rows = _LONG_ARRAY_ROWS
+    return scan
 
 
 def _is_worth_releasing(rows: pa.Table | StreamScan) -> bool:

@@ -41,6 +41,7 @@ class StreamScan(ArrowScanSource):
     ) -> None:
         super().__init__(rows)
         self._schema, self._relabel = schema, relabel
+        self.batch_rows: int | None = None
         self.error: Exception | None = None
         """What reading raised. DuckDB passes on only its text."""
 
@@ -59,7 +60,7 @@ class StreamScan(ArrowScanSource):
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:
             for rows in self.obj:
-                yield from self._relabel(rows).to_batches()
+                yield from self._relabel(rows).to_batches(self.batch_rows)
         except Exception as error:
             self.error = error
             raise

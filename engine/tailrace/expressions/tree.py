@@ -257,9 +257,9 @@ def op_of(value: Expr) -> str:
     return value.op if isinstance(value, Call) else ""
 
 
-def null_if_any_null(result: Type, template: str, *args: Expr) -> Call:
+def null_if_any_null(result: Type, template: str, *args: Expr, op: str = "") -> Call:
     nulls = " OR ".join(f"${n} IS NULL" for n in range(len(args)))
-    return call(result, f"CASE WHEN {nulls} THEN NULL ELSE {template} END", *args)
+    return call(result, f"CASE WHEN {nulls} THEN NULL ELSE {template} END", *args, op=op)
 
 
 def in_python(

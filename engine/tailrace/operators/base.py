@@ -26,6 +26,10 @@ class Statement:
     parameters: tuple[str, ...] = ()
     """Of `now`, the batch's time, and `late`, up to which rows are late. Both in microseconds."""
     caching: Caching = "never"
+    expands_rows: bool = True
+    """Whether a join or an explode may make many rows of one."""
+    builds_long_arrays: bool = False
+    """Whether it explodes arrays that it builds itself, which may have any length."""
 
 
 @dataclass(frozen=True)

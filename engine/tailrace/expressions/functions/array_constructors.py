@@ -70,7 +70,7 @@ def insert(array: Expr, place: Expr, item: Expr) -> Expr:
 @function("array_repeat")
 def repeat(item: Expr, times: Expr) -> Expr:
     template = f"CASE WHEN $1 > {MAX_ELEMENTS} THEN {_TOO_LONG} ELSE repeat([$0], $1) END"
-    return call(dt.array_of(item.type), template, item, coerce(times, INT))
+    return call(dt.array_of(item.type), template, item, coerce(times, INT), op="long array")
 
 
 @function("arrays_zip")
@@ -106,7 +106,7 @@ def _numbers(start: Expr, stop: Expr, step: Expr) -> Expr:
         f"WHEN (CAST($1 AS HUGEINT) - $0) // $2 >= {MAX_ELEMENTS} THEN {_TOO_LONG} "
         "ELSE generate_series($0, $1, $2) END"
     )
-    return null_if_any_null(dt.array_of(start.type), template, start, stop, step)
+    return null_if_any_null(dt.array_of(start.type), template, start, stop, step, op="long array")
 
 
 def _towards(start: Expr, stop: Expr, step: Expr) -> Expr:
@@ -156,6 +156,7 @@ def _calendar_times(start: Expr, stop: Expr, step: Expr) -> Expr:
         start,
         stop,
         least,
+        op="long array",
     )
     within = (
         "list_filter(list_transform($0, $1), "

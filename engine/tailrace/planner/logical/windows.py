@@ -39,6 +39,9 @@ class WindowColumn(Column):
     length_us: int
 
 
+_FEW_WINDOWS = 512
+
+
 @dataclass(frozen=True)
 class Window:
     time: Expr
@@ -64,6 +67,7 @@ class Window:
                 f"range($0, $1 - {self.length_us}, -{slide})",
                 latest,
                 micros,
+                op="long array" if self.length_us > _FEW_WINDOWS * slide else "",
             )
             child = Explode(children=(child,), array=starts, element=self.start)
         bounds = [

@@ -36,7 +36,13 @@ class Lowering(SqlWriter):
         reads = dict.fromkeys(scan.table for scan in node.walk() if isinstance(scan, nodes.Scan))
         self.templates.clear()
         sql = _select(names, self._from(node))
-        return Statement(sql, tuple(reads), _parameters_of(self.templates))
+        return Statement(
+            sql,
+            tuple(reads),
+            _parameters_of(self.templates),
+            expands_rows=any(isinstance(n, nodes.Join | nodes.Explode) for n in node.walk()),
+            builds_long_arrays=_builds_long_arrays(node),
+        )
 
     def _node(self, node: Node) -> str:
         names = _names(node)
@@ -195,6 +201,13 @@ def parameters(plan: Node) -> tuple[str, ...]:
     """The names that the plan's statement must be given values for."""
     parts = (part for node in plan.walk() for expr in node.expressions() for part in expr.walk())
     return _parameters_of({part.template for part in parts if isinstance(part, Call)})
+
+
+def _builds_long_arrays(node: Node) -> bool:
+    below = list(node.walk())
+    parts = (part for each in below for value in each.expressions() for part in value.walk())
+    explodes = any(isinstance(each, nodes.Explode) for each in below)
+    return explodes and any(op_of(part) == "long array" for part in parts)
 
 
 def _parameters_of(templates: set[str]) -> tuple[str, ...]:
