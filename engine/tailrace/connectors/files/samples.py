@@ -24,7 +24,7 @@ from tailrace.storage import Store
 T = TypeVar("T")
 
 FIRST_RECORDS, _INNER_RECORDS, LAST_RECORDS = 8, 8, 4
-_LINES_AT_AN_END = 32
+_LINES_AT_AN_END, _CSV_LINES_AT_AN_END = 16, 32  # Some are blank, or parts of one record.
 _RECORD_BYTES = 4096  # A longer record is known by its beginning.
 _RANGES = 6
 # The driver reads a file of up to _FREE_BYTES whole. Larger ones share an allowance that refills.
@@ -152,7 +152,7 @@ class Sampler:
         if self.spans_lines(head):
             if tail and not mark.has_grown and self._may_read(4 * end):  # It is slow to scan.
                 return self._of_objects(content.open_range(store, key, 0, end)[0])
-            return self._of_text(head, None if tail else b"")
+            return self._of_text(head, None if tail else b"", spans_lines=True)
         starts = _spread(range(self._layout(head)[0], end, 16))
         if not tail:
             pieces = [head[at : at + _RECORD_BYTES] for at in starts]
@@ -185,7 +185,7 @@ class Sampler:
                     return self._of_text(head, tail if pieces else b"", _spread(pieces))
                 pieces.append(more[:_RECORD_BYTES])
                 tail = (tail + more)[-SAMPLE_BYTES:]
-        return self._of_text(head, None)
+        return self._of_text(head, None, spans_lines=self.spans_lines(head))
 
     def _of_objects(self, file: BinaryIO) -> Sample:
         checksums: list[int] = []
@@ -196,28 +196,33 @@ class Sampler:
                 checksums.append(each.checksum)
         return Sample.of(checksums)
 
-    def _of_text(self, head: bytes, tail: bytes | None, pieces: Iterable[bytes] = ()) -> Sample:
+    def _of_text(
+        self,
+        head: bytes,
+        tail: bytes | None,
+        pieces: Iterable[bytes] = (),
+        *,
+        spans_lines: bool = False,
+    ) -> Sample:
         """The tail is empty if the head is all there is, and None if it is not known. The pieces
         are from anywhere in the file."""
-        is_whole, skipped = tail == b"", self._layout(head)[0]
-        if self.spans_lines(head):
-            if is_whole:
-                return self._of_objects(io.BytesIO(head))
-            found, rest = list(islice(_objects(io.BytesIO(head)), FIRST_RECORDS)), b""
+        is_whole, (skipped, splitter) = tail == b"", self._layout(head)
+        count = _CSV_LINES_AT_AN_END if splitter else _LINES_AT_AN_END
+        if not spans_lines:
+            rest = b"".join(head[skipped:].split(b"\n", count)[count:])
+            found = self._split(head[skipped : len(head) - len(rest)], skipped, splitter)
+        elif is_whole:
+            return self._of_objects(io.BytesIO(head))
         else:
-            rest = b"".join(head[skipped:].split(b"\n", _LINES_AT_AN_END)[_LINES_AT_AN_END:])
-            found = self.records(head, head[: len(head) - len(rest)], 0)
+            found, rest = list(islice(_objects(io.BytesIO(head)), FIRST_RECORDS)), b""
         first = [r.checksum for r in found if r.is_ended or is_whole or len(found) == 1]
         if is_whole and not rest:
             return Sample.of(first)
-        if tail is None:
+        if tail is None or spans_lines:
             return Sample(first[:FIRST_RECORDS])
-        ending = (tail or head[skipped:]).rsplit(b"\n", _LINES_AT_AN_END)[-_LINES_AT_AN_END:]
-        last = [each.checksum for each in self.records(head, b"\n".join(ending), skipped + 1)]
-        inner = []
-        for piece in pieces:  # It may start within a record, so its last one is the surest.
-            some = b"".join(piece.splitlines(keepends=True)[:8])
-            inner += [r.checksum for r in self.records(head, some, 1) if r.is_ended][-1:]
+        ending = (tail or head[skipped:]).rsplit(b"\n", count)[1:]
+        last = [each.checksum for each in self._split(b"\n".join(ending), 0, splitter)]
+        inner = [_checksum(text) for piece in pieces if (text := _record_in(piece, splitter))]
         return Sample(first[:FIRST_RECORDS], inner, last[-LAST_RECORDS:])
 
     def records(self, head: bytes, data: bytes, start: int) -> list[Record]:
@@ -283,6 +288,15 @@ class Sampler:
             layout = found
         self._header = head[: layout.data_start], layout.splitter
         return layout.data_start or start, layout.splitter
+
+
+def _record_in(piece: bytes, splitter: Splitter | None) -> bytes:
+    """A whole record. A piece of CSV may start or end within quotes, so it is one from between."""
+    found = piece.split(b"\n", 8 if splitter else 2)[1:-1]
+    if splitter:
+        found = [match[0] for match in splitter.records(b"\n".join([*found, b""]))]
+    text = found[len(found) // 2].strip(b"\0\r\n") if found else b""
+    return text if text.strip(b" \t,;") else b""
 
 
 def _objects(file: BinaryIO) -> Iterator[Record]:
