@@ -59,7 +59,8 @@ def test_state_is_each_live_groups_newest_values_whatever_the_runs(project, monk
 
 def test_columns_have_the_querys_names_and_results_and_no_secret_is_kept(project):
     sql = """SELECT userId, lower(p) AS page, sum(v) AS total, avg(v) AS mean, var_pop(v),
-             percentile_approx(v, 0.9) AS p90, concat(max(p), 'planted') AS tag
+             percentile_approx(v, 0.9) AS p90,
+             stddev_pop(v) FILTER (WHERE p <> 'B') AS spread, concat(max(p), 'planted') AS tag
              FROM t GROUP BY 1, 2"""
     project.add([{"userId": 7, "p": "A", "v": v} for v in (1, 3)])
     run(project.spec(project.source("userId INT, p STRING, v INT"), sql, outputMode="update"), 1)
@@ -72,6 +73,7 @@ def test_columns_have_the_querys_names_and_results_and_no_secret_is_kept(project
         "count(v)": 2,
         "var_pop(v)": 1.0,
         "p90": 3,
+        "spread": 1.0,
         "max(p)": "A",
     }
     assert inspected(project.checkpoint)["state"][0]["columns"]["p90"] == "int"

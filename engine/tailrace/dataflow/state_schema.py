@@ -67,8 +67,9 @@ class StateColumn(Record):
     name: str = ""
     """The query's alias for it."""
     function: str = ""
-    """For an aggregate: the function, and its arguments with their types."""
+    """For an aggregate: the function, its arguments with their types, and its FILTER."""
     arguments: tuple["StateColumn", ...] = ()
+    filter: "StateColumn | None" = None
 
     def __str__(self) -> str:
         text = f"{self.term.text} as {self.type}" if self.type else self.term.text

@@ -7,6 +7,7 @@ expression over those values is its result.
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from tailrace import datatypes as dt
 from tailrace.dataflow.state_schema import StateColumn
@@ -22,18 +23,26 @@ from tailrace.expressions.tree import (
     has_aggregate,
     literal,
 )
+from tailrace.sql.aggregate_modifiers import filtered
 
 _NUMBER = re.compile(r"[0-9]{1,9}|'?[0-9]+\.[0-9]+'?")  # A decimal literal is quoted.
 
 
 def column_of(stored: StateColumn) -> Column | None:
     """Its spelling shows the query's alias, if it has one."""
+    if stored.type is None:
+        return None
     spelling = Spelling(stored.name, stored.term)
-    return (
-        Column(type=kind, name=stored.term.text, spelling=spelling)
-        if (kind := stored.type)
-        else None
+    return Column(type=_named(stored.type), name=stored.term.text, spelling=spelling)
+
+
+def _named(kind: dt.Type) -> dt.Type:
+    """The structs that the engine stores for itself have no field names."""
+    fields = (
+        dt.Field(field.name or f"col{n}", _named(field.type))
+        for n, field in enumerate(kind.fields, 1)
     )
+    return replace(kind, fields=tuple(fields))
 
 
 def results_of(values: Sequence[Column], calls: Sequence[StateColumn]) -> list[Expr]:
@@ -65,12 +74,14 @@ def _planned(wanted: StateColumn, values: Sequence[Column]) -> Expr | None:
     def from_state(part: Expr) -> Expr | None:
         if not isinstance(part, AggregateCall):
             return None
-        return stored.get((part.spelling.origin, part.type), part)
+        return stored.get((part.spelling.origin, _named(part.type)), part)
 
     args = [arg for each in wanted.arguments if (arg := _constant(each.term) or column_of(each))]
     if len(args) == len(wanted.arguments):
         with suppress(QueryError):
             result = apply(wanted.function, *args)
+            if wanted.filter and (test := column_of(wanted.filter)):
+                result = filtered(result, test)
             if has_aggregate(result) and not has_aggregate(over := result.rewrite(from_state)):
                 return over.spelled(Spelling(wanted.name, result.spelling.term))
     return None

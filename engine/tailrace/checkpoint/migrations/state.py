@@ -1,7 +1,7 @@
 """The JSON of a `StateSchema`, from the English in which formats 1 and 2 described state."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -55,6 +55,8 @@ _USUAL_RESULTS = {
     "frequent_items": ["approx_top_k({0}, 5, {1})"],
 }
 """What a query is likely to have computed from a stored value."""
+_FILTER = " FILTER (WHERE "
+_CONSTANT = re.compile(r"true|false|[\d.']+|array\([\d.', ]+\)")
 _MAX_ARGUMENTS = 3
 _LONG_CHARS = 250
 
@@ -207,31 +209,31 @@ def _possible_results(
 ) -> Iterator[Json]:
     """Each call comes with every likely type of an argument whose type was not recorded. `inspect`
     shows the first that can be computed from the values."""
-    stored = [(*call_parts(v["term"]["text"]), _TYPES.validate_python(v["type"])) for v in values]
     aliases = {described.rpartition(" as ")[0]: alias for described, alias in names.items()}
     usual = _USUAL_RESULTS if names else _USUAL_RESULTS | {"sum": ["avg({0})"]}
-    likely = [
-        form.format(*args, "", "", all=", ".join(args))
-        for function, args, _ in stored
-        for form in usual.get(function, ())
-    ]
-    for text in dict.fromkeys([*aliases, *likely]):
-        function, args = call_parts(text)
-        if not 0 < len(args) <= _MAX_ARGUMENTS or " FILTER (" in text:
+    texts, related = list(aliases), defaultdict[str, list[dt.Type]](list)
+    for value in values:
+        call, word, test = value["term"]["text"].partition(_FILTER)
+        function, args = call_parts(call)
+        forms = usual.get(function, ())
+        texts += (form.format(*args, "", "", all=", ".join(args)) + word + test for form in forms)
+        if kind := _TYPES.validate_python(value["type"]):
+            for arg in args:
+                related[arg] += _within(kind)
+    for text in dict.fromkeys(texts):
+        call, _, test = text.partition(_FILTER)
+        function, args = call_parts(call)
+        if not 0 < len(args) <= _MAX_ARGUMENTS or args[0] not in related:
             continue
-        if related := [kind for _, own, kind in stored if kind and args[0] in own]:
-            guesses = dict.fromkeys([dt.DOUBLE, *(k for each in related for k in _within(each))])
-            choices = (
-                [type_of(types.get(arg, ""))] if arg in types or _is_constant(arg) else guesses
-                for arg in args
-            )
-            for kinds in product(*choices):
-                call = {"function": function, "arguments": list(map(_typed, args, kinds))}
-                yield _typed(text, None) | call | {"name": aliases.get(text, "")}
-
-
-def _is_constant(text: str) -> bool:
-    return not term_of(text).columns()
+        result = _typed(text, None) | {"name": aliases.get(text, ""), "function": function}
+        result["filter"] = _typed(test[:-1], dt.BOOLEAN) if test else None
+        guesses = dict.fromkeys([dt.DOUBLE, *related[args[0]]])
+        choices = (
+            [type_of(types.get(arg, ""))] if arg in types or _CONSTANT.fullmatch(arg) else guesses
+            for arg in args
+        )
+        for kinds in product(*choices):
+            yield result | {"arguments": list(map(_typed, args, kinds))}
 
 
 def _within(kind: dt.Type) -> Iterator[dt.Type]:

@@ -8,7 +8,7 @@ from tailrace.dataflow.steps import Stage
 from tailrace.datatypes import Type
 from tailrace.datatypes.terms import COLUMN
 from tailrace.expressions.functions import FUNCTIONS
-from tailrace.expressions.tree import Column
+from tailrace.expressions.tree import Column, has_aggregate
 from tailrace.planner.logical.nodes import Aggregate, Node
 from tailrace.planner.physical.stateful.builder import aggregate_column
 
@@ -65,20 +65,26 @@ def _aggregate_calls(nodes: Sequence[Node]) -> Iterator[StateColumn]:
     parts = (part for node in nodes for each in node.expressions() for part in each.walk())
     for part in parts if values else ():
         term, args = part.spelling.term, part.spelling.args
-        is_call = term.op in FUNCTIONS and 0 < len(args) == len(term.args)
-        if is_call and not values.isdisjoint(part.columns()):
+        call = term.args[0] if term.op == "where" else term
+        is_call = call.op in FUNCTIONS and call.op == part.spelling.function and args
+        if is_call and not any(map(has_aggregate, args)) and values & part.columns():
             yield aggregate_column(part)
 
 
 def _results(state: OperatorState, calls: Sequence[StateColumn]) -> list[StateColumn]:
     """A string in SQL may be a secret, so a call is left out if it would add one."""
-    stored = {value.term.text for value in state.values}
-    inputs = {each.term.text for value in state.values for each in value.arguments}
+    stored = {(value.term.text, value.type) for value in state.values}
+    columns = {name for value in state.values for name in value.term.columns()}
+    inputs = {text for value in state.values for text in _inputs(value)}
     results = {}
     for call in calls:
-        texts = [each.term.text for each in call.arguments]
-        has_string = any("'" in _DECIMAL.sub("", text) for text in texts if text not in inputs)
-        is_derived = call.term.text not in stored or all(v.type != call.type for v in state.values)
-        if texts[0] in inputs and is_derived and not has_string:
-            results[call.term.text] = call
+        added = (text for text in _inputs(call) if text not in inputs)
+        has_string = any("'" in _DECIMAL.sub("", text) for text in added)
+        is_derived = (call.term.text, call.type) not in stored
+        if is_derived and columns.issuperset(call.term.columns()) and not has_string:
+            results[call.term.text] = call  # The innermost comes last, before any implicit cast.
     return list(results.values())
+
+
+def _inputs(call: StateColumn) -> list[str]:
+    return [each.term.text for each in (*call.arguments, call.filter) if each]

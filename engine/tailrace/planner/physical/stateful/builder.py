@@ -153,15 +153,15 @@ def state_columns(values: Sequence[Expr]) -> tuple[StateColumn, ...]:
 
 
 def aggregate_column(value: Expr) -> StateColumn:
-    written = value
-    while written.spelling.term.op in ("where", "distinct") and written.spelling.args:
-        written = written.spelling.args[0]
-    function = value.name if isinstance(value, AggregateCall) else value.spelling.term.op
+    term, written = value.spelling.term, value.spelling
+    while written.function in ("where", "distinct"):
+        written = written.args[0].spelling
     return StateColumn(
-        term=value.spelling.term,
+        term=term,
         type=value.type,
-        function=function,
-        arguments=state_columns(written.spelling.args),
+        function=value.name if isinstance(value, AggregateCall) else written.function,
+        arguments=state_columns(written.args),
+        filter=StateColumn(term=term.args[1], type=dt.BOOLEAN) if term.op == "where" else None,
     )
 
 
