@@ -119,8 +119,9 @@ def test_keys_that_cannot_be_columns_are_named(project):
     path = project.add([{"id": 1}, {"ID": 2}])
     assert launch_of(spec_for(project, "json")).schemas == {"t": "`id` BIGINT"}
     project.add([{"id": 1, "ID": 2}], path.name)
-    with pytest.raises(QueryError, match="differ only in letter case, such as 'id'"):
+    with pytest.raises(QueryError, match="differ only in letter case, such as 'id'") as raised:
         run(spec_for(project, "json"))
+    assert "'id'" not in raised.value.public
     project.add([{"by_user": {str(n): 1}} for n in range(10_001)], path.name)
     with pytest.raises(QueryError, match=r"over 10,000 different keys.*MAP"):
         run(spec_for(project, "json"))

@@ -98,7 +98,8 @@ class Server:
             column = re.search(r"^COPY .*?, (column .*?): ", error.diag.context or "")
             details = filter(None, [said, error.diag.message_detail, column and column[1]])
             reason = "; ".join(detail[:300].rstrip(".") for detail in details)
-            raise QueryError(f"Cannot {attempt} in {self._place}: {reason}. {advice}") from None
+            failed = f"Cannot {attempt} in {self._place}"
+            raise QueryError(failed, detail=f"{reason}. {advice}") from None
 
     def _cannot_connect(self, message: str) -> QueryError:
         attempt = f"Cannot connect to {self._place}"

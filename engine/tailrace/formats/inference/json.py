@@ -10,7 +10,7 @@ import pyarrow.json
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type
 from tailrace.datatypes.ddl import MAX_DEPTH
-from tailrace.errors import QueryError, excerpt
+from tailrace.errors import Message, QueryError, excerpt
 from tailrace.formats import lines
 from tailrace.formats.decoding import Request
 from tailrace.formats.json import exact, multiline
@@ -153,7 +153,5 @@ def _arrow_type(seen: _Seen) -> pa.DataType:
 
 
 def _clash(key: str) -> QueryError:
-    return QueryError(
-        f"its records have keys that differ only in letter case, such as {excerpt(key)}. Give a "
-        "schema that names one of them."
-    )
+    example = Message(detail=f"such as {excerpt(key)}. Give a schema that names one of them.")
+    return QueryError(example.between("its records have keys that differ only in letter case, "))
