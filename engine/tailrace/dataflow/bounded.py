@@ -27,7 +27,7 @@ from tailrace.state.budget import Budget
 class Sizes:
     """All in bytes of decoded rows."""
 
-    local: int = 128 << 20
+    local: int = 64 << 20
     """Up to this much input is computed in the job's own process."""
     partition: int = 64 << 20
     """The input of one task."""

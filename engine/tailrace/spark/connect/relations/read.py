@@ -108,7 +108,8 @@ def _schema(
         return with_schema(entry, storage).columns or ""
     is_partitioned = not entry.files.subfolders
     files = FileSet(entry.files, storage, obeys_spark_log=True)
-    found = folder_columns(entries := files.entries() if is_partitioned else [])
+    entries = files.entries() if is_partitioned else []
+    found = folder_columns(entries, is_stream=isinstance(entry, Source))
     declared = {field.name.lower(): field for field in given}
     is_ours = found and isinstance(entry, Table) and _OUR_FILE.search(entries[0].key)
     if is_ours and not files.store.stat("_SUCCESS"):
