@@ -213,6 +213,12 @@ def test_a_lost_cache_is_computed_again(spark, distributed):
         assert frame.agg(sf.sum("id")).first() == (249_500,)
 
 
+def test_a_table_that_gives_no_splits_is_read_whole(spark, tmp_path):
+    spark.range(3).write.format("delta").save(str(tmp_path))
+    frame = spark.read.format("delta").option("refreshInterval", "1 minute").load(str(tmp_path))
+    assert frame.count() == 3
+
+
 def test_a_large_batch_is_scanned_in_place(spark, spark_host, distributed, tmp_path):
     project, out = Project(tmp_path), str(tmp_path / "out")
     project.add([{"k": n % 5, "n": n} for n in range(1000)])

@@ -84,7 +84,6 @@ class StaticTables:
                 splits = SplitTable(connector.split(*arguments, self._sizes.partition))
                 if splits.nbytes > self._sizes.local:
                     return _large_version(table, splits, known)
-                known = None
             return connector.read(*arguments, known)
         except QueryError as error:
             raise type(error)(f"Table {table.spec.name}: {error}") from None

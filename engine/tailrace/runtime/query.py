@@ -41,7 +41,7 @@ class Query:
         on_end: Callable[[], None],
     ) -> None:
         self.id = query_id
-        """It lasts as long as the checkpoint."""
+        """The id stays the same for as long as the checkpoint exists."""
         self._driver, self._run, self.spec = driver, run, query.spec
         self._listener, self._on_end, self._sink = listener, on_end, query.spec.shown_sink
         self._empty = arrow_schema(query.columns).empty_table()
@@ -86,7 +86,7 @@ class Query:
         return utf8.repaired(self.escaped_table())
 
     def escaped_table(self) -> pa.Table:
-        """The same, for further queries: its strings keep bytes that are not UTF-8."""
+        """As `table`, but strings keep their escaped bytes, for use in further queries."""
         if not (self._sink and self._sink.memory):
             raise QueryError("table() needs a memory sink. Set spec.sink to {memory: {}}.")
         with self._changed:

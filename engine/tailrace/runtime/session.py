@@ -70,7 +70,7 @@ class Session:
         return query
 
     def driver(self, executors: int) -> AnyDriver:
-        """Starts Ray and a driver with so many warm executors, unless they are there."""
+        """Starts Ray and a driver with this many executors, unless they are running."""
         with self._lock:
             if self._driver and ray.is_initialized():
                 with suppress(QueryError):
@@ -139,7 +139,7 @@ class PodSession(Session):
     in_pod = True
     ray_port: int | None = None
     scaling: Scaling | None = None
-    """The operator's newest, for queries that start from now on."""
+    """The operator's newest settings, for queries that start from now on."""
 
     def pods(self, leaving: list[int]) -> dict[int, WorkerRole]:
         """Which pods should exist."""

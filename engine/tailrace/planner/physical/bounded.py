@@ -48,8 +48,10 @@ _MOST_PARTITIONS = 512
 _BUCKETS_PER_PARTITION = 3
 _MOST_TOP_ROWS = 100_000
 _SAMPLES_PER_BUCKET = 20
-_COPIABLE_SIDES = {"inner": (1, 0), "left": (1,), "semi": (1,), "anti": (1,), "right": (0,)}
+_BROADCAST_SIDES = {"inner": (1, 0), "left": (1,), "semi": (1,), "anti": (1,), "right": (0,)}
 """The sides of a join whose unmatched rows are not in its result."""
+_Partition = Mapping[str, SplitTable]
+"""One task's part of each partitioned table, by the table's name."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class _Fragment:
     """A plan that runs once for each partition. It reads any other tables whole."""
 
     node: Node
-    partitions: Sequence[Mapping[str, SplitTable]] = ({},)
+    partitions: Sequence[_Partition] = ({},)
 
 
 _Frame = list[_Fragment]
@@ -132,7 +134,7 @@ class BoundedPlanner:
             case nodes.Limit():
                 return self._limit(node, frame)
             case nodes.AddPosition():
-                return self._numbered(node, frame)
+                return self._add_position(node, frame)
             case nodes.Deduplicate():
                 return self._deduplicate(node, frame)
             case nodes.Over():
@@ -152,9 +154,9 @@ class BoundedPlanner:
     def _join(self, node: nodes.Join, frames: list[_Frame]) -> _Frame:
         sizes = list(map(self._size, frames))
         keys = [key.sides for key in JoinTerms(node).keys if key.sides[0].type == key.sides[1].type]
-        copiable = _COPIABLE_SIDES.get(node.kind, ())
-        side = min(copiable or (1,), key=sizes.__getitem__)
-        if copiable and (not keys or sizes[side] <= self._sizes.broadcast):
+        broadcastable = _BROADCAST_SIDES.get(node.kind, ())
+        side = min(broadcastable or (1,), key=sizes.__getitem__)
+        if broadcastable and (not keys or sizes[side] <= self._sizes.broadcast):
             return self._broadcast_join(node, frames[1 - side], side, self._run(frames[side]))
         buckets = self._bucket_count(sum(sizes)) if keys else 1
         outputs = {}
@@ -162,7 +164,7 @@ class BoundedPlanner:
             outputs[n] = self._shuffle(frames[n], _hashed([k[n] for k in keys], buckets), buckets)
             frames[n] = []  # So that its own shuffle files can be deleted.
             is_small = sum(each.split.size_bytes for each in outputs[n]) <= self._sizes.broadcast
-            if n == side and copiable and is_small:
+            if n == side and broadcastable and is_small:
                 return self._broadcast_join(node, frames[1 - side], side, outputs[n])
         scans = [self._new_scan(child.columns) for child in node.children]
         partitions = self._reduced({scans[n].table: outputs[n] for n in (0, 1)})
@@ -193,9 +195,9 @@ class BoundedPlanner:
 
     def _sort(self, order: Sequence[nodes.Order], frame: _Frame) -> _Frame:
         """Each task sorts one range of keys. A sample of the keys gives the ranges' bounds."""
-        if any(
-            isinstance(n, EvalPython | PythonOperator) for each in frame for n in each.node.walk()
-        ):
+        below = (node for each in frame for node in each.node.walk())
+        if any(isinstance(node, EvalPython | PythonOperator) for node in below):
+            # The sample must not call the user's functions a second time.
             frame = self._frame(frame[0].node, [each.split for each in self._run(frame)])
         key, buckets = _sort_key(order), self._bucket_count(self._size(frame))
         wanted = _SAMPLES_PER_BUCKET * buckets // sum(len(each.partitions) for each in frame) + 1
@@ -234,7 +236,7 @@ class BoundedPlanner:
                 break
         return self._frame(node, splits)
 
-    def _numbered(self, node: nodes.AddPosition, frame: _Frame) -> _Frame:
+    def _add_position(self, node: nodes.AddPosition, frame: _Frame) -> _Frame:
         """Rows get the positions that they would in one task, and so the same random values."""
         frame, number = self._with_numbers(frame)
         position: Expr = number
@@ -344,7 +346,8 @@ class BoundedPlanner:
         for fragment in frame:
             stages = Stages(fragment.node, "append", [lambda node: node], is_in_order=True)
             [(feed, _)] = stages.outputs
-            for partition in fragment.partitions:
+            copied_bytes = self._size([_Fragment(fragment.node)])
+            for partition in self._merged(fragment.partitions, copied_bytes):
                 tables = {**self._whole, **partition}
                 inputs = {
                     name: self._selected(name, tables[name], layout)
@@ -362,6 +365,19 @@ class BoundedPlanner:
                 tasks.append(task)
         return tasks
 
+    def _merged(self, partitions: Sequence[_Partition], copied_bytes: int) -> Sequence[_Partition]:
+        """Each task reads the copied tables in full, so if they are large it takes more rows."""
+        if copied_bytes <= self._sizes.partition:
+            return partitions
+        sizes = [sum(table.nbytes for table in each.values()) for each in partitions]
+        return [
+            {
+                name: replace(table, splits=[s for each in group for s in each[name].splits])
+                for name, table in group[0].items()
+            }
+            for group in _groups(partitions, sizes, copied_bytes)
+        ]
+
     def _selected(self, name: str, table: SplitTable, layout: Iterable[int]) -> SplitTable:
         columns = [self._positions[name].index(position) for position in sorted(layout)]
         return table.select(columns) if columns else table
@@ -371,7 +387,7 @@ class BoundedPlanner:
         return is_single and sum(map(self._size, frames)) <= 2 * self._sizes.partition
 
     def _size(self, frame: _Frame) -> int:
-        """Of its input, as an estimate of its own."""
+        """The size of the frame's input, which serves as an estimate of its output."""
         read = {n.table for each in frame for n in each.node.walk() if isinstance(n, Scan)}
         tables = [t for each in frame for part in each.partitions for t in part.values()]
         tables += [self._whole[name] for name in read & self._whole.keys()]

@@ -28,7 +28,7 @@ def schema_of(plan: Node) -> Any:
 
 
 def explained(query: CompiledQuery, written: Sequence[str]) -> str:
-    """The plan as `written` makes it extended. Parsing and analysing are one step here."""
+    """With `written`, the plan before optimisation, it is Spark's extended form."""
     logical = {"Parsed": written, "Analyzed": written, "Optimized": query.outline}
     plans = {f"{name} Logical": lines for name, lines in logical.items() if written}
     plans["Physical"] = query.outline
@@ -72,6 +72,6 @@ def _answer(planning: Planning, kind: str, asked: Message) -> dict[str, Any]:
                 raise QueryError("explain's modes cost and codegen are not supported.")
             query = planning.compiled(plan := planning.plan(asked.plan.root), planning.spec())
             is_extended = asked.explain_mode == _MODES.EXPLAIN_MODE_EXTENDED
-            text = explained(query, planning.outline(plan) * is_extended)
+            text = explained(query, planning.outline(plan) if is_extended else [])
             return {"explain_string": planning.session.settings.redacted(text)}
     raise QueryError(f"{kind} is not supported.")

@@ -207,10 +207,11 @@ class _Execution:
         return planner.last_stage(optimized(self._plan), form, as_one_task=as_one_task)
 
     def _table(self, table: TableInput) -> StaticRows:
-        connector, target = table.connector, self._host.sizes.partition
-        if connector.split is None:
-            return connector.read(table.spec, self.storage, table.request, None).rows
-        return SplitTable(connector.split(table.spec, self.storage, table.request, target))
+        connector, arguments = table.connector, (table.spec, self.storage, table.request)
+        # A connector may give no splits for a table that it would rather read whole.
+        if connector.split and (splits := connector.split(*arguments, self._host.sizes.partition)):
+            return SplitTable(splits)
+        return connector.read(*arguments, None).rows
 
     def _recompute_caches(self) -> None:
         """The lost executor may have held a part of any cache that is on disk."""

@@ -1,4 +1,4 @@
-"""cache, persist and checkpoint. Few rows stay in the driver's memory, and many on disk."""
+"""cache, persist and checkpoint. A small frame stays in memory, and a large one on disk."""
 
 import uuid
 from dataclasses import replace
@@ -32,7 +32,7 @@ def unpersist(session: ClientSession, plan: Message) -> None:
 
 def checkpoint(session: ClientSession, plan: Message) -> str:
     with Planning.of(session) as planning:
-        rows = _kept(planning, planning.plan(plan))
+        rows = _materialised(planning, planning.plan(plan))
     if isinstance(rows.table, SplitTable):  # It has no plan any more, so it must outlive executors.
         splits = [store(split.read(), 0).own() for split in rows.table.splits]
         rows = replace(rows, table=SplitTable(splits))
@@ -40,13 +40,13 @@ def checkpoint(session: ClientSession, plan: Message) -> str:
     return name
 
 
-def _kept(planning: Planning, node: nodes.Node) -> Rows:
+def _materialised(planning: Planning, node: nodes.Node) -> Rows:
     is_ordered = any(isinstance(each, nodes.Scan) and each.is_ordered for each in node.walk())
     return replace(stored(planning, node), shape=nullability_of(node), is_ordered=is_ordered)
 
 
-def _now(session: ClientSession, entry: Cached) -> Rows:
-    """As in Spark, a stream follows whichever cache has the frame's plan, or else the plan."""
+def _current_rows(session: ClientSession, entry: Cached) -> Rows:
+    """The rows for a stream's next batch: from a cache of the same plan, or computed afresh."""
     if session.cached(entry.plan) is not entry:
         held = list(session.caches.values())
         entry = next((e for e in held if e.form == entry.form), replace(entry, rows=None))
@@ -57,11 +57,11 @@ def _now(session: ClientSession, entry: Cached) -> Rows:
 
 
 def _from_cache(entry: Cached, planning: Planning, frame: Relation) -> Relation:
-    """The frame's own columns, so that those of the frames below it still name them."""
+    """Scans the cache, but keeps the frame's column ids, so that `df.column` still resolves."""
     node = frame.visible()
     if entry.rows is None or entry.rows.fields != fields_of(node):  # A view may have changed.
-        entry.rows = _kept(planning, node)
-    scan = planning.rows(entry.rows, partial(_now, planning.session, entry)).node
+        entry.rows = _materialised(planning, node)
+    scan = planning.rows(entry.rows, partial(_current_rows, planning.session, entry)).node
     items = list(map(nodes.Item, node.columns, scan.columns))
     entries = tuple(each for each in frame.entries if each.column in node.columns)
     return Relation(nodes.project(scan, items), entries)

@@ -45,7 +45,7 @@ class BatchFunction:
 
     @property
     def name(self) -> str:
-        """It tells this sink from that of another query. The first batch reports any failure."""
+        """Identifies the sink in the checkpoint. If loading fails, the first batch says so."""
         with suppress(Exception):
             function = self._loaded[0]
             return str(getattr(function, "__name__", type(function).__name__))

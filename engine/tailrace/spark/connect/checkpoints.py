@@ -15,7 +15,7 @@ from tailrace.spec.manifest import Checkpoint
 def checkpoint_of(
     session: ClientSession, options: Options, label: str, *, is_named: bool
 ) -> tuple[Checkpoint | None, bool]:
-    """And whether it is a new one at each start, as in Spark for a query with no name."""
+    """Also says whether each start gets a new one, as an unnamed query does in Spark."""
     own, given = session.host.spec.checkpoint, options.take("checkpointLocation")
     root = session.settings.get("spark.sql.streaming.checkpointLocation")
     if starts_afresh := bool(root and not (given or is_named)):
@@ -32,7 +32,7 @@ def checkpoint_of(
 
 
 def resume(session: ClientSession, checkpoint: Checkpoint) -> Commit | None:
-    """Its last commit. From here on, this request has the checkpoint's zone for the machine's."""
+    """Returns the last commit, and makes the checkpoint's time zone this request's default."""
     store = session.storage_at(checkpoint.location).open(checkpoint.location)
     if not (metadata := read_metadata(store)):
         return None

@@ -30,7 +30,8 @@ def updated(struct: Expr, path: Sequence[str], value: Expr | None) -> Expr:
         after = [pair for pair in before if pair[0].lower() != name.lower()]
     else:
         after = [(name, value) if own.lower() == name.lower() else (own, v) for own, v in before]
-        after += [(name, value)] * all(own.lower() != name.lower() for own, _ in before)
+        if all(own.lower() != name.lower() for own, _ in before):
+            after.append((name, value))
     if not after:
         raise QueryError("[CANNOT_DROP_ALL_FIELDS] a struct must keep at least one field.")
     form = "update_fields({}, WithField({}))" if value else "update_fields({}, dropfield())"

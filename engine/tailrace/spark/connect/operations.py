@@ -1,4 +1,4 @@
-"""A request whose answers outlive a call, since clients renew their calls every few minutes."""
+"""A running request. It keeps its responses, since clients reconnect every few minutes."""
 
 import threading
 from collections import deque
@@ -31,7 +31,7 @@ class Operation:
         threading.Thread(target=self._run, args=(answer,), daemon=True).start()
 
     def responses(self, after: str, is_wanted: Callable[[], bool]) -> Iterator[Message]:
-        """Those after the one with the given id."""
+        """The responses after the one with the given id."""
         number = int(after or 0)
         while is_wanted():
             with self._changed:

@@ -1,4 +1,4 @@
-"""The options of a read or a write. None that would change results is passed over."""
+"""The options of a read or a write. One that would change results is never ignored."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from tailrace.errors import QueryError, excerpt
 from tailrace.monitor.listener import log
 
 _OF_ANY_SINK = ("asyncProgressTrackingEnabled", "asyncProgressTrackingCheckpointIntervalMs")
-"""They only tune Spark."""
+"""These options only tune Spark, so they are accepted with no effect."""
 
 
 class Options:
@@ -32,7 +32,7 @@ class Options:
         return value == "true"
 
     def same(self, *names: str, **renamed: str) -> dict[str, Any]:
-        """Those that are there, as the manifest's fields. `renamed` gives fields' options."""
+        """The given options as manifest fields. `renamed` maps a field to its option."""
         fields = {name: name for name in names} | renamed
         return {f: value for f, name in fields.items() if (value := self.take(name)) is not None}
 
@@ -45,7 +45,7 @@ class Options:
         return dict(left.values())
 
     def only(self, **honoured: str | tuple[str, ...]) -> None:
-        """Each option may be left out, or have such a value."""
+        """Refuses any of these options that is set to another value."""
         for name, values in honoured.items():
             allowed = [values] if isinstance(values, str) else list(values)
             value = self.take(name)
@@ -63,7 +63,7 @@ class Options:
         self.refuse(*(name for key, (name, _) in self._left.items() if key.startswith(prefixes)))
 
     def finish(self, warned: set[str]) -> None:
-        """Spark passes over an option that it does not know, so that is only warned of."""
+        """Spark ignores an unknown option, so it gets a warning and not an error."""
         if name := next((own for key, (own, _) in self._left.items() if key[:3] == "fs."), None):
             raise QueryError(f"{name} is not honoured as an option. Set it with spark.conf.set.")
         self.take(*_OF_ANY_SINK)

@@ -55,7 +55,7 @@ RELATIONS: dict[str, Translate] = {}
 relation = registering(RELATIONS)
 
 
-class _Unwritten(Text):
+class _NoText(Text):
     """A DataFrame has no text for an error to point into."""
 
     def place(self, node: exp.Expr) -> str:
@@ -66,12 +66,12 @@ class _Unwritten(Text):
 
 
 class Planning:
-    text = _Unwritten("The plan", "")
+    text = _NoText("The plan", "")
 
     def __init__(self, session: ClientSession) -> None:
         self.session, self.lineage = session, Lineage()
         self.secrets: dict[str, str] = {}
-        """Those that options gave, under the names of their variables."""
+        """The secrets given as options, by the names of their variables."""
         self.supplied_sink: SinkConnector | None = None
         """The connector of the sink, if the job made it."""
         self.used_views: dict[str, Message] = {}
@@ -79,11 +79,11 @@ class Planning:
         self.references: dict[int, Message] = {}
         """Plans that subqueries name by their ids."""
         self.outer: Resolver | None = None
-        """Within a subquery, the enclosing one."""
+        """Within a subquery, the enclosing query's resolver."""
         self.qualifiers: dict[int, str] = {}
         """By a column's id, the alias that its table had before a select."""
         self.plan_id = 0
-        """Of the relation that is being translated."""
+        """The id of the relation that is being translated."""
         self.takes_all_at_once = False
         """Under the trigger `once`, sources ignore their limits for a batch."""
         self.watermarks: dict[bytes, list[int]] = {}
@@ -131,7 +131,7 @@ class Planning:
         return self.within(self.tree(message))
 
     def within(self, tree: exp.Expr) -> exp.Expr:
-        """As a part of another expression. Conditions stay plain, since their form is read."""
+        """Prepares an operand. It keeps its alias only where a column's name is made of it."""
         return spelled_with_alias(tree) if self._makes_names else tree.unalias()
 
     def items(
@@ -183,7 +183,7 @@ class Planning:
 
     @contextmanager
     def naming(self, named: Mapping[str, Message]) -> Iterator[None]:
-        """Each name stands for its plan, which sees only the names that were there before."""
+        """Adds temporary names for plans. Those plans cannot see the new names."""
         before = self._named
         added = {name: partial(self._within, before, each) for name, each in named.items()}
         self._named = {**before, **added}
@@ -214,11 +214,11 @@ class Planning:
         return Relation.of(frame.visible()) if self._declared[key].extra else frame
 
     def rows(self, rows: Rows, again: Callable[[], Rows] | None = None) -> Relation:
-        """A stream that joins them calls `again` before each batch."""
+        """A scan of the rows. A stream that joins them calls `again` before each batch."""
         name = f"rows_{len(self._given)}"
         self._given[name] = rows.table
         if again:
-            self._renewals[name] = Renewal(partial(_alike, rows.fields, again))
+            self._renewals[name] = Renewal(partial(_with_same_fields, rows.fields, again))
         columns = (
             Column(
                 type=f.type,
@@ -258,7 +258,9 @@ class Planning:
         sink = sink if spec.sink and spec.sink.custom else None
         if not plan.streaming:
             return compile_plan(plan, declared, spec, self._given, sink)
-        query = compile_plan(plan, list(map(_followed, declared)), spec, self._given, sink)
+        query = compile_plan(
+            plan, list(map(_refreshed_each_batch, declared)), spec, self._given, sink
+        )
         renewals = {name: each for name, each in self._renewals.items() if name in query.given}
         return replace(query, renewals=dict(renewals))
 
@@ -289,15 +291,15 @@ class Planning:
             self._named = before
 
 
-def _followed(declared: DeclaredInput) -> DeclaredInput:
+def _refreshed_each_batch(declared: DeclaredInput) -> DeclaredInput:
     """As in Spark, each batch of a stream sees a table as it is then."""
     if not isinstance(spec := declared.spec, inputs.Table) or spec.refresh_interval:
         return declared
-    followed = {"refresh_interval": "0s", "finds_new_files": False}
-    return replace(declared, spec=spec.model_copy(update=followed))
+    changes = {"refresh_interval": "0s", "finds_new_files": False}
+    return replace(declared, spec=spec.model_copy(update=changes))
 
 
-def _alike(fields: tuple[Field, ...], again: Callable[[], Rows]) -> StaticRows:
+def _with_same_fields(fields: tuple[Field, ...], again: Callable[[], Rows]) -> StaticRows:
     if (rows := again()).fields != fields:
         raise QueryError("a frame that the stream joins has other columns now. Start it again.")
     return rows.table

@@ -20,7 +20,7 @@ _OPERATORS = {
 }
 _UNMEASURED = ("numRowsUpdated", "numRowsRemoved", "allUpdatesTimeMs", "allRemovalsTimeMs")
 _PHASES = ("getBatch", "latestOffset", "queryPlanning", "walCommit")
-"""Spark's, whose time is counted in the others."""
+"""Spark reports these phases. Here their time is counted in the other phases."""
 
 
 def time_text(millis: float) -> str:

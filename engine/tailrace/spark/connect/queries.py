@@ -180,7 +180,7 @@ class Queries:
         return ended.wait(0) if ended else False
 
     def interrupt(self, tag: str | None) -> list[str]:
-        """Has those with the tag stop, or all. As in Spark, it does not wait for them."""
+        """Stops the queries with the tag, or all. As in Spark, it does not wait for them."""
         chosen = [query for query in self.active if tag in (None, *query.tags)]
         for query in chosen:
             query.query.request_stop()

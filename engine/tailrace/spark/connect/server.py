@@ -92,7 +92,7 @@ def serving(host: Host, address: Address) -> Iterator[int]:
 
 
 def _close_own_clients(port: int) -> None:
-    """As the process exits, each would call the server, and keep trying for ten minutes."""
+    """Otherwise each client would call the stopped server at exit, and retry for ten minutes."""
     for each in gc.get_objects():
         if type(each) is SparkConnectClient and getattr(each._builder, "_port", None) == port:
             each.close()

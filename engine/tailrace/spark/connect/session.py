@@ -38,7 +38,7 @@ class ClientSession:
         """By the id of their plans."""
         self.held: dict[str, Rows] = {}
         self.schemas: dict[bytes, str] = {}
-        """Those found for the newest reads, so that a DataFrame keeps the columns that it had."""
+        """The schemas inferred for recent reads, so that a DataFrame keeps its columns."""
         self.writes: dict[str, int] = {}
         """How many batches each destination has been given by `DataFrame.write`."""
         self.warned: set[str] = set()

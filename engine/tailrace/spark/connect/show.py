@@ -25,11 +25,13 @@ def shown(cells: pa.Table, most: int, truncate: int, *, vertical: bool, has_more
     text = (_as_records if vertical else _as_table)(names, columns, truncate)
     if not (names or vertical):
         text = "++\n||\n++\n" + "||\n" * min(most, cells.num_rows) + "++\n"
-    return text + _footer(most) * has_more
+    return text + _footer(most) if has_more else text
 
 
 def console_text(cells: pa.Table, most: int, truncates: bool, total: int) -> str:
-    return shown(cells, most, _CONSOLE_WIDTH * truncates, vertical=False, has_more=total > most)
+    return shown(
+        cells, most, _CONSOLE_WIDTH if truncates else 0, vertical=False, has_more=total > most
+    )
 
 
 def as_html(cells: pa.Table, most: int, truncate: int, *, has_more: bool) -> str:
@@ -37,7 +39,7 @@ def as_html(cells: pa.Table, most: int, truncate: int, *, has_more: bool) -> str
     rows = [("th", tuple(cells.column_names)), *(("td", row) for row in zip(*columns, strict=True))]
     lines = ("".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row) for tag, row in rows)
     table = "".join(f"<tr>{line}</tr>\n" for line in lines)
-    end = f"{_footer(most)}\n" * has_more
+    end = f"{_footer(most)}\n" if has_more else ""
     return f"<table border='1'>\n{table}</table>\n{end}"
 
 
@@ -46,7 +48,7 @@ def _first(cells: pa.Table, most: int, truncate: int) -> list[list[str]]:
 
 
 def _footer(most: int) -> str:
-    return f"only showing top {most} row{'s' * (most != 1)}"
+    return f"only showing top {most} row{'' if most == 1 else 's'}"
 
 
 def _cut(text: str, truncate: int) -> str:

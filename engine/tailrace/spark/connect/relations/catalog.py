@@ -84,7 +84,7 @@ def _answer(planning: Planning, kind: str, asked: Message) -> Any:
             rows = [(c.name, None, str(c.type), shape.part(n).nullable) for n, c in columns]
             return listed(_COLUMNS, [(*row, False, False, False) for row in rows])
         case "drop_temp_view" | "drop_global_temp_view":
-            name = GLOBAL * ("global" in kind) + asked.view_name.strip("`").lower()
+            name = (GLOBAL if "global" in kind else "") + asked.view_name.strip("`").lower()
             return session.views_beside(name).pop(name, None) is not None
         case "clear_cache":
             session.caches.clear()
@@ -96,6 +96,6 @@ def _answer(planning: Planning, kind: str, asked: Message) -> Any:
 def _tables(names: list[str]) -> Message:
     parts = (name.rpartition(".") for name in names)
     rows = [
-        (name, None, [space] * bool(space), None, "TEMPORARY", True) for space, _, name in parts
+        (name, None, [space] if space else [], None, "TEMPORARY", True) for space, _, name in parts
     ]
     return listed(_TABLES, rows)

@@ -36,7 +36,7 @@ _TIME_MODES: dict[str, Clock] = {
 def _keyed(
     planning: Planning, given: Message, keys: Sequence[Message]
 ) -> tuple[nodes.Node, tuple[Column, ...], tuple[Column, ...]]:
-    """A node with the keys and then the frame's columns, and both of those."""
+    """Returns a node with the keys before the frame's columns, the keys, and the columns."""
     child = planning.relation(given)
     node = planning.select(child, planning.items([*keys, _STAR], child)).node
     count = len(node.columns) - len(child.shown())
@@ -84,7 +84,7 @@ def _apply_with_state(planning: Planning, message: Message) -> Relation:
 def _transform_with_state(
     planning: Planning, message: Message, udf: GroupUdf, fields: dict[str, Any]
 ) -> Relation:
-    name = "transformWithState" + "InPandas" * (udf.kind not in ROW_KINDS)
+    name = "transformWithState" if udf.kind in ROW_KINDS else "transformWithStateInPandas"
     info, initial = message.transform_with_state_info, None
     # Spark checks it and no more: the processor decides what is emitted.
     _chosen(name, "outputMode", message.output_mode, ["append", "update", "complete"])

@@ -152,7 +152,7 @@ def _deduplicate(planning: Planning, message: Message) -> Relation:
 
 
 def _delay(text: str) -> str:
-    """In a manifest's units. One that is in them already stays as a checkpoint knows it."""
+    """In a manifest's units. Text that is valid there is kept, as checkpoints hold it."""
     with suppress(ValueError):
         if re.search(r"'|month|year", text, re.IGNORECASE):
             return f"{interval_us(text) // 1000} milliseconds"

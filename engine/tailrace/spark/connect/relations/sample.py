@@ -44,5 +44,5 @@ def _sample_by(planning: Planning, message: Message) -> Relation:
 
 
 def _drawn(child: Relation, message: Message, low: Expr, high: Expr) -> Relation:
-    seed = [literal(message.seed, dt.BIGINT)] * message.HasField("seed")
+    seed = [literal(message.seed, dt.BIGINT)] if message.HasField("seed") else []
     return drawn(child, low, high, *seed)

@@ -88,7 +88,7 @@ def _of_two(
 
 @relation("approx_quantile")
 def _quantiles(planning: Planning, message: Message) -> Relation:
-    """They are exact, which is within any error."""
+    """The quantiles are exact, which satisfies any relative error."""
     child = planning.relation(message.input)
     found: list[Any] = []
     items = [nodes.Item.named(value, "") for value in _numbers(planning, child, message.cols)]

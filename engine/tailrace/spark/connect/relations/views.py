@@ -11,7 +11,7 @@ from tailrace.spark.connect.unread import require_read
 
 
 def self_contained(session: ClientSession, message: Message) -> View:
-    """The plan, checked, and with the views that it names written into it."""
+    """Checks the plan, and inlines the views that it names."""
     with Planning.of(session) as planning:
         planning.plan(message)
     if views := planning.used_views.items():
@@ -35,7 +35,8 @@ def _sql(session: ClientSession, message: Message) -> list[Message]:
 
 @command("create_dataframe_view")
 def _create_view(session: ClientSession, message: Message) -> None:
-    name, view = GLOBAL * message.is_global + message.name, self_contained(session, message.input)
+    name = GLOBAL + message.name if message.is_global else message.name
+    view = self_contained(session, message.input)
     replace = message.replace
     require_read(message)
     create_view(session, name, view, replace=replace)

@@ -1,4 +1,4 @@
-"""`DataFrame.write`, as foreachBatch functions use it: one batch through an ordinary sink."""
+"""`DataFrame.write`, which sends a static frame through an ordinary sink as one batch."""
 
 import re
 import threading
@@ -9,6 +9,7 @@ from posixpath import dirname
 
 from tailrace.checkpoint.records import StagedFile
 from tailrace.errors import QueryError
+from tailrace.planner.logical.nodes import Limit
 from tailrace.spark.connect.bounded import BoundedWrite, table_of
 from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.formats import Write, format_named
@@ -59,7 +60,7 @@ def _save(session: ClientSession, message: Message) -> None:
             return
         if sink.console and name == "console":
             most = sink.console.num_rows
-            cells = table_of(planning, as_cells(written(write)))
+            cells = table_of(planning, as_cells(Limit(count=most + 1).over(written(write))))
             print(console_text(cells, most, truncate, cells.num_rows), flush=True)
             return
         output_mode = "complete" if mode == "overwrite" and not folder else "append"
@@ -92,7 +93,7 @@ def _delete_older(folder: Store, published: list[StagedFile], *, all_folders: bo
 
 
 def _transaction(options: Options) -> tuple[str, int] | None:
-    """With these, Delta Lake takes a write once, however often it is repeated."""
+    """Delta Lake ignores a repeated write that has the same txnAppId and txnVersion."""
     writer, version = options.take("txnAppId"), options.take("txnVersion")
     if writer is None and version is None:
         return None

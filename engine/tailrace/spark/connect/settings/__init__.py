@@ -23,11 +23,11 @@ from tailrace.spec.manifest import State
 TIME_ZONE = f"{SQL}session.timeZone"
 REDACTED = "*********(redacted)"
 CHECKPOINTS_ZONE: ContextVar[str | None] = ContextVar("checkpoints_zone", default=None)
-"""Within a request for a query that has a checkpoint, the zone that takes the machine's place."""
+"""The time zone of the checkpoint of this request's query. It overrides the machine's."""
 _SECRET_IF = "spark.redaction.regex"
 _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 _LOGIN = re.compile(r"://[^/@\s]*:[^/@\s]*@|;authorization=")
-"""In a URL. Spark's own pattern misses these."""
+"""Credentials in a URL, which Spark's own pattern misses."""
 _REFERENCE = re.compile(r"\$\{(?:(\w{1,32}):)?(\S{1,256}?)\}")
 _DEFAULTS = SPARKS_DEFAULTS | {
     # The client reads these, to choose how it sends its plans and rows.
@@ -62,18 +62,18 @@ class Settings:
         self.changed[key] = value.strip() if key in SPARKS_DEFAULTS else value
 
     def keep(self, key: str) -> None:
-        """Has `reset` come back to the present value."""
+        """Makes the current value the one that `reset` restores."""
         self._given[key] = self.changed[key]
 
     def reset(self, key: str | None = None) -> None:
-        """One setting or all, to what the session began with."""
+        """Restores one setting, or all, to the value that the session began with."""
         self.changed = {k: v for k, v in self.changed.items() if key not in (None, k)}
         for name, value in self._given.items():
             if key in (None, name):
                 self.set(name, value)
 
     def is_secret(self, key: str, value: str, pattern_key: str = _SECRET_IF) -> bool:
-        """As in Spark, either may give it away."""
+        """As in Spark, a setting is secret if its key or its value matches."""
         pattern = self.get(pattern_key) or ""
         return bool(re.search(pattern, key) or re.search(pattern, value) or _LOGIN.search(value))
 
@@ -120,14 +120,14 @@ class Settings:
 
     @property
     def time_zone(self) -> str:
-        """A checkpoint's counts unless the job or its manifest has chosen one."""
+        """The checkpoint's zone, unless the job or its manifest has chosen one."""
         is_chosen = not self._is_machines and self.local_zone == self._zone
         kept = None if is_chosen else CHECKPOINTS_ZONE.get()
         return self.changed.get(TIME_ZONE) or kept or self.local_zone
 
     @property
     def local_zone(self) -> str:
-        """What the JVM's would be."""
+        """The zone that the JVM would have."""
         return _zone_in(self.changed.get(_JAVA_OPTIONS, "")) or self._zone
 
     @property
