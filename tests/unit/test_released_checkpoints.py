@@ -15,7 +15,7 @@ from tailrace import datatypes as dt
 from tailrace.checkpoint.migrations.state import schema_of
 from tailrace.checkpoint.migrations.text import term_of
 from tailrace.checkpoint.records import FORMAT_VERSION
-from tailrace.checkpoint.restore import read_past
+from tailrace.checkpoint.restore import read_recovery_point
 from tailrace.dataflow.state_schema import StateColumn
 from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.driver.startup.launch import prepare
@@ -135,11 +135,14 @@ def test_the_first_start_migrates_the_metadata_and_rewrites_no_state(tmp_path):
     folder = shutil.copytree(RELEASED / "format-1-operators", tmp_path / "copy")
     (folder / "in/2.json").unlink()
     launch, state = prepare(load_manifest(folder / "query.yaml"), "unused"), folder / "checkpoint"
-    past = read_past(launch.storage, launch.checkpoint, None)
-    assert not require_compatible("", past.binding.shape, launch.query.shape).needs_rewrite
+    point = read_recovery_point(launch.storage, launch.checkpoint, None)
+    assert not require_compatible("", point.required.shape, launch.query.shape).needs_rewrite
     LocalQuery(launch).close()
     assert formats_in(state) == [1, 1, FORMAT_VERSION]
-    assert read_past(launch.storage, launch.checkpoint, None).binding.shape == launch.query.shape
+    assert (
+        read_recovery_point(launch.storage, launch.checkpoint, None).required.shape
+        == launch.query.shape
+    )
 
 
 def test_the_state_that_a_release_described_fits_the_same_query_today(project):

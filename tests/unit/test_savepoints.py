@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from tailrace import QueryError
-from tailrace.checkpoint.restore import read_past
+from tailrace.checkpoint.restore import read_recovery_point
 from tailrace.driver.startup.preflight import check_takeover
 from tailrace.driver.startup.takeover import take_over
 from tailrace.errors import Refused
@@ -107,7 +107,7 @@ def test_a_crash_at_any_write_of_a_restore_is_resumed_and_never_starts_empty(pro
         with suppress(Crash):
             take_over(replace(launch, storage=storage), launch.query.shape, None)
         try:
-            read_past(launch.storage, launch.checkpoint, None)
+            read_recovery_point(launch.storage, launch.checkpoint, None)
         except Refused as error:
             refusals += "half restored" in str(error)
         with closing(LocalQuery(launch, 1)) as query:

@@ -9,7 +9,7 @@ from itertools import count
 
 import pytest
 from tailrace import QueryError
-from tailrace.checkpoint.log import Overtaken
+from tailrace.checkpoint.log import WriteConflict
 from tailrace.checkpoint.records import Damaged
 from tailrace.connectors.guard import Guard
 from tailrace.errors import BadInput, Refused, Unavailable
@@ -26,7 +26,7 @@ def start_beside(world, launch=None):
         query = world.driver(launch=launch)
         for _ in range(world.random.choice([0, 1, 9])):
             world.add_files(1)
-            with suppress(Overtaken):
+            with suppress(WriteConflict):
                 query.loop.step()
         return query
     return None

@@ -117,7 +117,7 @@ class World:
                     return query.loop.close()
                 self.add_files(1)
                 failed = False
-            except (log.Overtaken, Unavailable):
+            except (log.WriteConflict, Unavailable):
                 failed = True
 
     def finish(self, query=None):
@@ -187,7 +187,7 @@ def pause(world, moment):
         rivals.append(world.driver())
         for _ in range(world.random.choice([0, 0, 1, 9])):
             world.add_files(1)
-            with suppress(log.Overtaken):
+            with suppress(log.WriteConflict):
                 rivals[0].loop.step()
 
     hook = At(moment, take_over)

@@ -49,6 +49,6 @@ def read_blob(store: Store, blob: Blob) -> bytes:
 
 
 def map_blobs(action: Callable[[Blob], T], blobs: Collection[Blob], *, is_remote: bool) -> list[T]:
-    """As many at once as fit in a modest amount of memory."""
+    """Runs the action on as many blobs at once as fit in `_BYTES_AT_ONCE`."""
     room = _BYTES_AT_ONCE // max([1, *(blob.size for blob in blobs)])
     return map_together(action, blobs, is_remote=is_remote, most=max(1, min(room, MOST_AT_ONCE)))

@@ -1,7 +1,7 @@
 """Removing what no retained batch needs.
 
-A file goes only when its batch has committed without it. That stays true whoever owns the
-checkpoint, so a paused driver that wakes up half way through cleanup does no harm.
+A file is deleted only after the batch in its name has committed, and no retained commit uses it. No
+later owner can need such a file, so a paused driver may safely resume its cleanup.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -26,7 +26,8 @@ def clean_checkpoint(log: Log, retained: Sequence[Commit]) -> None:
     owners, revisions, files, *records = listings(log.store, *folders)
     log.require_owner()
     live = {blob.key for commit in retained for blob in commit.blobs()}
-    oldest = min(retained[0].batch, retained[-1].batch - 1)  # The newest is checked against it.
+    # Recovery checks the last commit against the one before.
+    oldest = min(retained[0].batch, retained[-1].batch - 1)
     discard(
         log.store,
         [

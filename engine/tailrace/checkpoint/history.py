@@ -1,4 +1,4 @@
-"""What a checkpoint says of its query and of its last batch. Nothing here writes."""
+"""Reads a checkpoint's metadata, its last commit and any pending batch. Nothing here writes."""
 
 from dataclasses import dataclass
 
@@ -34,17 +34,17 @@ class History:
     pending: Offsets | None
 
 
-def has_begun(store: Store) -> bool:
+def has_started(store: Store) -> bool:
     offsets, *others = listings(store, OFFSETS, COMMITS, SEALS, blobs.FOLDER)
     return bool(planned_in(offsets)) or any(others)
 
 
-def read_beginning(store: Store) -> tuple[Metadata | None, bool]:
+def read_start(store: Store) -> tuple[Metadata | None, bool]:
     """The metadata, or None for a new checkpoint, and whether a batch or a restore has begun.
     Safe to call while another driver runs."""
-    metadata, begun, is_savepoint = together(
+    metadata, started, is_savepoint = together(
         lambda: _newest_metadata(store),
-        lambda: has_begun(store),
+        lambda: has_started(store),
         lambda: store.stat(SAVEPOINT),
         is_remote=store.is_remote,
     )
@@ -53,13 +53,13 @@ def read_beginning(store: Store) -> tuple[Metadata | None, bool]:
             f"{store.url} is a savepoint, which no query may write to. Name it in "
             "spec.checkpoint.fromSavepoint, and set a new spec.checkpoint.location."
         )
-    if begun and not metadata:
+    if started and not metadata:
         metadata = current_metadata(store)
-    return metadata, begun or bool(metadata and metadata.origin)
+    return metadata, started or bool(metadata and metadata.origin)
 
 
 def read_metadata(store: Store) -> Metadata | None:
-    return read_beginning(store)[0]
+    return read_start(store)[0]
 
 
 def current_metadata(store: Store) -> Metadata:
@@ -78,7 +78,8 @@ def _newest_metadata(store: Store) -> Metadata | None:
 
 
 def read_history(store: Store, metadata: Metadata) -> History:
-    """Safe to call while a driver runs: only a fault that a fresh look shows again is damage."""
+    """A running driver may delete a file between two reads, so a fault counts only if it
+    repeats."""
     faults = set()
     while True:
         try:
@@ -90,8 +91,8 @@ def read_history(store: Store, metadata: Metadata) -> History:
 
 
 def _history(store: Store, metadata: Metadata) -> History:
-    # A seal or later offsets prove a commit. It is read after all three listings, so a driver on
-    # its way out never looks like a loss.
+    # A seal, or the next batch's offsets, proves that a commit exists. It is read after all three
+    # listings, so that a commit made during the listings is not taken for a lost one.
     seals, offsets, commits = listings(store, SEALS, OFFSETS, COMMITS)
     sealed, committed = newest_in(seals), newest_in(commits)
     later = (batch for batch in reversed(planned_in(offsets)) if batch > committed)

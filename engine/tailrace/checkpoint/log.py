@@ -28,8 +28,8 @@ _REMOTE_CHECK_LASTS_S = 2.0
 """The driver checks each second while it waits, so a batch seldom has to wait for a check."""
 
 
-class Overtaken(Exception):
-    """An earlier owner wrote this record before it noticed us. Read the log again."""
+class WriteConflict(Exception):
+    """The previous owner wrote this record before it saw that it was fenced. Read the log again."""
 
 
 def numbered(folder: str, number: int) -> str:
@@ -50,7 +50,7 @@ def numbers_in(store: Store, folder: str) -> list[int]:
 
 
 def planned_in(offsets: Iterable[Entry]) -> list[int]:
-    """The batches in a listing of offsets, but for those that were withdrawn."""
+    """The batches in a listing of offsets, except those that were withdrawn."""
     return numbers_of(entry for entry in offsets if entry.size != len(_WITHDRAWN))
 
 
@@ -59,7 +59,8 @@ def listings(store: Store, *folders: str) -> list[list[Entry]]:
 
 
 def is_own(record: Offsets | Commit, query_id: str) -> bool:
-    """Offsets that are not are passed over: their writer was fenced before it could commit."""
+    """Whether this query wrote the record. Another query's offsets can be ignored, because that
+    query was fenced before it could commit."""
     return record.stamp is None or record.stamp.query_id == query_id
 
 
@@ -85,7 +86,7 @@ def read_if_there(store: Store, key: str, kind: type[R]) -> R | None:
 
 
 def require_owner(store: Store, epoch: int, owners: list[Entry] | None = None) -> None:
-    """`owners` is their listing, if one has just been made."""
+    """Raises Fenced unless `epoch` is the newest. Pass `owners` to reuse a fresh listing."""
     newest = newest_in(store.entries(OWNERS) if owners is None else owners)
     if newest < epoch:
         raise _replaced(store)
@@ -116,13 +117,13 @@ class Log:
         self._token = token
         self._claim_version: str | None = None
         self._newest_key: str | None = None
-        """Of the newest record that is known to be in the log, which no backup has for long."""
+        """The newest record known to be in the log. If it vanishes, a backup has been restored."""
         self._checked_at = time.monotonic()
         self._query_id = ""
         self._follows: str | None = None
 
     def require_fencing(self) -> None:
-        """Before the first record is written."""
+        """Checks that the store has conditional writes. Call this before writing any record."""
         if self._claim(uuid.uuid4().bytes):
             require_owner(self.store, self.epoch)  # A newer owner may have cleaned our key away.
             raise QueryError(
@@ -145,8 +146,9 @@ class Log:
         self._checked_at = began
 
     def require_recent_owner(self) -> None:
-        """Before a write or an effect. Safety rests on the check after each record. This one keeps
-        a driver that was replaced long ago from leaving files in a checkpoint that is another's."""
+        """Call this before a write or a side effect. Exactly-once relies on the check after each
+        record. This check only stops a long-fenced driver from leaving files in another's
+        checkpoint."""
         if not self.store.is_remote or time.monotonic() - self._checked_at > _REMOTE_CHECK_LASTS_S:
             self.require_owner()
 
@@ -157,7 +159,7 @@ class Log:
         self.require_recent_owner()
         try:
             if not is_current(self.store.get(METADATA)):
-                self.store.put(METADATA, data)  # The release that wrote it now refuses to start.
+                self.store.put(METADATA, data)  # This locks out earlier releases.
         except FileNotFoundError:
             if self.store.create(METADATA, data):
                 self._newest_key = METADATA
@@ -172,7 +174,7 @@ class Log:
         key, data = key_of(offsets), encode(offsets.model_copy(update={"stamp": self._stamp()}))
         try:
             self._create(key, data)
-        except Overtaken:
+        except WriteConflict:
             is_planned = planned_in(filter(None, [self.store.stat(key)]))
             if is_planned and is_own(read_record(self.store, key, Offsets), self._query_id):
                 raise
@@ -199,7 +201,7 @@ class Log:
         return self.store.create(numbered(OWNERS, self.epoch), token)
 
     def _has_claim(self, owners: list[Entry]) -> bool:
-        """Numbers start again in a checkpoint that is made anew, so only the content can tell."""
+        """Epochs restart in a recreated checkpoint, so the owner file's token is compared too."""
         key = numbered(OWNERS, self.epoch)
         version = next(entry.version for entry in owners if entry.key == key)
         with suppress(FileNotFoundError):
@@ -219,5 +221,5 @@ class Log:
         # A long-paused driver can create a key that cleanup has removed.
         self.require_owner()
         if not created:
-            raise Overtaken(key)
+            raise WriteConflict(key)
         self._newest_key = key

@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
     blob: Blob
     batch: int
-    """Orders the runs. A merged run has that of its oldest part."""
+    """Orders the runs. A merged run takes the batch of its oldest part."""
     rows: int
     low_hash: int
     high_hash: int
@@ -44,7 +44,7 @@ class Run(NamedTuple):
     latest_us: int | None
     """The greatest time, or None if some row never expires."""
     row_bytes: int
-    """Roughly, on average."""
+    """An estimate of the average."""
 
     @property
     def size(self) -> int:
@@ -69,7 +69,7 @@ class Part(Record):
 
 
 class Delivery(Record):
-    """What a committed batch owes one sink."""
+    """The output that a committed batch must publish to one sink."""
 
     connector: str
     parts: list[Part]
@@ -81,22 +81,22 @@ class Marker(Record):
     query_id: str
     batch: int
     run_id: str = ""
-    """Of the run that committed the batch. It tells the copies of a checkpoint apart."""
+    """The run that committed the batch. It tells copies of a checkpoint apart."""
     lineage: list[str] = []
-    """Fingerprints. Queries that have one in common would repeat each other's rows."""
+    """Fingerprints of the query's input. Queries that share one would repeat each other's rows."""
 
     def at(self, batch: int) -> "Marker":
         return self.model_copy(update={"batch": batch})
 
 
 class Receipt(Record):
-    """What a destination has, once a commit is published."""
+    """The markers that a destination is expected to hold once a commit is published."""
 
     marker: Marker | None = None
     before: Marker | None = None
-    """What it had until then."""
+    """The marker that it held before the commit."""
     others: dict[str, int] = {}
-    """By a query's id, the batch up to which its output is known to be no reason to stop."""
+    """For each other query that wrote there, the last batch whose output has been accepted."""
 
 
 class Position(Record):
@@ -107,7 +107,7 @@ class Position(Record):
 
 
 class EventTimes(Record):
-    """What a source's watermark is worked out from. Times are in milliseconds."""
+    """The event times from which a source's watermark is computed. Times are in milliseconds."""
 
     watermark: int = 0
     greatest: int | None = None
@@ -115,7 +115,7 @@ class EventTimes(Record):
     unfinished: list[str] = []
     """Partitions that the last batch left unread input in."""
     future: list[int] = []
-    """Times seen that the clock has not reached."""
+    """Event times that are still ahead of the clock."""
     last_input_at: int | None = None
 
 
@@ -185,7 +185,7 @@ class Offsets(Record):
 
 
 class Commit(Record):
-    """Everything needed to go on after a batch. Batch 0 is the query's starting point."""
+    """Everything needed to continue after a batch. Batch 0 is the query's starting point."""
 
     batch: int
     positions: dict[str, Position]
@@ -194,9 +194,9 @@ class Commit(Record):
     state: list[list[Run]]
     """The live runs of each input of each stateful operator."""
     touched_ms: int = 0
-    """The time on rows that this batch wrote and that no watermark expires. It never goes back."""
+    """The write time given to this batch's state rows, for the TTL. It never decreases."""
     forgotten_ms: int = 0
-    """Such rows from up to this time have outlived the TTL."""
+    """Rows with a write time up to this have expired by the TTL."""
     key_encoding: str
     """A fingerprint of how the runs' keys were encoded and hashed."""
     staged: list[StagedFile] = []
@@ -236,14 +236,14 @@ class Metadata(Record):
     shape: Shape
     start: Commit
     schemas: dict[str, str] = {}
-    """Those that were inferred, by the source's name."""
+    """The source schemas that were inferred, by the source's name."""
     origin: Origin | None = None
-    """If there is one, the first commit is its batch, and `start` is never gone on from."""
+    """If set, the first commit is the savepoint's, and the query never starts from `start`."""
     identities: list[Identity] = []
     """The versions of the query that have run, oldest first."""
 
     def as_of(self, commit: Commit) -> "Metadata":
-        """With the state described as the query that made the commit had it."""
+        """The metadata with the state schema that applies to the commit."""
         if commit.state_schema is None:
             return self
         shape = self.shape.model_copy(update={"state": commit.state_schema})
@@ -256,7 +256,7 @@ class Savepoint(Record):
     metadata: Metadata
     commit: Commit
     blocks: list[Blob]
-    """What receivers had taken in, and the commit had not read."""
+    """Input that receivers had logged and the commit had not read."""
     created_ms: int
 
     def blobs(self) -> list[Blob]:
@@ -267,7 +267,7 @@ R = TypeVar("R", bound=Record)
 
 
 def encode(record: Record) -> bytes:
-    """A header line, then the record. The nonce tells a writer its own record from a rival's."""
+    """A header line, then the record. The nonce lets a writer recognise its own record."""
     body = json.dumps(record.model_dump(), separators=(",", ":")).encode()
     header = {"format": FORMAT_VERSION, "crc32": zlib.crc32(body), "nonce": uuid.uuid4().hex}
     return json.dumps(header).encode() + b"\n" + body

@@ -1,7 +1,7 @@
 """Starting a checkpoint from a savepoint.
 
-The metadata is written first, and ties the location to the savepoint. The files follow, and last
-the commit. So a crash half way is resumed, and never mistaken for an empty start.
+The metadata is written first, and ties the location to the savepoint. The files follow, and the
+commit is last. So a restore that crashed is resumed, and is never mistaken for an empty checkpoint.
 """
 
 import uuid
@@ -9,14 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tailrace.checkpoint.blobs import map_blobs, read_blob
-from tailrace.checkpoint.history import read_beginning, read_history
+from tailrace.checkpoint.history import read_history, read_start
 from tailrace.checkpoint.log import (
     COMMITS,
     OFFSETS,
     SAVEPOINT,
     SEALS,
     Log,
-    Overtaken,
+    WriteConflict,
     listings,
     newest_in,
     read_record,
@@ -29,79 +29,86 @@ SAVEPOINTS, BLOCKS = "savepoints", "blocks"
 
 
 @dataclass(frozen=True)
-class Past:
-    """What a query that starts at a location would go on from."""
+class RecoveryPoint:
+    """The checkpoint or savepoint that a query would continue from."""
 
     url: str
-    """Of the savepoint, if there is one, and otherwise of the location."""
+    """The savepoint's URL if there is one, and otherwise the checkpoint's."""
     metadata: Metadata | None
-    has_begun: bool
+    has_started: bool
     savepoint: Savepoint | None = None
-    """Only while it has yet to be restored."""
+    """Set only until the savepoint has been restored."""
     last_batch: int = 0
 
     @property
-    def binding(self) -> Metadata | None:
-        """What the query must fit."""
+    def required(self) -> Metadata | None:
+        """The metadata that the query must be compatible with. None if anything may change."""
         if self.savepoint:
             return self.savepoint.metadata.as_of(self.savepoint.commit)
-        return self.metadata if self.has_begun else None
+        return self.metadata if self.has_started else None
 
 
-def read_past(storage: Storage, location: str, savepoint_path: str | None) -> Past:
-    """Writes nothing. Once a savepoint is restored, it need not be there any more."""
+def read_recovery_point(
+    storage: Storage, location: str, savepoint_path: str | None
+) -> RecoveryPoint:
+    """Writes nothing. A savepoint that has already been restored need not exist."""
     store = storage.open(location)
-    metadata, begun = read_beginning(store)
+    metadata, started = read_start(store)
     origin = metadata.origin if metadata else None
     if origin and max(map(newest_in, listings(store, COMMITS, OFFSETS, SEALS))) < origin.batch:
         source = storage.open(savepoint_path) if savepoint_path else None
-        if source and _origin(source, savepoint := _whole(source), origin.savepoint) == origin:
-            return Past(source.url, metadata, begun, savepoint)
+        if (
+            source
+            and _origin(source, savepoint := _read_savepoint(source), origin.savepoint) == origin
+        ):
+            return RecoveryPoint(source.url, metadata, started, savepoint)
         raise Refused(
             f"{store.url} is half restored from the savepoint {origin.savepoint}. Start from that "
             "savepoint again, or use a new location."
         )
     if not savepoint_path or (origin and _name(origin.savepoint) == _name(savepoint_path)):
-        if metadata and begun:
+        if metadata and started:
             last = read_history(store, metadata).commit
-            return Past(store.url, metadata.as_of(last), begun, last_batch=last.batch)
-        return Past(store.url, metadata, begun)
+            return RecoveryPoint(store.url, metadata.as_of(last), started, last_batch=last.batch)
+        return RecoveryPoint(store.url, metadata, started)
     source = storage.open(savepoint_path)
-    if begun or store.entries(BLOCKS):
+    if started or store.entries(BLOCKS):
         raise Refused(
             f"{store.url} is already in use, so it cannot start from the savepoint {source.url}. "
             "Nothing was written. Use a new location, or leave the savepoint out to go on from "
             "where this one is."
         )
-    return Past(source.url, metadata, begun, _whole(source))
+    return RecoveryPoint(source.url, metadata, started, _read_savepoint(source))
 
 
 def restore(log: Log, storage: Storage, savepoint_path: str) -> Metadata | None:
     """The query gets a new id, so that its files and markers never pass for the original's."""
     source = storage.open(savepoint_path)
-    while savepoint := (past := read_past(storage, log.store.url, savepoint_path)).savepoint:
-        with suppress(Overtaken):
+    while savepoint := (
+        point := read_recovery_point(storage, log.store.url, savepoint_path)
+    ).savepoint:
+        with suppress(WriteConflict):
             own = {"query_id": uuid.uuid4().hex, "origin": _origin(source, savepoint)}
             fresh = savepoint.metadata.model_copy(update={**own, "identities": []})
-            log.describe(past.metadata if past.metadata and past.has_begun else fresh)
+            log.describe(point.metadata if point.metadata and point.has_started else fresh)
             _copy(savepoint, source, log.store)
             log.commit(savepoint.commit)
-    return past.metadata
+    return point.metadata
 
 
-def _whole(source: Store) -> Savepoint:
+def _read_savepoint(source: Store) -> Savepoint:
     if not source.stat(SAVEPOINT):
         raise Refused(
             f"There is no savepoint at {source.url}. Give a folder that `tailrace savepoint list` "
             f"shows, such as CHECKPOINT/{SAVEPOINTS}/NAME."
         )
     savepoint = read_record(source, SAVEPOINT, Savepoint)
-    if lost := lacking(source, savepoint):
+    if lost := missing_files(source, savepoint):
         raise damaged(f"{source.url}/{lost[0].key}", "is missing or truncated")
     return savepoint
 
 
-def lacking(store: Store, savepoint: Savepoint) -> list[Blob]:
+def missing_files(store: Store, savepoint: Savepoint) -> list[Blob]:
     sizes = {entry.key: entry.size for entry in store.entries()}
     return [blob for blob in savepoint.blobs() if sizes.get(blob.key) != blob.size]
 
@@ -109,7 +116,7 @@ def lacking(store: Store, savepoint: Savepoint) -> list[Blob]:
 def _copy(savepoint: Savepoint, source: Store, target: Store) -> None:
     map_blobs(
         lambda blob: target.put(blob.key, read_blob(source, blob)),
-        lacking(target, savepoint),
+        missing_files(target, savepoint),
         is_remote=source.is_remote or target.is_remote,
     )
 

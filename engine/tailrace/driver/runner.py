@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from tailrace.checkpoint.log import Overtaken
+from tailrace.checkpoint.log import WriteConflict
 from tailrace.checkpoint.records import Offsets
 from tailrace.dataflow.messages import ElasticPool
 from tailrace.driver.loop import BatchLoop
@@ -118,7 +118,7 @@ class Runner:
                     self._loop.notices.warn("Working again.")
                 self._stepping_since, self._retrying, self._has_worked = None, None, True
                 return batch
-            except Overtaken:
+            except WriteConflict:
                 pass
             except ExecutorLost as error:
                 self._failures["executor"] += 1

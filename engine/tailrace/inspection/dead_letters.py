@@ -37,7 +37,7 @@ class Reader:
 
     def rows(self, positions: list[int]) -> Iterator[pa.Table]:
         for file in self._files:
-            with suppress(FileNotFoundError):  # Whoever deals with them may take them away.
+            with suppress(FileNotFoundError):  # A user may have removed the file.
                 yield self._read(file.key).select(positions)
 
     def _read(self, key: str) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Every record, and every file that a restart or a savepoint needs, against its checksum."""
+"""Checks every record, and every file that a restart or a savepoint needs, by its checksum."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +16,7 @@ def faults_in(checkpoint: Checkpoint) -> list[str]:
     for each in list_savepoints(checkpoint):
         saved = Checkpoint(checkpoint.storage, each["path"])
         found = _files(saved)
-        if saved.store.stat(SAVEPOINT):  # Or else it is being made or deleted.
+        if saved.store.stat(SAVEPOINT):  # Otherwise it is being created or deleted.
             faults.update(found)
     return sorted(faults)
 

@@ -1,4 +1,4 @@
-"""From a command's argument to the checkpoint or savepoint that it means."""
+"""Finds the checkpoint or savepoint that a command's argument refers to."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Where a source has got to, and what a batch took from it, in the source's own terms."""
+"""Shows a source's position, and a batch's input range, in the source's own terms."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from tailrace.connectors.files.marks import FileRange, Mark
 
 
 def position_terms(position: Position, files: Mapping[Blob, bytes], blocks: list[int]) -> Json:
-    """Kafka's are as `startingOffsets` takes them."""
+    """Kafka offsets have the form that `startingOffsets` takes."""
     match position.value:
         case {"ids": _, "next": dict(topics)}:
             return {
@@ -33,7 +33,7 @@ def position_terms(position: Position, files: Mapping[Blob, bytes], blocks: list
 
 
 def slice_terms(part: Slice) -> Json:
-    """A range is its start, and the first place after it."""
+    """A range includes its start and excludes its end."""
     match part.ranges:
         case {"ids": _, "read": list(ranges)}:
             return {f"{topic}-{partition}": span for topic, partition, *span in ranges}

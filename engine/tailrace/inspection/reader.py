@@ -1,7 +1,7 @@
 """Reading a checkpoint while its query commits and cleans up. Nothing here writes.
 
-A file that the newest commit uses is never deleted. So one that is missing is damage only if a
-fresh look shows that it is still in use.
+A file that the newest commit uses is never deleted. So a missing file is damage only if the newest
+commit, read again, still uses it.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -27,7 +27,7 @@ _MOST_LOOKS = 100
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Or a savepoint, which reads as a checkpoint with one commit."""
+    """A checkpoint or a savepoint. A savepoint reads as a checkpoint with one commit."""
 
     storage: Storage
     url: str
@@ -56,8 +56,9 @@ class Checkpoint:
         wanted: Callable[[History], Iterable[Blob]],
         take: Callable[[Blob, bytes], None] = lambda blob, data: None,
     ) -> tuple[History, list[Damaged]]:
-        """A history whose wanted files have all been taken, but for the damaged ones. Files of
-        earlier commits may have been taken too."""
+        """Passes the wanted files of one commit to `take`, and returns that commit's history and
+        its damaged files. If the query commits meanwhile, `take` also gets files of earlier
+        commits."""
         outcomes: dict[Blob, Damaged | None] = {}
 
         @_catching
@@ -67,7 +68,7 @@ class Checkpoint:
         history = self.history()
         for _ in range(_MOST_LOOKS):
             blobs = set(wanted(history))
-            # Small files are the soonest to go. Large ones last, so the next look has few to add.
+            # Small files are merged away soonest, so read them first.
             new = sorted(blobs - outcomes.keys(), key=lambda blob: blob.size)
             found = map_blobs(read, new, is_remote=self.store.is_remote)
             outcomes.update(zip(new, found, strict=True))
@@ -81,7 +82,7 @@ class Checkpoint:
         )
 
     def read_blocks(self, take: Callable[[str], None] = lambda key: None) -> "Blocks":
-        """Call this before looking for a commit: a block that has gone by then has been read."""
+        """Call this before reading the commit, so that the commit covers any deleted block."""
         numbers = self.block_numbers()
         spans = {name: range(min(each), max(each) + 1) for name, each in numbers.items()}
         places = [(name, number) for name, span in spans.items() for number in span]

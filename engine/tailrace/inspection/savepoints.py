@@ -9,7 +9,7 @@ from contextlib import suppress
 from tailrace.checkpoint.cleanup import CleanupFailed, discard
 from tailrace.checkpoint.log import SAVEPOINT, SEALS, Log, numbered, read_record
 from tailrace.checkpoint.records import Blob, Commit, Damaged, Json, Savepoint, encode
-from tailrace.checkpoint.restore import SAVEPOINTS, lacking, read_past, restore
+from tailrace.checkpoint.restore import SAVEPOINTS, missing_files, read_recovery_point, restore
 from tailrace.errors import QueryError, excerpt, suggest
 from tailrace.inspection.reader import Checkpoint
 from tailrace.storage import Storage, Store
@@ -35,7 +35,7 @@ def create_savepoint(checkpoint: Checkpoint, name: str) -> Json:
         with suppress(CleanupFailed):
             discard(target, (entry.key for entry in target.entries() if entry.key not in needed))
         target.put(SAVEPOINT, encode(savepoint))
-        if lacking(target, savepoint):
+        if missing_files(target, savepoint):
             raise QueryError(f"The savepoint {target.url} was deleted while it was being made.")
     except BaseException:
         with suppress(QueryError):
@@ -65,7 +65,7 @@ def delete_savepoint(checkpoint: Checkpoint, name: str) -> None:
 
 def restore_savepoint(storage: Storage, path: str, location: str) -> None:
     """What `checkpoint.fromSavepoint` does, for queries that no manifest describes."""
-    if read_past(storage, location, path).savepoint is None:
+    if read_recovery_point(storage, location, path).savepoint is None:
         raise QueryError(f"{location} has already been restored from {path}.")
     (log := Log(storage.open(location))).require_fencing()
     restore(log, storage, path)
@@ -96,7 +96,7 @@ def _copied(checkpoint: Checkpoint, target: Store) -> Savepoint:
 
 
 def _await_publishing(checkpoint: Checkpoint, commit: Commit) -> None:
-    """A restored query owes its sinks nothing from before, so all of that must have arrived."""
+    """A restored query publishes no earlier output, so the sinks must have all of it."""
     deadline = time.monotonic() + PUBLISHING_PATIENCE_S
     while commit.has_output:
         if (history := checkpoint.history()).sealed or history.commit.batch > commit.batch:
@@ -127,7 +127,7 @@ def _names(checkpoint: Checkpoint) -> set[str]:
 
 
 def _remove(folder: Store) -> None:
-    """It stops being a savepoint before it stops being whole, and keeps its name until the end."""
+    """Deletes the record first, so that no partial savepoint is restored, and the claim last."""
     folder.delete([SAVEPOINT])
     folder.delete(entry.key for entry in folder.entries() if entry.key != _CLAIM)
     folder.delete([_CLAIM])

@@ -41,7 +41,7 @@ _BUDGET = Budget(768 << 20)  # It may share a head pod's memory with the driver.
 def query_state(
     checkpoint: Checkpoint, sql: str, *, as_json: bool = False, limit: int | None = None
 ) -> Iterator[pa.Table]:
-    """At least one table. Its columns are text, or with `as_json`, one column of objects."""
+    """Yields at least one table. Its columns are text, or with `as_json`, one column of objects."""
     tables = state_tables(checkpoint.metadata.as_of(checkpoint.history().commit))
     stages, names = _planned(checkpoint, tables, Text("--sql", sql), as_json, limit)
     [(outlet, _)] = stages.outputs
@@ -92,7 +92,7 @@ def _letters() -> Relation:
 
 @contextmanager
 def _fetched(checkpoint: Checkpoint, places: list[int]) -> Iterator[tuple[Commit, Path]]:
-    """One commit's runs on local disk, where cleanup cannot take them half way through."""
+    """Copies one commit's runs to local disk, where cleanup cannot delete them."""
     with temporary.directory("inspect") as folder:
 
         def keep(blob: Blob, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""All that `tailrace inspect` says of a checkpoint, as plain data."""
+"""The summary that `tailrace inspect` prints, as plain data."""
 
 from contextlib import suppress
 
@@ -54,7 +54,7 @@ def _logged(checkpoint: Checkpoint) -> list[Offsets]:
     store = checkpoint.store
 
     def read(number: int) -> Offsets | None:
-        with suppress(Damaged):  # Cleanup may have taken it. If not, the check will say.
+        with suppress(Damaged):  # Cleanup may have deleted it. `--check` reports real damage.
             return read_record(store, numbered(OFFSETS, number), Offsets)
         return None
 

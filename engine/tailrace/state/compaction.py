@@ -1,4 +1,4 @@
-"""Merging large runs on a thread, while batches go on."""
+"""Compaction: merging large runs on a background thread."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
@@ -18,47 +18,48 @@ _SPARE_BATCHES = 4
 
 
 @dataclass
-class _Work:
+class _PendingMerge:
     merge: Merge
     result: Future[Run | None]
 
 
 class Compactor:
-    """One input's merges. A later batch adopts each result, so they need no commit of their own.
+    """Merges the runs of one operator input. A later batch commits each result with its own runs.
 
-    A result is named after a batch to come, which keeps cleanup away from it until then. One that
-    is not ready by that batch is dropped.
+    Cleanup deletes unused files whose names start with a committed batch's number. So a merged file
+    gets a future number, its deadline, and is dropped if it is not ready by that batch.
     """
 
     def __init__(self, files: RunFiles, thread: Executor, *, is_erasable: bool = False) -> None:
         self._files, self._thread, self._is_erasable = files, thread, is_erasable
-        self._work: list[_Work] = []
+        self._pending: list[_PendingMerge] = []
         self._batch = self._began = self._deadline = self._batches_taken = 0
 
     @property
     def newest_in_use(self) -> int:
-        """Runs up to this batch must stay as they are."""
-        return max((work.merge.batches[-1] for work in self._work), default=0)
+        """Runs up to this batch are being merged, so nothing else may replace them."""
+        return max((pending.merge.batches[-1] for pending in self._pending), default=0)
 
     def adopt(self, runs: list[Run], own: HashRange, batch: int) -> list[Run]:
         """The runs, with finished merges in place of their parts."""
         self._batch = batch
-        if self._work and self._left != (own, _keys(runs)):
-            self._abandon()  # The size has changed, or another attempt at the batch committed.
-        is_behind = bool(self._work) and depth(runs) > MOST_DEPTH
-        while self._work and (self._work[0].result.done() or is_behind):
-            work, self._batches_taken = self._work.pop(0), batch - self._began
-            with suppress(QueryError):  # It is tried again, in the end by a batch that will say.
-                merged = work.result.result()
+        if self._pending and self._expected != (own, _keys(runs)):
+            self._abandon()  # The query was rescaled, or another attempt at the batch committed.
+        is_behind = bool(self._pending) and depth(runs) > MOST_DEPTH
+        while self._pending and (self._pending[0].result.done() or is_behind):
+            pending, self._batches_taken = self._pending.pop(0), batch - self._began
+            # Retried later. If it keeps failing, a batch runs it and raises.
+            with suppress(QueryError):
+                merged = pending.result.result()
                 if batch <= self._deadline:
-                    runs = work.merge.applied(runs, merged)
+                    runs = pending.merge.applied(runs, merged)
         return runs
 
-    def tend(self, runs: list[Run], own: HashRange, expired_us: int, written: int) -> list[Run]:
+    def schedule(self, runs: list[Run], own: HashRange, expired_us: int, written: int) -> list[Run]:
         """Start merges in proportion to what the batch wrote. Do them now if too many are due."""
-        if not self._work:
+        if not self._pending:
             runs = self._start(runs, own, expired_us, written)
-        self._left = own, _keys(runs)
+        self._expected = own, _keys(runs)
         return runs
 
     def _start(self, runs: list[Run], own: HashRange, expired_us: int, written: int) -> list[Run]:
@@ -71,7 +72,7 @@ class Compactor:
             hashes = free.pop()
             if merge := next_merge(runs_within(runs, hashes), hashes, file_bytes, self._erased):
                 result = self._thread.submit(self._merged, merge, expired_us, self._deadline)
-                self._work.append(_Work(merge, result))
+                self._pending.append(_PendingMerge(merge, result))
                 free += hashes.without(merge.hashes)
                 allowance -= 1 + sum(run.size for run in merge.runs)
         return runs
@@ -83,17 +84,17 @@ class Compactor:
         return float(last.null_count / max(1, len(last)))
 
     def _abandon(self) -> None:
-        for work in self._work:
-            work.result.cancel()
-        self._work = []
+        for pending in self._pending:
+            pending.result.cancel()
+        self._pending = []
 
-    def _merged(self, merge: Merge, expired_us: int, named: int) -> Run | None:
+    def _merged(self, merge: Merge, expired_us: int, keep_until: int) -> Run | None:
         rows = state_rows.newest([self._files.read_copy(run) for run in merge.runs])
         if self._is_erasable and merge.is_oldest:
             rows = state_rows.without_erased(rows)
         if not (rows := state_rows.unexpired(rows, expired_us)).num_rows:
             return None
-        return self._files.write(rows, merge.hashes, batch=merge.batches[0], named=named)
+        return self._files.write(rows, merge.hashes, batch=merge.batches[0], keep_until=keep_until)
 
 
 def _keys(runs: Sequence[Run]) -> set[str]:

@@ -1,4 +1,4 @@
-"""State that no time expires: its operator says when a key goes."""
+"""Keyed state with tombstones, for operators that delete keys themselves."""
 
 from collections.abc import Iterator
 
@@ -14,11 +14,11 @@ NO_EXPIRY = Expiry(-(1 << 63), -(1 << 63))
 
 
 class ErasableState(KeyedState):
-    """A row whose last column is null erases its key. Its time, which may go back, is when the key
-    wants to be woken."""
+    """A row whose last column is null is a tombstone. A row's time is that of its key's next timer,
+    and may decrease."""
 
-    def waking(self, until_us: int) -> Iterator[pa.Table]:
-        """The rows whose time has come. Each must be put again, changed or not."""
+    def due_timers(self, until_us: int) -> Iterator[pa.Table]:
+        """The rows whose timers are due. The caller must put each again, changed or not."""
         runs = [r for r in self._runs if r.earliest_us is not None and r.earliest_us <= until_us]
         later: dict[str, list[int]] = {run.blob.key: [] for run in runs}
         for piece in self._pieces(runs, self.hashes):

@@ -1,4 +1,4 @@
-"""The run files of one query on one executor: in the checkpoint, and close at hand."""
+"""Reads and writes a query's state files on one executor, through a local cache."""
 
 import ctypes
 import mmap
@@ -28,7 +28,7 @@ class _Loaded(NamedTuple):
     rows: pa.Table
     mapped: pa.Buffer | None = None
     unmapped: bytes | None = None
-    """A large file that has just been written, for as long as there is room for it."""
+    """A large new file's bytes, which stay in memory while the budget has room."""
 
     def release(self) -> None:
         """Its pages stop counting as this process's memory. A later read brings them back."""
@@ -38,14 +38,14 @@ class _Loaded(NamedTuple):
 
 
 class RunFiles:
-    """Only a cache: each batch names its runs, so a new executor needs no handover."""
+    """This is only a cache. Each task names its runs, so a new executor needs no handover."""
 
     def __init__(
         self, checkpoint: Store, *, file_bytes: int, resident_bytes: int, defers: bool = False
     ) -> None:
         """With `defers`, the owner must `store` what `take_unwritten` gives, before a commit."""
         self._unwritten: Unwritten = {}
-        self._most_unwritten_bytes = min(file_bytes, _MOST_UNWRITTEN_BYTES) * defers
+        self._most_unwritten_bytes = min(file_bytes, _MOST_UNWRITTEN_BYTES) if defers else 0
         self._checkpoint, self.resident_bytes = checkpoint, resident_bytes
         self.file_bytes = file_bytes
         self._loaded: dict[str, _Loaded] = {}
@@ -55,10 +55,10 @@ class RunFiles:
         self._visited: _Loaded | None = None
 
     def fetch_early(self, runs: Iterable[Run]) -> None:
-        """For a coming change of size. A batch may be running on another thread."""
+        """Prefetches runs before a rescale. A batch may be running on another thread."""
         self._early = {}
         for blob in {run.blob for run in runs if run.blob.key not in self._loaded}:
-            with suppress(QueryError):  # It may have been merged away. If not, a batch will say.
+            with suppress(QueryError):  # It may have been merged away. A batch reports real damage.
                 self._early[blob.key] = _open(read_blob(self._checkpoint, blob))
 
     def take_early(self) -> None:
@@ -76,7 +76,7 @@ class RunFiles:
         return range_of(run).slice(loaded.rows)
 
     def read_copy(self, run: Run) -> pa.Table:
-        """For another thread, or to be used beside other runs. It leaves nothing mapped."""
+        """Like `read`, but safe on another thread, and valid after the next read."""
         rows = range_of(run).slice((loaded := self._load(run)).rows)
         if loaded.mapped and run.blob.key not in self._resident:
             rows = from_bytes(to_buffer(rows))
@@ -97,11 +97,17 @@ class RunFiles:
         map_together(lambda item: store.put(*item), unwritten.items(), is_remote=store.is_remote)
 
     def write(
-        self, rows: pa.Table, hashes: HashRange, *, batch: int, named: int, may_wait: bool = False
+        self,
+        rows: pa.Table,
+        hashes: HashRange,
+        *,
+        batch: int,
+        keep_until: int,
+        may_wait: bool = False,
     ) -> Run:
-        """Cleanup spares the file until the batch `named` has committed."""
+        """Cleanup spares the file until the batch `keep_until` has committed."""
         data = to_bytes(rows.combine_chunks())
-        blob = new_blob(named, "arrows", data)
+        blob = new_blob(keep_until, "arrows", data)
         if (
             may_wait
             and sum(map(len, [data, *self._unwritten.values()])) < self._most_unwritten_bytes
@@ -109,7 +115,8 @@ class RunFiles:
             self._unwritten[blob.key] = data
         else:
             self._checkpoint.put(blob.key, data)
-        if _MAP_FROM_BYTES <= len(data) <= self._room:  # It may well be merged away soon.
+        # Mapping is put off, as it may soon be merged away.
+        if _MAP_FROM_BYTES <= len(data) <= self._room:
             self._room -= len(data)
             self._loaded[blob.key] = _Loaded(from_bytes(data), unmapped=data)
         else:
@@ -127,7 +134,8 @@ class RunFiles:
         )
 
     def keep_only(self, runs: Iterable[Run], batch: int) -> None:
-        """And files that a merge has written for a batch to come. The newest stay in memory."""
+        """Evicts all but these runs and the results of pending merges. The newest stay in
+        memory."""
         live = {run.blob.key: run.blob.size for run in sorted(runs, key=lambda run: -run.batch)}
         for key in list(self._loaded):
             if key not in live and (leading_number(key) or 0) < batch:

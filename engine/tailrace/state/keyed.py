@@ -23,9 +23,10 @@ class Expiry:
     before_us: int
     """Rows up to this time had expired when the batch began."""
     after_us: int
-    """And up to this one when it ends."""
+    """Rows up to this time have expired when the batch ends."""
     stamp_us: int | None = None
-    """The time to give each row, where no watermark applies. Operators never see it."""
+    """The write time to give each row, for the TTL, if no watermark applies. Operators never see
+    it."""
 
 
 class KeyedState:
@@ -52,7 +53,7 @@ class KeyedState:
         self._flushed_bytes = 0
 
     def expire(self, expiry: Expiry) -> None:
-        """As time passes within an epoch."""
+        """Advances the expiry times within an epoch."""
         self._expiry = expiry
 
     def rekey(self, encode: Callable[[pa.Table], pa.Table]) -> None:
@@ -75,7 +76,7 @@ class KeyedState:
     def get(self, wanted: pa.Table) -> pa.Table | None:
         """The stored rows that have the same keys as the wanted ones."""
         if self._fresh and len(newest := self._fresh[-1]) <= _SMALL_RUN_ROWS:
-            # The steps of an epoch mostly want what the last ones put.
+            # Within an epoch, most lookups are for keys that were just written.
             found = newest.filter(pc.is_in(newest[KEY], wanted[KEY]))
             if len(found) == pc.count_distinct(wanted[KEY]).as_py():
                 return self._live([found], self._expiry.before_us)
@@ -85,8 +86,10 @@ class KeyedState:
     def put(self, rows: pa.Table) -> None:
         if self._expiry.stamp_us:
             rows = state_rows.with_column(rows, TIME, np.full(len(rows), self._expiry.stamp_us))
-        if rows.num_rows:  # Only tables of like size are merged, since an epoch puts thousands.
-            if len(rows) > _SMALL_RUN_ROWS or not self._absorbs(rows):  # Merging sorts a few.
+        # An epoch puts thousands of tables, so only those of similar size are merged.
+        if rows.num_rows:
+            # The merge sorts small tables.
+            if len(rows) > _SMALL_RUN_ROWS or not self._absorbs(rows):
                 rows = state_rows.by_hash(rows)
             while self._absorbs(rows):
                 rows = state_rows.newest([self._fresh.pop(), rows])
@@ -134,7 +137,7 @@ class KeyedState:
                     current = state_rows.newest(self._with_hashes(rows))
                     rows = _expired(current.filter(pc.is_in(current[KEY], rows[KEY])), after_us)
                 yield rows
-        for n, run in enumerate(self._runs):  # So that none is searched again before it is due.
+        for n, run in enumerate(self._runs):  # So that no run is searched again before it is due.
             if _is_due(run, after_us):
                 earliest = min(next_due[run.blob.key], default=None)
                 self._runs[n] = run._replace(earliest_us=earliest)
@@ -162,7 +165,7 @@ class KeyedState:
             merged = state_rows.unexpired(state_rows.newest(tables), after_us)
             self._write(merged if runs else self._without_erased(merged), self.hashes)
         self._files.release()
-        return self._compactor.tend(
+        return self._compactor.schedule(
             self._runs, self.hashes, after_us, written + self._flushed_bytes
         )
 
@@ -177,7 +180,7 @@ class KeyedState:
             if (part := piece.slice(rows)).num_rows:
                 now = self._batch
                 self._runs.append(
-                    self._files.write(part, piece, batch=now, named=now, may_wait=True)
+                    self._files.write(part, piece, batch=now, keep_until=now, may_wait=True)
                 )
 
     def _pieces(self, runs: Sequence[Run], hashes: HashRange) -> Iterator[HashRange]:

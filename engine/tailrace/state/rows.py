@@ -21,7 +21,7 @@ _FEW_SHARES = 4
 class HashRange(NamedTuple):
     low: int
     high: int
-    """Included."""
+    """Inclusive."""
 
     @classmethod
     def share(cls, index: int, count: int) -> "HashRange":
@@ -39,7 +39,8 @@ class HashRange(NamedTuple):
         return [side for side in sides if side.width]
 
     def cell(self, inside: int, bits: int) -> "HashRange":
-        """Its part of an aligned range of 2**bits hashes. Such cells nest, so no slivers arise."""
+        """This range's part of the aligned block of 2**bits hashes around `inside`. Aligned blocks
+        nest, so repeated splits leave no tiny ranges."""
         return self & HashRange(inside >> bits << bits, inside | (1 << bits) - 1)
 
     def pieces(self, size: int, most: int) -> Iterator["HashRange"]:
@@ -86,7 +87,7 @@ def partitioned(rows: pa.Table, count: int) -> list[pa.Table]:
 
 
 def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The numbers from each start on, as many as its count."""
+    """Concatenates `range(start, start + count)` for each pair."""
     numbers: np.ndarray = np.repeat(starts - np.cumsum(counts) + counts, counts)
     numbers += np.arange(len(numbers))
     return numbers
@@ -104,7 +105,7 @@ def with_hashes(rows: pa.Table, hashes: np.ndarray) -> pa.Table:
 
 
 def alone(rows: pa.Table) -> np.ndarray:
-    """Whether no other row has the same hash."""
+    """For each row, whether no other row has the same hash."""
     hashes = rows[HASH].to_numpy()
     order, result = np.argsort(hashes), np.empty(len(rows), bool)
     result[order] = _unlike_neighbours(hashes[order])
@@ -159,7 +160,7 @@ def unexpired(rows: pa.Table, watermark_us: int) -> pa.Table:
 
 
 def without_erased(rows: pa.Table) -> pa.Table:
-    """For erasable state, in which a null in the last column stands for a key that has gone."""
+    """Drops tombstones, which are rows with a null in the last column."""
     return rows.filter(rows.columns[-1].is_valid()) if rows.columns[-1].null_count else rows
 
 

@@ -1,4 +1,4 @@
-"""Lists of runs, oldest first: whose they are, and which to merge. Nothing here reads a file."""
+"""Which executor owns which runs, and which runs to merge next. Nothing here reads a file."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ def range_of(run: Run) -> HashRange:
 
 
 def runs_within(runs: Iterable[Run], hashes: HashRange) -> list[Run]:
-    """The parts of the runs in the range, oldest first. This is all of rescaling."""
+    """The parts of the runs in the range, oldest first. Rescaling needs nothing more."""
     parts = []
     for run in sorted(runs, key=lambda run: run.batch):
         whole = range_of(run)
@@ -46,7 +46,7 @@ def runs_by_executor(runs: Iterable[Run], executors: int) -> list[list[Run]]:
 
 @dataclass(frozen=True)
 class Merge:
-    """All that consecutive batches wrote in one range of hashes."""
+    """The runs that consecutive batches wrote in one range of hashes."""
 
     hashes: HashRange
     batches: range
@@ -75,7 +75,7 @@ def next_merge(
 ) -> Merge | None:
     """Runs of similar size are merged, so a row is rewritten a logarithmic number of times.
 
-    All are merged where many rows only erase others. `erased` gives their share of a run.
+    Where many rows are tombstones, all runs are merged. `erased` gives a run's share of them.
     """
     for stack in sorted(_stacks(runs), key=len, reverse=True):
         rows = [(run.rows + 1) / range_of(run).width for run in stack]
@@ -95,7 +95,7 @@ def next_merge(
 
 
 def _stacks(runs: Sequence[Run]) -> Iterator[list[Run]]:
-    """The runs over each hash at which one begins."""
+    """For each hash at which a run begins, all the runs that cover that hash."""
     stack: list[Run] = []
     ordered = sorted(runs, key=lambda run: run.low_hash)
     for run, following in zip(ordered, [*ordered[1:], None], strict=False):

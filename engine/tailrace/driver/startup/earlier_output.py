@@ -1,6 +1,6 @@
-"""Whether a checkpoint that has yet to begin would repeat what its sinks have.
+"""Checks that a new checkpoint would not repeat rows that its sinks already have.
 
-Recovery would find that too, but only once the checkpoint is written and any run is replaced.
+Recovery would find that too, but only after writing the checkpoint and fencing any running query.
 """
 
 import uuid
@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from tailrace.checkpoint.records import Origin
-from tailrace.checkpoint.restore import Past, read_past
+from tailrace.checkpoint.restore import RecoveryPoint, read_recovery_point
 from tailrace.connectors.guard import UnknownOutput
 from tailrace.dataflow.sinks import open_sinks
 from tailrace.driver.guards import Guards
@@ -17,26 +17,26 @@ from tailrace.driver.publisher import empty_commit
 from tailrace.driver.startup.launch import Launch
 
 
-def check_earlier_output(launch: Launch, past: Past) -> None:
+def check_earlier_output(launch: Launch, point: RecoveryPoint) -> None:
     """Writes nothing."""
     try:
-        if _is_new(past):
-            _check(launch, past)
+        if _is_new(point):
+            _check(launch, point)
     except UnknownOutput:
-        # The output may be that of a driver that has started since `past` was read.
-        if _is_new(read_past(launch.storage, launch.checkpoint, launch.savepoint)):
+        # The output may be that of a driver that has started since `point` was read.
+        if _is_new(read_recovery_point(launch.storage, launch.checkpoint, launch.savepoint)):
             raise
 
 
-def _is_new(past: Past) -> bool:
-    return bool(past.savepoint) or not past.has_begun
+def _is_new(point: RecoveryPoint) -> bool:
+    return bool(point.savepoint) or not point.has_started
 
 
-def _check(launch: Launch, past: Past) -> None:
+def _check(launch: Launch, point: RecoveryPoint) -> None:
     query_id, start, origin = uuid.uuid4().hex, empty_commit(), None
-    if saved := past.savepoint:
+    if saved := point.savepoint:
         start = saved.commit
-        origin = Origin(savepoint=past.url, query_id=saved.metadata.query_id, batch=start.batch)
+        origin = Origin(savepoint=point.url, query_id=saved.metadata.query_id, batch=start.batch)
     if author := author_of(launch, query_id, origin, require_owner=lambda: None):
         guards = Guards(job := launch.job(query_id, author.signature), author)
         guards.recover(start, is_published=True)

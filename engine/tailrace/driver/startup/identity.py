@@ -99,7 +99,7 @@ def _apart(these: Sequence[str], those: Sequence[str]) -> bool:
 
 
 def _place(sink: Sink) -> str:
-    """Where its rows go, whatever the address of the server and the other settings."""
+    """The sink's path, topic or table, without the server's address."""
     if sink.custom:
         return f"{sink.custom.type} {sink.custom.options.get('function', '')}"
     return f"{sink.kind} {sink.options.target()}"

@@ -1,10 +1,10 @@
-"""Whether a query could take over from the one that is running, found without disturbing it."""
+"""Checks that a query could take over from the running one, without disturbing that one."""
 
 import time
 
 from tailrace.connectors.protocols.sources import Receiver, Receiving
 from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
-from tailrace.driver.startup.takeover import checked_past
+from tailrace.driver.startup.takeover import checked_recovery_point
 from tailrace.driver.tables import StaticTables
 
 
@@ -13,7 +13,7 @@ def check_takeover(launch: Launch) -> None:
     query = launch.query
     check_paths(query.spec, launch.storage)
     check_outputs(launch)
-    checked_past(launch, query.shape)
+    checked_recovery_point(launch, query.shape)
     for source in query.sources.values():
         launch.open_source(source.spec, time.time, lambda _: None, _no_receiver)
     StaticTables(query, launch.storage, time.time(), lambda _: None)

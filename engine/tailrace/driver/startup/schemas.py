@@ -1,9 +1,9 @@
-"""Schemas that the manifest leaves out. A source's is found once, and kept in the checkpoint."""
+"""Infers the schemas that a manifest leaves out. The checkpoint keeps those of sources."""
 
 from collections.abc import Mapping
 from typing import TypeVar
 
-from tailrace.checkpoint.restore import read_past
+from tailrace.checkpoint.restore import read_recovery_point
 from tailrace.connectors.registry import source_connector, table_connector
 from tailrace.errors import QueryError
 from tailrace.spec.inputs import Input, Source
@@ -16,7 +16,7 @@ AnyInput = TypeVar("AnyInput", bound=Input)
 def with_schemas(spec: Spec, storage: Storage) -> Spec:
     saved: Mapping[str, str] = {}
     if given := spec.checkpoint:
-        metadata = read_past(storage, given.location, given.from_savepoint).binding
+        metadata = read_recovery_point(storage, given.location, given.from_savepoint).required
         saved = metadata.schemas if metadata else {}
     return spec.model_copy(
         update={

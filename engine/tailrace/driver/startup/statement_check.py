@@ -1,4 +1,4 @@
-"""Having DuckDB plan every statement, so that one it cannot run is refused at the start."""
+"""Has DuckDB plan every statement, so that one that it cannot run is refused at the start."""
 
 from contextlib import closing
 from dataclasses import replace

@@ -1,12 +1,12 @@
-"""Becoming a checkpoint's owner, and settling what its metadata says of the query."""
+"""Takes ownership of a checkpoint, and writes the query's metadata to it."""
 
 import uuid
 from collections.abc import Callable
 
-from tailrace.checkpoint.history import read_beginning
+from tailrace.checkpoint.history import read_start
 from tailrace.checkpoint.log import Log
 from tailrace.checkpoint.records import Commit, Json, Metadata, Shape
-from tailrace.checkpoint.restore import Past, read_past, restore
+from tailrace.checkpoint.restore import RecoveryPoint, read_recovery_point, restore
 from tailrace.dataflow.state_schema import StateSchema
 from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.driver.startup.earlier_output import check_earlier_output
@@ -15,45 +15,47 @@ from tailrace.driver.startup.launch import Launch
 from tailrace.storage.together import together
 
 
-def checked_past(launch: Launch, shape: Shape) -> Past:
+def checked_recovery_point(launch: Launch, shape: Shape) -> RecoveryPoint:
     """Refuses a query that does not fit the checkpoint or its sinks. Writes nothing."""
-    past = read_past(launch.storage, launch.checkpoint, launch.savepoint)
-    if past.binding:
-        require_compatible(past.url, past.binding.shape, shape)
-        identities_after(launch, [] if past.savepoint else past.binding.identities, past.last_batch)
-    check_earlier_output(launch, past)
-    return past
+    point = read_recovery_point(launch.storage, launch.checkpoint, launch.savepoint)
+    if point.required:
+        require_compatible(point.url, point.required.shape, shape)
+        identities_after(
+            launch, [] if point.savepoint else point.required.identities, point.last_batch
+        )
+    check_earlier_output(launch, point)
+    return point
 
 
 def take_over(
     launch: Launch, shape: Shape, starting_point: Callable[[], Commit]
 ) -> tuple[Log, Metadata]:
-    past = checked_past(launch, shape)
-    fresh = None if past.binding else _new_metadata(launch, shape, starting_point, past.metadata)
+    point = checked_recovery_point(launch, shape)
+    fresh = None if point.required else _new_metadata(launch, shape, starting_point, point.metadata)
     log = Log(store := launch.storage.open(launch.checkpoint))
-    # The last owner may have gone on since that look, and can now write one more record at most.
-    _, (found, begun) = together(
-        log.require_fencing, lambda: read_beginning(store), is_remote=store.is_remote
+    # The last owner may have written since the check. Now it can write at most one more record.
+    _, (found, started) = together(
+        log.require_fencing, lambda: read_start(store), is_remote=store.is_remote
     )
-    if past.savepoint:
-        found, begun = restore(log, launch.storage, past.url), True
-    if found and begun:
-        state = _refreshed_schema(store.url, past.binding or found, found, shape)
+    if point.savepoint:
+        found, started = restore(log, launch.storage, point.url), True
+    if found and started:
+        state = _refreshed_schema(store.url, point.required or found, found, shape)
     else:
         # Until a batch is logged anything may change, so that a wrong first try costs nothing.
         found = fresh or _new_metadata(launch, shape, starting_point, found)
         state = shape.state
     revised = {
         "shape": shape.model_copy(update={"state": state}),
-        "identities": identities_after(launch, found.identities, past.last_batch),
+        "identities": identities_after(launch, found.identities, point.last_batch),
     }
     log.describe(metadata := found.model_copy(update=revised))
     return log, metadata
 
 
-def _refreshed_schema(url: str, binding: Metadata, found: Metadata, shape: Shape) -> Json:
+def _refreshed_schema(url: str, required: Metadata, found: Metadata, shape: Shape) -> Json:
     """Commits rely on the metadata's schema, so only one with the same layout may replace it."""
-    match = require_compatible(url, binding.shape, shape)
+    match = require_compatible(url, required.shape, shape)
     saved, wanted = (StateSchema.from_json(each) for each in (found.shape.state, match.schema))
     return match.schema if saved.layout == wanted.layout else found.shape.state
 

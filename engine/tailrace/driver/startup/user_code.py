@@ -1,4 +1,4 @@
-"""What can be known of the user's Python without running it."""
+"""Checks the syntax and requirements of the user's Python, without running it."""
 
 from importlib.metadata import PackageNotFoundError, version
 

@@ -80,7 +80,7 @@ class Stateful(Operator):
                     yield from task.take(groups, cells)
             if self.clock != "never":
                 until_ms = context.now_ms if self.clock == "clock" else context.watermark_ms
-                for heads, cells in _editing(state, state.waking(until_ms * 1000), always=True):
+                for heads, cells in _editing(state, state.due_timers(until_ms * 1000), always=True):
                     yield from task.wake(from_column(heads, len(HEADER)), cells)
             task.close()
 

@@ -1,4 +1,4 @@
-"""Following the keys of a query's last aggregate up to its result."""
+"""Traces the grouping keys of a query's last aggregate through to its result."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ def digest(keys: list[Expr]) -> Expr:
 
 
 def with_group_key(plan: Node) -> Node:
-    """One more column, which tells groups apart even if the result leaves their keys out."""
+    """Adds a column that tells groups apart even if the result leaves their keys out."""
     node, key = _carrying(plan)
     return project(node, [*kept(plan.columns), Item.named(key or NO_KEY, "")])
 

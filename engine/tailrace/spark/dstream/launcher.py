@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tailrace.checkpoint.history import has_begun
+from tailrace.checkpoint.history import has_started
 from tailrace.checkpoint.log import METADATA, numbered
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.driver.startup.launch import Launch
@@ -46,7 +46,7 @@ def checkpoint_of(
                 "another folder."
             )
         return used.url
-    if not (used.stat(METADATA) or has_begun(used)):
+    if not (used.stat(METADATA) or has_started(used)):
         return used.url
     log.warning("Starting afresh beside %s. StreamingContext.getOrCreate would resume.", used.url)
     return f"{root.url}/{numbered(_FRESH_STARTS, newest + 1)}"

@@ -19,7 +19,7 @@ from typing import Any
 from cryptography.fernet import Fernet, InvalidToken
 from pyspark import SparkConf, cloudpickle
 
-from tailrace.checkpoint.history import has_begun
+from tailrace.checkpoint.history import has_started
 from tailrace.errors import QueryError
 from tailrace.monitor.listener import log
 from tailrace.spark.dstream import job_host, launcher
@@ -120,7 +120,7 @@ def _read(given: str) -> bytes | None:
         location = launcher.checkpoint_of(context, job_host.coming_label(), given, resumes=True)
         assert location
         store = context.storage_for(location).open(location)
-        return store.get(_FILE) if store.stat(_FILE) and has_begun(store) else None
+        return store.get(_FILE) if store.stat(_FILE) and has_started(store) else None
     except QueryError:  # Credentials may be set by the setup function. `start` reports errors.
         return None
     finally:

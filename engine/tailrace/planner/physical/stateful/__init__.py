@@ -1,1 +1,1 @@
-"""From each stateful node of a plan to its operator, and the statements that it runs."""
+"""Builds the operator, the statements and the state schema for each stateful node of a plan."""

@@ -69,7 +69,7 @@ def aggregation(node: Aggregate, builder: Builder) -> Built:
         merge=builder.statement(_merging(stored, [*head, *keys], node)),
         without_input=None if keys else inlet.feed,
     )
-    # Spark runs a batch for a moved watermark in any case, but it shows only in these.
+    # Spark runs a batch whenever the watermark moves, but only these cases give it output.
     wakes = builder.mode != "complete" and (closing is not None or not keys)
     output = builder.scan("", node.columns)
     return Built(operator=operator, inlets=(inlet,), output=output, wakes=wakes)
@@ -125,7 +125,7 @@ def _row_count(node: Aggregate) -> AggregateCall:
 
 
 def _ungrouped(node: Aggregate) -> Node:
-    """As if each row were a group."""
+    """The aggregate's partial values with one group for each row."""
     values = (
         Item(item.column, call(value.type, _OF_ONE_ROW[value.op], *value.args))
         for item, value in zip(node.values, node.calls, strict=True)
@@ -134,7 +134,7 @@ def _ungrouped(node: Aggregate) -> Node:
 
 
 def _merging(rows: Node, keys: Sequence[Column], node: Aggregate) -> Node:
-    """Rows of the aggregate's values, to one for each key."""
+    """Merges rows of partial values into one row for each key."""
     values = (
         Item.named(replace(value, args=(item.column,), partial=value.merge), "")
         for item, value in zip(node.values, node.calls, strict=True)

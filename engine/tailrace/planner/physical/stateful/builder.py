@@ -34,7 +34,8 @@ class Lateness:
     time: Expr
     """A row is late once the watermark has reached this, in microseconds."""
     counted: Expr | None = None
-    """Where one input row became several, true for the last of them to turn late."""
+    """If one input row became several, as in sliding windows, this is true for only the last of
+    them to become late, so that the row is counted once."""
 
     @property
     def test(self) -> Expr:
@@ -124,7 +125,7 @@ def keyless_header(keys: Sequence[Expr], time: Expr) -> list[Expr]:
 
 
 def micros(time: Expr, later_us: int = 0) -> Expr:
-    """Of a timestamp, or of the end of a window."""
+    """A timestamp, or a window's end, in microseconds since 1970."""
     time = field_of(time, 1) if time.type.is_nested else time
     if not later_us:
         return micros_since_epoch(time)

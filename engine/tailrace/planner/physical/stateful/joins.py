@@ -42,7 +42,7 @@ def stream_join(node: Join, builder: Builder) -> Built:
         *(_side(node, side, terms, clocks[side], builder) for side in (0, 1)), strict=True
     )
     [number] = unnamed(dt.BIGINT)
-    # Candidates may differ in their keys, and those must not make another condition fail.
+    # Test the keys first: a pair with only equal hashes must not raise in another condition.
     shared = [each for each in node.conditions if terms.side_of(each) is None]
     shared.sort(key=lambda each: terms.key_of(each) is None)
     used = {id_ for each in shared for id_ in each.columns()}
@@ -67,7 +67,7 @@ def stream_join(node: Join, builder: Builder) -> Built:
 
 
 def _band(terms: JoinTerms) -> tuple[list[Expr], tuple[int, int]]:
-    """A time of each side, and how far the right one may be after the left."""
+    """Each side's time, and the least and most by which the right one may follow the left."""
     if not terms.bounds:
         return [literal(0, dt.BIGINT)] * 2, (0, 0)
     times = sorted(terms.bounds[0].args, key=lambda time: terms.side_of(time) or 0)

@@ -29,7 +29,7 @@ from tailrace.planner.physical.stateful.builder import (
 
 
 def program_of(node: EvalPython | MapRows | MapGroups) -> tuple[Node, Program]:
-    """What to feed it, and the program that makes the node's columns of that."""
+    """The node's input, and the Python program that computes the node's columns from it."""
     if isinstance(node, MapRows):
         return selected(node.child, node.given), node.program
     if isinstance(node, MapGroups):

@@ -48,7 +48,7 @@ def deduplication(node: Deduplicate, builder: Builder) -> Built:
             expires=time is not NEVER,
         ),
         about=f"each {shown(keys)} that has been seen",
-        # Its group may outlive it, and would count it again.
+        # If a TTL removed a distinct value before its group, the value would count twice.
         allows_ttl=not node.mark,
     )
     output = builder.scan("", [*columns, *filter(None, [node.mark])])
