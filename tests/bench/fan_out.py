@@ -95,10 +95,10 @@ def run_real(project, sizes, batches):
             yield driver_ms
 
 
-def run_stand_ins(project, sizes, batches, processes, interval):
+def run_stand_ins(project, sizes, batches, processes):
     source = {"name": "t", "rate": {"rowsPerSecond": 10_000_000}}
     with stand_ins(processes), tailrace.Session(calls_back=True) as session:
-        query = started(session, project, source, trigger={"processingTime": interval})
+        query = started(session, project, source, trigger={"processingTime": "1 second"})
         for size in sizes:
             scale(query, size)
             driver_ms = measure_stand_ins(query, size, batches) * 1000
@@ -112,11 +112,10 @@ def main():
     parser.add_argument("--real", default=[2, 4, 8, 16], **list_of_sizes)
     parser.add_argument("--stand-ins", default=[16, 50, 100, 200], **list_of_sizes)
     parser.add_argument("--processes", type=int, default=8, help="for all stand-ins together")
-    parser.add_argument("--interval", default="500 milliseconds", help="of the stand-ins' batches")
     parser.add_argument("--batches", type=int, default=30, help="cleanup runs in every tenth")
     given = parser.parse_args()
     print("| Executors | The driver's CPU | Each executor's CPU |\n|---|---|---|")
-    standing_in = partial(run_stand_ins, processes=given.processes, interval=given.interval)
+    standing_in = partial(run_stand_ins, processes=given.processes)
     for run, sizes in ((run_real, given.real), (standing_in, given.stand_ins)):
         with tempfile.TemporaryDirectory() as folder:
             figures = list(run(Project(folder), sorted(sizes), given.batches)) if sizes else []
