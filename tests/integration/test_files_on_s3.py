@@ -15,6 +15,7 @@ from tailrace.storage.s3 import S3Store
 from tests.answers.files import FOLDER_VALUES
 from tests.support.local import LocalQuery, Project, launch_of, run, running
 from tests.unit import test_files_rewritten as rewritten
+from tests.unit.test_file_splits import parquet
 
 
 def test_partition_folders_are_written_inferred_and_read_back(project, tmp_path, bucket):
@@ -39,6 +40,18 @@ def inbox(project, bucket, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK_BYTES", 100_000)
     spec = project.spec(project.source("v INT", files={"path": f"{bucket}/in"}, format="json"))
     return spec, launch_of(spec).storage.open(f"{bucket}/in")
+
+
+@pytest.mark.parametrize("count", [10_000, 60_000])
+def test_a_parquet_object_is_split_between_batches(inbox, monkeypatch, count):
+    spec, store = inbox
+    monkeypatch.setattr(cap, "FIRST_BYTES", 1 << 20)
+    monkeypatch.setattr(splits, "SMALLEST_PARQUET_BYTES", 1 << 20)
+    store.put("a.parquet", parquet(count, "x" * 500, row_group_size=1500, compression="zstd"))
+    spec["sources"][0] |= {"format": "parquet", "schema": "v INT, s STRING"}
+    query = run(spec | {"sql": "SELECT v FROM t"})
+    assert len(query.batches) > 1
+    assert query.table()["v"].to_pylist() == list(range(count))
 
 
 def test_ranges_are_fetched_ahead_but_not_far(inbox, monkeypatch):

@@ -19,8 +19,9 @@ class RangeFetch:
 
     def __init__(self, store: Store, number: int, span: range, mark: Mark, in_order: bool) -> None:
         self._store, self._number, self._mark = store, number, mark
-        self._is_small = mark.offset <= PIECE_BYTES
-        wanted = range(mark.offset) if self._is_small else span if in_order else range(0)
+        needed = mark.offset if in_order else max(mark.offset, mark.size)  # Parquet's footer.
+        self._is_small = needed <= PIECE_BYTES
+        wanted = range(needed) if self._is_small else span if in_order else range(0)
         self._starts = wanted[::PIECE_BYTES]
 
     def requests(self) -> Iterator[PrefetchRequest]:
