@@ -120,6 +120,13 @@ class Executors:
                     self._ask(slot)
             self._share_budgets()
 
+    def postpone_checks(self, slots: Collection[Slot]) -> None:
+        """For executors that have just answered another call."""
+        now = time.monotonic()
+        for slot in slots:
+            if slot.check is None:
+                slot.checked_at = now
+
     def check_now(self, slots: Collection[Slot]) -> None:
         """Returns once each is known to be alive or lost."""
         with self._lock:

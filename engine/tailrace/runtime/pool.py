@@ -19,7 +19,7 @@ from tailrace.runtime import calls
 from tailrace.runtime.executor import Attempt, Handle
 from tailrace.runtime.executors import START_S, Executors, Slot, Tenant
 
-RELAY_GROUP = 16
+RELAY_GROUP = 32
 """A Ray call costs the driver more than all else that it does for an executor. So a larger pool is
 called in groups of this size, through the last executor of each."""
 _WAIT_FOR_STRAGGLERS_S = 10.0
@@ -122,7 +122,7 @@ class QueryPool:
     def submit(self, job: Job, tasks: Sequence[Task]) -> AwaitReports:
         self._update(job)
         arguments = self._next_attempt(tasks)
-        return partial(self._finish, self._send_all("run", arguments, pack=_Pickled))
+        return partial(self._await_batch, self._send_all("run", arguments, pack=_Pickled))
 
     def call(self, functions: Sequence[Callable[[], None] | None]) -> None:
         arguments = [(function,) if function else None for function in functions]
@@ -163,6 +163,12 @@ class QueryPool:
         self._unload(slots)
         for slot in slots:
             self._give_back(slot, keep_warm=True)
+
+    def _await_batch(self, wait: _Await, meanwhile: Callable[[], None]) -> list[Any]:
+        reports = self._finish(wait, meanwhile)
+        if self.size > RELAY_GROUP:
+            self._executors.postpone_checks(self._working)
+        return reports
 
     def _finish(self, wait: _Await, meanwhile: Callable[[], None]) -> list[Any]:
         try:
