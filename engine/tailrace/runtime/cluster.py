@@ -188,7 +188,8 @@ def configure_exchange(token: str) -> None:
     pods and clusters, and it uses Ray's certificates if Ray uses TLS."""
     has_tls = os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
     tls = flight.Tls(*tls_utils.load_certs_from_env()) if has_tls else None  # type: ignore[no-untyped-call]
-    flight.configure(ray.util.get_node_ip_address(), token, tls)
+    address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+    flight.configure(address, token, tls)
 
 
 def live_nodes() -> list[dict[str, Any]]:
