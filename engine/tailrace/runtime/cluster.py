@@ -75,8 +75,10 @@ def connect(address: str | None, workers: int, cleanup: ExitStack) -> None:
         with _joining(address, "the address, RAY_AUTH_TOKEN"):
             _init(address=address)
     else:
+        # The executors' processes load their code while the driver starts, instead of after it.
+        preload = {"preload_python_modules": ["tailrace.runtime.executor"]}
         with loopback_only():
-            _start_head(cleanup, num_cpus=workers)
+            _start_head(cleanup, num_cpus=workers, _system_config=preload)
     cleanup.callback(ray.shutdown, wait_for_processes=True)
 
 
@@ -242,8 +244,12 @@ def _confined() -> ExitStack:
     patches, start = ExitStack(), services.start_ray_process
 
     def start_without_agents(command: list[str], kind: str, *args: Any, **named: Any) -> Any:
-        is_node = kind == ray_constants.PROCESS_TYPE_RAYLET
-        return start(command + _WITHOUT_AGENTS if is_node else command, kind, *args, **named)
+        if kind == ray_constants.PROCESS_TYPE_RAYLET:
+            command = command + _WITHOUT_AGENTS
+            # Ray sets this as an actor starts, which is too late for a preloaded NumPy.
+            threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}
+            named["env_updates"] = (named.get("env_updates") or {}) | threads
+        return start(command, kind, *args, **named)
 
     patches.enter_context(_patched(services, "start_ray_process", start_without_agents))
     # It would import all that the dashboard needs, only to choose the agent's options.
