@@ -51,7 +51,7 @@ def gather_text(data: Bytes, tokens: Longs, offsets: Offsets, text: Bytes) -> in
     for row in range(len(tokens)):
         token = tokens[row]
         if token & KIND == ESCAPED:
-            size = _unescape(data, start_of(token) + 1, end_of(token) - 1, text, size)
+            size = unescape(data, start_of(token) + 1, end_of(token) - 1, text, size)
         else:
             quote = token & KIND == PLAIN
             size = copy(data, start_of(token) + quote, length_of(token) - 2 * quote, text, size)
@@ -59,7 +59,7 @@ def gather_text(data: Bytes, tokens: Longs, offsets: Offsets, text: Bytes) -> in
     return size
 
 
-def _unescape(data: Bytes, at: int, end: int, text: Bytes, size: int) -> int:
+def unescape(data: Bytes, at: int, end: int, text: Bytes, size: int) -> int:
     while at < end:
         content = window(data, at)
         put(text, size, content)

@@ -84,7 +84,7 @@ def split_objects(
                 is_good = guess and data[at] == ord("}")
                 break
             size = guesses[guess + 1]
-            if size and _is_repeated(data, at, data, guesses[guess], size):
+            if size and is_repeated(data, at, data, guesses[guess], size):
                 column = guesses[guess + 2]
                 at += size
             else:
@@ -135,7 +135,7 @@ def _is_closing(letter: int) -> bool:
     return letter == ord(",") or letter == ord("}")
 
 
-def _is_repeated(data: Bytes, at: int, other: Bytes, other_at: int, size: int) -> int:
+def is_repeated(data: Bytes, at: int, other: Bytes, other_at: int, size: int) -> int:
     while size > WIDTH:
         if unlike(window(data, at), window(other, other_at)):
             return False
@@ -153,7 +153,7 @@ def _column_of(data: Bytes, key: int, keys: Longs, pool: Bytes) -> int:
     for probe in range(_MAX_PROBES):
         bucket = (bucket + probe) & BUCKETS - 1
         known = keys[bucket]
-        if length_of(known) == size and _is_repeated(data, start, pool, start_of(known), size):
+        if length_of(known) == size and is_repeated(data, start, pool, start_of(known), size):
             return keys[BUCKETS + bucket]
         if not known:
             filled = keys[2 * BUCKETS + 1]
