@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import servers
 from tests.support.local import Project
-from tests.support.submitting import submitting
+from tests.support.submit import submitting
 
 # pytest-xdist's processes have no main file, which PySpark takes for a run of its own doctests.
 vars(sys.modules["__main__"]).setdefault("__file__", __file__)

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 import tailrace
-from tailrace.monitor.events import Committed, Scaled
+from tailrace.monitor.events import Committed, ScalingDecided
 from tailrace.monitor.listener import Listener
 from tailrace.spec.pod_api import Scaling
 
@@ -93,7 +93,7 @@ def step_in_load(session, folder):
         f"One executor does {rate:,.0f} rows/s. The load steps from {CALM} to {SURGE} times that."
     )
     for at, event in recorder.events:
-        if isinstance(event, Scaled):
+        if isinstance(event, ScalingDecided):
             print(f"  {at - stepped_at:5.1f} s: {event}")
     late = [at for at, delay in delays if delay > TARGET_S]
     print(f"  The delay peaked at {max(delay for _, delay in delays):.1f} s.")

@@ -8,7 +8,7 @@ from tailrace.checkpoint.blobs import new_blob
 from tailrace.checkpoint.records import Run
 from tailrace.dataflow.messages import Report, SourceReport
 from tailrace.monitor.events import StepWork
-from tailrace.operators.event_times import SeenTimes
+from tailrace.operators.event_times import EventTimeStats
 from tailrace.runtime.executor import Executor
 from tailrace.state.rows import HashRange
 
@@ -35,12 +35,12 @@ class StandIn(Executor):
         names = [each.name for each in (*query.steps, *query.stages)] + list(query.sources)
         return Report(
             sources={name: SourceReport(1000, True, 1 << 20) for name in query.sources},
-            times={name: SeenTimes({"": task.time_ms}) for name in query.watermarks},
+            times={name: EventTimeStats({"": task.time_ms}) for name in query.watermarks},
             steps={name: StepWork(1000, 1000, 0.001) for name in names},
             batch_bytes=256 << 20,
             runs={
                 each.name: self._next_runs(task, runs)
-                for each, runs in zip(query.inlets, task.runs, strict=True)
+                for each, runs in zip(query.state_inputs, task.runs, strict=True)
             },
         )
 

@@ -18,7 +18,7 @@ def remove_protection():
     from tailrace.connectors.delta.sink import DeltaSink
     from tailrace.connectors.files import staging
     from tailrace.connectors.kafka.task_producer import TaskProducer
-    from tailrace.connectors.postgres.markers import Markers
+    from tailrace.connectors.postgres.markers import PostgresMarkers
     from tailrace.driver import loop
 
     def copy_under_new_names(staged, storage):
@@ -34,10 +34,10 @@ def remove_protection():
             while not self._log.append(batch, [add | {"path": copy}]):
                 self._log.catch_up()
 
-    loop.author_of = lambda *_: None
+    loop.writer_identity = lambda *_: None
     staging.publish, DeltaSink.publish = copy_under_new_names, add_again
     TaskProducer.lacks = lambda self, batch, marker_before: True
-    Markers.last_batch = lambda self: 0
+    PostgresMarkers.last_batch = lambda self: 0
 
 
 def obey(query):

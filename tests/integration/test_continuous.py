@@ -8,7 +8,7 @@ from confluent_kafka.admin import NewPartitions
 from tailrace.connectors.kafka.tap import KafkaTap
 from tailrace.spec.pod_api import Scaling
 
-from tests.support.flowing import NEVER, OFTEN, drain_flow, flow_until
+from tests.support.continuous import NEVER, OFTEN, drain_flow, flow_until
 from tests.support.local import running
 from tests.support.servers import wait_until
 from tests.support.topics import Topic

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
-from tailrace.connectors.delta.log import Log
+from tailrace.connectors.delta.log import DeltaLog
 from tailrace.connectors.delta.sink import DeltaSink
 from tailrace.errors import BadInput, Fenced, QueryError, Refused, Unavailable
 
@@ -204,17 +204,17 @@ def test_what_cannot_be_kept_intact_is_refused_at_the_start(project):
 
 
 def test_rival_drivers_add_a_batch_once_among_other_writers(project, monkeypatch):
-    append, spec = Log.append, into(project)
+    append, spec = DeltaLog.append, into(project)
 
     def overtaken(log, *batch):
-        monkeypatch.setattr(Log, "append", append)
+        monkeypatch.setattr(DeltaLog, "append", append)
         write_deltalake(project.out, pa.table({"k": pa.array([0], pa.int32())}), mode="append")
         project.add([{"k": 2}])
         run(spec)
         return append(log, *batch)
 
     project.add([{"k": 1}])
-    monkeypatch.setattr(Log, "append", overtaken)
+    monkeypatch.setattr(DeltaLog, "append", overtaken)
     with pytest.raises(Fenced):
         run(spec)
     assert read(project.out) == [(0,), (1,), (2,)]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 from pyspark.errors import PySparkException
-from tailrace.connectors.delta.log import Log
+from tailrace.connectors.delta.log import DeltaLog
 from tailrace.errors import Refused
 
 from tests.integration.test_delta import read
@@ -80,7 +80,7 @@ def test_a_deleted_table_is_made_again_only_with_a_new_checkpoint(project, outpu
 def test_a_vacuum_that_began_before_the_restart_takes_no_file_in_use(project, output, monkeypatch):
     feed(project, spec := spec_of(project, output), 1)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Log, "append", lambda *_: 1 / 0)
+        patch.setattr(DeltaLog, "append", lambda *_: 1 / 0)
         feed(project, spec, 2)
     unused = DeltaTable(project.out).vacuum(0, enforce_retention_duration=False, full=True)
     assert len(unused) == 1

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 import pytest
-from tailrace.checkpoint.log import Log
+from tailrace.checkpoint.log import CheckpointLog
 from tailrace.connectors.flume import calls, receiver
 from tailrace.errors import Fenced, Unavailable
 from tailrace.storage.local import LocalStore
@@ -78,7 +78,7 @@ def test_nothing_is_acknowledged_unless_logged_for_the_owner(project, send, monk
         assert send(port, [b"b"])
         assert query.drain().rows() == [("b",)]
         assert "The store is down" in query.warnings
-        Log(LocalStore(str(project.checkpoint)))
+        CheckpointLog(LocalStore(str(project.checkpoint)))
         assert not send(port, [b"c"])
         wait_until(lambda: not addresses(port), "the port to be free for the new owner")
         query.drain()

@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from tailrace import QueryError
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.markers import Markers
+from tailrace.connectors.kafka.markers import KafkaMarkers
 from tailrace.errors import Unavailable
 
 from tests.support.local import launch_of, run, running
@@ -81,7 +81,7 @@ def test_markers_move_off_a_topic_with_too_few_replicas(project, kafka_cluster, 
 
     project.add([{"v": 1}])
     with monkeypatch.context() as patch:
-        patch.setattr(Markers, "_replicas", lambda _: 1)
+        patch.setattr(KafkaMarkers, "_replicas", lambda _: 1)
         with pytest.raises(Unavailable, match="planted"), running(spec) as query:
             patch.setattr(query.loop._log, "seal", crash)
             query.drain()

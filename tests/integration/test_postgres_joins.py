@@ -8,7 +8,7 @@ from tailrace.driver.tables import StaticTables
 from tailrace.errors import QueryError
 
 from tests.support import local_spark
-from tests.support.joining import joining
+from tests.support.static_join import joining
 from tests.unit.test_bounded import TINY, distributed  # noqa: F401
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from tailrace import QueryError
-from tailrace.connectors.delta.log import Log
+from tailrace.connectors.delta.log import DeltaLog
 from tailrace.spec.storage import S3
 from tailrace.storage import Storage, s3
 from tailrace.storage.credentials import s3_access
@@ -48,7 +48,7 @@ def test_the_manifests_endpoint_wins_over_every_variable(bucket, minio, stand_in
     s3._client.cache_clear()
     settings = {"s3": {"endpoint": minio.endpoint, "region": "us-east-1"}}
     query = run(spec_in(bucket, sink={"delta": {"path": f"{bucket}/out"}}, storage=settings))
-    assert len(Log(f"{bucket}/out", query.launch.storage).open().file_uris()) == 1
+    assert len(DeltaLog(f"{bucket}/out", query.launch.storage).open().file_uris()) == 1
     assert stand_in.asked == []
 
 
@@ -59,7 +59,7 @@ def test_a_jobs_keys_are_not_mixed_with_the_machines_token(bucket, minio, monkey
     s3._client.cache_clear()
     storage = Storage(Path(), replace(s3_access(S3()), carried=access.carried))
     assert storage.open(bucket).get("in/a.json") == lines(1)
-    assert len(Log(f"{bucket}/out", storage).open().file_uris()) == 1
+    assert len(DeltaLog(f"{bucket}/out", storage).open().file_uris()) == 1
 
 
 def test_folder_markers_are_no_files(bucket, minio):

@@ -2,7 +2,7 @@
 
 import yaml
 
-from tests.support.inspecting import inspected, output_of, state_rows
+from tests.support.inspection import inspected, output_of, state_rows
 from tests.support.local import run
 from tests.support.topics import Topic
 

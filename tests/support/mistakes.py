@@ -10,12 +10,12 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 
 import pytest
-from tailrace.checkpoint.log import Log
+from tailrace.checkpoint.log import CheckpointLog
 from tailrace.connectors.guard import UnknownOutput
 from tailrace.driver.startup.preflight import check_takeover
 from tailrace.errors import Unavailable
 
-from tests.support.inspecting import output_of
+from tests.support.inspection import output_of
 from tests.support.local import LocalQuery, Project, launch_of, run, running
 
 
@@ -121,10 +121,10 @@ class Mistakes:
     def test_of_two_copies_that_run_at_once_one_stops(self, project, output, monkeypatch, moment):
         feed(project, spec := spec_of(project, output), 1)
         copy = shutil.copytree(project.checkpoint, project.root / "copy")
-        copied, commit = spec_of(project, output, location=copy), Log.commit
+        copied, commit = spec_of(project, output, location=copy), CheckpointLog.commit
 
         def overtake(*arguments):
-            monkeypatch.setattr(Log, "commit", commit)
+            monkeypatch.setattr(CheckpointLog, "commit", commit)
             project.add([{"v": 3}])
             drain(second)
             if arguments:
@@ -134,7 +134,7 @@ class Mistakes:
             first, second = (stack.enter_context(running(each, 1)) for each in (copied, spec))
             project.add([{"v": 2}])
             if moment == "at its commit":
-                monkeypatch.setattr(Log, "commit", overtake)
+                monkeypatch.setattr(CheckpointLog, "commit", overtake)
             else:
                 overtake()
             with pytest.raises(UnknownOutput):

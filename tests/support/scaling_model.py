@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from tailrace.autoscale.autoscaler import Autoscaler, Load
 from tailrace.autoscale.decision import DRIVER_S_PER_EXECUTOR
-from tailrace.autoscale.rates import Work
+from tailrace.autoscale.rates import BatchWork
 from tailrace.connectors.protocols.sources import Lag
 from tailrace.monitor.delay import DelayMeter
 from tailrace.spec.durations import duration_s
@@ -115,7 +115,7 @@ class _Model:
             "behind": behind,
         }
         measured["readers"] = max(1, min(self.working, size // _SMALLEST_SHARE_BYTES))
-        self.scaler.record(Work(size_bytes=size, executors=self.working, **measured), self.now)
+        self.scaler.record(BatchWork(size_bytes=size, executors=self.working, **measured), self.now)
 
     def _pass(self, seconds):
         end = self.now + seconds

@@ -16,7 +16,7 @@ from tailrace.driver import verification
 from tailrace.errors import Refused
 from tailrace.storage.local import LocalStore
 
-from tests.support.inspecting import output_of
+from tests.support.inspection import output_of
 from tests.support.local import read_json_files, run
 from tests.support.mistakes import back_up, feed
 
@@ -201,7 +201,7 @@ def test_a_half_restored_checkpoint(project, monkeypatch, way):
     output_of("savepoint", "create", project.checkpoint, "kept")
     saved = str(project.checkpoint / "savepoints/kept")
     with monkeypatch.context() as patch, suppress(ZeroDivisionError):
-        patch.setattr("tailrace.checkpoint.log.Log.commit", lambda *_: 1 / 0)
+        patch.setattr("tailrace.checkpoint.log.CheckpointLog.commit", lambda *_: 1 / 0)
         run(spec_of(project, location="half", fromSavepoint=saved))
     with pytest.raises(Refused, match="Start from that savepoint again, or use a new location"):
         run(spec_of(project, location="half"))
@@ -213,7 +213,7 @@ def test_a_half_restored_checkpoint(project, monkeypatch, way):
 def test_a_planned_file_is_put_back_as_it_was(project, monkeypatch):
     path = project.add([{"v": 1}])
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("tailrace.checkpoint.log.Log.commit", lambda *_: 1 / 0)
+        patch.setattr("tailrace.checkpoint.log.CheckpointLog.commit", lambda *_: 1 / 0)
         run(spec := spec_of(project))
     copy = shutil.copyfile(path, project.root / "copy")  # With another inode and time.
     path.unlink()

@@ -3,7 +3,7 @@ import random
 from itertools import pairwise
 
 import pytest
-from tailrace.autoscale.decision import DRIVER_S_PER_EXECUTOR, Facts, decide
+from tailrace.autoscale.decision import DRIVER_S_PER_EXECUTOR, ScalingInputs, decide
 from tailrace.spec.operations import Autoscaling
 
 from tests.support import scaling_model
@@ -79,7 +79,7 @@ def test_an_idle_query_goes_down_to_its_minimum_and_wakes(least, expected):
 
 def grown(load, batch_s):
     """The decision for one executor that does 1,000 bytes a second, under so many times that."""
-    facts = Facts(
+    facts = ScalingInputs(
         executors=1,
         awaited=0,
         usable_executors=256,

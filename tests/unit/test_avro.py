@@ -10,7 +10,7 @@ import fastavro
 import pytest
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.formats.avro.decoder import MAX_RECORD_BYTES, AvroFormat
-from tailrace.formats.avro.schemas import columns_of, declaration, shape_of
+from tailrace.formats.avro.schemas import avro_type_of, columns_of, declaration
 from tailrace.formats.decoding import Request
 
 
@@ -80,7 +80,7 @@ def random_row(rng):
 
 def test_every_type_is_read_and_damage_makes_bad_records_but_spares_the_rest():
     assert parse_schema(
-        declaration(columns_of(shape_of([json.dumps(EVERYTHING)])))
+        declaration(columns_of(avro_type_of([json.dumps(EVERYTHING)])))
     ) == parse_schema(COLUMNS)
     rng = random.Random(5)
     rows = [random_row(rng) for _ in range(600)]

@@ -16,7 +16,7 @@ from tailrace import QueryError
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.formats.avro.decoder import AvroFormat
 from tailrace.formats.avro.encoder import AvroWriter
-from tailrace.formats.avro.schemas import columns_of, shape_of
+from tailrace.formats.avro.schemas import avro_type_of, columns_of
 from tailrace.formats.decoding import Request
 
 from tests.unit.test_avro import encoded, logical, record
@@ -36,7 +36,7 @@ WIDER |= {"string": ["bytes"], "bytes": ["string"]}
 
 def read(writer, reader, values, columns=None):
     """The rows, and in a bad record's place its reason."""
-    shape = reader and shape_of([json.dumps(reader)])
+    shape = reader and avro_type_of([json.dumps(reader)])
     request = Request(fields=parse_schema(columns) if columns else columns_of(shape))
     records = [encoded(writer, value) for value in values]
     decoded = AvroFormat(request, lambda _: [json.dumps(writer)], shape).decode_records(records)
@@ -192,7 +192,7 @@ def test_what_has_been_read_is_written_back_to_the_same_branches():
     schemas = Schemas(random.Random(3))
     for schema in (schemas.record(depth=3) for _ in range(60)):
         values, texts = [schemas.value(schema) for _ in range(4)], [json.dumps(schema)]
-        writer = AvroWriter(0, texts, shape_of(texts).type)
+        writer = AvroWriter(0, texts, avro_type_of(texts).type)
         written = list(map(writer.encode, read(schema, schema, values)))
         assert written == [encoded(schema, value) for value in values], schema
 
@@ -200,7 +200,7 @@ def test_what_has_been_read_is_written_back_to_the_same_branches():
 def test_a_member_is_written_to_its_own_branch_and_two_are_refused():
     moved = REFUNDED | {"namespace": "shop"}
     texts = [json.dumps(record(a=moved, e=[PAID, "shop.Refunded", MILLIS, "int"]))]
-    encode, one = AvroWriter(0, texts, shape_of(texts).type).encode, {"amount": 1}
+    encode, one = AvroWriter(0, texts, avro_type_of(texts).type).encode, {"amount": 1}
     assert encode({"a": one, "e": {"member0": None, "member1": one}})[6:] == b"\2\2"
     assert encode({"a": one, "e": {"member2": SECOND}})[6:] == b"\4\xd0\x0f"
     with pytest.raises(QueryError, match="several members"):

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 from tailrace import QueryError
-from tailrace.checkpoint.log import Log
+from tailrace.checkpoint.log import CheckpointLog
 from tailrace.driver.startup.launch import prepare
 from tailrace.dstream import StreamingContext
 from tailrace.errors import Fenced, Refused
@@ -16,7 +16,7 @@ from tailrace.storage.local import LocalStore
 
 from tests.support import dstreams
 from tests.support.dstreams import collected
-from tests.support.inspecting import contents, output_of
+from tests.support.inspection import contents, output_of
 from tests.support.local import LocalQuery, launch_of, read_json_files, run
 
 
@@ -150,8 +150,10 @@ def test_a_commit_that_follows_another_past_is_refused(project, monkeypatch, own
 def test_the_check_after_a_record_is_never_skipped(project, monkeypatch):
     query = LocalQuery(launch_of(totals(project, "sum")))
     project.add([{"v": 1}])
-    paused_before(monkeypatch, "create", "offsets", lambda: Log(LocalStore(project.checkpoint)))
-    monkeypatch.setattr(Log, "require_recent_owner", lambda self: None)
+    paused_before(
+        monkeypatch, "create", "offsets", lambda: CheckpointLog(LocalStore(project.checkpoint))
+    )
+    monkeypatch.setattr(CheckpointLog, "require_recent_owner", lambda self: None)
     with pytest.raises(Fenced):
         query.drain()
     assert not (project.checkpoint / "commits").exists()

@@ -11,7 +11,7 @@ from tailrace.errors import Fenced
 from tailrace.planner.physical.stateful import builder
 from tailrace.storage.local import LocalStore
 
-from tests.support.inspecting import contents
+from tests.support.inspection import contents
 from tests.support.local import LocalQuery, launch_of, run, running
 
 SQL = "SELECT k, min(v) AS low, max(v) AS high FROM t WHERE v > 0 GROUP BY k"

@@ -8,7 +8,7 @@ import pytest
 from tailrace.errors import QueryError
 from tailrace.spark.connect.planner import RELATIONS
 from tailrace.spark.connect.protocol import pb
-from tailrace.spark.connect.unread import HARMLESS, Tracked, is_harmless, require_read
+from tailrace.spark.connect.unread import HARMLESS, TrackedMessage, is_harmless, require_read
 
 from tests.support.local_spark import launch_of
 
@@ -45,7 +45,7 @@ def test_every_field_of_the_protocol_is_read_or_harmless_or_refused():
     fields = [field for each in descriptors() for field in each.fields]
     assert len(fields) > 800
     for field in fields:
-        tracked = Tracked(with_only(field))
+        tracked = TrackedMessage(with_only(field))
         if not is_harmless(field):
             with pytest.raises(QueryError, match=f"{field.containing_type.name}.{field.name} in"):
                 require_read(tracked)

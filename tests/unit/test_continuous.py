@@ -10,10 +10,10 @@ import pytest
 from tailrace import QueryError
 from tailrace.errors import ExecutorLost
 from tailrace.executor.local_pool import LocalTransport
-from tailrace.monitor.events import Arrived
+from tailrace.monitor.events import EarlyRows
 from tailrace.state.budget import Budget
 
-from tests.support.flowing import NEVER, OFTEN, drain_flow, flow_until
+from tests.support.continuous import NEVER, OFTEN, drain_flow, flow_until
 from tests.support.local import Project, launch_of, run, running
 
 EVENTS = {
@@ -53,7 +53,7 @@ def rows_in(query):
 
 
 def early_rows(query):
-    arrived = [e.rows for e in query.events if isinstance(e, Arrived) and e.rows is not None]
+    arrived = [e.rows for e in query.events if isinstance(e, EarlyRows) and e.rows is not None]
     return [tuple(row.values()) for rows in arrived for row in rows.to_pylist()]
 
 

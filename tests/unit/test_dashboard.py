@@ -2,10 +2,10 @@ import random
 
 import pytest
 from tailrace import QueryError
-from tailrace.ui.history import History
+from tailrace.ui.history import QueryHistory
 from tailrace.ui.views import view_of
 
-from tests.support.flowing import flow_until
+from tests.support.continuous import flow_until
 from tests.support.local import launch_of, running
 
 SCHEMA = "ts TIMESTAMP, k STRING, n INT, v BIGINT"
@@ -18,7 +18,7 @@ def spec_of(project, sql, mode="append", **settings):
 def shown(project, spec, *batches):
     """The result after each batch."""
     with running(spec) as query:
-        history = History("q", query.launch.query)
+        history = QueryHistory("q", query.launch.query)
         for rows in batches:
             project.add(rows)
             for event in query.drain().events:
@@ -57,7 +57,7 @@ def test_an_epoch_leaves_only_the_newest_rows_of_each_group(project):
     sql = "SELECT value % 3, explode(array(count(*), -count(*))) FROM t GROUP BY 1"
     live = {"outputMode": "update", "trigger": {"continuous": "300ms"}, "sink": {"dashboard": {}}}
     with running(project.spec({"name": "t", "rate": {"rowsPerSecond": 100}}, sql, **live)) as query:
-        history = History("q", query.launch.query)
+        history = QueryHistory("q", query.launch.query)
         flow_until(query, lambda: query.batches and query.progress.counts.output_rows > 12)
     for event in query.batches:
         history.watch(event)
@@ -112,7 +112,7 @@ def test_another_sink_gets_only_the_result(project):
         for sinks in ([other], [other, {"dashboard": {}}])
     )
     assert (both.columns, both.shape) == (alone.columns, alone.shape)
-    assert both.outlets[0].columns == alone.outlets[0].columns
+    assert both.sink_plans[0].columns == alone.sink_plans[0].columns
 
 
 def test_values_are_exact_and_long_ones_are_cut_short(project):
@@ -163,7 +163,7 @@ def test_wide_rows_are_bounded_in_bytes(project):
     ],
 )
 def test_the_choice_of_axes(project, sql, settings, expected):
-    chart = launch_of(spec_of(project, sql, "update", **settings)).query.outlets[0].chart
+    chart = launch_of(spec_of(project, sql, "update", **settings)).query.sink_plans[0].chart
     assert (chart and (chart.kind, chart.x, chart.y, chart.series)) == expected
 
 

@@ -4,15 +4,15 @@ import pytest
 from tailrace.connectors.protocols.sources import Lag
 from tailrace.monitor.events import Counts, ExecutorLoad, Progress, StepWork
 from tailrace.monitor.status import DriverStatus
-from tailrace.ui.diagnosis import Facts, diagnose
-from tailrace.ui.graph import Part
+from tailrace.ui.diagnosis import DiagnosisInputs, diagnose
+from tailrace.ui.graph import GraphNode
 
 PARTS = [
-    Part(id="in", kind="source", title="clicks"),
-    Part(id="mark", kind="step", title="Watermark", watermark="views"),
-    Part(id="call", kind="python", title="Python", lines=["Call Python: score(x)"]),
-    Part(id="sum", kind="stateful", title="Aggregate", lines=["Aggregate sum(x) by k"]),
-    Part(id="sink:db", kind="sink", title="db"),
+    GraphNode(id="in", kind="source", title="clicks"),
+    GraphNode(id="mark", kind="step", title="Watermark", watermark="views"),
+    GraphNode(id="call", kind="python", title="Python", lines=["Call Python: score(x)"]),
+    GraphNode(id="sum", kind="stateful", title="Aggregate", lines=["Aggregate sum(x) by k"]),
+    GraphNode(id="sink:db", kind="sink", title="db"),
 ]
 STATUS = DriverStatus(
     has_worked=True,
@@ -56,7 +56,7 @@ def batch(steps=(), keyed=(50, 50), **changes):
 
 
 def said(one, status=(), **facts):
-    known = Facts(parts=PARTS, batches=[one] * 3, status=replace(STATUS, **dict(status)))
+    known = DiagnosisInputs(parts=PARTS, batches=[one] * 3, status=replace(STATUS, **dict(status)))
     found = diagnose(replace(known, **facts))
     return f"{found.level} {found.part} {found.headline}. {found.detail}"
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from operator import add, sub
 
 import pytest
-from tailrace.checkpoint.log import Log
+from tailrace.checkpoint.log import CheckpointLog
 from tailrace.errors import ExecutorLost, Refused, UserCodeError
 from tailrace.spark.dstream import (
     LabeledPoint,
@@ -244,7 +244,7 @@ def test_models_predict_before_they_learn_and_come_back_from_the_checkpoint(tmp_
                 runtime.tick(batches)
                 if (done := done + batches) < 3:
                     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-                        patch.setattr(Log, "commit", lambda *_: 1 / 0)
+                        patch.setattr(CheckpointLog, "commit", lambda *_: 1 / 0)
                         runtime.tick()
         return list(predictions.values()), means.latestModel().centers.tolist()
 

@@ -46,7 +46,7 @@ def evaluate(query, prepares=False):
 def evaluate_in(database, query, rows):
     def values(part):
         try:
-            result = database.run(query.outlets[0].feed, input_0=part)
+            result = database.run(query.sink_plans[0].feed, input_0=part)
         except QueryError:
             return None
         return plain_column(public_table(result, query.columns).column(0))

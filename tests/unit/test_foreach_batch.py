@@ -9,7 +9,7 @@ from pyspark.sql import Window
 from pyspark.sql import functions as F
 from pyspark.sql.connect.session import SparkSession
 from tailrace import QueryError
-from tailrace.checkpoint.log import Log
+from tailrace.checkpoint.log import CheckpointLog
 from tailrace.errors import Refused, UserCodeError
 
 from tests.support.local import LocalQuery
@@ -89,7 +89,7 @@ def test_a_batch_is_given_again_after_a_crash_only_if_it_had_not_committed(
     add(project, 1)
     for step in ("commit", "seal"):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(Log, step, lambda *_: 1 / 0)
+            patch.setattr(CheckpointLog, step, lambda *_: 1 / 0)
             finish(rows)
     finish(rows)
     assert CALLS == [(0, [(1,)])] * 2

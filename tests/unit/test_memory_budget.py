@@ -12,7 +12,7 @@ from tailrace.duckdb_io.database import Database
 from tailrace.duckdb_io.scans import LazyRows
 from tailrace.errors import BadInput, QueryError
 from tailrace.executor.buckets import buckets
-from tailrace.executor.sinks import Output
+from tailrace.executor.sinks import TaskWriters
 from tailrace.executor.stage_input import StageInput
 from tailrace.operators.base import Statement
 from tailrace.spill import SpillBuffer, slices
@@ -220,8 +220,8 @@ def test_a_result_far_larger_than_its_input_reaches_the_sink_in_parts_and_in_ord
     table = {"name": "d", "files": {"path": str(project.root / "d")}, "schema": "k INT, v INT"}
     (project.root / "same.py").write_text("def same(v): return v")
     function = {"name": "same", "file": str(project.root / "same.py"), "returns": "INT"}
-    sizes, write, files, new_file = [], Output.write, [], spill.SpillFile
-    monkeypatch.setattr(Output, "write", lambda *a: (sizes.append(a[-1].nbytes), write(*a)))
+    sizes, write, files, new_file = [], TaskWriters.write, [], spill.SpillFile
+    monkeypatch.setattr(TaskWriters, "write", lambda *a: (sizes.append(a[-1].nbytes), write(*a)))
     monkeypatch.setattr(spill, "SpillFile", lambda: (files.append(1), new_file())[1])
     spec = project.spec(project.source("id INT, k INT"), sql, tables=[table], functions=[function])
     ids, values = (column.to_numpy() for column in run(spec, 1).table().columns)

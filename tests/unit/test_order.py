@@ -18,7 +18,7 @@ from tailrace.dataflow.steps import OrderStep
 from tailrace.executor import batch
 
 from tests.support import local_spark
-from tests.support.flowing import OFTEN, drain_flow, flow_until
+from tests.support.continuous import OFTEN, drain_flow, flow_until
 from tests.support.local import launch_of, run, running
 
 KEYS = 12

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from tailrace import QueryError
-from tailrace.checkpoint.log import Log
+from tailrace.checkpoint.log import CheckpointLog
 from tailrace.checkpoint.records import StagedFile
 from tailrace.connectors.files import staging
 from tailrace.driver import publisher, verification
@@ -52,14 +52,14 @@ def test_a_batch_commits_while_the_next_executes_and_its_files_come_first(
 ):
     for value in VALUES[:3]:
         project.add([{"v": -1 - value}])
-    order, commit = [], Log.commit
+    order, commit = [], CheckpointLog.commit
 
     def checked_commit(log, record):
         assert all(log.store.stat(blob.key) for blob in record.blobs())
         order.append(("commit", record.batch))
         commit(log, record)
 
-    monkeypatch.setattr(Log, "commit", checked_commit)
+    monkeypatch.setattr(CheckpointLog, "commit", checked_commit)
     with running(spec) as query:
         submit = query.pool.submit
         query.pool.submit = lambda job, tasks: (
@@ -136,7 +136,7 @@ def test_executors_verify_a_large_state_before_anything_is_published(
 
 @pytest.mark.parametrize("has_landed", [False, True])
 def test_a_batch_is_reported_once_if_its_commit_is_in_doubt(project, spec, monkeypatch, has_landed):
-    commit = Log.commit
+    commit = CheckpointLog.commit
 
     def time_out(log, record):
         if has_landed:
@@ -145,7 +145,7 @@ def test_a_batch_is_reported_once_if_its_commit_is_in_doubt(project, spec, monke
 
     with running(spec) as query:
         with monkeypatch.context() as patch, pytest.raises(Unavailable):
-            patch.setattr(Log, "commit", time_out)
+            patch.setattr(CheckpointLog, "commit", time_out)
             query.drain()
         query.loop.recover()
         query.loop.recover()

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 from tailrace import QueryError
-from tailrace.checkpoint.log import Log
-from tailrace.connectors.protocols.sources import Receiving
+from tailrace.checkpoint.log import CheckpointLog
+from tailrace.connectors.protocols.sources import ReceiverContext
 from tailrace.connectors.pushed.blocks import BlockLog, BlockWriter
 from tailrace.connectors.pushed.records import RecordWriter
 from tailrace.spec.loader import validated
@@ -30,8 +30,8 @@ def spec_of(*options, kind="flume"):
 @pytest.fixture
 def receiving(tmp_path):
     storage, source = Storage(tmp_path), validated({"spec": spec_of({"port": 1})}).spec.sources[0]
-    epoch = Log(storage.open(".")).epoch
-    return Receiving(spec=source, storage=storage, checkpoint=".", epoch=epoch, first_block=0)
+    epoch = CheckpointLog(storage.open(".")).epoch
+    return ReceiverContext(spec=source, storage=storage, checkpoint=".", epoch=epoch, first_block=0)
 
 
 def test_f15_a_receiver_given_up_for_lost_writes_where_a_batch_will_read(receiving):

@@ -6,7 +6,7 @@ import pytest
 from tailrace import QueryError
 from tailrace.errors import Refused
 
-from tests.support.inspecting import contents, state_rows
+from tests.support.inspection import contents, state_rows
 from tests.support.local import run
 
 SCHEMA = "k STRING, s STRING, a INT, b INT, n BIGINT, ts TIMESTAMP, r ARRAY<INT>"

@@ -34,7 +34,7 @@ from tailrace.sql.compiler import compile_query
 
 from tests.answers import expressions, streams
 from tests.support.dstreams import START_S, collected, local_context
-from tests.support.inspecting import output_of, state_rows
+from tests.support.inspection import output_of, state_rows
 from tests.support.local import LocalQuery
 from tests.support.local_spark import running
 from tests.unit.test_simulation import At, Crash, WatchedStorage, fail

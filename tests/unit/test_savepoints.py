@@ -16,7 +16,7 @@ from tailrace.inspection import savepoints
 from tailrace.spark.dstream import StreamingContext
 
 from tests.support.dstreams import START_S, collected, local_context
-from tests.support.inspecting import contents, inspected, output_of, state_rows
+from tests.support.inspection import contents, inspected, output_of, state_rows
 from tests.support.local import LocalQuery, launch_of, run, running
 from tests.support.servers import wait_until
 from tests.unit.test_simulation import At, Crash, WatchedStorage, fail

@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 from tailrace import QueryError
 from tailrace.checkpoint.log import WriteConflict
-from tailrace.checkpoint.records import Damaged
+from tailrace.checkpoint.records import CorruptRecord
 from tailrace.connectors.guard import Guard
 from tailrace.errors import BadInput, Refused, Unavailable
 
@@ -22,7 +22,7 @@ EXACT, REFUSED = "exact", "refused"
 
 def start_beside(world, launch=None):
     """Another run, which does some work while the first stands still. None if it is refused."""
-    with suppress(Refused, Damaged, BadInput, Unavailable):
+    with suppress(Refused, CorruptRecord, BadInput, Unavailable):
         query = world.driver(launch=launch)
         for _ in range(world.random.choice([0, 1, 9])):
             world.add_files(1)
@@ -43,7 +43,7 @@ def ending(world, *runs):
         with suppress(QueryError):
             world.drive(query)
     for checkpoint in world.checkpoints:
-        with suppress(Refused, Damaged):
+        with suppress(Refused, CorruptRecord):
             world.finish(world.driver(launch=replace(world.launch, checkpoint=str(checkpoint))))
             return EXACT
     world.look()

@@ -226,7 +226,7 @@ def test_f13_f20_no_loss_or_duplicate(fault, tmp_path, request):
 def test_an_interrupted_commit_is_not_followed_by_the_next_batchs_offsets(tmp_path, monkeypatch):
     world = World(tmp_path, seed=0)
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(log.Log, "commit", lambda *_: fail(Crash)())
+        patch.setattr(log.CheckpointLog, "commit", lambda *_: fail(Crash)())
         world.drive(world.driver())
     world.finish()
 
@@ -262,7 +262,9 @@ def test_the_simulation_notices_publishing_before_the_commit(tmp_path, monkeypat
 
 
 def test_the_simulation_notices_a_missing_fence(tmp_path, monkeypatch):
-    monkeypatch.setattr(log.Log, "_create", lambda self, key, data: self.store.put(key, data))
-    monkeypatch.setattr(log.Log, "require_owner", lambda self: None)
+    monkeypatch.setattr(
+        log.CheckpointLog, "_create", lambda self, key, data: self.store.put(key, data)
+    )
+    monkeypatch.setattr(log.CheckpointLog, "require_owner", lambda self: None)
     with pytest.raises((AssertionError, QueryError)):
         at_every_write(pause, tmp_path, seed=1, step=5)

@@ -13,7 +13,7 @@ from tailrace.planner.logical.outline import outline
 from tailrace.sql.compiler import planning
 from tailrace.sql.planner import Planner
 from tailrace.sql.scope import Relation
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 from tailrace.sql.unread import watch
 
 COLUMNS = {"a": dt.INT, "b": dt.INT, "s": dt.STRING, "xs": dt.array_of(dt.INT), "v": dt.VARIANT}
@@ -67,7 +67,7 @@ def with_strangers(text, tried):
 
 def test_every_argument_that_a_node_can_carry_has_an_effect_or_is_refused():
     tried, ignored = set(), []
-    for text in (Text("sql", sql) for sql in QUERIES):
+    for text in (SqlText("sql", sql) for sql in QUERIES):
         plain = planned(text, text.query())
         for where, tree in with_strangers(text, tried):
             try:
@@ -92,21 +92,21 @@ def test_every_argument_that_a_node_can_carry_has_an_effect_or_is_refused():
 )
 def test_what_planning_leaves_unread_is_refused_by_name_and_place(sql, message):
     with pytest.raises(QueryError, match=f"{message}.* is not supported"):
-        planned(text := Text("sql", sql), text.query())
+        planned(text := SqlText("sql", sql), text.query())
 
 
 def test_an_expression_on_its_own_is_checked_too():
-    text = Text("computed", "timestampadd(t.DAY, 1, now())")
+    text = SqlText("computed", "timestampadd(t.DAY, 1, now())")
     with planning(text, "UTC"), pytest.raises(QueryError, match="TABLE in"):
         Planner(text, {}).resolver(table())(text.expression())
 
 
 @pytest.mark.parametrize("sql", QUERIES)
 def test_every_token_but_a_noise_word_is_in_the_tree(sql):
-    whole, dropped = Text("sql", sql).query(), set()
+    whole, dropped = SqlText("sql", sql).query(), set()
     for token in tokenize(sql):
         try:
-            rest = Text("sql", f"{sql[: token.start]} {sql[token.end :]}").query()
+            rest = SqlText("sql", f"{sql[: token.start]} {sql[token.end :]}").query()
         except QueryError:
             continue
         dropped |= {token.text} if repr(rest) == repr(whole) else set()
@@ -138,7 +138,7 @@ def test_every_token_but_a_noise_word_is_in_the_tree(sql):
 )
 def test_other_dialects_are_refused_with_a_place(sql):
     with pytest.raises(QueryError, match=r"^sql, line 1, column \d+: "):
-        planned(text := Text("sql", sql), text.query())
+        planned(text := SqlText("sql", sql), text.query())
 
 
 @pytest.mark.parametrize(
@@ -160,11 +160,11 @@ def test_other_dialects_are_refused_with_a_place(sql):
 )
 def test_sparks_syntax_that_we_lack_is_refused_by_name(sql, name):
     with pytest.raises(QueryError, match=f"{name} is not supported"):
-        planned(text := Text("sql", sql), text.query())
+        planned(text := SqlText("sql", sql), text.query())
 
 
 def test_a_name_from_a_parameter_never_becomes_syntax():
-    text = Text("sql", "SELECT IDENTIFIER(:c) FROM t")
+    text = SqlText("sql", "SELECT IDENTIFIER(:c) FROM t")
     assert planned(text, text.query({"c": "t.`a`"}))[-1] == "a int"
     for name in ("a, b", "a FROM t --'", "*", "1", ""):
         with pytest.raises(QueryError, match="which is not a name"):
@@ -180,7 +180,7 @@ def test_a_query_with_a_slip_is_planned_or_refused_but_never_crashes():
         at = draw.randrange(len(words))
         words[at : at + draw.randrange(3)] = draw.sample(draw.choice(pieces), draw.randrange(2))
         try:
-            outcomes.add(bool(planned(text := Text("sql", " ".join(words)), text.query())))
+            outcomes.add(bool(planned(text := SqlText("sql", " ".join(words)), text.query())))
         except QueryError:
             outcomes.add(False)
     assert outcomes == {True, False}

@@ -8,7 +8,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import as_ddl, parse_schema, parse_type
 from tailrace.sql.parser import statements
 from tailrace.sql.parser.statements import CreateView, Describe, DropView, Setting, Show
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 
 LEAVES = [dt.INT, dt.STRING, dt.TIMESTAMP_NTZ, dt.decimal(7, 2), dt.time_of_day(3), dt.VARIANT]
 LEAVES += [dt.MONTHS, dt.day_time(), dt.CALENDAR_INTERVAL]
@@ -32,7 +32,7 @@ def test_a_schema_and_a_cast_read_a_type_alike(request):
         assert parse_schema(schema, computed=True) == (dt.Field("c", kind),)
         written = schema.removeprefix("`c` ")
         assert parse_type(written, computed=True) == kind
-        assert Text("sql", f"CAST(x AS {written})").expression().to.meta["type"] == kind
+        assert SqlText("sql", f"CAST(x AS {written})").expression().to.meta["type"] == kind
 
 
 def test_a_schema_may_have_comments_and_names_that_are_numbers():

@@ -7,8 +7,8 @@ from pyspark.sql.datasource import DataSource, DataSourceReader
 from tailrace.connectors.delta import table as delta_table
 from tailrace.errors import QueryError
 
-from tests.support.joining import joining
 from tests.support.local import running
+from tests.support.static_join import joining
 
 
 def test_a_table_is_read_again_on_its_interval_and_survives_a_bad_version(project):

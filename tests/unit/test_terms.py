@@ -9,7 +9,7 @@ from tailrace.expressions.tree import Column, Spelling
 from tailrace.planner.logical import nodes
 from tailrace.sql.planner import Planner
 from tailrace.sql.scope import Relation
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 
 
 def table():
@@ -21,7 +21,7 @@ def table():
 
 
 def term_of(sql):
-    text = Text("sql", sql)
+    text = SqlText("sql", sql)
     return Planner(text, {"t": table}).plan(text.query()).columns[0].spelling.term
 
 

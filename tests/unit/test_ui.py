@@ -10,10 +10,10 @@ from http.client import HTTPConnection
 import pytest
 import yaml
 from tailrace import QueryError
-from tailrace.monitor.events import Ended, Notice, Sample, Scaled
+from tailrace.monitor.events import Ended, Notice, RowSample, ScalingDecided
 from tailrace.ui import server
 from tailrace.ui.graph import parts_of
-from tailrace.ui.history import History
+from tailrace.ui.history import QueryHistory
 from tailrace.ui.overview import MOST_ENDED, Overview
 from tailrace.ui.views import view_of
 
@@ -36,7 +36,7 @@ def query(project):
 
 
 def history_of(query, clock=None):
-    history = History("q", query.launch.query, clock or Clock())
+    history = QueryHistory("q", query.launch.query, clock or Clock())
     history.watch(query.batches[0])
     return history
 
@@ -71,12 +71,12 @@ def test_every_part_of_a_graph_lies_between_a_source_and_the_sink(repository, na
 def test_history_stops_growing(query):
     history, sizes, long = history_of(query, clock := Clock()), [], "x" * 5000
     batch = replace(
-        query.batches[0], samples=[Sample(k, long, long, long) for k in ("late", "bad")]
+        query.batches[0], samples=[RowSample(k, long, long, long) for k in ("late", "bad")]
     )
     for _ in range(2):
         for _ in range(700):
             clock.ahead_s += 1
-            for event in (batch, Notice(long), Scaled(1, 2, long)):
+            for event in (batch, Notice(long), ScalingDecided(1, 2, long)):
                 history.watch(event)
         sizes.append(len(pickle.dumps({k: v for k, v in vars(history).items() if k != "lock"})))
     assert sizes[0] == sizes[1] < 400_000
@@ -143,5 +143,5 @@ def test_no_option_or_secret_of_a_connector_is_shown(project, monkeypatch):
     monkeypatch.setenv("POSTGRES_PASSWORD", "planted")
     sink = {"postgres": {"host": "planted", "database": "planted", "table": "planted"}}
     spec = project.spec(project.source("v INT"), sink=sink, env=[{"name": "A", "value": "planted"}])
-    text = json.dumps(view_of(History("q", launch_of(spec).query), "monitor", ""))
+    text = json.dumps(view_of(QueryHistory("q", launch_of(spec).query), "monitor", ""))
     assert "postgres" in text and "planted" not in text

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tailrace.autoscale.decision import Decision, Facts, Growth, decide
-from tailrace.autoscale.rates import SMOOTHING_S, Arrivals, ExecutorRate, Work
+from tailrace.autoscale.decision import Decision, LastScaleUp, ScalingInputs, decide
+from tailrace.autoscale.rates import SMOOTHING_S, BatchWork, ExecutorRate, InputRate
 from tailrace.spec.durations import duration_s
 from tailrace.spec.operations import Autoscaling
 
@@ -30,17 +30,17 @@ class Load:
 
 class Autoscaler:
     def __init__(self, now_s: float) -> None:
-        self._arrivals, self._rate = Arrivals(), ExecutorRate()
+        self._arrivals, self._rate = InputRate(), ExecutorRate()
         self._over_at = self._under_at = self._input_at = now_s
         self._changed_at = -math.inf
         self._awaited = False
         self._needed_at: dict[int, float] = {}
         """When a batch last had work for each number of executors."""
         self._advice_lapses_at = math.inf
-        self._growth: Growth | None = None
+        self._growth: LastScaleUp | None = None
         self._no_growth_until = -math.inf
 
-    def record(self, work: Work, now_s: float) -> None:
+    def record(self, work: BatchWork, now_s: float) -> None:
         self._rate.add(work)
         self._input_at = now_s
         self._needed_at[work.executors if work.is_heavy else work.readers] = now_s
@@ -66,7 +66,7 @@ class Autoscaler:
             self._no_growth_until = load.now_s + RETRY_GROWTH_AFTER_S
         elif decision.executors > load.executors and not settings.advice_only:
             assert facts.busy_bytes_per_s
-            self._growth = Growth(load.executors, facts.busy_bytes_per_s * load.executors)
+            self._growth = LastScaleUp(load.executors, facts.busy_bytes_per_s * load.executors)
             self._awaited = True
         return decision
 
@@ -84,12 +84,12 @@ class Autoscaler:
         if self._awaited and load.working_executors >= load.executors:
             self._changed_at, self._awaited = now_s, False  # The cooldown runs from the effect.
 
-    def _facts(self, load: Load, settings: Autoscaling) -> Facts:
+    def _facts(self, load: Load, settings: Autoscaling) -> ScalingInputs:
         now_s = load.now_s
         window_s = duration_s(settings.scale_in_window)
         needed = (size for size, at_s in self._needed_at.items() if now_s - at_s <= window_s)
         may_grow = now_s >= self._no_growth_until
-        return Facts(
+        return ScalingInputs(
             executors=load.executors,
             awaited=max(0, load.executors - load.working_executors),
             usable_executors=load.usable_executors if may_grow else load.executors,

@@ -18,7 +18,7 @@ _LEAST_GAIN = 0.15
 
 
 @dataclass(frozen=True)
-class Growth:
+class LastScaleUp:
     """Where the last step up began."""
 
     executors: int
@@ -26,7 +26,7 @@ class Growth:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class ScalingInputs:
     executors: int
     awaited: int
     """How many of them have not started yet."""
@@ -48,7 +48,7 @@ class Facts:
     """How long a batch took at that rate."""
     likely_bytes_per_s: float | None
     """The best guess at that rate, which may come from another size or from light batches."""
-    last_growth: Growth | None
+    last_growth: LastScaleUp | None
     over_target_s: float
     under_target_s: float
     idle_s: float
@@ -62,7 +62,7 @@ class Decision:
     growth_failed: bool = False
 
 
-def decide(facts: Facts, settings: Autoscaling) -> Decision | None:
+def decide(facts: ScalingInputs, settings: Autoscaling) -> Decision | None:
     cooldown_s = duration_s(settings.cooldown)
     if facts.unchanged_s < cooldown_s:
         return None
@@ -71,7 +71,7 @@ def decide(facts: Facts, settings: Autoscaling) -> Decision | None:
     return _shrink(facts, settings) if facts.under_target_s >= cooldown_s else None
 
 
-def _grow(facts: Facts, settings: Autoscaling) -> Decision | None:
+def _grow(facts: ScalingInputs, settings: Autoscaling) -> Decision | None:
     rate, arriving = facts.busy_bytes_per_s, facts.arriving_bytes_per_s
     if facts.awaited or not rate:
         return None
@@ -104,7 +104,7 @@ def _grow(facts: Facts, settings: Autoscaling) -> Decision | None:
     )
 
 
-def _size_for(demand: float, rate: float, facts: Facts) -> tuple[int, int]:
+def _size_for(demand: float, rate: float, facts: ScalingInputs) -> tuple[int, int]:
     """The executors that the demand needs, and the number that gives the most throughput.
 
     The executors wait while the driver works. If that is a share `s` of a batch for each of them,
@@ -118,12 +118,12 @@ def _size_for(demand: float, rate: float, facts: Facts) -> tuple[int, int]:
     return math.ceil(2 * unhindered / (1 + root)), fastest
 
 
-def _did_not_help(before: Growth, executors: int, rate: float) -> bool:
+def _did_not_help(before: LastScaleUp, executors: int, rate: float) -> bool:
     promised = before.bytes_per_s * (executors / before.executors - 1)
     return rate * executors - before.bytes_per_s < _LEAST_GAIN * promised
 
 
-def _shrink(facts: Facts, settings: Autoscaling) -> Decision | None:
+def _shrink(facts: ScalingInputs, settings: Autoscaling) -> Decision | None:
     peak, rate, window = facts.peak_bytes_per_s, facts.likely_bytes_per_s, settings.scale_in_window
     if facts.idle_s >= duration_s(window):
         size, reason = settings.min_replicas, f"there was no input for {window}"

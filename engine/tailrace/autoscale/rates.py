@@ -11,7 +11,7 @@ _MEMORY_S = 10.0
 _STEADY_PEAK = 0.8
 
 
-class Arrivals:
+class InputRate:
     def __init__(self) -> None:
         self._totals: deque[tuple[float, int]] = deque()
         self._peaks: deque[tuple[float, float]] = deque()  # Falling, so the first is the highest.
@@ -48,7 +48,7 @@ class Arrivals:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Work:
+class BatchWork:
     """One batch."""
 
     size_bytes: int
@@ -73,7 +73,7 @@ class _Sums:
     cpu_s: float = 0
     batches: float = 0
 
-    def plus(self, work: Work) -> "_Sums":
+    def plus(self, work: BatchWork) -> "_Sums":
         kept = 0.5 ** (work.duration_s / _MEMORY_S)
         return _Sums(
             self.size_bytes * kept + work.size_bytes,
@@ -92,7 +92,7 @@ class ExecutorRate:
         self._executors = self._busy_executors = 0
         self._easy_is_telling = False
 
-    def add(self, work: Work) -> None:
+    def add(self, work: BatchWork) -> None:
         resized, self._executors = work.executors != self._executors, work.executors
         if resized:
             self._easy = _Sums()  # And this batch has paid for loading state.

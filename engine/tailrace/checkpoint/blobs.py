@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tailrace.checkpoint.records import Blob, damaged
 from tailrace.storage import Store
-from tailrace.storage.together import MOST_AT_ONCE, map_together
+from tailrace.storage.concurrency import MOST_AT_ONCE, map_concurrently
 
 T = TypeVar("T")
 
@@ -51,4 +51,6 @@ def read_blob(store: Store, blob: Blob) -> bytes:
 def map_blobs(action: Callable[[Blob], T], blobs: Collection[Blob], *, is_remote: bool) -> list[T]:
     """Runs the action on as many blobs at once as fit in `_BYTES_AT_ONCE`."""
     room = _BYTES_AT_ONCE // max([1, *(blob.size for blob in blobs)])
-    return map_together(action, blobs, is_remote=is_remote, most=max(1, min(room, MOST_AT_ONCE)))
+    return map_concurrently(
+        action, blobs, is_remote=is_remote, most=max(1, min(room, MOST_AT_ONCE))
+    )

@@ -8,10 +8,18 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
 from tailrace.checkpoint import blobs
-from tailrace.checkpoint.log import COMMITS, OFFSETS, OWNERS, REVISIONS, SEALS, Log, listings
+from tailrace.checkpoint.log import (
+    COMMITS,
+    OFFSETS,
+    OWNERS,
+    REVISIONS,
+    SEALS,
+    CheckpointLog,
+    listings,
+)
 from tailrace.checkpoint.records import Commit
 from tailrace.errors import QueryError
-from tailrace.storage import Entry, Store
+from tailrace.storage import FileStatus, Store
 
 RETAINED_BATCHES = 5
 
@@ -20,7 +28,7 @@ class CleanupFailed(QueryError):
     """The store did not delete files that nothing needs. They only take up room."""
 
 
-def clean_checkpoint(log: Log, retained: Sequence[Commit]) -> None:
+def clean_checkpoint(log: CheckpointLog, retained: Sequence[Commit]) -> None:
     """Keep the given consecutive commits, all that they refer to, and all of later batches."""
     folders = (OWNERS, REVISIONS, blobs.FOLDER, OFFSETS, SEALS, COMMITS)
     owners, revisions, files, *records = listings(log.store, *folders)
@@ -50,7 +58,7 @@ def delete_through(store: Store, folder: str, last: int, keep: Collection[str] =
     discard(store, _through(store.entries(folder), last, keep))
 
 
-def _through(entries: Iterable[Entry], last: int, keep: Collection[str] = ()) -> list[str]:
+def _through(entries: Iterable[FileStatus], last: int, keep: Collection[str] = ()) -> list[str]:
     return [
         entry.key
         for entry in entries

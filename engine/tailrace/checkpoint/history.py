@@ -20,10 +20,10 @@ from tailrace.checkpoint.log import (
     read_if_there,
     read_record,
 )
-from tailrace.checkpoint.records import Commit, Damaged, Metadata, Offsets, damaged
+from tailrace.checkpoint.records import Commit, CorruptRecord, Metadata, Offsets, damaged
 from tailrace.errors import Refused
 from tailrace.storage import Store
-from tailrace.storage.together import together
+from tailrace.storage.concurrency import run_concurrently
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def has_started(store: Store) -> bool:
 def read_start(store: Store) -> tuple[Metadata | None, bool]:
     """The metadata, or None for a new checkpoint, and whether a batch or a restore has begun.
     Safe to call while another driver runs."""
-    metadata, started, is_savepoint = together(
+    metadata, started, is_savepoint = run_concurrently(
         lambda: _newest_metadata(store),
         lambda: has_started(store),
         lambda: store.stat(SAVEPOINT),
@@ -84,7 +84,7 @@ def read_history(store: Store, metadata: Metadata) -> History:
     while True:
         try:
             return _history(store, metadata)
-        except Damaged as error:
+        except CorruptRecord as error:
             if error.fault in faults:
                 raise
             faults.add(error.fault)
@@ -118,7 +118,7 @@ def _require_follows(store: Store, record: Offsets | Commit, before: Commit | No
         )
 
 
-def _foreign(store: Store, record: Offsets | Commit, problem: str) -> Damaged:
+def _foreign(store: Store, record: Offsets | Commit, problem: str) -> CorruptRecord:
     return damaged(
         f"{store.url}/{key_of(record)}",
         problem,

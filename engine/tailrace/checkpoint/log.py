@@ -17,8 +17,8 @@ from tailrace.checkpoint.records import (
     is_current,
 )
 from tailrace.errors import Fenced, QueryError
-from tailrace.storage import Entry, Store
-from tailrace.storage.together import map_together, together
+from tailrace.storage import FileStatus, Store
+from tailrace.storage.concurrency import map_concurrently, run_concurrently
 
 METADATA, SAVEPOINT = "metadata", "savepoint"
 OWNERS, OFFSETS, COMMITS, SEALS = "owners", "offsets", "commits", "seals"
@@ -36,11 +36,11 @@ def numbered(folder: str, number: int) -> str:
     return f"{folder}/{number:010}"
 
 
-def newest_in(entries: Iterable[Entry]) -> int:
+def newest_in(entries: Iterable[FileStatus]) -> int:
     return max(numbers_of(entries), default=0)
 
 
-def numbers_of(entries: Iterable[Entry]) -> list[int]:
+def numbers_of(entries: Iterable[FileStatus]) -> list[int]:
     names = (entry.key.rpartition("/")[2] for entry in entries)
     return sorted(int(name) for name in names if name.isdecimal())
 
@@ -49,13 +49,13 @@ def numbers_in(store: Store, folder: str) -> list[int]:
     return numbers_of(store.entries(folder))
 
 
-def planned_in(offsets: Iterable[Entry]) -> list[int]:
+def planned_in(offsets: Iterable[FileStatus]) -> list[int]:
     """The batches in a listing of offsets, except those that were withdrawn."""
     return numbers_of(entry for entry in offsets if entry.size != len(_WITHDRAWN))
 
 
-def listings(store: Store, *folders: str) -> list[list[Entry]]:
-    return map_together(store.entries, folders, is_remote=store.is_remote)
+def listings(store: Store, *folders: str) -> list[list[FileStatus]]:
+    return map_concurrently(store.entries, folders, is_remote=store.is_remote)
 
 
 def is_own(record: Offsets | Commit, query_id: str) -> bool:
@@ -85,7 +85,7 @@ def read_if_there(store: Store, key: str, kind: type[R]) -> R | None:
         return None
 
 
-def require_owner(store: Store, epoch: int, owners: list[Entry] | None = None) -> None:
+def require_owner(store: Store, epoch: int, owners: list[FileStatus] | None = None) -> None:
     """Raises Fenced unless `epoch` is the newest. Pass `owners` to reuse a fresh listing."""
     newest = newest_in(store.entries(OWNERS) if owners is None else owners)
     if newest < epoch:
@@ -105,7 +105,7 @@ def _replaced(store: Store) -> Fenced:
     )
 
 
-class Log:
+class CheckpointLog:
     """The right to write a checkpoint. It lasts until a newer driver takes it, or until the
     checkpoint is removed or replaced."""
 
@@ -134,7 +134,7 @@ class Log:
 
     def require_owner(self) -> None:
         store, key, began = self.store, self._newest_key, time.monotonic()
-        has_newest, owners = together(
+        has_newest, owners = run_concurrently(
             lambda: not key or store.stat(key),
             lambda: store.entries(OWNERS),
             is_remote=store.is_remote,
@@ -200,7 +200,7 @@ class Log:
     def _claim(self, token: bytes) -> bool:
         return self.store.create(numbered(OWNERS, self.epoch), token)
 
-    def _has_claim(self, owners: list[Entry]) -> bool:
+    def _has_claim(self, owners: list[FileStatus]) -> bool:
         """Epochs restart in a recreated checkpoint, so the owner file's token is compared too."""
         key = numbered(OWNERS, self.epoch)
         version = next(entry.version for entry in owners if entry.key == key)

@@ -119,7 +119,7 @@ class EventTimes(Record):
     last_input_at: int | None = None
 
 
-class Shape(Record):
+class QueryShape(Record):
     """What a query must have in common with an earlier one to continue from its checkpoint."""
 
     sources: dict[str, str]
@@ -233,7 +233,7 @@ class Origin(Record):
 
 class Metadata(Record):
     query_id: str
-    shape: Shape
+    shape: QueryShape
     start: Commit
     schemas: dict[str, str] = {}
     """The source schemas that were inferred, by the source's name."""
@@ -302,7 +302,7 @@ def decode(data: bytes, kind: type[R], url: str) -> R:
     raise damaged(url, "is truncated or corrupt")
 
 
-class Damaged(QueryError):
+class CorruptRecord(QueryError):
     fault = ""
     """The file, and what is wrong with it."""
 
@@ -313,7 +313,7 @@ _RESTORE = (
 )
 
 
-def damaged(url: str, problem: str, advice: str = _RESTORE) -> Damaged:
-    error = Damaged(f"The checkpoint file {url} {problem}. {advice}")
+def damaged(url: str, problem: str, advice: str = _RESTORE) -> CorruptRecord:
+    error = CorruptRecord(f"The checkpoint file {url} {problem}. {advice}")
     error.fault = f"{url} {problem}"
     return error

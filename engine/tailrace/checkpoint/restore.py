@@ -15,7 +15,7 @@ from tailrace.checkpoint.log import (
     OFFSETS,
     SAVEPOINT,
     SEALS,
-    Log,
+    CheckpointLog,
     WriteConflict,
     listings,
     newest_in,
@@ -81,7 +81,7 @@ def read_recovery_point(
     return RecoveryPoint(source.url, metadata, started, _read_savepoint(source))
 
 
-def restore(log: Log, storage: Storage, savepoint_path: str) -> Metadata | None:
+def restore(log: CheckpointLog, storage: Storage, savepoint_path: str) -> Metadata | None:
     """The query gets a new id, so that its files and markers never pass for the original's."""
     source = storage.open(savepoint_path)
     while savepoint := (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tailrace.dataflow.graph import CompiledQuery
-from tailrace.dataflow.steps import Inlet
+from tailrace.dataflow.steps import StateInput
 from tailrace.monitor.text import plural
 
 
@@ -13,29 +13,32 @@ def explanation(query: CompiledQuery, statements: bool) -> Iterator[str]:
     yield "\nPlan, from the result down to the sources"
     yield from (f"  {line}" for line in query.outline)
     yield f"\nRows move between executors {plural(query.rounds, 'time')} in a batch."
-    if query.inlets:
+    if query.state_inputs:
         yield "\nState"
-        yield from (f"  {_kept(inlet, query.spec.state.ttl)}" for inlet in query.inlets)
+        yield from (
+            f"  {_kept(state_input, query.spec.state.ttl)}" for state_input in query.state_inputs
+        )
     if slow := sorted({kernel.note for kernel in query.kernels if kernel.note}):
         yield "\nRun row by row in Python, which is slower"
         yield from (f"  {note}" for note in slow)
     if statements:
         for step in (*query.statics, *query.steps):
             yield f"\n-- into {step.name}\n{step.feed.sql}"
-        for outlet in query.outlets:
-            yield f"\n-- into the sink {outlet.spec.label}\n{outlet.feed.sql}"
+        for sink_plan in query.sink_plans:
+            yield f"\n-- into the sink {sink_plan.spec.label}\n{sink_plan.feed.sql}"
 
 
-def _kept(inlet: Inlet, ttl: str | None) -> str:
-    held = f"{inlet.state.title[0].upper()}{inlet.state.title[1:]} keeps {inlet.about}"
-    if inlet.is_erasable:
+def _kept(state_input: StateInput, ttl: str | None) -> str:
+    title = state_input.state.title
+    held = f"{title[0].upper()}{title[1:]} keeps {state_input.about}"
+    if state_input.is_erasable:
         return f"{held}, until the function removes it."
-    if inlet.expiry == "watermark":
+    if state_input.expiry == "watermark":
         return f"{held}, until the watermark passes."
-    if inlet.expiry == "ttl" and ttl:
+    if state_input.expiry == "ttl" and ttl:
         return f"{held}, for {ttl} after it was last written."
-    if not inlet.state.keys:
+    if not state_input.state.keys:
         return f"{held}."
-    advice = " or set spec.state.ttl" * (inlet.expiry == "ttl")
+    advice = " or set spec.state.ttl" if state_input.expiry == "ttl" else ""
     warning = f"Warning: this grows without bound. Bound it by a watermark{advice}."
     return f"{held}, for ever.\n    {warning}"

@@ -27,7 +27,7 @@ class UnknownOutput(Refused):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Author:
+class WriterIdentity:
     """The identity of the run that writes."""
 
     signature: Marker
@@ -46,7 +46,7 @@ def own_lineage(query_id: str) -> str:
 class Guard:
     """For one destination. The engine tells it of each commit, and the sink calls `check`."""
 
-    def __init__(self, place: str, author: Author) -> None:
+    def __init__(self, place: str, author: WriterIdentity) -> None:
         self.place, self.author, self.query_id = place, author, author.signature.query_id
         self.owed: Marker | None = None
         """The last commit's marker, if its rows may not have been published yet."""

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Json, Position, Slice
-from tailrace.connectors.protocols.sources import Lag, Reading, SourceConnector, SourceContext
+from tailrace.connectors.protocols.sources import Lag, ReaderContext, SourceConnector, SourceContext
 from tailrace.connectors.protocols.taps import Marks, TapStart
 from tailrace.connectors.ranges import even_shares
 from tailrace.datatypes import BIGINT, TIMESTAMP, Field
@@ -100,7 +100,7 @@ class RateSource:
 
 
 class RateReader:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         self._request = reading.request
 
     def read(self, share: Json) -> Iterator[Chunk]:
@@ -118,7 +118,7 @@ class RateReader:
 
 
 class RateTap:
-    def __init__(self, reading: Reading, start: TapStart) -> None:
+    def __init__(self, reading: ReaderContext, start: TapStart) -> None:
         self._line = _at_rate(
             start.position, reading.spec.options_as(trial.RateSource).rows_per_second
         )

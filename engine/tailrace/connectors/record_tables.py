@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.formats import record_format
 from tailrace.formats.decoding import BadRecord, Chunk
 
 
 class TableDecoder:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         self._reading = reading
         self._decoder = record_format(reading.spec.format_name, reading.request)
 

@@ -4,7 +4,7 @@ from tailrace.dataflow.graph import CompiledQuery
 from tailrace.errors import Refused
 
 
-def require_flowing(query: CompiledQuery) -> None:
+def require_continuous_support(query: CompiledQuery) -> None:
     if obstacle := _obstacle(query):
         raise Refused(
             f"A continuous trigger cannot run {obstacle}. Use a processingTime trigger, which with "
@@ -22,5 +22,9 @@ def _obstacle(query: CompiledQuery) -> str | None:
         return "the output mode complete, which gives the whole result each time"
     for stage in query.stages:
         if not stage.operator.flows:
-            return "a join of two streams" if len(stage.inlets) > 1 else stage.inlets[0].state.title
+            return (
+                "a join of two streams"
+                if len(stage.state_inputs) > 1
+                else stage.state_inputs[0].state.title
+            )
     return None

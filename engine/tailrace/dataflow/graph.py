@@ -4,15 +4,15 @@ import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tailrace.checkpoint.records import Shape
+from tailrace.checkpoint.records import QueryShape
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.connectors.registry import sink_connector, source_connector, table_connector
-from tailrace.dataflow.renewals import Renewal
 from tailrace.dataflow.splits import StaticRows
 from tailrace.dataflow.state_schema import StateSchema
-from tailrace.dataflow.steps import GatherStep, Inlet, PythonStep, Stage, Step
+from tailrace.dataflow.steps import GatherStep, PythonStep, Stage, StateInput, Step
+from tailrace.dataflow.table_refresher import TableRefresher
 from tailrace.datatypes import Field, Type
 from tailrace.duckdb_io.kernels import Kernel
 from tailrace.formats.decoding import Request
@@ -70,7 +70,7 @@ class Chart:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outlet:
+class SinkPlan:
     """One sink of the result."""
 
     spec: Sink
@@ -99,25 +99,25 @@ class CompiledQuery:
     tables: list[TableInput]
     given: dict[str, StaticRows]
     """Static tables that came as rows, with the columns in use."""
-    renewals: dict[str, Renewal | None] = field(default_factory=dict)
+    refreshers: dict[str, TableRefresher | None] = field(default_factory=dict)
     """For those of them that may change."""
     statics: list[Step]
     steps: list[Step]
     stages: list[Stage]
-    outlets: list[Outlet]
+    sink_plans: list[SinkPlan]
     layouts: dict[str, dict[int, Type]]
     """The columns that statements read from each table, by position."""
     kernels: dict[Kernel, str]
     outline: list[str]
     """The plan, for people."""
-    doings: dict[str, list[str]] = field(default_factory=dict)
-    """What each step and stage does, in order, by its name. Under "" is what the outlets do."""
+    step_outlines: dict[str, list[str]] = field(default_factory=dict)
+    """What each step and stage does, in order, by its name. Under "" is what the sinks do."""
     state_schema: StateSchema = field(default_factory=StateSchema)
 
     @cached_property
-    def inlets(self) -> list[Inlet]:
+    def state_inputs(self) -> list[StateInput]:
         """In the order that a commit lists their state."""
-        return [inlet for stage in self.stages for inlet in stage.inlets]
+        return [state_input for stage in self.stages for state_input in stage.state_inputs]
 
     @cached_property
     def statements(self) -> list[Statement]:
@@ -128,14 +128,14 @@ class CompiledQuery:
             for value in vars(each).values()
         )
         return [
-            *(outlet.feed for outlet in self.outlets),
+            *(sink_plan.feed for sink_plan in self.sink_plans),
             *(value for value in held if isinstance(value, Statement)),
         ]
 
     @property
     def runs_user_code(self) -> bool:
         """Whether the executors call the user's Python."""
-        connectors = (self.sources.values(), self.tables, self.outlets)
+        connectors = (self.sources.values(), self.tables, self.sink_plans)
         return (
             any(isinstance(step, PythonStep) for step in self.steps)
             or any(stage.operator.runs_user_code for stage in self.stages)
@@ -149,8 +149,8 @@ class CompiledQuery:
         return max([0, *gathers, *(stage.round for stage in self.stages)])
 
     @cached_property
-    def shape(self) -> Shape:
-        return Shape(
+    def shape(self) -> QueryShape:
+        return QueryShape(
             sources={
                 name: source.connector.identity(source.spec)
                 for name, source in self.sources.items()

@@ -8,8 +8,8 @@ from tailrace.checkpoint.records import Json, Marker, Part, Run, StagedFile
 from tailrace.connectors.protocols.sinks import Destination
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.dataflow.splits import StaticRows
-from tailrace.monitor.events import Sample, StepWork
-from tailrace.operators.event_times import SeenTimes
+from tailrace.monitor.events import RowSample, StepWork
+from tailrace.operators.event_times import EventTimeStats
 from tailrace.storage import Storage
 
 Parts = dict[str, list[Part]]
@@ -71,12 +71,12 @@ class SourceReport:
 @dataclass
 class Report:
     sources: dict[str, SourceReport] = field(default_factory=dict)
-    times: dict[str, SeenTimes] = field(default_factory=dict)
+    times: dict[str, EventTimeStats] = field(default_factory=dict)
     """By the watermark's name."""
     observed: list[tuple[str, bytes]] = field(default_factory=list)
     """Partial metrics, each with the name of its `observe`."""
     steps: dict[str, StepWork] = field(default_factory=dict)
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[RowSample] = field(default_factory=list)
     keyed_rows: int = 0
     late_rows: int = 0
     output_rows: int = 0

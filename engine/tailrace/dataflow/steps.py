@@ -6,7 +6,7 @@ from typing import Literal
 from tailrace.dataflow.state_schema import OperatorState
 from tailrace.datatypes import Type
 from tailrace.operators.base import Operator, Statement
-from tailrace.operators.python.base import Program
+from tailrace.operators.python.base import PythonRunner
 
 ORDINAL = 1 << 30
 """The position of a table's last column, if an executor is to number its rows there."""
@@ -53,7 +53,7 @@ class ObserveStep(Step):
 class PythonStep(Step):
     """Its rows are what the user's Python makes of the feed's."""
 
-    program: Program
+    program: PythonRunner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class GatherStep(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inlet(Step):
+class StateInput(Step):
     """One input of a stateful operator, with its own state. Its feed gives state rows."""
 
     drops_late: bool
@@ -92,7 +92,7 @@ class Stage:
 
     name: str
     operator: Operator
-    inlets: tuple[Inlet, ...]
+    state_inputs: tuple[StateInput, ...]
     round: int
     """Rows move between executors in rounds, and it runs after this one."""
     lag_ms: int

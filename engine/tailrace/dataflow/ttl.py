@@ -20,8 +20,8 @@ def ttl_times(state: State, last: Commit | Task, now_ms: int) -> tuple[int, int]
 def has_timers_due(query: CompiledQuery, last: Commit, now_ms: int) -> bool:
     return now_ms > last.touched_ms and any(
         run.earliest_us is not None and run.earliest_us <= now_ms * 1000
-        for inlet, runs in zip(query.inlets, last.state, strict=True)
-        if inlet.expiry == "clock"
+        for state_input, runs in zip(query.state_inputs, last.state, strict=True)
+        if state_input.expiry == "clock"
         for run in runs
     )
 
@@ -29,6 +29,6 @@ def has_timers_due(query: CompiledQuery, last: Commit, now_ms: int) -> bool:
 def lacks_times(query: CompiledQuery, last: Commit) -> bool:
     """Whether a TTL meets rows that do not say when they were written. Rekeying dates them."""
     return query.spec.state.ttl is not None and any(
-        inlet.expiry == "ttl" and any(run.latest_us is None for run in runs)
-        for inlet, runs in zip(query.inlets, last.state, strict=True)
+        state_input.expiry == "ttl" and any(run.latest_us is None for run in runs)
+        for state_input, runs in zip(query.state_inputs, last.state, strict=True)
     )

@@ -5,8 +5,8 @@ from functools import partial
 
 from tailrace.checkpoint.cleanup import RETAINED_BATCHES, CleanupFailed, clean_checkpoint, discard
 from tailrace.checkpoint.history import read_history
-from tailrace.checkpoint.log import Log
-from tailrace.checkpoint.records import Commit, Metadata, Offsets, Shape
+from tailrace.checkpoint.log import CheckpointLog
+from tailrace.checkpoint.records import Commit, Metadata, Offsets, QueryShape
 from tailrace.dataflow.messages import Pool, Report
 from tailrace.driver import verification
 from tailrace.driver.publisher import Publisher
@@ -15,18 +15,23 @@ from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.errors import Fenced, QueryError
 from tailrace.monitor.notices import Notices
 from tailrace.storage import Storage
-from tailrace.storage.together import together
+from tailrace.storage.concurrency import run_concurrently
 
 CLEAN_EVERY_BATCHES = 10
 
 
 class Committer:
     def __init__(
-        self, log: Log, metadata: Metadata, shape: Shape, publisher: Publisher, notices: Notices
+        self,
+        log: CheckpointLog,
+        metadata: Metadata,
+        shape: QueryShape,
+        publisher: Publisher,
+        notices: Notices,
     ) -> None:
         self._log, self._store, self.metadata, self._shape = log, log.store, metadata, shape
         self._publisher, self._notices = publisher, notices
-        self._together = partial(together, is_remote=self._store.is_remote)
+        self._together = partial(run_concurrently, is_remote=self._store.is_remote)
         self.cleanup_failures = 0
         self.is_verified = False
         """Whether this run has found the files of its first commit intact."""

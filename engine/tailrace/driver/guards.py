@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from tailrace.checkpoint.records import Commit, StagedFile
 from tailrace.connectors.files import staging
 from tailrace.connectors.files.markers import GuardedFolder
-from tailrace.connectors.guard import Author, Guard
+from tailrace.connectors.guard import Guard, WriterIdentity
 from tailrace.connectors.registry import connector_of
 from tailrace.dataflow.messages import Job
 
 
 class Guards:
-    def __init__(self, job: Job, author: Author | None) -> None:
+    def __init__(self, job: Job, author: WriterIdentity | None) -> None:
         """With no author nothing is guarded."""
         self._job, self._author = job, author
         sinks = (each.spec.files for each in job.destinations.values())

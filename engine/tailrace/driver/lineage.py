@@ -11,30 +11,30 @@ import uuid
 from collections.abc import Callable
 
 from tailrace.checkpoint.records import Marker, Origin
-from tailrace.connectors.guard import RUN_ID_DIGITS, Author, own_lineage
+from tailrace.connectors.guard import RUN_ID_DIGITS, WriterIdentity, own_lineage
 from tailrace.driver.startup.launch import Launch
 from tailrace.spec.inputs import Source
 
 _TEXT_OR_COLUMN = re.compile(r"('[^']*')|\b(?!f[0-9])[a-z_]+[0-9]+\b(?!\()")
 
 
-def author_of(
+def writer_identity(
     launch: Launch, query_id: str, origin: Origin | None, require_owner: Callable[[], None]
-) -> Author | None:
+) -> WriterIdentity | None:
     """None if each run starts afresh, as it does without a checkpoint."""
     query = launch.query
     if query.spec.checkpoint is None or launch.starts_afresh:
         return None
     lineage = [own_lineage(query_id), *([own_lineage(origin.query_id)] if origin else [])]
     # A DStream job that starts afresh writes to folders of new times. Pushed input comes once.
-    if query.outlets and not all(each.options.is_pushed for each in query.spec.sources):
+    if query.sink_plans and not all(each.options.is_pushed for each in query.spec.sources):
         sources = sorted(_described(launch, each.spec) for each in query.sources.values())
         work = [*query.outline, _renumbered(" ".join(each.sql for each in query.statements))]
         work += [each.options.model_dump_json() for each in query.spec.tables]
         traits = [*[launch.name] * launch.is_named, launch.checkpoint, work]
         lineage += [_fingerprint(sources, trait) for trait in traits]
     run_id = uuid.uuid4().hex[:RUN_ID_DIGITS]
-    return Author(
+    return WriterIdentity(
         signature=Marker(query_id=query_id, batch=0, run_id=run_id, lineage=lineage),
         checkpoint=launch.checkpoint,
         origin=origin,

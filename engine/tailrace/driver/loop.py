@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from tailrace.checkpoint.records import Commit, Offsets, Run, Slice
-from tailrace.connectors.protocols.sources import Settling
+from tailrace.connectors.protocols.sources import AwaitsWriters
 from tailrace.dataflow.messages import Report
 from tailrace.driver import cap, reports
 from tailrace.driver.committer import Committer
 from tailrace.driver.continuous.query import ContinuousQuery
-from tailrace.driver.lineage import author_of
+from tailrace.driver.lineage import writer_identity
 from tailrace.driver.planned import PlannedQuery
 from tailrace.driver.protocol import DriverContext, Program
 from tailrace.driver.publisher import Publisher, with_output
@@ -61,7 +61,7 @@ class BatchLoop:
         self._sources = self.program.sources
         check_outputs(launch)
         self._log, metadata = take_over(launch, self.program.shape, self.program.starting_point)
-        author = author_of(launch, metadata.query_id, metadata.origin, self.require_owner)
+        author = writer_identity(launch, metadata.query_id, metadata.origin, self.require_owner)
         self.job = launch.job(metadata.query_id, author.signature if author else None)
         self.work = self.program.begin(self.job)
         self._publisher = Publisher(self.job, self._pool, author)
@@ -135,7 +135,7 @@ class BatchLoop:
     def awaits_writer(self) -> bool:
         """Whether a bounded run should wait before its first step, for half-written input."""
         with suppress(Unavailable):  # The first step will retry it.
-            sources = (each for each in self._sources.values() if isinstance(each, Settling))
+            sources = (each for each in self._sources.values() if isinstance(each, AwaitsWriters))
             waiting = [source.awaits_writer() for source in sources]  # Each starts its own timer.
             return any(waiting)
         return False

@@ -29,7 +29,7 @@ class PlannedQuery:
         self._statics = StaticTables(self._query, launch.storage, self._clock(), notices.warn)
         self._unstored: dict[str, bytes] = {}
         # Such a sink may write to a table that the next batch reads.
-        sinks = (outlet.connector for outlet in self._query.outlets)
+        sinks = (sink_plan.connector for sink_plan in self._query.sink_plans)
         may_write = any(sink.writes_tables or sink.user_code for sink in sinks)
         self.is_pure = not (may_write and self._statics.follows_batches)
 
@@ -40,7 +40,7 @@ class PlannedQuery:
             event_times=dict.fromkeys(
                 self._watermarks, EventTimes(last_input_at=int(self._clock() * 1000))
             ),
-            state=[[] for _ in self._query.inlets],
+            state=[[] for _ in self._query.state_inputs],
             key_encoding=self._statics.key_encoding,
         )
 
@@ -121,7 +121,7 @@ class PlannedQuery:
             state=[],
             key_encoding=self._statics.key_encoding,
         )
-        state = [[run for r in results for run in r.runs[i.name]] for i in self._query.inlets]
+        state = [[run for r in results for run in r.runs[i.name]] for i in self._query.state_inputs]
         return commit.model_copy(update={"state": state})  # Validation would copy every run.
 
     def _tasks(self, last: Commit, offsets: Offsets) -> list[Task]:

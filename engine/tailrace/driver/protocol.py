@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from tailrace.checkpoint.records import Commit, Offsets, Run, Shape, Slice
-from tailrace.connectors.protocols.sources import Receiver, Receiving, Source
+from tailrace.checkpoint.records import Commit, Offsets, QueryShape, Run, Slice
+from tailrace.connectors.protocols.sources import Receiver, ReceiverContext, Source
 from tailrace.dataflow.messages import Job, Pool, Report, Work
 from tailrace.dataflow.state_schema import StateSchema
 from tailrace.driver.watermarks import WatermarkState
@@ -23,7 +23,7 @@ class DriverContext:
     pool: Pool
     clock: Callable[[], float]
     emit: Callable[[Event], None]
-    start_receiver: Callable[[Receiving], Receiver]
+    start_receiver: Callable[[ReceiverContext], Receiver]
     wake: Callable[[], None] = lambda: None
     """Makes the loop step again without waiting for the next trigger."""
 
@@ -35,7 +35,7 @@ class Program(Protocol):
     """
 
     sources: dict[str, Source]
-    shape: Shape
+    shape: QueryShape
     state_schema: StateSchema
     is_pure: bool
     """Whether a batch has no effect before its commit, so that it may run before it is logged."""

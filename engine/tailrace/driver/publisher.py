@@ -11,7 +11,7 @@ from functools import partial
 
 from tailrace.checkpoint.records import Commit, Delivery, StagedFile
 from tailrace.connectors.files import staging
-from tailrace.connectors.guard import Author, UnknownOutput
+from tailrace.connectors.guard import UnknownOutput, WriterIdentity
 from tailrace.connectors.registry import connector_of
 from tailrace.dataflow.messages import Job, Parts, Pool, Report
 from tailrace.dataflow.sinks import open_sinks
@@ -25,7 +25,7 @@ from tailrace.errors import (
     handling_records,
 )
 from tailrace.spec.paths import is_remote
-from tailrace.storage.together import MOST_AT_ONCE
+from tailrace.storage.concurrency import MOST_AT_ONCE
 
 FEW_FILES = MOST_AT_ONCE
 """The driver moves this many in one round of requests, which is quicker than calling executors."""
@@ -47,7 +47,7 @@ def with_output(commit: Commit, job: Job, reports: Sequence[Report]) -> Commit:
 
 
 class Publisher:
-    def __init__(self, job: Job, pool: Pool, author: Author | None = None) -> None:
+    def __init__(self, job: Job, pool: Pool, author: WriterIdentity | None = None) -> None:
         """Without an author, no sink is checked for the output of earlier runs."""
         self._storage, self._pool = job.storage, pool
         self._kinds = {name: each.spec.kind for name, each in job.destinations.items()}

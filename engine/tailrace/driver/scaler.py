@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from tailrace.autoscale.autoscaler import Autoscaler, Load
 from tailrace.autoscale.decision import Decision
-from tailrace.autoscale.rates import Work
+from tailrace.autoscale.rates import BatchWork
 from tailrace.checkpoint.records import Offsets
 from tailrace.dataflow.messages import ElasticPool
 from tailrace.monitor.delay import DelayMeter
-from tailrace.monitor.events import Event, Progress, Scaled
+from tailrace.monitor.events import Event, Progress, ScalingDecided
 from tailrace.spec.durations import duration_s
 from tailrace.spec.pod_api import Scaling
 
@@ -51,7 +51,7 @@ class Scaler:
             p.throttled for p in parts
         )
         late = auto and progress.scheduling_delay_s > duration_s(auto.target_scheduling_delay)
-        work = Work(
+        work = BatchWork(
             size_bytes=progress.input_bytes,
             executors=progress.executors,
             duration_s=progress.duration_s,
@@ -86,8 +86,10 @@ class Scaler:
             self._resize(decision)
         elif decision and decision.executors != self.advised:
             self.advised = decision.executors
-            self._emit(Scaled(pool.wanted, decision.executors, decision.reason, is_advice=True))
+            self._emit(
+                ScalingDecided(pool.wanted, decision.executors, decision.reason, is_advice=True)
+            )
 
     def _resize(self, decision: Decision) -> None:
-        self._emit(Scaled(self._pool.wanted, decision.executors, decision.reason))
+        self._emit(ScalingDecided(self._pool.wanted, decision.executors, decision.reason))
         self._pool.resize(decision.executors)

@@ -27,7 +27,7 @@ class StaticTables:
         self._query, self._storage, self._warn = query, storage, warn
         check_functions(query.spec.functions, storage.folder)
         self._looked_at = {table.table: now_s for table in query.tables}
-        self._renewals = {name: each for name, each in query.renewals.items() if each}
+        self._refreshers = {name: each for name, each in query.refreshers.items() if each}
         versions = {table.table: self._read(table, None) for table in query.tables}
         self._versions: dict[str, TableVersion] = {}
         self._given = query.given
@@ -40,7 +40,7 @@ class StaticTables:
     @property
     def follows_batches(self) -> bool:
         """Whether each batch must see some table as it is then."""
-        return bool(self._renewals) or any(_interval_s(each) == 0 for each in self._query.tables)
+        return bool(self._refreshers) or any(_interval_s(each) == 0 for each in self._query.tables)
 
     def refresh(self, now_s: float) -> bool:
         """Says whether any rows changed."""
@@ -49,9 +49,9 @@ class StaticTables:
             if abs(now_s - self._looked_at[table.table]) >= _interval_s(table):
                 self._looked_at[table.table] = now_s
                 versions[table.table] = self._refreshed(table)
-        given = self._given | {name: self._renewed(name) for name in self._renewals}
+        given = self._given | {name: self._renewed(name) for name in self._refreshers}
         is_same = all(versions[name].rows is each.rows for name, each in self._versions.items())
-        if is_same and all(_is_same(given[name], self._given[name]) for name in self._renewals):
+        if is_same and all(_is_same(given[name], self._given[name]) for name in self._refreshers):
             self._versions = versions
             return False
         try:
@@ -70,7 +70,7 @@ class StaticTables:
             return self._versions[table.table]
 
     def _renewed(self, name: str) -> StaticRows:
-        return self._renewals[name].rows().select(sorted(self._query.layouts[name]) or [0])
+        return self._refreshers[name].rows().select(sorted(self._query.layouts[name]) or [0])
 
     def _carry_on(self, error: QueryError, *, may_be_stale: bool) -> None:
         if not may_be_stale:
@@ -110,7 +110,7 @@ class StaticTables:
         self.tables = {name: rows for name, rows in made.items() if name in used}
         self.tables |= {name: _own_copy(rows) for name, rows in tables.items() if name in used}
         self.fingerprints = {t.spec.name: versions[t.table].fingerprint for t in query.tables}
-        may_change = self._renewals or any(t.spec.refresh_interval for t in query.tables)
+        may_change = self._refreshers or any(t.spec.refresh_interval for t in query.tables)
         self._versions, self._given = versions if may_change else {}, given
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from tailrace.checkpoint.records import EventTimes, Slice
-from tailrace.operators.event_times import SeenTimes, thinned
+from tailrace.operators.event_times import EventTimeStats, thinned
 from tailrace.spec import inputs
 from tailrace.spec.durations import duration_us
 
@@ -37,7 +37,9 @@ def current(
     return WatermarkState(max(previous_ms, watermark), by_source, slowest if is_held else None)
 
 
-def after_batch(times: EventTimes, seen: Iterable[SeenTimes], read: Iterable[Slice]) -> EventTimes:
+def after_batch(
+    times: EventTimes, seen: Iterable[EventTimeStats], read: Iterable[Slice]
+) -> EventTimes:
     by_partition, future = dict(times.greatest_by_partition), list(times.future)
     for each in seen:
         future += each.future

@@ -13,10 +13,10 @@ from tailrace.dataflow.graph import StreamInput
 from tailrace.dataflow.messages import Job, Report, SourceReport, Task
 from tailrace.dataflow.steps import (
     GatherStep,
-    Inlet,
     ObserveStep,
     OrderStep,
     PythonStep,
+    StateInput,
     Step,
     WatermarkStep,
 )
@@ -26,13 +26,13 @@ from tailrace.executor import metrics
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.python import PythonSteps
 from tailrace.executor.row_order import Ordering
-from tailrace.executor.sinks import Output
+from tailrace.executor.sinks import TaskWriters
 from tailrace.executor.stage_input import StageInput
 from tailrace.executor.stages import Operators, watermarks_us
 from tailrace.formats.decoding import Chunk
-from tailrace.monitor.events import Sample
+from tailrace.monitor.events import RowSample
 from tailrace.operators.base import Operator, Statement, TaskContext
-from tailrace.operators.event_times import SeenTimes
+from tailrace.operators.event_times import EventTimeStats
 from tailrace.spec.sinks import DEAD_LETTERS, LATE_ROWS
 from tailrace.spill import SpillBuffer, coalesced
 from tailrace.state import rows as state_rows
@@ -57,16 +57,16 @@ class Batch:
         task: Task,
         database: Database,
         state: Operators,
-        output: Output,
+        output: TaskWriters,
         exchange: Exchange,
     ) -> None:
         self._query, self.task, self._database, self._state = job.query, task, database, state
         self._exchange, self._budget, self._report = exchange, database.budget, output.report
         self._report.sources = {name: SourceReport() for name in job.query.sources}
-        self._report.times = {name: SeenTimes() for name in job.query.watermarks}
+        self._report.times = {name: EventTimeStats() for name in job.query.watermarks}
         self._output, self._dead_letters = output, job.destinations[DEAD_LETTERS].spec
         self._keeps_late_rows = LATE_ROWS in job.destinations
-        self._stage_of = {i.name: stage for stage in job.query.stages for i in stage.inlets}
+        self._stage_of = {i.name: stage for stage in job.query.stages for i in stage.state_inputs}
         self._round_of = {name: stage.round for name, stage in self._stage_of.items()}
         self._round_of |= {s.name: s.round for s in job.query.steps if isinstance(s, GatherStep)}
         self._by_partition = _before_watermarks(job.query.steps)
@@ -105,7 +105,9 @@ class Batch:
         """Run the round's stages over the rows that have arrived for them."""
         for stage in self._query.stages:
             if stage.round == round_number:
-                arrived = [self._exchange.receive(self._channel(i.name)) for i in stage.inlets]
+                arrived = [
+                    self._exchange.receive(self._channel(i.name)) for i in stage.state_inputs
+                ]
                 inputs = StageInput(arrived, self._budget.pass_bytes)
                 output = self._state.run(stage, inputs, self.task, self._context, self._report.runs)
                 for rows in self._gathered(stage.name, output):
@@ -181,15 +183,15 @@ class Batch:
         for step in self._query.steps:
             if table in step.feed.reads:
                 self._run_step(step, table, parts)
-        for outlet in self._query.outlets:
-            for _, rows in parts if table in outlet.feed.reads else ():
-                for result in self._results(f"out:{outlet.label}", outlet.feed, table, rows):
-                    self._output.write(outlet.label, public_table(result, outlet.columns))
-                    if outlet is self._query.outlets[0]:
+        for sink_plan in self._query.sink_plans:
+            for _, rows in parts if table in sink_plan.feed.reads else ():
+                for result in self._results(f"out:{sink_plan.label}", sink_plan.feed, table, rows):
+                    self._output.write(sink_plan.label, public_table(result, sink_plan.columns))
+                    if sink_plan is self._query.sink_plans[0]:
                         self._report.output_rows += result.num_rows
 
     def _run_step(self, step: Step, table: str, parts: Parts) -> None:
-        if isinstance(step, Inlet):
+        if isinstance(step, StateInput):
             for _, rows in parts:
                 self._shuffle(step, table, rows)
             return
@@ -263,26 +265,30 @@ class Batch:
         given = {} if rows is None else {statement.reads[0]: rows}
         return self._database.run(statement, self.task.time_ms, **given)
 
-    def _shuffle(self, inlet: Inlet, table: str, given: pa.Table) -> None:
-        stage, began = self._stage_of[inlet.name], time.perf_counter()
+    def _shuffle(self, state_input: StateInput, table: str, given: pa.Table) -> None:
+        stage, began = self._stage_of[state_input.name], time.perf_counter()
         late_us, _ = watermarks_us(stage, self.task)
-        feed = (inlet.feed_of_few if len(given) < self.few_rows else None) or inlet.feed
+        feed = (state_input.feed_of_few if len(given) < self.few_rows else None) or state_input.feed
         late_rows = kept_rows = 0
         for result in self._stream(feed, table, given, late_us):
             rows = result
-            if inlet.drops_late:
+            if state_input.drops_late:
                 late, rows = rows.columns[-1], rows.remove_column(rows.num_columns - 1)
                 if late.null_count < len(late):
                     late_rows += pc.sum(late).as_py()
                     rows = rows.filter(late.is_null())
             if rows.num_rows:
                 kept_rows += rows.num_rows
-                self._buffer(inlet.name, stage.operator, rows)
+                self._buffer(state_input.name, stage.operator, rows)
         self._report.late_rows += late_rows
-        if late_rows and inlet.late_rows and (self._keeps_late_rows or self._late_samples_wanted):
-            for late in self._stream(inlet.late_rows, table, given, late_us):
+        if (
+            late_rows
+            and state_input.late_rows
+            and (self._keeps_late_rows or self._late_samples_wanted)
+        ):
+            for late in self._stream(state_input.late_rows, table, given, late_us):
                 self._set_aside(late)
-        metrics.record(self._report, inlet.name, len(given), kept_rows, began)
+        metrics.record(self._report, state_input.name, len(given), kept_rows, began)
 
     def _buffer(self, name: str, operator: Operator, rows: pa.Table) -> None:
         """Rows wait to be merged with later ones of the same keys, for as long as there is room."""
@@ -307,7 +313,7 @@ class Batch:
 
     def _set_aside(self, late: pa.Table) -> None:
         for line in late.columns[0][: self._late_samples_wanted].to_pylist():
-            self._report.samples.append(Sample("late", line[: metrics.SAMPLE_CHARS]))
+            self._report.samples.append(RowSample("late", line[: metrics.SAMPLE_CHARS]))
         if self._keeps_late_rows:
             self._output.write(LATE_ROWS, late)
 

@@ -16,7 +16,7 @@ from tailrace.dataflow.sinks import open_sinks
 from tailrace.duckdb_io.database import public_table
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.local_pool import LocalPool
-from tailrace.executor.sinks import Output
+from tailrace.executor.sinks import TaskWriters
 from tailrace.operators.python.accumulators import TASK_UPDATES, Update
 
 _MOST_PRINTED = 1 << 20
@@ -28,7 +28,7 @@ _SHUFFLE_BUFFER_BYTES = 64 << 20
 class BoundedWorker:
     def __init__(self) -> None:
         self._sinks: dict[str, Sink] = {}
-        self._output: Output | None = None
+        self._output: TaskWriters | None = None
         self._files: list[SharedTables] = []
 
     def run(self, assignment: Assignment, exchange: Exchange) -> Generator[None, None, TaskResult]:
@@ -87,14 +87,14 @@ class BoundedWorker:
         return output
 
     def _write(self, sink: SinkWrite, executor: int, parts: Iterator[pa.Table]) -> None:
-        [outlet], output = sink.job.query.outlets, self._open(sink, executor)
+        [sink_plan], output = sink.job.query.sink_plans, self._open(sink, executor)
         for rows in parts:
-            output.write(outlet.label, public_table(rows, outlet.columns))
+            output.write(sink_plan.label, public_table(rows, sink_plan.columns))
 
-    def _open(self, sink: SinkWrite, executor: int) -> Output:
+    def _open(self, sink: SinkWrite, executor: int) -> TaskWriters:
         if self._output is None:
             self._sinks = open_sinks(sink.job)
-            self._output = Output(self._sinks, sink.batch, executor)
+            self._output = TaskWriters(self._sinks, sink.batch, executor)
         return self._output
 
 

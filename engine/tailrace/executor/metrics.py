@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from tailrace.dataflow.messages import Report
-from tailrace.monitor.events import Sample, StepWork
+from tailrace.monitor.events import RowSample, StepWork
 
 T = TypeVar("T")
 _SAMPLES_PER_KIND = 5
@@ -33,5 +33,5 @@ def room_for_samples(report: Report, kind: str) -> int:
     return _SAMPLES_PER_KIND - sum(each.kind == kind for each in report.samples)
 
 
-def sample_of_bad(raw: bytes, place: str, reason: str) -> Sample:
-    return Sample("bad", raw[:SAMPLE_CHARS].decode(errors="replace"), place, reason)
+def sample_of_bad(raw: bytes, place: str, reason: str) -> RowSample:
+    return RowSample("bad", raw[:SAMPLE_CHARS].decode(errors="replace"), place, reason)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.steps import PythonStep, Step, WatermarkStep
 from tailrace.operators.python.base import CallContext
-from tailrace.operators.python.handoff import Handoff
+from tailrace.operators.python.iterator_bridge import IteratorBridge
 
 
 class PythonSteps:
@@ -15,7 +15,7 @@ class PythonSteps:
 
     def __init__(self, steps: Sequence[Step], place: CallContext) -> None:
         self._place = place
-        self._open: dict[str, dict[str, Handoff[pa.Table]]] = {}
+        self._open: dict[str, dict[str, IteratorBridge[pa.Table]]] = {}
         watermarks = [n for n, step in enumerate(steps) if isinstance(step, WatermarkStep)]
         self._before_watermark = {step.name for step in steps[: max(watermarks, default=0)]}
         """A watermark needs each row's partition, so these steps run once for each partition."""
@@ -28,10 +28,10 @@ class PythonSteps:
         own = self._open.setdefault(step.name, {})
         partition = partition if step.name in self._before_watermark else ""
         if partition not in own:
-            own[partition] = Handoff(partial(step.program, place=self._place))
+            own[partition] = IteratorBridge(partial(step.program, place=self._place))
         return own[partition].give(rows)
 
     def endings(self, step: Step) -> Iterator[tuple[str, Iterator[pa.Table]]]:
         """Ends the step's input. Yields each partition with the output that is still to come."""
-        for partition, handoff in self._open.pop(step.name, {}).items():
-            yield partition, handoff.give(None)
+        for partition, bridge in self._open.pop(step.name, {}).items():
+            yield partition, bridge.give(None)

@@ -13,7 +13,7 @@ from tailrace.executor import metrics
 from tailrace.state.rows import to_bytes
 
 
-class Output:
+class TaskWriters:
     def __init__(self, sinks: Mapping[str, Sink], batch: int, executor: int) -> None:
         self._sinks, self._batch, self._executor = sinks, batch, executor
         self._writers: dict[str, Writer] = {}

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.checkpoint.records import Run
 from tailrace.dataflow.messages import Task
-from tailrace.dataflow.steps import Inlet, Stage
+from tailrace.dataflow.steps import Stage, StateInput
 from tailrace.executor.stage_input import StageInput
 from tailrace.operators.base import TaskContext
 from tailrace.state.budget import Budget
@@ -35,10 +35,12 @@ class Operators(Protocol):
         """The operator's output. After the last of a batch's, `saved` has the live runs."""
 
 
-class StateKeeper:
+class StateManager:
     """What lasts from batch to batch: the state's files, and the merges under way."""
 
-    def __init__(self, inlets: Sequence[Inlet], checkpoint: Store, budget: Budget) -> None:
+    def __init__(
+        self, state_inputs: Sequence[StateInput], checkpoint: Store, budget: Budget
+    ) -> None:
         self.files = RunFiles(
             checkpoint,
             file_bytes=budget.file_bytes,
@@ -46,9 +48,10 @@ class StateKeeper:
             defers=True,
         )
         self._thread = ThreadPoolExecutor(1, "tailrace-merge")
-        self._places = {inlet.name: n for n, inlet in enumerate(inlets)}
+        self._places = {state_input.name: n for n, state_input in enumerate(state_inputs)}
         self._compactors = [
-            Compactor(self.files, self._thread, is_erasable=inlet.is_erasable) for inlet in inlets
+            Compactor(self.files, self._thread, is_erasable=state_input.is_erasable)
+            for state_input in state_inputs
         ]
 
     def run(
@@ -63,28 +66,30 @@ class StateKeeper:
         context = replace(context, late_before_ms=late_us // 1000, watermark_ms=closing_us // 1000)
         states = self.open(stage, task, context)
         yield from stage.operator.run(inputs.passes(stage.operator, states), states, context)
-        for inlet, state in zip(stage.inlets, states, strict=True):
-            saved[inlet.name] = state.save()
+        for state_input, state in zip(stage.state_inputs, states, strict=True):
+            saved[state_input.name] = state.save()
 
     def open(self, stage: Stage, task: Task, context: TaskContext) -> list[KeyedState]:
-        return [self._open(stage, inlet, task, context) for inlet in stage.inlets]
+        return [self._open(stage, state_input, task, context) for state_input in stage.state_inputs]
 
     def close(self) -> None:
         """Waits, so that nothing is still being written afterwards."""
         self._thread.shutdown(cancel_futures=True)
 
-    def _open(self, stage: Stage, inlet: Inlet, task: Task, context: TaskContext) -> KeyedState:
-        place = self._places[inlet.name]
-        state = (ErasableState if inlet.is_erasable else KeyedState)(
+    def _open(
+        self, stage: Stage, state_input: StateInput, task: Task, context: TaskContext
+    ) -> KeyedState:
+        place = self._places[state_input.name]
+        state = (ErasableState if state_input.is_erasable else KeyedState)(
             self.files,
             self._compactors[place],
             task.runs[place],
             hashes=HashRange.share(task.executor, task.executors),
             batch=task.batch,
-            expiry=expiry_of(stage, inlet, task),
+            expiry=expiry_of(stage, state_input, task),
         )
         if task.rekey:
-            state.rekey(partial(_rekeyed, stage, inlet, context))
+            state.rekey(partial(_rekeyed, stage, state_input, context))
         return state
 
 
@@ -96,17 +101,19 @@ def watermarks_us(stage: Stage, task: Task) -> tuple[int, int]:
     return late_ms * 1000, closing_ms * 1000
 
 
-def expiry_of(stage: Stage, inlet: Inlet, task: Task) -> Expiry:
-    if inlet.is_erasable:
+def expiry_of(stage: Stage, state_input: StateInput, task: Task) -> Expiry:
+    if state_input.is_erasable:
         return NO_EXPIRY
-    if inlet.expiry == "ttl":
+    if state_input.expiry == "ttl":
         return Expiry(task.forgotten_ms * 1000, task.forgotten_ms * 1000, task.touched_ms * 1000)
-    if inlet.expiry == "clock":
+    if state_input.expiry == "clock":
         return Expiry(task.touched_before_ms * 1000, task.touched_ms * 1000)
     return Expiry(*watermarks_us(stage, task))
 
 
-def _rekeyed(stage: Stage, inlet: Inlet, context: TaskContext, rows: pa.Table) -> pa.Table:
-    if inlet.rekey is None:
+def _rekeyed(
+    stage: Stage, state_input: StateInput, context: TaskContext, rows: pa.Table
+) -> pa.Table:
+    if state_input.rekey is None:
         return rows
-    return stage.operator.stored(context.run(inlet.rekey, widened(rows, inlet.stored)))
+    return stage.operator.stored(context.run(state_input.rekey, widened(rows, state_input.stored)))

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tailrace.checkpoint.log import METADATA
 from tailrace.checkpoint.records import Run
 from tailrace.connectors.files.staging import not_shared
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.dataflow.epoch_messages import Command, StartContinuous, TaskStatus
 from tailrace.dataflow.messages import Job, Parts, Report, Task
 from tailrace.dataflow.sinks import open_sinks
@@ -25,8 +25,8 @@ from tailrace.executor.continuous.output import EpochOutput
 from tailrace.executor.continuous.status import StatusReporter
 from tailrace.executor.continuous.task import ContinuousTask
 from tailrace.executor.exchange import Exchange
-from tailrace.executor.sinks import Output
-from tailrace.executor.stages import StateKeeper
+from tailrace.executor.sinks import TaskWriters
+from tailrace.executor.stages import StateManager
 from tailrace.spill import SpillBuffer
 from tailrace.state.budget import Budget
 
@@ -50,10 +50,10 @@ class Worker:
         checkpoint = job.storage.open(job.checkpoint)
         if checkpoint.stat(METADATA) is None:
             raise not_shared(checkpoint.url)
-        self._state = StateKeeper(job.query.inlets, checkpoint, self._budget)
+        self._state = StateManager(job.query.state_inputs, checkpoint, self._budget)
         self._sinks = open_sinks(job)
         self._readings = {
-            name: Reading(
+            name: ReaderContext(
                 spec=source.spec,
                 request=source.request,
                 metadata=source.metadata,
@@ -103,7 +103,7 @@ class Worker:
     def _run(self, task: Task, exchange: Exchange) -> Generator[None, None, Report]:
         cpu_before_s, printed = time.process_time(), io.StringIO()
         self._start(task, exchange)
-        output = Output(self._sinks, task.batch, task.executor)
+        output = TaskWriters(self._sinks, task.batch, task.executor)
         batch = Batch(self._job, task, self._database, self._state, output, exchange)
         with redirect_stdout(printed):
             for name, share in task.shares.items():

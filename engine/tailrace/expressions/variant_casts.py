@@ -14,7 +14,7 @@ from tailrace.errors import QueryError, excerpt
 from tailrace.expressions import tree as ex
 from tailrace.expressions.escapes import repaired
 from tailrace.expressions.tree import Expr, call, in_python, literal
-from tailrace.formats.variant import Moment, binary, text
+from tailrace.formats.variant import Temporal, binary, text
 from tailrace.formats.variant.binary import EXACT, MISSING, Encoded
 from tailrace.formats.variant.paths import steps_of
 
@@ -85,7 +85,7 @@ def _tree(kind: Type, value: Any) -> Any:
             return binary.decode(tuple(value.values()))
         case "float":
             return np.float32(value)
-    return Moment(kind, value) if kind.is_datetime else value
+    return Temporal(kind, value) if kind.is_datetime else value
 
 
 def as_json(value: Expr) -> Expr:
@@ -166,7 +166,7 @@ def _held(
     if tree is None or tree is MISSING:
         return None
     value = _decimal(tree, target) if isinstance(tree, Decimal) else tree
-    kind, value = value if isinstance(value, Moment) else (_HELD.get(type(value)), value)
+    kind, value = value if isinstance(value, Temporal) else (_HELD.get(type(value)), value)
     if kind is None and target == STRING:
         kind, value = STRING, text.as_json(tree, zone).strip('"')
     fields: list[Any] = [None] * len(sources)
@@ -182,7 +182,7 @@ def _decimal(number: Decimal, target: Type) -> Any:
     if target.is_integer or target == dt.TIMESTAMP:
         whole = int(number if target.is_integer else number.scaleb(6, EXACT))
         if -(2**63) <= whole < 2**63:
-            return whole if target.is_integer else Moment(target, whole)
+            return whole if target.is_integer else Temporal(target, whole)
     elif target.is_numeric or target == STRING:
         return text.plain(number)
     return None

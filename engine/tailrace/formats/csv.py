@@ -12,7 +12,7 @@ from pyarrow import csv as arrow_csv
 
 from tailrace.datatypes import STRING, Field
 from tailrace.formats import csv_header, csv_values, lines
-from tailrace.formats.csv_header import Layout
+from tailrace.formats.csv_header import CsvLayout
 from tailrace.formats.decoding import BadRecord, Chunk, Decoded, Reject, Request
 from tailrace.formats.json.exact import CORRUPT_RECORD
 from tailrace.formats.text import as_text
@@ -30,11 +30,11 @@ class CsvFormat:
             self._request = replace(request, fields=fields, schema=schema)
 
     @cached_property
-    def _by_position(self) -> Layout:
+    def _by_position(self) -> CsvLayout:
         return csv_header.by_position(self._request)
 
     def read(self, file: BinaryIO, start: int, name: str) -> Iterator[Chunk]:
-        layout: Layout | None = self._by_position
+        layout: CsvLayout | None = self._by_position
         if self._request.csv.header:
             file.seek(0)
             layout = csv_header.by_header(file.read(csv_header.HEAD_BYTES), self._request, name)
@@ -43,7 +43,7 @@ class CsvFormat:
         line = 0 if start else layout.header_lines + 1
         offset = lines.skip_byte_order_mark(file, max(start, layout.data_start))
         for block in layout.splitter.blocks(file, offset):
-            if isinstance(block, lines.Oversized):
+            if isinstance(block, lines.OversizedRecord):
                 yield block.chunk(lines.place_of(name, line, offset), self._request)
                 offset, line = offset + block.size, 0  # Its lines were not counted.
                 continue
@@ -64,7 +64,7 @@ class CsvFormat:
                 return decoded
         return self._decode_each(records, layout)
 
-    def _decode_block(self, block: bytes, layout: Layout) -> Decoded | None:
+    def _decode_block(self, block: bytes, layout: CsvLayout) -> Decoded | None:
         """None if any record is bad or blank, or has a quote that Arrow might misread."""
         if (parsing := layout.splitter.arrow_options(block)) is None:
             return None
@@ -97,7 +97,7 @@ class CsvFormat:
         return None if problems else Decoded.clean(self._with_rejects(typed, []))
 
     def _locate_faults(
-        self, block: bytes, layout: Layout, name: str, offset: int, line: int
+        self, block: bytes, layout: CsvLayout, name: str, offset: int, line: int
     ) -> Chunk:
         records, places = [], []
         for match in layout.splitter.records(block):
@@ -112,7 +112,7 @@ class CsvFormat:
         ]
         return Chunk(decoded.table, bad)
 
-    def _decode_each(self, records: Sequence[bytes | None], layout: Layout) -> Decoded:
+    def _decode_each(self, records: Sequence[bytes | None], layout: CsvLayout) -> Decoded:
         problems, rows = {}, []
         not_utf8 = as_text(pa.array(records, pa.binary()))[1]
         for index, record in enumerate(records):
@@ -130,9 +130,9 @@ class CsvFormat:
             pa.array([None if row[n] in nulls else row[n] for row in rows], pa.string())
             for n in range(len(layout.columns))
         ]
-        table, misfits = self._typed(columns, len(rows), layout)
+        table, mismatches = self._typed(columns, len(rows), layout)
         mangled = [i for i in not_utf8 if "\ufffd" in "".join(rows[i])]
-        problems = misfits | problems | dict.fromkeys(mangled, lines.NOT_UTF8)
+        problems = mismatches | problems | dict.fromkeys(mangled, lines.NOT_UTF8)
         rejects = [Reject(i, records[i] or b"", problems[i]) for i in sorted(problems)]
         kept = np.delete(np.arange(len(rows)), [] if self._request.permissive else list(problems))
         return Decoded(self._with_rejects(table, rejects).take(kept), kept, rejects)
@@ -147,16 +147,16 @@ class CsvFormat:
         return self._whole.table(columns, len(table))
 
     def _typed(
-        self, texts: list[pa.Array], rows: int, layout: Layout
+        self, texts: list[pa.Array], rows: int, layout: CsvLayout
     ) -> tuple[pa.Table, dict[int, str]]:
         columns, problems = [], dict[int, str]()
         for field, text in zip(self._request.fields, texts, strict=False):
             if layout.padded:
                 text = pc.replace_substring_regex(text, "^ ", "", max_replacements=1)
                 text = pc.if_else(pc.equal(text, ""), None, text)
-            values, misfits = csv_values.convert(text, field.type, self._request)
+            values, mismatches = csv_values.convert(text, field.type, self._request)
             columns.append(values)
-            for index in np.flatnonzero(misfits).tolist() if misfits.true_count else ():
+            for index in np.flatnonzero(mismatches).tolist() if mismatches.true_count else ():
                 reason = csv_values.why_not(text[index].as_py(), field.type)
                 problems.setdefault(index, f"in column {field.name}, {reason}")
         return self._request.table(columns, rows), problems

@@ -18,7 +18,7 @@ TITLE_LINES = 50
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     splitter: Splitter
     width: int
     columns: list[int]
@@ -61,13 +61,13 @@ def column_names(header: list[str]) -> list[str]:
     ]
 
 
-def by_position(request: Request) -> Layout:
+def by_position(request: Request) -> CsvLayout:
     places = {field: n for n, field in enumerate(request.schema)}
     splitter = Splitter(request.csv.separator or ",", request.csv, like_spark=request.permissive)
-    return Layout(splitter, len(request.schema), [places[field] for field in request.fields])
+    return CsvLayout(splitter, len(request.schema), [places[field] for field in request.fields])
 
 
-def by_header(head: bytes, request: Request, name: str) -> Layout | None:
+def by_header(head: bytes, request: Request, name: str) -> CsvLayout | None:
     """The layout of a file that starts with `head`, or None if it is blank."""
     declared = set() if request.csv.by_position else {_folded(f.name) for f in request.schema}
     found = (_best_row(head, splitter, declared) for splitter in splitters(request.csv))
@@ -98,7 +98,7 @@ def by_header(head: bytes, request: Request, name: str) -> Layout | None:
                 "csv.header to false if the file has no header row."
             )
     padded = 0 < row.text.count(f"{row.splitter.separator} ".encode()) == len(names) - 1
-    return Layout(row.splitter, len(names), columns, row.end, number, padded)
+    return CsvLayout(row.splitter, len(names), columns, row.end, number, padded)
 
 
 def _stripped_names(row: Row) -> list[str]:

@@ -14,7 +14,7 @@ from pyarrow.csv import ParseOptions
 
 from tailrace.formats import lines
 from tailrace.formats.csv_tokenizer import Tokenizer, regex_for
-from tailrace.formats.lines import Oversized
+from tailrace.formats.lines import OversizedRecord
 from tailrace.spec.connectors.formats import CsvInput
 
 _BREAK = r"(?:\r\n|\r|\n)"
@@ -68,7 +68,7 @@ class Splitter:
             rf"^(?:(?:{q}(?:{plain}|{pair})*{q}|{pad}(?:[^ {q}{bare}][^{bare}]*)?)[{end}])*$"
         )
 
-    def blocks(self, file: BinaryIO, offset: int) -> Iterator[bytes | Oversized]:
+    def blocks(self, file: BinaryIO, offset: int) -> Iterator[bytes | OversizedRecord]:
         """The rest of the file in pieces that end where a record does."""
         rest = b""
         while more := lines.read_more(file, len(rest)):
@@ -80,7 +80,7 @@ class Splitter:
             if len(rest) > lines.MAX_RECORD_BYTES:
                 size = self._length_of_long(file, rest)
                 too_long = size > lines.MAX_RECORD_BYTES
-                yield Oversized.of(rest, size) if too_long else rest[:size]
+                yield OversizedRecord.of(rest, size) if too_long else rest[:size]
                 offset, rest = file.seek(offset + size), b""
         if rest:
             yield rest if rest.endswith(b"\n") else rest + b"\n"

@@ -139,7 +139,7 @@ def pattern_regex(pattern: str) -> str:
     return f"(?i:(?P<_>){regex})"
 
 
-def _is_number(piece: patterns.Piece) -> bool:
+def _is_number(piece: patterns.PatternPart) -> bool:
     return piece.is_field and piece.text[0] in "uyMdDHkKhmsSg" and piece.text not in patterns.WORDS
 
 
@@ -197,7 +197,7 @@ def with_micros(times: pa.Array, micros: np.ndarray) -> pa.Array:
     return pa.array(micros, times.type, mask=np.asarray(times.is_null()))
 
 
-def _clock(groups: list[tuple[str, pa.Array]], valid: np.ndarray) -> patterns.Clock:
+def _clock(groups: list[tuple[str, pa.Array]], valid: np.ndarray) -> patterns.LocalDateTime:
     """Clears `valid` where the time does not show what was written: a field is then out of its
     range, or contradicts another."""
     given = [
@@ -218,7 +218,7 @@ def _clock(groups: list[tuple[str, pa.Array]], valid: np.ndarray) -> patterns.Cl
         in_year = value("g", in_year + patterns.JULIAN_EPOCH - 1) - patterns.JULIAN_EPOCH + 1
     hour = value("H", value("k", value("K", value("h", 0) % 12) + 12 * value("a", 0)) % 24)
     micros = ((hour * 60 + value("m", 0)) * 60 + value("s", 0)) * SECOND_US + value("S", 0)
-    clock = patterns.Clock(in_year - 1, micros % DAY_US)
+    clock = patterns.LocalDateTime(in_year - 1, micros % DAY_US)
     for letter, present, numbers in given:
         valid &= ~present | (numbers == clock[letter])
     return clock

@@ -65,7 +65,7 @@ class Reject:
 
 
 @dataclass(frozen=True)
-class Part:
+class DecodedPart:
     """A row for each of some records."""
 
     places: np.ndarray
@@ -73,11 +73,11 @@ class Part:
     passed_over: np.ndarray = field(default_factory=lambda: np.arange(0))
     """The places of good records that were not wanted."""
 
-    def without(self, unwanted: np.ndarray) -> "Part":
+    def without(self, unwanted: np.ndarray) -> "DecodedPart":
         if not unwanted.any():
             return self
         kept = np.flatnonzero(~unwanted)
-        return Part(self.places[kept], [column.take(kept) for column in self.columns])
+        return DecodedPart(self.places[kept], [column.take(kept) for column in self.columns])
 
 
 @dataclass(frozen=True)

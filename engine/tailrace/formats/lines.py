@@ -21,14 +21,14 @@ _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
 @dataclass(frozen=True)
-class Oversized:
+class OversizedRecord:
     """Stands for a record that is too long to hold."""
 
     beginning: bytes
     size: int
 
     @classmethod
-    def of(cls, data: bytes, size: int) -> "Oversized":
+    def of(cls, data: bytes, size: int) -> "OversizedRecord":
         return cls(data[:EXCERPT_BYTES].decode(errors="ignore").encode(), size)
 
     def chunk(self, place: str, request: Request) -> Chunk:
@@ -57,7 +57,7 @@ def read_lines(
     by line, and also says how many lines there were."""
     line = 0 if start else 1
     for offset, block in _as_written(file, start):
-        if isinstance(block, Oversized):
+        if isinstance(block, OversizedRecord):
             chunk, count = block.chunk(place_of(name, line, offset), request), 1
         else:
             decoded, count = decode(block)
@@ -83,12 +83,12 @@ def skip_byte_order_mark(file: BinaryIO, start: int) -> int:
     return file.seek(start)
 
 
-def blocks(file: BinaryIO, start: int) -> Iterator[tuple[int, bytes | Oversized]]:
+def blocks(file: BinaryIO, start: int) -> Iterator[tuple[int, bytes | OversizedRecord]]:
     for offset, block in _as_written(file, start):
         yield offset, with_newlines(block) if isinstance(block, bytes) else block
 
 
-def _as_written(file: BinaryIO, start: int) -> Iterator[tuple[int, bytes | Oversized]]:
+def _as_written(file: BinaryIO, start: int) -> Iterator[tuple[int, bytes | OversizedRecord]]:
     offset, rest = skip_byte_order_mark(file, start), b""
     while more := read_more(file, len(rest)):
         end = whole_lines_length(more)
@@ -100,7 +100,7 @@ def _as_written(file: BinaryIO, start: int) -> Iterator[tuple[int, bytes | Overs
         if len(rest) > MAX_RECORD_BYTES:
             size = _length_of_line(file, rest)
             too_long = size > MAX_RECORD_BYTES
-            yield offset, Oversized.of(rest, size) if too_long else _ended(rest[:size])
+            yield offset, OversizedRecord.of(rest, size) if too_long else _ended(rest[:size])
             offset, rest = file.seek(offset + size), b""
     if rest:
         yield offset, rest + b"\n"

@@ -32,7 +32,7 @@ WORDS = {
 }
 
 
-class Piece(NamedTuple):
+class PatternPart(NamedTuple):
     text: str
     is_field: bool
     """A run of one pattern letter, as opposed to literal text or a bracket."""
@@ -40,7 +40,7 @@ class Piece(NamedTuple):
 
 
 @lru_cache(256)
-def pieces(pattern: str) -> tuple[Piece, ...]:
+def pieces(pattern: str) -> tuple[PatternPart, ...]:
     """Brackets come in pairs. As in Java, the year is `u` unless it counts within an era."""
     matches, found, depth = list(_PIECE.finditer(pattern)), [], 0
     has_era = any(match[2] == "G" for match in matches)
@@ -48,14 +48,14 @@ def pieces(pattern: str) -> tuple[Piece, ...]:
     for match in matches:
         depth += (match[0] == "[") - (match[0] == "]")
         if match[1] is not None:
-            found.append(Piece(match[1].replace("''", "'") or "'", False))
+            found.append(PatternPart(match[1].replace("''", "'") or "'", False))
         elif match[2] and _FIELD.fullmatch(match[0]):
-            found.append(Piece(match[0].translate(letters), True))
+            found.append(PatternPart(match[0].translate(letters), True))
         elif match[2] or match[0] in "'{}#" or depth < 0:
             raise unsupported(pattern, match[0])
         else:
-            found.append(Piece(match[0], False, match[0] in "[]"))
-    return (*found, *[Piece("]", False, True)] * depth)
+            found.append(PatternPart(match[0], False, match[0] in "[]"))
+    return (*found, *[PatternPart("]", False, True)] * depth)
 
 
 def unsupported(pattern: str, piece: str) -> QueryError:
@@ -71,7 +71,7 @@ def first_days(years: np.ndarray, months: np.ndarray | int = 1) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Clock:
+class LocalDateTime:
     """What a calendar and a clock show."""
 
     days: np.ndarray
@@ -86,7 +86,7 @@ class Clock:
         return _VALUES[letter](self)
 
 
-_VALUES: dict[str, Callable[[Clock], np.ndarray]] = {
+_VALUES: dict[str, Callable[[LocalDateTime], np.ndarray]] = {
     "u": lambda c: c.months // 12 + 1970,
     "y": lambda c: np.maximum(c["u"], 1 - c["u"]),
     "G": lambda c: (c["u"] > 0).astype(int),

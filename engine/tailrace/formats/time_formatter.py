@@ -21,9 +21,9 @@ def write(zone_name: str, pattern: str, times: pa.Array) -> pa.Array:
     offsets = zones.offsets(instants, zone)
     days, micros = np.divmod(instants, DAY_US)
     carried, micros = np.divmod(micros + offsets, DAY_US)
-    clock = patterns.Clock(days + carried, micros)
+    clock = patterns.LocalDateTime(days + carried, micros)
 
-    def text(piece: patterns.Piece) -> pa.Array | str:
+    def text(piece: patterns.PatternPart) -> pa.Array | str:
         field = piece.text
         if not piece.is_field:
             return "" if piece.is_bracket else field
@@ -44,7 +44,7 @@ def write(zone_name: str, pattern: str, times: pa.Array) -> pa.Array:
 def _dates(days: pa.Array) -> pa.Array:
     """Formats dates, some of which are beyond any timestamp."""
     numbers = np.asarray(days.view(pa.int32()).fill_null(0)).astype(np.int64)
-    clock = patterns.Clock(numbers, np.zeros_like(numbers))
+    clock = patterns.LocalDateTime(numbers, np.zeros_like(numbers))
     parts = (_number(field, clock[field[0]]) for field in ("uuuu", "MM", "dd"))
     return pc.if_else(days.is_valid(), pc.binary_join_element_wise(*parts, "-"), None)
 

@@ -11,7 +11,7 @@ from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json
 from tailrace.errors import QueryError
 from tailrace.inspection.reader import Checkpoint
-from tailrace.storage import Entry, Store
+from tailrace.storage import FileStatus, Store
 
 TABLE = "dead_letters"
 _TEXTS = ("source", "position", "reason", "record", "recordBase64")
@@ -60,6 +60,6 @@ def _folder(checkpoint: Checkpoint) -> Store:
     return checkpoint.storage.open(given.files.path if given and given.files else own)
 
 
-def _files(folder: Store) -> list[Entry]:
+def _files(folder: Store) -> list[FileStatus]:
     found = (e for e in folder.entries() if re.fullmatch(r"part-[0-9]{10}-[^/]*\.json", e.key))
     return sorted(found, key=lambda entry: entry.key)

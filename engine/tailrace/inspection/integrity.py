@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tailrace.checkpoint.history import History
 from tailrace.checkpoint.log import COMMITS, OFFSETS, SAVEPOINT, numbered, numbers_of, planned_in
-from tailrace.checkpoint.records import Blob, Commit, Damaged, Offsets, Record, decode
+from tailrace.checkpoint.records import Blob, Commit, CorruptRecord, Offsets, Record, decode
 from tailrace.inspection.reader import Checkpoint
 from tailrace.inspection.savepoints import list_savepoints
 
@@ -28,7 +28,7 @@ def _records(checkpoint: Checkpoint, folder: str, kind: type[Record]) -> Iterato
         try:
             with suppress(FileNotFoundError):
                 decode(store.get(key), kind, f"{store.url}/{key}")
-        except Damaged as error:
+        except CorruptRecord as error:
             yield error.fault
 
 
@@ -36,7 +36,7 @@ def _files(checkpoint: Checkpoint) -> list[str]:
     try:
         saved, blocks = checkpoint.savepoint, checkpoint.read_blocks()
         history, faults = checkpoint.read_newest(lambda h: saved.blobs() if saved else _needed(h))
-    except Damaged as error:
+    except CorruptRecord as error:
         return [error.fault]
     return [each.fault for each in (*faults, *blocks.unread(history.commit).values()) if each]
 

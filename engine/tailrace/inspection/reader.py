@@ -12,13 +12,13 @@ from typing import TypeVar
 from tailrace.checkpoint.blobs import map_blobs, read_blob
 from tailrace.checkpoint.history import History, current_metadata, read_history
 from tailrace.checkpoint.log import SAVEPOINT, numbered, read_record
-from tailrace.checkpoint.records import Blob, Commit, Damaged, Metadata, Savepoint, damaged
+from tailrace.checkpoint.records import Blob, Commit, CorruptRecord, Metadata, Savepoint, damaged
 from tailrace.checkpoint.restore import BLOCKS
 from tailrace.connectors.pushed.blocks import BlockLog
 from tailrace.errors import QueryError
 from tailrace.spec.sinks import DeadLetters
 from tailrace.storage import Storage, Store
-from tailrace.storage.together import map_together
+from tailrace.storage.concurrency import map_concurrently
 
 T = TypeVar("T")
 
@@ -55,11 +55,11 @@ class Checkpoint:
         self,
         wanted: Callable[[History], Iterable[Blob]],
         take: Callable[[Blob, bytes], None] = lambda blob, data: None,
-    ) -> tuple[History, list[Damaged]]:
+    ) -> tuple[History, list[CorruptRecord]]:
         """Passes the wanted files of one commit to `take`, and returns that commit's history and
         its damaged files. If the query commits meanwhile, `take` also gets files of earlier
         commits."""
-        outcomes: dict[Blob, Damaged | None] = {}
+        outcomes: dict[Blob, CorruptRecord | None] = {}
 
         @_catching
         def read(blob: Blob) -> None:
@@ -91,7 +91,7 @@ class Checkpoint:
             BlockLog(self.store, place[0]).read(place[1])
             take(_block_key(*place))
 
-        found = map_together(_catching(read), places, is_remote=self.store.is_remote)
+        found = map_concurrently(_catching(read), places, is_remote=self.store.is_remote)
         keys = (_block_key(*place) for place in places)
         return Blocks(self.url, spans, dict(zip(keys, found, strict=True)))
 
@@ -107,9 +107,9 @@ class Checkpoint:
 class Blocks:
     url: str
     spans: Mapping[str, range]
-    outcomes: Mapping[str, Damaged | None]
+    outcomes: Mapping[str, CorruptRecord | None]
 
-    def unread(self, commit: Commit) -> dict[str, Damaged | None]:
+    def unread(self, commit: Commit) -> dict[str, CorruptRecord | None]:
         keys = (
             _block_key(name.lower(), number)
             for name, position in commit.positions.items()
@@ -123,11 +123,11 @@ def _block_key(source: str, number: int) -> str:
     return numbered(f"{BLOCKS}/{source}", number)
 
 
-def _catching(action: Callable[[T], None]) -> Callable[[T], Damaged | None]:
-    def attempt(item: T) -> Damaged | None:
+def _catching(action: Callable[[T], None]) -> Callable[[T], CorruptRecord | None]:
+    def attempt(item: T) -> CorruptRecord | None:
         try:
             action(item)
-        except Damaged as error:
+        except CorruptRecord as error:
             return error
         return None
 

@@ -7,8 +7,8 @@ import zlib
 from contextlib import suppress
 
 from tailrace.checkpoint.cleanup import CleanupFailed, discard
-from tailrace.checkpoint.log import SAVEPOINT, SEALS, Log, numbered, read_record
-from tailrace.checkpoint.records import Blob, Commit, Damaged, Json, Savepoint, encode
+from tailrace.checkpoint.log import SAVEPOINT, SEALS, CheckpointLog, numbered, read_record
+from tailrace.checkpoint.records import Blob, Commit, CorruptRecord, Json, Savepoint, encode
 from tailrace.checkpoint.restore import SAVEPOINTS, missing_files, read_recovery_point, restore
 from tailrace.errors import QueryError, excerpt, suggest
 from tailrace.inspection.reader import Checkpoint
@@ -49,7 +49,7 @@ def list_savepoints(checkpoint: Checkpoint) -> list[Json]:
     found = []
     for name in sorted(_names(checkpoint)):
         store, savepoint = checkpoint.storage.open(f"{checkpoint.url}/{SAVEPOINTS}/{name}"), None
-        with suppress(Damaged):
+        with suppress(CorruptRecord):
             savepoint = read_record(store, SAVEPOINT, Savepoint)
         found.append(_described(name, store, savepoint))
     return sorted(found, key=lambda each: each["createdMs"] or 0)
@@ -67,7 +67,7 @@ def restore_savepoint(storage: Storage, path: str, location: str) -> None:
     """What `checkpoint.fromSavepoint` does, for queries that no manifest describes."""
     if read_recovery_point(storage, location, path).savepoint is None:
         raise QueryError(f"{location} has already been restored from {path}.")
-    (log := Log(storage.open(location))).require_fencing()
+    (log := CheckpointLog(storage.open(location))).require_fencing()
     restore(log, storage, path)
 
 

@@ -28,7 +28,7 @@ from tailrace.planner.rewrites.pushdown import push_filters
 from tailrace.sql.compiler import planning
 from tailrace.sql.planner import Planner
 from tailrace.sql.scope import Relation
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 from tailrace.state import rows as state_rows
 from tailrace.state.budget import Budget
 from tailrace.state.rows import HEADER, HashRange
@@ -43,9 +43,9 @@ def query_state(
 ) -> Iterator[pa.Table]:
     """Yields at least one table. Its columns are text, or with `as_json`, one column of objects."""
     tables = state_tables(checkpoint.metadata.as_of(checkpoint.history().commit))
-    stages, names = _planned(checkpoint, tables, Text("--sql", sql), as_json, limit)
-    [(outlet, _)] = stages.outputs
-    statement = stages.statics[0].feed if stages.statics else outlet
+    stages, names = _planned(checkpoint, tables, SqlText("--sql", sql), as_json, limit)
+    [(sink_plan, _)] = stages.outputs
+    statement = stages.statics[0].feed if stages.statics else sink_plan
     used = {n: t for n, t in enumerate(tables) if f"stored_{t.name}" in statement.reads}
     with (
         _fetched(checkpoint, list(used)) as (commit, folder),
@@ -66,7 +66,11 @@ def query_state(
 
 
 def _planned(
-    checkpoint: Checkpoint, tables: list[StateTable], text: Text, as_json: bool, limit: int | None
+    checkpoint: Checkpoint,
+    tables: list[StateTable],
+    text: SqlText,
+    as_json: bool,
+    limit: int | None,
 ) -> tuple[Stages, list[str]]:
     relations = {table.name: table.relation for table in tables if table.name}
     if len(relations) == 1:
@@ -75,9 +79,11 @@ def _planned(
         plan = Planner(text, {**relations, dead_letters.TABLE: _letters}).plan(text.query())
         plan = nodes.Limit(children=(plan,), count=limit) if limit else plan
         names = list(distinct(column.name for column in plan.columns))
-        items = [nodes.Item.named(repaired(cast(c, dt.STRING)), c.name) for c in plan.columns]
+        items = [nodes.NamedExpr.named(repaired(cast(c, dt.STRING)), c.name) for c in plan.columns]
         if as_json:
-            items = [nodes.Item.named(json_object(names, [*plan.columns], keep_nulls=True), "json")]
+            items = [
+                nodes.NamedExpr.named(json_object(names, [*plan.columns], keep_nulls=True), "json")
+            ]
         plan = prune(push_filters(nodes.project(plan, items)))
         return Stages(plan, "append", [lambda result: result]), [c.name for c in plan.columns]
 

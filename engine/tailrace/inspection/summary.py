@@ -4,13 +4,13 @@ from contextlib import suppress
 
 from tailrace.checkpoint.history import History
 from tailrace.checkpoint.log import OFFSETS, numbered, numbers_in, read_record
-from tailrace.checkpoint.records import Blob, Damaged, Json, Offsets, Run
+from tailrace.checkpoint.records import Blob, CorruptRecord, Json, Offsets, Run
 from tailrace.inspection import dead_letters
 from tailrace.inspection.positions import position_terms, slice_terms
 from tailrace.inspection.reader import Checkpoint
 from tailrace.inspection.savepoints import list_savepoints
 from tailrace.inspection.tables import StateTable, state_tables
-from tailrace.storage.together import map_together
+from tailrace.storage.concurrency import map_concurrently
 
 
 def summary_of(checkpoint: Checkpoint) -> Json:
@@ -54,11 +54,11 @@ def _logged(checkpoint: Checkpoint) -> list[Offsets]:
     store = checkpoint.store
 
     def read(number: int) -> Offsets | None:
-        with suppress(Damaged):  # Cleanup may have deleted it. `--check` reports real damage.
+        with suppress(CorruptRecord):  # Cleanup may have deleted it. `--check` reports real damage.
             return read_record(store, numbered(OFFSETS, number), Offsets)
         return None
 
-    found = map_together(read, numbers_in(store, OFFSETS), is_remote=store.is_remote)
+    found = map_concurrently(read, numbers_in(store, OFFSETS), is_remote=store.is_remote)
     return list(filter(None, found))
 
 

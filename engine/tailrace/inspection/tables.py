@@ -15,8 +15,8 @@ from tailrace.expressions.tree import Column, Expr, Spelling, make_struct
 from tailrace.expressions.unix_time import time_at
 from tailrace.inspection.aggregates import column_of, results_of
 from tailrace.operators.join import OWN_COLUMNS
-from tailrace.planner.logical.nodes import Item, Scan, project
-from tailrace.sql.scope import Entry, Relation, Visibility
+from tailrace.planner.logical.nodes import NamedExpr, Scan, project
+from tailrace.sql.scope import Relation, ScopeColumn, Visibility
 from tailrace.state import rows as state_rows
 from tailrace.state.rows import HEADER, TIME
 
@@ -38,12 +38,12 @@ class StateTable:
         stored, values = self._columns()
         stored[HEADER.index(TIME)] = time = _internal("", dt.BIGINT)
         names = distinct(map(_name_of, values))
-        hidden = Item.named(_timestamp(time), self._time_name)
+        hidden = NamedExpr.named(_timestamp(time), self._time_name)
         fields = {n: column for n, column in sorted(stored.items()) if column}
         scan = Scan(table=f"stored_{self.name}", stream=False, fields=fields)
-        node = project(scan, [*map(Item.named, values, names), hidden])
-        entries = map(Entry, node.columns[:-1])
-        return Relation(node, (*entries, Entry(hidden.column, visibility=Visibility.BY_NAME)))
+        node = project(scan, [*map(NamedExpr.named, values, names), hidden])
+        entries = map(ScopeColumn, node.columns[:-1])
+        return Relation(node, (*entries, ScopeColumn(hidden.column, visibility=Visibility.BY_NAME)))
 
     @property
     def tombstone(self) -> int | None:

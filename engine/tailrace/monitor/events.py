@@ -95,7 +95,7 @@ class Progress:
     is_epoch: bool = False
     """Whether it is an epoch of continuous mode. Its duration then includes its open time."""
     steps: dict[str, StepWork] = field(default_factory=dict, repr=False)
-    """By the name of a source's table, a step or a stage. An outlet's statement is `out:` and its
+    """By the name of a source's table, a step or a stage. A sink's statement is `out:` and its
     sink's name, and writing to a sink is `sink:` and its name."""
     loads: list[ExecutorLoad] = field(default_factory=list, repr=False)
     publish_s: dict[str, float] = field(default_factory=dict, repr=False)
@@ -116,7 +116,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     """One of a batch's first late or bad rows, truncated."""
 
     kind: Literal["late", "bad"]
@@ -144,11 +144,11 @@ class Committed(_WithRows):
     """For the console and memory sinks."""
     observed: list[tuple[str, bytes]] = field(default_factory=list, repr=False)
     """Parts of the metrics of each `observe`, after its name."""
-    samples: list[Sample] = field(default_factory=list, repr=False)
+    samples: list[RowSample] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
-class Arrived(_WithRows):
+class EarlyRows(_WithRows):
     """In continuous mode, rows for the console or memory sink before their epoch commits. The
     Committed event repeats them. `rows` of None withdraws all uncommitted rows."""
 
@@ -164,7 +164,7 @@ class Notice:
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScalingDecided:
     """A decision on the number of executors."""
 
     before: int
@@ -191,4 +191,4 @@ class Ended:
     error: Exception | None
 
 
-Event = Committed | Arrived | Notice | Scaled | CaughtUp | Ended
+Event = Committed | EarlyRows | Notice | ScalingDecided | CaughtUp | Ended

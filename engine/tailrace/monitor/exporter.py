@@ -12,7 +12,7 @@ from tailrace.monitor.metrics import QueryMetrics
 from tailrace.monitor.status import DriverStatus
 
 
-class Running(Protocol):
+class RunningQuery(Protocol):
     def control(self) -> DriverStatus | None: ...
 
 
@@ -32,7 +32,7 @@ class MetricsExporter:
         self.watch(name, listener := Listener(name))
         return listener
 
-    def attach(self, name: str, query: Running) -> None:
+    def attach(self, name: str, query: RunningQuery) -> None:
         self._metrics[name].status = query.control
 
     def serve(self, host: str, port: int) -> None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from rich.console import Console
 
 from tailrace.monitor import text
-from tailrace.monitor.events import Event, Progress, Scaled
+from tailrace.monitor.events import Event, Progress, ScalingDecided
 
 log = logging.getLogger("tailrace")
 _UNWRAPPED_COLUMNS = 10_000
@@ -40,7 +40,7 @@ class Listener:
     def on_warning(self, message: str) -> None:
         log.warning("%s: %s", self.name, text.printable(message))
 
-    def on_scaled(self, scaled: Scaled) -> None:
+    def on_scaled(self, scaled: ScalingDecided) -> None:
         self.say(str(scaled))
 
     def say(self, message: str) -> None:

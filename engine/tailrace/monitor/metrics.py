@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.metrics import disable_created_metrics
 
 from tailrace.errors import QueryError
-from tailrace.monitor.events import Committed, Event, Progress, Scaled
+from tailrace.monitor.events import Committed, Event, Progress, ScalingDecided
 from tailrace.monitor.status import DriverStatus
 
 _BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -43,7 +43,11 @@ class QueryMetrics:
             self._processing.observe(progress.duration_s)
             self._checkpoint.observe(progress.checkpoint_s)
             self._last = progress, time.time()
-        elif isinstance(event, Scaled) and not event.is_advice and event.before != event.after:
+        elif (
+            isinstance(event, ScalingDecided)
+            and not event.is_advice
+            and event.before != event.after
+        ):
             self._rescales.inc()
 
     def collect(self) -> Iterator[Metric]:

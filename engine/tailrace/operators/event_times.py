@@ -9,7 +9,7 @@ _BANDS_PER_DOUBLING = 4
 
 
 @dataclass
-class SeenTimes:
+class EventTimeStats:
     """In milliseconds, which is as fine as Spark's watermark goes."""
 
     greatest: dict[str, int] = field(default_factory=dict)

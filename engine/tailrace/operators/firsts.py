@@ -40,7 +40,7 @@ class Deduplication(Operator):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limiting(Operator):
+class StreamingLimit(Operator):
     """All rows have the same key, whose state is how many have gone through."""
 
     flows = True

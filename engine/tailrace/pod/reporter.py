@@ -9,7 +9,7 @@ from functools import partial
 from tailrace.connectors.protocols.sources import STARTING
 from tailrace.errors import public_text
 from tailrace.monitor import text
-from tailrace.monitor.events import Committed, Ended, Event, Notice, Scaled
+from tailrace.monitor.events import Committed, Ended, Event, Notice, ScalingDecided
 from tailrace.monitor.listener import Listener
 from tailrace.monitor.status import DriverStatus
 from tailrace.pod.query_stats import QueryStats
@@ -82,7 +82,7 @@ class Reporter:
                     stats.add(progress)
                 case Ended(error):
                     stats.error = error
-                case Scaled(is_advice=is_advice):
+                case ScalingDecided(is_advice=is_advice):
                     self._note(
                         "ScalingAdvice" if is_advice else "Scaling", f"{whose}{event}", False
                     )

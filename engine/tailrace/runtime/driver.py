@@ -8,7 +8,7 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from tailrace.connectors.protocols.sources import Receiving
+from tailrace.connectors.protocols.sources import ReceiverContext
 from tailrace.dataflow.messages import Work
 from tailrace.driver.continuous.runner import ContinuousRunner
 from tailrace.driver.loop import BatchLoop
@@ -19,7 +19,7 @@ from tailrace.driver.startup.launch import Launch
 from tailrace.errors import QueryError, internal_error
 from tailrace.monitor.events import Ended, Event
 from tailrace.monitor.status import DriverStatus
-from tailrace.runtime.executors import Executors, Tenant
+from tailrace.runtime.executors import Executors, SharingGroup
 from tailrace.runtime.hosts import AnyNode, Pods
 from tailrace.runtime.pool import QueryPool
 from tailrace.runtime.receiver import RemoteReceiver
@@ -53,13 +53,16 @@ class Driver:
         )
         receivers: dict[str, RemoteReceiver] = {}
 
-        def start_receiver(receiving: Receiving) -> RemoteReceiver:
+        def start_receiver(receiving: ReceiverContext) -> RemoteReceiver:
             receivers[receiving.spec.name] = RemoteReceiver(receiving, self._hosts)
             return receivers[receiving.spec.name]
 
         budget = Budget.of(launch.query.spec.state)
-        size, tenant = first_size(scaling), Tenant(_tenant(run, launch), budget.most_processes)
-        pool, loop = QueryPool(self._executors, size, launch.query.spec.gpus, tenant), None
+        size, sharing_group = (
+            first_size(scaling),
+            SharingGroup(_sharing_group(run, launch), budget.most_processes),
+        )
+        pool, loop = QueryPool(self._executors, size, launch.query.spec.gpus, sharing_group), None
         try:
             loop = BatchLoop(
                 launch,
@@ -87,7 +90,9 @@ class Driver:
 
     def pool(self, work: Work, size: int, gpus: float) -> QueryPool:
         """Executors for work outside any query. The caller must be in this process."""
-        (pool := QueryPool(self._executors, size, gpus, Tenant(_RDDS))).load(work, lambda *_: [])
+        (pool := QueryPool(self._executors, size, gpus, SharingGroup(_RDDS))).load(
+            work, lambda *_: []
+        )
         return pool
 
     def catch_up(self, run: str, request: int) -> None:
@@ -146,7 +151,7 @@ class Driver:
         self._events[run].put(Ended(failure))
 
 
-def _tenant(run: str, launch: Launch) -> str:
+def _sharing_group(run: str, launch: Launch) -> str:
     """The user's Python may hold the interpreter's lock, so it gets processes of its own."""
     if launch.program:
         return _RDDS

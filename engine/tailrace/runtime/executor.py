@@ -49,7 +49,7 @@ class Attempt(NamedTuple):
     executors: int
 
 
-class Handle(NamedTuple):
+class ExecutorHandle(NamedTuple):
     """How a query calls one of its executors."""
 
     actor: Any
@@ -68,7 +68,7 @@ class Executor:
     def __init__(self, token: str) -> None:
         self._workers: dict[str, Any] = {}
         self._transports: dict[str, FlightTransport] = {}
-        self._relayed: dict[str, list[Handle]] = {}
+        self._relayed: dict[str, list[ExecutorHandle]] = {}
         cluster.configure_exchange(token)
         self._slices = TimeSlices()
         self._running: set[str] = set()
@@ -91,7 +91,7 @@ class Executor:
         self._workers[run].hold(tables)
         return loaded
 
-    def connect(self, run: str, peers: list[str], relayed: list[Handle]) -> None:
+    def connect(self, run: str, peers: list[str], relayed: list[ExecutorHandle]) -> None:
         """Takes every executor's address, and the executors to which this one relays calls."""
         self._transports[run].peers, self._relayed[run] = peers, relayed
 

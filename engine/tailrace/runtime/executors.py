@@ -20,14 +20,14 @@ SILENCE_S = 20.0
 """How long a started executor may leave a health check unanswered, before its node is asked."""
 START_S = 180.0
 MOST_PER_HOST = 3
-"""Processes, each of which takes about 200 MB. Further tenants share them."""
+"""Processes, each of which takes about 200 MB. Further sharing groups share them."""
 _CHECK_EVERY_S = 2.0
 _MOST_CHECKS_PER_S = 16
 _LOOK_EVERY_S = 0.05
 
 
-class Tenant(NamedTuple):
-    """Queries of one tenant share their processes."""
+class SharingGroup(NamedTuple):
+    """Queries of one group share their executor processes."""
 
     name: str
     most_processes: int = MOST_PER_HOST
@@ -47,7 +47,7 @@ class Slot:
     borrowers: int = 0
     free_groups: list[str] = field(default_factory=QUERY_GROUPS.copy)
     """The threads that no borrower has."""
-    tenant: str = ""
+    sharing_group: str = ""
     sharing: tuple[int, int] = 1, 0
     """What it was last told: the processes on its host, and the idle ones among them."""
     heartbeat: health.Heartbeat | None = None
@@ -73,18 +73,18 @@ class Executors:
         """Hosts that have lost an executor, and may be gone themselves."""
         self.poll()
 
-    def lend(self, held: Collection[Slot], gpus: float, tenant: Tenant) -> Slot:
-        """On a host that has none of `held`. Tenants get a process each, while there is room."""
+    def lend(self, held: Collection[Slot], gpus: float, sharing_group: SharingGroup) -> Slot:
+        """On a host that has none of `held`. Groups get a process each, while there is room."""
         with self._lock:
             taken = self._suspect.union(slot.number for slot in held)
             free = [s for s in self._slots if s.number not in taken and self.is_staying(s)]
             if first := next((s for s in free if s.gpus == gpus and _has_room(s)), None):
-                slot = self._for_tenant(first, tenant)
+                slot = self._for_group(first, sharing_group)
             else:
                 for idle in (s for s in free if not s.borrowers):  # It may hold what we need.
                     self._end(idle)
                 self._slots.append(slot := Slot(self.hosts.request("executor", gpus), gpus))
-            slot.tenant = slot.tenant if slot.borrowers else tenant.name
+            slot.sharing_group = slot.sharing_group if slot.borrowers else sharing_group.name
             slot.borrowers += 1
             return slot
 
@@ -140,11 +140,15 @@ class Executors:
     def _on_host(self, slot: Slot) -> list[Slot]:
         return [each for each in self._slots if each.number == slot.number]
 
-    def _for_tenant(self, first: Slot, tenant: Tenant) -> Slot:
+    def _for_group(self, first: Slot, sharing_group: SharingGroup) -> Slot:
         there = self._on_host(first)
-        own = [s for s in there if s.borrowers and s.tenant == tenant.name and _has_room(s)]
+        own = [
+            s
+            for s in there
+            if s.borrowers and s.sharing_group == sharing_group.name and _has_room(s)
+        ]
         slot = min(own or there, key=lambda slot: slot.borrowers)
-        has_room = len(there) < min(MOST_PER_HOST, tenant.most_processes)
+        has_room = len(there) < min(MOST_PER_HOST, sharing_group.most_processes)
         # A second process could not have the first one's GPUs.
         if slot.borrowers and not own and has_room and not first.gpus:
             self._slots.append(slot := Slot(first.number))

@@ -16,8 +16,8 @@ from tailrace.dataflow.epoch_messages import Command, StartContinuous, TaskStatu
 from tailrace.dataflow.messages import AwaitReports, Job, Parts, Task, Work
 from tailrace.errors import ExecutorLost, OutOfMemory, QueryError
 from tailrace.runtime import calls
-from tailrace.runtime.executor import Attempt, Handle
-from tailrace.runtime.executors import START_S, Executors, Slot, Tenant
+from tailrace.runtime.executor import Attempt, ExecutorHandle
+from tailrace.runtime.executors import START_S, Executors, SharingGroup, Slot
 
 RELAY_GROUP = 32
 """A Ray call costs the driver more than all else that it does for an executor. So a larger pool is
@@ -42,8 +42,10 @@ class QueryPool:
     """New executors load the query, and all fetch the state that they will own, while batches go
     on. The size then changes between two batches, in one step if it can."""
 
-    def __init__(self, executors: Executors, size: int, gpus: float, tenant: Tenant) -> None:
-        self.wanted, self._gpus, self._tenant = size, gpus, tenant
+    def __init__(
+        self, executors: Executors, size: int, gpus: float, sharing_group: SharingGroup
+    ) -> None:
+        self.wanted, self._gpus, self._sharing_group = size, gpus, sharing_group
         self._executors, self._run = executors, uuid.uuid4().hex
         self._job: Work | None = None
         self._working: list[Slot] = []
@@ -98,7 +100,9 @@ class QueryPool:
         self._joining = self._keep(self._joining, room)
         while len(self._joining) < room:
             held = [*self._working, *self._joining]
-            self._joining.append(slot := self._executors.lend(held, self._gpus, self._tenant))
+            self._joining.append(
+                slot := self._executors.lend(held, self._gpus, self._sharing_group)
+            )
             self._groups[slot] = slot.free_groups.pop()
         self._executors.poll()
         for slot in (*self._working, *self._joining):
@@ -246,8 +250,8 @@ class QueryPool:
             if slot in self._loads and not slot.lost:
                 self._send(slot, "cancel", self._attempt)
 
-    def _handle(self, slot: Slot) -> Handle:
-        return Handle(slot.actor, self._run, self._groups[slot])
+    def _handle(self, slot: Slot) -> ExecutorHandle:
+        return ExecutorHandle(slot.actor, self._run, self._groups[slot])
 
     def _send(self, slot: Slot, method: str, *args: Any) -> Any:
         return self._handle(slot).send(method, *args)

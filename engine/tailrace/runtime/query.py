@@ -11,14 +11,14 @@ from tailrace.dataflow.graph import CompiledQuery
 from tailrace.datatypes import arrow_schema, utf8
 from tailrace.errors import QueryError
 from tailrace.monitor.events import (
-    Arrived,
     CaughtUp,
     Committed,
+    EarlyRows,
     Ended,
     Event,
     Notice,
     Progress,
-    Scaled,
+    ScalingDecided,
 )
 from tailrace.monitor.listener import Listener
 from tailrace.monitor.status import DriverStatus
@@ -46,7 +46,7 @@ class Query:
         self._listener, self._on_end, self._sink = listener, on_end, query.spec.shown_sink
         self._empty = arrow_schema(query.columns).empty_table()
         self._rows: list[pa.Table] = []
-        self._early: list[Arrived] = []
+        self._early: list[EarlyRows] = []
         self._shown_early = 0
         self._changed = threading.Condition()
         self._asked = self._answered = 0
@@ -151,11 +151,11 @@ class Query:
                 self._deliver(progress, rows)
                 self.recent_progress = [*self.recent_progress[-99:], progress]
                 self._listener.on_progress(progress)
-            case Arrived():
+            case EarlyRows():
                 self._deliver_early(event)
             case Notice(message):
                 self._listener.on_warning(message)
-            case Scaled():
+            case ScalingDecided():
                 self._listener.on_scaled(event)
             case CaughtUp() | Ended():
                 with self._changed:
@@ -182,7 +182,7 @@ class Query:
         elif sink.console and rows is not None and is_new and self._listener.shows_rows:
             self._listener.on_rows(progress, rows.slice(0, sink.console.num_rows))
 
-    def _deliver_early(self, event: Arrived) -> None:
+    def _deliver_early(self, event: EarlyRows) -> None:
         if event.rows is None:
             self._early, self._shown_early = [], 0
         elif self._sink and self._sink.memory:

@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from tailrace.connectors.protocols.sources import STARTING, Receiving
+from tailrace.connectors.protocols.sources import STARTING, ReceiverContext
 from tailrace.errors import ExecutorLost
 from tailrace.runtime import calls
 from tailrace.runtime.hosts import Hosts
@@ -15,7 +15,7 @@ _ANSWER_S = 60.0
 
 
 class RemoteReceiver:
-    def __init__(self, receiving: Receiving, hosts: Hosts) -> None:
+    def __init__(self, receiving: ReceiverContext, hosts: Hosts) -> None:
         self._receiving, self._hosts = receiving, hosts
         self._number = hosts.request("receiver")
         self._actor: Any = None

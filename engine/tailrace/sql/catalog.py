@@ -15,14 +15,14 @@ from tailrace.expressions.tree import Column, Spelling
 from tailrace.formats import datetimes
 from tailrace.formats.decoding import Request
 from tailrace.planner.logical import nodes
-from tailrace.planner.logical.nodes import Item
+from tailrace.planner.logical.nodes import NamedExpr
 from tailrace.spec import inputs
 from tailrace.spec.durations import duration_us
 from tailrace.sql.computed_columns import in_order_of_need
 from tailrace.sql.planner import Planner
 from tailrace.sql.resolver import UserFunctions
-from tailrace.sql.scope import Entry, Relation, Visibility
-from tailrace.sql.syntax import Text
+from tailrace.sql.scope import Relation, ScopeColumn, Visibility
+from tailrace.sql.syntax import SqlText
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class DeclaredInput:
         ]
         stream = isinstance(self.spec, inputs.Source)
         entries = (
-            Entry(
+            ScopeColumn(
                 column, visibility=Visibility.SHOWN if n < len(self.schema) else Visibility.BY_NAME
             )
             for n, column in enumerate(columns)
@@ -108,7 +108,7 @@ class DeclaredInput:
         )
         if isinstance(self.spec, inputs.Source):
             field = f"{self.field}.computed"
-            texts = {n: Text(f"{field}.{n}", sql) for n, sql in self.spec.computed.items()}
+            texts = {n: SqlText(f"{field}.{n}", sql) for n, sql in self.spec.computed.items()}
             trees = {n: text.expression() for n, text in texts.items()}
             given = [column.name for column in columns]
             for name in in_order_of_need(trees, given, field, order_is_known=self.order_is_known):
@@ -116,7 +116,7 @@ class DeclaredInput:
                     relation
                 )
                 value = resolver.per_row(trees[name], "a computed column")
-                relation = _with_column(relation, Item.named(value, name))
+                relation = _with_column(relation, NamedExpr.named(value, name))
             if watermark := self.spec.watermark:
                 place = f"{self.field}.watermark.column"
                 relation = watermarked(relation, self.spec.name, watermark, place)
@@ -152,7 +152,7 @@ def watermarked(relation: Relation, name: str, settings: inputs.Watermark, place
             f"name a column computed as timestamp_millis({settings.column})."
         )
     time = replace(Column.holding(found, found.name), event_time=True)
-    relation = _with_column(relation, Item(time, found))
+    relation = _with_column(relation, NamedExpr(time, found))
     node = nodes.Watermark(children=(relation.node,), name=name, settings=settings, time=time)
     return replace(relation, node=node)
 
@@ -168,11 +168,11 @@ def _column(relation: Relation, name: str, place: str) -> Column:
     return found[0]
 
 
-def _with_column(relation: Relation, item: Item) -> Relation:
+def _with_column(relation: Relation, item: NamedExpr) -> Relation:
     """Add a column, or put it in place of the one with its name."""
     names = [entry.column.name.lower() for entry in relation.entries]
     at = names.index(item.column.name.lower()) if item.column.name.lower() in names else len(names)
-    entry = Entry(item.column, relation.entries[at].table if at < len(names) else "")
+    entry = ScopeColumn(item.column, relation.entries[at].table if at < len(names) else "")
     entries = (*relation.entries[:at], entry, *relation.entries[at + 1 :])
     return Relation(nodes.extend(relation.node, item), entries)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.registry import sink_connector
-from tailrace.dataflow.graph import CompiledQuery, Outlet, StreamInput, TableInput, WatermarkInput
+from tailrace.dataflow.graph import CompiledQuery, SinkPlan, StreamInput, TableInput, WatermarkInput
 from tailrace.dataflow.splits import StaticRows
 from tailrace.dataflow.steps import ORDINAL
 from tailrace.datatypes import Field
@@ -32,14 +32,14 @@ from tailrace.planner.rewrites.source_filters import pushed_string_filters
 from tailrace.spec import inputs, manifest
 from tailrace.sql.catalog import DeclaredInput
 from tailrace.sql.planner import Planner
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 from tailrace.sql.user_functions import user_functions
 
 _STACK_FRAMES = 10_000  # The parser takes some thirty for each level of nesting.
 
 
 @contextmanager
-def planning(text: Text, time_zone: str) -> Iterator[None]:
+def planning(text: SqlText, time_zone: str) -> Iterator[None]:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
     try:
         with in_zone(time_zone):
@@ -50,7 +50,7 @@ def planning(text: Text, time_zone: str) -> Iterator[None]:
 
 def compile_query(spec: manifest.Spec, *, order_is_known: bool = True) -> CompiledQuery:
     """`order_is_known` says whether the spec's mappings are still in their written order."""
-    text = Text("spec.sql", spec.sql or "")
+    text = SqlText("spec.sql", spec.sql or "")
     with planning(text, spec.time_zone):
         functions = user_functions(spec.functions)
         declared = [
@@ -103,8 +103,8 @@ def compile_plan(
         statics=stages.statics,
         steps=stages.steps,
         stages=stages.stages,
-        outlets=[
-            Outlet(
+        sink_plans=[
+            SinkPlan(
                 spec=sink,
                 feed=feed,
                 columns=_fields(columns),
@@ -116,7 +116,7 @@ def compile_plan(
         layouts=stages.layouts,
         kernels=stages.kernels,
         outline=list(outline(plan, names)),
-        doings=stages.doings,
+        step_outlines=stages.step_outlines,
         state_schema=state_schema(plan, stages.stages),
     )
 

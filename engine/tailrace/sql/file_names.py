@@ -10,7 +10,7 @@ from tailrace.connectors.files.metadata import METADATA
 from tailrace.errors import QueryError
 from tailrace.expressions.tree import Column, Expr, Spelling, call, field_of
 from tailrace.planner.logical import nodes
-from tailrace.sql.scope import Entry, Relation, Visibility
+from tailrace.sql.scope import Relation, ScopeColumn, Visibility
 
 FUNCTION = "input_file_name"
 _KEEPS_ROWS = nodes.Project | nodes.Filter | nodes.Watermark | nodes.Explode | nodes.Join
@@ -24,7 +24,9 @@ def seeing_files(relation: Relation, trees: Sequence[exp.Expr]) -> Relation:
         return relation
     if (found := _carried(relation.node)) is None:
         return relation
-    return Relation(found[0], (*relation.entries, Entry(found[1], visibility=Visibility.BY_NAME)))
+    return Relation(
+        found[0], (*relation.entries, ScopeColumn(found[1], visibility=Visibility.BY_NAME))
+    )
 
 
 def input_file_name(relation: Relation) -> Expr:

@@ -11,12 +11,12 @@ from tailrace.expressions.casts import cast
 from tailrace.expressions.tree import Expr
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.generators import generator
-from tailrace.planner.logical.nodes import Item
+from tailrace.planner.logical.nodes import NamedExpr
 from tailrace.sql.joins import join
 from tailrace.sql.pivots import pivoted
 from tailrace.sql.query_context import QueryContext
 from tailrace.sql.samples import sampled
-from tailrace.sql.scope import Entry, Relation
+from tailrace.sql.scope import Relation, ScopeColumn
 from tailrace.sql.select_list import generator_name
 from tailrace.sql.set_operations import stacked
 from tailrace.sql.table_functions import lateral_join, per_row_argument, table_function
@@ -58,7 +58,7 @@ def _lateral_view(context: QueryContext, relation: Relation, clause: exp.Expr) -
     is_outer = bool(clause.args.get("view") and clause.args.get("outer"))
     with context.text.at(clause):
         made = generator(clause.this.name.lower(), value, clause.alias_column_names, outer=is_outer)
-    added = tuple(Entry(item.column, clause.alias) for item in made.items)
+    added = tuple(ScopeColumn(item.column, clause.alias) for item in made.items)
     return Relation(made.over(relation.node), relation.entries + added)
 
 
@@ -118,7 +118,7 @@ def _values(context: QueryContext, values: exp.Values) -> Relation:
     branches = []
     for row in rows:
         cells = (cast(value, dt.FLOAT) if n in floats else value for n, value in enumerate(row))
-        items = [Item.named(value, f"col{n}") for n, value in enumerate(cells, 1)]
+        items = [NamedExpr.named(value, f"col{n}") for n, value in enumerate(cells, 1)]
         branches.append(nodes.project(nodes.OneRow(), items))
     with context.text.at(values):
         return Relation.of(stacked(branches, ""))
@@ -137,5 +137,7 @@ def renamed(
         if len(names) != len(columns := relation.shown()):
             problem = f"{len(names)} names are given for {len(columns)} columns."
             raise context.text.error(holder, problem)
-        relation = Relation.of(nodes.project(relation.node, list(map(Item.named, columns, names))))
+        relation = Relation.of(
+            nodes.project(relation.node, list(map(NamedExpr.named, columns, names)))
+        )
     return relation.called(holder.alias or table)

@@ -20,7 +20,7 @@ from tailrace.expressions.tree import (
     has_aggregate,
     literal,
 )
-from tailrace.planner.logical.nodes import Aggregate, Explode, Item, Node
+from tailrace.planner.logical.nodes import Aggregate, Explode, NamedExpr, Node
 from tailrace.planner.logical.session_windows import SessionWindow
 from tailrace.planner.logical.windows import Window
 from tailrace.planner.rewrites.distinct import with_distinct_marks
@@ -36,8 +36,8 @@ class Grouping:
         self._sets: list[frozenset[int]] = [frozenset()]
         self._has_subtotals = self._is_grand_total = False
         self._level = Column(type=dt.BIGINT, name="", spelling=Spelling("grouping_id()"))
-        self._key_items: list[Item] = []
-        self._values: list[Item] = []
+        self._key_items: list[NamedExpr] = []
+        self._values: list[NamedExpr] = []
 
     def add(self, group: exp.Group, resolve: Callable[[exp.Expr], Expr], child: Node) -> None:
         def index_of(node: exp.Expr) -> int:
@@ -156,7 +156,7 @@ class Grouping:
             copies[kept] += 1
         return levels
 
-    def _make_keys(self) -> list[Item]:
+    def _make_keys(self) -> list[NamedExpr]:
         items = []
         for key in self.keys:
             value = key
@@ -167,11 +167,11 @@ class Grouping:
                 masked = call(key.type, "CASE WHEN $0 = 0 THEN $1 END", total, value, lazy=True)
                 value = replace(masked, event_time=key.is_event_time)
             spelling = key.spelling.calling("") if self._has_subtotals else key.spelling
-            items.append(Item.named(value.spelled(spelling), key.spelling.shown))
+            items.append(NamedExpr.named(value.spelled(spelling), key.spelling.shown))
         if self._has_subtotals:
             sets = sorted(sorted(each) for each in self._sets)
             term = Term("grouping_sets", value=str(sets), text=f"grouping sets {sets}")
-            items.append(Item.named(self._level.spelled(Spelling(term=term)), ""))
+            items.append(NamedExpr.named(self._level.spelled(Spelling(term=term)), ""))
         return items
 
     def _value_column(self, value: AggregateCall) -> Column:
@@ -180,5 +180,5 @@ class Grouping:
         for item in self._values:
             if item.value == value:
                 return item.column
-        self._values.append(Item.named(value, value.spelling.shown))
+        self._values.append(NamedExpr.named(value, value.spelling.shown))
         return self._values[-1].column

@@ -11,7 +11,7 @@ from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.logical import nodes
 from tailrace.sql import subqueries, time_bounds
 from tailrace.sql.resolver import Resolver
-from tailrace.sql.scope import Entry, Relation, Visibility
+from tailrace.sql.scope import Relation, ScopeColumn, Visibility
 
 
 def join(left: Relation, right: Relation, clause: exp.Join, resolver: Resolver) -> Relation:
@@ -42,7 +42,7 @@ def join(left: Relation, right: Relation, clause: exp.Join, resolver: Resolver) 
     node: nodes.Node = subqueries.with_joins_nulls(joined)
     keys = [b if kind == "right" else a for a, b in pairs]
     if kind == "full" and pairs:
-        merged = [nodes.Item.named(apply("coalesce", a, b), a.name) for a, b in pairs]
+        merged = [nodes.NamedExpr.named(apply("coalesce", a, b), a.name) for a, b in pairs]
         node, keys = nodes.extend(node, *merged), [item.column for item in merged]
     return Relation(node, _keys_first(left if filtering else Relation(node, entries), keys, pairs))
 
@@ -58,9 +58,11 @@ def _shared_column(side: Relation, name: str, which: str) -> Column:
 
 def _keys_first(
     both: Relation, keys: list[Column], pairs: list[tuple[Column, Column]]
-) -> tuple[Entry, ...]:
+) -> tuple[ScopeColumn, ...]:
     by_id = {entry.column.id: entry for entry in both.entries}
-    first = [replace(by_id.pop(key.id, Entry(key)), visibility=Visibility.SHOWN) for key in keys]
+    first = [
+        replace(by_id.pop(key.id, ScopeColumn(key)), visibility=Visibility.SHOWN) for key in keys
+    ]
     merged = dict.fromkeys(copy for pair in pairs for c in pair for copy in both.copies(c))
     copies = [by_id.pop(column.id) for column in merged if column.id in by_id]
     return (

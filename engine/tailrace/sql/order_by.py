@@ -37,7 +37,7 @@ def is_all(nodes: Sequence[exp.Expr], resolver: Resolver) -> bool:
     return is_free and not resolver.relation.find(["all"])
 
 
-def ordering(query: exp.Expr, resolver: Resolver, outputs: Sequence[Expr]) -> list[nodes.Order]:
+def ordering(query: exp.Expr, resolver: Resolver, outputs: Sequence[Expr]) -> list[nodes.SortOrder]:
     if spread := query.args.get("distribute"):  # It changes no rows.
         for key in spread.expressions:
             resolver(key)
@@ -53,7 +53,7 @@ def ordering(query: exp.Expr, resolver: Resolver, outputs: Sequence[Expr]) -> li
     return order
 
 
-def sort(node: Node, order: list[nodes.Order], query: exp.Expr, resolver: Resolver) -> Node:
+def sort(node: Node, order: list[nodes.SortOrder], query: exp.Expr, resolver: Resolver) -> Node:
     if not order:
         return node
     return nodes.Sort(
@@ -69,7 +69,7 @@ def sort_output(relation: Relation, query: exp.Expr, resolver: Resolver) -> Rela
     return replace(relation, node=sort(relation.node, order, query, resolver))
 
 
-def require_per_row(order: Sequence[nodes.Order], query: exp.Expr, resolver: Resolver) -> None:
+def require_per_row(order: Sequence[nodes.SortOrder], query: exp.Expr, resolver: Resolver) -> None:
     if any(has_aggregate(each.value) for each in order):
         problem = "an aggregate cannot be used in this ORDER BY. Select it, and order by its name."
         raise resolver.text.error(query.args["order"], problem)

@@ -27,9 +27,9 @@ _PARTS = ("partition_by", "order", "spec")
 
 
 class _Use(NamedTuple):
-    item: nodes.Item
+    item: nodes.NamedExpr
     partition: tuple[Expr, ...]
-    order: tuple[nodes.Order, ...]
+    order: tuple[nodes.SortOrder, ...]
     source: exp.Expr
 
 
@@ -70,7 +70,7 @@ class WindowFunctions:
             )
         clauses = " ".join([*_window_text(partition, order), own or frame.shown])
         shown = f"{value.spelling.shown} OVER ({clauses})"
-        item = nodes.Item.named(
+        item = nodes.NamedExpr.named(
             frame.filled_in(value).spelled(value.spelling.showing(shown)), shown
         )
         self._uses.append(_Use(item, partition, order, node))
@@ -132,12 +132,12 @@ def _passes(uses: Sequence[_Use], *, may_reorder: bool) -> list[list[_Use]]:
     return passes
 
 
-def order_of(term: exp.Expr, value: Expr) -> nodes.Order:
+def order_of(term: exp.Expr, value: Expr) -> nodes.SortOrder:
     is_descending, nulls_first = (bool(term.args.get(key)) for key in ("desc", "nulls_first"))
-    return nodes.Order(sortable(value), is_descending, nulls_first)
+    return nodes.SortOrder(sortable(value), is_descending, nulls_first)
 
 
-def _window_text(partition: Sequence[Expr], order: Sequence[nodes.Order]) -> list[str]:
+def _window_text(partition: Sequence[Expr], order: Sequence[nodes.SortOrder]) -> list[str]:
     """The window's clauses, as Spark spells them in a column's default name."""
     keys = ", ".join(key.spelling.shown for key in partition)
     terms = ", ".join(

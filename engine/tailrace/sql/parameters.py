@@ -8,10 +8,10 @@ from sqlglot import exp
 from tailrace import datatypes as dt
 from tailrace.expressions.tree import Expr, Literal
 from tailrace.sql.resolver import RULE
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 
 
-def with_parameters(text: Text, values: Mapping[str, Expr]) -> exp.Expr:
+def with_parameters(text: SqlText, values: Mapping[str, Expr]) -> exp.Expr:
     """The parsed query. A `?` is known by its number, from 0."""
     strings = (
         (key, value.value)

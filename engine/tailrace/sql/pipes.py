@@ -13,7 +13,7 @@ from tailrace.sql.names import dotted, is_star
 from tailrace.sql.query_context import QueryContext
 from tailrace.sql.resolver import RULE
 from tailrace.sql.samples import sampled
-from tailrace.sql.scope import Entry, Relation, Visibility
+from tailrace.sql.scope import Relation, ScopeColumn, Visibility
 from tailrace.sql.select import SelectPlanner
 
 
@@ -40,7 +40,7 @@ def piped(context: QueryContext, rows: Relation, operator: exp.Expr) -> Relation
         return order_by.limit(order_by.sort_output(rows, clause, resolver), clause, resolver)
 
 
-def _with_only(node: nodes.Node, entries: Sequence[Entry]) -> Relation:
+def _with_only(node: nodes.Node, entries: Sequence[ScopeColumn]) -> Relation:
     """Projects the other columns away, so that a dropped one is no longer an event time."""
     return Relation(nodes.project(node, nodes.kept([e.column for e in entries])), tuple(entries))
 
@@ -52,7 +52,7 @@ def _extend(context: QueryContext, rows: Relation, clause: exp.Select) -> Relati
     if select.aggregates():
         raise QueryError("an aggregate cannot be used in EXTEND or SET. Use |> AGGREGATE.")
     node, items = select.items()
-    added = tuple(Entry(item.column) for item in items)
+    added = tuple(ScopeColumn(item.column) for item in items)
     return _with_only(nodes.extend(node, *items), rows.entries + added)
 
 

@@ -23,7 +23,7 @@ from tailrace.expressions.tree import (
     not_null,
 )
 from tailrace.planner.logical import nodes
-from tailrace.planner.logical.nodes import Item, Node
+from tailrace.planner.logical.nodes import NamedExpr, Node
 from tailrace.sql import aggregate_modifiers
 from tailrace.sql.group_by import Grouping
 from tailrace.sql.names import field_name
@@ -61,7 +61,7 @@ def _pivot(clause: exp.Pivot, choice: exp.Expr, resolver: Resolver) -> Relation:
             raise QueryError(f"a value in PIVOT must be a literal, not {value.spelling.shown}.")
         name = option.alias or _heading(value)
         outputs += cells(subject, value, name, aggregates, [e.alias for e in clause.expressions])
-    items = [Item.named(grouping.regroup(value, child), name) for value, name in outputs]
+    items = [NamedExpr.named(grouping.regroup(value, child), name) for value, name in outputs]
     node = nodes.project(grouping.over(child, None, resolver.text.place(clause)), items)
     return _starting_with(keys, node, resolver)
 
@@ -104,14 +104,14 @@ def _unpivot(clause: exp.Pivot, choice: exp.Expr, resolver: Resolver) -> Relatio
 
 def unpivoted(
     child: Node, values: Sequence[Expr], names: Sequence[str], headings: tuple[str, str]
-) -> tuple[Node, list[Item]]:
+) -> tuple[Node, list[NamedExpr]]:
     """Each row once for each value, and the two items that give its name and the value."""
     return _spread(child, [[value] for value in values], names, headings)
 
 
 def _spread(
     child: Node, rows: Sequence[Sequence[Expr]], names: Sequence[str], headings: Sequence[str]
-) -> tuple[Node, list[Item]]:
+) -> tuple[Node, list[NamedExpr]]:
     columns = list(zip(*rows, strict=True))
     if any(len({value.type == dt.STRING for value in column}) > 1 for column in columns):
         raise QueryError("UNPIVOT cannot mix strings with other types. Cast them in a subquery.")
@@ -121,7 +121,7 @@ def _spread(
     terms = [each.spelling.term for row in rows for each in row]
     text = f"unpivot({', '.join(term.text for term in terms)})"
     made = [
-        Item.named(
+        NamedExpr.named(
             part.spelled(Spelling(name, Term.of("unpivot", terms, f"{text}[{n}]", str(n)))), name
         )
         for n, (part, name) in enumerate(zip(fields_of(element), headings, strict=True))

@@ -12,12 +12,12 @@ from tailrace.sql import time_bounds
 from tailrace.sql.expressions import ExpressionResolver
 from tailrace.sql.resolver import Resolver, UserFunctions
 from tailrace.sql.scope import Relation
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 
 
 @dataclass(frozen=True)
 class QueryContext(ABC):
-    text: Text
+    text: SqlText
     tables: Mapping[str, Callable[[], Relation]]
     """By lower-case name. Each call gives new columns, so a table can be joined to itself."""
     outer: Resolver | None = None

@@ -26,7 +26,7 @@ from tailrace.planner.logical.nodes import Node
 from tailrace.sql.names import BARE_FUNCTIONS, LIKELY_ALIASES, STANDARD_CONSTANTS, is_star
 from tailrace.sql.operators import null_rejected
 from tailrace.sql.scope import Relation
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 
 RULE = "rule"
 """In the `meta` of a node that no parser made: a function from the resolver to its value."""
@@ -49,7 +49,7 @@ class OuterAggregate(Column):
 
 @dataclass(frozen=True, kw_only=True)
 class Resolver(ABC):
-    text: Text
+    text: SqlText
     relation: Relation
     plan_query: Callable[[exp.Expr, Resolver], Node]
     outer: Resolver | None = None

@@ -17,7 +17,7 @@ class Visibility(Enum):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ScopeColumn:
     column: Column
     table: str = ""
     visibility: Visibility = Visibility.SHOWN
@@ -32,11 +32,11 @@ class Entry:
 @dataclass(frozen=True)
 class Relation:
     node: Node
-    entries: tuple[Entry, ...]
+    entries: tuple[ScopeColumn, ...]
 
     @classmethod
     def of(cls, node: Node, table: str = "") -> "Relation":
-        return cls(node, tuple(Entry(column, table) for column in node.columns))
+        return cls(node, tuple(ScopeColumn(column, table) for column in node.columns))
 
     def called(self, table: str) -> "Relation":
         return Relation(self.node, tuple(replace(entry, table=table) for entry in self.entries))
@@ -47,9 +47,9 @@ class Relation:
         entries = []
         for column, source in zip(node.columns, sources, strict=True):
             if entry := isinstance(source, Column) and own.get(source.id):
-                entries.append(Entry(column, entry.table, source=entry.identity[1]))
+                entries.append(ScopeColumn(column, entry.table, source=entry.identity[1]))
             else:
-                entries.append(Entry(column))
+                entries.append(ScopeColumn(column))
         return Relation(node, tuple(entries))
 
     def copies(self, column: Column) -> list[Column]:

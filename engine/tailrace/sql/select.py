@@ -13,7 +13,7 @@ from tailrace.expressions.functions import logic
 from tailrace.expressions.tree import AggregateCall, Column, Expr, has_aggregate
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.generators import Generator
-from tailrace.planner.logical.nodes import Item, Node
+from tailrace.planner.logical.nodes import NamedExpr, Node
 from tailrace.planner.logical.session_windows import SessionWindow, session_window
 from tailrace.planner.logical.windows import Window, window
 from tailrace.sql import order_by
@@ -79,7 +79,7 @@ class SelectPlanner:
         values += [made.array for made in self.list.generators.values()]
         return [*values, *self._functions.expressions()]
 
-    def items(self) -> tuple[Node, list[Item]]:
+    def items(self) -> tuple[Node, list[NamedExpr]]:
         """The rows to select from, and what is selected."""
         select, node = self._select, self._resolver.relation.node
         node = self._window.over(node) if self._window else node
@@ -199,7 +199,9 @@ def distinct_rows(node: Node, place: str) -> Node:
     grouping = Grouping()
     for column in node.columns:
         grouping.add_key(column)
-    items = [Item.named(grouping.regroup(column, node), column.name) for column in node.columns]
+    items = [
+        NamedExpr.named(grouping.regroup(column, node), column.name) for column in node.columns
+    ]
     return nodes.project(grouping.over(node, None, place), items)
 
 

@@ -10,7 +10,7 @@ from sqlglot import exp
 from tailrace.errors import QueryError
 from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.logical.generators import GENERATORS, Generator, generator, generator_input
-from tailrace.planner.logical.nodes import Item
+from tailrace.planner.logical.nodes import NamedExpr
 from tailrace.sql.names import BARE_FUNCTIONS, bare, dotted, is_star, written_name
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.trees import VariantPath
@@ -18,7 +18,7 @@ from tailrace.sql.trees import VariantPath
 Aliases = dict[str, Callable[[], Expr]]
 
 
-class Output(NamedTuple):
+class SelectItem(NamedTuple):
     source: exp.Expr
     name: str
     value: Expr
@@ -36,7 +36,7 @@ class SelectList:
 
     def __init__(self, items: Sequence[exp.Expr], resolver: Resolver) -> None:
         self.items, self._resolver = items, resolver
-        self._resolved: dict[int, list[Output]] = {}
+        self._resolved: dict[int, list[SelectItem]] = {}
         self.generators: dict[int, Generator] = {}
         """The generators among the items, by their indexes."""
         self._positions: dict[str, list[int]] = {}
@@ -44,7 +44,7 @@ class SelectList:
             for name in _aliases_of(item):
                 self._positions.setdefault(name.lower(), []).append(index)
 
-    def outputs(self) -> list[Output]:
+    def outputs(self) -> list[SelectItem]:
         return [output for index in range(len(self.items)) for output in self.item(index)]
 
     def generated(self) -> set[int]:
@@ -53,17 +53,17 @@ class SelectList:
 
     def regrouped(
         self, change: Callable[[exp.Expr, Expr], Expr]
-    ) -> tuple[list[Item], list[Generator]]:
+    ) -> tuple[list[NamedExpr], list[Generator]]:
         """Changes the items in written order, which decides the order of an aggregate's state."""
         items, generators = [], []
         for index, source in enumerate(self.items):
             if made := self.generators.get(index):
                 array, *conditions = (change(source, e) for e in (made.array, *made.conditions))
                 generators.append(replace(made, array=array, conditions=tuple(conditions)))
-            items += [Item.named(change(source, o.value), o.name) for o in self.item(index)]
+            items += [NamedExpr.named(change(source, o.value), o.name) for o in self.item(index)]
         return items, generators
 
-    def item(self, index: int) -> list[Output]:
+    def item(self, index: int) -> list[SelectItem]:
         if index not in self._resolved:
             earlier = {
                 name: partial(self._alias, name, [n for n in positions if n < index])
@@ -90,25 +90,27 @@ class SelectList:
             return value
         return value.spelled(value.spelling.showing(f"lateralAliasReference({name})"))
 
-    def _resolve(self, index: int, resolver: Resolver) -> Iterator[Output]:
+    def _resolve(self, index: int, resolver: Resolver) -> Iterator[SelectItem]:
         item = self.items[index]
         inner = item.this if isinstance(item, exp.Alias | exp.Aliases) else item
         if is_star(item):
-            yield from (Output(item, name, value) for name, value in resolver.expand(item))
+            yield from (SelectItem(item, name, value) for name, value in resolver.expand(item))
         elif (name := generator_name(inner)) or isinstance(item, exp.Aliases):
             spread = generator_argument(inner, resolver)
             with resolver.text.at(item):
                 made = self.generators[index] = generator(name, spread, _aliases_of(item))
-            yield from (Output(item, each.column.name, each.column) for each in made.items)
+            yield from (SelectItem(item, each.column.name, each.column) for each in made.items)
         else:
             value = resolver(inner)
             name = item.alias if inner is not item else _own_name(inner, resolver)
-            yield Output(item, name if name or inner is not item else value.spelling.shown, value)
+            yield SelectItem(
+                item, name if name or inner is not item else value.spelling.shown, value
+            )
 
 
-def by_name(outputs: Sequence[Output], resolver: Resolver) -> Mapping[str, Callable[[], Expr]]:
+def by_name(outputs: Sequence[SelectItem], resolver: Resolver) -> Mapping[str, Callable[[], Expr]]:
     """The aliases for the clauses after SELECT. A name that two share means the input's column."""
-    named: dict[str, list[Output]] = {}
+    named: dict[str, list[SelectItem]] = {}
     for output in outputs:
         named.setdefault(output.name.lower(), []).append(output)
     inputs = {entry.column.name.lower() for entry in resolver.relation.entries}

@@ -11,7 +11,7 @@ from tailrace.expressions.coercion import unify
 from tailrace.expressions.functions import apply
 from tailrace.expressions.tree import Column, Expr, Spelling, call
 from tailrace.planner.logical import nodes
-from tailrace.planner.logical.nodes import Item, Node
+from tailrace.planner.logical.nodes import NamedExpr, Node
 from tailrace.sql.select import distinct_rows
 
 
@@ -60,8 +60,8 @@ def _named_like(first: dt.Type, column: Column) -> Expr:
     return cast(column, first).spelled(column.spelling) if is_renamed else column
 
 
-def _widened(column: Column, value: Expr) -> Item:
-    return Item.named(value.spelled(value.spelling.calling("widened", column)), "")
+def _widened(column: Column, value: Expr) -> NamedExpr:
+    return NamedExpr.named(value.spelled(value.spelling.calling("widened", column)), "")
 
 
 def compared(word: str, sides: Sequence[Node], *, distinct: bool) -> Node:
@@ -77,11 +77,11 @@ def compared(word: str, sides: Sequence[Node], *, distinct: bool) -> Node:
         conditions=tuple(apply("<=>", a, b) for a, b in pairs),
     )
     names = (column.name for column in sides[0].columns)
-    named = nodes.project(matched, list(map(Item.named, plain[0].columns, names)))
+    named = nodes.project(matched, list(map(NamedExpr.named, plain[0].columns, names)))
     return distinct_rows(named, "") if distinct else named
 
 
 def _with_copies_numbered(node: Node) -> Node:
-    number = Item.named(call(dt.BIGINT, "row_number() OVER w"), "")
+    number = NamedExpr.named(call(dt.BIGINT, "row_number() OVER w"), "")
     keys = tuple(map(nodes.as_key, node.columns))
     return nodes.Over(children=(node,), items=(number,), partition=keys, order=(), closing=None)

@@ -22,8 +22,8 @@ from tailrace.expressions.tree import (
 from tailrace.planner.logical.nodes import (
     AddPosition,
     Filter,
-    Item,
     Join,
+    NamedExpr,
     Node,
     Project,
     as_key,
@@ -90,7 +90,7 @@ def contains(plan: Node, source: exp.Expr, probes: list[Expr], negated: bool) ->
     shown = f"({_shown_probes(probes)} IN ({_shown('listquery', plan)}))"
     is_null = len(probes) == 1 and isinstance(probes[0], Literal) and probes[0].value is None
     pairs = [unify([probe, column]) for probe, column in zip(probes, plan.columns, strict=True)]
-    plan = project(plan, [Item.named(as_key(column), "") for _, column in pairs])
+    plan = project(plan, [NamedExpr.named(as_key(column), "") for _, column in pairs])
     source, template = source.parent or source, f"({slots(probes)}) IN ($plan)"
     if len(probes) > 1 and plan.outer_columns():  # DuckDB has no IN for these.
         names = [f"v{n}" for n in range(len(probes))]

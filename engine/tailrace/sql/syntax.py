@@ -21,7 +21,7 @@ class PlacedError(QueryError):
     """An error that already has its place in the SQL."""
 
 
-class Text:
+class SqlText:
     """The SQL in one field of the manifest."""
 
     def __init__(self, field: str, sql: str) -> None:

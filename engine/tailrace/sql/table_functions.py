@@ -71,12 +71,12 @@ def lateral_join(
     columns, both = right.shown(), Relation(left.node, left.entries + right.entries)
     conditions = replace(resolver, relation=both).conditions(on, "ON") if on else []
     row = make_struct([column.name for column in columns] or [""], columns or [literal(0)])
-    rows = nodes.project(nodes.where(right.node, conditions), [nodes.Item.named(row, "")])
+    rows = nodes.project(nodes.where(right.node, conditions), [nodes.NamedExpr.named(row, "")])
     array = subqueries.gathered(with_positions(rows))
     # Spark turns a lateral generator without ON into a plain one, even in a LEFT join.
     if is_outer and (on or not _is_one_generator(right.node)):
         array = call(array.type, "coalesce($0, [NULL])", array)
     element = Column(type=row.type, name="")
     spread = nodes.Explode(children=(left.node,), array=array, element=element)
-    node = nodes.extend(spread, *map(nodes.Item, columns, fields_of(element)))
+    node = nodes.extend(spread, *map(nodes.NamedExpr, columns, fields_of(element)))
     return Relation(node, left.entries + tuple(e for e in right.entries if e.column in columns))

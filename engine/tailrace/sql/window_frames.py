@@ -15,7 +15,7 @@ from tailrace.expressions.functions import apply
 from tailrace.expressions.functions.window_functions import RUNNING
 from tailrace.expressions.time_zones import session_offset
 from tailrace.expressions.tree import Expr, WindowCall, call
-from tailrace.planner.logical.nodes import Order
+from tailrace.planner.logical.nodes import SortOrder
 from tailrace.sql.resolver import Resolver
 
 _WHOLE = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
@@ -51,7 +51,7 @@ class _Bound(NamedTuple):
     offset: Expr | None = None
 
 
-def frame_of(spec: exp.WindowSpec | None, order: Sequence[Order], resolver: Resolver) -> Frame:
+def frame_of(spec: exp.WindowSpec | None, order: Sequence[SortOrder], resolver: Resolver) -> Frame:
     if spec is None:
         text = f"RANGE {RUNNING}" if order else _WHOLE
         return Frame(text, text)
@@ -94,7 +94,9 @@ def _bound(spec: exp.WindowSpec, which: str, resolver: Resolver) -> _Bound:
     return _Bound(sign * float(size), f"{offset.spelling.shown} {side}", offset)
 
 
-def _distance(offset: Expr, place: float, unit: str, order: Sequence[Order]) -> tuple[str, Expr]:
+def _distance(
+    offset: Expr, place: float, unit: str, order: Sequence[SortOrder]
+) -> tuple[str, Expr]:
     """The bound's distance from the row, and the DuckDB function that makes it fit the key."""
     kind, size = offset.type, "abs($0)" if place else "0"
     plain = call(kind, size, offset)

@@ -21,7 +21,7 @@ _LARGEST_PART_BYTES = 32 << 20
 
 
 @dataclass
-class Sharing:
+class BudgetConsumers:
     """What competes for the budget."""
 
     processes: int = 1
@@ -34,7 +34,7 @@ class Sharing:
     """Running in this process. A query in continuous mode always has one."""
 
 
-SHARING = Sharing()
+SHARING = BudgetConsumers()
 """Of this process. An executor keeps it up to date, and elsewhere nothing is shared."""
 
 

@@ -16,7 +16,7 @@ from tailrace.errors import QueryError
 from tailrace.state.rows import TIME, HashRange, from_bytes, to_buffer, to_bytes
 from tailrace.state.runs import range_of
 from tailrace.storage import Store
-from tailrace.storage.together import map_together
+from tailrace.storage.concurrency import map_concurrently
 
 Unwritten = dict[str, bytes]
 _MAP_FROM_BYTES = 1 << 20
@@ -94,7 +94,9 @@ class RunFiles:
 
     def store(self, unwritten: Unwritten) -> None:
         store = self._checkpoint
-        map_together(lambda item: store.put(*item), unwritten.items(), is_remote=store.is_remote)
+        map_concurrently(
+            lambda item: store.put(*item), unwritten.items(), is_remote=store.is_remote
+        )
 
     def write(
         self,

@@ -11,9 +11,9 @@ from tailrace.spec.paths import is_remote, plain_path, scheme_of
 from tailrace.spec.variables import variables_for
 from tailrace.storage.credentials import S3Access
 from tailrace.storage.local import LocalStore
-from tailrace.storage.store import Entry, Store
+from tailrace.storage.store import FileStatus, Store
 
-__all__ = ["Entry", "Storage", "Store", "is_s3"]
+__all__ = ["FileStatus", "Storage", "Store", "is_s3"]
 
 
 def is_s3(path: str) -> bool:

@@ -10,11 +10,12 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import TypeVar
 
-from hdfs_native import Client, FileStatus
+from hdfs_native import Client
+from hdfs_native import FileStatus as HdfsStatus
 
 from tailrace.errors import QueryError, Unavailable
-from tailrace.storage.store import Enter, Entry
-from tailrace.storage.together import map_together
+from tailrace.storage.concurrency import map_concurrently
+from tailrace.storage.store import Enter, FileStatus
 
 T = TypeVar("T")
 
@@ -79,22 +80,22 @@ class HdfsStore:
             self._call("write", new_key, rename)
 
     def delete(self, keys: Iterable[str]) -> None:
-        map_together(lambda key: self._call("delete", key, Client.delete), keys, is_remote=True)
+        map_concurrently(lambda key: self._call("delete", key, Client.delete), keys, is_remote=True)
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> FileStatus | None:
         status = self._status(key)
         return _entry(key, status) if status and not status.isdir else None
 
     def birth(self, key: str) -> str:
         return ""
 
-    def is_open(self, entry: Entry) -> bool | None:
+    def is_open(self, entry: FileStatus) -> bool | None:
         """A reader does not see an open file's last block, and a listing may not either."""
         size = self._call("read", entry.key, lambda hdfs, path: hdfs.read(path).size)
         status = self._status(entry.key) if size and not size % _SMALLEST_BLOCK else None
         return size != entry.size or bool(status and not size % (status.blocksize or 1)) or None
 
-    def entries(self, folder: str = "", enter: Enter | None = None) -> list[Entry]:
+    def entries(self, folder: str = "", enter: Enter | None = None) -> list[FileStatus]:
         found, waiting = [], [folder]
         while waiting:
             parent = waiting.pop()
@@ -107,7 +108,7 @@ class HdfsStore:
                         waiting.append(key)
         return found
 
-    def _status(self, key: str) -> FileStatus | None:
+    def _status(self, key: str) -> HdfsStatus | None:
         with suppress(FileNotFoundError):
             return self._call("read", key, Client.get_file_info)
         return None
@@ -164,6 +165,6 @@ def _write(data: bytes, hdfs: Client, path: str, *, replace: bool) -> bool:
     return True
 
 
-def _entry(key: str, status: FileStatus) -> Entry:
+def _entry(key: str, status: HdfsStatus) -> FileStatus:
     version = f"{status.length}:{status.modification_time}"
-    return Entry(key, status.length, status.modification_time / 1000, version)
+    return FileStatus(key, status.length, status.modification_time / 1000, version)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tailrace.errors import QueryError
 from tailrace.storage.open_files import is_open_for_writing
-from tailrace.storage.store import Enter, Entry
+from tailrace.storage.store import Enter, FileStatus
 
 _GET_INODE_GENERATION = 0x80087601  # FS_IOC_GETVERSION
 
@@ -65,7 +65,7 @@ class LocalStore:
             except OSError as error:
                 raise _failure("delete", self._root / key, error) from None
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> FileStatus | None:
         with suppress(FileNotFoundError), self._reading(key) as path:
             facts = path.stat()
             return _entry(key, facts) if stat.S_ISREG(facts.st_mode) else None
@@ -78,12 +78,12 @@ class LocalStore:
                     return fcntl.ioctl(file, _GET_INODE_GENERATION, bytes(8)).strip(b"\0").hex()
             return str(getattr(os.fstat(file.fileno()), "st_birthtime", ""))
 
-    def is_open(self, entry: Entry) -> bool | None:
+    def is_open(self, entry: FileStatus) -> bool | None:
         is_open = is_open_for_writing(f"{self.url}/{entry.key}")
         # Its writer may have finished just now, after the entry was made.
         return is_open if is_open is not False else self.stat(entry.key) != entry
 
-    def entries(self, folder: str = "", enter: Enter | None = None) -> list[Entry]:
+    def entries(self, folder: str = "", enter: Enter | None = None) -> list[FileStatus]:
         found, waiting, visited = [], [folder], set()
         while waiting:
             parent = waiting.pop()
@@ -142,9 +142,9 @@ def _failure(verb: str, path: Path, error: OSError) -> QueryError:
     )
 
 
-def _entry(key: str, facts: os.stat_result) -> Entry:
+def _entry(key: str, facts: os.stat_result) -> FileStatus:
     version = f"{facts.st_size}:{facts.st_mtime_ns}:{facts.st_ino}"
-    return Entry(key, facts.st_size, facts.st_mtime, version, str(facts.st_ino))
+    return FileStatus(key, facts.st_size, facts.st_mtime, version, str(facts.st_ino))
 
 
 @contextmanager

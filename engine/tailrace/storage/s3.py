@@ -12,7 +12,7 @@ from obstore.store import S3Store as Bucket
 
 from tailrace.errors import BadInput, QueryError, Unavailable, excerpt
 from tailrace.storage.credentials import S3Access, without_other_keys
-from tailrace.storage.store import Enter, Entry
+from tailrace.storage.store import Enter, FileStatus
 
 _CREATE_TRIES = 5
 _ODD_KEY = re.compile(
@@ -100,7 +100,7 @@ class S3Store:
             with suppress(FileNotFoundError), self._calling("delete from", ""):
                 self._bucket.delete(paths)
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> FileStatus | None:
         with suppress(FileNotFoundError), self._calling("read", key) as path:
             return self._entry(self._bucket.head(path))
         return None
@@ -108,10 +108,10 @@ class S3Store:
     def birth(self, key: str) -> str:
         return ""
 
-    def is_open(self, entry: Entry) -> bool | None:
+    def is_open(self, entry: FileStatus) -> bool | None:
         return False
 
-    def entries(self, folder: str = "", enter: Enter | None = None) -> list[Entry]:
+    def entries(self, folder: str = "", enter: Enter | None = None) -> list[FileStatus]:
         with self._calling("list", folder) as path:
             listed = self._bucket.list(path or None).collect()
         # Consoles and Hadoop mark a folder with an empty object. obstore drops its final slash.
@@ -121,10 +121,10 @@ class S3Store:
             markers |= empty & _folders(meta["path"] for meta in listed)
         return [self._entry(meta) for meta in listed if meta["path"] not in markers]
 
-    def _entry(self, meta: Any) -> Entry:
+    def _entry(self, meta: Any) -> FileStatus:
         key = meta["path"].removeprefix(self._prefix)
         version = f"{meta['size']}:{meta['e_tag']}"
-        return Entry(key, meta["size"], meta["last_modified"].timestamp(), version)
+        return FileStatus(key, meta["size"], meta["last_modified"].timestamp(), version)
 
     @contextmanager
     def _calling(self, verb: str, key: str) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class FileStatus:
     key: str
     size: int
     modified_s: float
@@ -52,13 +52,13 @@ class Store(Protocol):
     def delete(self, keys: Iterable[str]) -> None:
         """A key that is already gone is no error."""
 
-    def stat(self, key: str) -> Entry | None: ...
+    def stat(self, key: str) -> FileStatus | None: ...
 
     def birth(self, key: str) -> str:
         """Tells a file from an earlier one with the same identity. Empty if the store cannot."""
 
-    def is_open(self, entry: Entry) -> bool | None:
+    def is_open(self, entry: FileStatus) -> bool | None:
         """Whether a writer has the file open, or has had since the entry. None if not known."""
 
-    def entries(self, folder: str = "", enter: Enter | None = None) -> list[Entry]:
+    def entries(self, folder: str = "", enter: Enter | None = None) -> list[FileStatus]:
         """Every file below the folder, in no order. `enter` may rule out subfolders, as a hint."""

@@ -10,7 +10,7 @@ from tailrace.monitor.events import Progress
 from tailrace.monitor.status import DriverStatus
 from tailrace.monitor.text import plural
 from tailrace.ui import costs
-from tailrace.ui.graph import Part
+from tailrace.ui.graph import GraphNode
 
 _BEHIND_S = 2.0
 _STALLED_S = 15.0
@@ -22,8 +22,8 @@ _FULLY_BUSY = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
-    parts: Sequence[Part]
+class DiagnosisInputs:
+    parts: Sequence[GraphNode]
     batches: Sequence[Progress]
     """The recent ones, oldest first."""
     status: DriverStatus | None
@@ -51,7 +51,7 @@ class Diagnosis:
     """The id of the plan's node that is the cause."""
 
 
-def diagnose(facts: Facts) -> Diagnosis:
+def diagnose(facts: DiagnosisInputs) -> Diagnosis:
     if facts.error:
         return Diagnosis("bad", "Failed", facts.error.strip().rpartition("\n")[2])
     if facts.has_ended:
@@ -68,7 +68,7 @@ def diagnose(facts: Facts) -> Diagnosis:
     )
 
 
-def _blocked(facts: Facts, status: DriverStatus) -> Diagnosis | None:
+def _blocked(facts: DiagnosisInputs, status: DriverStatus) -> Diagnosis | None:
     if status.retrying:
         return Diagnosis("bad", f"Retrying for {_span(status.stalled_s)}", status.retrying)
     if status.wanted_executors and not status.executors:
@@ -87,7 +87,7 @@ def _blocked(facts: Facts, status: DriverStatus) -> Diagnosis | None:
     return None
 
 
-def _behind(facts: Facts, status: DriverStatus) -> Diagnosis | None:
+def _behind(facts: DiagnosisInputs, status: DriverStatus) -> Diagnosis | None:
     if not (newest := facts.batches[-_TELLING_BATCHES:]):
         return None
     duration_s = median(batch.duration_s for batch in newest)
@@ -116,7 +116,7 @@ def _behind(facts: Facts, status: DriverStatus) -> Diagnosis | None:
     return Diagnosis("warning", headline, cause, part)
 
 
-def _cause(facts: Facts, batches: Sequence[Progress]) -> tuple[str, str | None]:
+def _cause(facts: DiagnosisInputs, batches: Sequence[Progress]) -> tuple[str, str | None]:
     seconds = costs.seconds_by_part(batches)
     key = max(seconds, key=seconds.__getitem__)
     share = f"{seconds[key] / max(sum(seconds.values()), 1e-9):.0%} of the time"
@@ -137,7 +137,7 @@ def _cause(facts: Facts, batches: Sequence[Progress]) -> tuple[str, str | None]:
     return f"{subject} takes {share}.{_skew(batches, part)}", part.id
 
 
-def _skew(batches: Sequence[Progress], part: Part) -> str:
+def _skew(batches: Sequence[Progress], part: GraphNode) -> str:
     is_keyed = part.kind == "stateful"
     rows = costs.by_executor(batches, "keyed_rows" if is_keyed else "input_rows")
     if not any(rows) or max(rows) < _SKEW * sum(rows) / len(rows):
@@ -148,7 +148,7 @@ def _skew(batches: Sequence[Progress], part: Part) -> str:
     )
 
 
-def _watermark_held(facts: Facts) -> Diagnosis | None:
+def _watermark_held(facts: DiagnosisInputs) -> Diagnosis | None:
     still_s = facts.watermark_still_s
     if not facts.batches or facts.batches[-1].watermark_ms is None:
         return None
@@ -163,7 +163,7 @@ def _watermark_held(facts: Facts) -> Diagnosis | None:
     return Diagnosis("warning", headline, detail, part)
 
 
-def _keeping_up(facts: Facts, status: DriverStatus) -> Diagnosis:
+def _keeping_up(facts: DiagnosisInputs, status: DriverStatus) -> Diagnosis:
     if facts.epoch_s > _IDLE_S and _IDLE_S < facts.quiet_s < 2 * facts.epoch_s:
         detail = f"Figures come with each epoch, up to {_span(facts.epoch_s)} apart."
         return Diagnosis("good", "Keeping up", detail)
@@ -178,7 +178,7 @@ def _keeping_up(facts: Facts, status: DriverStatus) -> Diagnosis:
     return Diagnosis("good", "Keeping up", f"A batch takes {_span(duration_s)}{of_trigger}.")
 
 
-def _source_id(facts: Facts, name: str) -> str | None:
+def _source_id(facts: DiagnosisInputs, name: str) -> str | None:
     return next((p.id for p in facts.parts if p.kind == "source" and p.title == name), None)
 
 

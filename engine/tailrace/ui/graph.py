@@ -12,7 +12,7 @@ _LONGEST_LINE = 300
 _MOST_LINES = 12
 _STEP_TITLES = {
     steps.WatermarkStep: "Watermark",
-    steps.Inlet: "Prepare and shuffle",
+    steps.StateInput: "Prepare and shuffle",
     steps.GatherStep: "Gather",
     steps.OrderStep: "Compute in order",
     steps.ObserveStep: "Observed metrics",
@@ -21,7 +21,7 @@ _STEP_TITLES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class GraphNode:
     id: str
     """Its key in `Progress.steps`."""
     kind: Kind
@@ -33,14 +33,17 @@ class Part:
     watermark: str | None = None
 
 
-def parts_of(query: CompiledQuery) -> list[Part]:
+def parts_of(query: CompiledQuery) -> list[GraphNode]:
     """The nodes in topological order."""
     parts = list(_inputs(query))
-    if not query.outlets:
+    if not query.sink_plans:
         reads = [part.id for part in parts]
-        return [*parts, Part(id="program", kind="program", title="DStream program", reads=reads)]
-    stages = {stage.inlets[-1].name: stage for stage in query.stages}
-    places = {inlet.name: n for n, inlet in enumerate(query.inlets)}
+        return [
+            *parts,
+            GraphNode(id="program", kind="program", title="DStream program", reads=reads),
+        ]
+    stages = {stage.state_inputs[-1].name: stage for stage in query.stages}
+    places = {state_input.name: n for n, state_input in enumerate(query.state_inputs)}
     statics = {step.name: step for step in query.statics}
     tables = {each.table: each.spec.name for each in query.tables}
     for step in query.steps:
@@ -51,47 +54,51 @@ def parts_of(query: CompiledQuery) -> list[Part]:
         if stage := stages.get(step.name):
             lines = _lines(query, stage.name)
             parts.append(
-                Part(
+                GraphNode(
                     id=stage.name,
                     kind="stateful",
                     title=_stage_title(stage),
                     lines=lines,
-                    reads=[inlet.name for inlet in stage.inlets],
-                    states=[places[inlet.name] for inlet in stage.inlets],
+                    reads=[state_input.name for state_input in stage.state_inputs],
+                    states=[places[state_input.name] for state_input in stage.state_inputs],
                 )
             )
-    for outlet in query.outlets:
-        label, reads = outlet.spec.label, list(outlet.feed.reads)
+    for sink_plan in query.sink_plans:
+        label, reads = sink_plan.spec.label, list(sink_plan.feed.reads)
         parts += (_static(query, name, statics, tables) for name in reads if name in statics)
         lines = _lines(query, "") or ["Put rows in the sink's form"]
-        parts.append(Part(id=f"out:{label}", kind="step", title="Result", lines=lines, reads=reads))
-        lines = [outlet.spec.kind] if label != outlet.spec.kind else []
         parts.append(
-            Part(id=f"sink:{label}", kind="sink", title=label, lines=lines, reads=[f"out:{label}"])
+            GraphNode(id=f"out:{label}", kind="step", title="Result", lines=lines, reads=reads)
+        )
+        lines = [sink_plan.spec.kind] if label != sink_plan.spec.kind else []
+        parts.append(
+            GraphNode(
+                id=f"sink:{label}", kind="sink", title=label, lines=lines, reads=[f"out:{label}"]
+            )
         )
     return list({part.id: part for part in parts}.values())
 
 
-def _inputs(query: CompiledQuery) -> Iterator[Part]:
+def _inputs(query: CompiledQuery) -> Iterator[GraphNode]:
     for name, source in query.sources.items():
         columns = ", ".join(each.name for each in (*source.request.fields, *source.metadata))
         line = f"Read {source.spec.kind}" + (f": {columns}" if columns else "")
-        yield Part(id=source.table, kind="source", title=name, lines=[line[:_LONGEST_LINE]])
+        yield GraphNode(id=source.table, kind="source", title=name, lines=[line[:_LONGEST_LINE]])
 
 
 def _static(
     query: CompiledQuery, name: str, statics: dict[str, steps.Step], tables: dict[str, str]
-) -> Part:
+) -> GraphNode:
     """One node for all the steps that compute the static side of a join."""
     read = [name]
     for table in read:
         read += statics[table].feed.reads if table in statics else ()
     title = ", ".join(dict.fromkeys(tables[table] for table in read if table in tables))
-    return Part(id=name, kind="table", title=title or "Static rows", lines=_lines(query, name))
+    return GraphNode(id=name, kind="table", title=title or "Static rows", lines=_lines(query, name))
 
 
-def _step(query: CompiledQuery, step: steps.Step) -> Part:
-    return Part(
+def _step(query: CompiledQuery, step: steps.Step) -> GraphNode:
+    return GraphNode(
         id=step.name,
         kind="python" if isinstance(step, steps.PythonStep) else "step",
         title=_STEP_TITLES.get(type(step), "Compute"),
@@ -102,10 +109,10 @@ def _step(query: CompiledQuery, step: steps.Step) -> Part:
 
 
 def _stage_title(stage: steps.Stage) -> str:
-    kind = stage.inlets[0].state.title.removeprefix("the left side of ")
+    kind = stage.state_inputs[0].state.title.removeprefix("the left side of ")
     kind = kind.removeprefix("an ").removeprefix("a ")
     return kind.capitalize() if " " in kind or kind.islower() or kind.isupper() else kind
 
 
 def _lines(query: CompiledQuery, name: str) -> list[str]:
-    return [line[:_LONGEST_LINE] for line in query.doings.get(name, [])[-_MOST_LINES:]]
+    return [line[:_LONGEST_LINE] for line in query.step_outlines.get(name, [])[-_MOST_LINES:]]

@@ -8,10 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tailrace.dataflow.graph import CompiledQuery
-from tailrace.monitor.events import Committed, Ended, Event, Notice, Progress, Sample, Scaled
+from tailrace.monitor.events import (
+    Committed,
+    Ended,
+    Event,
+    Notice,
+    Progress,
+    RowSample,
+    ScalingDecided,
+)
 from tailrace.monitor.status import DriverStatus
 from tailrace.ui.graph import parts_of
-from tailrace.ui.result import Result
+from tailrace.ui.result import DashboardResult
 
 MOST_POINTS = 600
 MOST_BATCHES = 50
@@ -57,7 +65,7 @@ class Note:
     text: str
 
 
-class History:
+class QueryHistory:
     """Readers on other threads hold its lock."""
 
     def __init__(
@@ -65,7 +73,7 @@ class History:
     ) -> None:
         spec, self.lock, self.clock = query.spec, threading.Lock(), clock
         self.name, self.parts, self.trigger = name[:LONGEST_TEXT], parts_of(query), spec.trigger
-        self.mode = spec.output_mode if query.outlets else "DStream"
+        self.mode = spec.output_mode if query.sink_plans else "DStream"
         self.about = (spec.sql or "\n".join(query.outline))[:_LONGEST_SQL]
         self.sources = {name: source.spec.kind for name, source in query.sources.items()}
         self.limits = {
@@ -75,10 +83,12 @@ class History:
             if getattr(source.spec.options, field, None)
         }
         self.columns, self.result, self.chart = query.columns, None, None
-        for outlet in query.outlets:
-            if settings := outlet.spec.dashboard:
-                self.result = Result(len(self.columns), settings.max_rows, spec.output_mode)
-                self.chart = outlet.chart
+        for sink_plan in query.sink_plans:
+            if settings := sink_plan.spec.dashboard:
+                self.result = DashboardResult(
+                    len(self.columns), settings.max_rows, spec.output_mode
+                )
+                self.chart = sink_plan.chart
         self.control: Callable[[], DriverStatus | None] | None = None
         self.started_s = self.input_at_s = self.watermark_moved_s = clock()
         self.ended_s: float | None = None
@@ -87,7 +97,7 @@ class History:
         self.batches: deque[tuple[float, Progress]] = deque(maxlen=MOST_BATCHES)
         self.scalings: deque[Note] = deque(maxlen=MOST_NOTES)
         self.warnings: deque[Note] = deque(maxlen=MOST_NOTES)
-        self.samples: dict[Literal["late", "bad"], deque[tuple[int, Sample]]] = {
+        self.samples: dict[Literal["late", "bad"], deque[tuple[int, RowSample]]] = {
             "late": deque(maxlen=MOST_SAMPLES),
             "bad": deque(maxlen=MOST_SAMPLES),
         }
@@ -100,7 +110,7 @@ class History:
                     self._add(now_s, event)
                 case Notice(message):
                     self.warnings.append(Note(now_s, message[:LONGEST_TEXT]))
-                case Scaled():
+                case ScalingDecided():
                     self.scalings.append(Note(now_s, str(event)[:LONGEST_TEXT]))
                 case Ended(error):
                     self.ended_s, self.control = now_s, None
@@ -123,6 +133,6 @@ class History:
         self.batches.append((now_s, replace(progress, sources=sources)))
         for sample in event.samples[:MOST_SAMPLES]:
             texts = (text[:LONGEST_TEXT] for text in (sample.content, sample.place, sample.reason))
-            self.samples[sample.kind].append((progress.batch, Sample(sample.kind, *texts)))
+            self.samples[sample.kind].append((progress.batch, RowSample(sample.kind, *texts)))
         if self.result:
             self.result.take(event.rows)

@@ -4,7 +4,7 @@ import itertools
 import threading
 from typing import Any
 
-from tailrace.ui.history import History
+from tailrace.ui.history import QueryHistory
 from tailrace.ui.views import view_of
 
 MOST_ENDED = 10
@@ -13,9 +13,9 @@ MOST_ENDED = 10
 class Overview:
     def __init__(self, name: str) -> None:
         self._name, self._lock, self._ids = name, threading.Lock(), itertools.count(1)
-        self.histories: dict[str, History] = {}
+        self.histories: dict[str, QueryHistory] = {}
 
-    def add(self, history: History) -> None:
+    def add(self, history: QueryHistory) -> None:
         with self._lock:
             ended = [key for key, each in self.histories.items() if each.ended_s]
             kept = {k: each for k, each in self.histories.items() if k not in ended[:-MOST_ENDED]}

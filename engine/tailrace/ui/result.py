@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from tailrace.connectors.dashboard import replaced_by, within_bounds
 
 
-class Result:
+class DashboardResult:
     """Its last column is each row's key, or null."""
 
     def __init__(self, width: int, most: int, output_mode: str) -> None:

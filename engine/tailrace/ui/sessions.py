@@ -7,7 +7,7 @@ from tailrace.monitor.events import Ended
 from tailrace.monitor.listener import Listener
 from tailrace.runtime.query import Query
 from tailrace.runtime.session import PodSession, Session
-from tailrace.ui.history import History
+from tailrace.ui.history import QueryHistory
 from tailrace.ui.overview import Overview
 
 
@@ -19,12 +19,12 @@ class WatchedSession(Session):
         self._overview = overview
 
     def run(self, prepared: Callable[[str], Launch], listener: Listener | None = None) -> Query:
-        histories: list[History] = []
+        histories: list[QueryHistory] = []
         listener = listener or Listener("")
 
         def watched(throw_away: str) -> Launch:
             launch = prepared(throw_away)
-            histories.append(history := History(launch.name, launch.query))
+            histories.append(history := QueryHistory(launch.name, launch.query))
             listener.name = listener.name or launch.name
             listener.watchers.append(history.watch)
             self._overview.add(history)

@@ -9,9 +9,9 @@ from tailrace.errors import QueryError
 from tailrace.monitor.events import Counts, Progress, StepWork
 from tailrace.monitor.status import DriverStatus
 from tailrace.ui import costs
-from tailrace.ui.diagnosis import Facts, diagnose
-from tailrace.ui.graph import Part
-from tailrace.ui.history import History
+from tailrace.ui.diagnosis import DiagnosisInputs, diagnose
+from tailrace.ui.graph import GraphNode
+from tailrace.ui.history import QueryHistory
 
 Json = dict[str, Any]
 _RECENT_S = 30
@@ -19,7 +19,7 @@ _FEWEST_RECENT = 5
 _LISTED_BATCHES = 15
 
 
-def view_of(history: History, tab: str, version: str) -> Json:
+def view_of(history: QueryHistory, tab: str, version: str) -> Json:
     """`version` names the result rows that the page already has."""
     status = None
     with suppress(QueryError):
@@ -56,10 +56,10 @@ def view_of(history: History, tab: str, version: str) -> Json:
 
 
 def _facts(
-    history: History, now_s: float, recent: list[Progress], status: DriverStatus | None
-) -> Facts:
+    history: QueryHistory, now_s: float, recent: list[Progress], status: DriverStatus | None
+) -> DiagnosisInputs:
     trigger = history.trigger
-    return Facts(
+    return DiagnosisInputs(
         parts=history.parts,
         batches=recent,
         status=status,
@@ -75,7 +75,7 @@ def _facts(
 
 
 def _monitor(
-    history: History, now_s: float, recent: list[Progress], status: DriverStatus | None
+    history: QueryHistory, now_s: float, recent: list[Progress], status: DriverStatus | None
 ) -> Json:
     last, seconds = recent[-1] if recent else None, costs.seconds_by_part(recent)
     total_s = max(sum(seconds.values()), 1e-9)
@@ -117,7 +117,9 @@ def _monitor(
     }
 
 
-def _series(history: History, now_s: float, status: DriverStatus | None) -> dict[str, list[Any]]:
+def _series(
+    history: QueryHistory, now_s: float, status: DriverStatus | None
+) -> dict[str, list[Any]]:
     names = ("time", "rate", "duration", "checkpoint", "delay", "backlog", "state", "executors")
     points: list[tuple[Any, ...]] = [
         (
@@ -144,7 +146,7 @@ def _series(history: History, now_s: float, status: DriverStatus | None) -> dict
     return {name: [point[n] for point in points] for n, name in enumerate(names)}
 
 
-def _part(part: Part, recent: Sequence[Progress], seconds: float, total_s: float) -> Json:
+def _part(part: GraphNode, recent: Sequence[Progress], seconds: float, total_s: float) -> Json:
     """Its figures are for the mean batch."""
     work, count = StepWork(), max(1, len(recent))
     for batch in recent:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tailrace.checkpoint.records import Json, Position, Slice
-from tailrace.connectors.protocols.sources import Lag, Reading, SourceConnector, SourceContext
+from tailrace.connectors.protocols.sources import Lag, ReaderContext, SourceConnector, SourceContext
 from tailrace.formats.decoding import Chunk
 from tailrace.spec.inputs import Source
 
@@ -70,7 +70,7 @@ class SqliteSource:
 class SqliteReader:
     """On each executor."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         self._database, self._request = Database(reading.spec, reading.storage), reading.request
 
     def read(self, share: Json) -> Iterator[Chunk]:

@@ -20,7 +20,7 @@ from tailrace.spec.loader import load_manifest
 from tailrace.sql.compiler import compile_query
 
 from tests.answers import recording
-from tests.answers.differential import asking, generating
+from tests.answers.differential import generator, spark_answers
 from tests.answers.expressions import ERROR, ROWS, SCHEMA, zone_and_sql
 from tests.answers.values import plain_column, same
 from tests.support.local import Project, run
@@ -62,7 +62,7 @@ def _fails_together(query, values):
     with closing(Database(query.layouts, query.kernels)) as database:
         try:
             for chunk in file_format("json", request).read(data, 0, ""):
-                database.run(query.outlets[0].feed, input_0=chunk.table)
+                database.run(query.sink_plans[0].feed, input_0=chunk.table)
         except QueryError as error:
             return str(error) if sound else None
     return None
@@ -109,15 +109,15 @@ def main():
     parser.add_argument("--show", action="store_true", help="print Spark's answers too")
     options = parser.parse_args()
     only = options.only.split(",") if options.only else []
-    if unknown := set(only) - set(generating.names()):
+    if unknown := set(only) - set(generator.names()):
         parser.error(f"cannot generate {', '.join(sorted(unknown))}")
     if options.lines:
         lines = recording.lines_of(options.lines)
     else:
-        lines = generating.generate(options.seed, options.count, only)
+        lines = generator.generate(options.seed, options.count, only)
     if options.zone:
         lines = [f"[{options.zone}] {line}" for line in lines]
-    answers, verdicts = asking.answers(lines), {}
+    answers, verdicts = spark_answers.answers(lines), {}
     quiet = {AGREED, BOTH_REFUSE, SKIPPED} | (set() if options.refused else {WE_REFUSE})
     reported = []
     for line in sorted(lines, key=len):

@@ -24,7 +24,7 @@ _LINES = 200
 
 
 @dataclass(frozen=True)
-class Layout:
+class SampleSchema:
     settings: dict[str, Any]
     """The source's `format` and `csv`."""
     fields: tuple[Field, ...]
@@ -32,14 +32,14 @@ class Layout:
     bad: list[BadRecord]
 
 
-def layout_of(sample: Sample, source: Source, header: bool | None) -> Layout:
+def layout_of(sample: Sample, source: Source, header: bool | None) -> SampleSchema:
     name = sample.format_name or _by_content(sample.head, is_message=source.kind == "kafka")
     settings: dict[str, Any] = {"format": name}
     if name == "csv" and (options := _csv_options(sample.head, header)):
         settings["csv"] = options
     source = source.model_copy(update={"format": name, "csv": CsvInput(**settings.get("csv", {}))})
 
-    def read(fields: tuple[Field, ...]) -> Layout:
+    def read(fields: tuple[Field, ...]) -> SampleSchema:
         request = Request(fields=fields, schema=fields, csv=source.csv)
         chunks = list(sample.chunks(source, request))
         rows = pa.concat_tables([request.empty(), *(chunk.table for chunk in chunks)])
@@ -47,7 +47,7 @@ def layout_of(sample: Sample, source: Source, header: bool | None) -> Layout:
         if not rows.num_rows:
             reason = f" The first is at {bad[0].place}: {bad[0].reason}." if bad else ""
             raise QueryError(f"The sample has no record that can be read as {name}.{reason}")
-        return Layout(settings, fields, rows, bad)
+        return SampleSchema(settings, fields, rows, bad)
 
     if name in ("text", "binary"):
         return read((Field("value", dt.STRING if name == "text" else dt.BINARY),))

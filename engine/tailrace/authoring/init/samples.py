@@ -16,7 +16,7 @@ from tailrace.connectors.kafka import values
 from tailrace.connectors.kafka.decoders import Decoders, without_header
 from tailrace.connectors.kafka.reader import KafkaReader
 from tailrace.connectors.kafka.security import connect
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.datatypes import BINARY, Field
 from tailrace.datatypes.ddl import as_ddl, parse_schema
 from tailrace.errors import BadInput, QueryError
@@ -26,7 +26,7 @@ from tailrace.formats.inference.csv import CsvInference
 from tailrace.formats.inference.json import JsonInference
 from tailrace.spec.connectors.kafka import KafkaSource
 from tailrace.spec.inputs import Source
-from tailrace.storage import Entry, Storage
+from tailrace.storage import FileStatus, Storage
 
 _FILES = 8
 _PARTITIONS = 8
@@ -138,12 +138,12 @@ class KafkaSample:
                 for chunk in reader.read(share):
                     yield from filter(None, chunk.table["value"].to_pylist())
 
-    def _reading(self, source: Source, request: Request) -> Reading:
-        return Reading(
+    def _reading(self, source: Source, request: Request) -> ReaderContext:
+        return ReaderContext(
             spec=source, request=request, metadata=(), storage=self._storage, checkpoint=""
         )
 
 
-def _glob_for(entries: list[Entry]) -> str:
+def _glob_for(entries: list[FileStatus]) -> str:
     endings = sorted({ending(entry.key) for entry in entries})
     return f"*{endings[0]}" if len(endings) == 1 else f"*{{{','.join(endings)}}}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from tailrace.authoring.testing.harness import Outcome
 from tailrace.authoring.testing.values import (
-    Notation,
+    ValueCodec,
     as_mapping,
     at,
     from_arrow,
@@ -22,7 +22,7 @@ _MOST_SHOWN = 20
 
 
 def differences(
-    expected: Expectation, outcome: Outcome, columns: Sequence[Field], notation: Notation
+    expected: Expectation, outcome: Outcome, columns: Sequence[Field], notation: ValueCodec
 ) -> list[str]:
     lines: list[str] = []
     if expected.rows is not None:
@@ -42,7 +42,7 @@ def differences(
 
 
 def _as_text(
-    expected: Expectation, outcome: Outcome, columns: Sequence[Field], notation: Notation
+    expected: Expectation, outcome: Outcome, columns: Sequence[Field], notation: ValueCodec
 ) -> tuple[list[str], list[str]]:
     names = [column.name for column in columns]
     with at("ignore"):
@@ -64,7 +64,7 @@ def _as_text(
     return wanted, got
 
 
-def _values(row: ExpectedRow, columns: Sequence[Field], notation: Notation) -> list[Any]:
+def _values(row: ExpectedRow, columns: Sequence[Field], notation: ValueCodec) -> list[Any]:
     names = [column.name for column in columns]
     if isinstance(row, dict):
         if len(set(names)) < len(names):

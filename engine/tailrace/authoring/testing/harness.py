@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.authoring.testing.inputs import InputStub
 from tailrace.authoring.testing.values import at, name_among
-from tailrace.connectors.protocols.sources import Receiver, Receiving
+from tailrace.connectors.protocols.sources import Receiver, ReceiverContext
 from tailrace.dataflow.graph import CompiledQuery, StreamInput, TableInput
 from tailrace.driver.loop import BatchLoop
 from tailrace.driver.protocol import DriverContext
@@ -143,5 +143,5 @@ class QueryHarness:
         return loop
 
 
-def _no_receiver(receiving: Receiving) -> Receiver:
+def _no_receiver(receiving: ReceiverContext) -> Receiver:
     raise AssertionError("Every source of a test reads files.")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailrace.authoring.extensions import format_by_extension
-from tailrace.authoring.testing.values import Notation, at, to_arrow
+from tailrace.authoring.testing.values import ValueCodec, at, to_arrow
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.reader import read_range
 from tailrace.dataflow.graph import StreamInput, TableInput
@@ -36,7 +36,7 @@ class InputStub:
 
     def __init__(self, real: StreamInput | TableInput, folder: Path, test_folder: Path) -> None:
         self._spec, self._request, self._folder = real.spec, real.request, folder
-        self._storage, self._notation = Storage(test_folder), Notation(real.request.zone)
+        self._storage, self._notation = Storage(test_folder), ValueCodec(real.request.zone)
         self._metadata = real.metadata if isinstance(real, StreamInput) else ()
         offered = real.connector.metadata if isinstance(real, StreamInput) else ()
         taken = {field.name.lower() for field in self._request.schema}

@@ -12,7 +12,7 @@ from typing import Literal
 from tailrace import temporary
 from tailrace.authoring.testing.diff import differences
 from tailrace.authoring.testing.harness import Outcome, QueryHarness, compiled_for_tests
-from tailrace.authoring.testing.values import Notation, at
+from tailrace.authoring.testing.values import ValueCodec, at
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.datatypes import SECOND_US, TIMESTAMP
 from tailrace.errors import QueryError
@@ -25,7 +25,7 @@ _TEST_FILE = re.compile(r"(.+)\.test(\.ya?ml)")
 
 
 @dataclass(frozen=True)
-class Result:
+class ScenarioResult:
     verdict: Literal["ok", "FAILED", "ERROR"]
     name: str
     details: Sequence[str] = ()
@@ -50,7 +50,7 @@ def find_suites(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(suites))
 
 
-def run_suite(path: Path) -> Iterator[Result]:
+def run_suite(path: Path) -> Iterator[ScenarioResult]:
     try:
         suite = load_suite(path)
         manifest = load_manifest(
@@ -58,14 +58,14 @@ def run_suite(path: Path) -> Iterator[Result]:
         )
         query = compiled_for_tests(manifest, suite.schemas)
     except QueryError as error:
-        yield Result("ERROR", "no test was run", str(error).splitlines())
+        yield ScenarioResult("ERROR", "no test was run", str(error).splitlines())
         return
     for test in suite.tests:
         try:
             details = _run(test, query, Storage(manifest.folder), path.resolve().parent)
-            yield Result("FAILED" if details else "ok", test.name, details)
+            yield ScenarioResult("FAILED" if details else "ok", test.name, details)
         except QueryError as error:
-            yield Result("ERROR", test.name, str(error).splitlines())
+            yield ScenarioResult("ERROR", test.name, str(error).splitlines())
 
 
 def _suites_below(folder: Path) -> Iterator[Path]:
@@ -75,7 +75,7 @@ def _suites_below(folder: Path) -> Iterator[Path]:
 
 
 def _run(test: Scenario, query: CompiledQuery, storage: Storage, folder: Path) -> list[str]:
-    notation, details = Notation(query.spec.time_zone), list[str]()
+    notation, details = ValueCodec(query.spec.time_zone), list[str]()
 
     def check(place: str, expected: Expectation | None, outcome: Outcome) -> None:
         with at(f"{place}, expect"):

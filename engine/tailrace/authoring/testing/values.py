@@ -65,7 +65,7 @@ def quoted(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Notation:
+class ValueCodec:
     zone: str
     """For timestamps that are written without an offset."""
 

@@ -47,7 +47,7 @@ def init(
 ) -> None:
     """Write a manifest for a sample of your data."""
     with reporting_errors():
-        from tailrace.authoring.init.draft import InitOptions, write_manifest
+        from tailrace.authoring.init.manifest import InitOptions, write_manifest
         from tailrace.monitor.text import printable
 
         wishes = InitOptions(

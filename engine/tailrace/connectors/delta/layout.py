@@ -24,7 +24,7 @@ _KNOWN_FEATURES = {
 _REFUSED_COLUMNS = {"delta.generationExpression": "generated", "delta.identity.start": "identity"}
 
 
-class Layout(Record):
+class TableLayout(Record):
     writer_version: int
     features: list[str]
     struct: Json
@@ -32,7 +32,7 @@ class Layout(Record):
     settings: dict[str, str]
 
     @classmethod
-    def for_new_table(cls, columns: Sequence[Field], partition_by: Sequence[str]) -> "Layout":
+    def for_new_table(cls, columns: Sequence[Field], partition_by: Sequence[str]) -> "TableLayout":
         names, has_ntz = [f.name for f in columns], dt.struct_of(columns).contains("timestamp_ntz")
         for wanted in partition_by:
             if not find_name(wanted, names):

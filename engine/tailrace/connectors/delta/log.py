@@ -21,12 +21,12 @@ from deltalake.exceptions import DeltaError, DeltaProtocolError
 
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.delta import history
-from tailrace.connectors.delta.layout import Layout
+from tailrace.connectors.delta.layout import TableLayout
 from tailrace.connectors.delta.statistics import as_json
 from tailrace.errors import QueryError, Refused, Unavailable
 from tailrace.storage import Storage, is_s3
+from tailrace.storage.concurrency import map_concurrently
 from tailrace.storage.credentials import without_other_keys
-from tailrace.storage.together import map_together
 
 _CHECKPOINT = re.compile(r"_delta_log/([0-9]{20})\.checkpoint(?:\.[-\w.]+)?\.(?:parquet|json)")
 _CHECKPOINT_EVERY = 100
@@ -57,10 +57,10 @@ def _commit(operation: str, parameters: Json, actions: list[Json]) -> bytes:
     return "".join(as_json(action) + "\n" for action in [{"commitInfo": about}, *actions]).encode()
 
 
-class Log:
+class DeltaLog:
     """The table as of `version`."""
 
-    layout: Layout
+    layout: TableLayout
 
     def __init__(
         self, path: str, storage: Storage, query_id: str = "", *, is_stream: bool = False
@@ -130,7 +130,7 @@ class Log:
             head = self.commit(version)
         except (DeltaError, OSError) as error:
             raise self.unreadable(error) from None
-        self.layout = Layout(
+        self.layout = TableLayout(
             writer_version=protocol.min_writer_version,
             features=protocol.writer_features or [],
             struct=json.loads(table.schema().to_json()),
@@ -149,7 +149,7 @@ class Log:
             return Unavailable(problem, self.store.url)
         return QueryError(f"{problem} Mend it, or use another table.")
 
-    def create(self, layout: Layout) -> None:
+    def create(self, layout: TableLayout) -> None:
         """Unless another writer does so first."""
         protocol: Json = {"minReaderVersion": 1, "minWriterVersion": layout.writer_version}
         if features := layout.features:
@@ -225,7 +225,7 @@ class Log:
         newest, count = self.version, 1  # Most searches end at the first.
         while newest >= 0:
             versions = range(newest, max(-1, newest - count), -1)
-            for commit in map_together(self.commit, versions, is_remote=self.store.is_remote):
+            for commit in map_concurrently(self.commit, versions, is_remote=self.store.is_remote):
                 if not commit:
                     return
                 yield _actions(commit)

@@ -5,15 +5,15 @@ each query also leaves that in the folder that a files sink has for markers, whi
 """
 
 from tailrace.checkpoint.records import Marker
-from tailrace.connectors.delta.log import Log
+from tailrace.connectors.delta.log import DeltaLog
 from tailrace.connectors.files.markers import MarkerFolder
 from tailrace.connectors.guard import RUN_ID_DIGITS, Guard
 
 _EXPIRY = "delta.setTransactionRetentionDuration"
 
 
-class Markers:
-    def __init__(self, log: Log, guard: Guard) -> None:
+class DeltaMarkers:
+    def __init__(self, log: DeltaLog, guard: Guard) -> None:
         self._log, self._guard, self._folder = log, guard, MarkerFolder(log.store)
         self._run_key = f"{guard.query_id}-run"
         self._related: list[Marker] = []

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from urllib.parse import unquote
 
 from tailrace.checkpoint.records import Json, Part, decode, encode
-from tailrace.connectors.delta.layout import Layout
-from tailrace.connectors.delta.log import Log
-from tailrace.connectors.delta.markers import Markers
+from tailrace.connectors.delta.layout import TableLayout
+from tailrace.connectors.delta.log import DeltaLog
+from tailrace.connectors.delta.markers import DeltaMarkers
 from tailrace.connectors.delta.writer import FileWriter
 from tailrace.connectors.files.staging import not_shared
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext
@@ -26,14 +26,14 @@ def _options(destination: Destination) -> delta.DeltaSink:
 
 
 @contextmanager
-def _naming(log: Log) -> Iterator[None]:
+def _naming(log: DeltaLog) -> Iterator[None]:
     try:
         yield
     except Refused as error:
         raise Refused(f"The Delta table at {log.store.url} {error}") from None
 
 
-def _new_layout(log: Log, destination: Destination) -> Layout | None:
+def _new_layout(log: DeltaLog, destination: Destination) -> TableLayout | None:
     """Load the table, or else say what it would be."""
     if log.load():
         return None
@@ -47,10 +47,10 @@ def _new_layout(log: Log, destination: Destination) -> Layout | None:
                 f"has no log, but its folder has files, such as {found[0]}, which VACUUM would "
                 "delete. Use an empty folder, or run CONVERT TO DELTA first."
             )
-        return Layout.for_new_table(destination.columns, _options(destination).partition_by)
+        return TableLayout.for_new_table(destination.columns, _options(destination).partition_by)
 
 
-def _require_fit(log: Log, layout: Layout, destination: Destination) -> None:
+def _require_fit(log: DeltaLog, layout: TableLayout, destination: Destination) -> None:
     with _naming(log):
         layout.require_fit(destination.columns, _options(destination).partition_by)
 
@@ -60,7 +60,7 @@ def _adds(parts: Sequence[Part]) -> dict[str, Json]:
 
 
 def check_table(destination: Destination) -> None:
-    log = Log(_options(destination).path, destination.storage)
+    log = DeltaLog(_options(destination).path, destination.storage)
     _require_fit(log, _new_layout(log, destination) or log.layout, destination)
 
 
@@ -71,8 +71,8 @@ def place_of(destination: Destination) -> str:
 class DeltaSink(Sink):
     def __init__(self, context: SinkContext) -> None:
         self._context, path = context, _options(context).path
-        self._log = Log(path, context.storage, context.query_id, is_stream=context.is_stream)
-        self._markers = Markers(self._log, context.guard) if context.guard else None
+        self._log = DeltaLog(path, context.storage, context.query_id, is_stream=context.is_stream)
+        self._markers = DeltaMarkers(self._log, context.guard) if context.guard else None
         self._note = f"sinks/{context.spec.label}/layout"
         self._prepared: int | None = None
         self._prepared_at = 0.0
@@ -100,9 +100,9 @@ class DeltaSink(Sink):
         self._context.checkpoint.put(self._note, encode(log.layout))
 
     def writer(self, batch: int, task: int) -> FileWriter:
-        def read_layout() -> Layout:
+        def read_layout() -> TableLayout:
             checkpoint = self._context.checkpoint
-            return decode(checkpoint.get(self._note), Layout, f"{checkpoint.url}/{self._note}")
+            return decode(checkpoint.get(self._note), TableLayout, f"{checkpoint.url}/{self._note}")
 
         return FileWriter(self._log.store, read_layout, batch if self._context.is_stream else 0)
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.delta.log import Log
+from tailrace.connectors.delta.log import DeltaLog
 from tailrace.errors import QueryError
 
 _USUAL_COMPRESSION, _VALUE_BYTES = 4, 16
@@ -26,7 +26,7 @@ class Snapshot:
     """Whether files name their columns as the table does."""
 
 
-def size_of(log: Log, columns: int) -> int:
+def size_of(log: DeltaLog, columns: int) -> int:
     """Roughly what so many columns take in memory. The log must be loaded."""
     table = log.open(log.version)
     files = pa.table(table.get_add_actions(flatten=True))
@@ -36,7 +36,7 @@ def size_of(log: Log, columns: int) -> int:
 
 
 def whole(
-    log: Log, schema: pa.Schema, version: int | None = None
+    log: DeltaLog, schema: pa.Schema, version: int | None = None
 ) -> tuple[Snapshot, Iterator[pa.Table]]:
     """That version or else the newest, and its rows in the given columns."""
     table = log.open(version)
@@ -56,7 +56,7 @@ def whole(
 
 
 def appended(
-    log: Log, schema: pa.Schema, since: Snapshot
+    log: DeltaLog, schema: pa.Schema, since: Snapshot
 ) -> tuple[Snapshot, list[pa.Table]] | None:
     """The newest version and its new rows, unless the table has changed in another way."""
     if not since.commit or log.commit(since.version) != since.commit:
@@ -85,7 +85,7 @@ def _is_plain(add: Json) -> bool:
     return not (add.get("deletionVector") or ":" in add["path"] or add["path"].startswith("/"))
 
 
-def _rows_of(log: Log, add: Json, schema: pa.Schema) -> pa.Table:
+def _rows_of(log: DeltaLog, add: Json, schema: pa.Schema) -> pa.Table:
     data, folders = pa.BufferReader(log.store.get(unquote(add["path"]))), add["partitionValues"]
     stored = [name for name in schema.names if name not in folders]
     rows = pq.ParquetFile(data, coerce_int96_timestamp_unit="us").read(stored, use_threads=False)

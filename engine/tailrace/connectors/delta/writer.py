@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailrace.checkpoint.records import Json, Part
-from tailrace.connectors.delta.layout import Layout
+from tailrace.connectors.delta.layout import TableLayout
 from tailrace.connectors.delta.schema import arrow_field, stored_name
 from tailrace.connectors.delta.statistics import statistics
 from tailrace.connectors.row_buffer import RowBuffer, partitioned
@@ -24,13 +24,13 @@ _FOLDER_CHARS = 120
 
 
 class FileWriter:
-    def __init__(self, store: Store, read_layout: Callable[[], Layout], batch: int) -> None:
+    def __init__(self, store: Store, read_layout: Callable[[], TableLayout], batch: int) -> None:
         self._store, self._read_layout, self._batch = store, read_layout, batch
         self._buffer = RowBuffer(_FILE_BYTES, self._store_files)
         self._adds: list[Json] = []
 
     @cached_property
-    def _layout(self) -> Layout:
+    def _layout(self) -> TableLayout:
         return self._read_layout()
 
     def write(self, rows: pa.Table) -> None:

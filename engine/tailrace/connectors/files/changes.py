@@ -8,13 +8,13 @@ from tailrace.connectors.files import compression, content, rotation
 from tailrace.connectors.files.listing import FileSet, is_visible
 from tailrace.connectors.files.marks import FileRange, Mark, Marks, is_backup, is_named_as_log
 from tailrace.connectors.files.rewrites import Rewrites, SkipVersion
-from tailrace.connectors.files.rotation import FileText, Log, RetryLater, Rotation
+from tailrace.connectors.files.rotation import FileText, LogFile, RetryLater, Rotation
 from tailrace.connectors.files.samples import Sampler, has_same_middle
 from tailrace.connectors.files.temp_files import TempFiles
 from tailrace.connectors.files.unfinished import GROWING_QUIET_S, EndChecker
 from tailrace.connectors.protocols.sources import SourceContext
 from tailrace.errors import BadInput
-from tailrace.storage import Entry
+from tailrace.storage import FileStatus
 
 _YOUNG_LOG_BYTES = 1 << 20
 
@@ -32,7 +32,7 @@ class ChangeDetector:
         self._temp_files = TempFiles(files.store, marks)
         self._unrelated: dict[str, str] = {}
 
-    def is_followed(self, entry: Entry) -> bool:
+    def is_followed(self, entry: FileStatus) -> bool:
         """Whether a file that the path leaves out may have been rotated from one that it has."""
         key = entry.key
         if not (self._rotates and is_visible(key)) or self._unrelated.get(key) == entry.version:
@@ -56,7 +56,7 @@ class ChangeDetector:
         )
         return mark.has_grown or (seems_so and is_young)
 
-    def unread(self, entry: Entry) -> FileRange | None:
+    def unread(self, entry: FileStatus) -> FileRange | None:
         """The file's unread range. It is empty if only the name or the version is new."""
         try:
             fresh = self._store.stat(entry.key) if self._files.is_local else entry
@@ -70,7 +70,7 @@ class ChangeDetector:
                 self._context.warn(f"{name} is being written or moved. The next run looks again.")
         return None  # The next listing shows where it went.
 
-    def _unread(self, entry: Entry) -> FileRange | None:
+    def _unread(self, entry: FileStatus) -> FileRange | None:
         if self._files.is_alias(entry.key):
             raise SkipVersion
         if (read := self._marks.at(entry.key)) and read.version == entry.version:
@@ -127,7 +127,7 @@ class ChangeDetector:
                 return sampled if sampled.checksum == mark.checksum else mark
         return mark
 
-    def _at_line_end(self, entry: Entry, last: Mark, copy: FileText) -> tuple[Mark, FileText]:
+    def _at_line_end(self, entry: FileStatus, last: Mark, copy: FileText) -> tuple[Mark, FileText]:
         """If a compressed file gained a member in mid-line, it is followed by its text instead."""
         if text := self._text_of(entry):
             end = content.decompressed_length(self._store, entry.key, last.offset)
@@ -136,7 +136,7 @@ class ChangeDetector:
                 return self.sampler.ending_at(text.store, text.key, end, last), text
         return last, copy
 
-    def _is_continued(self, entry: Entry, mark: Mark) -> bool:
+    def _is_continued(self, entry: FileStatus, mark: Mark) -> bool:
         is_parquet = self._context.spec.format_name == "parquet"
         if is_parquet and entry.size != max(mark.size, mark.offset):
             return False  # Its offsets stand for other rows now.
@@ -144,7 +144,7 @@ class ChangeDetector:
             mark.version == entry.version or has_same_middle(self._store, entry.key, mark)
         )
 
-    def _log_of(self, key: str) -> Log | None:
+    def _log_of(self, key: str) -> LogFile | None:
         log = self._rotation.log_of(key) if self._rotates else None
         # A compressed file does not wait for a plain twin that will never be read.
         is_twin = log and log.key == compression.plain_name(key)
@@ -154,14 +154,14 @@ class ChangeDetector:
             else log
         )
 
-    def _text_of(self, entry: Entry) -> FileText | None:
+    def _text_of(self, entry: FileStatus) -> FileText | None:
         plain = compression.plain_name(entry.key)
         text = rotation.text_of(self._store, entry)
         if not text and (not self._end_checker.is_quiet(entry) or self._store.stat(plain)):
             raise RetryLater
         return text
 
-    def _copied(self, entry: Entry, text: FileText, log: Log) -> Mark | None:
+    def _copied(self, entry: FileStatus, text: FileText, log: LogFile) -> Mark | None:
         """How far the file's content was read where it was before."""
         twin = self._rotation.twin_of(entry, text, log, self._end_checker.age_s(entry.modified_s))
         if twin is None:
@@ -182,7 +182,7 @@ class ChangeDetector:
         return last._replace(offset=end, checksum=checksum, first_lines=first_lines)
 
     def _mark(
-        self, entry: Entry, birth: str, copy: FileText, last: Mark | None, log: Log | None
+        self, entry: FileStatus, birth: str, copy: FileText, last: Mark | None, log: LogFile | None
     ) -> Mark:
         """The file's new mark, still without its offset and checksums."""
         if last:
@@ -211,7 +211,7 @@ class ChangeDetector:
             is_decompressed=copy.key != entry.key,
         )
 
-    def _range(self, entry: Entry, copy: FileText, last: Mark | None, mark: Mark) -> FileRange:
+    def _range(self, entry: FileStatus, copy: FileText, last: Mark | None, mark: Mark) -> FileRange:
         store, key, end = copy
         start = self._rewrites.resume_offset(entry, last, copy) if last else 0
         if not last and self._rotates and (mark.origin or self._marks.at(key)):

@@ -11,10 +11,16 @@ from typing import NamedTuple
 from tailrace.connectors.files import compression, content
 from tailrace.connectors.files.marks import Mark, is_named_as_log
 from tailrace.connectors.files.rotation import FileText
-from tailrace.connectors.files.samples import FIRST_RECORDS, LAST_RECORDS, Record, Sample, Sampler
+from tailrace.connectors.files.samples import (
+    FIRST_RECORDS,
+    LAST_RECORDS,
+    ContentSample,
+    SampledRecord,
+    Sampler,
+)
 from tailrace.errors import BadInput
 from tailrace.spec.inputs import Source
-from tailrace.storage import Entry
+from tailrace.storage import FileStatus
 
 _END_BYTES = 256 << 10
 
@@ -41,7 +47,7 @@ def has_same_trailer(mark: Mark, now: Mark) -> bool:
     """gzip ends with a checksum and the length of its text, which spares decompressing it."""
     if not (mark.sample and now.sample):
         return False
-    old, new = Sample.load(mark.sample), Sample.load(now.sample)
+    old, new = ContentSample.load(mark.sample), ContentSample.load(now.sample)
     # Some programs end every file with the same empty member.
     says_enough = old.note.strip("0") or (old.note and mark.offset == now.offset)
     return bool(says_enough) and (old.first, old.note) == (new.first, new.note)
@@ -51,11 +57,11 @@ class Comparison:
     def __init__(self, spec: Source, sampler: Sampler) -> None:
         self._spec, self._sampler = spec, sampler
 
-    def rewrite(self, mark: Mark, entry: Entry, text: FileText, *, is_quiet: bool) -> Rewrite:
+    def rewrite(self, mark: Mark, entry: FileStatus, text: FileText, *, is_quiet: bool) -> Rewrite:
         """`text` is whole, if the file is compressed or Parquet."""
         if mark.sample is None:
             return Rewrite(self._without_sample(mark, entry, text))
-        old = Sample.load(mark.sample)
+        old = ContentSample.load(mark.sample)
         if self._spec.format_name == "parquet":
             return Rewrite(self._of_parquet(old, text) if mark.decoded_size else Change.REPLACED)
         if length := _length_that_was_compressed(mark, text):
@@ -70,7 +76,7 @@ class Comparison:
         is_sure = old.last or was_empty or is_log or mark.has_grown
         return Rewrite(Change.REPLACED if is_sure else Change.UNKNOWN)
 
-    def _without_sample(self, mark: Mark, entry: Entry, text: FileText) -> Change:
+    def _without_sample(self, mark: Mark, entry: FileStatus, text: FileText) -> Change:
         """Such a mark knows at most the first lines. That is enough only for a log."""
         if mark.checksum < 0:
             return Change.REPLACED  # The file was skipped at the start, and never read.
@@ -86,7 +92,7 @@ class Comparison:
             return Change.EDITED
         return Change.REPLACED if mark.has_grown or is_named_as_log(entry.key) else Change.UNKNOWN
 
-    def _of_parquet(self, old: Sample, parquet: FileText) -> Change:
+    def _of_parquet(self, old: ContentSample, parquet: FileText) -> Change:
         """No row is shared if some column's values are all above or all below what they were."""
         from tailrace.formats.parquet import summary
 
@@ -104,9 +110,9 @@ class Comparison:
                 return Change.EDITED
         return Change.REPLACED
 
-    def _is_behind(self, mark: Mark, entry: Entry, text: FileText, *, is_quiet: bool) -> bool:
+    def _is_behind(self, mark: Mark, entry: FileStatus, text: FileText, *, is_quiet: bool) -> bool:
         """Whether a shorter file may be the old one, cut short."""
-        (store, key, length), head, old = text, _head(text), Sample.load(mark.sample or "")
+        (store, key, length), head, old = text, _head(text), ContentSample.load(mark.sample or "")
         ending = store.get_range(key, max(0, length - 8), length)
         if compression.is_compressed(entry.key):
             return False
@@ -139,7 +145,7 @@ def _length_that_was_compressed(mark: Mark, text: FileText) -> int | None:
         return mark.offset if content.has_prefix(text.store, text.key, mark) else None
     if not compression.is_compressed(mark.key) or not mark.sample:
         return None
-    trailer = bytes.fromhex(Sample.load(mark.sample).note)
+    trailer = bytes.fromhex(ContentSample.load(mark.sample).note)
     wanted, length = (int.from_bytes(trailer[at : at + 4], "little") for at in (0, 4))
     checksum = start = 0
     for end in range(length, text.length + 1, 1 << 32):  # The trailer's length wraps around.
@@ -149,7 +155,7 @@ def _length_that_was_compressed(mark: Mark, text: FileText) -> int | None:
     return None
 
 
-def _ends_as_before(old: Sample, ended: list[int]) -> bool:
+def _ends_as_before(old: ContentSample, ended: list[int]) -> bool:
     """A shorter file that does has lost something in between, and is not just cut short."""
     if len(ended) < len(old.first) or any(
         ended[-n:] == old.last[:n] for n in range(1, len(old.last))
@@ -158,7 +164,7 @@ def _ends_as_before(old: Sample, ended: list[int]) -> bool:
     return 2 * len(set(ended[-len(old.last) :]) & set(old.last)) > len(set(old.last))
 
 
-def _near_sample(old: Sample, records: Iterable[Record]) -> list[Record]:
+def _near_sample(old: ContentSample, records: Iterable[SampledRecord]) -> list[SampledRecord]:
     """The first two records with each sampled checksum, and a few after each."""
     left, kept, followers = dict.fromkeys(old.checksums, 2), [], 0
     for each in records:
@@ -171,7 +177,7 @@ def _near_sample(old: Sample, records: Iterable[Record]) -> list[Record]:
     return kept
 
 
-def _shares_records(old: Sample, checksums: Iterable[int], *, is_log: bool = False) -> bool:
+def _shares_records(old: ContentSample, checksums: Iterable[int], *, is_log: bool = False) -> bool:
     """Logs may start with the same banner, and long files may share one line by chance."""
     sampled = set(old.checksums)
     least = 2 if len(sampled) >= FIRST_RECORDS else 1
@@ -180,7 +186,7 @@ def _shares_records(old: Sample, checksums: Iterable[int], *, is_log: bool = Fal
     return len(sampled.intersection(checksums)) >= least
 
 
-def _end_of_what_was_read(old: Sample, records: list[Record]) -> int | None:
+def _end_of_what_was_read(old: ContentSample, records: list[SampledRecord]) -> int | None:
     """After the last sampled record that is still there, and as many more as followed it. None
     if the records have changed their order, so that some after it may have been read."""
     counts = Counter(each.checksum for each in records)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 
 from tailrace.connectors.files.compression import decompressed, is_compressed, plain_name
 from tailrace.connectors.files.marks import Mark
-from tailrace.connectors.files.views import Decompressed, Fetched
+from tailrace.connectors.files.views import DecompressedView, PrefetchedView
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.errors import BadInput
 from tailrace.formats import csv_header
@@ -18,8 +18,8 @@ from tailrace.formats.lines import BLOCK_BYTES
 from tailrace.spec.connectors.formats import JsonInput
 from tailrace.spec.inputs import Input
 from tailrace.storage import Store
+from tailrace.storage.concurrency import map_concurrently
 from tailrace.storage.file_reader import StoredFile
-from tailrace.storage.together import map_together
 
 if TYPE_CHECKING:
     from tailrace.formats.parquet.footer import Footer
@@ -45,7 +45,7 @@ def open_range(
     """A file object for a range, and where in that object the range starts."""
     is_cheap = _is_cheap_to_read(store)
     if not is_compressed(key) and (is_cheap or not sequential):
-        can_peek = sequential and not isinstance(store, Decompressed)
+        can_peek = sequential and not isinstance(store, DecompressedView)
         return cast(BinaryIO, (_LineAligned if can_peek else StoredFile)(store, key, end)), start
     # gzip asks for a few kilobytes at a time, and each request to S3 has a high fixed cost.
     size = min(BLOCK_BYTES if is_cheap else READ_AHEAD_BYTES, end + 1)
@@ -57,7 +57,7 @@ def open_range(
 
 
 def _is_cheap_to_read(store: Store) -> bool:
-    return isinstance(store, Fetched) or not store.is_remote
+    return isinstance(store, PrefetchedView) or not store.is_remote
 
 
 def is_of_text(mark: Mark) -> bool:
@@ -68,7 +68,7 @@ def is_of_text(mark: Mark) -> bool:
 def as_marked(store: Store, key: str, mark: Mark) -> tuple[Store, str]:
     """The store and key that give the bytes which the mark's offset counts."""
     if is_compressed(key) and is_of_text(mark):
-        return Decompressed(store, key), plain_name(key)
+        return DecompressedView(store, key), plain_name(key)
     return store, key
 
 
@@ -114,7 +114,7 @@ def ends(store: Store, key: str, end: int) -> tuple[bytes, bytes]:
     if end <= 2 * SAMPLE_BYTES:
         head, tail = store.get_range(key, 0, end), b""
     else:
-        head, tail = map_together(
+        head, tail = map_concurrently(
             lambda start: store.get_range(key, start, start + SAMPLE_BYTES),
             [0, end - SAMPLE_BYTES],
             is_remote=not _is_cheap_to_read(store),
@@ -161,7 +161,7 @@ def parquet_footer(store: Store, key: str, size: int) -> "Footer":
     return Footer.read(open_range(store, key, 0, size, sequential=False)[0], f"{store.url}/{key}")
 
 
-def header_layout(head: bytes, spec: Input) -> csv_header.Layout | None:
+def header_layout(head: bytes, spec: Input) -> csv_header.CsvLayout | None:
     """None if these first bytes of a CSV file have no header that fits the schema."""
     schema = parse_schema(spec.columns) if spec.columns else ()
     try:

@@ -8,7 +8,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from tailrace.errors import QueryError
-from tailrace.storage import Entry, Store
+from tailrace.storage import FileStatus, Store
 from tailrace.storage.store import Enter
 
 
@@ -19,9 +19,9 @@ class Scanner:
         self._store, self._enter = store, enter
         self._folders: dict[str, _Folder] = {}
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileStatus]:
         before, self._folders = self._folders, {}
-        waiting, visited, found = [""], set(), list[Entry]()
+        waiting, visited, found = [""], set(), list[FileStatus]()
         while waiting:
             key = waiting.pop()
             path = f"{self._store.url}/{key}"
@@ -54,7 +54,7 @@ class _Folder:
         self._store, self._key = store, key
         self._names: list[str] = []
         self._stamps: dict[str, tuple[int, int, int]] = {}
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, FileStatus] = {}
 
     def scan(self, opened: int) -> list[str]:
         """Brings the entries up to date, and returns the subfolders."""

@@ -11,7 +11,7 @@ from tailrace.connectors.files.spark_log import SPARK_LOG, SparkLog
 from tailrace.errors import QueryError, suggest
 from tailrace.spec.connectors.files import Files
 from tailrace.spec.paths import is_remote
-from tailrace.storage import Entry, Storage
+from tailrace.storage import FileStatus, Storage
 
 _GLOB_PIECE = re.compile(r"\*\*/|\*\*|\[[!^]?[^\]/]+\]|\{[^{}]*\}|.", re.DOTALL)
 _HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")  # A partition's column may start with _.
@@ -54,7 +54,7 @@ class FileSet:
                 "Create it or correct the path. Relative paths start at the manifest's folder."
             )
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileStatus]:
         listed = (entry for entry in self.listing() if self.has(entry.key))
         return oldest_first(entry for entry in listed if not self.is_alias(entry.key))
 
@@ -65,7 +65,7 @@ class FileSet:
         target, root = Path(path).resolve(), Path(self.store.url).resolve()
         return target.is_relative_to(root) and self.has(str(target.relative_to(root)))
 
-    def listing(self, identities: Container[str] | None = None) -> list[Entry]:
+    def listing(self, identities: Container[str] | None = None) -> list[FileStatus]:
         """A superset of the files. With `identities`, it includes possible rotated copies."""
         if not self._single:
             found = (
@@ -127,7 +127,7 @@ class FileSet:
         return self._name is None or bool(self._name.fullmatch(key.rpartition("/")[2]))
 
 
-def oldest_first(entries: Iterable[Entry]) -> list[Entry]:
+def oldest_first(entries: Iterable[FileStatus]) -> list[FileStatus]:
     return sorted(entries, key=lambda entry: (entry.modified_s, entry.key))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tailrace.checkpoint.blobs import read_blob, write_blob
 from tailrace.checkpoint.records import Json, Position
 from tailrace.connectors.files.compression import ENDINGS
-from tailrace.storage import Entry, Store
+from tailrace.storage import FileStatus, Store
 
 _RECENT_MARKS = 100
 _MAX_SEGMENTS = 30
@@ -73,7 +73,7 @@ class FileRange(NamedTuple):
 class _Listing:
     """A listing with indexes, which are built only when needed."""
 
-    def __init__(self, entries: list[Entry]) -> None:
+    def __init__(self, entries: list[FileStatus]) -> None:
         self.entries = entries
 
     @cached_property
@@ -124,7 +124,7 @@ class Marks:
         self._recent: dict[tuple[str, str], Mark] = {}
         self._by_key: dict[str, Mark] = {}
         self._versions: dict[str, str] = {}
-        self._compared: list[Entry] = []
+        self._compared: list[FileStatus] = []
         self._unread: dict[str, int] = {}  # By their places in that listing.
         self._by_identity: dict[str, Mark] = {}
         self._rotated: dict[str, dict[str, Mark]] = {}
@@ -154,7 +154,7 @@ class Marks:
             if mark.identity:
                 self._by_identity[mark.identity] = mark
 
-    def skip(self, entry: Entry) -> None:
+    def skip(self, entry: FileStatus) -> None:
         """Skips the file until it changes again, or the query restarts."""
         self._versions[entry.key] = entry.version
 
@@ -182,7 +182,7 @@ class Marks:
         """Where the last listing had its file."""
         return self._listing.keys.get(mark.identity, mark.key)
 
-    def note(self, listing: list[Entry], *, after_gap: bool) -> None:
+    def note(self, listing: list[FileStatus], *, after_gap: bool) -> None:
         self._listing, self._vanished = _Listing(listing), None
         if after_gap:
             self.unwatched_logs |= {
@@ -191,7 +191,7 @@ class Marks:
                 if is_named_as_log(key) and self._listing.versions.get(key) != mark.version
             }
 
-    def changed(self, listing: list[Entry]) -> list[Entry]:
+    def changed(self, listing: list[FileStatus]) -> list[FileStatus]:
         """The files that may have unread bytes. The listing's unchanged start is skipped."""
         differing = compress(count(), map(is_not, self._compared, listing))
         same = next(differing, min(len(self._compared), len(listing)))
@@ -202,14 +202,14 @@ class Marks:
         }
         return [listing[n] for n in self._unread.values()]
 
-    def beyond(self, entry: Entry) -> int:
+    def beyond(self, entry: FileStatus) -> int:
         """Roughly how many of the file's bytes are unread, without opening it."""
         mark = self._by_key.get(entry.key)
         continued = mark and mark.identity == entry.identity and mark.offset <= entry.size
         return entry.size - mark.offset if mark and continued else entry.size
 
     def candidates(
-        self, entry: Entry, birth: str, is_at: Callable[[str, Mark], bool]
+        self, entry: FileStatus, birth: str, is_at: Callable[[str, Mark], bool]
     ) -> list[Mark]:
         """Marks that may be of this file, likeliest first. The caller checks the content."""
         named, renamed = self._named(entry, is_at), self._renamed(entry, birth)
@@ -223,7 +223,7 @@ class Marks:
         sure = renamed if renamed and (birth or renamed.version == entry.version) else None
         return sorted(found, key=lambda mark: (mark is not sure, -mark.offset))
 
-    def vanished_like(self, entry: Entry, first_lines: Callable[[], str]) -> list[Mark]:
+    def vanished_like(self, entry: FileStatus, first_lines: Callable[[], str]) -> list[Mark]:
         """Where files have no identity, those that this one may be under a new name: unchanged,
         rid of an ending such as .tmp, or with the same first lines and more."""
         if self._vanished is None:
@@ -240,7 +240,7 @@ class Marks:
             found = [mark for mark in alike if mark.offset < entry.size]
         return [mark for mark in found if not self.has_moved(mark)]
 
-    def _named(self, entry: Entry, is_at: Callable[[str, Mark], bool]) -> Mark | None:
+    def _named(self, entry: FileStatus, is_at: Callable[[str, Mark], bool]) -> Mark | None:
         """The name's newest mark, unless its file lives on under another, as a rotated log does."""
         mark = self._by_key.get(entry.key)
         if mark is None or self.has_moved(mark):
@@ -248,7 +248,7 @@ class Marks:
         now_at = entry.key if mark.identity == entry.identity else self.key_of(mark)
         return mark if now_at == entry.key or not is_at(now_at, mark) else None
 
-    def _renamed(self, entry: Entry, birth: str) -> Mark | None:
+    def _renamed(self, entry: FileStatus, birth: str) -> Mark | None:
         mark = self._by_identity.get(entry.identity)
         if mark is None or mark.key == entry.key or mark.birth != birth or self.has_moved(mark):
             return None

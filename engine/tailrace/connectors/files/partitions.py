@@ -86,10 +86,10 @@ class Partition:
                 text = texts[field.name.lower()]
                 if text and field.type.is_float:
                     text = re.sub(r"(?<=[\d.])[dDfF]\Z", "", text)  # As Java reads it.
-                values, misfits = csv_values.convert(
+                values, mismatches = csv_values.convert(
                     pa.array([text], pa.string()), field.type, plain
                 )
-                if misfits[0].as_py():
+                if mismatches[0].as_py():
                     reason = f"{excerpt(text or '')} is not {field.type}"
                     raise BadInput(f"In the folder of {store.url}/{key}, {reason}.")
                 self._values[field.name] = values[0]

@@ -12,7 +12,7 @@ from tailrace.connectors.files import compression, content, rotation
 from tailrace.connectors.files.listing import FileSet, is_visible
 from tailrace.connectors.files.marks import Mark, is_backup, is_named_as_log
 from tailrace.errors import QueryError
-from tailrace.storage import Entry
+from tailrace.storage import FileStatus
 
 _MOST_FOLDERS, _MOST_NAMES = 64, 20_000
 
@@ -43,7 +43,7 @@ def find(files: FileSet, mark: Mark) -> Predecessor:
     return Predecessor()
 
 
-def _has_more(files: FileSet, copy: Entry, mark: Mark, related: list[Entry]) -> bool:
+def _has_more(files: FileSet, copy: FileStatus, mark: Mark, related: list[FileStatus]) -> bool:
     """Whether the copy goes on after the mark, or a log was rotated there once more."""
     text, folder = rotation.text_of(files.store, copy), posixpath.dirname(copy.key)
     others = (
@@ -53,7 +53,7 @@ def _has_more(files: FileSet, copy: Entry, mark: Mark, related: list[Entry]) -> 
     return not text or text.length > mark.offset or (has_successor and is_named_as_log(mark.key))
 
 
-def _holds(files: FileSet, entry: Entry, mark: Mark) -> bool:
+def _holds(files: FileSet, entry: FileStatus, mark: Mark) -> bool:
     """Whether the file is the marked one, or a shorter copy made just before truncation."""
     with suppress(QueryError, FileNotFoundError):
         if content.has_prefix(files.store, entry.key, mark):
@@ -65,7 +65,7 @@ def _holds(files: FileSet, entry: Entry, mark: Mark) -> bool:
     return False
 
 
-def _related_files(files: FileSet, mark: Mark) -> Iterator[Entry]:
+def _related_files(files: FileSet, mark: Mark) -> Iterator[FileStatus]:
     """Files that have the mark's identity, or are named after its file."""
     root, name = files.store.url, posixpath.basename(mark.key)
     for folder in islice(_folders_near(Path(root, mark.key).parent), _MOST_FOLDERS):

@@ -6,7 +6,7 @@ from typing import Any
 
 from tailrace.connectors.files import content
 from tailrace.connectors.files.marks import Mark
-from tailrace.connectors.files.views import Fetched
+from tailrace.connectors.files.views import PrefetchedView
 from tailrace.storage import Store
 from tailrace.storage.file_reader import Prefetcher, PrefetchRequest
 
@@ -45,7 +45,7 @@ class RangeFetch:
             return prefetcher.result((self._number, n))
 
         store, mark, starts = self._store, self._mark, self._starts
-        view = Fetched(store, mark.key, starts, result)
+        view = PrefetchedView(store, mark.key, starts, result)
         if self._is_small:
             return (view, lambda: True) if content.has_prefix(view, mark.key, mark) else None
         if not result(-1):

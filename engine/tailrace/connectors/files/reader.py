@@ -15,7 +15,7 @@ from tailrace.connectors.files.marks import FileRange, Mark
 from tailrace.connectors.files.partitions import Partition
 from tailrace.connectors.files.prefetch import RangeFetch
 from tailrace.connectors.files.unfinished import QUIET_S
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.errors import BadInput, QueryError, Unavailable
 from tailrace.formats import file_format
 from tailrace.formats.decoding import Chunk, FileFormat, Request
@@ -102,7 +102,7 @@ def _may_come_back(store: Store, mark: Mark) -> bool:
 
 
 class FilesReader:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         assert reading.spec.files
         self._reading, self._options = reading, reading.spec.files
         self._format, self._request = reading.spec.format_name, reading.request

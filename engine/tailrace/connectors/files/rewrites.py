@@ -22,7 +22,7 @@ from tailrace.connectors.files.unfinished import (
 )
 from tailrace.connectors.protocols.sources import SourceContext
 from tailrace.errors import BadInput, QueryError
-from tailrace.storage import Entry
+from tailrace.storage import FileStatus
 
 _EDITS = (Change.EDITED, Change.UNKNOWN)
 
@@ -46,7 +46,7 @@ class Rewrites:
         self._sampler, self._comparison = sampler, Comparison(context.spec, sampler)
         self._waiting_since: dict[str, float] = {}
 
-    def of_twin(self, entry: Entry) -> tuple[Mark, FileText] | None:
+    def of_twin(self, entry: FileStatus) -> tuple[Mark, FileText] | None:
         """As `continuation`, for a file that was read before it was compressed or decompressed."""
         plain = compression.plain_name(entry.key)
         names = [plain] if plain != entry.key else [plain + end for end in compression.ENDINGS]
@@ -67,7 +67,7 @@ class Rewrites:
             return self._resume(entry, mark, text, rewrite)
         return None
 
-    def continuation(self, entry: Entry, mark: Mark) -> tuple[Mark, FileText] | None:
+    def continuation(self, entry: FileStatus, mark: Mark) -> tuple[Mark, FileText] | None:
         """A mark for what was read, in terms of the file as it is. None if all of it is new."""
         if self._store.is_remote and self._store.is_open(entry):
             raise RetryLater  # Its last block cannot be read, so it only seems to have changed.
@@ -78,7 +78,7 @@ class Rewrites:
         text = self._text_of(entry)
         return self._resume(entry, mark, text, self._rewrite(entry, mark, text))
 
-    def resume_offset(self, entry: Entry, mark: Mark, text: FileText) -> int:
+    def resume_offset(self, entry: FileStatus, mark: Mark, text: FileText) -> int:
         """Where reading goes on in a file that has grown. Its last record may have been taken for
         finished, and have grown too. The rest of that record must not become a row."""
         (store, key, size), offset, spec = text, mark.offset, self._context.spec
@@ -114,7 +114,7 @@ class Rewrites:
         return end
 
     def _resume(
-        self, entry: Entry, mark: Mark, text: FileText, rewrite: Rewrite
+        self, entry: FileStatus, mark: Mark, text: FileText, rewrite: Rewrite
     ) -> tuple[Mark, FileText] | None:
         name, (change, read_to) = f"{self._store.url}/{entry.key}", rewrite
         if change is Change.BEHIND:
@@ -136,7 +136,7 @@ class Rewrites:
         mark = mark._replace(is_decompressed=text.key != entry.key, size=text.length, boundary=0)
         return self._sampler.ending_at(text.store, text.key, read_to, mark), text
 
-    def _text_of(self, entry: Entry) -> FileText:
+    def _text_of(self, entry: FileStatus) -> FileText:
         """Half a compressed or Parquet file cannot be compared with anything."""
         text, spec = rotation.text_of(self._store, entry), self._context.spec
         is_parquet = spec.format_name == "parquet"
@@ -144,13 +144,13 @@ class Rewrites:
             self._wait_or_skip(entry, "was written again, but is not whole. It is left out so far.")
         return text
 
-    def _wait_or_skip(self, entry: Entry, problem: str) -> NoReturn:
+    def _wait_or_skip(self, entry: FileStatus, problem: str) -> NoReturn:
         if not self._end_checker.is_quiet(entry):
             raise RetryLater
         self._context.warn(f"{self._store.url}/{entry.key} {problem}")
         raise SkipVersion
 
-    def _rewrite(self, entry: Entry, mark: Mark, text: FileText) -> Rewrite:
+    def _rewrite(self, entry: FileStatus, mark: Mark, text: FileText) -> Rewrite:
         is_log = mark.has_grown or is_named_as_log(entry.key)
         is_quiet = self._end_checker.is_quiet(entry)
         is_short, is_open = text.length < mark.offset, self._store.is_open(entry)

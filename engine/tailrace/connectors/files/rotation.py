@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tailrace.connectors.files import compression, content
 from tailrace.connectors.files.marks import Mark, Marks, is_named_as_log
-from tailrace.connectors.files.views import Decompressed
-from tailrace.storage import Entry, Store
+from tailrace.connectors.files.views import DecompressedView
+from tailrace.storage import FileStatus, Store
 
 TRUNCATION_WAIT_S = 60.0
 """How long after a log was copied it may yet be truncated."""
@@ -22,7 +22,7 @@ class RetryLater(Exception):
     """The file cannot be classified yet. The next listing tries again."""
 
 
-class Log(NamedTuple):
+class LogFile(NamedTuple):
     key: str
     is_sure: bool
     """Whether the name can only be a rotation's, as app.log.1 is. data-1.json may be a series."""
@@ -36,21 +36,21 @@ class FileText(NamedTuple):
     length: int
 
 
-def logs_named_by(key: str) -> Iterator[Log]:
+def logs_named_by(key: str) -> Iterator[LogFile]:
     """The logs that a file of this name may have been rotated from."""
     name = compression.plain_name(key)
     for stamp in _STAMP.finditer(name, name.rfind("/") + 1):
         log = name[: stamp.start()] + (stamp[1] or "")
-        yield Log(log, not stamp[1])
+        yield LogFile(log, not stamp[1])
         if "/" in log and not stamp[1]:  # As with logrotate's olddir.
-            yield Log(re.sub(r"[^/]*/(?=[^/]*\Z)", "", log), True)
+            yield LogFile(re.sub(r"[^/]*/(?=[^/]*\Z)", "", log), True)
 
 
-def text_of(store: Store, entry: Entry) -> FileText | None:
+def text_of(store: Store, entry: FileStatus) -> FileText | None:
     """None for half a compressed file."""
     if not compression.is_compressed(entry.key):
         return FileText(store, entry.key, entry.size)
-    view = Decompressed(store, entry.key)
+    view = DecompressedView(store, entry.key)
     length = view.length()
     return None if length is None else FileText(view, compression.plain_name(entry.key), length)
 
@@ -78,18 +78,18 @@ class Rotation:
     def __init__(self, store: Store, marks: Marks, since_s: float) -> None:
         self._store, self._marks, self._since_s = store, marks, since_s
 
-    def log_of(self, key: str) -> Log | None:
+    def log_of(self, key: str) -> LogFile | None:
         """The known file that this one is named after."""
         plain = compression.plain_name(key)
-        logs = [*logs_named_by(key), *([Log(plain, True)] if plain != key else [])]
+        logs = [*logs_named_by(key), *([LogFile(plain, True)] if plain != key else [])]
         return next((g for g in logs if self._marks.at(g.key) or self._store.stat(g.key)), None)
 
-    def may_matter(self, entry: Entry, log: Log) -> bool:
+    def may_matter(self, entry: FileStatus, log: LogFile) -> bool:
         """False for what was rotated before the query first saw the log."""
         times = [mark.modified_s for mark in self._marks_of(log, entry)]
         return entry.modified_s >= min([self._since_s, *times]) - 1  # Compression may round a time.
 
-    def is_missed(self, entry: Entry, log: Log) -> bool:
+    def is_missed(self, entry: FileStatus, log: LogFile) -> bool:
         """Whether a file that was never read was in the log between two looks at it."""
         if entry.modified_s < self._since_s or compression.plain_name(entry.key) == log.key:
             return False
@@ -98,7 +98,7 @@ class Rotation:
             return any(log in logs_named_by(mark.key) for mark in rotated)
         return bool(rotated) or not (current and self.is_at(log.key, current))
 
-    def twin_of(self, entry: Entry, copy: FileText, log: Log, age_s: float) -> str | None:
+    def twin_of(self, entry: FileStatus, copy: FileText, log: LogFile, age_s: float) -> str | None:
         """The file that this one is a copy of, if that still starts with all of it."""
         checksum = content.checksum(copy.store, copy.key, copy.length)
         whole = Mark("", copy.length, checksum, "", "", "")
@@ -113,7 +113,7 @@ class Rotation:
             raise RetryLater
         return log.key
 
-    def continued(self, entry: Entry, copy: FileText, log: Log) -> Mark | None:
+    def continued(self, entry: FileStatus, copy: FileText, log: LogFile) -> Mark | None:
         """The mark of content that has left its file for this copy."""
         first = content.first_lines(*copy)
         for mark in sorted(self._marks_of(log, entry), key=lambda mark: -mark.offset):
@@ -139,7 +139,7 @@ class Rotation:
             )
         return False
 
-    def _marks_of(self, log: Log, entry: Entry) -> list[Mark]:
+    def _marks_of(self, log: LogFile, entry: FileStatus) -> list[Mark]:
         """The marks that the entry may continue. Only compression copies a rotated file."""
         is_compressed, plain = (
             compression.is_compressed(entry.key),

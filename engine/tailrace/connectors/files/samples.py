@@ -31,7 +31,7 @@ _RANGES = 6
 _FREE_BYTES, _MOST_BYTES, _REFILL_BYTES_PER_S = 256 << 10, 64 << 20, 4 << 20
 
 
-class Sample(NamedTuple):
+class ContentSample(NamedTuple):
     first: Sequence[int] = ()
     inner: Sequence[int] = ()
     last: Sequence[int] = ()
@@ -42,7 +42,7 @@ class Sample(NamedTuple):
     """A checksum of the bytes that the mark's own leaves out, if they were read."""
 
     @classmethod
-    def of(cls, checksums: Sequence[int]) -> "Sample":
+    def of(cls, checksums: Sequence[int]) -> "ContentSample":
         inner = _spread(checksums[FIRST_RECORDS:-LAST_RECORDS])
         return cls(checksums[:FIRST_RECORDS], inner, checksums[-LAST_RECORDS:])
 
@@ -56,13 +56,13 @@ class Sample(NamedTuple):
         return "|".join([*sums, self.note, self.middle])
 
     @classmethod
-    def load(cls, text: str) -> "Sample":
+    def load(cls, text: str) -> "ContentSample":
         *parts, note, middle = text.split("|")
         first, inner, last = ([int(each, 16) for each in part.split()] for part in parts)
         return cls(first, inner, last, note, middle)
 
 
-class Record(NamedTuple):
+class SampledRecord(NamedTuple):
     checksum: int
     end: int
     is_ended: bool = True
@@ -80,7 +80,7 @@ def _spread(items: Sequence[T]) -> list[T]:
 
 def has_same_middle(store: Store, key: str, mark: Mark) -> bool:
     """As far as the mark knows it."""
-    middle = mark.sample and Sample.load(mark.sample).middle
+    middle = mark.sample and ContentSample.load(mark.sample).middle
     return not middle or middle == _middle(*content.as_marked(store, key, mark), mark.offset)
 
 
@@ -99,7 +99,7 @@ class Sampler:
     def ending_at(self, store: Store, key: str, end: int, mark: Mark) -> Mark:
         """The mark, moved to stand for the file's bytes up to `end`."""
         head, tail = content.ends(store, key, end)
-        sample, decoded = Sample(), 0
+        sample, decoded = ContentSample(), 0
         if compression.is_compressed(key):
             decoded = compression.text_size(key, end, head + tail)
             if self._format != "parquet":
@@ -131,24 +131,24 @@ class Sampler:
 
     def _of_parquet(
         self, store: Store, key: str, end: int, whole: bytes | None
-    ) -> tuple[Sample, int]:
+    ) -> tuple[ContentSample, int]:
         """With the file's decoded size."""
         from tailrace.formats.parquet import footer, summary
 
         file: BinaryIO = io.BytesIO(whole or b"")
         if whole is None:
             file = content.open_range(store, key, 0, end, sequential=False)[0]
-        found, sample = footer.Footer.read(file, key), Sample()
+        found, sample = footer.Footer.read(file, key), ContentSample()
         decoded = sum(found.decoded_sizes(self.columns or None)) if found.first_rows[-1] else 0
         if self._may_read(decoded):
-            rows = sorted(Sample.of(range(found.first_rows[-1])).checksums)
-            sample = Sample.of(list(summary.row_checksums(file, self.columns, rows)))
+            rows = sorted(ContentSample.of(range(found.first_rows[-1])).checksums)
+            sample = ContentSample.of(list(summary.row_checksums(file, self.columns, rows)))
         ranges = list(islice(summary.ranges(found, self.columns), _RANGES))
         return sample._replace(note=json.dumps(ranges, separators=(",", ":"))), decoded
 
     def _of_plain(
         self, store: Store, key: str, end: int, head: bytes, tail: bytes, mark: Mark
-    ) -> Sample:
+    ) -> ContentSample:
         if self.spans_lines(head):
             if tail and not mark.has_grown and self._may_read(4 * end):  # It is slow to scan.
                 return self._of_objects(content.open_range(store, key, 0, end)[0])
@@ -162,12 +162,12 @@ class Sampler:
             pieces = [store.get_range(key, at, min(end, at + 2 * _RECORD_BYTES)) for at in starts]
         sample = self._of_text(head, tail, pieces)
         if tail and not (sample.last or mark.has_grown) and self._may_read(end):  # Long records.
-            return Sample.of([each.checksum for each in self.all_records(store, key, end)])
+            return ContentSample.of([each.checksum for each in self.all_records(store, key, end)])
         return sample
 
     def _of_compressed(
         self, store: Store, key: str, end: int, compressed: bytes, decoded: int
-    ) -> Sample:
+    ) -> ContentSample:
         is_gzip, head = compression.codec_of(key) == "gzip", b""
         reads_all = self._may_read(decoded if is_gzip else 4 * decoded)
         if len(compressed) == end or (is_gzip and not reads_all):
@@ -187,14 +187,14 @@ class Sampler:
                 tail = (tail + more)[-SAMPLE_BYTES:]
         return self._of_text(head, None, spans_lines=self.spans_lines(head))
 
-    def _of_objects(self, file: BinaryIO) -> Sample:
+    def _of_objects(self, file: BinaryIO) -> ContentSample:
         checksums: list[int] = []
         for each in _objects(file):
             if each.end > _MOST_BYTES:
-                return Sample(checksums[:FIRST_RECORDS])
+                return ContentSample(checksums[:FIRST_RECORDS])
             if each.is_ended:
                 checksums.append(each.checksum)
-        return Sample.of(checksums)
+        return ContentSample.of(checksums)
 
     def _of_text(
         self,
@@ -203,7 +203,7 @@ class Sampler:
         pieces: Iterable[bytes] = (),
         *,
         spans_lines: bool = False,
-    ) -> Sample:
+    ) -> ContentSample:
         """The tail is empty if the head is all there is, and None if it is not known. The pieces
         are from anywhere in the file."""
         is_whole, (skipped, splitter) = tail == b"", self._layout(head)
@@ -217,15 +217,15 @@ class Sampler:
             found, rest = list(islice(_objects(io.BytesIO(head)), FIRST_RECORDS)), b""
         first = [r.checksum for r in found if r.is_ended or is_whole or len(found) == 1]
         if is_whole and not rest:
-            return Sample.of(first)
+            return ContentSample.of(first)
         if tail is None or spans_lines:
-            return Sample(first[:FIRST_RECORDS])
+            return ContentSample(first[:FIRST_RECORDS])
         ending = (tail or head[skipped:]).rsplit(b"\n", count)[1:]
         last = [each.checksum for each in self._split(b"\n".join(ending), 0, splitter)]
         inner = [_checksum(text) for piece in pieces if (text := _record_in(piece, splitter))]
-        return Sample(first[:FIRST_RECORDS], inner, last[-LAST_RECORDS:])
+        return ContentSample(first[:FIRST_RECORDS], inner, last[-LAST_RECORDS:])
 
-    def records(self, head: bytes, data: bytes, start: int) -> list[Record]:
+    def records(self, head: bytes, data: bytes, start: int) -> list[SampledRecord]:
         """Those in `data`, which lies at `start` in a file that begins with `head`. Titles, the
         header and blank lines are left out, since files that are not related share them too."""
         if self.spans_lines(head):
@@ -235,7 +235,7 @@ class Sampler:
             skipped = data.find(b"\n") + 1 or len(data)
         return self._split(data[skipped:], start + skipped, splitter)
 
-    def all_records(self, store: Store, key: str, size: int) -> Iterator[Record]:
+    def all_records(self, store: Store, key: str, size: int) -> Iterator[SampledRecord]:
         head = store.get_range(key, 0, min(size, 2 * SAMPLE_BYTES))
         file = content.open_range(store, key, 0, size)[0]
         if self.spans_lines(head):
@@ -249,7 +249,7 @@ class Sampler:
                 yield from self._split(block[: size - at], at, splitter)  # It may add a newline.
             at += len(block) if isinstance(block, bytes) else block.size
 
-    def _split(self, data: bytes, start: int, splitter: Splitter | None) -> list[Record]:
+    def _split(self, data: bytes, start: int, splitter: Splitter | None) -> list[SampledRecord]:
         if splitter and (quote := self._spec.csv.quote) and quote.encode() in data:
             closed = splitter.closed_length(data[: data.rfind(b"\n") + 1])
             pieces = [match[0] for match in splitter.records(data[:closed])]
@@ -257,7 +257,7 @@ class Sampler:
         else:
             pieces = data.splitlines(keepends=True)
         return [
-            Record(_checksum(text), start + end, self._is_ended(piece))
+            SampledRecord(_checksum(text), start + end, self._is_ended(piece))
             for piece, end in zip(pieces, accumulate(map(len, pieces)), strict=True)
             if (text := piece.strip(b"\0\r\n")).strip(b" \t,;")
         ]
@@ -299,8 +299,8 @@ def _record_in(piece: bytes, splitter: Splitter | None) -> bytes:
     return text if text.strip(b" \t,;") else b""
 
 
-def _objects(file: BinaryIO) -> Iterator[Record]:
+def _objects(file: BinaryIO) -> Iterator[SampledRecord]:
     for found in multiline.records(file, 0):
         for each in found:
             if isinstance(text := each.content, bytes):
-                yield Record(_checksum(text), each.offset + len(text), not each.is_unclosed)
+                yield SampledRecord(_checksum(text), each.offset + len(text), not each.is_unclosed)

@@ -17,7 +17,7 @@ from tailrace.formats.inference.csv import CsvInference
 from tailrace.formats.inference.json import JsonInference
 from tailrace.formats.inference.parquet import ParquetInference
 from tailrace.spec.inputs import Input, Source, Table
-from tailrace.storage import Entry, Storage
+from tailrace.storage import FileStatus, Storage
 
 SAMPLE_FILES = 32
 SAMPLE_BYTES = 8 << 20
@@ -66,7 +66,7 @@ def infer_schema(spec: Input, storage: Storage, *, from_all: bool = False) -> st
     return as_ddl([*(f for f in found if f.name.lower() not in in_folders), *in_folders.values()])
 
 
-def _spread(entries: list[Entry]) -> list[Entry]:
+def _spread(entries: list[FileStatus]) -> list[FileStatus]:
     """From the oldest to the newest."""
     last = len(entries) - 1
     return [
@@ -74,7 +74,7 @@ def _spread(entries: list[Entry]) -> list[Entry]:
     ]
 
 
-def folder_columns(entries: list[Entry], *, is_stream: bool = True) -> list[Field]:
+def folder_columns(entries: list[FileStatus], *, is_stream: bool = True) -> list[Field]:
     """A column that is all null is VOID, as in Spark, unless later files may give it values."""
     names: dict[str, str] = {}
     values: dict[str, list[str | None]] = {}

@@ -16,8 +16,8 @@ from tailrace.connectors.files.marks import FileRange, Mark, Marks
 from tailrace.connectors.files.splits import SMALLEST_SHARE_BYTES, SplitPlanner
 from tailrace.connectors.files.unfinished import EndChecker, WriterWait
 from tailrace.connectors.protocols.sources import Lag, SourceContext
-from tailrace.storage import Entry
-from tailrace.storage.together import map_together
+from tailrace.storage import FileStatus
+from tailrace.storage.concurrency import map_concurrently
 
 MAX_FILES_PER_BATCH = 2_000
 _LOOK_AHEAD_FILES = 64
@@ -49,7 +49,7 @@ class FilesSource:
         )
         self._writer_wait = WriterWait(context, self._files, self._marks, self._end_checker)
         self._tails = tails.TailLog(context.checkpoint, context.spec, position.value.get("log", 0))
-        self._listed: deque[Entry] = deque()
+        self._listed: deque[FileStatus] = deque()
         self._listed_at = 0.0
         self._ready: deque[FileRange] = deque()
         self._planned: list[FileRange] = []
@@ -163,7 +163,7 @@ class FilesSource:
     def _inspect_more(self) -> None:
         count = 1 if self._files.is_local else min(_LOOK_AHEAD_FILES, len(self._listed))
         entries = [self._listed.popleft() for _ in range(count)]
-        found = map_together(self._detector.unread, entries, is_remote=True, most=count)
+        found = map_concurrently(self._detector.unread, entries, is_remote=True, most=count)
         for each in filter(None, found):
             if each.length > 0:
                 self._ready.append(each)
@@ -202,7 +202,7 @@ class FilesSource:
     def _weight_of(self, each: FileRange) -> int:
         return each.length if each.mark.is_decompressed else self._weight(each.mark, each.length)
 
-    def _weight(self, file: Entry | Mark, size: int) -> int:
+    def _weight(self, file: FileStatus | Mark, size: int) -> int:
         """Roughly what so many bytes of a file come to when decoded."""
         mark = file if isinstance(file, Mark) else self._marks.at(file.key)
         if mark and mark.decoded_size and mark.size == file.size:

@@ -5,7 +5,7 @@ import re
 from urllib.parse import unquote
 
 from tailrace.errors import BadInput
-from tailrace.storage import Entry, Store
+from tailrace.storage import FileStatus, Store
 
 SPARK_LOG = "_spark_metadata"
 _BATCH = re.compile(r"(\d+)(\.compact)?")
@@ -21,7 +21,7 @@ class SparkLog:
         """By the file's own name, which is unique to an attempt, since folders get moved."""
         return self._names is None or key.rpartition("/")[2] in self._names
 
-    def refresh(self, listing: list[Entry]) -> None:
+    def refresh(self, listing: list[FileStatus]) -> None:
         """An object store's listing of the sink's folder has the log in it."""
         if self._log.is_object_store:
             exists = any(entry.key.startswith(f"{SPARK_LOG}/") for entry in listing)

@@ -12,7 +12,7 @@ from tailrace.connectors.ranges import even_shares
 from tailrace.errors import BadInput
 from tailrace.spec.inputs import Source
 from tailrace.storage import Store
-from tailrace.storage.together import map_together
+from tailrace.storage.concurrency import map_concurrently
 
 SMALLEST_SHARE_BYTES = 1 << 20
 SMALLEST_PARQUET_BYTES = 32 << 20
@@ -53,7 +53,7 @@ class SplitPlanner:
         for n, low, _ in (piece for pieces in spread for piece in pieces if piece[1]):
             inner[n] = inner.get(n, frozenset()) | {low}
         log = read_log() if any(ranges[n].logged for n in inner) else b""
-        found = map_together(
+        found = map_concurrently(
             lambda n: self._cuts_of(ranges[n], inner[n], log),
             inner,
             is_remote=self._store.is_remote,
@@ -102,7 +102,7 @@ class SplitPlanner:
         if within.logged:
             store = tails.logged_file(store.url, log, within)
         boundary = partial(self._boundary, store, within)
-        found = map_together(boundary, places, is_remote=store.is_remote)
+        found = map_concurrently(boundary, places, is_remote=store.is_remote)
         if within.logged or content.has_prefix(store, mark.key, mark):
             return dict(zip(places, found, strict=True))
         return dict.fromkeys(places, mark.offset)  # The file was replaced meanwhile.

@@ -16,7 +16,7 @@ from tailrace.connectors.row_buffer import RowBuffer, partitioned
 from tailrace.errors import QueryError, Refused
 from tailrace.spec.paths import is_remote
 from tailrace.storage import Storage, Store
-from tailrace.storage.together import map_together
+from tailrace.storage.concurrency import map_concurrently
 
 T = TypeVar("T")
 _FILE_BYTES = 64 << 20
@@ -131,7 +131,7 @@ def _map_files(
 ) -> list[T]:
     files = list(staged)
     stores = {url: storage.open(url) for url in {file.url for file in files}}
-    return map_together(
+    return map_concurrently(
         lambda file: action(stores[file.url], file), files, is_remote=any(map(is_remote, stores))
     )
 

@@ -18,8 +18,8 @@ from tailrace.connectors.protocols.tables import TableVersion, require_table_siz
 from tailrace.errors import BadInput, QueryError
 from tailrace.formats.decoding import Request
 from tailrace.spec.inputs import Table
-from tailrace.storage import Entry, Storage, Store
-from tailrace.storage.together import map_together
+from tailrace.storage import FileStatus, Storage, Store
+from tailrace.storage.concurrency import map_concurrently
 
 
 @dataclass(frozen=True)
@@ -32,24 +32,24 @@ class FileScan:
     request: Request
     on_bad_record: str = "fail"
 
-    def split(self, entries: Sequence[Entry], target_bytes: int) -> list["FileSplit"]:
+    def split(self, entries: Sequence[FileStatus], target_bytes: int) -> list["FileSplit"]:
         """An entry with no version is taken never to change."""
         store = self.storage.open(self.url)
 
-        def splits_of(entry: Entry) -> list[FileSplit]:
+        def splits_of(entry: FileStatus) -> list[FileSplit]:
             parts = [(range(entry.size), entry.size)]
             with suppress(FileNotFoundError, BadInput):  # Reading the split reports it.
                 parts = _parts(store, entry, self.format_name, self.request, target_bytes)
             return [FileSplit(self, entry, *part) for part in parts]
 
         filled = [entry for entry in entries if entry.size]
-        return list(chain(*map_together(splits_of, filled, is_remote=store.is_remote)))
+        return list(chain(*map_concurrently(splits_of, filled, is_remote=store.is_remote)))
 
 
 @dataclass
 class FileSplit:
     scan: FileScan
-    entry: Entry
+    entry: FileStatus
     span: range
     size_bytes: int
 
@@ -93,7 +93,7 @@ def split_table(
 
 
 def _parts(
-    store: Store, entry: Entry, format_name: str, request: Request, target_bytes: int
+    store: Store, entry: FileStatus, format_name: str, request: Request, target_bytes: int
 ) -> list[tuple[range, int]]:
     """Spans of the file, each with its decoded size."""
     key, size, cuts = entry.key, entry.size, {0, entry.size}
@@ -148,8 +148,12 @@ def read_table(
 
 
 def _finished_files(
-    files: FileSet, spec: Table, entries: list[Entry], keys: frozenset[str] | None, wait_s: float
-) -> list[Entry]:
+    files: FileSet,
+    spec: Table,
+    entries: list[FileStatus],
+    keys: frozenset[str] | None,
+    wait_s: float,
+) -> list[FileStatus]:
     """Lists the files again until none is half written."""
     assert spec.files
     until = time.monotonic() + wait_s
@@ -165,14 +169,14 @@ def _finished_files(
     return entries
 
 
-def _listed(files: FileSet, keys: frozenset[str] | None) -> list[Entry]:
+def _listed(files: FileSet, keys: frozenset[str] | None) -> list[FileStatus]:
     entries = [entry for entry in files.entries() if keys is None or entry.key in keys]
     if keys and (gone := keys - {entry.key for entry in entries}):
         raise QueryError(f"its file {min(gone)} has gone. Start the query again to list its files.")
     return entries
 
 
-def _is_half_written(files: FileSet, entry: Entry, spec: Table) -> bool:
+def _is_half_written(files: FileSet, entry: FileStatus, spec: Table) -> bool:
     """A log may never be finished, so it is taken as it stands."""
     if not (files.is_local and files.store.is_open(entry)) or is_named_as_log(entry.key):
         return False
@@ -181,6 +185,6 @@ def _is_half_written(files: FileSet, entry: Entry, spec: Table) -> bool:
     return True
 
 
-def _fingerprint(entries: list[Entry]) -> str:
+def _fingerprint(entries: list[FileStatus]) -> str:
     versions = "\n".join(sorted(f"{entry.key} {entry.version}" for entry in entries))
     return f"{zlib.crc32(versions.encode(errors='replace')):08x}"

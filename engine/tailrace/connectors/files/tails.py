@@ -8,7 +8,7 @@ from tailrace.checkpoint.cleanup import delete_through
 from tailrace.checkpoint.records import Blob
 from tailrace.connectors.files import content
 from tailrace.connectors.files.marks import FileRange
-from tailrace.connectors.files.views import Logged
+from tailrace.connectors.files.views import LoggedView
 from tailrace.formats import csv_header
 from tailrace.formats.json import multiline
 from tailrace.spec.inputs import Source
@@ -71,7 +71,7 @@ class TailLog:
         return head[: max(ends, default=0)]
 
 
-def logged_file(url: str, log: bytes, taken: FileRange) -> Logged:
+def logged_file(url: str, log: bytes, taken: FileRange) -> LoggedView:
     assert taken.logged
     at, head = taken.logged
-    return Logged(url, log[at - head : at], taken.start, log[at : at + taken.length])
+    return LoggedView(url, log[at - head : at], taken.start, log[at : at + taken.length])

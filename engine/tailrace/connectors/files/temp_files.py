@@ -4,9 +4,9 @@ import posixpath
 import re
 
 from tailrace.connectors.files.marks import Mark, Marks, is_backup, is_named_as_log
-from tailrace.connectors.files.samples import Sample
+from tailrace.connectors.files.samples import ContentSample
 from tailrace.connectors.files.unfinished import GROWING_QUIET_S, QUIET_S
-from tailrace.storage import Entry, Store
+from tailrace.storage import FileStatus, Store
 
 _TEMPORARY = re.compile(r"sed\w{6}|tmp.*|.*\.(tmp|temp|part|filepart|crdownload)")
 
@@ -16,14 +16,14 @@ class TempFiles:
         self._store, self._marks = store, marks
         self._seen_at: dict[str, float] = {}
 
-    def is_temporary(self, entry: Entry, mark: Mark, now_s: float) -> bool:
+    def is_temporary(self, entry: FileStatus, mark: Mark, now_s: float) -> bool:
         """True for a while if it is open or has a temporary name, and starts like a neighbour."""
         folder, name = posixpath.split(entry.key)
         is_open = not is_named_as_log(name) and self._store.is_open(entry)
         is_named_so = _TEMPORARY.fullmatch(name) or is_backup(name)
         if not (mark.sample and (is_open or (is_named_so and now_s - entry.modified_s < QUIET_S))):
             return False
-        signs = {f"{checksum:x}" for checksum in Sample.load(mark.sample).first}
+        signs = {f"{checksum:x}" for checksum in ContentSample.load(mark.sample).first}
         is_alike = any(
             2 * sum(sign in other.sample for sign in signs) >= len(signs) > 0
             for other in self._marks.in_folder(folder)

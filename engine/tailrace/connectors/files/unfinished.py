@@ -13,7 +13,7 @@ from tailrace.formats.csv_records import Splitter
 from tailrace.formats.json import multiline
 from tailrace.formats.lines import BLOCK_BYTES, MAX_RECORD_BYTES
 from tailrace.spec.inputs import Input
-from tailrace.storage import Entry, Store
+from tailrace.storage import FileStatus, Store
 
 QUIET_S = 20.0
 """How long a file must stand still before an unfinished-looking end is read anyway."""
@@ -42,7 +42,7 @@ class EndChecker:
     def age_s(self, modified_s: float) -> float:
         return abs(self._context.clock() - modified_s)
 
-    def is_quiet(self, entry: Entry, *, is_growing: bool = False) -> bool:
+    def is_quiet(self, entry: FileStatus, *, is_growing: bool = False) -> bool:
         """Whether the file's writer is taken to be done."""
         if self._store.is_object_store:
             return True
@@ -62,14 +62,14 @@ class EndChecker:
             quiet_s = COMPRESSED_QUIET_S if is_compressed else QUIET_S
         return self.age_s(entry.modified_s) >= quiet_s
 
-    def readable_length(self, entry: Entry, start: int, *, is_growing: bool) -> int:
+    def readable_length(self, entry: FileStatus, start: int, *, is_growing: bool) -> int:
         if self.is_quiet(entry, is_growing=is_growing):
             return entry.size
         if not start and self._lacks_header(entry):
             return 0
         return self._finished(entry, start)
 
-    def _lacks_header(self, entry: Entry) -> bool:
+    def _lacks_header(self, entry: FileStatus) -> bool:
         """Whether a CSV file may so far have only its titles."""
         spec = self._context.spec
         if not (spec.format_name == "csv" and spec.csv.header) or compression.is_compressed(
@@ -93,7 +93,7 @@ class WriterWait:
     ) -> None:
         self._context, self._files, self._marks, self._end_checker = context, files, marks, ends
         self._until: float | None = None
-        self._busy: list[Entry] = []
+        self._busy: list[FileStatus] = []
 
     def should_wait(self) -> bool:
         store, now = self._files.store, self._context.clock()
@@ -114,7 +114,7 @@ class WriterWait:
             self._context.warn(f"{name} may still be being written. The next run reads the rest.")
         return False
 
-    def _is_busy(self, entry: Entry) -> bool:
+    def _is_busy(self, entry: FileStatus) -> bool:
         with suppress(FileNotFoundError):
             if self._end_checker.age_s(
                 entry.modified_s
@@ -126,7 +126,7 @@ class WriterWait:
             )
         return False
 
-    def _is_open_log(self, entry: Entry) -> bool:
+    def _is_open_log(self, entry: FileStatus) -> bool:
         """It may never be finished."""
         with suppress(FileNotFoundError):
             is_open = self._files.store.is_open(entry)
@@ -135,11 +135,11 @@ class WriterWait:
             return is_named_as_log(entry.key) and bool(is_open)
         return False
 
-    def _has_grown(self, entry: Entry) -> bool:
+    def _has_grown(self, entry: FileStatus) -> bool:
         return bool((mark := self._marks.at(entry.key)) and mark.has_grown)
 
 
-def finished_length(store: Store, entry: Entry, start: int, spec: Input) -> int:
+def finished_length(store: Store, entry: FileStatus, start: int, spec: Input) -> int:
     """How much of a file that may still be being written is safe to read."""
     key, size = entry.key, entry.size
     if compression.is_compressed(key):
@@ -174,7 +174,7 @@ def _splitter(store: Store, key: str, end: int, spec: Input) -> Splitter:
     return max(csv_header.splitters(spec.csv), key=lambda s: head.count(s.separator.encode()))
 
 
-def _after_last_line(store: Store, entry: Entry, start: int, format_name: str) -> int:
+def _after_last_line(store: Store, entry: FileStatus, start: int, format_name: str) -> int:
     end, step = entry.size, content.SAMPLE_BYTES
     while end > start:
         low = max(start, end - step)
@@ -205,7 +205,7 @@ def _after_last_row(store: Store, key: str, start: int, end: int, spec: Input) -
     return end
 
 
-def _is_whole_compressed(store: Store, entry: Entry) -> bool:
+def _is_whole_compressed(store: Store, entry: FileStatus) -> bool:
     try:
         content.decompressed_length(store, entry.key, entry.size)
     except compression.CorruptStream:

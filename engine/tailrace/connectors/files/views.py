@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tailrace.connectors.files.compression import CorruptStream, decompressed
-from tailrace.storage import Entry, Store
+from tailrace.storage import FileStatus, Store
 from tailrace.storage.file_reader import StoredFile
 from tailrace.storage.local import LocalStore
 
 _KEPT_BYTES = 64 << 10
 
 
-class Decompressed(LocalStore):
+class DecompressedView(LocalStore):
     """Any key leads to the text in one compressed file. Going back in it means starting again."""
 
     def __init__(self, store: Store, key: str) -> None:
@@ -40,7 +40,7 @@ class Decompressed(LocalStore):
         return None
 
 
-class Logged(LocalStore):
+class LoggedView(LocalStore):
     """Any key leads to a file of which only the head and one range are known. Blank lines fill
     the gap."""
 
@@ -53,7 +53,7 @@ class Logged(LocalStore):
         return before + self._data[max(0, start - self._start) : max(0, end - self._start)]
 
 
-class Fetched(LocalStore):
+class PrefetchedView(LocalStore):
     """A remote store, but one file's range comes from pieces that are taken in order."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Fetched(LocalStore):
     def get(self, key: str) -> bytes:
         return self._store.get(key)
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> FileStatus | None:
         return self._store.stat(key)
 
     def get_range(self, key: str, start: int, end: int) -> bytes:

@@ -92,7 +92,7 @@ class _Decoder:
             raise BadRequest(_MALFORMED)
 
 
-class Conversation:
+class RpcSession:
     """One connection's calls. `log` says whether the events may be acknowledged."""
 
     def __init__(self, log: Callable[[pa.Table], bool]) -> None:

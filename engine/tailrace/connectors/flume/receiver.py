@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from tailrace.connectors.flume.calls import Conversation
+from tailrace.connectors.flume.calls import RpcSession
 from tailrace.connectors.flume.frames import BadRequest, Channel
-from tailrace.connectors.protocols.sources import Receiving
+from tailrace.connectors.protocols.sources import ReceiverContext
 from tailrace.connectors.pushed.receiver import ThreadedReceiver
 from tailrace.connectors.pushed.records import RecordWriter
 from tailrace.errors import QueryError, Unavailable
@@ -24,7 +24,7 @@ _LAST_REPLY_S = 5.0
 
 
 class FlumeReceiver(ThreadedReceiver):
-    def __init__(self, receiving: Receiving) -> None:
+    def __init__(self, receiving: ReceiverContext) -> None:
         options = receiving.spec.options_as(FlumeSource)
         self._address = (os.environ.get(POD_IP_VARIABLE) or options.host, options.port)
         # Flume keeps what is not acknowledged, so it does the retrying.
@@ -83,7 +83,7 @@ class FlumeReceiver(ThreadedReceiver):
                     raise BadRequest("sent more while 256 MiB were waiting to be logged")
 
         try:
-            channel, conversation = Channel(connection), Conversation(self._log)
+            channel, conversation = Channel(connection), RpcSession(self._log)
             while not self._stopping.is_set():
                 serial, request = channel.receive(hold)
                 channel.send(serial, conversation.answer(request))

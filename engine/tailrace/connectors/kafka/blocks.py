@@ -10,7 +10,7 @@ import pyarrow as pa
 from confluent_kafka import Message
 
 from tailrace.connectors.kafka.decoders import Decoders
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.formats.decoding import BadRecord, Chunk
 from tailrace.formats.lines import BLOCK_BYTES
 
@@ -48,7 +48,7 @@ class _Block:
 class Blocks:
     """One for each partition, since a block costs less for each row the larger it is."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         self._reading, self.decoders = reading, Decoders(reading)
         self._blocks: dict[tuple[str, int], _Block] = {}
         self._held_bytes = 0

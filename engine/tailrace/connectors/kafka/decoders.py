@@ -11,7 +11,7 @@ import pyarrow as pa
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.kafka.subjects import ReaderSchemas, avro_texts, subject_of
 from tailrace.connectors.kafka.values import registry_of
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.formats import record_format
 from tailrace.formats.decoding import Decoded, Reject
 from tailrace.spec.connectors.kafka import KafkaSource
@@ -36,7 +36,7 @@ def without_header(value: bytes) -> bytes:
 
 
 class Decoders:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         spec, self._request = reading.spec, reading.request
         self._options, self._format = spec.options_as(KafkaSource), spec.format_name
         self._registry = registry_of(

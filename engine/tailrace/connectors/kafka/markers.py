@@ -24,7 +24,7 @@ _FIRST_LOOK = 1_000
 _KEY = re.compile(r"tailrace-(\w+)-(\w+)-(\w+)")
 
 
-class Progress(NamedTuple):
+class MarkerValue(NamedTuple):
     """A marker's value."""
 
     batch: int
@@ -35,19 +35,19 @@ class Progress(NamedTuple):
         return str(self.batch) if self.rows is None else f"{self.batch}:{self.rows}"
 
 
-class Entry(NamedTuple):
+class MarkerEntry(NamedTuple):
     sink: str
     task: str
-    progress: Progress
+    progress: MarkerValue
     marker: Marker
     is_for_topic: bool
     """Sinks for several topics may share one for their markers."""
 
 
-Found = dict[str, Entry]
+Found = dict[str, MarkerEntry]
 
 
-class Markers:
+class KafkaMarkers:
     """They are in partition 0 of a compacted topic, each under its task's transactional id."""
 
     def __init__(
@@ -59,13 +59,13 @@ class Markers:
         self.topic, self._brokers = options.marker_topic or default, brokers
         self._data_topic, self._options, self._has_moved = options.topic, options, has_moved
 
-    def successor(self) -> "Markers | None":
+    def successor(self) -> "KafkaMarkers | None":
         """The topic to move to, if this one has fewer replicas than the rows. The client cannot
         add any, and other queries may be using this one."""
         if self._has_moved or self._options.marker_topic:
             return None
         brokers = self._brokers
-        other = Markers(self._options, brokers, has_moved=True)
+        other = KafkaMarkers(self._options, brokers, has_moved=True)
         with suppress(Forbidden):
             if brokers.find([other.topic]):
                 return other
@@ -155,12 +155,12 @@ class Markers:
                     last[message.key()] = message
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
 
-    def _parsed(self, message: Message) -> tuple[str, Entry] | None:
+    def _parsed(self, message: Message) -> tuple[str, MarkerEntry] | None:
         if not (key := _KEY.fullmatch((message.key() or b"").decode(errors="replace"))):
             return None
         given: Any = message.headers() or []
         headers = {name: (value or b"").decode(errors="replace") for name, value in given}
-        progress = Progress(*map(int, (message.value() or b"").split(b":")))
+        progress = MarkerValue(*map(int, (message.value() or b"").split(b":")))
         marker = Marker(
             query_id=key[1],
             batch=progress.batch,
@@ -168,4 +168,6 @@ class Markers:
             lineage=headers.get("lineage", "").split(),
         )
         topic = self._data_topic or ""
-        return key[0], Entry(key[2], key[3], progress, marker, headers.get("topic", topic) == topic)
+        return key[0], MarkerEntry(
+            key[2], key[3], progress, marker, headers.get("topic", topic) == topic
+        )

@@ -12,7 +12,7 @@ from tailrace.connectors.kafka import cluster
 from tailrace.connectors.kafka.blocks import Blocks, offset_of
 from tailrace.connectors.kafka.security import security_settings
 from tailrace.connectors.kafka.throttle import Throttle
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.errors import QueryError
 from tailrace.formats.decoding import Chunk
 from tailrace.spec.connectors.kafka import KafkaSource
@@ -26,7 +26,7 @@ class KafkaReader:
     """A consumer that gets no answer is replaced by one whose fetches wait longer. That also finds
     the new leader if the old one has hung."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         self._options, self._blocks = reading.spec.options_as(KafkaSource), Blocks(reading)
         self._security = security_settings(reading.spec.name, self._options, reading.storage)
         self._servers, self._wait_level = self._options.bootstrap_servers, 0

@@ -13,7 +13,7 @@ from tailrace.checkpoint.log import numbers_in
 from tailrace.checkpoint.records import Marker
 from tailrace.connectors.guard import Guard
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.markers import Found, Markers
+from tailrace.connectors.kafka.markers import Found, KafkaMarkers
 from tailrace.connectors.kafka.sender import Sender
 from tailrace.connectors.kafka.task_producer import (
     CLAIM,
@@ -37,7 +37,7 @@ def recover(context: SinkContext, brokers: Cluster) -> None:
     _take_over(context, brokers, successor or markers)
 
 
-def _move(context: SinkContext, brokers: Cluster, old: Markers, new: Markers) -> None:
+def _move(context: SinkContext, brokers: Cluster, old: KafkaMarkers, new: KafkaMarkers) -> None:
     """The query's markers are copied once, together with its first claim in the new topic."""
     claim = transactional_id(context, CLAIM)
 
@@ -57,12 +57,12 @@ def _move(context: SinkContext, brokers: Cluster, old: Markers, new: Markers) ->
     context.checkpoint.put(moving_note(context), b"")
 
 
-def _claim(context: SinkContext, sender: Sender, markers: Markers) -> None:
+def _claim(context: SinkContext, sender: Sender, markers: KafkaMarkers) -> None:
     headers = markers.headers(context.signature)
     sender.commit(markers.topic, transactional_id(context, CLAIM), "0", headers)
 
 
-def _take_over(context: SinkContext, brokers: Cluster, markers: Markers) -> None:
+def _take_over(context: SinkContext, brokers: Cluster, markers: KafkaMarkers) -> None:
     if guard := context.guard:
         with closing(fence(context, brokers, CLAIM)) as sender:
             sender.begin()
@@ -80,7 +80,7 @@ def _take_over(context: SinkContext, brokers: Cluster, markers: Markers) -> None
         fenced |= others
 
 
-def checked_markers(context: SinkContext, brokers: Cluster, markers: Markers) -> Found:
+def checked_markers(context: SinkContext, brokers: Cluster, markers: KafkaMarkers) -> Found:
     options, guard = context.spec.options_as(KafkaSink), context.guard
     assert guard
     found = markers.read(partial(_reaches_back, context, guard))

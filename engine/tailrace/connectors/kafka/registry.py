@@ -26,7 +26,7 @@ class _Denied(Unavailable):
     """The user is known, but lacks a right."""
 
 
-class Registered(NamedTuple):
+class RegisteredSchema(NamedTuple):
     id: int
     kind: str
     texts: list[str]
@@ -47,7 +47,7 @@ class Registry:
     def check(self) -> None:
         self._ask("/schemas/types")
 
-    def by_id(self, number: int, subject: str) -> Registered | None:
+    def by_id(self, number: int, subject: str) -> RegisteredSchema | None:
         """Each context numbers its own schemas, and the subject says which context is meant."""
         path = f"/schemas/ids/{number}"
         try:
@@ -62,10 +62,10 @@ class Registry:
             found = self._ask(f"{path}?subject={quote(context, safe='')}" if context else path)
         return self._whole(found | {"id": number}, subject) if found else None
 
-    def latest(self, subject: str) -> Registered:
+    def latest(self, subject: str) -> RegisteredSchema:
         return self._whole(self._version(subject, "latest"), subject)
 
-    def versions(self, subject: str) -> Iterator[Registered]:
+    def versions(self, subject: str) -> Iterator[RegisteredSchema]:
         """The newest first. None if the subject does not exist, or this user may not see it."""
         if latest := self._find(subject):
             yield self._whole(latest, subject)
@@ -92,7 +92,7 @@ class Registry:
             )
         return dict(found)
 
-    def _whole(self, found: Json, subject: str) -> Registered:
+    def _whole(self, found: Json, subject: str) -> RegisteredSchema:
         texts: list[str] = []
         seen = set()
 
@@ -108,7 +108,7 @@ class Registry:
             texts.append(schema["schema"])
 
         add(found, _context(subject))
-        return Registered(found["id"], found.get("schemaType") or "AVRO", texts)
+        return RegisteredSchema(found["id"], found.get("schemaType") or "AVRO", texts)
 
     def _ask(self, path: str, body: Json | None = None) -> Any:
         """None if the registry says that it has no such thing."""

@@ -13,7 +13,7 @@ from confluent_kafka import KafkaException, Producer
 from tailrace.checkpoint.log import OWNERS, numbers_in, require_owner
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.markers import Markers
+from tailrace.connectors.kafka.markers import KafkaMarkers
 from tailrace.connectors.kafka.recovery import TASKS_AT_ONCE, checked_markers, recover
 from tailrace.connectors.kafka.security import connect
 from tailrace.connectors.kafka.sender import Interrupted, Sender, producer_settings
@@ -35,7 +35,7 @@ def check_sink(destination: Destination) -> None:
         raise Refused(f"The sink {name} needs kafka.topic.")
     settings = producer_settings(options, brokers)
     if options.guarantee == "exactlyOnce":
-        Markers(options, brokers).provide(pretend=True)
+        KafkaMarkers(options, brokers).provide(pretend=True)
         settings["transactional.id"] = "unused"
     try:
         Producer(settings | {"bootstrap.servers": ""})

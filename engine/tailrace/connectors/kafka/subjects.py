@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.kafka.registry import Registered, Registry
+from tailrace.connectors.kafka.registry import RegisteredSchema, Registry
 from tailrace.datatypes import Type
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.formats.avro.schema_match import Layout, layout, position_of
-from tailrace.formats.avro.schemas import Shape, Unreadable, shape_of
+from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
 from tailrace.spec.connectors.kafka import KafkaConnection, KafkaSource
 from tailrace.spec.inputs import Source
 
@@ -27,11 +27,11 @@ def subject_of(kafka: KafkaConnection, topic: str) -> str:
     return kafka.schema_registry.subject or f"{topic}-value"
 
 
-def avro_texts(found: Registered | None) -> list[str]:
+def avro_texts(found: RegisteredSchema | None) -> list[str]:
     if found is None:
-        raise Unreadable("is not in the registry")
+        raise InvalidSchema("is not in the registry")
     if found.kind != "AVRO":
-        raise Unreadable(f"is {found.kind}, not Avro")
+        raise InvalidSchema(f"is {found.kind}, not Avro")
     return found.texts
 
 
@@ -65,7 +65,7 @@ class ReaderSchemas:
             else:
                 self._chosen[subject] = number, self._columns
 
-    def of(self, topic: str) -> Shape | None:
+    def of(self, topic: str) -> AvroType | None:
         self.choose([topic])
         own = self._chosen_shape(subject := subject_of(self._options, topic))
         if own is None or not layout(own, self._declared):
@@ -75,7 +75,7 @@ class ReaderSchemas:
             own = _aligned(own, other, self._declared)
         return own
 
-    def _chosen_shape(self, subject: str) -> Shape | None:
+    def _chosen_shape(self, subject: str) -> AvroType | None:
         if subject not in self._chosen:
             return None
         return _shape(self._registry.by_id(self._chosen[subject][0], subject))
@@ -93,13 +93,13 @@ class ReaderSchemas:
         return self._chosen[subject][0] if before else newest
 
 
-def _shape(found: Registered | None) -> Shape | None:
-    with suppress(Unreadable):
-        return shape_of(avro_texts(found))
+def _shape(found: RegisteredSchema | None) -> AvroType | None:
+    with suppress(InvalidSchema):
+        return avro_type_of(avro_texts(found))
     return None
 
 
-def _aligned(own: Shape, other: Shape, declared: Type) -> Shape:
+def _aligned(own: AvroType, other: AvroType, declared: Type) -> AvroType:
     """Where two topics have the same branches in different orders, the first one's order holds."""
     if own.kind != "record" or other.kind != "record":
         is_same = _branches(layout(own, declared)) == _branches(layout(other, declared))

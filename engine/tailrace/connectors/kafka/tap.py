@@ -10,7 +10,7 @@ from tailrace.connectors.kafka.blocks import Blocks, offset_of
 from tailrace.connectors.kafka.failures import failure
 from tailrace.connectors.kafka.security import security_settings
 from tailrace.connectors.kafka.topics import TopicPartitionKey, name_of, place_named
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.connectors.protocols.taps import TapStart
 from tailrace.errors import Unavailable
 from tailrace.formats.decoding import Chunk
@@ -24,7 +24,7 @@ _WAITING = {
 
 
 class KafkaTap:
-    def __init__(self, reading: Reading, start: TapStart) -> None:
+    def __init__(self, reading: ReaderContext, start: TapStart) -> None:
         self._servers, self._blocks = (
             reading.spec.options_as(KafkaSource).bootstrap_servers,
             Blocks(reading),

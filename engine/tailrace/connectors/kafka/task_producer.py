@@ -8,7 +8,7 @@ import pyarrow as pa
 from tailrace.checkpoint.log import numbered
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.markers import Found, Markers, Progress
+from tailrace.connectors.kafka.markers import Found, KafkaMarkers, MarkerValue
 from tailrace.connectors.kafka.sender import Sender
 from tailrace.connectors.outbox import read_outbox
 from tailrace.connectors.protocols.sinks import SinkContext
@@ -31,9 +31,9 @@ def moving_note(context: SinkContext) -> str:
     ]
 
 
-def markers_of(context: SinkContext, brokers: Cluster) -> Markers:
+def markers_of(context: SinkContext, brokers: Cluster) -> KafkaMarkers:
     has_moved = context.checkpoint.stat(moving_note(context)) is not None
-    return Markers(context.spec.options_as(KafkaSink), brokers, has_moved=has_moved)
+    return KafkaMarkers(context.spec.options_as(KafkaSink), brokers, has_moved=has_moved)
 
 
 def transactional_id(context: SinkContext, task: int | str) -> str:
@@ -59,7 +59,7 @@ class TaskProducer:
         """For a batch that has not committed."""
         if self.marker is None:  # From here on, a missing marker is known to be a lost one.
             self.sender.begin()
-            self._commit(Progress(0))
+            self._commit(MarkerValue(0))
             self._read()  # A run that began meanwhile did not know of this producer.
         self.open_batch, self._sent_rows = batch, 0
         self.sender.begin()
@@ -79,7 +79,7 @@ class TaskProducer:
                 "topic was changed, change it back. Or run once with its guarantee set to "
                 "atLeastOnce, which sends that batch again and may repeat its rows."
             )
-        return self.marker.batch <= batch and self.marker != Progress(batch)
+        return self.marker.batch <= batch and self.marker != MarkerValue(batch)
 
     def deliver(self, batch: int, part: Part, *, in_steps: bool = False) -> None:
         """Commits the task's rows of a committed batch, in as many transactions as it takes."""
@@ -92,20 +92,20 @@ class TaskProducer:
             while len(unsent := messages[self._sent_rows - first :]):
                 self._sent_rows += (taken := self.sender.send(unsent))
                 if taken < len(unsent):
-                    self._commit(Progress(batch, self._sent_rows))
+                    self._commit(MarkerValue(batch, self._sent_rows))
                     self.sender.begin(is_brief=in_steps)
             first += len(messages)
-        self._commit(Progress(batch))
+        self._commit(MarkerValue(batch))
         self.open_batch = None
 
-    def _commit(self, progress: Progress) -> None:
+    def _commit(self, progress: MarkerValue) -> None:
         guard = self._context.guard
         marker = guard.marker(progress.batch) if guard else self._context.signature
         headers = self._markers.headers(marker)
         self.sender.commit(self._markers.topic, self._id, str(progress), headers)
         self.marker = progress
 
-    def _read(self) -> Progress | None:
+    def _read(self) -> MarkerValue | None:
         """Raises if another run has claimed the transactional ids."""
         claim, own = transactional_id(self._context, CLAIM), self._context.signature
 

@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.kafka.messages import require_topic_name
-from tailrace.connectors.kafka.registry import Registered, Registry
+from tailrace.connectors.kafka.registry import RegisteredSchema, Registry
 from tailrace.connectors.kafka.security import connect
 from tailrace.connectors.kafka.subjects import avro_texts, subject_of
 from tailrace.connectors.kafka.subscription import Subscription
 from tailrace.connectors.protocols.sinks import Destination
 from tailrace.datatypes import Field
 from tailrace.errors import QueryError, Refused, needing
-from tailrace.formats.avro.schemas import Unreadable, columns_of, declaration, shape_of
+from tailrace.formats.avro.schemas import InvalidSchema, avro_type_of, columns_of, declaration
 from tailrace.spec import inputs
 from tailrace.spec.connectors.kafka import KafkaConnection, KafkaSink, KafkaSource
 from tailrace.storage import Storage
@@ -48,12 +48,12 @@ def find_schema(spec: inputs.Input, storage: Storage) -> str:
     columns: dict[str, Field] = {}
     try:
         for subject in dict.fromkeys(subject_of(kafka, topic) for topic in topics):
-            for found in columns_of(shape_of(avro_texts(registry.latest(subject)))):
+            for found in columns_of(avro_type_of(avro_texts(registry.latest(subject)))):
                 if (other := columns.setdefault(found.name.lower(), found)).type != found.type:
-                    raise Unreadable(
+                    raise InvalidSchema(
                         f"has {found.name} as {found.type}, and another as {other.type}"
                     )
-    except Unreadable as error:
+    except InvalidSchema as error:
         raise QueryError(f"the schema of {subject} {error}. Set `schema`.") from None
     return declaration(columns.values())
 
@@ -108,8 +108,8 @@ class Encoder:
             found = self._registry.latest(subject)
         else:
             text = json.dumps(schema_for(self._value.type))
-            found = Registered(self._registry.register(subject, text), "AVRO", [text])
+            found = RegisteredSchema(self._registry.register(subject, text), "AVRO", [text])
         try:
             return AvroWriter(found.id, avro_texts(found), self._value.type).encode
-        except Unreadable as error:
+        except InvalidSchema as error:
             raise QueryError(f"The latest schema of {subject} {error}.") from None

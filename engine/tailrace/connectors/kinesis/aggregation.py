@@ -17,7 +17,7 @@ _NUMBER, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 
 
-class Part(NamedTuple):
+class UserRecord(NamedTuple):
     key: str
     data: bytes
     explicit_hash_key: str | None
@@ -48,7 +48,7 @@ def unpacked(records: pa.Table) -> pa.Table:
     return records.append_column("sub_sequence_number", pa.array(numbers))
 
 
-def parts_of(key: str, data: bytes) -> list[Part]:
+def parts_of(key: str, data: bytes) -> list[UserRecord]:
     """An ordinary record, which may happen to start with the mark, is its own only part."""
     message, digest = data[len(_MARK) : -_DIGEST_BYTES], data[-_DIGEST_BYTES:]
     if data.startswith(_MARK) and hashlib.md5(message, usedforsecurity=False).digest() == digest:
@@ -58,7 +58,7 @@ def parts_of(key: str, data: bytes) -> list[Part]:
             chosen = dict(enumerate(explicit)).get
             records = (dict(_fields(value)) for number, value in fields if number == _RECORDS)
             if parts := [
-                Part(
+                UserRecord(
                     keys[r.get(_KEY_INDEX, 0)],
                     b"" + r.get(_DATA, b""),
                     chosen(r.get(_HASH_KEY, -1)),
@@ -66,7 +66,7 @@ def parts_of(key: str, data: bytes) -> list[Part]:
                 for r in records
             ]:
                 return parts
-    return [Part(key, data, None)]
+    return [UserRecord(key, data, None)]
 
 
 def hash_keys(data: bytes) -> list[int]:

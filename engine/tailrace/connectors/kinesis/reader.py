@@ -9,14 +9,14 @@ from tailrace.checkpoint.blobs import read_blob
 from tailrace.checkpoint.records import Blob, Json
 from tailrace.connectors.kinesis.aggregation import unpacked
 from tailrace.connectors.kinesis.columns import as_table
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.connectors.record_tables import TableDecoder
 from tailrace.formats.decoding import Chunk
 from tailrace.state.rows import from_bytes
 
 
 class KinesisReader:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         self._checkpoint = reading.storage.open(reading.checkpoint)
         self._decoder = TableDecoder(reading)
 

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.kinesis.aggregation import Part, hash_keys, parts_of
+from tailrace.connectors.kinesis.aggregation import UserRecord, hash_keys, parts_of
 
 # Other packers put their first part's key here. They send nothing again, so they lose nothing.
 _KPL_KEY = "a"
@@ -81,13 +81,13 @@ class Resends:
             if parts
         ]
 
-    def _if_suspect(self, data: bytes, age_s: float) -> list[Part]:
+    def _if_suspect(self, data: bytes, age_s: float) -> list[UserRecord]:
         if age_s >= _SUSPECT_S and all(key in self._keys for key in hash_keys(data)):
             return []
         parts = parts_of(_KPL_KEY, data)
         return [] if parts[0].key == _KPL_KEY else parts
 
-    def _verdict(self, parts: list[Part], time_s: float, waited_s: float) -> list[int] | None:
+    def _verdict(self, parts: list[UserRecord], time_s: float, waited_s: float) -> list[int] | None:
         """The parts to drop, or None if it is too early to tell."""
         strays = [n for n, part in enumerate(parts) if part.hash_key not in self._keys]
         own = Counter(_fingerprint(part) for part in parts if part.hash_key in self._keys)
@@ -135,5 +135,5 @@ class _History:
         return self._entries["place"][low:high], self._entries["time_s"][low:high]
 
 
-def _fingerprint(part: Part) -> int:
+def _fingerprint(part: UserRecord) -> int:
     return hash((part.key, part.data)) >> 1

@@ -22,7 +22,7 @@ _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 0.25, 5.0
 _FAILURES_TO_REPORT = 3
 
 
-class Cursor(NamedTuple):
+class ShardCursor(NamedTuple):
     after: str | None
     """The sequence number of the last record read."""
     time_s: float
@@ -34,7 +34,7 @@ class Shard:
         self,
         api: Api,
         name: str,
-        cursor: Cursor,
+        cursor: ShardCursor,
         since_s: float | None,
         lost: Callable[[str], None],
     ) -> None:
@@ -59,7 +59,7 @@ class Shard:
             self.taken, self.held = self.fetched, as_table(self._name, [])
         elif count:
             last, arrival = records["sequence_number"][-1], records["arrival_time"][-1]
-            self.taken = Cursor(last.as_py(), arrival.value / 1e6)
+            self.taken = ShardCursor(last.as_py(), arrival.value / 1e6)
         return records
 
     def fetch(self, room_bytes: int, until_s: float | None) -> None:
@@ -153,7 +153,7 @@ class Shard:
     def _hold(self, records: list[Json]) -> None:
         table = as_table(self._name, records)
         self.held = pa.concat_tables([self.held, table])
-        self.fetched = Cursor(records[-1]["SequenceNumber"], records[-1][ARRIVAL])
+        self.fetched = ShardCursor(records[-1]["SequenceNumber"], records[-1][ARRIVAL])
         self.record_bytes = table.nbytes // len(records)
         span_s = max(records[-1][ARRIVAL] - records[0][ARRIVAL], 0.001)
         self._records_per_s = min((len(records) - 1) / span_s, _WRITTEN_RECORDS_PER_S)

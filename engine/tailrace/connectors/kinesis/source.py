@@ -24,7 +24,7 @@ from tailrace.errors import QueryError
 from tailrace.spec.connectors import kinesis
 from tailrace.spec.durations import duration_s
 from tailrace.state.rows import to_bytes
-from tailrace.storage.together import map_together
+from tailrace.storage.concurrency import map_concurrently
 
 _BLOCK_BYTES = 1 << 20
 _RECORD_OVERHEAD_BYTES = 100
@@ -196,7 +196,7 @@ class KinesisSource:
             self._context.checkpoint.put(key, data := to_bytes(pa.concat_tables(block)))
             return {"key": key, "size": len(data), "crc32": zlib.crc32(data)}
 
-        return map_together(write, blocks, is_remote=True, most=_WRITERS)
+        return map_concurrently(write, blocks, is_remote=True, most=_WRITERS)
 
 
 def _fitting(records: pa.Table, fraction: float) -> int:

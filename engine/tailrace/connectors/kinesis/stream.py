@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.kinesis.api import Api, ListedShard
 from tailrace.connectors.kinesis.session import CONNECTIONS
-from tailrace.connectors.kinesis.shard import Cursor, Shard
+from tailrace.connectors.kinesis.shard import Shard, ShardCursor
 from tailrace.connectors.protocols.sources import Warn
 from tailrace.errors import QueryError
 
@@ -86,7 +86,7 @@ class Stream:
                 started_s, promised_s = self._stream["started"], self._promised_from_s()
                 ends_s = [self._ended[parent] for parent in parents]
                 time_s = max(started_s, *ends_s) if parents else promised_s or started_s
-                self._add(name, Cursor(None, time_s))
+                self._add(name, ShardCursor(None, time_s))
 
     def _promised_from_s(self) -> float | None:
         """The starting time, unless it stands for the oldest record that retention has left."""
@@ -99,9 +99,9 @@ class Stream:
         self._ended: dict[str, float] = dict(position["ended"])
         self.shards: dict[str, Shard] = {}
         for name, cursor in position["shards"].items():
-            self._add(name, Cursor(*cursor))
+            self._add(name, ShardCursor(*cursor))
 
-    def _add(self, name: str, cursor: Cursor) -> None:
+    def _add(self, name: str, cursor: ShardCursor) -> None:
         self.shards[name] = Shard(self._api, name, cursor, self._stream["since"], self._expired)
 
     def _list_shards(self) -> None:

@@ -21,14 +21,14 @@ _VERSIONS = """SELECT count(*),
     sum(hashtidextended(ctid, xmin::text::bigint << 32 | tableoid::bigint)) FROM {}"""
 
 
-class Stamp(NamedTuple):
+class ChangeStamp(NamedTuple):
     transactions: str
     """The same until any transaction on the server commits."""
     rows: str
     """The same until the table's rows or columns change."""
 
 
-def stamp_of(connection: Connection, table: str, last: Stamp | None) -> Stamp | None:
+def stamp_of(connection: Connection, table: str, last: ChangeStamp | None) -> ChangeStamp | None:
     """None if only reading can tell. If anything has committed, the server scans the table."""
 
     def row(query: str, *values: str) -> tuple[object, ...]:
@@ -39,4 +39,4 @@ def stamp_of(connection: Connection, table: str, last: Stamp | None) -> Stamp | 
     transactions = str(row(_TRANSACTIONS)[0])
     if last and last.transactions == transactions:
         return last
-    return Stamp(transactions, repr(row(_COLUMNS, table) + row(_VERSIONS.format(table))))
+    return ChangeStamp(transactions, repr(row(_COLUMNS, table) + row(_VERSIONS.format(table))))

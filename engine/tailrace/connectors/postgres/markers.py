@@ -15,7 +15,7 @@ MARKERS = "tailrace_batches"
 MARKER_COLUMNS = "query_id text, sink text, batch bigint NOT NULL, PRIMARY KEY (query_id, sink)"
 
 
-class Markers:
+class PostgresMarkers:
     def __init__(
         self, connection: Connection, table: Table, context: SinkContext, replaces_rows: bool
     ) -> None:

@@ -11,7 +11,7 @@ from tailrace.checkpoint.records import Part
 from tailrace.connectors.outbox import OutboxWriter, read_outbox
 from tailrace.connectors.postgres import copy_text, target
 from tailrace.connectors.postgres.catalog import Table, describe, lacking_replica_identity
-from tailrace.connectors.postgres.markers import MARKER_COLUMNS, MARKERS, Markers
+from tailrace.connectors.postgres.markers import MARKER_COLUMNS, MARKERS, PostgresMarkers
 from tailrace.connectors.postgres.server import Connection, Server, quoted
 from tailrace.connectors.postgres.statements import load
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext
@@ -102,7 +102,7 @@ class PostgresSink(Sink):
         with table_ref.errors(), closing(table_ref.server.connect()) as connection:
             table = describe(connection, table_ref.name)
             if table and describe(connection, quoted(table.schema, MARKERS)):
-                Markers(connection, table, self._context, self._replaces_rows).last_batch()
+                PostgresMarkers(connection, table, self._context, self._replaces_rows).last_batch()
 
     def recover(self) -> None:
         self.close()
@@ -116,7 +116,7 @@ class PostgresSink(Sink):
             table = _created(connection, table_ref.name, creation)
             name = quoted(table.schema, MARKERS)
             _created(connection, name, f"CREATE TABLE {name} ({MARKER_COLUMNS})")
-            self._markers = Markers(connection, table, self._context, self._replaces_rows)
+            self._markers = PostgresMarkers(connection, table, self._context, self._replaces_rows)
             self._markers.last_batch()
             self._end_other_driver(connection)
 

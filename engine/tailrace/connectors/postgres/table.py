@@ -13,7 +13,7 @@ import pyarrow as pa
 from tailrace import datatypes as dt
 from tailrace.connectors.columns import find_name
 from tailrace.connectors.postgres.catalog import PgType, describe_types
-from tailrace.connectors.postgres.changes import Stamp, stamp_of
+from tailrace.connectors.postgres.changes import ChangeStamp, stamp_of
 from tailrace.connectors.postgres.server import Connection, Server, quoted
 from tailrace.connectors.protocols.tables import TableVersion, is_better_held, require_table_size
 from tailrace.datatypes import Field, Type
@@ -56,7 +56,7 @@ class _Origin:
 
 @dataclass(frozen=True)
 class _Version(TableVersion):
-    stamp: Stamp | None
+    stamp: ChangeStamp | None
 
 
 @dataclass(frozen=True)

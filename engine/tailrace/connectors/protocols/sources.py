@@ -76,7 +76,7 @@ class Source(Protocol):
 
 
 @runtime_checkable
-class Settling(Protocol):
+class AwaitsWriters(Protocol):
     """A source whose input may be caught half written."""
 
     def awaits_writer(self) -> bool:
@@ -91,7 +91,7 @@ class Reader(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReaderContext:
     """All that an executor needs to open a reader."""
 
     spec: inputs.Source
@@ -103,7 +103,7 @@ class Reading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Receiving:
+class ReceiverContext:
     """All that a receiver needs to log what a server pushes."""
 
     spec: inputs.Source
@@ -112,8 +112,12 @@ class Receiving:
     epoch: int
     first_block: int
     is_continuous: bool = False
-    receiver: Callable[["Receiving"], "Receiver"] | None = None
+    receiver: Callable[["ReceiverContext"], "Receiver"] | None = None
     """The connector's. The engine fills it in."""
+
+
+# Connector packages import them by these names too.
+Reading, Receiving = ReaderContext, ReceiverContext
 
 
 class Receiver(Protocol):
@@ -133,7 +137,7 @@ class SourceContext:
     is_continuous: bool = False
     clock: Callable[[], float]
     warn: Warn
-    start_receiver: Callable[[Receiving], Receiver]
+    start_receiver: Callable[[ReceiverContext], Receiver]
     query_name: str
     whole_partitions: bool
     """A sink needs each partition's rows in order, so no two shares may divide one."""
@@ -148,10 +152,10 @@ class SourceConnector:
     """What an entry point in the group `tailrace.sources` names."""
 
     source: Callable[[SourceContext], Source]
-    reader: Callable[[Reading], Reader]
-    tap: Callable[[Reading, TapStart], Tap] | None = None
+    reader: Callable[[ReaderContext], Reader]
+    tap: Callable[[ReaderContext, TapStart], Tap] | None = None
     """For continuous mode. The source is then `Tappable` too."""
-    receiver: Callable[[Receiving], Receiver] | None = None
+    receiver: Callable[[ReceiverContext], Receiver] | None = None
     """A class, or a `partial` of one. It runs in an actor of its own when the source asks."""
     identity: Callable[[inputs.Source], str] = attrgetter("kind")
     """What a saved position refers to. It may not change on a checkpoint."""

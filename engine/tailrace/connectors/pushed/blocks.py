@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tailrace.checkpoint.cleanup import delete_through
 from tailrace.checkpoint.log import numbered, require_owner
 from tailrace.checkpoint.records import damaged
-from tailrace.connectors.protocols.sources import Receiving
+from tailrace.connectors.protocols.sources import ReceiverContext
 from tailrace.errors import Unavailable
 from tailrace.storage import Store
 
@@ -57,7 +57,7 @@ class BlockLog:
 class BlockWriter:
     """A receiver's end of the log, for one thread at a time."""
 
-    def __init__(self, receiving: Receiving) -> None:
+    def __init__(self, receiving: ReceiverContext) -> None:
         self._checkpoint = receiving.storage.open(receiving.checkpoint)
         self._log = BlockLog(self._checkpoint, receiving.spec.name)
         self._epoch, self._next = receiving.epoch, receiving.first_block

@@ -10,7 +10,7 @@ from itertools import accumulate
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.protocols.sources import Reading, Receiving
+from tailrace.connectors.protocols.sources import ReaderContext, ReceiverContext
 from tailrace.connectors.pushed.blocks import BlockLog, BlockWriter
 from tailrace.connectors.record_tables import TableDecoder
 from tailrace.errors import Unavailable
@@ -24,7 +24,9 @@ _FULL_BLOCK_BYTES = 4 << 20
 class RecordWriter:
     """Any thread may call `log`. What arrives during one write shares the next."""
 
-    def __init__(self, receiving: Receiving, may_retry: Callable[[Unavailable], bool]) -> None:
+    def __init__(
+        self, receiving: ReceiverContext, may_retry: Callable[[Unavailable], bool]
+    ) -> None:
         self._writer, self._may_retry = BlockWriter(receiving), may_retry
         self._waiting: deque[tuple[pa.Table, Future[None]]] = deque()
         self._writing = threading.Lock()
@@ -58,7 +60,7 @@ class RecordWriter:
 
 
 class RecordReader:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         self._log = BlockLog(reading.storage.open(reading.checkpoint), reading.spec.name)
         self._decoder = TableDecoder(reading)
 

@@ -7,7 +7,7 @@ from tailrace.connectors.protocols.sources import (
     STARTING,
     Lag,
     Receiver,
-    Receiving,
+    ReceiverContext,
     SourceContext,
 )
 from tailrace.connectors.protocols.taps import Marks
@@ -98,7 +98,7 @@ class PushedSource:
             return
         if self._receiver is None:
             self._receiver = self._context.start_receiver(
-                Receiving(
+                ReceiverContext(
                     spec=self._context.spec,
                     storage=self._context.storage,
                     checkpoint=self._context.checkpoint.url,

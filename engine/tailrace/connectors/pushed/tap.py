@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
-from tailrace.connectors.protocols.sources import Reader, Reading
+from tailrace.connectors.protocols.sources import Reader, ReaderContext
 from tailrace.connectors.protocols.taps import TapStart
 from tailrace.connectors.pushed.blocks import BlockLog
 from tailrace.formats.decoding import Chunk
@@ -14,7 +14,7 @@ _LOOK_LATEST_S = {"local": 0.02, "remote": 0.1}
 
 class BlockTap:
     def __init__(
-        self, reader: Callable[[Reading], Reader], reading: Reading, start: TapStart
+        self, reader: Callable[[ReaderContext], Reader], reading: ReaderContext, start: TapStart
     ) -> None:
         self._reader, self.marks = reader(reading), dict(start.marks)
         checkpoint = reading.storage.open(reading.checkpoint)

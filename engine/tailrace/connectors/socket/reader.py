@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.connectors.pushed.blocks import BlockLog
 from tailrace.formats import record_format
 from tailrace.formats.decoding import Chunk
@@ -17,7 +17,7 @@ TIMESTAMP = dt.Field("timestamp", dt.TIMESTAMP)
 
 
 class SocketReader:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReaderContext) -> None:
         self._reading = reading
         self._log = BlockLog(reading.storage.open(reading.checkpoint), reading.spec.name)
         headless = reading.request.csv.model_copy(update={"header": False})

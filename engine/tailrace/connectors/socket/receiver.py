@@ -4,7 +4,7 @@ import socket
 import time
 from contextlib import suppress
 
-from tailrace.connectors.protocols.sources import Receiving
+from tailrace.connectors.protocols.sources import ReceiverContext
 from tailrace.connectors.pushed.blocks import BlockWriter
 from tailrace.connectors.pushed.receiver import ThreadedReceiver
 from tailrace.errors import QueryError, Unavailable
@@ -17,7 +17,7 @@ _RETRY_S = 0.5
 
 
 class SocketReceiver(ThreadedReceiver):
-    def __init__(self, receiving: Receiving) -> None:
+    def __init__(self, receiving: ReceiverContext) -> None:
         self._address = (
             receiving.spec.options_as(SocketSource).host,
             receiving.spec.options_as(SocketSource).port,

@@ -15,7 +15,7 @@ from tailrace.dataflow.epoch_messages import (
     TaskStatus,
 )
 from tailrace.dataflow.messages import Job
-from tailrace.monitor.events import Arrived, Event
+from tailrace.monitor.events import EarlyRows, Event
 from tailrace.state.rows import from_bytes
 
 _POLL_EVERY_S = 0.1
@@ -57,7 +57,7 @@ class EpochCoordinator:
             self._marks[executor] = status.marks
             self.full_epoch = status.full_epoch or self.full_epoch
             for batch, rows in status.shown:
-                self._emit(Arrived(batch, from_bytes(rows)))
+                self._emit(EarlyRows(batch, from_bytes(rows)))
             if status.result:
                 self._results[executor] = status.result
             if status.result and self._is_last_epoch:

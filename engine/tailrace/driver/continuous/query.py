@@ -18,7 +18,7 @@ from tailrace.driver.planned import PlannedQuery
 from tailrace.driver.protocol import AwaitBatch, DriverContext, Take
 from tailrace.driver.startup.launch import Launch
 from tailrace.errors import Unavailable
-from tailrace.monitor.events import Arrived
+from tailrace.monitor.events import EarlyRows
 from tailrace.monitor.notices import Notices
 
 LOOK_EVERY_S = 4.0
@@ -63,7 +63,7 @@ class ContinuousQuery(PlannedQuery):
         """Stops the continuous tasks, and drops all that they did since the last commit."""
         self._coordinator, self._results, self._has_caught_up = None, None, False
         self._executors.stop_continuous(abort=True)
-        self._context.emit(Arrived(0, None))
+        self._context.emit(EarlyRows(0, None))
 
     def recover(self, last: Commit) -> None:
         self.halt()

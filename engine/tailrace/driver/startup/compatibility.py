@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tailrace.checkpoint import migrations
-from tailrace.checkpoint.records import Commit, Json, Shape
+from tailrace.checkpoint.records import Commit, Json, QueryShape
 from tailrace.dataflow.state_schema import OperatorState, StateColumn, StateSchema
 from tailrace.driver.startup.state_changes import holds_raw_bits, may_follow
 from tailrace.errors import Refused
@@ -31,7 +31,7 @@ class StateMatch:
         return saved.model_copy(update={"state": state, "key_encoding": encoding})
 
 
-def require_compatible(location: str, saved: Shape, wanted: Shape) -> StateMatch:
+def require_compatible(location: str, saved: QueryShape, wanted: QueryShape) -> StateMatch:
     old, new = StateSchema.from_json(saved.state), StateSchema.from_json(wanted.state)
     positions = _positions(old, new)
     matched = [old.operators[n] for n in positions]
@@ -60,7 +60,10 @@ def _positions(old: StateSchema, new: StateSchema) -> list[int]:
 
 
 def _differences(
-    saved: Shape, wanted: Shape, old: Sequence[OperatorState], new: Sequence[OperatorState]
+    saved: QueryShape,
+    wanted: QueryShape,
+    old: Sequence[OperatorState],
+    new: Sequence[OperatorState],
 ) -> Iterator[Difference]:
     if wanted.sources.keys() != saved.sources.keys():
         yield "reads the sources", _listed(sorted(wanted.sources)), _listed(sorted(saved.sources))

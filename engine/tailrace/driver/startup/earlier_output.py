@@ -12,7 +12,7 @@ from tailrace.checkpoint.restore import RecoveryPoint, read_recovery_point
 from tailrace.connectors.guard import UnknownOutput
 from tailrace.dataflow.sinks import open_sinks
 from tailrace.driver.guards import Guards
-from tailrace.driver.lineage import author_of
+from tailrace.driver.lineage import writer_identity
 from tailrace.driver.publisher import empty_commit
 from tailrace.driver.startup.launch import Launch
 
@@ -37,7 +37,7 @@ def _check(launch: Launch, point: RecoveryPoint) -> None:
     if saved := point.savepoint:
         start = saved.commit
         origin = Origin(savepoint=point.url, query_id=saved.metadata.query_id, batch=start.batch)
-    if author := author_of(launch, query_id, origin, require_owner=lambda: None):
+    if author := writer_identity(launch, query_id, origin, require_owner=lambda: None):
         guards = Guards(job := launch.job(query_id, author.signature), author)
         guards.recover(start, is_published=True)
         guarded = {name: job.destinations[name] for name in guards.of_sinks}

@@ -19,7 +19,7 @@ _REMEMBERED = 20
 def identity_of(launch: Launch, since_batch: int) -> Identity:
     """A DStream job has no SQL and no columns. Its code and its labels take their places."""
     query = launch.query
-    places = [*launch.job_labels, *(_place(outlet.spec) for outlet in query.outlets)]
+    places = [*launch.job_labels, *(_place(sink_plan.spec) for sink_plan in query.sink_plans)]
     return Identity(
         name=launch.name if launch.is_named else None,
         logic=_digest(launch.job_code or query.spec.sql or query.fingerprint),

@@ -11,7 +11,13 @@ from tailrace.checkpoint.records import Marker
 from tailrace.connectors.dead_letters import JSON_LINES, dead_letter_columns
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.protocols.sinks import Destination
-from tailrace.connectors.protocols.sources import Receiver, Receiving, Source, SourceContext, Warn
+from tailrace.connectors.protocols.sources import (
+    Receiver,
+    ReceiverContext,
+    Source,
+    SourceContext,
+    Warn,
+)
 from tailrace.connectors.registry import connector_of
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.dataflow.messages import Job
@@ -65,11 +71,14 @@ class Launch:
     @cached_property
     def destinations(self) -> dict[str, Destination]:
         spec = self.query.spec
-        sinks = [(outlet.spec, outlet.columns, spec.output_mode) for outlet in self.query.outlets]
+        sinks = [
+            (sink_plan.spec, sink_plan.columns, spec.output_mode)
+            for sink_plan in self.query.sink_plans
+        ]
         sinks.append((self.dead_letters, dead_letter_columns(self.dead_letters), "append"))
         if spec.late_rows:
             sinks.append((json_files(LATE_ROWS, spec.late_rows.path), JSON_LINES, "append"))
-        supplied = {outlet.label: outlet.supplied for outlet in self.query.outlets}
+        supplied = {sink_plan.label: sink_plan.supplied for sink_plan in self.query.sink_plans}
         return {
             sink.label: Destination(
                 spec=sink,
@@ -97,7 +106,7 @@ class Launch:
         source: inputs.Source,
         clock: Callable[[], float],
         warn: Warn,
-        start_receiver: Callable[[Receiving], Receiver],
+        start_receiver: Callable[[ReceiverContext], Receiver],
     ) -> Source:
         context = self.source_context(source, clock, warn, start_receiver)
         return self.query.sources[source.name].connector.source(context)
@@ -107,9 +116,9 @@ class Launch:
         source: inputs.Source,
         clock: Callable[[], float],
         warn: Warn,
-        start_receiver: Callable[[Receiving], Receiver],
+        start_receiver: Callable[[ReceiverContext], Receiver],
     ) -> SourceContext:
-        sinks = (outlet.connector for outlet in self.query.outlets)
+        sinks = (sink_plan.connector for sink_plan in self.query.sink_plans)
         receiver = self.query.sources[source.name].connector.receiver
         return SourceContext(
             spec=source,

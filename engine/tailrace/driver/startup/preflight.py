@@ -2,7 +2,7 @@
 
 import time
 
-from tailrace.connectors.protocols.sources import Receiver, Receiving
+from tailrace.connectors.protocols.sources import Receiver, ReceiverContext
 from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
 from tailrace.driver.startup.takeover import checked_recovery_point
 from tailrace.driver.tables import StaticTables
@@ -19,5 +19,5 @@ def check_takeover(launch: Launch) -> None:
     StaticTables(query, launch.storage, time.time(), lambda _: None)
 
 
-def _no_receiver(receiving: Receiving) -> Receiver:
+def _no_receiver(receiving: ReceiverContext) -> Receiver:
     raise AssertionError("A source starts its receiver only when it is given a position.")

@@ -4,18 +4,18 @@ import uuid
 from collections.abc import Callable
 
 from tailrace.checkpoint.history import read_start
-from tailrace.checkpoint.log import Log
-from tailrace.checkpoint.records import Commit, Json, Metadata, Shape
+from tailrace.checkpoint.log import CheckpointLog
+from tailrace.checkpoint.records import Commit, Json, Metadata, QueryShape
 from tailrace.checkpoint.restore import RecoveryPoint, read_recovery_point, restore
 from tailrace.dataflow.state_schema import StateSchema
 from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.driver.startup.earlier_output import check_earlier_output
 from tailrace.driver.startup.identity import identities_after
 from tailrace.driver.startup.launch import Launch
-from tailrace.storage.together import together
+from tailrace.storage.concurrency import run_concurrently
 
 
-def checked_recovery_point(launch: Launch, shape: Shape) -> RecoveryPoint:
+def checked_recovery_point(launch: Launch, shape: QueryShape) -> RecoveryPoint:
     """Refuses a query that does not fit the checkpoint or its sinks. Writes nothing."""
     point = read_recovery_point(launch.storage, launch.checkpoint, launch.savepoint)
     if point.required:
@@ -28,13 +28,13 @@ def checked_recovery_point(launch: Launch, shape: Shape) -> RecoveryPoint:
 
 
 def take_over(
-    launch: Launch, shape: Shape, starting_point: Callable[[], Commit]
-) -> tuple[Log, Metadata]:
+    launch: Launch, shape: QueryShape, starting_point: Callable[[], Commit]
+) -> tuple[CheckpointLog, Metadata]:
     point = checked_recovery_point(launch, shape)
     fresh = None if point.required else _new_metadata(launch, shape, starting_point, point.metadata)
-    log = Log(store := launch.storage.open(launch.checkpoint))
+    log = CheckpointLog(store := launch.storage.open(launch.checkpoint))
     # The last owner may have written since the check. Now it can write at most one more record.
-    _, (found, started) = together(
+    _, (found, started) = run_concurrently(
         log.require_fencing, lambda: read_start(store), is_remote=store.is_remote
     )
     if point.savepoint:
@@ -53,7 +53,7 @@ def take_over(
     return log, metadata
 
 
-def _refreshed_schema(url: str, required: Metadata, found: Metadata, shape: Shape) -> Json:
+def _refreshed_schema(url: str, required: Metadata, found: Metadata, shape: QueryShape) -> Json:
     """Commits rely on the metadata's schema, so only one with the same layout may replace it."""
     match = require_compatible(url, required.shape, shape)
     saved, wanted = (StateSchema.from_json(each) for each in (found.shape.state, match.schema))
@@ -61,7 +61,7 @@ def _refreshed_schema(url: str, required: Metadata, found: Metadata, shape: Shap
 
 
 def _new_metadata(
-    launch: Launch, shape: Shape, starting_point: Callable[[], Commit], saved: Metadata | None
+    launch: Launch, shape: QueryShape, starting_point: Callable[[], Commit], saved: Metadata | None
 ) -> Metadata:
     if saved and saved.shape == shape and saved.schemas == launch.schemas:
         return saved.model_copy(update={"identities": []})
@@ -73,7 +73,7 @@ def _new_metadata(
     )
 
 
-def _keeping_positions(start: Commit, saved: Metadata | None, shape: Shape) -> Commit:
+def _keeping_positions(start: Commit, saved: Metadata | None, shape: QueryShape) -> Commit:
     """A source that an earlier try began at `latest` must not skip what has come since."""
     kept = {
         name: saved.start.positions[name]

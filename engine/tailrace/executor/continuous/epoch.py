@@ -18,7 +18,7 @@ from tailrace.executor.batch import Batch
 from tailrace.executor.continuous.output import EpochOutput
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.stage_input import StageInput
-from tailrace.executor.stages import StateKeeper, expiry_of, watermarks_us
+from tailrace.executor.stages import StateManager, expiry_of, watermarks_us
 from tailrace.formats.decoding import Chunk
 from tailrace.operators.base import TaskContext
 from tailrace.state.keyed import KeyedState
@@ -30,7 +30,7 @@ _FEW_ROWS = 512
 class _OpenStates:
     """Keeps each operator's state open from step to step, and saves it at the end."""
 
-    def __init__(self, keeper: StateKeeper) -> None:
+    def __init__(self, keeper: StateManager) -> None:
         self.is_closing, self._keeper = False, keeper
         self._open: dict[str, list[KeyedState]] = {}
 
@@ -48,12 +48,14 @@ class _OpenStates:
         if stage.name not in self._open:
             self._open[stage.name] = self._keeper.open(stage, task, context)
         states = self._open[stage.name]
-        for inlet, state in zip(stage.inlets, states, strict=True):
-            state.expire(expiry_of(stage, inlet, task))
+        for state_input, state in zip(stage.state_inputs, states, strict=True):
+            state.expire(expiry_of(stage, state_input, task))
         if inputs.rows or (stage.wakes and closing_us > late_us):
             yield from stage.operator.run(inputs.passes(stage.operator, states), states, context)
         if self.is_closing:
-            saved |= {i.name: state.save() for i, state in zip(stage.inlets, states, strict=True)}
+            saved |= {
+                i.name: state.save() for i, state in zip(stage.state_inputs, states, strict=True)
+            }
 
 
 class Epoch:
@@ -62,7 +64,7 @@ class Epoch:
         job: Job,
         task: Task,
         database: Database,
-        keeper: StateKeeper,
+        keeper: StateManager,
         output: EpochOutput,
         exchange: Exchange,
     ) -> None:
@@ -114,7 +116,7 @@ class Epoch:
 
     def next_task(self) -> Task:
         task, saved = self.batch.task, self.output.report.runs
-        runs = [saved[inlet.name] for inlet in self._query.inlets]
+        runs = [saved[state_input.name] for state_input in self._query.state_inputs]
         return replace(
             task, batch=task.batch + 1, late_before_ms=task.watermark_ms, runs=runs, rekey=False
         )

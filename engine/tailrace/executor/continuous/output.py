@@ -7,7 +7,7 @@ import pyarrow as pa
 from tailrace.connectors.protocols.sinks import Sink
 from tailrace.connectors.shown import ShownRows
 from tailrace.dataflow.messages import Task
-from tailrace.executor.sinks import Output
+from tailrace.executor.sinks import TaskWriters
 from tailrace.spec import sinks
 from tailrace.spill import SpillBuffer, coalesced
 from tailrace.state.budget import Budget
@@ -40,7 +40,7 @@ class _Buffer:
             self._unpacked = []
 
 
-class EpochOutput(Output):
+class EpochOutput(TaskWriters):
     def __init__(
         self, opened: Mapping[str, Sink], task: Task, shown: sinks.Sink | None, budget: Budget
     ) -> None:

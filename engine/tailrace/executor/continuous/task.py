@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from tailrace.connectors.protocols.sources import Reading
+from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.connectors.protocols.taps import Marks, TapStart
 from tailrace.dataflow.epoch_messages import Command, EndEpoch, ReleaseOutput, StartContinuous
 from tailrace.dataflow.messages import Job, Task
@@ -50,7 +50,7 @@ class ContinuousTask:
         start: StartContinuous,
         exchange: Exchange,
         *,
-        readings: dict[str, Reading],
+        readings: dict[str, ReaderContext],
         files: RunFiles,
         new_epoch: Callable[[Task], Epoch],
     ) -> None:
@@ -118,7 +118,7 @@ class ContinuousTask:
                 self._has_work.clear()
                 self._step()
 
-    def _read_source(self, reading: Reading, start: TapStart) -> None:
+    def _read_source(self, reading: ReaderContext, start: TapStart) -> None:
         source = self.query.sources[reading.spec.name]
         assert source.connector.tap
         with closing(source.connector.tap(reading, start)) as tap:

@@ -18,10 +18,10 @@ from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.tree import Expr, in_python, literal
 from tailrace.formats.avro.columns import skipping_nulls
 from tailrace.formats.avro.resolution import Conversion, Resolver
-from tailrace.formats.avro.schemas import Shape, Unreadable, shape_of
+from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
 
 _NOTE = "from_avro and to_avro"
-_MISFITS = (EOFError, LookupError, ValueError, OverflowError, Unreadable)
+_MISMATCH_ERRORS = (EOFError, LookupError, ValueError, OverflowError, InvalidSchema)
 
 
 def _fastavro() -> Any:
@@ -31,13 +31,13 @@ def _fastavro() -> Any:
 
 
 @lru_cache(64)
-def _shape(schema: str) -> tuple[Shape, Any]:
+def _shape(schema: str) -> tuple[AvroType, Any]:
     try:
-        shape = shape_of([schema])
+        shape = avro_type_of([schema])
         _fastavro().parse_schema(json.loads(schema))
         return shape, _fastavro().parse_schema(shape.plain)
-    except (Unreadable, _fastavro().schema.SchemaParseException) as error:
-        problem = error if isinstance(error, Unreadable) else "is not valid Avro"
+    except (InvalidSchema, _fastavro().schema.SchemaParseException) as error:
+        problem = error if isinstance(error, InvalidSchema) else "is not valid Avro"
         raise QueryError(f"the Avro schema {problem}.") from None
 
 
@@ -76,12 +76,12 @@ def _from_avro(writer: str, reader: str, fails_fast: bool, records: pa.Array) ->
         return pa.nulls(len(records), result.arrow())
     try:
         return skipping_nulls(decoded)(records)
-    except _MISFITS as error:
+    except _MISMATCH_ERRORS as error:
         if half := len(records) // 2:
             halves = records[:half], records[half:]
             return pa.concat_arrays([_from_avro(writer, reader, fails_fast, h) for h in halves])
-        unresolved = isinstance(error, (Unreadable, pa.ArrowInvalid)) and writer != reader
-        why = f"its schema {error}" if isinstance(error, Unreadable) else error
+        unresolved = isinstance(error, (InvalidSchema, pa.ArrowInvalid)) and writer != reader
+        why = f"its schema {error}" if isinstance(error, InvalidSchema) else error
         advice = (
             f"It cannot be read as avroSchema: {why}. Change that"
             if unresolved
@@ -105,7 +105,7 @@ def to_avro(value: Expr, schema: Expr) -> Expr:
     _shape(text := constant(schema, str, "the schema"))
     try:
         _writer(text, value.type)
-    except Unreadable as error:
+    except InvalidSchema as error:
         raise QueryError(f"the Avro schema {error}.") from None
     return in_python(dt.BINARY, _to_avro, repaired(value), given=(text, value.type), note=_NOTE)
 

@@ -30,8 +30,8 @@ from tailrace.expressions.tree import (
 from tailrace.formats import datetimes
 from tailrace.formats.decoding import Request
 from tailrace.formats.json import JsonFormat, document, relaxed
-from tailrace.formats.json.exact import CORRUPT_RECORD, Converter, Misfit
-from tailrace.formats.variant import Oversized
+from tailrace.formats.json.exact import CORRUPT_RECORD, Converter, TypeMismatch
+from tailrace.formats.variant import VariantTooLarge
 from tailrace.formats.variant.binary import encode
 from tailrace.formats.variant.text import of_document
 
@@ -164,8 +164,8 @@ class _WithVariants(Converter):
             return super().convert(value, target)
         try:
             return encode(of_document(value))
-        except (ValueError, Oversized) as error:
-            raise Misfit(str(error)) from None
+        except (ValueError, VariantTooLarge) as error:
+            raise TypeMismatch(str(error)) from None
 
     def _field(self, parent: dict[str, Any], name: str, target: Type) -> Any:
         return super()._field(parent, name, target) if name in parent else None
@@ -217,7 +217,7 @@ def _converted(reading: _Reading, converter: Converter, text: str, root: Any) ->
     try:
         is_json = root is not None or text.strip() == "null"
         value = converter.convert(root, reading.target) if is_json else None
-    except (Misfit, RecursionError):
+    except (TypeMismatch, RecursionError):
         value = None
     if value is not None and not converter.problems:
         return value

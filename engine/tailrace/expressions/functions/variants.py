@@ -18,7 +18,7 @@ from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.functions.sketch_base import sketch_aggregate
 from tailrace.expressions.tree import Expr, call, slots
 from tailrace.expressions.variant_casts import by_row
-from tailrace.formats.variant import Oversized, binary, paths, text
+from tailrace.formats.variant import VariantTooLarge, binary, paths, text
 from tailrace.formats.variant.binary import Encoded
 
 
@@ -35,12 +35,12 @@ def _path(path: Expr, may_be_root: bool = True) -> Expr:
 def _parsed(lenient: bool, written: str) -> Encoded | None:
     try:
         return binary.encode(text.parse(written))
-    except (ValueError, Oversized) as error:
+    except (ValueError, VariantTooLarge) as error:
         if lenient:
             return None
         raise (
             error
-            if isinstance(error, Oversized)
+            if isinstance(error, VariantTooLarge)
             else QueryError(
                 f"[MALFORMED_RECORD_IN_PARSING] {excerpt(written)} is not valid JSON, or has a key "
                 "twice. Use try_parse_json to get null instead."
@@ -68,7 +68,7 @@ def _changed(
     tree, steps = binary.decode(variant), paths.steps_of(path, change is paths.append)
     try:
         change(tree, steps, binary.decode(value), *flags)
-    except paths.Obstructed:
+    except paths.PathMismatch:
         if lenient:
             return None
         raise

@@ -50,7 +50,7 @@ def _build(builder: Any, element: xml.Element) -> None:
     for part in element.content:
         if isinstance(part, xml.Element):
             _build(builder, part)
-        elif not isinstance(part, xml.Remark):
+        elif not isinstance(part, xml.Comment):
             builder.data(part)
         elif part.target:
             builder.pi(part.target, part)
@@ -67,7 +67,7 @@ def _root(text: str) -> Any:
     root, at = builder.close(), content.index(element)
     for add, parts in ((root.addprevious, content[:at]), (root.addnext, content[:at:-1])):
         for part in parts:
-            assert isinstance(part, xml.Remark)
+            assert isinstance(part, xml.Comment)
             add(etree.PI(part.target, part) if part.target else etree.Comment(part))
     return root
 

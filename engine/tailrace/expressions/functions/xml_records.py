@@ -21,7 +21,7 @@ from tailrace.expressions.to_text import as_field, as_shown
 from tailrace.expressions.tree import Expr, call, in_python, literal
 from tailrace.formats import datetimes, xml
 from tailrace.formats.variant.text import schema_text
-from tailrace.formats.xml.records import Misfit, Reader, Times
+from tailrace.formats.xml.records import MalformedRecord, Reader, Times
 from tailrace.formats.xml.writer import Writer
 
 _NAMING = {"rowTag": "ROW", "attributePrefix": "_", "valueTag": "_VALUE", "nullValue": None}
@@ -71,7 +71,7 @@ def _from_xml(
     def row(text: str, times: Times) -> Any:
         try:
             return reader.value(xml.parse(text, may_go_on=True), target, times)
-        except (Misfit, ValueError) as error:
+        except (MalformedRecord, ValueError) as error:
             if fails_fast:
                 why = f": {error}" if error.args else ""
                 raise QueryError(

@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Type
-from tailrace.formats.avro.schemas import Shape, Unreadable
+from tailrace.formats.avro.schemas import AvroType, InvalidSchema
 
 Convert = Callable[[pa.Array], pa.Array]
-"""Raises one of MISFITS for a value that does not fit."""
-MISFITS = (pa.ArrowInvalid, OverflowError)
+"""Raises one of MISMATCH_ERRORS for a value that does not fit."""
+MISMATCH_ERRORS = (pa.ArrowInvalid, OverflowError)
 
 
-def scalars(shape: Shape, target: Type, path: str) -> Convert:
+def scalars(shape: AvroType, target: Type, path: str) -> Convert:
     source = shape.type
     if source.is_timestamp and target.is_timestamp:
         unit_us = pa.scalar(shape.unit_us, pa.int64())
@@ -34,7 +34,7 @@ def scalars(shape: Shape, target: Type, path: str) -> Convert:
         or (pa.types.is_integer(shape.raw) and target.is_integer)
     ):
         return lambda values: values.cast(target.arrow())
-    raise Unreadable(f"has {path} as {source}, which cannot be read as {target}")
+    raise InvalidSchema(f"has {path} as {source}, which cannot be read as {target}")
 
 
 def nulls(target: Type, values: pa.Array) -> pa.Array:

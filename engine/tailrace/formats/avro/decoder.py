@@ -14,10 +14,10 @@ from fastavro.schema import SchemaParseException
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field
-from tailrace.formats.avro.columns import MISFITS
+from tailrace.formats.avro.columns import MISMATCH_ERRORS
 from tailrace.formats.avro.resolution import Resolver
 from tailrace.formats.avro.schema_match import position_of
-from tailrace.formats.avro.schemas import Shape, Unreadable, shape_of
+from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
 from tailrace.formats.decoding import Decoded, Reject, Request
 
 MAX_RECORD_BYTES = 8 << 20
@@ -31,11 +31,13 @@ class AvroFormat:
         self,
         request: Request,
         schemas: Callable[[int], Sequence[str]],
-        reader: Shape | None = None,
+        reader: AvroType | None = None,
     ) -> None:
         """`schemas` gives an id's texts, or raises Unreadable."""
         self._request = request
-        self._version = lru_cache(1024)(lambda n: _Version(shape_of(schemas(n)), reader, request))
+        self._version = lru_cache(1024)(
+            lambda n: _Version(avro_type_of(schemas(n)), reader, request)
+        )
 
     def decode_records(self, records: Sequence[bytes | None]) -> Decoded:
         by_head: dict[bytes, dict[int, bytes]] = defaultdict(dict)
@@ -48,7 +50,7 @@ class AvroFormat:
                 continue
             try:
                 version = self._version(number := int.from_bytes(head))
-            except Unreadable as error:
+            except InvalidSchema as error:
                 problems |= dict.fromkeys(group, f"its schema, with id {number}, {error}")
                 continue
             rows = version.read(group, problems)
@@ -68,12 +70,12 @@ class AvroFormat:
 class _Version:
     """Its methods note why a record is bad in `problems`, by its index."""
 
-    def __init__(self, shape: Shape, reader: Shape | None, request: Request) -> None:
+    def __init__(self, shape: AvroType, reader: AvroType | None, request: Request) -> None:
         self._request = request
         try:
             self._schema = fastavro.parse_schema(shape.plain)
         except SchemaParseException:
-            raise Unreadable("is not valid Avro") from None
+            raise InvalidSchema("is not valid Avro") from None
         self._columns = [_column(shape, reader, field) for field in request.fields]
 
     def read(self, records: dict[int, bytes], problems: dict[int, str]) -> dict[int, Any]:
@@ -97,15 +99,15 @@ class _Version:
         for field, read in zip(self._request.fields, self._columns, strict=True):
             try:
                 columns.append(read(values))
-            except MISFITS:
-                for index, error in _misfits(read, list(rows), values):
+            except MISMATCH_ERRORS:
+                for index, error in _mismatches(read, list(rows), values):
                     problems[index] = f"{field.name} does not fit {field.type}: {error[:200]}"
                 good = {index: row for index, row in rows.items() if index not in problems}
                 return self.table(good, problems)
         return self._request.table(columns, len(rows))
 
 
-def _column(writer: Shape, reader: Shape | None, field: Field) -> _Column:
+def _column(writer: AvroType, reader: AvroType | None, field: Field) -> _Column:
     """A schema that is no record, nor a union of several types, has the one column `value`."""
     records = [each for each in (writer, reader) if each and each.type.kind == "struct"]
     is_whole = writer.type.kind != "struct" or (writer.kind == "union" and len(records) == 1)
@@ -118,13 +120,13 @@ def _column(writer: Shape, reader: Shape | None, field: Field) -> _Column:
     return lambda rows: convert(pa.array(rows, raw)).flatten()[0]
 
 
-def _misfits(read: _Column, indexes: list[int], rows: list[Any]) -> Iterator[tuple[int, str]]:
+def _mismatches(read: _Column, indexes: list[int], rows: list[Any]) -> Iterator[tuple[int, str]]:
     """Rows that fail together are halved until each bad one is alone."""
     try:
         read(rows)
-    except MISFITS as error:
+    except MISMATCH_ERRORS as error:
         if half := len(rows) // 2:
-            yield from _misfits(read, indexes[:half], rows[:half])
-            yield from _misfits(read, indexes[half:], rows[half:])
+            yield from _mismatches(read, indexes[:half], rows[:half])
+            yield from _mismatches(read, indexes[half:], rows[half:])
         else:
             yield indexes[0], str(error)

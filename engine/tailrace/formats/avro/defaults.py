@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import Any
 
-from tailrace.formats.avro.schemas import Shape
+from tailrace.formats.avro.schemas import AvroType
 
 _BITS = {"int": 31, "long": 63}
 
 
-def raw_value(shape: Shape, given: Any) -> Any:
+def raw_value(shape: AvroType, given: Any) -> Any:
     """As reading would give it. Raises ValueError if it is no value of the type."""
     match shape.kind, given:
         case _, None if shape.is_optional:

@@ -14,7 +14,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type
 from tailrace.errors import QueryError, Refused, excerpt
 from tailrace.formats.avro.schema_match import layout
-from tailrace.formats.avro.schemas import PRIMITIVES, WRITTEN, Shape, Unreadable, shape_of
+from tailrace.formats.avro.schemas import PRIMITIVES, WRITTEN, AvroType, InvalidSchema, avro_type_of
 
 
 def schema_for(kind: Type, path: str = "topLevelRecord") -> Any:
@@ -62,7 +62,7 @@ def as_records(values: pa.Array, kind: Type) -> list[Any]:
 
 class AvroWriter:
     def __init__(self, number: int, texts: Sequence[str], row: Type) -> None:
-        self._shape = shape_of(texts)
+        self._shape = avro_type_of(texts)
         _require_fit(row, self._shape.type, "the row")
         self._has_members = bool(layout(self._shape, row))
         named = self._named = dict[str, Any]()
@@ -104,7 +104,7 @@ class AvroWriter:
         return value // 1000 if schema.get("logicalType", "").endswith("stamp-millis") else value
 
 
-def _with_branches(shape: Shape, value: Any) -> Any:
+def _with_branches(shape: AvroType, value: Any) -> Any:
     """The member that is set becomes its branch's name and its value, as fastavro takes it."""
     if value is None or not shape.type.is_nested:
         return value
@@ -128,11 +128,13 @@ def _require_fit(given: Type, wanted: Type, name: str) -> None:
     if given.is_nested and given.kind == wanted.kind:
         for field in given.fields:
             if field.name not in places:
-                raise Unreadable(f"has no field {field.name}. Rename it with AS, or leave it out")
+                raise InvalidSchema(
+                    f"has no field {field.name}. Rename it with AS, or leave it out"
+                )
             _require_fit(field.type, places[field.name], field.name)
     elif not (
         given.kind in (wanted.kind, "void")
         or (given.is_integer and (wanted.is_integer or wanted.is_float))
         or (given.is_float and wanted.kind == "double")
     ):
-        raise Unreadable(f"has {name} as {wanted}, but the SQL gives {given}. Cast it")
+        raise InvalidSchema(f"has {name} as {wanted}, but the SQL gives {given}. Cast it")

@@ -24,7 +24,7 @@ from tailrace.formats.avro.schema_match import (
     label,
     position_of,
 )
-from tailrace.formats.avro.schemas import Shape, Unreadable
+from tailrace.formats.avro.schemas import AvroType, InvalidSchema
 
 _EMPTY = (dt.VOID, dt.struct_of([]))
 
@@ -41,7 +41,9 @@ class Resolver:
         kept if the declared type can hold it, and a missing one is null."""
         self._is_strict = is_strict
 
-    def resolve(self, writer: Shape, reader: Shape | None, target: Type, path: str) -> Conversion:
+    def resolve(
+        self, writer: AvroType, reader: AvroType | None, target: Type, path: str
+    ) -> Conversion:
         """Raises Unreadable if no value could be read."""
         present = partial(self._present, writer, reader, target, path)
         if not writer.is_optional:
@@ -51,15 +53,19 @@ class Resolver:
             convert = partial(columns.no_nulls, convert)
         return Conversion(raw, convert)
 
-    def _if_met(self, resolve: Callable[[], Conversion], writer: Shape, target: Type) -> Conversion:
+    def _if_met(
+        self, resolve: Callable[[], Conversion], writer: AvroType, target: Type
+    ) -> Conversion:
         """For a part that a record need not have, so that only those which have it are bad."""
         try:
             return resolve()
-        except Unreadable as error:
+        except InvalidSchema as error:
             why = f"its schema {error}"
             return Conversion(writer.raw, partial(columns.only_nulls, why, target))
 
-    def _present(self, writer: Shape, reader: Shape | None, target: Type, path: str) -> Conversion:
+    def _present(
+        self, writer: AvroType, reader: AvroType | None, target: Type, path: str
+    ) -> Conversion:
         if writer.type == dt.VOID:
             return Conversion(writer.raw, partial(columns.nulls, target))
         if writer.kind == "union":
@@ -68,10 +74,12 @@ class Resolver:
             return self._branch(writer, reader, target, path)
         return self._single(writer, reader, target, path)
 
-    def _union(self, writer: Shape, reader: Shape | None, target: Type, path: str) -> Conversion:
+    def _union(
+        self, writer: AvroType, reader: AvroType | None, target: Type, path: str
+    ) -> Conversion:
         is_unknown = not reader and writer.type.kind == "struct"
         if is_unknown and not (is_members(target) and len(target.fields) == len(writer.parts)):
-            raise Unreadable(
+            raise InvalidSchema(
                 f"has {path} as a union of {', '.join(map(label, writer.parts))}, and no version "
                 f"of the subject tells how that fits {target}"
             )
@@ -86,19 +94,19 @@ class Resolver:
         raw = pa.struct({name: each.raw for name, each in found.items()})
         return Conversion(raw, partial(columns.unions, [each.convert for each in found.values()]))
 
-    def _branch(self, writer: Shape, reader: Shape, target: Type, path: str) -> Conversion:
+    def _branch(self, writer: AvroType, reader: AvroType, target: Type, path: str) -> Conversion:
         branches = reader.parts if reader.kind == "union" else (reader,)
         if (number := branch_for(writer, branches)) is None:
             if not (self._is_strict or writer.names or target.is_nested):
                 return self._single(writer, None, target, path)
             known = ", ".join(map(label, branches))
-            raise Unreadable(f"has {path} as {label(writer)}, and the columns have only {known}")
+            raise InvalidSchema(f"has {path} as {label(writer)}, and the columns have only {known}")
         if reader.kind != "union":
             return self._single(writer, reader, target, path)
         return self._member(number, writer, branches[number], target, path)
 
     def _member(
-        self, number: int, writer: Shape, reader: Shape | None, target: Type, path: str
+        self, number: int, writer: AvroType, reader: AvroType | None, target: Type, path: str
     ) -> Conversion:
         if not is_members(target):
             return self._single(writer, reader, target, path)
@@ -110,10 +118,12 @@ class Resolver:
             members.append(convert)
         return Conversion(raw, partial(columns.structs, members, target))
 
-    def _single(self, writer: Shape, reader: Shape | None, target: Type, path: str) -> Conversion:
+    def _single(
+        self, writer: AvroType, reader: AvroType | None, target: Type, path: str
+    ) -> Conversion:
         if reader and not is_readable(writer, reader):
             if self._is_strict:
-                raise Unreadable(f"has {path} as {writer.kind}, which is no {reader.kind}")
+                raise InvalidSchema(f"has {path} as {writer.kind}, which is no {reader.kind}")
             reader = None
         if (reader or writer).type in _EMPTY and target.kind != "struct":
             return Conversion(writer.raw, partial(columns.nulls, target))
@@ -129,7 +139,7 @@ class Resolver:
             convert = columns.symbols(reader.symbols, reader.default_symbol, convert)
         return Conversion(writer.raw, convert)
 
-    def _as_meant(self, writer: Shape, reader: Shape | None, target: Type) -> Shape:
+    def _as_meant(self, writer: AvroType, reader: AvroType | None, target: Type) -> AvroType:
         """Avro resolves the stored types, and then applies the reader's logical type. Unless
         strict, a value that has a unit or a scale of its own keeps its meaning."""
         if reader is None:
@@ -140,9 +150,11 @@ class Resolver:
             return replace(writer, type=reader.type, unit_us=reader.unit_us)
         return writer
 
-    def _record(self, writer: Shape, reader: Shape | None, target: Type, path: str) -> Conversion:
+    def _record(
+        self, writer: AvroType, reader: AvroType | None, target: Type, path: str
+    ) -> Conversion:
         if is_members(target) and position_of(target.fields[0].name, reader or writer) is None:
-            raise Unreadable(f"has {path} as {label(writer)}, where the columns have a union")
+            raise InvalidSchema(f"has {path} as {label(writer)}, where the columns have a union")
         raws, members = dict[str, pa.DataType](), list[Convert]()
         for field in target.fields:
             own = position_of(field.name, reader) if reader else None
@@ -164,17 +176,17 @@ class Resolver:
             convert = columns.skipping_nulls(convert)
         return Conversion(pa.struct(raws), convert)
 
-    def _default(self, reader: Shape | None, field: Field, path: str) -> Convert:
+    def _default(self, reader: AvroType | None, field: Field, path: str) -> Convert:
         try:
             if reader is None:
                 raise ValueError
             value = raw_value(reader, reader.default)
         except ValueError:
             if self._is_strict:
-                raise Unreadable(f"lacks {path}, which has no default") from None
+                raise InvalidSchema(f"lacks {path}, which has no default") from None
             return partial(columns.nulls, field.type)
         raw, convert = self.resolve(reader, reader, field.type, path)
         try:
             return partial(columns.repeated, convert(pa.array([value], raw)))
-        except columns.MISFITS:
-            raise Unreadable(f"lacks {path}, whose default does not fit {field.type}") from None
+        except columns.MISMATCH_ERRORS:
+            raise InvalidSchema(f"lacks {path}, whose default does not fit {field.type}") from None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tailrace.datatypes import Type
-from tailrace.formats.avro.schemas import Shape
+from tailrace.formats.avro.schemas import AvroType
 
 _PROMOTIONS = {
     *(("int", wider) for wider in ("long", "float", "double")),
@@ -18,7 +18,7 @@ Layout = dict[str, tuple[str, ...] | None]
 """By each union's path, the branch that each member stands for. None if the two do not fit."""
 
 
-def position_of(name: str, record: Shape) -> int | None:
+def position_of(name: str, record: AvroType) -> int | None:
     """A field that has been renamed may have the column's name as an alias."""
     names = [field.name for field in record.type.fields]
     if name in names:
@@ -30,7 +30,7 @@ def position_of(name: str, record: Shape) -> int | None:
     return None
 
 
-def field_for(writer: Shape, reader: Shape, position: int, *, is_strict: bool) -> int | None:
+def field_for(writer: AvroType, reader: AvroType, position: int, *, is_strict: bool) -> int | None:
     """The writer's field that gives the reader's: by name, or else by the reader's aliases.
     Failing that, and unless strict, in any case and by the writer's aliases."""
     names = [field.name for field in writer.type.fields]
@@ -43,16 +43,16 @@ def field_for(writer: Shape, reader: Shape, position: int, *, is_strict: bool) -
     return next((n for n in found if n is not None and names[n] not in taken), None)
 
 
-def is_readable(writer: Shape, reader: Shape) -> bool:
+def is_readable(writer: AvroType, reader: AvroType) -> bool:
     """Whether one type can be read as the other, judged by their kinds alone."""
     is_same = writer.kind == reader.kind and writer.size == reader.size
     return is_same or (writer.kind, reader.kind) in _PROMOTIONS
 
 
-def branch_for(writer: Shape, branches: Sequence[Shape]) -> int | None:
+def branch_for(writer: AvroType, branches: Sequence[AvroType]) -> int | None:
     """The first with the same type and full name, or else name, or else the first promotion."""
 
-    def distance(branch: Shape) -> int | None:
+    def distance(branch: AvroType) -> int | None:
         if not is_readable(writer, branch):
             return None
         if not writer.names:
@@ -69,7 +69,7 @@ def branch_for(writer: Shape, branches: Sequence[Shape]) -> int | None:
     return min(near)[1] if near else None
 
 
-def label(shape: Shape) -> str:
+def label(shape: AvroType) -> str:
     return _short(shape.names[0]) if shape.names else shape.kind
 
 
@@ -79,7 +79,7 @@ def is_members(declared: Type) -> bool:
     return bool(fields) and all(re.fullmatch(r"(?i)member\d+", each.name) for each in fields)
 
 
-def layout(shape: Shape, declared: Type, path: str = "") -> Layout:
+def layout(shape: AvroType, declared: Type, path: str = "") -> Layout:
     found: Layout = {}
     if shape.kind == "union" and shape.type.kind == "struct":
         fits = is_members(declared) and len(shape.parts) == len(declared.fields)
@@ -96,7 +96,7 @@ def layout(shape: Shape, declared: Type, path: str = "") -> Layout:
     return found
 
 
-def _holds(shape: Shape, declared: Type) -> bool:
+def _holds(shape: AvroType, declared: Type) -> bool:
     own = shape.type
     if own.kind == "struct" and own.fields:
         names = [each.name for each in declared.fields if declared.kind == "struct"]

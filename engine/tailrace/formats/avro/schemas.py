@@ -39,12 +39,12 @@ WRITTEN: dict[Type, Any] = {
 }
 
 
-class Unreadable(Exception):
+class InvalidSchema(Exception):
     """Its message completes a sentence that starts with "the schema"."""
 
 
 @dataclass(frozen=True)
-class Shape:
+class AvroType:
     """One type of a schema, and how to read what was written with it."""
 
     kind: str
@@ -54,7 +54,7 @@ class Shape:
     """A schema for the same bytes, which has no logical type, map or reference."""
     raw: pa.DataType
     """The Arrow type that reading with the plain schema gives."""
-    parts: tuple["Shape", ...] = ()
+    parts: tuple["AvroType", ...] = ()
     """A record's fields, a union's branches but null, or the item of an array or a map."""
     is_optional: bool = False
     names: tuple[str, ...] = ()
@@ -74,16 +74,16 @@ class Shape:
         return dt.BINARY if self.kind == "fixed" else PRIMITIVES.get(self.kind, self.type)
 
 
-def shape_of(texts: Sequence[str]) -> Shape:
+def avro_type_of(texts: Sequence[str]) -> AvroType:
     """Of the last schema, which may refer to the others."""
     parser = _Parser()
     try:
         return [parser.shape(json.loads(text), "", 0) for text in texts][-1]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise Unreadable("is not valid Avro") from None
+        raise InvalidSchema("is not valid Avro") from None
 
 
-def columns_of(shape: Shape) -> tuple[Field, ...]:
+def columns_of(shape: AvroType) -> tuple[Field, ...]:
     return shape.type.fields if shape.type.kind == "struct" else (Field("value", shape.type),)
 
 
@@ -103,12 +103,12 @@ class _Parser:
         self._named: dict[str, tuple[Any, str]] = {}
         self._count = 0
 
-    def shape(self, schema: Any, space: str, depth: int) -> Shape:
+    def shape(self, schema: Any, space: str, depth: int) -> AvroType:
         self._count += 1
         if depth > MAX_DEPTH:
-            raise Unreadable(f"is recursive, or nests more than {MAX_DEPTH} levels deep")
+            raise InvalidSchema(f"is recursive, or nests more than {MAX_DEPTH} levels deep")
         if self._count > MOST_FIELDS:
-            raise Unreadable(f"has more than {MOST_FIELDS:,} fields")
+            raise InvalidSchema(f"has more than {MOST_FIELDS:,} fields")
         if isinstance(schema, list):
             return self._union(
                 [self.shape(each, space, depth + isinstance(each, list)) for each in schema]
@@ -120,7 +120,7 @@ class _Parser:
         if kind in PRIMITIVES:
             natural = PRIMITIVES[kind]
             stored = dt.BINARY if natural == dt.STRING else natural  # Arrow checks the text.
-            plain = Shape(kind, natural, WRITTEN[stored], stored.arrow())
+            plain = AvroType(kind, natural, WRITTEN[stored], stored.arrow())
             if kind == "null":
                 return replace(plain, is_optional=True, takes_bytes=False)
             return _logical(plain, schema)
@@ -136,7 +136,7 @@ class _Parser:
             return self._definition(schema, space, depth)
         return self.shape(*(self._named.get(f"{space}.{kind}") or self._named[kind]), depth)
 
-    def _definition(self, schema: dict[str, Any], space: str, depth: int) -> Shape:
+    def _definition(self, schema: dict[str, Any], space: str, depth: int) -> AvroType:
         own_space, dot, name = schema["name"].rpartition(".")
         space = own_space if dot else schema.get("namespace", space) or ""
         self._named[f"{space}.{name}".lstrip(".")] = schema, space
@@ -147,13 +147,15 @@ class _Parser:
         if kind == "enum":
             symbols, default = tuple(map(str, schema["symbols"])), schema.get("default")
             return replace(
-                Shape(kind, dt.STRING, head | {"symbols": list(symbols)}, pa.binary(), names=names),
+                AvroType(
+                    kind, dt.STRING, head | {"symbols": list(symbols)}, pa.binary(), names=names
+                ),
                 symbols=symbols,
                 default_symbol=default if default in symbols else None,
             )
         if kind == "fixed":
             size = int(schema["size"])
-            plain = Shape(kind, dt.BINARY, head | {"size": size}, pa.binary(), names=names)
+            plain = AvroType(kind, dt.BINARY, head | {"size": size}, pa.binary(), names=names)
             return _logical(replace(plain, size=size, takes_bytes=size > 0), schema)
         parts = {
             f["name"]: replace(
@@ -165,9 +167,9 @@ class _Parser:
         }
         return replace(self._record(parts), names=names)
 
-    def _record(self, parts: dict[str, Shape]) -> Shape:
+    def _record(self, parts: dict[str, AvroType]) -> AvroType:
         fields = [{"name": name, "type": part.plain} for name, part in parts.items()]
-        return Shape(
+        return AvroType(
             "record",
             dt.struct_of(Field(name, part.type) for name, part in parts.items()),
             {"type": "record", "name": self._new_name(), "fields": fields},
@@ -176,7 +178,7 @@ class _Parser:
             takes_bytes=any(part.takes_bytes for part in parts.values()),
         )
 
-    def _union(self, branches: list[Shape]) -> Shape:
+    def _union(self, branches: list[AvroType]) -> AvroType:
         """Of several types, it is a struct in which one member is set, or else the wider number."""
         filled = [each for each in branches if each.type != dt.VOID] or branches[:1]
         if len(filled) == 1:
@@ -196,14 +198,14 @@ class _Parser:
         return f"t{self._count}"
 
 
-def _listing(item: Shape) -> Shape:
+def _listing(item: AvroType) -> AvroType:
     if not item.takes_bytes:  # A few bytes could stand for any number of them.
-        raise Unreadable("has an array whose items are always empty")
+        raise InvalidSchema("has an array whose items are always empty")
     plain = {"type": "array", "items": item.plain}
-    return Shape("array", dt.array_of(item.type), plain, pa.list_(item.raw), (item,))
+    return AvroType("array", dt.array_of(item.type), plain, pa.list_(item.raw), (item,))
 
 
-def _logical(shape: Shape, schema: dict[str, Any]) -> Shape:
+def _logical(shape: AvroType, schema: dict[str, Any]) -> AvroType:
     """As Avro's rules have it, a logical type that does not fit is ignored."""
     logical = schema.get("logicalType")
     if time := _TIMES.get((schema["type"], str(logical))):

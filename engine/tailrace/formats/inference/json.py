@@ -54,7 +54,7 @@ class JsonInference:
     def fields(self) -> list[Field]:
         return self._fields(self._root)
 
-    def _records(self, file: BinaryIO, *, skims: bool) -> Iterator[bytes | lines.Oversized]:
+    def _records(self, file: BinaryIO, *, skims: bool) -> Iterator[bytes | lines.OversizedRecord]:
         told = self._request.json.multi_line
         if multiline.spans_lines(file) if told is None else told:
             yield from (each.content for found in multiline.records(file, 0) for each in found)

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.formats import lines
-from tailrace.formats.decoding import BadRecord, Chunk, Decoded, Part, Request
+from tailrace.formats.decoding import BadRecord, Chunk, Decoded, DecodedPart, Request
 from tailrace.formats.json import multiline, tokens
 from tailrace.formats.json.exact import decode_exact
 from tailrace.formats.json.parsed import ParsedDecoder
@@ -74,12 +74,12 @@ class JsonFormat:
         decoded = self._finished(parts, count, pick, skips_blanks=True)
         return replace(decoded, passed_over=sum(len(part.passed_over) for part in parts)), count
 
-    def _plain_records(self, column: pa.Array, as_list: Callable[[], Records]) -> list[Part]:
+    def _plain_records(self, column: pa.Array, as_list: Callable[[], Records]) -> list[DecodedPart]:
         if FEW_BYTES < column.total_values_length <= tokens.MAX_BYTES:
             return self._scan(Block.of_column(column))
         return [self._parsed.decode(as_list())]
 
-    def _scan(self, block: Block, selects: bool = False) -> list[Part]:
+    def _scan(self, block: Block, selects: bool = False) -> list[DecodedPart]:
         parts = [self._scanned.decode(block, selects)]
         if len(rest := _others(parts, len(block.spans))):
             last = self._parsed.decode(block.records(rest))
@@ -87,7 +87,7 @@ class JsonFormat:
         return parts
 
     def _finished(
-        self, parts: list[Part], count: int, pick: _Pick, skips_blanks: bool = False
+        self, parts: list[DecodedPart], count: int, pick: _Pick, skips_blanks: bool = False
     ) -> Decoded:
         """Joins the parts, and gives the remaining records to the exact decoder."""
         found = [
@@ -111,7 +111,7 @@ def _picked(records: Records, numbers: np.ndarray) -> Records:
     return [records[n] for n in numbers.tolist()]
 
 
-def _others(parts: list[Part], count: int) -> np.ndarray:
+def _others(parts: list[DecodedPart], count: int) -> np.ndarray:
     if sum(len(part.places) + len(part.passed_over) for part in parts) == count:
         return np.arange(0)
     is_left = np.ones(count, bool)

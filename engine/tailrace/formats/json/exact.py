@@ -21,7 +21,7 @@ _ROUNDING = decimal.Context(prec=80, rounding=decimal.ROUND_HALF_UP)
 _ONE_PER_LINE = "Each record must be one JSON object, on one line unless json.multiLine is set"
 
 
-class Misfit(Exception):
+class TypeMismatch(Exception):
     """A value is not of its declared type."""
 
 
@@ -77,7 +77,7 @@ def parse_record(record: bytes | None, remember_containers: bool = False) -> tup
 
 class Converter:
     """Parsed JSON to values that Arrow takes. A field of a struct that does not fit becomes null,
-    and is noted in `problems`; anything else raises Misfit."""
+    and is noted in `problems`; anything else raises TypeMismatch."""
 
     def __init__(self, request: Request, coming: Sequence[tuple[Any, Type]]) -> None:
         self.problems: list[str] = []
@@ -113,15 +113,15 @@ class Converter:
         else:
             converted = scalar(value, target)
         if converted is None:
-            raise Misfit(f"{excerpt(document.compact(value))} is not {target}")
+            raise TypeMismatch(f"{excerpt(document.compact(value))} is not {target}")
         return converted
 
     def _field(self, parent: dict[str, Any], name: str, target: Type) -> Any:
         try:
             return self.convert(self._member(parent, name), target)
-        except (Misfit, RecursionError) as misfit:
+        except (TypeMismatch, RecursionError) as mismatch:
             advice = ". Set timestampFormat or dateFormat" if target.is_datetime else ""
-            self.problems.append(f"in field {name}, {misfit}{advice}")
+            self.problems.append(f"in field {name}, {mismatch}{advice}")
             return None
 
     def _member(self, parent: dict[str, Any], name: str) -> Any:

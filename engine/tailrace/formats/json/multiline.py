@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from tailrace.formats import lines
 from tailrace.formats.json.structure import Scanner
-from tailrace.formats.lines import Oversized
+from tailrace.formats.lines import OversizedRecord
 
 HEAD_BYTES = 16 << 10
 _BETWEEN = b"[], \t\r\n"
@@ -20,9 +20,9 @@ _WHOLE_LINE = re.compile(rb"\s*+\{[^\r\n]*\}\r?\n\{")
 
 
 @dataclass(frozen=True)
-class Record:
+class MultilineRecord:
     offset: int
-    content: bytes | Oversized
+    content: bytes | OversizedRecord
     """The record, with spaces for its line breaks."""
     is_unclosed: bool = False
 
@@ -42,7 +42,7 @@ def spans_lines(file: BinaryIO, start: int = 0) -> bool:
     return bool(first and Scanner(b"{", b"}").brackets(first[1])[1].sum() > 0)
 
 
-def records(file: BinaryIO, start: int) -> Iterator[list[Record]]:
+def records(file: BinaryIO, start: int) -> Iterator[list[MultilineRecord]]:
     """A block's worth at a time. Stray text between objects is a record too, and a bad one."""
     offset = lines.skip_byte_order_mark(file, start)
     scanner, depth, held = Scanner(b"{", b"}"), 0, _Held(offset)
@@ -72,13 +72,13 @@ class _Held:
             self._parts.append(text)
         self._size += len(text)
 
-    def take(self, last: bytes, is_unclosed: bool = False) -> list[Record]:
+    def take(self, last: bytes, is_unclosed: bool = False) -> list[MultilineRecord]:
         self.add(last)
         if not self._size:
             return []
         offset, size, text = self._offset, self._size, b"".join(self._parts)
         self._offset, self._size, self._parts = offset + size, 0, []
         if size > lines.MAX_RECORD_BYTES:
-            return [Record(offset, Oversized.of(text, size), is_unclosed)]
+            return [MultilineRecord(offset, OversizedRecord.of(text, size), is_unclosed)]
         line = text.rstrip(_BETWEEN).replace(b"\n", b" ").replace(b"\r", b" ")
-        return [Record(offset, line, is_unclosed)]
+        return [MultilineRecord(offset, line, is_unclosed)]

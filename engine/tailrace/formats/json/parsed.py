@@ -13,7 +13,7 @@ import pyarrow as pa
 from pydantic_core import from_json
 
 from tailrace.datatypes import Field, Type
-from tailrace.formats.decoding import Part, Request
+from tailrace.formats.decoding import DecodedPart, Request
 from tailrace.formats.json import exact, structure
 from tailrace.formats.json.document import Number
 
@@ -34,7 +34,7 @@ class ParsedDecoder:
         self._records: Sequence[bytes | None] = ()
         self._parse: Callable[[Any], Any] = _with_digits if has_decimals else _QUICKLY
 
-    def decode(self, records: Sequence[bytes | None]) -> Part:
+    def decode(self, records: Sequence[bytes | None]) -> DecodedPart:
         """Decodes the records that it can, and leaves the rest."""
         self._records = records
         try:
@@ -49,9 +49,9 @@ class ParsedDecoder:
         ]
         for n in odd:
             objects[n] = {}
-        columns, misfits = self._members(objects, self._request.fields)
-        part, self._records = Part(np.arange(len(records)), columns), ()
-        return part.without(np.isin(part.places, odd + misfits)) if odd or misfits else part
+        columns, mismatches = self._members(objects, self._request.fields)
+        part, self._records = DecodedPart(np.arange(len(records)), columns), ()
+        return part.without(np.isin(part.places, odd + mismatches)) if odd or mismatches else part
 
     def _attempt(self, record: bytes | None) -> Any:
         try:
@@ -70,9 +70,9 @@ class ParsedDecoder:
                 keys = keys or set().union(*objects)
                 if any(key != name and key.lower() == name.lower() for key in keys):
                     values = [exact.member(each, name, False) for each in objects]
-            column, misfits = self._column(values, field.type)
+            column, mismatches = self._column(values, field.type)
             columns.append(column)
-            odd += misfits
+            odd += mismatches
         return columns, odd
 
     def _column(self, values: list[Any], target: Type) -> Column:
@@ -106,21 +106,21 @@ class ParsedDecoder:
         container = list if target.kind == "array" else dict
         values, odd = _only(container, values, container())
         if target.kind == "struct":
-            children, misfits = self._members(values, target.fields)
+            children, mismatches = self._members(values, target.fields)
             column = pa.StructArray.from_arrays(children, type=target.arrow(), mask=mask)
-            return column, odd + misfits
+            return column, odd + mismatches
         offsets = pa.array([0, *accumulate(map(len, values))], pa.int32())
-        items, misfits = self._column(list(chain.from_iterable(values)), target.fields[0].type)
+        items, mismatches = self._column(list(chain.from_iterable(values)), target.fields[0].type)
         if target.kind == "array":
             column = pa.ListArray.from_arrays(offsets, items, mask=mask)
         else:
             held = list(chain.from_iterable(map(dict.values, values)))
             entries, others = self._column(held, target.fields[1].type)
-            misfits += others
+            mismatches += others
             keys = items.fill_null("") if items.null_count else items
             column = pa.MapArray.from_arrays(offsets, keys, entries, mask=mask)
-        if misfits:
-            odd += (np.searchsorted(offsets, misfits, "right") - 1).tolist()
+        if mismatches:
+            odd += (np.searchsorted(offsets, mismatches, "right") - 1).tolist()
         return column, odd
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from tailrace.datatypes import Type, struct_of
 from tailrace.formats import lines
-from tailrace.formats.decoding import Part, Request
+from tailrace.formats.decoding import DecodedPart, Request
 from tailrace.formats.json import tokens
 from tailrace.formats.json.keys import Keys
 from tailrace.formats.json.split_kernels import rule_out, split_lines
@@ -53,7 +53,7 @@ class ScannedDecoder:
             if field in request.fields and field.type.kind == "string" and len(texts) <= _MOST_TEXTS
         ]
 
-    def decode(self, block: Block, selects: bool = False) -> Part:
+    def decode(self, block: Block, selects: bool = False) -> DecodedPart:
         """Decodes the records that it can. If it `selects`, it skips unwanted ones."""
         values, places = Values(block.data, self._request, self._keys), np.arange(len(block.spans))
         if not lines.is_utf8(block.data.data):
@@ -68,7 +68,7 @@ class ScannedDecoder:
             rule_out(block.data, members[column], texts, unwanted)
         if not unwanted.any():
             columns = [values.column(*pair, odd) for pair in zip(members, types, strict=True)]
-            return Part(places, columns).without(odd)
+            return DecodedPart(places, columns).without(odd)
         # An unwanted record must still be found bad if it is.
         checked = {
             n: values.column(members[n], kind, odd)
@@ -83,7 +83,7 @@ class ScannedDecoder:
             else values.column(members[n].take(rows), kind, odd)
             for n, kind in enumerate(types)
         ]
-        return Part(places.take(rows), columns, passed_over).without(odd)
+        return DecodedPart(places.take(rows), columns, passed_over).without(odd)
 
 
 def _as_windows(texts: tuple[str, ...]) -> np.ndarray:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from tailrace.datatypes import utf8
 from tailrace.errors import BadInput
 from tailrace.formats.decoding import Chunk, Request
-from tailrace.formats.parquet.calendar import Calendar
+from tailrace.formats.parquet.calendar import CalendarRebase
 from tailrace.formats.parquet.columns import conform, find
 from tailrace.formats.parquet.footer import Footer, as_parquet
 from tailrace.formats.parquet.int96 import Int96Repair
@@ -46,7 +46,7 @@ class ParquetFormat:
             end = footer.first_rows[-1] if stop is None else footer.row_at(stop)
             rows = range(footer.row_at(start), end)
             int96 = Int96Repair(file, footer, rows)
-            calendar = Calendar.of(reader.metadata.metadata or {}, self._request.zone, int96)
+            calendar = CalendarRebase.of(reader.metadata.metadata or {}, self._request.zone, int96)
             for batch in self._read_rows(reader, footer, name, list(filter(None, found)), rows):
                 columns = [
                     conform(batch[column], field.type, calendar, f"{name}, column {field.name}")

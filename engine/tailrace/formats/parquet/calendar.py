@@ -18,7 +18,7 @@ _JULIAN_MARCH_OF_YEAR_0 = -719_470
 
 
 @dataclass(frozen=True)
-class Calendar:
+class CalendarRebase:
     """What a file's values must be moved from, so that they show as they did to its writer."""
 
     is_hybrid: bool
@@ -27,7 +27,9 @@ class Calendar:
     int96: Int96Repair | None = None
 
     @classmethod
-    def of(cls, notes: Mapping[bytes, bytes], session_zone: str, int96: Int96Repair) -> "Calendar":
+    def of(
+        cls, notes: Mapping[bytes, bytes], session_zone: str, int96: Int96Repair
+    ) -> "CalendarRebase":
         version = notes.get(b"org.apache.spark.version")
         named = find_zone(notes.get(b"org.apache.spark.timeZone", b"").decode(errors="replace"))
         if version is None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from tailrace.datatypes import DAY_TIME, SHAPES, YEAR_MONTH, Type
 from tailrace.errors import BadInput
 from tailrace.formats.parquet import shredding
-from tailrace.formats.parquet.calendar import Calendar
+from tailrace.formats.parquet.calendar import CalendarRebase
 
 
 def find(names: list[str], wanted: str) -> str | None:
@@ -16,7 +16,7 @@ def find(names: list[str], wanted: str) -> str | None:
     )
 
 
-def conform(values: pa.Array, target: Type, calendar: Calendar, place: str) -> pa.Array:
+def conform(values: pa.Array, target: Type, calendar: CalendarRebase, place: str) -> pa.Array:
     stored, is_a = values.type, pa.types
     if is_a.is_dictionary(stored):
         return conform(values.dictionary_decode(), target, calendar, place)
@@ -37,7 +37,9 @@ def conform(values: pa.Array, target: Type, calendar: Calendar, place: str) -> p
     return found
 
 
-def _nested(values: pa.Array, target: Type, calendar: Calendar, place: str) -> pa.Array | None:
+def _nested(
+    values: pa.Array, target: Type, calendar: CalendarRebase, place: str
+) -> pa.Array | None:
     stored = values.type
     if values.offset:
         values = pa.concat_arrays([values])  # A slice's offsets cannot be reused.
@@ -67,7 +69,7 @@ def _nested(values: pa.Array, target: Type, calendar: Calendar, place: str) -> p
     return None
 
 
-def _plain(values: pa.Array, target: Type, calendar: Calendar) -> pa.Array | None:
+def _plain(values: pa.Array, target: Type, calendar: CalendarRebase) -> pa.Array | None:
     stored, wanted, is_a = values.type, target.arrow(), pa.types
     if target.is_timestamp and is_a.is_timestamp(stored):
         times = values.cast(wanted, safe=stored.unit != "ns")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace import datatypes as dt
-from tailrace.formats.variant import Moment
+from tailrace.formats.variant import Temporal
 from tailrace.formats.variant.binary import MISSING, decode, encode
 
 
@@ -60,10 +60,10 @@ def _typed(values: pa.Array, metadata: list[bytes]) -> list[Any]:
         items = (None if tree is MISSING else tree for tree in _trees(values.flatten(), repeated))
         return [list(islice(items, n)) for n in lengths]
     if is_a.is_date(stored):
-        return [Moment(dt.DATE, n) for n in values.view(pa.int32()).to_pylist()]
+        return [Temporal(dt.DATE, n) for n in values.view(pa.int32()).to_pylist()]
     if is_a.is_timestamp(stored):
         kind = dt.TIMESTAMP if stored.tz else dt.TIMESTAMP_NTZ
-        return [Moment(kind, n) for n in values.cast(kind.arrow()).view(pa.int64()).to_pylist()]
+        return [Temporal(kind, n) for n in values.cast(kind.arrow()).view(pa.int64()).to_pylist()]
     if is_a.is_float32(stored):
         return list(np.asarray(values.fill_null(0)))
     return list(values.to_pylist())

@@ -10,13 +10,13 @@ MAX_DEPTH = 200
 MAX_BYTES = 16 << 20
 
 
-class Moment(NamedTuple):
+class Temporal(NamedTuple):
     type: Type
     number: int
     """Days or microseconds since 1970."""
 
 
-class Oversized(QueryError):
+class VariantTooLarge(QueryError):
     def __init__(self) -> None:
         super().__init__(
             f"[VARIANT_SIZE_LIMIT] A VARIANT may take {MAX_BYTES >> 20} MiB, and nest {MAX_DEPTH} "

@@ -12,7 +12,7 @@ import numpy as np
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.formats.variant import MAX_BYTES, MAX_DEPTH, Moment, Oversized
+from tailrace.formats.variant import MAX_BYTES, MAX_DEPTH, Temporal, VariantTooLarge
 
 Encoded = tuple[bytes, bytes]
 MISSING: Any = object()
@@ -34,7 +34,7 @@ def encode(tree: Any) -> Encoded:
     keys: dict[str, int] = {}
     value = _encoded(tree, keys, 0)
     if len(value) > MAX_BYTES:
-        raise Oversized
+        raise VariantTooLarge
     return value, _metadata(tuple(keys))
 
 
@@ -43,7 +43,7 @@ def _metadata(keys: tuple[str, ...]) -> bytes:
     texts = [key.encode() for key in keys]
     ends = [*accumulate(map(len, texts), initial=0)]
     if ends[-1] > MAX_BYTES:
-        raise Oversized
+        raise VariantTooLarge
     width = _width(max(len(keys), ends[-1]))
     return b"".join([bytes([1 | width - 1 << 6]), _packed([len(keys), *ends], width), *texts])
 
@@ -60,7 +60,7 @@ def _encoded(tree: Any, keys: dict[str, int], depth: int) -> bytes:
     if (kind := type(tree)) is not dict and kind is not list:
         return _scalar(tree)
     if depth >= MAX_DEPTH:
-        raise Oversized
+        raise VariantTooLarge
     parts, is_large = [], len(tree) > 255
     for item in tree:
         if kind is dict:
@@ -180,7 +180,7 @@ def _decoded(data: bytes, keys: list[str], depth: int) -> Any:
         return _taken(data, 1, code).decode(errors="replace")
     if kind != _PRIMITIVE:
         if depth >= MAX_DEPTH:
-            raise Oversized
+            raise VariantTooLarge
         members = {k: _decoded(data[at], keys, depth + 1) for k, at in _parts(data, keys).items()}
         return members if kind == _OBJECT else list(members.values())
     if code in _INTEGER_BYTES:
@@ -191,7 +191,7 @@ def _decoded(data: bytes, keys: list[str], depth: int) -> Any:
             raise ValueError
         return Decimal(unscaled).scaleb(-data[1], EXACT)
     if code in _MOMENTS:
-        return Moment(_MOMENTS[code][0], _number(data, 1, _MOMENTS[code][1]))
+        return Temporal(_MOMENTS[code][0], _number(data, 1, _MOMENTS[code][1]))
     if code in (_BYTES, _TEXT):
         content = _taken(data, 5, _unpacked(data, 1, 1, 4)[0])
         return content if code == _BYTES else content.decode(errors="replace")

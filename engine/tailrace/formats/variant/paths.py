@@ -5,13 +5,13 @@ from functools import lru_cache
 from typing import Any
 
 from tailrace.errors import QueryError, excerpt
-from tailrace.formats.variant import MAX_BYTES, MAX_DEPTH, Oversized
+from tailrace.formats.variant import MAX_BYTES, MAX_DEPTH, VariantTooLarge
 
 Steps = tuple[str | int, ...]
 _STEP = re.compile(r"""\.([^.\[]+)|\['([^']*)'\]|\["([^"]*)"\]|\[([0-9]{1,10})\]""")
 
 
-class Obstructed(QueryError):
+class PathMismatch(QueryError):
     """What the try_ functions give null for."""
 
 
@@ -29,7 +29,7 @@ def steps_of(path: str, may_be_root: bool = True) -> Steps:
 def _has(tree: Any, step: str | int) -> bool:
     if not isinstance(tree, dict if isinstance(step, str) else list):
         wanted = "an object" if isinstance(step, str) else "an array"
-        raise Obstructed(
+        raise PathMismatch(
             f"[VARIANT_PATH_TYPE_MISMATCH] The path needs {wanted} where the VARIANT has something "
             "else. Use the function's try_ form to get null instead."
         )
@@ -47,7 +47,7 @@ def _reach(tree: Any, steps: Steps) -> tuple[Any, Steps]:
 
 def _create(parent: Any, steps: Steps, value: Any) -> None:
     if len(steps) > MAX_DEPTH or sum(s for s in steps if isinstance(s, int)) > MAX_BYTES // 4:
-        raise Oversized
+        raise VariantTooLarge
     for step in reversed(steps[1:]):
         value = {step: value} if isinstance(step, str) else [None] * step + [value]
     if isinstance(steps[0], str):
@@ -71,7 +71,7 @@ def insert(tree: Any, steps: Steps, value: Any) -> None:
     elif isinstance(last, int):
         parent.insert(last, value)
     else:
-        raise Obstructed(f"[VARIANT_DUPLICATE_KEY] {excerpt(last)} exists. Use variant_set.")
+        raise PathMismatch(f"[VARIANT_DUPLICATE_KEY] {excerpt(last)} exists. Use variant_set.")
 
 
 def append(tree: Any, steps: Steps, value: Any) -> None:
@@ -86,7 +86,7 @@ def delete(tree: Any, steps: Steps) -> None:
         parent, left = _reach(tree, steps[:-1])
         if not left and _has(parent, steps[-1]):
             del parent[steps[-1]]
-    except Obstructed:
+    except PathMismatch:
         pass
 
 

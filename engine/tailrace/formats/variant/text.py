@@ -14,7 +14,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import backticked
 from tailrace.formats import time_formatter
 from tailrace.formats.json.document import Number, java_double
-from tailrace.formats.variant import MAX_BYTES, Moment, Oversized
+from tailrace.formats.variant import MAX_BYTES, Temporal, VariantTooLarge
 from tailrace.formats.variant.binary import EXACT
 
 _CONTROL = re.compile(r"\\\\|\\u00..")
@@ -54,11 +54,11 @@ _DECODER = json.JSONDecoder(
 def parse(text: str) -> Any:
     """As in Spark, what follows the first value is ignored. Raises ValueError."""
     if len(text) > 4 * MAX_BYTES:
-        raise Oversized
+        raise VariantTooLarge
     try:
         tree, end = _DECODER.raw_decode(text := text.lstrip(" \t\r\n"))
     except RecursionError:
-        raise Oversized from None
+        raise VariantTooLarge from None
     following = text[end : end + 1]
     is_word = tree is None or isinstance(tree, bool)
     if not isinstance(tree, str | list | dict) and (
@@ -97,12 +97,12 @@ def as_json(tree: Any, zone: str) -> str:
             return plain(tree)
         case float() | np.floating():
             return java_double(tree)
-        case Moment():
+        case Temporal():
             return f'"{_time(tree, zone)}"'
     return f'"{base64.b64encode(tree).decode() if isinstance(tree, bytes) else tree}"'
 
 
-def _time(moment: Moment, zone: str) -> str:
+def _time(moment: Temporal, zone: str) -> str:
     is_date, is_instant = moment.type == dt.DATE, moment.type == dt.TIMESTAMP
     pattern = "yyyy-MM-dd" if is_date else "yyyy-MM-dd HH:mm:ss.SSSSSS"
     pattern += "xxx" if is_instant else ""
@@ -120,7 +120,7 @@ def schema_of(tree: Any) -> Schema:
         case Decimal():
             whole, _, fraction = plain(tree).lstrip("-").partition(".")
             return f"DECIMAL({len(whole.lstrip('0') + fraction) or 1},{len(fraction)})"
-        case Moment():
+        case Temporal():
             return str(tree.type).upper()
     return _NAMES.get(type(tree), "UUID")
 

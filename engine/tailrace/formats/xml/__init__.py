@@ -14,7 +14,7 @@ class Element(NamedTuple):
     content: list["Element | str"]
 
 
-class Remark(str):
+class Comment(str):
     """The text of a comment, or of a processing instruction if it has a target."""
 
     target = ""
@@ -39,7 +39,7 @@ def parse_document(text: str, *, may_go_on: bool = False, keeps_remarks: bool = 
         opened.append(element)
 
     def remark(target: str, piece: str) -> None:
-        opened[-1].content.append(made := Remark(piece))
+        opened[-1].content.append(made := Comment(piece))
         made.target = target
 
     def refuse(*_: object) -> None:

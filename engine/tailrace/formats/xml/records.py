@@ -24,7 +24,7 @@ _WHOLE = re.compile(r"[+-]?[0-9]{1,99}")
 _WIDENED = [("BIGINT", "DOUBLE"), ("DATE", "TIMESTAMP")]
 
 
-class Misfit(Exception):
+class MalformedRecord(Exception):
     """With what was read before it. As in Spark, the rest of the record is not read."""
 
     partial: Any = None
@@ -56,7 +56,7 @@ class Reader:
             members = self._members(part)
             return list({k: self.value(v, kind.fields[1].type, times) for k, v in members}.items())
         if kind != dt.STRING and any(isinstance(each, Element) for each in part.content):
-            raise Misfit
+            raise MalformedRecord
         return self._scalar(_inner_text(part), kind, times)
 
     def _record(self, element: Element, kind: Type, times: Times) -> dict[str, Any]:
@@ -70,8 +70,8 @@ class Reader:
                     row.setdefault(field.name, []).append(item)
                 else:
                     row[field.name] = self.value(part, field.type, times)
-            except Misfit as misfit:
-                misfit.partial = row if isinstance(part, Element) else {}
+            except MalformedRecord as mismatch:
+                mismatch.partial = row if isinstance(part, Element) else {}
                 raise
         return row
 
@@ -80,7 +80,7 @@ class Reader:
         if text == self.null or (not text and kind != dt.STRING):
             return None
         if (value := times(kind, text) if kind.is_datetime else _converted(text, kind)) is None:
-            raise Misfit
+            raise MalformedRecord
         return value
 
     def schema(self, part: Element | str, is_root: bool = False) -> Any:

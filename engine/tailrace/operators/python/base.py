@@ -23,7 +23,7 @@ class CallContext:
     executor: int = 0
 
 
-class Program(Protocol):
+class PythonRunner(Protocol):
     """From one statement's rows to the next one's. Columns go by position."""
 
     @property

@@ -30,7 +30,7 @@ def check_functions(functions: Sequence[Function], folder: Path) -> None:
             raise Refused(f"{place}.module: {top} is neither installed nor in {folder}.")
 
 
-class Library:
+class FunctionLibrary:
     """One query's functions. Each process loads those that it calls, once."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class Library:
         self._functions: dict[str, Callable[..., Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Library, ()
+        return FunctionLibrary, ()
 
     def function(self, spec: Function, folder: Path) -> Callable[..., Any]:
         if spec.name not in self._functions:
@@ -81,7 +81,7 @@ class DeclaredFunction:
     parameters: tuple[Type, ...]
     result: Type
     spec: Function = field(compare=False)
-    library: Library = field(compare=False)
+    library: FunctionLibrary = field(compare=False)
     is_iterator = False
 
     def __call__(self, batches: Iterator[pa.Table], place: CallContext) -> Iterator[pa.Array]:

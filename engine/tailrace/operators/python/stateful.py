@@ -26,27 +26,27 @@ _FAR_MS = (1 << 62) // 1000
 
 
 @dataclass(slots=True)
-class Cell:
+class KeyState:
     """One key's state. It is removed when it has no value."""
 
     value: bytes | None
     wake_ms: int | None
 
 
-class Task(Protocol):
+class StatefulTask(Protocol):
     """A function's work on one executor in one batch. There is a cell for each key."""
 
-    def tidy(self, state: Iterator[list[Cell]]) -> None:
+    def tidy(self, state: Iterator[list[KeyState]]) -> None:
         """First of all. Looking at the state means reading all of it."""
         return
 
-    def start_with(self, groups: Groups, cells: list[Cell]) -> None:
+    def start_with(self, groups: Groups, cells: list[KeyState]) -> None:
         """Given the initial state, in a query's first batch."""
         return
 
-    def take(self, groups: Groups, cells: list[Cell]) -> Iterator[pa.Table]: ...
+    def take(self, groups: Groups, cells: list[KeyState]) -> Iterator[pa.Table]: ...
 
-    def wake(self, keys: pa.Table, cells: list[Cell]) -> Iterator[pa.Table]:
+    def wake(self, keys: pa.Table, cells: list[KeyState]) -> Iterator[pa.Table]:
         """After all rows are taken, for the keys whose time has come."""
 
     def close(self) -> None:
@@ -58,7 +58,7 @@ class Stateful(Operator):
     """A state row has the time to wake its key at, then the keys, and last the cell's value."""
 
     needs_whole_keys = runs_user_code = True
-    open_task: Callable[[TaskContext], Task]
+    open_task: Callable[[TaskContext], StatefulTask]
     key_count: int
     clock: Clock
     initial: Statement | None
@@ -86,7 +86,7 @@ class Stateful(Operator):
 
     def _with_cells(
         self, state: ErasableState, rows: pa.Table | None
-    ) -> Iterator[tuple[Groups, list[Cell]]]:
+    ) -> Iterator[tuple[Groups, list[KeyState]]]:
         if rows is None or not rows.num_rows:
             return
         groups = Groups.of(rows, self.key_count)
@@ -100,13 +100,13 @@ class Stateful(Operator):
 
 def _editing(
     state: ErasableState, tables: Iterator[pa.Table], *, always: bool = False
-) -> Iterator[tuple[pa.Table, list[Cell]]]:
+) -> Iterator[tuple[pa.Table, list[KeyState]]]:
     """Each table's heads and cells. Cells that the caller changes are stored."""
     for rows in tables:
         heads = rows.remove_column(rows.num_columns - 1)
         times = pc.divide(rows[TIME], 1000).to_pylist()
         before = list(zip(rows.columns[-1].to_pylist(), times, strict=True))
-        yield heads, (cells := [Cell(*each) for each in before])
+        yield heads, (cells := [KeyState(*each) for each in before])
         changed = [always or (c.value, c.wake_ms) != b for c, b in zip(cells, before, strict=True)]
         wakes = [
             None if c.wake_ms is None else max(-_FAR_MS, min(c.wake_ms, _FAR_MS)) * 1000

@@ -14,13 +14,13 @@ from tailrace import datatypes as dt
 from tailrace.expressions.tree import Column, Expr, Position, Subquery
 
 
-class Order(NamedTuple):
+class SortOrder(NamedTuple):
     value: Expr
     descending: bool
     nulls_first: bool
 
 
-class Item(NamedTuple):
+class NamedExpr(NamedTuple):
     column: Column
     value: Expr
 
@@ -29,9 +29,9 @@ class Item(NamedTuple):
         return cls(Column.holding(value, name), value)
 
 
-def kept(columns: Sequence[Column]) -> tuple[Item, ...]:
+def kept(columns: Sequence[Column]) -> tuple[NamedExpr, ...]:
     """Items that pass the columns on unchanged."""
-    return tuple(Item(column, column) for column in columns)
+    return tuple(NamedExpr(column, column) for column in columns)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,7 +78,7 @@ class Node:
         """The node, with the rule applied to its own expressions."""
 
         def changed(part: Any) -> Any:
-            if isinstance(part, Item | Order):
+            if isinstance(part, NamedExpr | SortOrder):
                 return part._replace(value=part.value.rewrite(rule))
             if type(part) is tuple:
                 return tuple(map(changed, part))

@@ -18,7 +18,7 @@ from tailrace.formats.variant import binary
 from tailrace.planner.logical.nodes import (
     Aggregate,
     Explode,
-    Item,
+    NamedExpr,
     Node,
     Project,
     Watermark,
@@ -39,7 +39,7 @@ GENERATORS = _OVER_ARRAYS | _OVER_VARIANTS | {"stack", "json_tuple"}
 class Generator:
     array: Expr
     element: Column
-    items: tuple[Item, ...]
+    items: tuple[NamedExpr, ...]
     conditions: tuple[Expr, ...]
 
     def over(self, child: Node) -> Node:
@@ -140,7 +140,7 @@ def generator(name: str, value: Expr, names: list[str], *, outer: bool = False) 
     source = value.spelling.term
     terms = (Term.of(name, [source], f"{name}({source.text}).{each}", each) for each in defaults)
     items = (
-        Item.named(part.spelled(Spelling(term=term)), chosen)
+        NamedExpr.named(part.spelled(Spelling(term=term)), chosen)
         for part, term, chosen in zip(values, terms, names or defaults, strict=True)
     )
     return Generator(array, element, tuple(items), conditions)

@@ -24,7 +24,7 @@ class Key(NamedTuple):
     matches_null: bool
 
 
-class Closing(NamedTuple):
+class MatchDeadline(NamedTuple):
     """A row can match until the watermark is `lag_ms` past its `time`."""
 
     time: Expr
@@ -53,13 +53,13 @@ class JoinTerms:
         stated = (each for each in self._node.conditions if not _is_implied(each))
         return [each for each in stated if each.columns() <= self._ids[side]]
 
-    def closing(self, side: int) -> Closing | None:
+    def closing(self, side: int) -> MatchDeadline | None:
         """When the other side's watermark rules out any further match. These are Spark's rules."""
         for key in self.keys:
             times = list(map(_compared_whole, key.sides))
             if any(isinstance(time, Column) and time.event_time for time in times):
                 return (
-                    Closing(times[side], 0)
+                    MatchDeadline(times[side], 0)
                     if isinstance(times[side], Column) or times[side].type.is_timestamp
                     else None
                 )
@@ -70,7 +70,7 @@ class JoinTerms:
             return None
         time = max((bound.args[1] for bound in bounds), key=lambda column: column.is_event_time)
         lags = ((0 if b.is_strict else 1) - b.gap_us // 1000 for b in bounds if b.args[1] == time)
-        return Closing(time, max(lags))
+        return MatchDeadline(time, max(lags))
 
     def key_of(self, condition: Expr) -> Key | None:
         if op_of(condition) not in ("=", "<=>"):

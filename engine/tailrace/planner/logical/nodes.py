@@ -11,9 +11,9 @@ from typing import NamedTuple
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
 from tailrace.expressions.tree import AggregateCall, Column, Expr, Position
-from tailrace.planner.logical.base import Item as Item
+from tailrace.planner.logical.base import NamedExpr as NamedExpr
 from tailrace.planner.logical.base import Node as Node
-from tailrace.planner.logical.base import Order as Order
+from tailrace.planner.logical.base import SortOrder as SortOrder
 from tailrace.planner.logical.base import kept as kept
 from tailrace.spec import inputs
 
@@ -95,7 +95,7 @@ class SharedSubplan(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Project(Node):
-    items: tuple[Item, ...]
+    items: tuple[NamedExpr, ...]
 
     def _columns(self) -> tuple[Column, ...]:
         return tuple(item.column for item in self.items)
@@ -156,8 +156,8 @@ class Union(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Aggregate(Node):
-    keys: tuple[Item, ...]
-    values: tuple[Item, ...]
+    keys: tuple[NamedExpr, ...]
+    values: tuple[NamedExpr, ...]
     counted: Expr | None = None
     """If an input row became several, true for the last to turn late, so that it counts once."""
     session: Column | None = None
@@ -229,7 +229,7 @@ class Observe(Node):
     """Passes rows on. Each batch reports these aggregates of them."""
 
     name: str
-    values: tuple[Item, ...]
+    values: tuple[NamedExpr, ...]
 
     def expressions(self) -> Sequence[Expr]:
         return [item.value for item in self.values]
@@ -237,7 +237,7 @@ class Observe(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Sort(Node):
-    order: tuple[Order, ...]
+    order: tuple[SortOrder, ...]
 
     def expressions(self) -> Sequence[Expr]:
         return [each.value for each in self.order]
@@ -247,9 +247,9 @@ class Sort(Node):
 class Over(Node):
     """Adds a column for each window function. Their templates call the window `w`."""
 
-    items: tuple[Item, ...]
+    items: tuple[NamedExpr, ...]
     partition: tuple[Expr, ...]
-    order: tuple[Order, ...]
+    order: tuple[SortOrder, ...]
     closing: Expr | None
     """The watermark, in microseconds, at which a row's partition is complete."""
     most: int | None = None
@@ -276,7 +276,7 @@ def as_key(value: Expr) -> Expr:
     return value
 
 
-def project(child: Node, items: Sequence[Item]) -> Project:
+def project(child: Node, items: Sequence[NamedExpr]) -> Project:
     return Project(children=(child,), items=tuple(items))
 
 
@@ -286,7 +286,7 @@ def with_offset(child: Node, count: int) -> Node:
     return Limit(children=(child,), count=2**61, skipped=count)
 
 
-def extend(child: Node, *items: Item) -> Project:
+def extend(child: Node, *items: NamedExpr) -> Project:
     return project(child, kept(child.columns) + items)
 
 

@@ -26,7 +26,7 @@ class _Columns:
     def learn(self, node: nodes.Node) -> None:
         for child in node.children:
             self.learn(child)
-        items: Sequence[nodes.Item] = ()
+        items: Sequence[nodes.NamedExpr] = ()
         match node:
             case nodes.Scan():
                 self._by_id |= {c.id: c.declared or Nullability() for c in node.columns}

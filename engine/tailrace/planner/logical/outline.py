@@ -16,11 +16,14 @@ def outline(node: Node, names: Mapping[str, str], depth: int = 0) -> Iterator[st
         yield from outline(child, names, depth + bool(line))
 
 
-def doings(node: Node) -> list[str]:
+def step_outlines(node: Node) -> list[str]:
     """What one statement does after reading its tables, in order."""
     if isinstance(node, nodes.Scan):
         return []
-    lines, own = [line for child in node.children for line in doings(child)], _describe(node, {})
+    lines, own = (
+        [line for child in node.children for line in step_outlines(child)],
+        _describe(node, {}),
+    )
     if lines and own.startswith("Compute ") and lines[-1].startswith("Compute "):
         return [*lines[:-1], f"{lines[-1]}, {own.removeprefix('Compute ')}"]
     return [*lines, own] if own else lines

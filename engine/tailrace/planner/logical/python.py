@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from tailrace.datatypes import Type
 from tailrace.expressions.tree import AggregateCall, Call, Column, Expr, Spelling
 from tailrace.operators.base import TaskContext
-from tailrace.operators.python.base import BATCH_ROWS, Program
+from tailrace.operators.python.base import BATCH_ROWS, PythonRunner
 from tailrace.operators.python.groups import GroupFunction
 from tailrace.operators.python.scalars import Scalar
-from tailrace.operators.python.stateful import Clock, Task
-from tailrace.planner.logical.nodes import Item, Node
+from tailrace.operators.python.stateful import Clock, StatefulTask
+from tailrace.planner.logical.nodes import NamedExpr, Node
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class EvalPython(Node):
     """Adds a column for each call. No argument holds another call."""
 
     carried: tuple[Column, ...]
-    calls: tuple[Item, ...]
+    calls: tuple[NamedExpr, ...]
 
     def _columns(self) -> tuple[Column, ...]:
         return self.carried + tuple(item.column for item in self.calls)
@@ -82,7 +82,7 @@ class PythonOperator(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MapRows(PythonOperator):
-    program: Program
+    program: PythonRunner
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -94,7 +94,7 @@ class MapGroups(PythonOperator):
 class MapWithState(PythonOperator):
     """A second child is the initial state: its keys, and then its other columns."""
 
-    open_task: Callable[[TaskContext], Task]
+    open_task: Callable[[TaskContext], StatefulTask]
     clock: Clock
     state: Type | None = None
     """The type of each key's state, unless the function declares its state as it runs."""

@@ -24,7 +24,7 @@ from tailrace.expressions.tree import (
     not_null,
 )
 from tailrace.expressions.unix_time import micros_since_epoch
-from tailrace.planner.logical.nodes import Item, Node, Order, Over, extend, where
+from tailrace.planner.logical.nodes import NamedExpr, Node, Over, SortOrder, extend, where
 from tailrace.planner.logical.windows import span_type
 from tailrace.spec.durations import duration_us
 
@@ -42,7 +42,7 @@ class SessionWindow:
             end = self._end()  # Using the time keeps this filter above the watermark.
             tests.append(call(dt.BOOLEAN, "$0 > $1", end, self.time, safe=True))
         span = make_struct(["start", "end"], [self.time, self._end()])
-        return extend(where(child, tests), Item(self.column, span))
+        return extend(where(child, tests), NamedExpr(self.column, span))
 
     def merged(self, child: Node, keys: Sequence[Expr]) -> tuple[Node, Expr]:
         """For static rows: a plan, and each row's merged session among rows with the same keys."""
@@ -50,8 +50,8 @@ class SessionWindow:
 
         def added(kind: dt.Type, template: str, by: Sequence[Expr], *args: Expr) -> Column:
             nonlocal child
-            item = Item.named(WindowCall(type=kind, template=template, args=args), "")
-            order = (Order(start, False, True),)
+            item = NamedExpr.named(WindowCall(type=kind, template=template, args=args), "")
+            order = (SortOrder(start, False, True),)
             child = Over(
                 children=(child,), items=(item,), partition=(*by,), order=order, closing=None
             )

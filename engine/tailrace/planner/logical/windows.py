@@ -22,7 +22,7 @@ from tailrace.expressions.unix_time import micros_since_epoch
 from tailrace.planner.logical.nodes import (
     Aggregate,
     Explode,
-    Item,
+    NamedExpr,
     Node,
     Project,
     Union,
@@ -60,7 +60,7 @@ class Window:
             dt.BIGINT, f"$0 - (($0 - {self.offset_us}) % {slide} + {slide}) % {slide}", micros
         )
         if slide == self.length_us:
-            child = extend(child, Item(self.start, latest))
+            child = extend(child, NamedExpr(self.start, latest))
         else:
             starts = call(
                 dt.array_of(dt.BIGINT),
@@ -74,7 +74,7 @@ class Window:
             call(self.time.type, f"make_timestamp($0 + {n})", self.start)
             for n in (0, self.length_us)
         ]
-        return extend(child, Item(self.column, make_struct(["start", "end"], bounds)))
+        return extend(child, NamedExpr(self.column, make_struct(["start", "end"], bounds)))
 
     def is_last_of_row(self) -> Expr | None:
         """True for a row's latest window. None if a row has only one."""

@@ -38,7 +38,7 @@ from tailrace.expressions.tree import (
 )
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.join_terms import JoinTerms
-from tailrace.planner.logical.nodes import Item, Node, Scan
+from tailrace.planner.logical.nodes import NamedExpr, Node, Scan
 from tailrace.planner.logical.python import EvalPython, MapGroups, PythonOperator
 from tailrace.planner.physical.stages import Stages
 from tailrace.planner.rewrites.row_order import with_row_order
@@ -179,7 +179,7 @@ class BoundedPlanner:
     def _aggregate(self, node: nodes.Aggregate, frame: _Frame) -> _Frame:
         keys = [key.column for key in node.keys]
         merges = tuple(
-            Item(item.column, replace(value, args=(item.column,), partial=value.merge))
+            NamedExpr(item.column, replace(value, args=(item.column,), partial=value.merge))
             for item, value in zip(node.values, node.calls, strict=True)
         )
         merged = nodes.Aggregate(keys=nodes.kept(keys), values=merges)
@@ -190,10 +190,10 @@ class BoundedPlanner:
             return self._map(self._by_keys(frame, node.keys), node.over)
         frame, number = self._with_numbers(frame)
         marked = self._map(self._by_keys(frame, node.keys), node.over)
-        in_order = self._sort([nodes.Order(number, False, False)], marked)
+        in_order = self._sort([nodes.SortOrder(number, False, False)], marked)
         return self._map(in_order, lambda rows: nodes.project(rows, nodes.kept(node.columns)))
 
-    def _sort(self, order: Sequence[nodes.Order], frame: _Frame) -> _Frame:
+    def _sort(self, order: Sequence[nodes.SortOrder], frame: _Frame) -> _Frame:
         """Each task sorts one range of keys. A sample of the keys gives the ranges' bounds."""
         below = (node for each in frame for node in each.node.walk())
         if any(isinstance(node, EvalPython | PythonOperator) for node in below):
@@ -203,13 +203,13 @@ class BoundedPlanner:
         wanted = _SAMPLES_PER_BUCKET * buckets // sum(len(each.partitions) for each in frame) + 1
 
         def sampled(rows: Node) -> Node:
-            keys = nodes.project(rows, [Item.named(key, "")])
-            by_hash = nodes.Order(_hashed(keys.columns, 1 << 62), False, False)
+            keys = nodes.project(rows, [NamedExpr.named(key, "")])
+            by_hash = nodes.SortOrder(_hashed(keys.columns, 1 << 62), False, False)
             return nodes.Limit(count=wanted).over(nodes.Sort(order=(by_hash,)).over(keys))
 
         samples = sorted(self._values(self._map(frame, sampled)))
         bounds = sorted(set(samples[:: len(samples) // buckets + 1][1:]))
-        keyed = Item.named(key, "")
+        keyed = NamedExpr.named(key, "")
         frame = self._map(frame, lambda rows: nodes.extend(rows, keyed))
         bucket = call(dt.BIGINT, _binary_search(bounds), keyed.column, safe=True)
         ranges = self._shuffled(frame, bucket, len(bounds) + 1, frame[0].node.columns[:-1])
@@ -244,21 +244,21 @@ class BoundedPlanner:
             first = AggregateCall(
                 type=dt.BIGINT, name="min", args=(number,), partial="min($0)", merge="min($0)"
             )
-            firsts = nodes.Aggregate(keys=nodes.kept([key]), values=(Item.named(first, ""),))
+            firsts = nodes.Aggregate(keys=nodes.kept([key]), values=(NamedExpr.named(first, ""),))
             found = self._map(frame, firsts.over)
             pairs = zip(self._values(found, 0), self._values(found, 1), strict=True)
             starts = dict(sorted(pairs, reverse=True))
             listed = [starts.get(n, 0) for n in range(max(starts, default=0) + 1)]
             template = f"($0 << {PARTITION_SHIFT}) + $1 - list_extract({listed}, $0 + 1)"
             position = call(dt.BIGINT, template, key, number, safe=True)
-        items = (*nodes.kept(node.child.columns), Item(node.position, position))
+        items = (*nodes.kept(node.child.columns), NamedExpr(node.position, position))
         return self._map(frame, lambda rows: nodes.project(rows, items))
 
     def _with_numbers(self, frame: _Frame) -> tuple[_Frame, Column]:
         number, seen = Column(type=dt.BIGINT, name=""), 0
         splits: list[Split] = []
         if not frame[0].node.columns:  # The numbers must not be taken for its placeholder column.
-            item = Item.named(literal(0), "")
+            item = NamedExpr.named(literal(0), "")
             frame = self._map(frame, lambda rows: nodes.extend(rows, item))
         for output in self._run(frame):
             splits.append(NumberedSplit(output.split, seen))
@@ -287,7 +287,7 @@ class BoundedPlanner:
         self, frame: _Frame, bucket: Expr, buckets: int, columns: Sequence[Column] | None = None
     ) -> list[TaskOutput]:
         kept = nodes.kept(frame[0].node.columns if columns is None else columns)
-        items = [*(kept or [Item.named(bucket, "")]), Item.named(bucket, "")]
+        items = [*(kept or [NamedExpr.named(bucket, "")]), NamedExpr.named(bucket, "")]
         return self._run(self._map(frame, lambda rows: nodes.project(rows, items)), buckets)
 
     def _reduced(self, shuffles: Mapping[str, list[TaskOutput]]) -> list[dict[str, SplitTable]]:
@@ -436,8 +436,8 @@ def _scan_of(table: str, columns: Sequence[Column]) -> Scan:
     return Scan(table=table, stream=False, fields=dict(enumerate(columns)))
 
 
-def _renaming(old: Sequence[Column], new: Sequence[Column]) -> list[Item]:
-    return [Item(*pair) for pair in zip(new, old, strict=True)]
+def _renaming(old: Sequence[Column], new: Sequence[Column]) -> list[NamedExpr]:
+    return [NamedExpr(*pair) for pair in zip(new, old, strict=True)]
 
 
 def _gives_order(node: Node) -> bool:
@@ -451,7 +451,7 @@ def _hashed(keys: Sequence[Expr], buckets: int) -> Expr:
     return call(dt.BIGINT, f"hash(hash({arguments})) % {buckets}", *keys, safe=True)
 
 
-def _sort_key(order: Sequence[nodes.Order]) -> Expr:
+def _sort_key(order: Sequence[nodes.SortOrder]) -> Expr:
     """Bytes that sort as the rows do. The empty string keeps a short key from being a number."""
     terms = "".join(
         f"${n}, '{'DESC' if each.descending else 'ASC'} "

@@ -7,7 +7,7 @@ from tailrace.dataflow.graph import Chart
 from tailrace.errors import QueryError, excerpt, suggest
 from tailrace.expressions.to_text import as_shown
 from tailrace.expressions.tree import Column, Expr, unless_null
-from tailrace.planner.logical.nodes import Item, Node, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, project
 from tailrace.planner.physical.group_keys import NO_KEY, digest, grouping_columns
 from tailrace.spec.connectors.trial import DashboardSink
 
@@ -16,11 +16,11 @@ _MOST_MEASURES = 4
 
 def for_dashboard(plan: Node, columns: Sequence[Column], settings: DashboardSink) -> Node:
     """The last column is null, or the key of the rows that this one replaces."""
-    cells = [Item.named(unless_null(c, as_shown(c)), c.name) for c in columns]
+    cells = [NamedExpr.named(unless_null(c, as_shown(c)), c.name) for c in columns]
     key: Expr = plan.columns[-1] if len(plan.columns) > len(columns) else NO_KEY
     if settings.key:
         key = digest([cells[_position(columns, "key", name)].value for name in settings.key])
-    return project(plan, [*cells, Item.named(key, "")])
+    return project(plan, [*cells, NamedExpr.named(key, "")])
 
 
 def chart_of(plan: Node, settings: DashboardSink) -> Chart | None:

@@ -9,7 +9,7 @@ from tailrace.expressions.casts import cast
 from tailrace.expressions.escapes import repaired
 from tailrace.expressions.to_text import as_field, json_object
 from tailrace.expressions.tree import Column
-from tailrace.planner.logical.nodes import Item, Node, kept, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, kept, project
 from tailrace.spec.sinks import Sink
 
 _NO_NAMES = {"binary", *dt.OPAQUE}
@@ -19,7 +19,7 @@ def for_files(plan: Node, sink: Sink) -> Node:
     """The columns that become folders come last, as text."""
     folders = _partition_columns(plan.columns, sink.files.partition_by if sink.files else [])
     content = [column for column in plan.columns if column not in folders]
-    texts = [Item.named(repaired(cast(c, dt.STRING)), c.name) for c in folders]
+    texts = [NamedExpr.named(repaired(cast(c, dt.STRING)), c.name) for c in folders]
     return project(plan, [*encoded(content, sink.format_name), *texts])
 
 
@@ -46,11 +46,11 @@ def _partition_columns(columns: Sequence[Column], names: Sequence[str]) -> list[
     return found
 
 
-def encoded(columns: Sequence[Column], format_name: str) -> Sequence[Item]:
+def encoded(columns: Sequence[Column], format_name: str) -> Sequence[NamedExpr]:
     """For JSON, one column of finished text. For CSV, each column as text."""
     names = [column.name for column in columns]
     if format_name == "json":
-        return [Item.named(json_object(names, list(columns)), "")]
+        return [NamedExpr.named(json_object(names, list(columns)), "")]
     if format_name == "text" and [column.type for column in columns] != [dt.STRING]:
         raise QueryError(
             "spec.sql: format text takes one column, a STRING, but the result has "
@@ -63,4 +63,4 @@ def encoded(columns: Sequence[Column], format_name: str) -> Sequence[Item]:
             f"spec.sql: the column {nested.name} is {nested.type}, which CSV cannot hold. Select "
             "its fields, or use to_json."
         )
-    return list(map(Item.named, map(as_field, columns), names))
+    return list(map(NamedExpr.named, map(as_field, columns), names))

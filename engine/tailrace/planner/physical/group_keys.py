@@ -6,7 +6,7 @@ from tailrace import datatypes as dt
 from tailrace.expressions.tree import Column, Expr, call, literal
 from tailrace.planner.logical.nodes import (
     Aggregate,
-    Item,
+    NamedExpr,
     Node,
     Project,
     Union,
@@ -28,21 +28,21 @@ def digest(keys: list[Expr]) -> Expr:
 def with_group_key(plan: Node) -> Node:
     """Adds a column that tells groups apart even if the result leaves their keys out."""
     node, key = _carrying(plan)
-    return project(node, [*kept(plan.columns), Item.named(key or NO_KEY, "")])
+    return project(node, [*kept(plan.columns), NamedExpr.named(key or NO_KEY, "")])
 
 
 def _carrying(node: Node, branch: str = "") -> tuple[Node, Column | None]:
     if not node.streaming or isinstance(node, PythonOperator):
         return node, None
     if isinstance(node, Aggregate):
-        item = Item.named(digest([literal(branch), *(key.column for key in node.keys)]), "")
+        item = NamedExpr.named(digest([literal(branch), *(key.column for key in node.keys)]), "")
         return extend(node, item), item.column
     below = [_carrying(child, f"{branch}/{n}") for n, child in enumerate(node.children)]
     if (key := next((key for _, key in below if key), None)) is None:
         return node, None
     if isinstance(node, Union):
         children = (
-            project(child, [*kept(before.columns), Item.named(own or NO_KEY, "")])
+            project(child, [*kept(before.columns), NamedExpr.named(own or NO_KEY, "")])
             for before, (child, own) in zip(node.children, below, strict=True)
         )
         key = Column(type=dt.STRING, name="")

@@ -143,7 +143,7 @@ class Lowering(SqlWriter):
                 )
         return f"({self._node(node)})"
 
-    def _order(self, order: Sequence[nodes.Order]) -> str:
+    def _order(self, order: Sequence[nodes.SortOrder]) -> str:
         terms = ", ".join(
             f"{self.expr(value)} {'DESC' if descending else 'ASC'} "
             f"NULLS {'FIRST' if nulls_first else 'LAST'}"
@@ -155,7 +155,7 @@ class Lowering(SqlWriter):
         terms = ", ".join(map(self.expr, keys))
         return terms and f"PARTITION BY {terms}"
 
-    def _items(self, items: Sequence[nodes.Item]) -> list[str]:
+    def _items(self, items: Sequence[nodes.NamedExpr]) -> list[str]:
         return [f"{self.expr(value)} AS c{column.id}" for column, value in items]
 
     def _all(self, conditions: Sequence[Expr]) -> str:

@@ -9,7 +9,7 @@ from tailrace.expressions.casts import cast
 from tailrace.expressions.escapes import repaired
 from tailrace.expressions.to_text import as_field, row_as_text
 from tailrace.expressions.tree import Column, Expr, call, make_struct, slots
-from tailrace.planner.logical.nodes import Item, Node, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, project
 from tailrace.planner.physical.file_form import encoded
 from tailrace.spec.sinks import Sink
 
@@ -48,7 +48,7 @@ def for_messages(plan: Node, sink: Sink) -> Node:
     else:
         value = _encoded(list(others.values()), sink.format_name)
     parts = [*items, ("value", value)]
-    return project(plan, [Item.named(_as_sent(name, part), name) for name, part in parts])
+    return project(plan, [NamedExpr.named(_as_sent(name, part), name) for name, part in parts])
 
 
 def _as_sent(name: str, part: Expr) -> Expr:

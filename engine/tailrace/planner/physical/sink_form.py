@@ -6,7 +6,7 @@ from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.escapes import if_escaped, repaired
 from tailrace.expressions.tree import Column, Expr, call, literal, raises
-from tailrace.planner.logical.nodes import Item, Node, kept, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, kept, project
 from tailrace.planner.physical.dashboard_form import for_dashboard
 from tailrace.planner.physical.file_form import for_files
 from tailrace.planner.physical.message_form import for_messages
@@ -21,7 +21,7 @@ def for_sink(plan: Node, sink: Sink, connector: SinkConnector, width: int | None
     if len(columns) < len(plan.columns):
         plan = project(plan, kept(columns))
     if (form := connector.form) == "text":
-        texts = [Item.named(repaired(cast(c, dt.STRING)), c.name) for c in plan.columns]
+        texts = [NamedExpr.named(repaired(cast(c, dt.STRING)), c.name) for c in plan.columns]
         return project(plan, texts)
     folded = [column.name.lower() for column in plan.columns]
     for column in plan.columns:
@@ -40,7 +40,7 @@ def for_sink(plan: Node, sink: Sink, connector: SinkConnector, width: int | None
         return plan
     keys = {name.lower() for name in sink.options.key_columns()}
     values = (_as_key(c) if c.name.lower() in keys else repaired(c) for c in plan.columns)
-    return project(plan, list(map(Item.named, values, (c.name for c in plan.columns))))
+    return project(plan, list(map(NamedExpr.named, values, (c.name for c in plan.columns))))
 
 
 def _as_key(column: Column) -> Expr:

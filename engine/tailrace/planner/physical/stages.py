@@ -21,11 +21,11 @@ from tailrace.expressions.tree import Column
 from tailrace.operators.base import Statement
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Node, Scan
-from tailrace.planner.logical.outline import doings
+from tailrace.planner.logical.outline import step_outlines
 from tailrace.planner.logical.python import EvalPython, MapGroups, MapRows, MapWithState
 from tailrace.planner.physical.lowering import Lowering, parameters
 from tailrace.planner.physical.stateful import aggregates, joins, python, rows
-from tailrace.planner.physical.stateful.builder import Builder, Built, reading
+from tailrace.planner.physical.stateful.builder import Builder, BuiltOperator, reading
 from tailrace.planner.rewrites.row_order import caching_for, with_row_order
 
 
@@ -54,11 +54,11 @@ class Stages:
         """Bounded plans, run once. Their rows are the static sides of joins."""
         self.layouts: dict[str, dict[int, Type]] = {}
         """The columns that statements read from each table, by position."""
-        self.doings: dict[str, list[str]] = {}
+        self.step_outlines: dict[str, list[str]] = {}
         self._is_stream = plan.streaming
         result = self._static_steps(plan if is_in_order else with_row_order(plan))
         result = self._cut(result) if plan.streaming else result
-        self.doings["result" if len(forms) > 1 else ""] = doings(result)
+        self.step_outlines["result" if len(forms) > 1 else ""] = step_outlines(result)
         if len(forms) > 1:
             self.steps.append(SharedStep(name="result", feed=self._statement(result)))
             result = reading("result", result.columns)
@@ -74,7 +74,7 @@ class Stages:
             self.statics.append(
                 Step(name=f"static_{len(self.statics)}", feed=self._statement(node))
             )
-            self.doings[self.statics[-1].name] = doings(node)
+            self.step_outlines[self.statics[-1].name] = step_outlines(node)
             return reading(self.statics[-1].name, node.columns, stream=False)
         if isinstance(node, nodes.SharedSubplan) and node.key in self._shared:
             if any(each.streaming and _builder_of(each) for each in node.walk()):
@@ -152,20 +152,20 @@ class Stages:
 
     def _python(self, name: str, node: EvalPython | MapRows | MapGroups) -> PythonStep:
         feed, program = python.program_of(node)
-        self.doings[name] = doings(node)
+        self.step_outlines[name] = step_outlines(node)
         return PythonStep(name=name, feed=self._statement(feed), program=program)
 
     def _passing(self, step: Step, node: Node) -> Scan:
         """For a step whose rows stay on their executor."""
         self.steps.append(step)
-        self.doings[step.name] = doings(node)
+        self.step_outlines[step.name] = step_outlines(node)
         self._rounds[step.name] = self._next_round(node) - 1
         self._lags_ms[step.name] = max(self._lags_ms.get(table, 0) for table in _streams(node))
         if self._whole & _streams(node):
             self._whole.add(step.name)
         return reading(step.name, node.columns)
 
-    def _stage(self, name: str, node: Node, build: Callable[[Any, Builder], Built]) -> Node:
+    def _stage(self, name: str, node: Node, build: Callable[[Any, Builder], BuiltOperator]) -> Node:
         built, inputs = build(node, Builder(name, self._mode, self._statement)), _streams(node)
         lag_ms = max(self._lags_ms.get(table, 0) for table in inputs)
         self._rounds[name], self._lags_ms[name] = (
@@ -175,15 +175,15 @@ class Stages:
         passes_whole = isinstance(node, MapGroups) and self._whole & inputs
         if passes_whole or (self._mode == "complete" and isinstance(node, nodes.Aggregate)):
             self._whole.add(name)
-        self.steps += built.inlets
-        self.doings[name] = doings(node)[-1:]
-        for inlet, child in zip(built.inlets, node.children, strict=False):
-            self.doings[inlet.name] = doings(child)
+        self.steps += built.state_inputs
+        self.step_outlines[name] = step_outlines(node)[-1:]
+        for state_input, child in zip(built.state_inputs, node.children, strict=False):
+            self.step_outlines[state_input.name] = step_outlines(child)
         self.stages.append(
             Stage(
                 name=name,
                 operator=built.operator,
-                inlets=built.inlets,
+                state_inputs=built.state_inputs,
                 round=self._rounds[name],
                 lag_ms=lag_ms,
                 wakes=built.wakes,
@@ -197,7 +197,7 @@ class Stages:
             return node
         self._rounds[name] = self._next_round(node)
         self._whole.add(name)
-        feed, self.doings[name] = self._statement(node.child), doings(node.child)
+        feed, self.step_outlines[name] = self._statement(node.child), step_outlines(node.child)
         self.steps.append(GatherStep(name=name, feed=feed, round=self._rounds[name]))
         return node.over(reading(name, node.child.columns))
 
@@ -216,7 +216,7 @@ def _streams(node: Node) -> set[str]:
     return {scan.table for scan in node.walk() if isinstance(scan, Scan) and scan.stream}
 
 
-def _builder_of(node: Node) -> Callable[[Any, Builder], Built] | None:
+def _builder_of(node: Node) -> Callable[[Any, Builder], BuiltOperator] | None:
     match node:
         case nodes.Aggregate():
             return aggregates.sessions if node.session else aggregates.aggregation
@@ -225,7 +225,7 @@ def _builder_of(node: Node) -> Callable[[Any, Builder], Built] | None:
         case nodes.Deduplicate():
             return rows.deduplication
         case nodes.Limit():
-            return rows.limiting
+            return rows.streaming_limit
         case nodes.Over():
             return rows.ranking
         case MapGroups():

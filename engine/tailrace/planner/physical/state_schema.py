@@ -29,16 +29,16 @@ def state_schema(plan: Node, stages: Sequence[Stage]) -> StateSchema:
         )
 
     operators = [
-        inlet.state.model_copy(
+        state_input.state.model_copy(
             update={
-                "keys": named(inlet.state.keys),
-                "values": named(inlet.state.values),
-                "results": named(_results(inlet.state, calls)),
+                "keys": named(state_input.state.keys),
+                "values": named(state_input.state.values),
+                "results": named(_results(state_input.state, calls)),
                 "lag_ms": stage.lag_ms,
             }
         )
         for stage in stages
-        for inlet in stage.inlets
+        for state_input in stage.state_inputs
     ]
     read = {
         name for each in operators for c in each.keys + each.values for name in c.term.columns()

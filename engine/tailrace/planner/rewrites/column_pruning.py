@@ -5,7 +5,7 @@ from dataclasses import replace
 from tailrace.expressions.tree import Column
 from tailrace.planner.logical.nodes import (
     Aggregate,
-    Item,
+    NamedExpr,
     Node,
     Project,
     Scan,
@@ -58,4 +58,6 @@ def _merged(upper: Project, lower: Project) -> Project:
     if not all(isinstance(item.value, Column) for item in lower.items):
         return upper
     renames = {column.id: value for column, value in lower.items}
-    return project(lower.child, [Item(c, value.substitute(renames)) for c, value in upper.items])
+    return project(
+        lower.child, [NamedExpr(c, value.substitute(renames)) for c, value in upper.items]
+    )

@@ -12,7 +12,7 @@ from tailrace.expressions.tree import Column, Expr, IsFirst, call, literal, make
 from tailrace.planner.logical.nodes import (
     Aggregate,
     Deduplicate,
-    Item,
+    NamedExpr,
     Node,
     as_key,
     extend,
@@ -27,11 +27,11 @@ def with_distinct_marks(node: Aggregate) -> Node:
         return node
     if node.session:
         return _by_sets(node)
-    keys = [Item.named(key.value, key.column.name) for key in node.keys]
+    keys = [NamedExpr.named(key.value, key.column.name) for key in node.keys]
     child: Node = extend(node.child, *keys)
     marks: dict[Expr, Expr] = {}
     for test in dict.fromkeys(tests):
-        values = [Item.named(_value(arg, test), arg.spelling.shown) for arg in test.args]
+        values = [NamedExpr.named(_value(arg, test), arg.spelling.shown) for arg in test.args]
         marks[test] = mark = Column(type=dt.BOOLEAN, name="")
         child = Deduplicate(
             children=(extend(child, *values),),
@@ -42,8 +42,10 @@ def with_distinct_marks(node: Aggregate) -> Node:
     return replace(
         node,
         children=(child,),
-        keys=tuple(Item(key.column, own.column) for key, own in zip(node.keys, keys, strict=True)),
-        values=tuple(Item(column, value.rewrite(marks.get)) for column, value in node.values),
+        keys=tuple(
+            NamedExpr(key.column, own.column) for key, own in zip(node.keys, keys, strict=True)
+        ),
+        values=tuple(NamedExpr(column, value.rewrite(marks.get)) for column, value in node.values),
     )
 
 
@@ -59,8 +61,8 @@ def _by_sets(node: Aggregate) -> Node:
             )
             members = make_struct([""] * len(test.args), list(map(as_key, test.args)))
             held = apply("collect_set", unless_null(counted, members)).spelled(value.spelling)
-            values.append(Item.named(held, ""))
-            results.append(Item(item.column, call(dt.BIGINT, "len($0)", values[-1].column)))
+            values.append(NamedExpr.named(held, ""))
+            results.append(NamedExpr(item.column, call(dt.BIGINT, "len($0)", values[-1].column)))
         else:
             values.append(item)
             results += kept([item.column])

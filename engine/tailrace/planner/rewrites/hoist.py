@@ -7,7 +7,7 @@ from tailrace.expressions.tree import (
     Expr,
     Literal,
 )
-from tailrace.planner.logical.nodes import Item, Node, extend
+from tailrace.planner.logical.nodes import NamedExpr, Node, extend
 
 
 def with_values_below(node: Node, values: Iterable[Expr]) -> Node:
@@ -20,7 +20,7 @@ def with_values_below(node: Node, values: Iterable[Expr]) -> Node:
     for child in node.children:
         foreign = {c.id for other in node.children if other is not child for c in other.columns}
         own = (each for each in waiting if each not in columns and not each.columns() & foreign)
-        items = [Item.named(each, "") for each in own]
+        items = [NamedExpr.named(each, "") for each in own]
         columns |= {value: column.spelled(value.spelling) for column, value in items}
         children.append(extend(child, *items) if items else child)
     return node.over(*children).rewritten(columns.get)

@@ -9,10 +9,10 @@ from tailrace.expressions.tree import Expr, literal
 from tailrace.planner.logical.nodes import (
     Aggregate,
     Deduplicate,
-    Item,
     Join,
     LateRowOutput,
     Limit,
+    NamedExpr,
     Node,
     Over,
     Project,
@@ -46,12 +46,12 @@ def with_late_row_outputs(node: Node, names: Mapping[str, str]) -> Node:
 def late_rows_as_json(rows: Node, tests: Sequence[Expr]) -> Node:
     """Without a `LateRowOutput`, it gives samples of the columns that the query reads anyway."""
     if isinstance(output := rows.child if isinstance(rows, Project) else rows, LateRowOutput):
-        return project(where(output.child, tests), [Item.named(output.row, "")])
+        return project(where(output.child, tests), [NamedExpr.named(output.row, "")])
     few = Limit(children=(where(_widened(rows), tests),), count=_SAMPLES)
     shown = [c for c in few.columns if c.name and not c.type.contains(*dt.SHAPES)]
     values: dict[str, Expr] = {column.name: column for column in shown[:_SAMPLED_COLUMNS]}
     text = json_object(list(values), list(values.values())) if values else literal("{}")
-    return project(few, [Item.named(text, "")])
+    return project(few, [NamedExpr.named(text, "")])
 
 
 def _widened(node: Node) -> Node:

@@ -5,7 +5,7 @@ DuckDB runs a correlated one for all outer rows at once, and loses any earlier o
 
 from tailrace.expressions.tree import Column
 from tailrace.planner.logical import nodes
-from tailrace.planner.logical.nodes import Item, Node, extend, kept, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, extend, kept, project
 
 
 def with_sorts_at_limits(node: Node) -> Node:
@@ -14,10 +14,10 @@ def with_sorts_at_limits(node: Node) -> Node:
     return project(found[0], kept(node.columns)) if found else node
 
 
-def _unsorted(node: Node) -> tuple[Node, tuple[nodes.Order, ...]] | None:
+def _unsorted(node: Node) -> tuple[Node, tuple[nodes.SortOrder, ...]] | None:
     """The node with a column for each key that orders its rows. Only its limits still sort."""
     if isinstance(node, nodes.Sort):
-        keys = [Item.named(each.value, "") for each in node.order]
+        keys = [NamedExpr.named(each.value, "") for each in node.order]
         by_keys = (o._replace(value=key.column) for o, key in zip(node.order, keys, strict=True))
         return extend(node.child, *keys), tuple(by_keys)
     keeps_order = isinstance(node, nodes.Project | nodes.Filter | nodes.Limit)
@@ -28,5 +28,5 @@ def _unsorted(node: Node) -> tuple[Node, tuple[nodes.Order, ...]] | None:
         rows = nodes.Sort(children=(rows,), order=order)
     if not isinstance(node, nodes.Project):
         return node.over(rows), order
-    keys = [Item(each.value, each.value) for each in order if isinstance(each.value, Column)]
+    keys = [NamedExpr(each.value, each.value) for each in order if isinstance(each.value, Column)]
     return project(rows, [*node.items, *keys]), order

@@ -30,7 +30,7 @@ def partitioned(node: Node) -> tuple[Node, Column] | None:
     if isinstance(node, nodes.Range) and node.partitions > 1 and node.values:
         place = f"(CAST($0 AS HUGEINT) - ({node.values.start})) // ({node.values.step})"
         template = f"(({place} + 1) * {node.partitions} - 1) // {len(node.values)}"
-        item = nodes.Item.named(call(dt.BIGINT, template, node.column, safe=True), "")
+        item = nodes.NamedExpr.named(call(dt.BIGINT, template, node.column, safe=True), "")
         return nodes.extend(node, item), item.column
     keeps_them = isinstance(node, nodes.Project | nodes.Filter | nodes.Explode | nodes.AddPosition)
     if not keeps_them or not (found := partitioned(node.child)):

@@ -20,8 +20,8 @@ from tailrace.planner.logical.nodes import (
     Deduplicate,
     Explode,
     Filter,
-    Item,
     Join,
+    NamedExpr,
     Node,
     Over,
     Project,
@@ -82,7 +82,7 @@ def push_filters(node: Node, conditions: Sequence[Expr] = ()) -> Node:
 
 
 def _past(
-    node: Node, conditions: Sequence[Expr], blocked: set[int], items: Sequence[Item] = ()
+    node: Node, conditions: Sequence[Expr], blocked: set[int], items: Sequence[NamedExpr] = ()
 ) -> Node:
     values = {item.column.id: item.value for item in items}
     blocked = blocked | {id_ for id_, value in values.items() if calls_in([value])}

@@ -16,9 +16,9 @@ from tailrace.operators.python.groups import GroupFunction, Groups
 from tailrace.planner.logical.nodes import (
     Aggregate,
     Filter,
-    Item,
     Join,
     Limit,
+    NamedExpr,
     Node,
     Project,
     kept,
@@ -83,7 +83,7 @@ def _without_calls(node: Node) -> Node:
         made, children = {}, []
         for child in node.children:
             own = dict.fromkeys(c for c in calls if c not in made and _is_from(c, child))
-            items = tuple(Item.named(call, "") for call in own)
+            items = tuple(NamedExpr.named(call, "") for call in own)
             made |= {value: column.spelled(value.spelling) for column, value in items}
             evaluating = EvalPython(children=(child,), carried=child.columns, calls=items)
             children.append(evaluating if items else child)

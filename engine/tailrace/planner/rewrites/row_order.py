@@ -19,7 +19,7 @@ from tailrace.expressions.tree import (
 )
 from tailrace.operators.base import Caching
 from tailrace.planner.logical import nodes
-from tailrace.planner.logical.nodes import Item, Node, kept, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, kept, project
 from tailrace.planner.logical.python import EvalPython, PythonOperator
 from tailrace.planner.rewrites.hoist import with_values_below
 
@@ -152,7 +152,7 @@ class _Ordering:
         for n, (child, (rows, keys)) in enumerate(zip(node.children, branches, strict=True)):
             values: list[Expr] = [*keys, *[zero] * (width - len(keys))]
             values.insert(place, literal(n, dt.BIGINT))
-            items = (Item.named(value, "") for value in values)
+            items = (NamedExpr.named(value, "") for value in values)
             children.append(project(rows, [*kept(child.columns), *items]))
         keys = [Column(type=dt.BIGINT, name="") for _ in range(width + 1)]
         return replace(node, children=tuple(children), output=(*node.output, *keys)), keys
@@ -191,8 +191,8 @@ def _numbered(node: Node, keys: list[Column], *, by_executor: bool) -> _Keyed:
     return nodes.AddPosition(children=(node,), position=ordinal, partition=None), [*keys, ordinal]
 
 
-def _ascending(keys: list[Column]) -> tuple[nodes.Order, ...]:
-    return tuple(nodes.Order(key, descending=False, nulls_first=False) for key in keys)
+def _ascending(keys: list[Column]) -> tuple[nodes.SortOrder, ...]:
+    return tuple(nodes.SortOrder(key, descending=False, nulls_first=False) for key in keys)
 
 
 def _sorted(rows: Node, keys: list[Column]) -> Node:

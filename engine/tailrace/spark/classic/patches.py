@@ -5,7 +5,7 @@ from typing import Any
 
 from tailrace.spark import dstream
 from tailrace.spark.classic import aliases
-from tailrace.spark.connect.callbacks import Live
+from tailrace.spark.connect.callbacks import InProcessFunction
 from tailrace.spark.connect.host import Host
 from tailrace.spark.dstream import job_host
 
@@ -37,7 +37,7 @@ def allow_classic_jobs(host: Host) -> None:
 
     writer: Any = DataStreamWriter
     by_value = writer.foreachBatch
-    writer.foreachBatch = lambda self, func: by_value(self, Live(func, self._session))
+    writer.foreachBatch = lambda self, func: by_value(self, InProcessFunction(func, self._session))
 
     conf: Any = pyspark.SparkConf
     conf.toDebugString = lambda self: "\n".join(

@@ -12,7 +12,7 @@ from tailrace.errors import QueryError
 from tailrace.planner.logical.nodes import Node
 from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import cache, types
-from tailrace.spark.connect.planner import Planning, fields_of
+from tailrace.spark.connect.planner import ConnectPlanner, fields_of
 from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.unread import handed_on
@@ -37,11 +37,11 @@ def explained(query: CompiledQuery, written: Sequence[str]) -> str:
 
 def analyse(session: ClientSession, request: Message) -> Message:
     kind, asked = chosen(request, "analyze")
-    with Planning.of(session) as planning:
-        return pb.AnalyzePlanResponse(**{kind: _answer(planning, kind, asked)})
+    with ConnectPlanner.of(session) as planner:
+        return pb.AnalyzePlanResponse(**{kind: _answer(planner, kind, asked)})
 
 
-def _answer(planning: Planning, kind: str, asked: Message) -> dict[str, Any]:
+def _answer(planner: ConnectPlanner, kind: str, asked: Message) -> dict[str, Any]:
     match kind:
         case "spark_version":
             return {"version": pyspark.__version__}
@@ -50,28 +50,28 @@ def _answer(planning: Planning, kind: str, asked: Message) -> dict[str, Any]:
         case "json_to_ddl":
             return {"ddl_string": as_ddl(types.from_text(asked.json_string).fields)}
         case "persist":
-            cache.persist(planning, asked.relation, handed_on(asked.storage_level))
+            cache.persist(planner, asked.relation, handed_on(asked.storage_level))
             return {}
         case "unpersist":
-            cache.unpersist(planning.session, asked.relation)
+            cache.unpersist(planner.session, asked.relation)
             return {}
         case "get_storage_level":
-            entry = planning.session.cached(asked.relation)
+            entry = planner.session.cached(asked.relation)
             return {"storage_level": entry.level if entry else {"replication": 1}}
         case "schema":
-            return {"schema": types.to_proto(schema_of(planning.plan(asked.plan.root)))}
+            return {"schema": types.to_proto(schema_of(planner.plan(asked.plan.root)))}
         case "tree_string":
-            schema = schema_of(planning.plan(asked.plan.root))
+            schema = schema_of(planner.plan(asked.plan.root))
             return {"tree_string": schema.treeString(asked.level or 2**31 - 1)}
         case "is_streaming":
-            return {"is_streaming": planning.plan(asked.plan.root).streaming}
+            return {"is_streaming": planner.plan(asked.plan.root).streaming}
         case "is_local":
             return {"is_local": asked.plan.root.HasField("local_relation")}
         case "explain":
             if asked.explain_mode in _OF_SPARKS_OWN:
                 raise QueryError("explain's modes cost and codegen are not supported.")
-            query = planning.compiled(plan := planning.plan(asked.plan.root), planning.spec())
+            query = planner.compiled(plan := planner.plan(asked.plan.root), planner.spec())
             is_extended = asked.explain_mode == _MODES.EXPLAIN_MODE_EXTENDED
-            text = explained(query, planning.outline(plan) if is_extended else [])
-            return {"explain_string": planning.session.settings.redacted(text)}
+            text = explained(query, planner.outline(plan) if is_extended else [])
+            return {"explain_string": planner.session.settings.redacted(text)}
     raise QueryError(f"{kind} is not supported.")

@@ -28,7 +28,7 @@ from tailrace.planner.physical.bounded import BoundedPlanner, range_bytes
 from tailrace.planner.physical.sink_form import for_sink
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.operations import require_not_cancelled
-from tailrace.spark.connect.planner import Planning
+from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.settings.rules import MAX_RESULT_SIZE
 from tailrace.spec.connectors.trial import MemorySink
 from tailrace.spec.sinks import Sink
@@ -43,12 +43,12 @@ class ExecutionError(QueryError):
     """A plan failed while it ran, as opposed to while it was analysed."""
 
 
-def stored(planning: Planning, plan: Node, most_bytes: int = 0) -> Rows:
+def stored(planner: ConnectPlanner, plan: Node, most_bytes: int = 0) -> Rows:
     """The plan's rows. Unless they are few, they stay on disk where they were computed.
 
     With `most_bytes`, it fails as soon as there are more than that.
     """
-    if (known := planning.given_by(plan)) and isinstance(known.table, pa.Table):
+    if (known := planner.given_by(plan)) and isinstance(known.table, pa.Table):
         return known
 
     def collect(run: BoundedRun, tasks: Sequence[BoundedTask]) -> SplitTable:
@@ -62,19 +62,19 @@ def stored(planning: Planning, plan: Node, most_bytes: int = 0) -> Rows:
                 )
         return SplitTable(splits)
 
-    execution = _Execution(planning, plan, Sink(memory=MemorySink()))
-    rows = Rows(execution.outlet.columns, table := execution.run(collect))
+    execution = _Execution(planner, plan, Sink(memory=MemorySink()))
+    rows = Rows(execution.sink_plan.columns, table := execution.run(collect))
     is_in_memory = all(isinstance(split, MemorySplit) for split in table.splits)
     return in_memory(rows) if is_in_memory else rows
 
 
-def result_of(planning: Planning, plan: Node) -> Rows:
+def result_of(planner: ConnectPlanner, plan: Node) -> Rows:
     """For rows that will all come to the driver."""
-    return stored(planning, plan, planning.session.settings.max_result_bytes)
+    return stored(planner, plan, planner.session.settings.max_result_bytes)
 
 
-def table_of(planning: Planning, plan: Node) -> pa.Table:
-    return in_memory(result_of(planning, plan)).table
+def table_of(planner: ConnectPlanner, plan: Node) -> pa.Table:
+    return in_memory(result_of(planner, plan)).table
 
 
 def in_memory(rows: Rows) -> Rows:
@@ -96,16 +96,16 @@ def public_parts(table: StaticRows, fields: Sequence[Field]) -> Iterator[pa.Tabl
 class BoundedWrite:
     """Making one checks the plan and the sink, and writes nothing."""
 
-    def __init__(self, planning: Planning, plan: Node, sink: Sink, output_mode: str) -> None:
-        self._execution = execution = _Execution(planning, plan, sink)
+    def __init__(self, planner: ConnectPlanner, plan: Node, sink: Sink, output_mode: str) -> None:
+        self._execution = execution = _Execution(planner, plan, sink)
         self._destination = Destination(
             spec=sink,
-            columns=execution.outlet.columns,
+            columns=execution.sink_plan.columns,
             output_mode=output_mode,
             storage=execution.storage,
-            supplied=execution.outlet.supplied,
+            supplied=execution.sink_plan.supplied,
         )
-        execution.outlet.connector.check(self._destination)
+        execution.sink_plan.connector.check(self._destination)
 
     def run(
         self, writer_id: str, batch: int, *, even_if_empty: bool, as_one_task: bool
@@ -120,7 +120,7 @@ class BoundedWrite:
                     query_id=writer_id,
                     storage=execution.storage,
                     checkpoint=outbox,
-                    destinations={execution.outlet.label: self._destination},
+                    destinations={execution.sink_plan.label: self._destination},
                     tables={},
                     is_stream=False,
                 )
@@ -144,22 +144,22 @@ class BoundedWrite:
 
 
 class _Execution:
-    def __init__(self, planning: Planning, plan: Node, sink: Sink) -> None:
+    def __init__(self, planner: ConnectPlanner, plan: Node, sink: Sink) -> None:
         if plan.streaming:
             raise Refused(
                 "Queries with streaming sources must be executed with writeStream.start()."
             )
-        self._planning, self._plan, self._host = planning, plan, planning.session.host
-        self.query: CompiledQuery = planning.compiled(
-            plan, planning.spec(sink=sink, output_mode="append")
+        self._planner, self._plan, self._host = planner, plan, planner.session.host
+        self.query: CompiledQuery = planner.compiled(
+            plan, planner.spec(sink=sink, output_mode="append")
         )
-        [self.outlet] = self.query.outlets
+        [self.sink_plan] = self.query.sink_plans
         self._storage: Storage | None = None
         self.is_large = False
 
     @property
     def storage(self) -> Storage:
-        session, secrets = self._planning.session, self._planning.secrets
+        session, secrets = self._planner.session, self._planner.secrets
         self._storage = self._storage or session.storage_for(self.query.spec, secrets)
         return self._storage
 
@@ -194,7 +194,7 @@ class _Execution:
         query, sizes = self.query, self._host.sizes
         inputs = query.given | {each.table: self._table(each) for each in query.tables}
         whole = BoundedTask(
-            steps=[*query.statics, Step(name="", feed=self.outlet.feed)],
+            steps=[*query.statics, Step(name="", feed=self.sink_plan.feed)],
             layouts=query.layouts,
             kernels=query.kernels,
             inputs=inputs,
@@ -202,7 +202,7 @@ class _Execution:
         self.is_large = whole.input_bytes + range_bytes(self._plan) > sizes.local
         if not self.is_large:
             return [whole]
-        form = partial(for_sink, sink=self.outlet.spec, connector=self.outlet.connector)
+        form = partial(for_sink, sink=self.sink_plan.spec, connector=self.sink_plan.connector)
         planner = BoundedPlanner(inputs, query.layouts, run, sizes)
         return planner.last_stage(optimized(self._plan), form, as_one_task=as_one_task)
 
@@ -215,8 +215,8 @@ class _Execution:
 
     def _recompute_caches(self) -> None:
         """The lost executor may have held a part of any cache that is on disk."""
-        for entry in self._planning.session.caches.values():
+        for entry in self._planner.session.caches.values():
             if entry.rows and isinstance(entry.rows.table, SplitTable):
                 entry.rows = None
-        self._planning.renew_rows()
-        self.query = self._planning.compiled(self._plan, self.query.spec)
+        self._planner.renew_rows()
+        self.query = self._planner.compiled(self._plan, self.query.spec)

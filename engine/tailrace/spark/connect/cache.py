@@ -10,19 +10,19 @@ from tailrace.errors import Refused
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect.bounded import stored
-from tailrace.spark.connect.frames import Cached, Rows
-from tailrace.spark.connect.planner import Planning, fields_of
+from tailrace.spark.connect.frames import CachedFrame, Rows
+from tailrace.spark.connect.planner import ConnectPlanner, fields_of
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.session import ClientSession
 from tailrace.sql.scope import Relation
 
 
-def persist(planning: Planning, plan: Message, level: Message) -> None:
-    if planning.session.cached(plan):
+def persist(planner: ConnectPlanner, plan: Message, level: Message) -> None:
+    if planner.session.cached(plan):
         return
-    if planning.relation(plan).node.streaming:
+    if planner.relation(plan).node.streaming:
         raise Refused("A stream cannot be cached. Cache its batches, in foreachBatch.")
-    planning.session.caches[plan.common.plan_id] = Cached(plan, level, _from_cache)
+    planner.session.caches[plan.common.plan_id] = CachedFrame(plan, level, _from_cache)
 
 
 def unpersist(session: ClientSession, plan: Message) -> None:
@@ -31,8 +31,8 @@ def unpersist(session: ClientSession, plan: Message) -> None:
 
 
 def checkpoint(session: ClientSession, plan: Message) -> str:
-    with Planning.of(session) as planning:
-        rows = _materialised(planning, planning.plan(plan))
+    with ConnectPlanner.of(session) as planner:
+        rows = _materialised(planner, planner.plan(plan))
     if isinstance(rows.table, SplitTable):  # It has no plan any more, so it must outlive executors.
         splits = [store(split.read(), 0).own() for split in rows.table.splits]
         rows = replace(rows, table=SplitTable(splits))
@@ -40,28 +40,28 @@ def checkpoint(session: ClientSession, plan: Message) -> str:
     return name
 
 
-def _materialised(planning: Planning, node: nodes.Node) -> Rows:
+def _materialised(planner: ConnectPlanner, node: nodes.Node) -> Rows:
     is_ordered = any(isinstance(each, nodes.Scan) and each.is_ordered for each in node.walk())
-    return replace(stored(planning, node), shape=nullability_of(node), is_ordered=is_ordered)
+    return replace(stored(planner, node), shape=nullability_of(node), is_ordered=is_ordered)
 
 
-def _current_rows(session: ClientSession, entry: Cached) -> Rows:
+def _current_rows(session: ClientSession, entry: CachedFrame) -> Rows:
     """The rows for a stream's next batch: from a cache of the same plan, or computed afresh."""
     if session.cached(entry.plan) is not entry:
         held = list(session.caches.values())
         entry = next((e for e in held if e.form == entry.form), replace(entry, rows=None))
     if entry.rows:
         return entry.rows
-    with Planning.of(session) as planning:
-        return stored(planning, planning.plan(entry.plan))
+    with ConnectPlanner.of(session) as planner:
+        return stored(planner, planner.plan(entry.plan))
 
 
-def _from_cache(entry: Cached, planning: Planning, frame: Relation) -> Relation:
+def _from_cache(entry: CachedFrame, planner: ConnectPlanner, frame: Relation) -> Relation:
     """Scans the cache, but keeps the frame's column ids, so that `df.column` still resolves."""
     node = frame.visible()
     if entry.rows is None or entry.rows.fields != fields_of(node):  # A view may have changed.
-        entry.rows = _materialised(planning, node)
-    scan = planning.rows(entry.rows, partial(_current_rows, planning.session, entry)).node
-    items = list(map(nodes.Item, node.columns, scan.columns))
+        entry.rows = _materialised(planner, node)
+    scan = planner.rows(entry.rows, partial(_current_rows, planner.session, entry)).node
+    items = list(map(nodes.NamedExpr, node.columns, scan.columns))
     entries = tuple(each for each in frame.entries if each.column in node.columns)
     return Relation(nodes.project(scan, items), entries)

@@ -17,10 +17,10 @@ from tailrace.spark.connect.session import ClientSession
 
 from pyspark.sql.connect.session import SparkSession  # isort: skip
 
-_LIVE: dict[str, "Live"] = {}
+_LIVE: dict[str, "InProcessFunction"] = {}
 
 
-class Live:
+class InProcessFunction:
     """Pickles as a reference, so that a job in this process has its own function called, with its
     own variables, as in classic Spark."""
 
@@ -33,7 +33,7 @@ class Live:
         return _live, (self._key,)
 
 
-def _live(key: str) -> Live:
+def _live(key: str) -> InProcessFunction:
     return _LIVE[key]
 
 
@@ -70,7 +70,7 @@ class BatchFunction:
 
     @cached_property
     def _loaded(self) -> tuple[Callable[..., None], Any]:
-        if Live.__module__.encode() in self._pickled:
+        if InProcessFunction.__module__.encode() in self._pickled:
             live = pickle.loads(self._pickled)
             return live.function, live.spark
         spark = self._session.own_client()

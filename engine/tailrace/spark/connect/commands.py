@@ -10,7 +10,7 @@ from tailrace.spark.connect import types
 from tailrace.spark.connect.analysis import schema_of
 from tailrace.spark.connect.bounded import public_parts, result_of
 from tailrace.spark.connect.cache import checkpoint
-from tailrace.spark.connect.planner import Planning
+from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb, registering
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.unread import handled
@@ -35,8 +35,8 @@ def execute(session: ClientSession, kind: str, body: Message) -> Iterable[Messag
 
 
 def _collected(session: ClientSession, root: Message) -> Iterator[Message]:
-    with Planning.of(session) as planning:
-        rows = result_of(planning, plan := planning.plan(root))
+    with ConnectPlanner.of(session) as planner:
+        rows = result_of(planner, plan := planner.plan(root))
         schema = schema_of(plan)
     yield pb.ExecutePlanResponse(schema=types.to_proto(schema))
     for part in public_parts(rows.table, rows.fields):

@@ -33,7 +33,7 @@ from tailrace.spark.connect.trees import (
 )
 from tailrace.sql.operators import CALLS
 from tailrace.sql.resolver import EXPANSION, RULE, Resolver
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 
 
 class _Session(Protocol):
@@ -64,7 +64,7 @@ _OPERATORS = {
 
 
 @expression("literal")
-def _literal(planning: Translator, message: Message) -> exp.Expr:
+def _literal(planner: Translator, message: Message) -> exp.Expr:
     value = literal_from(message)
     node = exp.Placeholder(this=str(value.value) if isinstance(value, Literal) else "")
     node.meta[RULE] = lambda resolver: value
@@ -72,43 +72,43 @@ def _literal(planning: Translator, message: Message) -> exp.Expr:
 
 
 @expression("unresolved_attribute")
-def _attribute(planning: Translator, message: Message) -> exp.Expr:
+def _attribute(planner: Translator, message: Message) -> exp.Expr:
     if message.is_metadata_column:
         raise QueryError("metadataColumn is not supported. Use col('_metadata').")
-    return _column_of(planning, message.unparsed_identifier, _plan_id(message))
+    return _column_of(planner, message.unparsed_identifier, _plan_id(message))
 
 
 def _plan_id(message: Message) -> int | None:
     return message.plan_id if message.HasField("plan_id") else None
 
 
-def _column_of(planning: Translator, name: str, plan_id: int | None) -> exp.Expr:
+def _column_of(planner: Translator, name: str, plan_id: int | None) -> exp.Expr:
     node = dotted_tree(parts := name_parts(name))
     if plan_id is not None:
-        node.meta[RULE] = partial(planning.lineage.value, plan_id, parts)
+        node.meta[RULE] = partial(planner.lineage.value, plan_id, parts)
     return node
 
 
 @expression("unresolved_named_lambda_variable")
-def _variable(planning: Translator, message: Message) -> exp.Expr:
+def _variable(planner: Translator, message: Message) -> exp.Expr:
     return dotted_tree(message.name_parts)
 
 
 @expression("unresolved_star")
-def _star(planning: Translator, message: Message) -> exp.Expr:
+def _star(planner: Translator, message: Message) -> exp.Expr:
     if message.HasField("unparsed_target"):
         return dotted_tree(name_parts(message.unparsed_target.removesuffix(".*")), exp.Star())
     node = exp.Star()
     if message.HasField("plan_id"):
-        node.meta[EXPANSION] = partial(planning.lineage.columns, message.plan_id)
+        node.meta[EXPANSION] = partial(planner.lineage.columns, message.plan_id)
     return node
 
 
 @expression("unresolved_regex")
-def _matching(planning: Translator, message: Message) -> exp.Expr:
+def _matching(planner: Translator, message: Message) -> exp.Expr:
     plan_id = _plan_id(message)  # As in Spark, a pattern is not held to its own frame.
     if not (found := re.fullmatch(r"(?:(.+)\.)?`(.+)`", message.col_name, re.DOTALL)):
-        return _column_of(planning, message.col_name, plan_id)
+        return _column_of(planner, message.col_name, plan_id)
     try:
         pattern = re.compile(found[2], re.IGNORECASE)
     except re.error as error:
@@ -125,10 +125,10 @@ def _matching(planning: Translator, message: Message) -> exp.Expr:
 
 
 @expression("update_fields")
-def _update_fields(planning: Translator, message: Message) -> exp.Expr:
+def _update_fields(planner: Translator, message: Message) -> exp.Expr:
     sets = message.HasField("value_expression")
     given = [message.struct_expression, *([message.value_expression] if sets else [])]
-    trees, path = list(map(planning.operand, given)), name_parts(message.field_name)
+    trees, path = list(map(planner.operand, given)), name_parts(message.field_name)
 
     def rule(resolver: Resolver) -> Expr:
         struct, *value = map(resolver, trees)
@@ -138,14 +138,14 @@ def _update_fields(planning: Translator, message: Message) -> exp.Expr:
 
 
 @expression("expression_string")
-def _text(planning: Translator, message: Message) -> exp.Expr:
-    text = planning.session.settings.substituted(message.expression)
-    return Text(f"The expression {excerpt(text)}", text).expression()
+def _text(planner: Translator, message: Message) -> exp.Expr:
+    text = planner.session.settings.substituted(message.expression)
+    return SqlText(f"The expression {excerpt(text)}", text).expression()
 
 
 @expression("alias")
-def alias_tree(planning: Translator, message: Message) -> exp.Expr:
-    inner, names = planning.tree(message.expr), message.name
+def alias_tree(planner: Translator, message: Message) -> exp.Expr:
+    inner, names = planner.tree(message.expr), message.name
     if message.metadata:
         plain, metadata = inner.unalias(), literal(message.metadata)
         inner = ruled(
@@ -157,7 +157,7 @@ def alias_tree(planning: Translator, message: Message) -> exp.Expr:
 
 
 @expression("cast")
-def _cast(planning: Translator, message: Message) -> exp.Expr:
+def _cast(planner: Translator, message: Message) -> exp.Expr:
     target = exp.DataType.build("unknown")
     is_text = message.HasField("type_str")
     target.meta["type"] = (
@@ -166,33 +166,33 @@ def _cast(planning: Translator, message: Message) -> exp.Expr:
     if message.eval_mode == pb.Expression.Cast.EVAL_MODE_LEGACY:
         raise QueryError("a cast in the mode LEGACY is not supported. Use cast or try_cast.")
     is_lenient = message.eval_mode == pb.Expression.Cast.EVAL_MODE_TRY
-    inner = planning.tree(message.expr)
+    inner = planner.tree(message.expr)
     name = inner.alias if isinstance(inner, exp.Alias) else inner.meta.get(INNER_ALIAS)
-    node = (exp.TryCast if is_lenient else exp.Cast)(this=planning.within(inner), to=target)
+    node = (exp.TryCast if is_lenient else exp.Cast)(this=planner.within(inner), to=target)
     node.meta[INNER_ALIAS] = name
     node.meta["written"] = True
     return node
 
 
 @expression("sort_order")
-def ordered(planning: Translator, message: Message) -> exp.Expr:
+def ordered(planner: Translator, message: Message) -> exp.Expr:
     order = pb.Expression.SortOrder
     return exp.Ordered(
-        this=planning.operand(message.child),
+        this=planner.operand(message.child),
         desc=message.direction == order.SORT_DIRECTION_DESCENDING,
         nulls_first=message.null_ordering == order.SORT_NULLS_FIRST,
     )
 
 
 @expression("lambda_function")
-def _lambda(planning: Translator, message: Message) -> exp.Expr:
+def _lambda(planner: Translator, message: Message) -> exp.Expr:
     names = [exp.Identifier(this=each.name_parts[0]) for each in message.arguments]
-    return exp.Lambda(this=planning.operand(message.function), expressions=names)
+    return exp.Lambda(this=planner.operand(message.function), expressions=names)
 
 
 @expression("unresolved_extract_value")
-def _extract(planning: Translator, message: Message) -> exp.Expr:
-    whole, key = planning.operand(message.child), planning.operand(message.extraction)
+def _extract(planner: Translator, message: Message) -> exp.Expr:
+    whole, key = planner.operand(message.child), planner.operand(message.extraction)
     if not (named := message.extraction.literal).HasField("string"):
         return exp.Bracket(this=whole, expressions=[key])
 
@@ -205,15 +205,15 @@ def _extract(planning: Translator, message: Message) -> exp.Expr:
 
 
 @expression("named_argument_expression")
-def _named_argument(planning: Translator, message: Message) -> exp.Expr:
-    return exp.Kwarg(this=exp.var(message.key), expression=planning.operand(message.value))
+def _named_argument(planner: Translator, message: Message) -> exp.Expr:
+    return exp.Kwarg(this=exp.var(message.key), expression=planner.operand(message.value))
 
 
 @expression("call_function")
 @expression("unresolved_function")
-def _call(planning: Translator, message: Message) -> exp.Expr:
+def _call(planner: Translator, message: Message) -> exp.Expr:
     name = message.function_name.lower()
-    args = [_argument(planning, name, planning.tree(each)) for each in message.arguments]
+    args = [_argument(planner, name, planner.tree(each)) for each in message.arguments]
     if _TAKES_OPTIONS.fullmatch(name) and args[1:] and _is_empty_map(message.arguments[-1]):
         args.pop()  # The client's form of `options={}`, which SQL would refuse for its type.
     if getattr(message, "is_distinct", False):
@@ -240,11 +240,11 @@ def _is_empty_map(message: Message) -> bool:
     return call.function_name == "map" and not call.arguments
 
 
-def _argument(planning: Translator, function: str, tree: exp.Expr) -> exp.Expr:
+def _argument(planner: Translator, function: str, tree: exp.Expr) -> exp.Expr:
     """To two functions, an alias gives the name of a field."""
     if function == "struct":
         return tree
-    plain = planning.within(tree)
+    plain = planner.within(tree)
     if function != "arrays_zip" or not isinstance(tree, exp.Alias):
         return plain
     (node := dotted_tree([tree.alias])).meta[RULE] = lambda resolver: resolver(plain)

@@ -24,11 +24,11 @@ class Rows:
 
 
 @dataclass
-class Cached:
+class CachedFrame:
     plan: Message
     level: Message
     read: Callable[..., Relation]
-    """Given this entry, the planning and the planned frame, it gives a scan of the cache."""
+    """Given this entry, the planner and the planned frame, it gives a scan of the cache."""
     rows: Rows | None = None
     """Filled in when the frame is first used."""
 

@@ -15,8 +15,8 @@ from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
 from tailrace.dataflow.graph import CompiledQuery
-from tailrace.dataflow.renewals import Renewal
 from tailrace.dataflow.splits import StaticRows
+from tailrace.dataflow.table_refresher import TableRefresher
 from tailrace.datatypes import Field
 from tailrace.errors import QueryError
 from tailrace.expressions.functions.structures import LAST_KEY_WINS
@@ -46,16 +46,16 @@ from tailrace.sql.compiler import compile_plan, planning
 from tailrace.sql.file_names import seeing_files
 from tailrace.sql.planner import Planner
 from tailrace.sql.resolver import EXPANSION, Resolver
-from tailrace.sql.scope import Entry, Relation
+from tailrace.sql.scope import Relation, ScopeColumn
 from tailrace.sql.select import SelectPlanner
-from tailrace.sql.syntax import PlacedError, Text
+from tailrace.sql.syntax import PlacedError, SqlText
 
-Translate = Callable[["Planning", Message], Relation]
+Translate = Callable[["ConnectPlanner", Message], Relation]
 RELATIONS: dict[str, Translate] = {}
 relation = registering(RELATIONS)
 
 
-class _NoText(Text):
+class _NoText(SqlText):
     """A DataFrame has no text for an error to point into."""
 
     def place(self, node: exp.Expr) -> str:
@@ -65,7 +65,7 @@ class _NoText(Text):
         return PlacedError(message)
 
 
-class Planning:
+class ConnectPlanner:
     text = _NoText("The plan", "")
 
     def __init__(self, session: ClientSession) -> None:
@@ -92,13 +92,13 @@ class Planning:
         """By name, the aggregate of each `observe` on a stream."""
         self._declared: dict[Any, DeclaredInput] = {}
         self._given: dict[str, StaticRows] = {}
-        self._renewals: dict[str, Renewal] = {}
+        self._refreshers: dict[str, TableRefresher] = {}
         self._named: Mapping[str, Callable[[], Relation]] = {}
         self._depth, self._makes_names = 0, False
 
     @classmethod
     @contextmanager
-    def of(cls, session: ClientSession) -> Iterator[Planning]:
+    def of(cls, session: ClientSession) -> Iterator[ConnectPlanner]:
         token = LAST_KEY_WINS.set(session.settings.last_key_wins)
         try:
             with planning(cls.text, session.settings.time_zone):
@@ -152,11 +152,11 @@ class Planning:
         """Without names, all the columns."""
         return [self.resolver(child).name(name_parts(n)) for n in names] or list(child.shown())
 
-    def planner(self, text: Text) -> Planner:
+    def sql_planner(self, text: SqlText) -> Planner:
         return Planner(text, self.tables(), self.outer, self.session.functions)
 
     def resolver(self, child: Relation) -> Resolver:
-        return self.planner(self.text).resolver(child)
+        return self.sql_planner(self.text).resolver(child)
 
     def select(self, child: Relation, items: list[exp.Expr], **clauses: exp.Expr) -> Relation:
         """A column that is only passed on keeps its table's alias."""
@@ -168,7 +168,7 @@ class Planning:
         entries = []
         for column in node.columns:
             tables = (e.table for e in named if self.lineage.passes_on(column, e.column))
-            entries.append(Entry(column, next(tables, "")))
+            entries.append(ScopeColumn(column, next(tables, "")))
         return Relation(node, tuple(entries))
 
     def replacing(self, child: Relation, values: Mapping[int, Expr]) -> Relation:
@@ -218,7 +218,7 @@ class Planning:
         name = f"rows_{len(self._given)}"
         self._given[name] = rows.table
         if again:
-            self._renewals[name] = Renewal(partial(_with_same_fields, rows.fields, again))
+            self._refreshers[name] = TableRefresher(partial(_with_same_fields, rows.fields, again))
         columns = (
             Column(
                 type=f.type,
@@ -233,7 +233,7 @@ class Planning:
         return Relation.of(scan)
 
     def renew_rows(self) -> None:
-        self._given |= {name: each.rows() for name, each in self._renewals.items()}
+        self._given |= {name: each.rows() for name, each in self._refreshers.items()}
 
     def given_by(self, plan: nodes.Node) -> Rows | None:
         """The rows, if the plan does nothing but read them."""
@@ -261,8 +261,8 @@ class Planning:
         query = compile_plan(
             plan, list(map(_refreshed_each_batch, declared)), spec, self._given, sink
         )
-        renewals = {name: each for name, each in self._renewals.items() if name in query.given}
-        return replace(query, renewals=dict(renewals))
+        refreshers = {name: each for name, each in self._refreshers.items() if name in query.given}
+        return replace(query, refreshers=dict(refreshers))
 
     def outline(self, plan: nodes.Node) -> list[str]:
         names = {each.table: each.spec.name for each in self._declared.values()}

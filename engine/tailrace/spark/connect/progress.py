@@ -64,7 +64,7 @@ def in_sparks_shape(progress: Progress, before: Progress | None, query: Compiled
             for name, source in progress.sources.items()
         ],
         "sink": {
-            "description": query.outlets[0].spec.kind,
+            "description": query.sink_plans[0].spec.kind,
             "numOutputRows": progress.counts.output_rows,
         },
     }
@@ -103,7 +103,7 @@ def _operators(progress: Progress, query: CompiledQuery) -> Iterator[Json]:
     """From the sources up. Late rows are counted for the query as a whole."""
     states = iter(progress.state)
     for n, stage in enumerate(query.stages if progress.state else []):
-        own, schema = list(islice(states, len(stage.inlets))), stage.inlets[0].state
+        own, schema = list(islice(states, len(stage.state_inputs))), stage.state_inputs[0].state
         name = _OPERATORS.get(schema.kind, schema.title)
         is_within = "within_watermark" in schema.options
         yield {

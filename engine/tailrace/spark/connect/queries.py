@@ -43,7 +43,7 @@ def tagged(tags: Iterable[str], answer: Callable[[], Iterable[Message]]) -> Iter
 
 
 @dataclass(frozen=True, kw_only=True)
-class Started:
+class QueryInfo:
     compiled: CompiledQuery
     written: list[str]
     """The plan's outline, before it was optimised."""
@@ -54,7 +54,7 @@ class Started:
 
 
 class StreamingQuery:
-    def __init__(self, name: str | None, started: Started, queries: "Queries") -> None:
+    def __init__(self, name: str | None, started: QueryInfo, queries: "Queries") -> None:
         self.name, self.started, self._queries = name, started, queries
         self.compiled = started.compiled
         self.run_id, self.tags = str(uuid.uuid4()), _tags.get()

@@ -22,7 +22,7 @@ from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.queries import tagged
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings.routes import configure
-from tailrace.spark.connect.unread import Tracked, require_read
+from tailrace.spark.connect.unread import TrackedMessage, require_read
 
 import_module("tailrace.spark.connect.relations")
 _KEPT_FAILURES = 100
@@ -138,7 +138,7 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
 
     def _rest(self, requests: Iterator[Message]) -> Iterator[Message]:
         for request in requests:
-            asked = Tracked(request)
+            asked = TrackedMessage(request)
             self._session_of(asked)
             yield asked
             require_read(asked)
@@ -158,7 +158,7 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
     @contextmanager
     def _serving(self, request: Message, context: Any) -> Iterator[tuple[ClientSession, Message]]:
         try:
-            yield self._session_of(asked := Tracked(request)), asked
+            yield self._session_of(asked := TrackedMessage(request)), asked
             require_read(asked)
         except (Exception, SystemExit) as error:
             failure, error_id = Failure.of(error), uuid.uuid4().hex

@@ -8,7 +8,7 @@ from typing import Any
 from tailrace.driver.startup.launch import storage_for
 from tailrace.expressions.tree import Expr
 from tailrace.spark.connect.artifacts import Artifacts
-from tailrace.spark.connect.frames import GLOBAL, Cached, Rows, View
+from tailrace.spark.connect.frames import GLOBAL, CachedFrame, Rows, View
 from tailrace.spark.connect.host import Host
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.queries import Queries
@@ -34,7 +34,7 @@ class ClientSession:
         self.views: dict[str, View | Callable[[], Rows]] = {}
         """By lower-case name: a view, or a memory sink's rows."""
         self.functions: dict[str, Callable[..., Expr]] = {}
-        self.caches: dict[int, Cached] = {}
+        self.caches: dict[int, CachedFrame] = {}
         """By the id of their plans."""
         self.held: dict[str, Rows] = {}
         self.schemas: dict[bytes, str] = {}
@@ -44,7 +44,7 @@ class ClientSession:
         self.warned: set[str] = set()
         self.artifacts, self.queries = Artifacts(), Queries()
 
-    def cached(self, plan: Message) -> Cached | None:
+    def cached(self, plan: Message) -> CachedFrame | None:
         found = self.caches.get(plan.common.plan_id)
         return found if found and found.plan == plan else None
 

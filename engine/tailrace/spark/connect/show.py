@@ -16,7 +16,7 @@ _ESCAPES = str.maketrans({"\a": r"\a", "\b": r"\b", "\f": r"\f", "\v": r"\v"})
 
 
 def as_cells(plan: nodes.Node) -> nodes.Node:
-    return nodes.project(plan, [nodes.Item.named(as_shown(c), c.name) for c in plan.columns])
+    return nodes.project(plan, [nodes.NamedExpr.named(as_shown(c), c.name) for c in plan.columns])
 
 
 def shown(cells: pa.Table, most: int, truncate: int, *, vertical: bool, has_more: bool) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tailrace.errors import QueryError
 from tailrace.spark.connect.frames import GLOBAL, View, view_key
-from tailrace.spark.connect.planner import Planning
+from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations.catalog import known_view, listed, view_names
 from tailrace.spark.connect.session import ClientSession
@@ -40,8 +40,8 @@ def carried_out(session: ClientSession, message: Message, made: Result) -> Messa
             schema = f"namespace string, {kind}Name string, isTemporary boolean"
             return listed(schema, [(space, name, True) for space, _, name in parts])
         case statements.Describe(written):
-            with Planning.of(session) as planning:
-                columns = planning.tables()[known_view(session, written)]().shown()
+            with ConnectPlanner.of(session) as planner:
+                columns = planner.tables()[known_view(session, written)]().shown()
             rows = [(column.name, str(column.type), None) for column in columns]
             return listed("col_name string, data_type string, comment string", rows)
     return pb.Relation(limit={"input": {"project": {}}, "limit": 0})

@@ -43,19 +43,19 @@ _TRACKED_APART = ("spark.connect.Relation", "spark.connect.Expression", "spark.c
 """These are handed on as they are. Whoever translates one tracks it then."""
 
 
-class Tracked:
+class TrackedMessage:
     """Stands in for a message, and for the messages within it."""
 
     __slots__ = ("__dict__", "_message", "_parts")
 
     def __init__(self, message: Message) -> None:
         self._message = message
-        self._parts: list[Tracked] = []
+        self._parts: list[TrackedMessage] = []
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._message, name)
         if field := _tracked_fields(self._message.DESCRIPTOR).get(name):
-            parts = list(map(Tracked, value if field.is_repeated else [value]))
+            parts = list(map(TrackedMessage, value if field.is_repeated else [value]))
             self._parts += parts
             value = parts if field.is_repeated else parts[0]
         self.__dict__[name] = value
@@ -77,7 +77,7 @@ def handled(
     message: Message, group: str, handlers: Mapping[str, Callable[..., T]], noun: str, context: Any
 ) -> T:
     """What the handler makes of whichever field of the group is set."""
-    kind, body = chosen(tracked := Tracked(message), group)
+    kind, body = chosen(tracked := TrackedMessage(message), group)
     if kind not in handlers:
         if not kind:
             require_read(tracked)  # It may be a kind that only a newer client knows.
@@ -87,7 +87,7 @@ def handled(
     return made
 
 
-def handed_on(tracked: Tracked) -> Message:
+def handed_on(tracked: TrackedMessage) -> Message:
     """The plain message, for a caller that keeps it or sends it back whole."""
     tracked.__dict__.update((field.name, value) for field, value in tracked._message.ListFields())
     return tracked._message

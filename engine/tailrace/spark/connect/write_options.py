@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from tailrace.errors import QueryError
-from tailrace.planner.logical.nodes import Item, Node, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, project
 from tailrace.spark.connect.formats import Format, Write
 from tailrace.spark.connect.options import Options
-from tailrace.spark.connect.planner import Planning
+from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.secrets import with_secrets
 from tailrace.spec.loader import validated_as
@@ -23,17 +23,17 @@ def options_of(name: str, given: Mapping[str, str], command: Message) -> Options
 
 def written(write: Write) -> Node:
     """The frame, with the values that the format has put in place of its columns."""
-    items = (Item.named(write.values.get(c, c), c.name) for c in write.frame.shown())
+    items = (NamedExpr.named(write.values.get(c, c), c.name) for c in write.frame.shown())
     return project(write.frame.node, list(items)) if write.values else write.frame.visible()
 
 
-def sink_of(planning: Planning, chosen: Format, write: Write) -> Sink:
+def sink_of(planner: ConnectPlanner, chosen: Format, write: Write) -> Sink:
     name = write.options.format_name
     if chosen.write is None:
         raise QueryError(f"writing the format {name} is not supported.")
     sink = validated_as(Sink, chosen.write(write), name)
     if write.partition_by and not sink.options.location():
         raise QueryError(f"{name} does not take partitionBy. Remove it.")
-    planning.secrets |= with_secrets(sink.label, sink.options, write.secrets)
-    planning.supplied_sink = write.supplied
+    planner.secrets |= with_secrets(sink.label, sink.options, write.secrets)
+    planner.supplied_sink = write.supplied
     return sink

@@ -10,11 +10,11 @@ from tailrace.connectors.files import rotation
 from tailrace.connectors.files.changes import ChangeDetector
 from tailrace.connectors.files.marks import FileRange, Mark
 from tailrace.connectors.files.source import FilesSource
-from tailrace.connectors.protocols.sources import Reading, SourceContext
+from tailrace.connectors.protocols.sources import ReaderContext, SourceContext
 from tailrace.errors import QueryError
 from tailrace.formats.decoding import Chunk
 from tailrace.spark.dstream.rdd.file_inputs import records
-from tailrace.storage import Entry
+from tailrace.storage import FileStatus
 
 
 class NewFiles(FilesSource):
@@ -33,7 +33,7 @@ class NewFiles(FilesSource):
         marks = [self._as_read(entry) for entry in self._files.entries() if entry.size]
         return Position(value=empty.value | {"marks": marks})
 
-    def _as_read(self, entry: Entry) -> Mark:
+    def _as_read(self, entry: FileStatus) -> Mark:
         """Marks a file as read. An S3 object cannot grow, so its checksum is not fetched."""
         found = self._detector.unread(entry) if self._files.is_local else None
         return found.mark if found else Mark(entry.key, entry.size, -1, "", "", entry.version)
@@ -57,7 +57,7 @@ class _Records(ChangeDetector):
     length: int
 
     def _range(
-        self, entry: Entry, copy: rotation.FileText, last: Mark | None, mark: Mark
+        self, entry: FileStatus, copy: rotation.FileText, last: Mark | None, mark: Mark
     ) -> FileRange:
         end = entry.size - entry.size % self.length
         mark = self.sampler.ending_at(self._store, entry.key, end, mark)
@@ -65,7 +65,7 @@ class _Records(ChangeDetector):
 
 
 class RecordsReader:
-    def __init__(self, length: int, reading: Reading) -> None:
+    def __init__(self, length: int, reading: ReaderContext) -> None:
         self._length, self._storage = length, reading.storage
 
     def read(self, share: Json) -> Iterator[Chunk]:

@@ -13,7 +13,7 @@ from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json, Slice
 from tailrace.connectors.protocols.sources import (
     Reader,
-    Reading,
+    ReaderContext,
     Source,
     SourceConnector,
     SourceContext,
@@ -43,7 +43,7 @@ class Input:
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     supplied: SourceConnector | None = field(default=None, repr=False)
     source: Callable[[SourceContext], Source] | None = None
-    reader: Callable[[Reading], Reader] | None = None
+    reader: Callable[[ReaderContext], Reader] | None = None
     """A source to use instead of the connector's."""
     methods: Callable[[Slice | None], dict[str, Any]] = lambda part: {}
     """Extra methods for a batch's RDD, such as `offsetRanges`."""
@@ -79,7 +79,7 @@ class Input:
 
     def _opener(self, batch: Batch) -> Callable[[], Reader]:
         declared = self.declared
-        given = Reading(
+        given = ReaderContext(
             spec=self.spec,
             request=declared.request,
             metadata=declared.metadata,

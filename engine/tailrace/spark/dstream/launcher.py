@@ -91,7 +91,7 @@ def _only_sources(spec: Spec, graph: Graph) -> CompiledQuery:
         statics=[],
         steps=[],
         stages=[],
-        outlets=[],
+        sink_plans=[],
         layouts={},
         kernels={},
         outline=[],

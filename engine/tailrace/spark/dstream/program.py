@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tailrace.checkpoint.records import Blob, Commit, Offsets, Position, Run, Shape, Slice
+from tailrace.checkpoint.records import Blob, Commit, Offsets, Position, QueryShape, Run, Slice
 from tailrace.connectors.files import staging
-from tailrace.connectors.protocols.sources import Receiving, Source
+from tailrace.connectors.protocols.sources import ReceiverContext, Source
 from tailrace.connectors.pushed.blocks import BlockLog
 from tailrace.connectors.pushed.source import PushedSource
 from tailrace.dataflow.messages import Job, Report, Work
@@ -60,7 +60,7 @@ class DStreamProgram:
         for number, (name, each) in enumerate(self._inputs.items()):
             self.sources[name] = self._open(launch, notices, number, each)
         self.state_schema = StateSchema.of(each.schema for each in graph.states)
-        self.shape = Shape(
+        self.shape = QueryShape(
             sources={CLOCK: f"batches of {graph.interval_ms} ms", **launch.query.shape.sources},
             state=self.state_schema.to_json(),
             output_mode="dstream",
@@ -163,7 +163,7 @@ class DStreamProgram:
         return []
 
     def _open(self, launch: Launch, notices: Notices, number: int, each: Input) -> Source:
-        def start(receiving: Receiving) -> WatchedReceiver:
+        def start(receiving: ReceiverContext) -> WatchedReceiver:
             started = self._driver.start_receiver(receiving)
             return WatchedReceiver(started, self._graph.listeners, number, each.spec.name)
 

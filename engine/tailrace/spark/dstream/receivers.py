@@ -12,7 +12,7 @@ import pyarrow as pa
 from tailrace.checkpoint.migrations import unpickled
 from tailrace.connectors.protocols.sources import (
     STARTING,
-    Receiving,
+    ReceiverContext,
     SourceConnector,
 )
 from tailrace.connectors.pushed.records import RecordReader, RecordWriter
@@ -70,7 +70,7 @@ class _Stopped(RuntimeError):
 
 
 class Supervisor:
-    def __init__(self, paths: list[str], code: bytes, receiving: Receiving) -> None:
+    def __init__(self, paths: list[str], code: bytes, receiving: ReceiverContext) -> None:
         aliases.install()
         self._paths, self._code = paths, code
         self._writer = RecordWriter(receiving, self._may_retry)

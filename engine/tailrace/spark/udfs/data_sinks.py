@@ -21,7 +21,7 @@ _TAKE_ARROW = (datasource.DataSourceArrowWriter, datasource.DataSourceStreamArro
 
 
 @dataclass(frozen=True)
-class Target:
+class DataSinkOutput:
     writer: Pickled
     columns: Columns
     is_stream: bool
@@ -34,7 +34,7 @@ class _Message(Part):
 
 
 class DataSink(Sink):
-    def __init__(self, target: Target, context: Destination) -> None:
+    def __init__(self, target: DataSinkOutput, context: Destination) -> None:
         self._target = target
         self._folder = context.storage.folder
 
@@ -64,6 +64,6 @@ class DataSink(Sink):
         return [_Message(pickled=Pickled.holding(message).data)]
 
 
-def data_sink_connector(target: Target) -> SinkConnector:
+def data_sink_connector(target: DataSinkOutput) -> SinkConnector:
     sink = partial(DataSink, target)
     return SinkConnector(sink=sink, writes_from_executors=True, user_code="executors")

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Json, Position, Slice
-from tailrace.connectors.protocols.sources import Lag, Reading, SourceConnector, SourceContext
+from tailrace.connectors.protocols.sources import Lag, ReaderContext, SourceConnector, SourceContext
 from tailrace.connectors.protocols.tables import TableConnector, TableVersion, require_table_size
 from tailrace.datatypes import relabel
 from tailrace.errors import UserCodeError
@@ -32,7 +32,7 @@ from pyspark.sql.worker.plan_data_source_read import records_to_arrow_batches  #
 
 
 @dataclass(frozen=True)
-class Origin:
+class DataSourceInput:
     kind: Pickled
     options: dict[str, str] = field(repr=False)
     columns: Columns
@@ -76,7 +76,7 @@ def _in_use(rows: pa.Table, request: Request) -> pa.Table:
 class StreamSource:
     """An offset says nothing of size, so a batch takes whatever the reader offers."""
 
-    def __init__(self, origin: Origin, context: SourceContext) -> None:
+    def __init__(self, origin: DataSourceInput, context: SourceContext) -> None:
         self._origin = origin
         self._reader, self._is_stopped = self._origin.stream_reader(), False
         self._is_simple = isinstance(self._reader, SimpleDataSourceStreamReader)
@@ -174,7 +174,7 @@ def _as_json(offset: Any) -> Json:
 
 
 class StreamReader:
-    def __init__(self, origin: Origin, reading: Reading) -> None:
+    def __init__(self, origin: DataSourceInput, reading: ReaderContext) -> None:
         self._origin = origin
         self._request = reading.request
 
@@ -204,7 +204,7 @@ def _identity(spec: inputs.Source) -> str:
     return f"the Python data source {spec.custom.options.get('name')}"
 
 
-def stream_connector(origin: Origin) -> SourceConnector:
+def stream_connector(origin: DataSourceInput) -> SourceConnector:
     return SourceConnector(
         source=partial(StreamSource, origin),
         reader=partial(StreamReader, origin),
@@ -213,5 +213,5 @@ def stream_connector(origin: Origin) -> SourceConnector:
     )
 
 
-def table_connector(origin: Origin) -> TableConnector:
+def table_connector(origin: DataSourceInput) -> TableConnector:
     return TableConnector(read=origin.read_table, user_code="driver")

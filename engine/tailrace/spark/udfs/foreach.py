@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkConnector
 from tailrace.operators.python.base import CallContext, in_batches, user_code
-from tailrace.operators.python.handoff import Handoff
+from tailrace.operators.python.iterator_bridge import IteratorBridge
 from tailrace.spark.udfs.columns import Columns
 from tailrace.spark.udfs.pickled import Pickled, enter
 
@@ -19,12 +19,12 @@ class PullingWriter:
     """For a function that takes an iterator of all the rows, and gives what to publish."""
 
     def __init__(self, write: Callable[[Iterator[pa.Table]], Iterable[Part]]) -> None:
-        self._handoff = Handoff(write)
+        self._bridge = IteratorBridge(write)
         self._parts: list[Part] = []
 
     def write(self, rows: pa.Table | None) -> None:
         with user_code():
-            self._parts += self._handoff.give(rows)
+            self._parts += self._bridge.give(rows)
 
     def finish(self) -> list[Part]:
         self.write(None)

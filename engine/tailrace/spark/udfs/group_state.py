@@ -9,7 +9,7 @@ import pyarrow as pa
 from tailrace.errors import UserCodeError
 from tailrace.operators.base import TaskContext
 from tailrace.operators.python.groups import Groups
-from tailrace.operators.python.stateful import Cell, Task
+from tailrace.operators.python.stateful import KeyState, StatefulTask
 from tailrace.spark.udfs import stored
 from tailrace.spark.udfs.columns import Columns
 from tailrace.spark.udfs.groups import Frames, GroupUdf, pandas_keys
@@ -19,7 +19,7 @@ from pyspark.sql.streaming.state import GroupState  # isort: skip
 _NONE = GroupState.NO_TIMESTAMP
 
 
-class GroupStateTask(Task):
+class GroupStateTask(StatefulTask):
     """A cell holds the state's values, or None for a key that has only a timeout."""
 
     def __init__(
@@ -38,18 +38,18 @@ class GroupStateTask(Task):
             "valueSchema": state.spark,
         }
 
-    def take(self, groups: Groups, cells: list[Cell]) -> Iterator[pa.Table]:
+    def take(self, groups: Groups, cells: list[KeyState]) -> Iterator[pa.Table]:
         frames = Frames(self._udf.given, groups.rows)
         inputs = (frames.parts(*span, self._udf.batch_rows) for span in groups.spans)
         return self._udf.result.of_frames(self._calls(groups.keys, inputs, cells, False))
 
-    def wake(self, keys: pa.Table, cells: list[Cell]) -> Iterator[pa.Table]:
+    def wake(self, keys: pa.Table, cells: list[KeyState]) -> Iterator[pa.Table]:
         empty = pd.DataFrame(columns=self._udf.given.spark.names)
         inputs = ([empty.copy()] for _ in cells)
         return self._udf.result.of_frames(self._calls(keys, inputs, cells, True))
 
     def _calls(
-        self, keys: pa.Table, inputs: Iterable[Any], cells: list[Cell], has_timed_out: bool
+        self, keys: pa.Table, inputs: Iterable[Any], cells: list[KeyState], has_timed_out: bool
     ) -> Iterator[Any]:
         for key, frames, cell in zip(pandas_keys(self._udf.keys, keys), inputs, cells, strict=True):
             values = None if cell.value is None else stored.loads(cell.value)

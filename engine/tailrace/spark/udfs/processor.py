@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tailrace.errors import UserCodeError
 from tailrace.operators.base import TaskContext
 from tailrace.operators.python.groups import Groups
-from tailrace.operators.python.stateful import Cell, Clock, Task
+from tailrace.operators.python.stateful import Clock, KeyState, StatefulTask
 from tailrace.spark.udfs.columns import Columns
 from tailrace.spark.udfs.groups import Frames, GroupUdf, pandas_keys
 from tailrace.spark.udfs.pickled import enter
@@ -28,7 +28,7 @@ ROW_KINDS = (
 _WIDER = {"int8": "int64", "int16": "int64", "int32": "int64", "float32": "float64"}
 
 
-class ProcessorTask(Task):
+class ProcessorTask(StatefulTask):
     def __init__(
         self,
         udf: GroupUdf,
@@ -48,33 +48,33 @@ class ProcessorTask(Task):
         self._processor.init(handle := Handle(clock, turn.now_ms))
         self._handle = handle
 
-    def tidy(self, state: Iterator[list[Cell]]) -> None:
+    def tidy(self, state: Iterator[list[KeyState]]) -> None:
         if self._handle.deleted and min(self._swept, default=self._turn.batch) >= self._turn.batch:
             self._swept.add(self._turn.batch)
             for cell in (cell for cells in state for cell in cells):
                 self._handle.enter(cell)
                 self._handle.leave(cell)
 
-    def start_with(self, groups: Groups, cells: list[Cell]) -> None:
+    def start_with(self, groups: Groups, cells: list[KeyState]) -> None:
         assert self._initial
         for key, parts in self._each_key(self._initial, groups, cells):
             for part in parts:
                 self._processor.handleInitialState(key, part, self._times)
 
-    def take(self, groups: Groups, cells: list[Cell]) -> Iterator[pa.Table]:
+    def take(self, groups: Groups, cells: list[KeyState]) -> Iterator[pa.Table]:
         return self._output(
             result
             for key, parts in self._each_key(self._udf.given, groups, cells)
             for result in self._processor.handleInputRows(key, parts, self._times)
         )
 
-    def wake(self, keys: pa.Table, cells: list[Cell]) -> Iterator[pa.Table]:
+    def wake(self, keys: pa.Table, cells: list[KeyState]) -> Iterator[pa.Table]:
         return self._output(self._fired(keys, cells))
 
     def close(self) -> None:
         self._processor.close()
 
-    def _fired(self, keys: pa.Table, cells: list[Cell]) -> Iterator[Any]:
+    def _fired(self, keys: pa.Table, cells: list[KeyState]) -> Iterator[Any]:
         for key, cell in zip(self._udf.keys.rows(keys), cells, strict=True):
             self._handle.enter(cell)
             for time_ms in [t for t in self._handle.listTimers() if t <= self._until_ms]:
@@ -85,7 +85,7 @@ class ProcessorTask(Task):
             self._handle.leave(cell)
 
     def _each_key(
-        self, columns: Columns, groups: Groups, cells: list[Cell]
+        self, columns: Columns, groups: Groups, cells: list[KeyState]
     ) -> Iterator[tuple[tuple[Any, ...], Iterator[Any]]]:
         """Yields each key with its rows or frames. The handle has that key's state meanwhile."""
         given = (self._rows if self._has_rows else self._frames)(columns, groups)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from tailrace.errors import QueryError
-from tailrace.operators.python.stateful import Cell, Clock
+from tailrace.operators.python.stateful import Clock, KeyState
 from tailrace.spark.udfs import stored
 from tailrace.spark.udfs.columns import Columns
 
@@ -26,7 +26,7 @@ class Handle:
         self._held: dict[str, tuple[int, dict[Any, Entry]]] | None = None
         """By name: a fingerprint of the variable's types, and its entries."""
 
-    def enter(self, cell: Cell) -> None:
+    def enter(self, cell: KeyState) -> None:
         timers, held = ([], {}) if cell.value is None else stored.loads(cell.value)
         self._timers, self._is_initialising = set(timers), False
         self._held = {
@@ -35,7 +35,7 @@ class Handle:
             if name not in self.deleted
         }
 
-    def leave(self, cell: Cell) -> None:
+    def leave(self, cell: KeyState) -> None:
         held = {name: each for name, each in (self._held or {}).items() if each[1]}
         expiries = (e[1] for _, entries in held.values() for e in entries.values() if e[1])
         cell.wake_ms = min([*self._timers, *expiries], default=None)

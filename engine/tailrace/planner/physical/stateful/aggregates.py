@@ -17,11 +17,11 @@ from tailrace.expressions.tree import (
 from tailrace.operators.aggregate import Aggregation
 from tailrace.operators.numpy_merge import fold_for
 from tailrace.operators.sessions import Sessions
-from tailrace.planner.logical.nodes import Aggregate, Item, Node, extend, kept, project
+from tailrace.planner.logical.nodes import Aggregate, NamedExpr, Node, extend, kept, project
 from tailrace.planner.physical.stateful.builder import (
     NEVER,
     Builder,
-    Built,
+    BuiltOperator,
     Lateness,
     aggregate_column,
     header,
@@ -37,19 +37,19 @@ _OF_ONE_ROW = {"count": "$0 IS NOT NULL", "count_if": "coalesce($0, false)"}
 _OF_ONE_ROW |= dict.fromkeys(["sum", "min", "max"], "$0")
 
 
-def aggregation(node: Aggregate, builder: Builder) -> Built:
+def aggregation(node: Aggregate, builder: Builder) -> BuiltOperator:
     keys, head = [key.column for key in node.keys], header_columns()
     closing = next(iter(node.event_time_keys), None) if builder.mode != "complete" else None
     time = micros(closing) if closing else NEVER
     counting, late, last = node, None, []
     if closing:
-        rows = Item.named(_row_count(node), "rows")
+        rows = NamedExpr.named(_row_count(node), "rows")
         counting = replace(node, values=(*node.values, rows))
         late = Lateness(micros(node.keys[keys.index(closing)].value), node.counted)
         last = [Lateness(time).column(rows.column)]
     values = [*header(keys, time), *node.columns, *last]
     stored = builder.scan("_state", head + node.columns)
-    inlet = builder.inlet(
+    state_input = builder.state_input(
         selected(counting, values),
         child=node.child,
         late=late,
@@ -59,23 +59,23 @@ def aggregation(node: Aggregate, builder: Builder) -> Built:
         allows_ttl=bool(keys),
     )
     if keys and all(each.op in _OF_ONE_ROW for each in node.calls):
-        inlet = replace(
-            inlet, feed_of_few=builder.statement(selected(_ungrouped(counting), values))
+        state_input = replace(
+            state_input, feed_of_few=builder.statement(selected(_ungrouped(counting), values))
         )
     folds = tuple(filter(None, (fold_for(each.merge_op, each.type) for each in node.calls)))
     operator = Aggregation(
         folds=folds if len(folds) == len(node.calls) else None,
         mode=builder.mode,
         merge=builder.statement(_merging(stored, [*head, *keys], node)),
-        without_input=None if keys else inlet.feed,
+        without_input=None if keys else state_input.feed,
     )
     # Spark runs a batch whenever the watermark moves, but only these cases give it output.
     wakes = builder.mode != "complete" and (closing is not None or not keys)
     output = builder.scan("", node.columns)
-    return Built(operator=operator, inlets=(inlet,), output=output, wakes=wakes)
+    return BuiltOperator(operator=operator, state_inputs=(state_input,), output=output, wakes=wakes)
 
 
-def sessions(node: Aggregate, builder: Builder) -> Built:
+def sessions(node: Aggregate, builder: Builder) -> BuiltOperator:
     [span] = [key for key in node.keys if key.value == node.session]
     others, is_final = [key for key in node.keys if key is not span], builder.mode == "append"
     keys, values = tuple(key.column for key in others), tuple(item.column for item in node.values)
@@ -87,7 +87,7 @@ def sessions(node: Aggregate, builder: Builder) -> Built:
     late = Lateness(end) if span.column.event_time else None
     keyed = extend(node.child, *others)
     stored = builder.scan("_state", head + bounds + keys + values)
-    inlet = builder.inlet(
+    state_input = builder.state_input(
         selected(keyed, [*header(keys, NEVER), start, end, *keys, *inputs], late),
         child=node.child,
         late=late,
@@ -108,9 +108,11 @@ def sessions(node: Aggregate, builder: Builder) -> Built:
         ),
     )
     times = [call(span.column.type.fields[0].type, "make_timestamp($0)", each) for each in bounds]
-    window = Item(span.column, make_struct(["start", "end"], times))
+    window = NamedExpr(span.column, make_struct(["start", "end"], times))
     output = project(extend(builder.scan("", bounds + keys + values), window), kept(node.columns))
-    return Built(operator=operator, inlets=(inlet,), output=output, wakes=is_final)
+    return BuiltOperator(
+        operator=operator, state_inputs=(state_input,), output=output, wakes=is_final
+    )
 
 
 def _row_count(node: Aggregate) -> AggregateCall:
@@ -127,7 +129,7 @@ def _row_count(node: Aggregate) -> AggregateCall:
 def _ungrouped(node: Aggregate) -> Node:
     """The aggregate's partial values with one group for each row."""
     values = (
-        Item(item.column, call(value.type, _OF_ONE_ROW[value.op], *value.args))
+        NamedExpr(item.column, call(value.type, _OF_ONE_ROW[value.op], *value.args))
         for item, value in zip(node.values, node.calls, strict=True)
     )
     return project(node.child, [*node.keys, *values])
@@ -136,7 +138,7 @@ def _ungrouped(node: Aggregate) -> Node:
 def _merging(rows: Node, keys: Sequence[Column], node: Aggregate) -> Node:
     """Merges rows of partial values into one row for each key."""
     values = (
-        Item.named(replace(value, args=(item.column,), partial=value.merge), "")
+        NamedExpr.named(replace(value, args=(item.column,), partial=value.merge), "")
         for item, value in zip(node.values, node.calls, strict=True)
     )
     return Aggregate(children=(rows,), keys=kept(keys), values=tuple(values))

@@ -6,12 +6,12 @@ from typing import Literal
 
 from tailrace import datatypes as dt
 from tailrace.dataflow.state_schema import OperatorState, StateColumn
-from tailrace.dataflow.steps import Inlet
+from tailrace.dataflow.steps import StateInput
 from tailrace.errors import QueryError
 from tailrace.expressions.tree import AggregateCall, Column, Expr, call, field_of, literal
 from tailrace.expressions.unix_time import MOST_US, micros_since_epoch
 from tailrace.operators.base import Operator, Statement
-from tailrace.planner.logical.nodes import Item, Node, Scan, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, Scan, project
 from tailrace.planner.rewrites.late_rows import late_rows_as_json
 
 KEY_HASH = "hash($0) >> 1"
@@ -19,9 +19,9 @@ NEVER: Expr = literal(None, dt.BIGINT)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Built:
+class BuiltOperator:
     operator: Operator
-    inlets: tuple[Inlet, ...]
+    state_inputs: tuple[StateInput, ...]
     output: Node
     """The node's columns, from the operator's output."""
     wakes: bool = True
@@ -42,7 +42,7 @@ class Lateness:
         return call(dt.BOOLEAN, "$0 <= $late", self.time, safe=True)
 
     def column(self, rows: Expr | None = None) -> Expr:
-        """What `Inlet.drops_late` asks for."""
+        """What `StateInput.drops_late` asks for."""
         rows = rows or call(dt.BIGINT, "CAST($0 AS INTEGER)", self.counted or literal(True))
         return call(dt.BIGINT, "CASE WHEN $0 THEN $1 END", self.test, rows, safe=True)
 
@@ -57,7 +57,7 @@ class Builder:
         """A table that the operator supplies. With no `part`, its output."""
         return reading(f"{self.name}{part}", columns)
 
-    def inlet(
+    def state_input(
         self,
         feed: Node,
         *,
@@ -68,7 +68,7 @@ class Builder:
         about: str,
         part: str = "",
         allows_ttl: bool = True,
-    ) -> Inlet:
+    ) -> StateInput:
         late_rows = None
         if late:
             tests = [late.test, *filter(None, [late.counted])]
@@ -78,7 +78,7 @@ class Builder:
             expiry = "watermark"
         elif rekey and allows_ttl:
             expiry = "ttl"
-        return Inlet(
+        return StateInput(
             name=f"{self.name}{part}_in",
             feed=self.statement(feed),
             drops_late=late is not None,
@@ -105,7 +105,7 @@ def header_columns() -> tuple[Column, ...]:
 
 def selected(node: Node, values: Sequence[Expr], late: Lateness | None = None) -> Node:
     values = [*values, late.column()] if late else values
-    return project(node, [Item.named(value, "") for value in values])
+    return project(node, [NamedExpr.named(value, "") for value in values])
 
 
 def header(keys: Sequence[Expr], time: Expr) -> list[Expr]:

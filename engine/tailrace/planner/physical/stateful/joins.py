@@ -2,7 +2,7 @@
 
 from tailrace import datatypes as dt
 from tailrace.dataflow.state_schema import OperatorState, Options, StateColumn
-from tailrace.dataflow.steps import Inlet
+from tailrace.dataflow.steps import StateInput
 from tailrace.errors import QueryError
 from tailrace.expressions.functions import logic
 from tailrace.expressions.tree import Column, Expr, literal, unless_null
@@ -13,7 +13,7 @@ from tailrace.planner.logical.nodes import Join, kept, project, where
 from tailrace.planner.physical.stateful.builder import (
     NEVER,
     Builder,
-    Built,
+    BuiltOperator,
     Lateness,
     event_time_of,
     header_columns,
@@ -29,7 +29,7 @@ from tailrace.planner.physical.stateful.builder import (
 _SIDES = ("left", "right")
 
 
-def stream_join(node: Join, builder: Builder) -> Built:
+def stream_join(node: Join, builder: Builder) -> BuiltOperator:
     terms = JoinTerms(node)
     if not terms.keys:
         raise QueryError(
@@ -38,7 +38,7 @@ def stream_join(node: Join, builder: Builder) -> Built:
         )
     columns = [child.columns for child in node.children]
     clocks, band_us = _band(terms)
-    inlets, empty = zip(
+    state_inputs, empty = zip(
         *(_side(node, side, terms, clocks[side], builder) for side in (0, 1)), strict=True
     )
     [number] = unnamed(dt.BIGINT)
@@ -57,9 +57,9 @@ def stream_join(node: Join, builder: Builder) -> Built:
         empty=(empty[0], empty[1]),
     )
     lags = [closing.lag_ms for side in (0, 1) if (closing := terms.closing(side))]
-    return Built(
+    return BuiltOperator(
         operator=operator,
-        inlets=inlets,
+        state_inputs=state_inputs,
         output=builder.scan("", node.columns),
         wakes=bool(lags),
         holds_back_ms=max([0, *lags]),
@@ -83,7 +83,7 @@ def _band(terms: JoinTerms) -> tuple[list[Expr], tuple[int, int]]:
 
 def _side(
     node: Join, side: int, terms: JoinTerms, clock: Expr, builder: Builder
-) -> tuple[Inlet, Statement]:
+) -> tuple[StateInput, Statement]:
     child, closing, name = node.children[side], terms.closing(side), _SIDES[side]
     keys = [key.sides[side] for key in terms.keys]
     time = micros(closing.time, closing.lag_ms * 1000) if closing else NEVER
@@ -101,7 +101,7 @@ def _side(
     if closing:
         options["retention_ms"] = closing.lag_ms
         conditions.insert(0, state_column(closing.time, "event time"))
-    inlet = builder.inlet(
+    state_input = builder.state_input(
         selected(child, [*keyless_header(keys, time), clock, matched, *child.columns], late),
         child=child,
         late=late,
@@ -117,7 +117,7 @@ def _side(
         about=f"its rows by {shown(keys)}",
         part=f"_{name}",
     )
-    return inlet, builder.statement(stored)
+    return state_input, builder.statement(stored)
 
 
 def _compared(clock: Expr) -> list[StateColumn]:

@@ -7,7 +7,7 @@ from tailrace import datatypes as dt
 from tailrace.dataflow.state_schema import OperatorState, StateColumn
 from tailrace.datatypes.terms import Term
 from tailrace.expressions.tree import Expr, call
-from tailrace.operators.python.base import Program
+from tailrace.operators.python.base import PythonRunner
 from tailrace.operators.python.groups import EachGroup
 from tailrace.operators.python.scalars import Scalars
 from tailrace.operators.python.stateful import Stateful
@@ -16,7 +16,7 @@ from tailrace.planner.logical.python import EvalPython, MapGroups, MapRows, MapW
 from tailrace.planner.physical.stateful.builder import (
     NEVER,
     Builder,
-    Built,
+    BuiltOperator,
     Lateness,
     header,
     header_columns,
@@ -28,7 +28,7 @@ from tailrace.planner.physical.stateful.builder import (
 )
 
 
-def program_of(node: EvalPython | MapRows | MapGroups) -> tuple[Node, Program]:
+def program_of(node: EvalPython | MapRows | MapGroups) -> tuple[Node, PythonRunner]:
     """The node's input, and the Python program that computes the node's columns from it."""
     if isinstance(node, MapRows):
         return selected(node.child, node.given), node.program
@@ -41,8 +41,8 @@ def program_of(node: EvalPython | MapRows | MapGroups) -> tuple[Node, Program]:
     return feed, Scalars(bound, len(args), min(each.batch_rows for each in calls))
 
 
-def each_group(node: MapGroups, builder: Builder) -> Built:
-    inlet = builder.inlet(
+def each_group(node: MapGroups, builder: Builder) -> BuiltOperator:
+    state_input = builder.state_input(
         _keyed(node.child, node.keys, node.given),
         child=node.child,
         late=None,
@@ -51,15 +51,15 @@ def each_group(node: MapGroups, builder: Builder) -> Built:
         about="nothing",
     )
     operator, output = EachGroup(node.function, len(node.keys)), builder.scan("", node.columns)
-    return Built(operator=operator, inlets=(inlet,), output=output, wakes=False)
+    return BuiltOperator(operator=operator, state_inputs=(state_input,), output=output, wakes=False)
 
 
-def with_state(node: MapWithState, builder: Builder) -> Built:
+def with_state(node: MapWithState, builder: Builder) -> BuiltOperator:
     time = next((value for value in node.given if value.is_event_time), None)
     late = Lateness(micros(time)) if time and node.clock == "watermark" else None
     head, keys = header_columns(), unnamed(*(key.type for key in node.keys))
     stored = builder.scan("_state", head + keys + unnamed(dt.BINARY))
-    inlet = builder.inlet(
+    state_input = builder.state_input(
         _keyed(node.child, node.keys, node.given, late),
         child=node.child,
         late=late,
@@ -84,9 +84,9 @@ def with_state(node: MapWithState, builder: Builder) -> Built:
         clock=node.clock,
         initial=next(iter(initial), None),
     )
-    return Built(
+    return BuiltOperator(
         operator=operator,
-        inlets=(replace(inlet, expiry=node.clock, is_erasable=True),),
+        state_inputs=(replace(state_input, expiry=node.clock, is_erasable=True),),
         output=builder.scan("", node.columns),
         wakes=node.clock == "watermark",
     )

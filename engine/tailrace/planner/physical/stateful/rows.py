@@ -3,13 +3,13 @@
 from tailrace import datatypes as dt
 from tailrace.dataflow.state_schema import OperatorState, StateColumn
 from tailrace.expressions.tree import call, literal
-from tailrace.operators.firsts import Deduplication, Limiting
+from tailrace.operators.firsts import Deduplication, StreamingLimit
 from tailrace.operators.top_n import Ranking
 from tailrace.planner.logical.nodes import Deduplicate, Limit, Over, kept, project, where
 from tailrace.planner.physical.stateful.builder import (
     NEVER,
     Builder,
-    Built,
+    BuiltOperator,
     Lateness,
     event_time_of,
     header,
@@ -24,7 +24,7 @@ from tailrace.planner.physical.stateful.builder import (
 )
 
 
-def deduplication(node: Deduplicate, builder: Builder) -> Built:
+def deduplication(node: Deduplicate, builder: Builder) -> BuiltOperator:
     keys, head, time = node.keys, header_columns(), NEVER
     columns = (*keys, *(column for column in node.child.columns if column not in keys))
     # The aggregate above a DISTINCT drops its late rows, and in complete mode forgets nothing.
@@ -36,7 +36,7 @@ def deduplication(node: Deduplicate, builder: Builder) -> Built:
     elif closing and not (node.mark and builder.mode == "complete"):
         time = micros(closing)
     late = Lateness(micros(event_time)) if event_time else None
-    inlet = builder.inlet(
+    state_input = builder.state_input(
         selected(node.child, [*header(keys, time), *columns], late),
         child=node.child,
         late=late,
@@ -52,17 +52,17 @@ def deduplication(node: Deduplicate, builder: Builder) -> Built:
         allows_ttl=not node.mark,
     )
     output = builder.scan("", [*columns, *filter(None, [node.mark])])
-    return Built(
+    return BuiltOperator(
         operator=Deduplication(key_count=len(keys), only_marks=node.mark is not None),
-        inlets=(inlet,),
+        state_inputs=(state_input,),
         output=project(output, kept(node.columns)),
         wakes=node.mark is None,
     )
 
 
-def limiting(node: Limit, builder: Builder) -> Built:
+def streaming_limit(node: Limit, builder: Builder) -> BuiltOperator:
     columns = node.columns or unnamed(dt.INT)
-    inlet = builder.inlet(
+    state_input = builder.state_input(
         selected(node.child, [*header([], NEVER), *(node.columns or [literal(0)])]),
         child=node.child,
         late=None,
@@ -71,10 +71,15 @@ def limiting(node: Limit, builder: Builder) -> Built:
         about="one count of rows",
     )
     output = project(builder.scan("", columns), kept(node.columns))
-    return Built(operator=Limiting(count=node.count), inlets=(inlet,), output=output, wakes=False)
+    return BuiltOperator(
+        operator=StreamingLimit(count=node.count),
+        state_inputs=(state_input,),
+        output=output,
+        wakes=False,
+    )
 
 
-def ranking(node: Over, builder: Builder) -> Built:
+def ranking(node: Over, builder: Builder) -> BuiltOperator:
     closing = node.closing
     assert closing is not None
     head, columns, late = header_columns(), node.child.columns, Lateness(closing)
@@ -88,7 +93,7 @@ def ranking(node: Over, builder: Builder) -> Built:
             direction = "descending" if key.descending else "ascending"
             nulls = "first" if key.nulls_first else "last"
             conditions.append(state_column(key.value, f"{direction}, nulls {nulls}"))
-    inlet = builder.inlet(
+    state_input = builder.state_input(
         selected(node.child, [*keyless_header(node.partition, closing), *columns], late),
         child=node.child,
         late=late,
@@ -105,4 +110,6 @@ def ranking(node: Over, builder: Builder) -> Built:
     )
     evaluate = builder.statement(project(ranked, kept(node.columns)))
     operator = Ranking(evaluate=evaluate, shortlist=shortlist)
-    return Built(operator=operator, inlets=(inlet,), output=builder.scan("", node.columns))
+    return BuiltOperator(
+        operator=operator, state_inputs=(state_input,), output=builder.scan("", node.columns)
+    )

@@ -23,7 +23,7 @@ Fields = dict[str, Any]
 
 
 @dataclass(kw_only=True)
-class Use:
+class FormatContext:
     session: ClientSession
     options: Options
     is_stream: bool
@@ -32,7 +32,7 @@ class Use:
 
 
 @dataclass(kw_only=True)
-class Read(Use):
+class Read(FormatContext):
     schema: tuple[Field, ...] | None
     columns: list[str] = field(default_factory=list)
     """A format may put here the frame's columns, as SQL over the source's own."""
@@ -51,7 +51,7 @@ class Read(Use):
 
 
 @dataclass(kw_only=True)
-class Write(Use):
+class Write(FormatContext):
     frame: Relation
     mode: str
     """A stream's output mode, or `append`, `overwrite`, `ignore` or `error`."""

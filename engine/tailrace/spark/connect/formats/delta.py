@@ -23,7 +23,7 @@ from tailrace.spec import inputs
 from tailrace.storage import Storage
 
 if TYPE_CHECKING:
-    from tailrace.connectors.delta.log import Log
+    from tailrace.connectors.delta.log import DeltaLog
     from tailrace.connectors.delta.table import Snapshot
 
 
@@ -55,13 +55,13 @@ class _Table:
     path: str
     storage: Storage = field(compare=False, repr=False)
 
-    def log(self) -> Log:
+    def log(self) -> DeltaLog:
         with needing("delta"):
-            from tailrace.connectors.delta.log import Log
+            from tailrace.connectors.delta.log import DeltaLog
 
-        return Log(self.path, self.storage)
+        return DeltaLog(self.path, self.storage)
 
-    def loaded(self) -> Log:
+    def loaded(self) -> DeltaLog:
         if not (log := self.log()).load():
             raise QueryError(f"[PATH_NOT_FOUND] there is no Delta table at {log.store.url}.")
         return log

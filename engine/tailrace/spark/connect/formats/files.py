@@ -10,7 +10,7 @@ from tailrace.errors import QueryError, excerpt
 from tailrace.expressions.functions import apply
 from tailrace.expressions.tree import Column, literal
 from tailrace.formats.json.exact import CORRUPT_RECORD
-from tailrace.spark.connect.formats import FORMATS, Fields, Format, Read, Use, Write
+from tailrace.spark.connect.formats import FORMATS, Fields, Format, FormatContext, Read, Write
 from tailrace.spark.connect.options import Options
 from tailrace.spec.connectors.files import Files
 
@@ -91,7 +91,7 @@ def _read(read: Read) -> Fields:
     return fields
 
 
-def _require_sessions_zone(use: Use) -> None:
+def _require_sessions_zone(use: FormatContext) -> None:
     given, own = use.options.take("timeZone"), use.session.settings.time_zone
     if given and given != own and not {given, own} <= set(_UTC):
         raise QueryError(

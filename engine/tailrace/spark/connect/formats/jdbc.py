@@ -4,7 +4,7 @@ import re
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tailrace.errors import QueryError
-from tailrace.spark.connect.formats import FORMATS, Fields, Format, Read, Use, Write
+from tailrace.spark.connect.formats import FORMATS, Fields, Format, FormatContext, Read, Write
 from tailrace.spark.connect.options import Options, warn_once
 
 _FORM = "jdbc:postgresql://host:port/database, with any properties as ?name=value&name=value"
@@ -17,7 +17,7 @@ _TUNING = (
 )
 
 
-def _connection(use: Use) -> Fields:
+def _connection(use: FormatContext) -> Fields:
     """No error quotes the URL, which may hold a password."""
     try:
         url = urlsplit(use.options.need("url").removeprefix("jdbc:"))

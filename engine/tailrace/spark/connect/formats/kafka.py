@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tailrace.errors import QueryError, excerpt
-from tailrace.spark.connect.formats import FORMATS, Fields, Format, Read, Use, Write
+from tailrace.spark.connect.formats import FORMATS, Fields, Format, FormatContext, Read, Write
 from tailrace.spark.connect.options import Options
 
 _COLUMNS = ["key", "value", "topic", "partition", "offset", "timestamp", "timestampType"]
@@ -65,7 +65,7 @@ def _write(write: Write) -> Fields:
     return {"kafka": kafka | {"properties": properties}}
 
 
-def _connection(use: Use) -> Fields:
+def _connection(use: FormatContext) -> Fields:
     options = use.options
     protocol = (options.take("kafka.security.protocol") or "PLAINTEXT").upper()
     if protocol not in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"):
@@ -90,7 +90,7 @@ def _connection(use: Use) -> Fields:
     return fields
 
 
-def _pem(use: Use, location: str, kind: str, store: str) -> str:
+def _pem(use: FormatContext, location: str, kind: str, store: str) -> str:
     if kind.upper() != "PEM":
         raise QueryError(
             f"Java's key stores cannot be read. Set kafka.ssl.{store}store.type to PEM."

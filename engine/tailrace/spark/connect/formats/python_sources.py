@@ -11,8 +11,8 @@ from tailrace.spark.connect import types
 from tailrace.spark.connect.formats import FORMATS, Fields, Format, Read, Write
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.relations.python_functions import columns_of
-from tailrace.spark.udfs.data_sinks import Target, data_sink_connector
-from tailrace.spark.udfs.data_sources import Origin, stream_connector, table_connector
+from tailrace.spark.udfs.data_sinks import DataSinkOutput, data_sink_connector
+from tailrace.spark.udfs.data_sources import DataSourceInput, stream_connector, table_connector
 from tailrace.spark.udfs.foreach import Foreach, foreach_connector
 from tailrace.spark.udfs.pickled import Pickled
 
@@ -41,7 +41,7 @@ def python_input(
     read: Read, kind: Pickled, fields: Sequence[Field], options: dict[str, str]
 ) -> Fields:
     """`kind` makes a DataSource from the options."""
-    origin = Origin(kind, options, columns_of(read.session, fields))
+    origin = DataSourceInput(kind, options, columns_of(read.session, fields))
     connector = stream_connector(origin) if read.is_stream else table_connector(origin)
     return {"schema": as_ddl(fields)} | read.supply(connector)
 
@@ -55,7 +55,7 @@ def _write(kind: Pickled, write: Write) -> Fields:
         source = kind.loaded(CaseInsensitiveDict(options))
         make = source.streamWriter if write.is_stream else source.writer
         writer = Pickled.holding(make(columns.spark, write.mode in ("overwrite", "complete")))
-    target = Target(writer, columns, write.is_stream)
+    target = DataSinkOutput(writer, columns, write.is_stream)
     return write.supply(data_sink_connector(target), "pyspark", name=write.options.format_name)
 
 

@@ -13,7 +13,7 @@ from tailrace.expressions.tree import Expr, Literal, has_aggregate, literal
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.literals import literal_from
-from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.trees import aliased, valued
 from tailrace.sql.pivots import cells, unpivoted
@@ -24,12 +24,12 @@ MAX_PIVOT_VALUES = 10_000
 
 
 @relation("aggregate")
-def _aggregate(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
-    shown = planning.items(message.grouping_expressions, child)
+def _aggregate(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
+    shown = planner.items(message.grouping_expressions, child)
     in_pivot = message.group_type == pb.Aggregate.GROUP_TYPE_PIVOT
-    values = planning.items(message.aggregate_expressions, child, in_pivot=in_pivot)
-    keys = [key.unalias() for key in planning.items(message.grouping_expressions, child)]
+    values = planner.items(message.aggregate_expressions, child, in_pivot=in_pivot)
+    keys = [key.unalias() for key in planner.items(message.grouping_expressions, child)]
     group = exp.Group(expressions=keys)
     match message.group_type:
         case pb.Aggregate.GROUP_TYPE_ROLLUP:
@@ -37,23 +37,23 @@ def _aggregate(planning: Planning, message: Message) -> Relation:
         case pb.Aggregate.GROUP_TYPE_CUBE:
             group.set("cube", [exp.Cube()])
         case pb.Aggregate.GROUP_TYPE_GROUPING_SETS:
-            sets = (list(map(planning.operand, s.grouping_set)) for s in message.grouping_sets)
+            sets = (list(map(planner.operand, s.grouping_set)) for s in message.grouping_sets)
             members = [exp.Tuple(expressions=each) for each in sets]
             group.set("grouping_sets", [exp.GroupingSets(expressions=members)])
         case pb.Aggregate.GROUP_TYPE_PIVOT:
-            values = _pivoted(planning, child, message.pivot, values)
-    return planning.select(child, shown + values, group=group)
+            values = _pivoted(planner, child, message.pivot, values)
+    return planner.select(child, shown + values, group=group)
 
 
 def _pivoted(
-    planning: Planning, child: Relation, pivot: Message, trees: Sequence[exp.Expr]
+    planner: ConnectPlanner, child: Relation, pivot: Message, trees: Sequence[exp.Expr]
 ) -> list[exp.Expr]:
-    resolve = planning.resolver(child)
-    subject = resolve.per_row(planning.operand(pivot.col), "pivot")
+    resolve = planner.resolver(child)
+    subject = resolve.per_row(planner.operand(pivot.col), "pivot")
     aggregates = [resolve(tree.unalias()) for tree in trees]
     if not all(map(has_aggregate, aggregates)):
         raise QueryError("pivot takes aggregates, such as sum(amount).")
-    options = list(map(literal_from, pivot.values)) or _distinct(planning, child, subject)
+    options = list(map(literal_from, pivot.values)) or _distinct(planner, child, subject)
     return [
         aliased(valued(cell), name)
         for value in options
@@ -69,48 +69,48 @@ def _heading(value: Expr) -> str:
     return value.spelling.shown.split("'")[1] if value.type.is_datetime else value.spelling.shown
 
 
-def _distinct(planning: Planning, child: Relation, subject: Expr) -> list[Expr]:
+def _distinct(planner: ConnectPlanner, child: Relation, subject: Expr) -> list[Expr]:
     """The subject's values, in order and as text."""
     if subject.type.is_nested or subject.type == dt.BINARY:
         raise QueryError(f"a pivot by {subject.type} is not supported without a list of values.")
-    node = distinct_rows(nodes.project(child.node, [nodes.Item.named(subject, "")]), "")
+    node = distinct_rows(nodes.project(child.node, [nodes.NamedExpr.named(subject, "")]), "")
     [value] = node.columns
-    node = nodes.Sort(children=(node,), order=(nodes.Order(sortable(value), False, True),))
+    node = nodes.Sort(children=(node,), order=(nodes.SortOrder(sortable(value), False, True),))
     node = nodes.Limit(children=(node,), count=MAX_PIVOT_VALUES + 1)
-    node = nodes.project(node, [nodes.Item.named(cast(value, dt.STRING), "")])
-    if len(texts := table_of(planning, node)[0].to_pylist()) > MAX_PIVOT_VALUES:
+    node = nodes.project(node, [nodes.NamedExpr.named(cast(value, dt.STRING), "")])
+    if len(texts := table_of(planner, node)[0].to_pylist()) > MAX_PIVOT_VALUES:
         raise QueryError(f"the pivot has over {MAX_PIVOT_VALUES:,} values. List those you need.")
     return [literal(text, dt.STRING) for text in texts]
 
 
 @relation("crosstab")
-def _crosstab(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
+def _crosstab(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
     key, subject = (
         apply("coalesce", cast(value, dt.STRING), literal("null"))
-        for value in planning.named(child, [message.col1, message.col2])
+        for value in planner.named(child, [message.col1, message.col2])
     )
     counts = [
         aliased(
             valued(apply("count_if", apply("=", subject, value))), _heading(value).replace("`", "")
         )
-        for value in _distinct(planning, child, subject)
+        for value in _distinct(planner, child, subject)
     ]
     heading = aliased(valued(key), f"{message.col1}_{message.col2}")
-    return planning.select(child, [heading, *counts], group=exp.Group(expressions=[valued(key)]))
+    return planner.select(child, [heading, *counts], group=exp.Group(expressions=[valued(key)]))
 
 
 @relation("unpivot")
-def _unpivot(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
-    ids = planning.items(message.ids, child)
-    values = planning.items(message.values.values, child)
+def _unpivot(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
+    ids = planner.items(message.ids, child)
+    values = planner.items(message.values.values, child)
     if not message.HasField("values"):
-        used = [planning.resolver(child)(tree.unalias()) for tree in ids]
+        used = [planner.resolver(child)(tree.unalias()) for tree in ids]
         values = [aliased(valued(c), c.name) for c in child.shown() if c not in used]
     if not values:
         raise QueryError("[UNPIVOT_REQUIRES_VALUE_COLUMNS] unpivot needs a column of values.")
-    node = planning.select(child, ids + values).node
+    node = planner.select(child, ids + values).node
     kept, spread = node.columns[: len(ids)], node.columns[len(ids) :]
     headings = message.variable_column_name, message.value_column_name
     node, made = unpivoted(node, spread, [column.name for column in spread], headings)

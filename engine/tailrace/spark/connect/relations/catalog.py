@@ -13,7 +13,7 @@ from tailrace.expressions.functions.session import CATALOG, DATABASE
 from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import types
 from tailrace.spark.connect.frames import GLOBAL, view_key
-from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.session import ClientSession
 from tailrace.sql.scope import Relation
@@ -53,15 +53,15 @@ def known_view(session: ClientSession, written: str) -> str:
 
 
 @relation("catalog")
-def _catalog(planning: Planning, message: Message) -> Relation:
-    answer = _answer(planning, *chosen(message, "cat_type"))
+def _catalog(planner: ConnectPlanner, message: Message) -> Relation:
+    answer = _answer(planner, *chosen(message, "cat_type"))
     if isinstance(answer, bool | str):
         answer = listed(f"value {'string' if isinstance(answer, str) else 'boolean'}", [[answer]])
-    return planning.relation(answer)
+    return planner.relation(answer)
 
 
-def _answer(planning: Planning, kind: str, asked: Message) -> Any:
-    session = planning.session
+def _answer(planner: ConnectPlanner, kind: str, asked: Message) -> Any:
+    session = planner.session
     match kind:
         case "current_catalog" | "current_database":
             return CATALOG if kind == "current_catalog" else DATABASE
@@ -79,7 +79,7 @@ def _answer(planning: Planning, kind: str, asked: Message) -> Any:
             name = view_key(f"{asked.db_name}.{asked.table_name}".lstrip("."))
             return name in session.views_beside(name)
         case "list_columns":
-            node = planning.tables()[known_view(session, asked.table_name)]().node
+            node = planner.tables()[known_view(session, asked.table_name)]().node
             shape, columns = nullability_of(node), enumerate(node.columns)
             rows = [(c.name, None, str(c.type), shape.part(n).nullable) for n, c in columns]
             return listed(_COLUMNS, [(*row, False, False, False) for row in rows])

@@ -13,40 +13,40 @@ from tailrace.planner.logical import nodes
 from tailrace.spark.connect import types
 from tailrace.spark.connect.expressions import alias_tree
 from tailrace.spark.connect.fields import Named, within
-from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.trees import aliased, column_tree, valued
 from tailrace.sql.scope import Relation
 
 
 @relation("project")
-def _project(planning: Planning, message: Message) -> Relation:
+def _project(planner: ConnectPlanner, message: Message) -> Relation:
     has_input = message.HasField("input")
-    child = planning.relation(message.input) if has_input else Relation.of(nodes.OneRow())
-    return planning.select(child, planning.items(message.expressions, child))
+    child = planner.relation(message.input) if has_input else Relation.of(nodes.OneRow())
+    return planner.select(child, planner.items(message.expressions, child))
 
 
 @relation("with_columns")
-def _with_columns(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
+def _with_columns(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
     added = {each.name[0].lower(): each for each in message.aliases}
     if len(added) < len(message.aliases):
         raise QueryError("[COLUMN_ALREADY_EXISTS] withColumns names a column twice.")
 
     def computed(name: str) -> exp.Expr:
-        return alias_tree(planning, added[name])
+        return alias_tree(planner, added[name])
 
     names = [column.name.lower() for column in child.shown()]
     items = [
         computed(name) if name in added else column_tree(column)
         for name, column in zip(names, child.shown(), strict=True)
     ]
-    return planning.select(child, items + [computed(name) for name in added if name not in names])
+    return planner.select(child, items + [computed(name) for name in added if name not in names])
 
 
 @relation("with_columns_renamed")
-def _renamed(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
+def _renamed(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
     names = [column.name for column in child.shown()]
     at_once = {old.lower(): new for old, new in message.rename_columns_map.items()}  # PySpark 3.
     if len(at_once) > 1 and any(at_once.get(new.lower(), new) != new for new in at_once.values()):
@@ -58,26 +58,26 @@ def _renamed(planning: Planning, message: Message) -> Relation:
     for each in message.renames:
         old, new = each.col_name.lower(), each.new_col_name
         names = [new if name.lower() == old else name for name in names]
-    return _named(planning, child, names)
+    return _named(planner, child, names)
 
 
 @relation("to_df")
-def _to_df(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
+def _to_df(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
     if len(names := list(message.column_names)) != len(child.shown()):
         raise QueryError(f"toDF is given {len(names)} names for {len(child.shown())} columns.")
-    return _named(planning, child, names)
+    return _named(planner, child, names)
 
 
-def _named(planning: Planning, child: Relation, names: list[str]) -> Relation:
-    return planning.select(child, list(map(aliased, map(column_tree, child.shown()), names)))
+def _named(planner: ConnectPlanner, child: Relation, names: list[str]) -> Relation:
+    return planner.select(child, list(map(aliased, map(column_tree, child.shown()), names)))
 
 
 @relation("to_schema")
-def _to_schema(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
+def _to_schema(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
     made = _conformed([(c.name, c) for c in child.shown()], types.from_proto(message.schema).fields)
-    return planning.select(child, [aliased(valued(value), name) for name, value in made])
+    return planner.select(child, [aliased(valued(value), name) for name, value in made])
 
 
 def _conformed(given: Named, wanted: Sequence[Field]) -> Named:
@@ -95,12 +95,12 @@ def _conformed(given: Named, wanted: Sequence[Field]) -> Named:
 
 
 @relation("drop")
-def _drop(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
+def _drop(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
     names, dropped = {name.lower() for name in message.column_names}, set()
     for each in message.columns:
         try:
-            if isinstance(value := planning.resolver(child)(planning.tree(each)), Column):
+            if isinstance(value := planner.resolver(child)(planner.tree(each)), Column):
                 dropped.add(value.id)
         except QueryError as error:
             if "no column" not in str(error):  # As in Spark, one that is not there is no error.
@@ -114,5 +114,5 @@ def _drop(planning: Planning, message: Message) -> Relation:
 
 
 @relation("subquery_alias")
-def _alias(planning: Planning, message: Message) -> Relation:
-    return Relation.of(planning.plan(message.input), message.alias)
+def _alias(planner: ConnectPlanner, message: Message) -> Relation:
+    return Relation.of(planner.plan(message.input), message.alias)

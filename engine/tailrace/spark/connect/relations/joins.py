@@ -5,7 +5,7 @@ from sqlglot import exp
 from tailrace.expressions.tree import Expr
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.fields import in_order_of
-from tailrace.spark.connect.planner import Planning, fields_of, relation
+from tailrace.spark.connect.planner import ConnectPlanner, fields_of, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.trees import dotted_tree
 from tailrace.sql.joins import join
@@ -23,22 +23,22 @@ _JOINS = {
 
 
 @relation("join")
-def _join(planning: Planning, message: Message) -> Relation:
-    left, right = planning.relation(message.left), planning.relation(message.right)
+def _join(planner: ConnectPlanner, message: Message) -> Relation:
+    left, right = planner.relation(message.left), planner.relation(message.right)
     clause = exp.Join(
-        on=planning.operand(message.join_condition) if message.HasField("join_condition") else None,
+        on=planner.operand(message.join_condition) if message.HasField("join_condition") else None,
         using=[dotted_tree([name]) for name in message.using_columns],
         **_JOINS.get(message.join_type, {}),
     )
     # The resolver is for the condition, which sees both sides.
     both = nodes.Join(children=(left.node, right.node), kind="inner", conditions=())
-    planning.lineage.trace(both)
-    return join(left, right, clause, planning.resolver(left))
+    planner.lineage.trace(both)
+    return join(left, right, clause, planner.resolver(left))
 
 
 @relation("set_op")
-def _set_operation(planning: Planning, message: Message) -> Relation:
-    left, right = planning.plan(message.left_input), planning.plan(message.right_input)
+def _set_operation(planner: ConnectPlanner, message: Message) -> Relation:
+    left, right = planner.plan(message.left_input), planner.plan(message.right_input)
     if message.set_op_type != pb.SetOperation.SET_OP_TYPE_UNION:
         word = pb.SetOperation.SetOpType.Name(message.set_op_type).rpartition("_")[2]
         return Relation.of(compared(word, [left, right], distinct=not message.is_all))
@@ -52,4 +52,4 @@ def _set_operation(planning: Planning, message: Message) -> Relation:
 def _like(node: nodes.Node, other: nodes.Node, *, fills: bool) -> nodes.Node:
     given: list[tuple[str, Expr]] = [(column.name, column) for column in node.columns]
     matched = in_order_of(given, fields_of(other), fills=fills)
-    return nodes.project(node, [nodes.Item.named(value, name) for name, value in matched])
+    return nodes.project(node, [nodes.NamedExpr.named(value, name) for name, value in matched])

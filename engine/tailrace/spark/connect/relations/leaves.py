@@ -9,12 +9,12 @@ from tailrace.expressions.nullability import Nullability
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect import types
 from tailrace.spark.connect.frames import Rows, View
-from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.unread import handed_on
 from tailrace.sql.parameters import with_parameters
 from tailrace.sql.scope import Relation
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 from tailrace.sql.table_functions import series
 
 from pyspark.sql.pandas.types import from_arrow_schema  # isort: skip
@@ -22,22 +22,22 @@ from pyspark.sql.types import _parse_datatype_json_string  # isort: skip
 
 
 @relation("local_relation")
-def _local(planning: Planning, message: Message) -> Relation:
-    return planning.rows(_rows([message.data] if message.data else [], message.schema))
+def _local(planner: ConnectPlanner, message: Message) -> Relation:
+    return planner.rows(_rows([message.data] if message.data else [], message.schema))
 
 
 @relation("chunked_cached_local_relation")
-def _uploaded(planning: Planning, message: Message) -> Relation:
-    read = planning.session.artifacts.cached
+def _uploaded(planner: ConnectPlanner, message: Message) -> Relation:
+    read = planner.session.artifacts.cached
     schema = read(message.schemaHash).decode() if message.schemaHash else ""
-    return planning.rows(_rows(list(map(read, message.dataHashes)), schema))
+    return planner.rows(_rows(list(map(read, message.dataHashes)), schema))
 
 
 @relation("cached_local_relation")
-def _uploaded_whole(planning: Planning, message: Message) -> Relation:
+def _uploaded_whole(planner: ConnectPlanner, message: Message) -> Relation:
     """From clients before 4.1."""
-    local = pb.LocalRelation.FromString(planning.session.artifacts.cached(message.hash))
-    return planning.relation(pb.Relation(local_relation=local))
+    local = pb.LocalRelation.FromString(planner.session.artifacts.cached(message.hash))
+    return planner.relation(pb.Relation(local_relation=local))
 
 
 def _rows(chunks: list[bytes], schema: str) -> Rows:
@@ -57,8 +57,8 @@ def _rows(chunks: list[bytes], schema: str) -> Rows:
 
 
 @relation("cached_remote_relation")
-def _held(planning: Planning, message: Message) -> Relation:
-    session, wanted = planning.session, message.relation_id
+def _held(planner: ConnectPlanner, message: Message) -> Relation:
+    session, wanted = planner.session, message.relation_id
     views = (session.views | session.host.global_views).values()
     places = [session.held, *(view.held for view in views if isinstance(view, View))]
     if (rows := next((held[wanted] for held in places if wanted in held), None)) is None:
@@ -67,12 +67,12 @@ def _held(planning: Planning, message: Message) -> Relation:
             "returns, and a checkpoint as long as its DataFrame or a view of it. Keep such a view, "
             "or collect the rows in time."
         )
-    planning.used_rows[wanted] = rows
-    return planning.rows(rows)
+    planner.used_rows[wanted] = rows
+    return planner.rows(rows)
 
 
 @relation("range")
-def _range(planning: Planning, message: Message) -> Relation:
+def _range(planner: ConnectPlanner, message: Message) -> Relation:
     return Relation.of(series(message.start, message.end, message.step, message.num_partitions))
 
 
@@ -84,18 +84,18 @@ def arguments_of(message: Message) -> tuple[dict[str, Message], list[Message]]:
 
 
 @relation("sql")
-def _sql(planning: Planning, message: Message) -> Relation:
-    text = Text("The SQL", message.query)
+def _sql(planner: ConnectPlanner, message: Message) -> Relation:
+    text = SqlText("The SQL", message.query)
     named, in_turn = arguments_of(message)
-    resolve = planning.resolver(Relation.of(nodes.OneRow()))
+    resolve = planner.resolver(Relation.of(nodes.OneRow()))
     given = {**named, **{str(n): each for n, each in enumerate(in_turn)}}
-    values = {key: resolve(planning.operand(each)) for key, each in given.items()}
-    return Relation.of(planning.planner(text).plan(with_parameters(text, values)))
+    values = {key: resolve(planner.operand(each)) for key, each in given.items()}
+    return Relation.of(planner.sql_planner(text).plan(with_parameters(text, values)))
 
 
 @relation("with_relations")
-def _with_relations(planning: Planning, message: Message) -> Relation:
-    planning.references |= {each.common.plan_id: each for each in message.references}
+def _with_relations(planner: ConnectPlanner, message: Message) -> Relation:
+    planner.references |= {each.common.plan_id: each for each in message.references}
     aliases = (each.subquery_alias for each in message.references if each.subquery_alias.alias)
-    with planning.naming({each.alias.lower(): each.input for each in aliases}):
-        return planning.relation(message.root)
+    with planner.naming({each.alias.lower(): each.input for each in aliases}):
+        return planner.relation(message.root)

@@ -10,7 +10,7 @@ from tailrace.errors import QueryError
 from tailrace.expressions.tree import Expr
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.expressions import expression
-from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.trees import ruled
 from tailrace.sql import subqueries
@@ -20,24 +20,24 @@ from tailrace.sql.table_functions import lateral_join, table_function
 
 
 def _within(
-    planning: Planning, outer: Resolver, plan: Callable[[Message], Any], message: Message
+    planner: ConnectPlanner, outer: Resolver, plan: Callable[[Message], Any], message: Message
 ) -> Any:
-    before, planning.outer = planning.outer, outer
+    before, planner.outer = planner.outer, outer
     try:
         return plan(message)
     finally:
-        planning.outer = before
+        planner.outer = before
 
 
 @expression("subquery_expression")
-def _subquery(planning: Planning, message: Message) -> exp.Expr:
-    probes = list(map(planning.operand, message.in_subquery_values))
+def _subquery(planner: ConnectPlanner, message: Message) -> exp.Expr:
+    probes = list(map(planner.operand, message.in_subquery_values))
     plan_id, kind = message.plan_id, message.subquery_type
     if kind == pb.SubqueryExpression.SUBQUERY_TYPE_TABLE_ARG:
         raise QueryError("asTable is not supported.")
 
     def rule(resolver: Resolver) -> Expr:
-        plan = _within(planning, resolver, planning.plan, planning.references[plan_id])
+        plan = _within(planner, resolver, planner.plan, planner.references[plan_id])
         if plan.streaming:
             raise QueryError("a stream is not supported as a subquery. Use a join.")
         # What a checkpoint compares, in place of the text that SQL would have.
@@ -55,12 +55,12 @@ def _subquery(planning: Planning, message: Message) -> exp.Expr:
 
 
 @relation("lateral_join")
-def _lateral(planning: Planning, message: Message) -> Relation:
-    left = planning.relation(message.left)
-    resolver = planning.resolver(left)
-    right = _within(planning, resolver, planning.relation, message.right)
-    on = planning.operand(message.join_condition) if message.HasField("join_condition") else None
-    planning.lineage.trace(right.node)
+def _lateral(planner: ConnectPlanner, message: Message) -> Relation:
+    left = planner.relation(message.left)
+    resolver = planner.resolver(left)
+    right = _within(planner, resolver, planner.relation, message.right)
+    on = planner.operand(message.join_condition) if message.HasField("join_condition") else None
+    planner.lineage.trace(right.node)
     is_outer = message.join_type == pb.Join.JOIN_TYPE_LEFT_OUTER
     if not is_outer and message.join_type not in (pb.Join.JOIN_TYPE_INNER, pb.Join.JOIN_TYPE_CROSS):
         raise QueryError("[INVALID_LATERAL_JOIN_TYPE] a lateral join is inner, left or cross.")
@@ -68,7 +68,7 @@ def _lateral(planning: Planning, message: Message) -> Relation:
 
 
 @relation("unresolved_table_valued_function")
-def _table_function(planning: Planning, message: Message) -> Relation:
-    arguments = list(map(planning.operand, message.arguments))
+def _table_function(planner: ConnectPlanner, message: Message) -> Relation:
+    arguments = list(map(planner.operand, message.arguments))
     node = exp.Anonymous(this=message.function_name, expressions=arguments)
-    return Relation.of(table_function(node, planning.resolver(Relation.of(nodes.OneRow()))))
+    return Relation.of(table_function(node, planner.resolver(Relation.of(nodes.OneRow()))))

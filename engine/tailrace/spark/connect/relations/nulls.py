@@ -8,16 +8,16 @@ from tailrace.expressions.functions.logic import case
 from tailrace.expressions.tree import Column, Expr, call, literal, slots
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.literals import literal_from
-from tailrace.spark.connect.planner import Planning, over, relation
+from tailrace.spark.connect.planner import ConnectPlanner, over, relation
 from tailrace.spark.connect.protocol import Message
 from tailrace.sql.resolver import explicit_cast
 from tailrace.sql.scope import Relation
 
 
 @relation("fill_na")
-def _fill(planning: Planning, message: Message) -> Relation:
-    child, values = planning.relation(message.input), list(map(literal_from, message.values))
-    chosen = planning.named(child, message.cols)
+def _fill(planner: ConnectPlanner, message: Message) -> Relation:
+    child, values = planner.relation(message.input), list(map(literal_from, message.values))
+    chosen = planner.named(child, message.cols)
     pairs = list(zip(chosen, values, strict=False))
     if len(values) == 1:
         pairs = [(column, values[0]) for column in chosen if _alike(column, values[0])]
@@ -26,13 +26,13 @@ def _fill(planning: Planning, message: Message) -> Relation:
         for column, value in pairs
         if isinstance(column, Column)
     }
-    return planning.replacing(child, filled)
+    return planner.replacing(child, filled)
 
 
 @relation("drop_na")
-def _drop(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
-    present = [apply("isnotnull", _without_nan(c)) for c in planning.named(child, message.cols)]
+def _drop(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
+    present = [apply("isnotnull", _without_nan(c)) for c in planner.named(child, message.cols)]
     least = message.min_non_nulls if message.HasField("min_non_nulls") else len(present)
     # One condition, so that with an event time in it, it stays above the watermark as in Spark.
     template = f"len(list_filter([{slots(present)}], lambda e: e)) >= {least}"
@@ -40,16 +40,16 @@ def _drop(planning: Planning, message: Message) -> Relation:
 
 
 @relation("replace")
-def _replace(planning: Planning, message: Message) -> Relation:
-    child, replaced = planning.relation(message.input), {}
+def _replace(planner: ConnectPlanner, message: Message) -> Relation:
+    child, replaced = planner.relation(message.input), {}
     pairs = [(literal_from(r.old_value), literal_from(r.new_value)) for r in message.replacements]
-    for column in planning.named(child, message.cols):
+    for column in planner.named(child, message.cols):
         if not isinstance(column, Column):
             raise QueryError(f"replace is not supported in a field, {column.spelling.shown}.")
         if pairs and _alike(column, pairs[0][0]):
             branches = [(apply("=", column, old), cast(new, column.type)) for old, new in pairs]
             replaced[column.id] = case(branches, column).spelled(column.spelling)
-    return planning.replacing(child, replaced)
+    return planner.replacing(child, replaced)
 
 
 def _alike(column: Expr, value: Expr) -> bool:

@@ -3,22 +3,22 @@
 from sqlglot import exp
 
 from tailrace.spark.connect.expressions import expression, ordered
-from tailrace.spark.connect.planner import Planning
+from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
 
 
 @expression("window")
-def _window(planning: Planning, message: Message) -> exp.Expr:
-    order = [ordered(planning, each) for each in message.order_spec]
+def _window(planner: ConnectPlanner, message: Message) -> exp.Expr:
+    order = [ordered(planner, each) for each in message.order_spec]
     return exp.Window(
-        this=planning.tree(message.window_function).unalias(),
-        partition_by=list(map(planning.operand, message.partition_spec)),
+        this=planner.tree(message.window_function).unalias(),
+        partition_by=list(map(planner.operand, message.partition_spec)),
         order=exp.Order(expressions=order) if order else None,
-        spec=_frame(planning, message.frame_spec) if message.HasField("frame_spec") else None,
+        spec=_frame(planner, message.frame_spec) if message.HasField("frame_spec") else None,
     )
 
 
-def _frame(planning: Planning, message: Message) -> exp.Expr:
+def _frame(planner: ConnectPlanner, message: Message) -> exp.Expr:
     by_rows = message.frame_type == pb.Expression.Window.WindowFrame.FRAME_TYPE_ROW
     spec = exp.WindowSpec(kind="ROWS" if by_rows else "RANGE")
     for end, bound, side in (
@@ -26,7 +26,7 @@ def _frame(planning: Planning, message: Message) -> exp.Expr:
         ("end", message.upper, "FOLLOWING"),
     ):
         if bound.HasField("value"):
-            spec.set(end, planning.operand(bound.value))
+            spec.set(end, planner.operand(bound.value))
             spec.set(f"{end}_side", "FOLLOWING")
         elif not bound.current_row and bound.unbounded:
             spec.set(end, "UNBOUNDED")

@@ -17,7 +17,7 @@ from tailrace.planner.logical.python import MapRows, PythonAggregate, PythonCall
 from tailrace.spark.connect import types
 from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.expressions import expression
-from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, chosen
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.trees import ruled
@@ -108,8 +108,8 @@ def _called(
 
 
 @expression("common_inline_user_defined_function")
-def _udf(planning: Planning, message: Message) -> exp.Expr:
-    function, trees = Function.of(message), list(map(planning.operand, message.arguments))
+def _udf(planner: ConnectPlanner, message: Message) -> exp.Expr:
+    function, trees = Function.of(message), list(map(planner.operand, message.arguments))
     keywords = tuple(tree.this.name for tree in trees if isinstance(tree, exp.Kwarg))
     trees = [tree.expression if isinstance(tree, exp.Kwarg) else tree for tree in trees]
 
@@ -118,7 +118,7 @@ def _udf(planning: Planning, message: Message) -> exp.Expr:
 
     def rule(resolve: Resolver) -> Expr:
         args = (value for tree in trees for value in values(resolve, tree))
-        return _called(planning.session, function, keywords, *args)
+        return _called(planner.session, function, keywords, *args)
 
     return ruled(rule, *trees)
 
@@ -131,10 +131,10 @@ def _register(session: ClientSession, message: Message) -> None:
 
 
 @relation("map_partitions")
-def _map_partitions(planning: Planning, message: Message) -> Relation:
+def _map_partitions(planner: ConnectPlanner, message: Message) -> Relation:
     if message.is_barrier:
         raise QueryError("barrier mode is not supported. Remove barrier=True.")
-    child, function = planning.plan(message.input), Function.of(message.func)
+    child, function = planner.plan(message.input), Function.of(message.func)
     if child.streaming and _is_gathered(message.input):
         raise QueryError(
             f"{function.name} would count on a stream being repartitioned by a key or into one "
@@ -142,7 +142,7 @@ def _map_partitions(planning: Planning, message: Message) -> Relation:
             "or coalesce if the function takes rows in any grouping."
         )
     output = function.output()
-    udf = MapUdf(**function.fields(planning.session, child.columns, function.returns.fields))
+    udf = MapUdf(**function.fields(planner.session, child.columns, function.returns.fields))
     return Relation.of(
         MapRows(children=(child,), name=udf.name, given=child.columns, output=output, program=udf)
     )

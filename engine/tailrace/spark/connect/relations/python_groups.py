@@ -12,7 +12,7 @@ from tailrace.operators.python.stateful import Clock
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.python import MapGroups, MapWithState
 from tailrace.spark.connect import types
-from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations.python_functions import Function, columns_of
 from tailrace.spark.udfs.group_state import GroupStateTask
@@ -34,41 +34,41 @@ _TIME_MODES: dict[str, Clock] = {
 
 
 def _keyed(
-    planning: Planning, given: Message, keys: Sequence[Message]
+    planner: ConnectPlanner, given: Message, keys: Sequence[Message]
 ) -> tuple[nodes.Node, tuple[Column, ...], tuple[Column, ...]]:
     """Returns a node with the keys before the frame's columns, the keys, and the columns."""
-    child = planning.relation(given)
-    node = planning.select(child, planning.items([*keys, _STAR], child)).node
+    child = planner.relation(given)
+    node = planner.select(child, planner.items([*keys, _STAR], child)).node
     count = len(node.columns) - len(child.shown())
     for key in node.columns[:count]:
         nodes.as_key(key)
     return node, node.columns[:count], node.columns[count:]
 
 
-def _grouped(planning: Planning, message: Message) -> tuple[GroupUdf, dict[str, Any]]:
+def _grouped(planner: ConnectPlanner, message: Message) -> tuple[GroupUdf, dict[str, Any]]:
     """The function, and the fields of its node."""
-    child, keys, given = _keyed(planning, message.input, message.grouping_expressions)
-    session, function = planning.session, Function.of(message.func)
+    child, keys, given = _keyed(planner, message.input, message.grouping_expressions)
+    session, function = planner.session, Function.of(message.func)
     output, made = function.output(), function.returns.fields
     udf = GroupUdf(**function.fields(session, given, made), keys=columns_of(session, keys))
     return udf, {"children": (child,), "keys": keys, "given": given, "output": output}
 
 
 @relation("group_map")
-def _group_map(planning: Planning, message: Message) -> Relation:
-    udf, fields = _grouped(planning, message)
+def _group_map(planner: ConnectPlanner, message: Message) -> Relation:
+    udf, fields = _grouped(planner, message)
     if message.HasField("transform_with_state_info"):
-        return _transform_with_state(planning, message, udf, fields)
+        return _transform_with_state(planner, message, udf, fields)
     if udf.kind not in GROUP_KINDS:
         raise QueryError(f"{udf.name} is not a function of a whole group. Give it to agg.")
     return Relation.of(MapGroups(name="a function of groups", function=udf, **fields))
 
 
 @relation("apply_in_pandas_with_state")
-def _apply_with_state(planning: Planning, message: Message) -> Relation:
-    (udf, fields), name = _grouped(planning, message), "applyInPandasWithState"
+def _apply_with_state(planner: ConnectPlanner, message: Message) -> Relation:
+    (udf, fields), name = _grouped(planner, message), "applyInPandasWithState"
     timeout = _chosen(name, "timeoutConf", message.timeout_conf, list(_TIMEOUTS))
-    state = columns_of(planning.session, types.from_text(message.state_schema).fields)
+    state = columns_of(planner.session, types.from_text(message.state_schema).fields)
     has_watermark = any(column.event_time for column in fields["given"])
     node = MapWithState(
         name=name,
@@ -82,7 +82,7 @@ def _apply_with_state(planning: Planning, message: Message) -> Relation:
 
 
 def _transform_with_state(
-    planning: Planning, message: Message, udf: GroupUdf, fields: dict[str, Any]
+    planner: ConnectPlanner, message: Message, udf: GroupUdf, fields: dict[str, Any]
 ) -> Relation:
     name = "transformWithState" if udf.kind in ROW_KINDS else "transformWithStateInPandas"
     info, initial = message.transform_with_state_info, None
@@ -91,7 +91,7 @@ def _transform_with_state(
     clock = _TIME_MODES[_chosen(name, "timeMode", info.time_mode, list(_TIME_MODES))]
     if message.HasField("initial_input"):
         rows, keys, given = _keyed(
-            planning, message.initial_input, message.initial_grouping_expressions
+            planner, message.initial_input, message.initial_grouping_expressions
         )
         if rows.streaming or [k.type for k in keys] != [k.type for k in fields["keys"]]:
             raise QueryError(
@@ -99,7 +99,7 @@ def _transform_with_state(
                 "types as the stream's."
             )
         fields["children"] += (rows,)
-        initial = columns_of(planning.session, given)
+        initial = columns_of(planner.session, given)
     output, at = list(fields["output"]), None
     if time := info.event_time_column_name.lower():
         times = (

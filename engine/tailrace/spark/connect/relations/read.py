@@ -20,7 +20,7 @@ from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.formats import Read, format_named
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.options import Options
-from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.secrets import with_secrets
 from tailrace.spark.connect.settings import Settings
@@ -29,7 +29,7 @@ from tailrace.spec.connectors.formats import JsonInput
 from tailrace.spec.inputs import Source, Table
 from tailrace.spec.loader import validated_as
 from tailrace.sql.scope import Relation
-from tailrace.sql.syntax import Text
+from tailrace.sql.syntax import SqlText
 from tailrace.storage import Storage
 
 _KEPT_SCHEMAS = 256
@@ -37,10 +37,10 @@ _OUR_FILE = re.compile(r"/part-\d{10}-\d{3}-")
 
 
 @relation("read")
-def _read(planning: Planning, message: Message) -> Relation:
+def _read(planner: ConnectPlanner, message: Message) -> Relation:
     if message.HasField("named_table"):
-        return _named(planning, message)
-    given, session, plan_id = message.data_source, planning.session, planning.plan_id
+        return _named(planner, message)
+    given, session, plan_id = message.data_source, planner.session, planner.plan_id
     if given.predicates:
         raise QueryError("predicates are not supported. Put them in a query, or use filter.")
     name = (given.format or session.settings.get("spark.sql.sources.default") or "").lower()
@@ -52,7 +52,7 @@ def _read(planning: Planning, message: Message) -> Relation:
         is_stream=message.is_streaming,
         schema=types.from_text(given.schema).fields if given.schema else None,
     )
-    if planning.takes_all_at_once:
+    if planner.takes_all_at_once:
         read.options.take("maxFilesPerTrigger", "maxOffsetsPerTrigger")
     from_all = _infers_from_all(name, Options(name, given.options), session.settings)
     fields = translate(read)
@@ -64,23 +64,23 @@ def _read(planning: Planning, message: Message) -> Relation:
     def make(own_name: str) -> Source | Table:
         kind: type[Source | Table] = Source if read.is_stream else Table
         entry = validated_as(kind, {"name": source_name or own_name} | fields, name)
-        planning.secrets |= with_secrets(entry.name, entry.options, read.secrets)
+        planner.secrets |= with_secrets(entry.name, entry.options, read.secrets)
         if not (entry.finds_schema or entry.files):
             return entry
         if key not in session.schemas:
-            spec = planning.spec(**{"sources" if read.is_stream else "tables": [entry]})
-            found = _schema(entry, schema, session.storage_for(spec, planning.secrets), from_all)
+            spec = planner.spec(**{"sources" if read.is_stream else "tables": [entry]})
+            found = _schema(entry, schema, session.storage_for(spec, planner.secrets), from_all)
             session.schemas = dict([*session.schemas.items(), (key, found)][-_KEPT_SCHEMAS:])
         return entry.model_copy(update={"columns": session.schemas[key] or None})
 
-    frame = planning.input(key, make, streams=read.is_stream, supplied=read.supplied)
+    frame = planner.input(key, make, streams=read.is_stream, supplied=read.supplied)
     read.options.finish(session.warned)
     if names := {own: name for name, own in read.renamed.items()}:
         items = [aliased(column_tree(c), names.get(c.name, c.name)) for c in frame.shown()]
-        return planning.select(frame, items)
+        return planner.select(frame, items)
     if not read.columns:
         return frame
-    return planning.select(frame, [Text(name, item).expression() for item in read.columns])
+    return planner.select(frame, [SqlText(name, item).expression() for item in read.columns])
 
 
 def _infers_from_all(name: str, options: Options, settings: Settings) -> bool:
@@ -119,9 +119,9 @@ def _schema(
 
 
 @relation("parse")
-def _parse(planning: Planning, message: Message) -> Relation:
+def _parse(planner: ConnectPlanner, message: Message) -> Relation:
     """`spark.read.json` of a DataFrame of texts."""
-    texts = table_of(planning, plan := planning.plan(message.input))
+    texts = table_of(planner, plan := planner.plan(message.input))
     if message.format != pb.Parse.PARSE_FORMAT_JSON or message.options:
         raise QueryError("reading a DataFrame is not supported, except as JSON with no options.")
     if [column.type for column in plan.columns[:1]] != [STRING]:
@@ -137,11 +137,11 @@ def _parse(planning: Planning, message: Message) -> Relation:
         (inference := JsonInference(request)).add(BytesIO(lines), "the DataFrame", len(lines) + 1)
         fields = tuple(inference.fields())
     decoder = record_format("json", replace(request, fields=fields, schema=fields))
-    return planning.rows(Rows(fields, decoder.decode_records(records).table))
+    return planner.rows(Rows(fields, decoder.decode_records(records).table))
 
 
-def _named(planning: Planning, message: Message) -> Relation:
-    name, tables = ".".join(name_parts(message.named_table.unparsed_identifier)), planning.tables()
+def _named(planner: ConnectPlanner, message: Message) -> Relation:
+    name, tables = ".".join(name_parts(message.named_table.unparsed_identifier)), planner.tables()
     if name.lower() not in tables:
         raise QueryError(f"there is no source or table {name}.{suggest(name, tables)}")
     frame = tables[name.lower()]().called(name)

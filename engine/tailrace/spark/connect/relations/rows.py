@@ -13,7 +13,7 @@ from tailrace.expressions.tree import Column, call
 from tailrace.planner.logical import nodes
 from tailrace.planner.rewrites.positions import partitioned
 from tailrace.spark.connect.expressions import ordered
-from tailrace.spark.connect.planner import Planning, over, relation
+from tailrace.spark.connect.planner import ConnectPlanner, over, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.trees import column_tree, name_parts
 from tailrace.spec.durations import duration_us, interval_us
@@ -23,7 +23,7 @@ from tailrace.sql import time_bounds
 from tailrace.sql.catalog import deduplicated, watermarked
 from tailrace.sql.file_names import seeing_files
 from tailrace.sql.over import order_of
-from tailrace.sql.scope import Entry, Relation, Visibility
+from tailrace.sql.scope import Relation, ScopeColumn, Visibility
 
 _SEEN_THROUGH = (
     nodes.Project | nodes.Filter | nodes.Sort | nodes.Limit | nodes.Over | nodes.AddPosition
@@ -31,57 +31,55 @@ _SEEN_THROUGH = (
 
 
 @relation("hint")
-def _unchanged(planning: Planning, message: Message) -> Relation:
-    return planning.relation(message.input)
+def _unchanged(planner: ConnectPlanner, message: Message) -> Relation:
+    return planner.relation(message.input)
 
 
 @relation("repartition")
 @relation("repartition_by_expression")
-def _one_partition(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
+def _one_partition(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
     if not partitioned(child.node):
         return child
     return over(child, nodes.Sort(children=(child.node,), order=()))
 
 
 @relation("filter")
-def _filter(planning: Planning, message: Message) -> Relation:
+def _filter(planner: ConnectPlanner, message: Message) -> Relation:
     def filtered(frame: Relation, trees: list[exp.Expr]) -> nodes.Node:
-        resolver = planning.resolver(frame := seeing_files(frame, trees))
+        resolver = planner.resolver(frame := seeing_files(frame, trees))
         return nodes.where(frame.node, time_bounds.conditions(trees[0], "a filter", resolver))
 
-    return _seeing_groups(planning, message.input, [message.condition], filtered)
+    return _seeing_groups(planner, message.input, [message.condition], filtered)
 
 
 @relation("sort")
-def _sort(planning: Planning, message: Message) -> Relation:
+def _sort(planner: ConnectPlanner, message: Message) -> Relation:
     def sort(frame: Relation, trees: list[exp.Expr]) -> nodes.Node:
-        terms = (ordered(planning, each) for each in message.order)
-        values = (planning.resolver(frame).per_row(tree, "a sort") for tree in trees)
+        terms = (ordered(planner, each) for each in message.order)
+        values = (planner.resolver(frame).per_row(tree, "a sort") for tree in trees)
         return nodes.Sort(children=(frame.node,), order=tuple(map(order_of, terms, values)))
 
-    return _seeing_groups(planning, message.input, [each.child for each in message.order], sort)
+    return _seeing_groups(planner, message.input, [each.child for each in message.order], sort)
 
 
 def _seeing_groups(
-    planning: Planning,
+    planner: ConnectPlanner,
     source: Message,
     used: list[Message],
     build: Callable[[Relation, list[exp.Expr]], nodes.Node],
 ) -> Relation:
     """As in Spark, a filter or a sort straight after an aggregate may use other aggregates."""
-    frame = planning.relation(source)
+    frame = planner.relation(source)
     try:
-        return _seeing_dropped(
-            planning, frame, lambda f: build(f, list(map(planning.operand, used)))
-        )
+        return _seeing_dropped(planner, frame, lambda f: build(f, list(map(planner.operand, used))))
     except QueryError as error:
         if not source.HasField("aggregate") or source.aggregate.HasField("pivot"):
             raise
         wider = pb.Relation(aggregate=source.aggregate, common=source.common)
         wider.aggregate.aggregate_expressions.extend(used)
         try:
-            frame = planning.relation(wider)
+            frame = planner.relation(wider)
         except QueryError:
             raise error from None
     node = build(frame, [column_tree(entry.column) for entry in frame.entries[-len(used) :]])
@@ -89,7 +87,7 @@ def _seeing_groups(
 
 
 def _seeing_dropped(
-    planning: Planning, frame: Relation, build: Callable[[Relation], nodes.Node]
+    planner: ConnectPlanner, frame: Relation, build: Callable[[Relation], nodes.Node]
 ) -> Relation:
     """As in Spark, a filter or a sort may use a column that a select before it left out."""
     try:
@@ -100,7 +98,8 @@ def _seeing_dropped(
         node, known = _widened(frame.node), {e.column.name.lower() for e in frame.entries}
         hidden = {c.name.lower(): c for c in reversed(node.columns) if c.name.lower() not in known}
         entries = (
-            Entry(c, planning.qualifiers.get(c.id, ""), Visibility.BY_NAME) for c in hidden.values()
+            ScopeColumn(c, planner.qualifiers.get(c.id, ""), Visibility.BY_NAME)
+            for c in hidden.values()
         )
         try:
             return over(frame, build(Relation(node, (*frame.entries, *entries))))
@@ -119,24 +118,24 @@ def _widened(node: nodes.Node) -> nodes.Node:
 
 
 @relation("limit")
-def _limit(planning: Planning, message: Message) -> Relation:
+def _limit(planner: ConnectPlanner, message: Message) -> Relation:
     if message.limit < 0:
         raise QueryError("limit takes a whole number, zero or more.")
-    child = planning.relation(message.input)
+    child = planner.relation(message.input)
     return over(child, nodes.Limit(children=(child.node,), count=message.limit))
 
 
 @relation("offset")
-def _offset(planning: Planning, message: Message) -> Relation:
+def _offset(planner: ConnectPlanner, message: Message) -> Relation:
     if message.offset < 0:
         raise QueryError("offset takes a whole number, zero or more.")
-    child = planning.relation(message.input)
+    child = planner.relation(message.input)
     return over(child, nodes.with_offset(child.node, message.offset))
 
 
 @relation("deduplicate")
-def _deduplicate(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
+def _deduplicate(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
     child = over(child, child.visible())
     marks = (node for node in child.node.walk() if isinstance(node, nodes.Watermark))
     delay_us = next((duration_us(mark.settings.delay) for mark in marks), None)
@@ -160,21 +159,23 @@ def _delay(text: str) -> str:
 
 
 @relation("with_watermark")
-def _watermark(planning: Planning, message: Message) -> Relation:
-    plan_id, child = planning.plan_id, planning.relation(message.input)
+def _watermark(planner: ConnectPlanner, message: Message) -> Relation:
+    plan_id, child = planner.plan_id, planner.relation(message.input)
     given = {
         "column": name_parts(message.event_time)[-1],
         "delay": _delay(message.delay_threshold),
-        **planning.session.settings.watermark,
+        **planner.session.settings.watermark,
     }
     settings = validated_as(Watermark, given, "withWatermark")
     if not child.node.streaming:
         return child
-    name = _watermark_name(planning.watermarks, message.SerializeToString(), plan_id)
+    name = _watermark_name(planner.watermarks, message.SerializeToString(), plan_id)
     earlier = [c for c in child.shown() if c.event_time and c.name != settings.column]
     if earlier:  # A new watermark takes the place of the last.
-        plain = {c.id: nodes.Item.named(call(c.type, "$0", c, safe=True), c.name) for c in earlier}
-        items = [plain.get(c.id, nodes.Item(c, c)) for c in child.shown()]
+        plain = {
+            c.id: nodes.NamedExpr.named(call(c.type, "$0", c, safe=True), c.name) for c in earlier
+        }
+        items = [plain.get(c.id, nodes.NamedExpr(c, c)) for c in child.shown()]
         child = Relation.of(nodes.project(child.node, items))
     return watermarked(child, name, settings, "withWatermark")
 

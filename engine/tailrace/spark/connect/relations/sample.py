@@ -8,15 +8,15 @@ from tailrace.expressions.functions.logic import case
 from tailrace.expressions.tree import Expr, literal
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.literals import literal_from
-from tailrace.spark.connect.planner import Planning, over, relation
+from tailrace.spark.connect.planner import ConnectPlanner, over, relation
 from tailrace.spark.connect.protocol import Message
 from tailrace.sql.samples import drawn
 from tailrace.sql.scope import Relation
 
 
 @relation("sample")
-def _sample(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
+def _sample(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
     if message.with_replacement:
         raise QueryError("sampling with replacement is not supported.")
     if not -1e-6 <= message.lower_bound <= message.upper_bound <= 1 + 1e-6:
@@ -25,15 +25,15 @@ def _sample(planning: Planning, message: Message) -> Relation:
         if child.node.streaming:
             raise QueryError("randomSplit is not supported on a stream. Split by a hash of a key.")
         keys = (sortable(c) for c in child.shown() if not c.type.contains("map", *dt.OPAQUE))
-        order = tuple(nodes.Order(key, False, True) for key in keys)
+        order = tuple(nodes.SortOrder(key, False, True) for key in keys)
         child = over(child, nodes.Sort(children=(child.node,), order=order))
     return _drawn(child, message, literal(message.lower_bound), literal(message.upper_bound))
 
 
 @relation("sample_by")
-def _sample_by(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
-    key = planning.resolver(child).per_row(planning.operand(message.col), "sampleBy")
+def _sample_by(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
+    key = planner.resolver(child).per_row(planner.operand(message.col), "sampleBy")
     shares = [
         (apply("<=>", key, literal_from(each.stratum)), literal(each.fraction))
         for each in message.fractions

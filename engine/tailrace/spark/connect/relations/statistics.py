@@ -16,7 +16,7 @@ from tailrace.expressions.tree import Expr, literal
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.frames import Rows
-from tailrace.spark.connect.planner import Planning, relation
+from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.relations.catalog import listed
 from tailrace.spark.connect.trees import aliased, valued
@@ -29,28 +29,28 @@ _KNOWN = [*_DESCRIBED, "approx_count_distinct", "count_distinct"]
 
 
 @relation("describe")
-def _describe(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
-    return _summarised(planning, child, planning.named(child, message.cols), _DESCRIBED)
+def _describe(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
+    return _summarised(planner, child, planner.named(child, message.cols), _DESCRIBED)
 
 
 @relation("summary")
-def _summary(planning: Planning, message: Message) -> Relation:
-    child = planning.relation(message.input)
-    return _summarised(planning, child, child.shown(), message.statistics or _SUMMARISED)
+def _summary(planner: ConnectPlanner, message: Message) -> Relation:
+    child = planner.relation(message.input)
+    return _summarised(planner, child, child.shown(), message.statistics or _SUMMARISED)
 
 
 def _summarised(
-    planning: Planning, child: Relation, values: Sequence[Expr], names: Sequence[str]
+    planner: ConnectPlanner, child: Relation, values: Sequence[Expr], names: Sequence[str]
 ) -> Relation:
     values = [value for value in values if value.type.is_numeric or value.type == dt.STRING]
     cells = [cast(_statistic(name, value), dt.STRING) for name in names for value in values]
-    found = iter(_aggregated(planning, child, cells) if cells else ())
+    found = iter(_aggregated(planner, child, cells) if cells else ())
     headings = ["summary", *(value.spelling.shown for value in values)]
     lines = [(name, *(next(found) for _ in values)) for name in names]
     table = pa.table(list(map(list, zip(*lines, strict=True))), headings)
     fields = tuple(dt.Field(heading, dt.STRING) for heading in headings)
-    return planning.rows(Rows(fields, table.cast(dt.arrow_schema(fields))))
+    return planner.rows(Rows(fields, table.cast(dt.arrow_schema(fields))))
 
 
 def _statistic(name: str, value: Expr) -> Expr:
@@ -65,67 +65,68 @@ def _statistic(name: str, value: Expr) -> Expr:
 
 
 @relation("corr")
-def _correlation(planning: Planning, message: Message) -> Relation:
+def _correlation(planner: ConnectPlanner, message: Message) -> Relation:
     if message.method.lower() not in ("", "pearson"):
         raise QueryError("corr has only the method pearson.")
-    return _of_two(planning, message, "corr", "corr", math.nan)
+    return _of_two(planner, message, "corr", "corr", math.nan)
 
 
 @relation("cov")
-def _covariance(planning: Planning, message: Message) -> Relation:
-    return _of_two(planning, message, "cov", "covar_samp", 0.0)
+def _covariance(planner: ConnectPlanner, message: Message) -> Relation:
+    return _of_two(planner, message, "cov", "covar_samp", 0.0)
 
 
 def _of_two(
-    planning: Planning, message: Message, name: str, function: str, otherwise: float
+    planner: ConnectPlanner, message: Message, name: str, function: str, otherwise: float
 ) -> Relation:
-    child = planning.relation(message.input)
-    sides = _numbers(planning, child, [message.col1, message.col2])
+    child = planner.relation(message.input)
+    sides = _numbers(planner, child, [message.col1, message.col2])
     # As in Spark, a null counts as zero.
     result = apply(function, *(apply("coalesce", side, literal(0.0)) for side in sides))
-    return planning.select(child, [aliased(valued(apply("nvl", result, literal(otherwise))), name)])
+    return planner.select(child, [aliased(valued(apply("nvl", result, literal(otherwise))), name)])
 
 
 @relation("approx_quantile")
-def _quantiles(planning: Planning, message: Message) -> Relation:
+def _quantiles(planner: ConnectPlanner, message: Message) -> Relation:
     """The quantiles are exact, which satisfies any relative error."""
-    child = planning.relation(message.input)
+    child = planner.relation(message.input)
     found: list[Any] = []
-    items = [nodes.Item.named(value, "") for value in _numbers(planning, child, message.cols)]
+    items = [nodes.NamedExpr.named(value, "") for value in _numbers(planner, child, message.cols)]
     wanted = list(message.probabilities)
-    for column in table_of(planning, nodes.project(child.node, items)).columns:
+    for column in table_of(planner, nodes.project(child.node, items)).columns:
         known = np.asarray(column)
         known = known[~np.isnan(known)]
         found.append(np.quantile(known, wanted, method="inverted_cdf") if len(known) else [])
-    return planning.relation(listed("approx_quantile array<array<double>>", [[found]]))
+    return planner.relation(listed("approx_quantile array<array<double>>", [[found]]))
 
 
 @relation("freq_items")
-def _frequent(planning: Planning, message: Message) -> Relation:
-    child, items = planning.relation(message.input), []
-    [total] = _aggregated(planning, child, [apply("count", literal(1))])
+def _frequent(planner: ConnectPlanner, message: Message) -> Relation:
+    child, items = planner.relation(message.input), []
+    [total] = _aggregated(planner, child, [apply("count", literal(1))])
     least = literal(total * (message.support if message.HasField("support") else 0.01))
-    for value in planning.named(child, message.cols):
-        key, count = nodes.Item.named(value, ""), nodes.Item.named(apply("count", literal(1)), "")
+    for value in planner.named(child, message.cols):
+        key, count = (
+            nodes.NamedExpr.named(value, ""),
+            nodes.NamedExpr.named(apply("count", literal(1)), ""),
+        )
         counts = nodes.Aggregate(children=(child.node,), keys=(key,), values=(count,))
         often = Relation.of(nodes.where(counts, [apply(">=", count.column, least)]))
         listing = valued(apply("collect_list", key.column, literal(False)))
-        items.append(
-            planning.select(often, [aliased(listing, f"{value.spelling.shown}_freqItems")])
-        )
+        items.append(planner.select(often, [aliased(listing, f"{value.spelling.shown}_freqItems")]))
     node = items[0].node
     for other in items[1:]:
         node = nodes.Join(children=(node, other.node), kind="inner", conditions=())
     return Relation.of(node)
 
 
-def _numbers(planning: Planning, child: Relation, names: Sequence[str]) -> list[Expr]:
-    values = planning.named(child, names)
+def _numbers(planner: ConnectPlanner, child: Relation, names: Sequence[str]) -> list[Expr]:
+    values = planner.named(child, names)
     if other := next((value for value in values if not value.type.is_numeric), None):
         raise mismatch(other, "a number")
     return [cast(value, dt.DOUBLE) for value in values]
 
 
-def _aggregated(planning: Planning, child: Relation, values: Sequence[Expr]) -> list[Any]:
-    node = planning.select(child, list(map(valued, values))).node
-    return [column[0].as_py() for column in table_of(planning, node).columns]
+def _aggregated(planner: ConnectPlanner, child: Relation, values: Sequence[Expr]) -> list[Any]:
+    node = planner.select(child, list(map(valued, values))).node
+    return [column[0].as_py() for column in table_of(planner, node).columns]

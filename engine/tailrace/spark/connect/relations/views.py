@@ -2,7 +2,7 @@
 
 from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.frames import GLOBAL, View
-from tailrace.spark.connect.planner import Planning
+from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations.leaves import arguments_of
 from tailrace.spark.connect.session import ClientSession
@@ -12,12 +12,12 @@ from tailrace.spark.connect.unread import require_read
 
 def self_contained(session: ClientSession, message: Message) -> View:
     """Checks the plan, and inlines the views that it names."""
-    with Planning.of(session) as planning:
-        planning.plan(message)
-    if views := planning.used_views.items():
+    with ConnectPlanner.of(session) as planner:
+        planner.plan(message)
+    if views := planner.used_views.items():
         references = [{"subquery_alias": {"input": view, "alias": name}} for name, view in views]
         message = pb.Relation(with_relations={"root": message, "references": references})
-    return View(message, planning.used_rows)
+    return View(message, planner.used_rows)
 
 
 @command("sql_command")

@@ -14,7 +14,7 @@ from tailrace.spark.connect.bounded import BoundedWrite, table_of
 from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.formats import Write, format_named
 from tailrace.spark.connect.options import Options
-from tailrace.spark.connect.planner import Planning
+from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.show import as_cells, console_text
@@ -38,33 +38,33 @@ def _save(session: ClientSession, message: Message) -> None:
         raise QueryError("bucketBy is not supported. Use partitionBy.")
     name = (message.source or session.settings.get("spark.sql.sources.default") or "").lower()
     options, mode = options_of(name, message.options, message), _MODES.get(message.mode, "error")
-    with Planning.of(session) as planning:
+    with ConnectPlanner.of(session) as planner:
         write = Write(
             session=session,
             options=options,
             is_stream=False,
-            frame=planning.relation(message.input),
+            frame=planner.relation(message.input),
             mode=mode,
             partition_by=list(message.partitioning_columns),
             command=message,
         )
-        sink = sink_of(planning, format_named(session, name), write)
+        sink = sink_of(planner, format_named(session, name), write)
         transaction = _transaction(options) if sink.options.is_table_format else None
         truncate = options.flag("truncate", default=True) if sink.console else False
         overwrites = options.take("partitionOverwriteMode") or session.settings.get(_OVERWRITES)
         options.finish(session.warned)
         require_read(message)
-        storage = session.storage_for(planning.spec(sink=sink), planning.secrets)
+        storage = session.storage_for(planner.spec(sink=sink), planner.secrets)
         folder = storage.open(path) if (path := sink.options.location()) else None
         if not _may_write(sink, mode, folder):
             return
         if sink.console and name == "console":
             most = sink.console.num_rows
-            cells = table_of(planning, as_cells(Limit(count=most + 1).over(written(write))))
+            cells = table_of(planner, as_cells(Limit(count=most + 1).over(written(write))))
             print(console_text(cells, most, truncate, cells.num_rows), flush=True)
             return
         output_mode = "complete" if mode == "overwrite" and not folder else "append"
-        run = BoundedWrite(planning, written(write), sink, output_mode).run
+        run = BoundedWrite(planner, written(write), sink, output_mode).run
         writer = uuid.uuid5(uuid.UUID(session.own_id), sink.model_dump_json()).hex
         with _LOCKS[folder.url if folder else name] if sink.options.is_durable else nullcontext():
             session.writes[writer] = session.writes.get(writer, 0) + 1

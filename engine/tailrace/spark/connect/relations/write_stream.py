@@ -21,9 +21,9 @@ from tailrace.spark.connect.foreach_batch import foreach_batch_connector
 from tailrace.spark.connect.formats import Fields, Format, Write, format_named
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.observed_metrics import metrics_of
-from tailrace.spark.connect.planner import Planning, fields_of
+from tailrace.spark.connect.planner import ConnectPlanner, fields_of
 from tailrace.spark.connect.protocol import Message, chosen, pb
-from tailrace.spark.connect.queries import QueryFailed, Started, StreamingQuery
+from tailrace.spark.connect.queries import QueryFailed, QueryInfo, StreamingQuery
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings import CHECKPOINTS_ZONE
 from tailrace.spark.connect.show import as_cells, console_text
@@ -52,7 +52,7 @@ def _start(session: ClientSession, message: Message) -> list[Message]:
         except UserCodeError as error:  # From a batch that an earlier run left unpublished.
             raise QueryFailed(f"[STREAM_FAILED] {error}") from None
         queries.add(query)
-    if name and compiled.outlets[0].spec.memory:
+    if name and compiled.sink_plans[0].spec.memory:
         session.views[name.lower()] = lambda: Rows(compiled.columns, running.escaped_table())
     session.host.on_start(label, running)
     result = {
@@ -65,7 +65,7 @@ def _start(session: ClientSession, message: Message) -> list[Message]:
 
 def _prepare(
     session: ClientSession, message: Message, label: str, listener: Listener
-) -> tuple[Callable[[str], Launch], Started]:
+) -> tuple[Callable[[str], Launch], QueryInfo]:
     name, chosen_format = _format(session, message)
     options = options_of(name, message.options, message)
     if name == "memory" and not message.query_name:
@@ -75,18 +75,18 @@ def _prepare(
     is_named = bool(message.query_name)
     checkpoint, starts_afresh = checkpoint_of(session, options, label, is_named=is_named)
     before = resume(session, checkpoint) if checkpoint else None
-    with Planning.of(session) as planning:
-        planning.takes_all_at_once = message.once
+    with ConnectPlanner.of(session) as planner:
+        planner.takes_all_at_once = message.once
         write = Write(
             session=session,
             options=options,
             is_stream=True,
-            frame=planning.relation(message.input),
+            frame=planner.relation(message.input),
             mode=(message.output_mode or "append").lower(),
             partition_by=list(message.partitioning_column_names),
             command=message,
         )
-        sink, plan = sink_of(planning, chosen_format, write), written(write)
+        sink, plan = sink_of(planner, chosen_format, write), written(write)
         if not plan.streaming:
             raise QueryError("[WRITE_STREAM_NOT_ALLOWED] writeStream needs a streaming DataFrame.")
         if sink.console:
@@ -99,15 +99,15 @@ def _prepare(
         if checkpoint is None and chosen_format.needs_checkpoint:
             raise QueryError(f"{name} needs the option checkpointLocation, to write each row once.")
         options.finish(session.warned)
-        spec = planning.spec(
+        spec = planner.spec(
             sink=sink, output_mode=write.mode, trigger=_trigger(message), checkpoint=checkpoint
         )
         require_read(message)
         _check(spec)
         streaming_rules.check(plan, write.mode)
-        compiled = planning.compiled(plan, spec)
+        compiled = planner.compiled(plan, spec)
         check_statements(compiled)
-    storage = session.storage_for(spec, planning.secrets)
+    storage = session.storage_for(spec, planner.secrets)
     if sink.files:
         spark_logs.require_no_log(storage.open(sink.files.path))
 
@@ -122,11 +122,11 @@ def _prepare(
             starts_afresh=starts_afresh,
         )
 
-    return prepared, Started(
+    return prepared, QueryInfo(
         compiled=compiled,
-        written=planning.outline(plan),
+        written=planner.outline(plan),
         before=before,
-        metrics_of=partial(metrics_of, session, planning.observed),
+        metrics_of=partial(metrics_of, session, planner.observed),
         idle_every_s=max(session.settings.idle_every_s, spec.trigger.interval_s),
     )
 

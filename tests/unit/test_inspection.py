@@ -11,7 +11,7 @@ from tailrace.checkpoint.migrations.text import type_of
 from tailrace.inspection import state_sql
 from tailrace.storage.local import LocalStore
 
-from tests.support.inspecting import contents, inspected, output_of, state_rows
+from tests.support.inspection import contents, inspected, output_of, state_rows
 from tests.support.local import Clock, run, running
 
 RELEASED = Path(__file__).parents[1] / "checkpoints"

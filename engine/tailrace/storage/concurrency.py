@@ -11,7 +11,7 @@ U = TypeVar("U")
 MOST_AT_ONCE = 16
 
 
-def map_together(
+def map_concurrently(
     action: Callable[[T], U], items: Iterable[T], *, is_remote: bool, most: int = MOST_AT_ONCE
 ) -> list[U]:
     """On a local disk they go in order, on this thread. None is still under way on return."""
@@ -21,5 +21,5 @@ def map_together(
         return list(threads.map(action, items))
 
 
-def together(*actions: Callable[[], Any], is_remote: bool) -> list[Any]:
-    return map_together(call, actions, is_remote=is_remote)
+def run_concurrently(*actions: Callable[[], Any], is_remote: bool) -> list[Any]:
+    return map_concurrently(call, actions, is_remote=is_remote)

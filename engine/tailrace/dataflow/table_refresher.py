@@ -8,19 +8,19 @@ from weakref import WeakValueDictionary
 from tailrace.dataflow.splits import StaticRows
 
 
-class Renewal:
+class TableRefresher:
     """Pickles as a reference, which means something only in the job's process, with the driver."""
 
     def __init__(self, rows: Callable[[], StaticRows]) -> None:
         self.rows, self._key = rows, uuid.uuid4().hex
-        _RENEWALS[self._key] = self
+        _REFRESHERS[self._key] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _found, (self._key,)
 
 
-def _found(key: str) -> Renewal | None:
-    return _RENEWALS.get(key)
+def _found(key: str) -> TableRefresher | None:
+    return _REFRESHERS.get(key)
 
 
-_RENEWALS: WeakValueDictionary[str, Renewal] = WeakValueDictionary()
+_REFRESHERS: WeakValueDictionary[str, TableRefresher] = WeakValueDictionary()

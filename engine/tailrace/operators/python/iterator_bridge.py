@@ -16,7 +16,7 @@ class _Abandoned(Exception):
     """Unwinds the function."""
 
 
-class Handoff(Generic[T]):
+class IteratorBridge(Generic[T]):
     """The function has a thread of its own, but runs only while the caller waits for it."""
 
     def __init__(self, function: Callable[[Iterator[pa.Table]], Iterable[T]]) -> None:

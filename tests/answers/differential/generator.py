@@ -8,8 +8,8 @@ from tailrace.datatypes.ddl import parse_schema
 from tailrace.expressions.functions import FUNCTIONS, is_aggregate
 from tailrace.expressions.tree import Column
 from tailrace.sql.expressions import ExpressionResolver
-from tailrace.sql.scope import Entry, Relation
-from tailrace.sql.syntax import Text
+from tailrace.sql.scope import Relation, ScopeColumn
+from tailrace.sql.syntax import SqlText
 
 from tests.answers.differential.pools import SPECIAL, TYPES, VALUES
 from tests.answers.expressions import SCHEMA
@@ -62,13 +62,13 @@ def generate(seed, count, only=()):
 @cache
 def _relation():
     return Relation(
-        None, tuple(Entry(Column(name=f.name, type=f.type)) for f in parse_schema(SCHEMA))
+        None, tuple(ScopeColumn(Column(name=f.name, type=f.type)) for f in parse_schema(SCHEMA))
     )
 
 
 @cache
 def _typed(sql):
-    text = Text("sql", sql)
+    text = SqlText("sql", sql)
     try:
         return ExpressionResolver(text=text, relation=_relation(), plan_query=None)(
             text.expression()

@@ -9,7 +9,7 @@ from typing import Any
 from sqlglot.dialects.spark import Spark
 
 from tailrace.authoring.init.event_time import event_time
-from tailrace.authoring.init.layout import Layout, layout_of
+from tailrace.authoring.init.layout import SampleSchema, layout_of
 from tailrace.authoring.init.samples import FilesSample, KafkaSample, Sample
 from tailrace.authoring.init.yaml_writer import SCHEMA_FILE, as_yaml, readable_ddl
 from tailrace.datatypes import STRING
@@ -137,7 +137,7 @@ def _name(address: str) -> str:
     return "events"
 
 
-def _notes(entry: dict[str, Any], layout: Layout, glob: str | None) -> list[str]:
+def _notes(entry: dict[str, Any], layout: SampleSchema, glob: str | None) -> list[str]:
     time = entry.get("watermark", {}).get("column")
     found = f"event time {time}" if time else "no evident event time"
     notes = [f"{entry['format']}, {plural(len(layout.fields), 'column')}, {found}."]
