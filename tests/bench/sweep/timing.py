@@ -1,0 +1,44 @@
+"""Both clocks of one case."""
+
+import os
+import time
+from contextlib import suppress
+from functools import cache
+
+import psutil
+
+
+@cache
+def _engine():
+    """spark-submit starts Python from the JVM, which does the work."""
+    parent = psutil.Process(os.getppid())
+    return parent if parent.name() == "java" else None
+
+
+def _cpu_s():
+    with suppress(psutil.Error):
+        if _engine():
+            return sum(_engine().cpu_times()[:4]) + time.process_time()
+    return time.process_time()
+
+
+def timed(action):
+    wall_s, cpu_s = time.perf_counter(), _cpu_s()
+    action()
+    return {"wall": time.perf_counter() - wall_s, "cpu": _cpu_s() - cpu_s}
+
+
+def least(times):
+    return {clock: min(each[clock] for each in times) for clock in times[0]}
+
+
+def shortest(runs, action):
+    return least([timed(action) for _ in range(runs)])
+
+
+def measured(timer, *arguments):
+    """A case that fails is reported with the others."""
+    try:
+        return timer(*arguments)
+    except Exception as error:
+        return {"error": str(error).strip().partition("\n")[0][:200] or type(error).__name__}

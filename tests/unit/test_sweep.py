@@ -1,0 +1,34 @@
+"""The benchmark sweep leaves out no function, and its report can be trusted."""
+
+from tests.answers import catalog
+from tests.bench.sweep import calls, manifests, report, rows
+
+
+def test_every_function_has_a_case():
+    """If trying columns finds no call for a new function, write one in calls.txt."""
+    cases = calls.functions()
+    assert {case["subject"] for case in cases} == catalog.supported()
+    assert len({case["name"] for case in cases}) == len(cases)
+
+
+def test_a_case_runs_as_a_manifest(tmp_path):
+    folder = rows.write(tmp_path / "orders", 50)
+    [case] = [case for case in calls.functions() if case["subject"] == "crc32"]
+    assert manifests.time_sql(str(folder), 1, case).keys() == {"baseline", "wall", "cpu"}
+
+
+def test_the_report_is_net_of_the_scan_with_the_worst_first():
+    def result(seconds, *answer):
+        return {"wall": seconds, "baseline": {"wall": 1}, "answer": list(answer)}
+
+    ours = {"quick": result(2, "0.1"), "slow": result(5, "a"), "refused": {"error": "No."}}
+    spark = {"quick": result(9, "0.10000000000000002"), "slow": result(3, "b")}
+    assert list(report.lines(ours, spark, 10**9, "wall", 9))[2:] == [
+        "| `slow` | 4 | 2 | 0.50 | 0.60 |",
+        "| `quick` | 1 | 8 | 8.00 | 4.50 |",
+        "\n2 of 3 cases ran, and 2 of those on Spark too.",
+        "Net of the scan, 1 are slower than Spark. The geometric mean is 2.00.",
+        "2 answers were compared, and 1 are equal.",
+        "Unequal: slow",
+        "Failed on Tailrace: refused: No.",
+    ]
