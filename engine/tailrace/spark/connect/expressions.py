@@ -41,7 +41,7 @@ class _Session(Protocol):
 
 
 class Translator(Protocol):
-    """What an expression needs of the `Planning` that it is part of."""
+    """What an expression needs of the `ConnectPlanner` that it is part of."""
 
     lineage: Lineage
 
