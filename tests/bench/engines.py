@@ -97,38 +97,45 @@ class Tailrace:
         return [table.column_names, *zip(*(c.to_pylist() for c in table.columns), strict=True)]
 
 
+def spark_session(cores):
+    from pyspark.sql import SparkSession
+
+    checkpointing = "org.apache.spark.sql.execution.streaming.checkpointing"
+    settings = {
+        "spark.sql.shuffle.partitions": cores,
+        "spark.ui.enabled": False,
+        "spark.ui.showConsoleProgress": False,
+        "spark.driver.memory": os.environ["BENCH_HEAP"],
+        "spark.driver.extraJavaOptions": os.environ["BENCH_JAVA_OPTIONS"],
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.extraClassPath": os.environ["BENCH_JARS"],
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        # By default, collect_set and its relatives sort their input beyond 128 groups.
+        "spark.sql.objectHashAggregate.sortBased.fallbackThreshold": 1 << 24,
+        # Without Hadoop's native library, the default manager starts processes for each file.
+        "spark.sql.streaming.checkpointFileManagerClass": (
+            f"{checkpointing}.FileSystemBasedCheckpointFileManager"
+        ),
+        "spark.sql.streaming.checkpoint.fileChecksum.enabled": False,
+    }
+    spark = SparkSession.builder.master(f"local[{cores}]").config(map=settings).getOrCreate()
+    spark.sparkContext.setLogLevel("ERROR")
+    return spark
+
+
+def unload_state(spark):
+    """Or the state of earlier runs would stay in the heap."""
+    spark._jvm.org.apache.spark.sql.execution.streaming.state.StateStore.stop()
+
+
 class Spark:
     def __init__(self, cores):
-        from pyspark.sql import SparkSession
-
-        checkpointing = "org.apache.spark.sql.execution.streaming.checkpointing"
-        settings = {
-            "spark.sql.shuffle.partitions": cores,
-            "spark.ui.enabled": False,
-            "spark.ui.showConsoleProgress": False,
-            "spark.driver.memory": os.environ["BENCH_HEAP"],
-            "spark.driver.extraJavaOptions": os.environ["BENCH_JAVA_OPTIONS"],
-            "spark.driver.host": "127.0.0.1",
-            "spark.driver.bindAddress": "127.0.0.1",
-            "spark.driver.extraClassPath": os.environ["SPARK_KAFKA_JARS"],
-            "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
-            # By default, collect_set and its relatives sort their input beyond 128 groups.
-            "spark.sql.objectHashAggregate.sortBased.fallbackThreshold": 1 << 24,
-            # Without Hadoop's native library, the default manager starts processes for each file.
-            "spark.sql.streaming.checkpointFileManagerClass": (
-                f"{checkpointing}.FileSystemBasedCheckpointFileManager"
-            ),
-            "spark.sql.streaming.checkpoint.fileChecksum.enabled": False,
-        }
-        self._first = (
-            SparkSession.builder.master(f"local[{cores}]").config(map=settings).getOrCreate()
-        )
-        self._first.sparkContext.setLogLevel("ERROR")
+        self._first = spark_session(cores)
 
     def start(self, job):
         workload, root = job.workload, job.root
-        # Or the state of earlier runs would stay in the heap.
-        self._first._jvm.org.apache.spark.sql.execution.streaming.state.StateStore.stop()
+        unload_state(self._first)
         self._first.catalog.clearCache()
         self._spark = spark = self._first.newSession()
         for name, schema in workload.tables.items():
@@ -195,14 +202,19 @@ def run(engine, job):
     return result | {"batches": batches}
 
 
-def serve(engine):
+def serve(answer):
     for request in map(json.loads, sys.stdin):
         try:
-            reply = run(engine, Job(**request | {"workload": Workload(**request["workload"])}))
+            reply = answer(request)
         except Exception:
             reply = {"error": traceback.format_exc()}
         print(f"\n{REPLY}{json.dumps(reply)}", flush=True)
 
 
+def main(name, cores):
+    engine = {"Tailrace": Tailrace, "Spark": Spark}[name](int(cores))
+    serve(lambda asked: run(engine, Job(**asked | {"workload": Workload(**asked["workload"])})))
+
+
 if __name__ == "__main__":
-    serve({"Tailrace": Tailrace, "Spark": Spark}[sys.argv[1]](int(sys.argv[2])))
+    main(*sys.argv[1:])

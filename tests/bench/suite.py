@@ -74,7 +74,7 @@ class Suite(ExitStack):
             folder = data.repeat(self._input("ads"), self._folder / "scaling", scaling.COPIES)
             results = scaling.measure(folder, rows, rounds, self._timeout_s)
         except Exception as error:
-            results = dict.fromkeys((1, 2), (_failure(error),) * 2)
+            results = dict.fromkeys((1, 2), (failure(error),) * 2)
         for count, (ours, theirs) in results.items():
             self._keep(f"cores-{count}", "Tailrace", ours)
             self._keep(f"cores-{count}", BARE, theirs)
@@ -83,7 +83,7 @@ class Suite(ExitStack):
         try:
             result = measure()
         except Exception as error:
-            result = _failure(error)
+            result = failure(error)
         if part in WORKLOADS:
             result["rows"] = self._sizes[WORKLOADS[part].data]
         self._keep(part, engine, result)
@@ -156,5 +156,5 @@ class Suite(ExitStack):
         return {"bytes": max(samples), "answer": result["answer"]}
 
 
-def _failure(error):
+def failure(error):
     return {"error": str(error) if isinstance(error, Failed) else traceback.format_exc()}

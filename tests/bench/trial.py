@@ -50,6 +50,10 @@ class Engine:
                 self._process.wait(30)
             self._kill()
 
+    @property
+    def is_running(self):
+        return self._process is not None
+
     def measure(self, workload, folder, repeats=None, warm_up=None, **options):
         """The median time, warm. Without `repeats`, a long run is not repeated. `warm_up` has the
         options that differ for the run before those."""
@@ -114,17 +118,23 @@ class Engine:
             with suppress(psutil.Error):
                 member.kill()
 
-    def _start(self):
-        environment, count = os.environ | {"TZ": "UTC"}, str(len(self._cores))
+    def command(self, count):
+        """For so many cores, with its environment."""
+        environment = os.environ | {"TZ": "UTC"}
         command = [self._python, "-m", "tests.bench.engines", self.name, count]
         if self.name == "Spark":
             command[0] = spark.python()
             java = {"BENCH_HEAP": _HEAP, "BENCH_JAVA_OPTIONS": " ".join(self._java_options)}
             environment |= spark.environment() | java
+            environment["BENCH_JARS"] = environment["SPARK_KAFKA_JARS"]
         elif self.name == "Flink":
             java = ["java", f"-Xmx{_HEAP}", *self._java_options]
             opened = [f"--add-opens=java.base/java.{n}=ALL-UNNAMED" for n in ("lang", "util")]
             command = [*java, *opened, "-cp", flink.install(), "FlinkJobs", count]
+        return command, environment
+
+    def _start(self):
+        command, environment = self.command(str(len(self._cores)))
         os.sync()  # Or writing out the generated input would slow whichever engine runs first.
         self._log, self._began = tempfile.TemporaryFile(), time.time()  # noqa: SIM115
         self._process = psutil.Popen(

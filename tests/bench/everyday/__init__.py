@@ -1,0 +1,1 @@
+"""Everyday PySpark streaming jobs, the same files on Spark and under `tailrace submit`."""
