@@ -12,7 +12,7 @@ _FORMATS = {
 
 
 def ending(key: str) -> str:
-    """Such as `.json` or `.csv.gz`."""
+    """The file's extension, such as `.json` or `.csv.gz`."""
     plain = plain_name(key)
     return PurePosixPath(plain).suffix + key[len(plain) :]
 

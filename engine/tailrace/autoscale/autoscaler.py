@@ -1,4 +1,4 @@
-"""Remembers what the scaling decision needs to know of the past."""
+"""Keeps the history of load that the scaling decision needs."""
 
 import math
 from dataclasses import dataclass
@@ -20,9 +20,9 @@ class Load:
     interval_s: float
     backlog_bytes: int
     arrived_bytes: int
-    """Since the first sample."""
+    """The total since the first sample."""
     executors: int
-    """Asked for."""
+    """How many have been requested."""
     working_executors: int
     usable_executors: int
     start_s: float
@@ -46,7 +46,7 @@ class Autoscaler:
         self._needed_at[work.executors if work.is_heavy else work.readers] = now_s
 
     def wake(self, now_s: float) -> Decision:
-        """From no executors, which cannot wait for a cooldown."""
+        """Scales up from zero executors, without waiting for the cooldown."""
         self._changed_at = self._input_at = now_s
         return Decision(1, "there is input again")
 
@@ -82,7 +82,8 @@ class Autoscaler:
             if now_s - self._over_at >= duration_s(settings.cooldown):
                 self._growth, self._no_growth_until = None, -math.inf
         if self._awaited and load.working_executors >= load.executors:
-            self._changed_at, self._awaited = now_s, False  # The cooldown runs from the effect.
+            # The cooldown starts once the new executors work.
+            self._changed_at, self._awaited = now_s, False
 
     def _facts(self, load: Load, settings: Autoscaling) -> ScalingInputs:
         now_s = load.now_s
@@ -97,7 +98,8 @@ class Autoscaler:
             interval_s=load.interval_s,
             delay_s=load.delay_s,
             backlog_bytes=load.backlog_bytes,
-            # Only since the delay crossed its target, so a burst that is over counts as backlog.
+            # Measured since the delay crossed its target, so a finished burst counts only as
+            # backlog.
             arriving_bytes_per_s=self._arrivals.rate_over(now_s - self._under_at),
             peak_bytes_per_s=self._arrivals.peak(window_s),
             peak_workers=max(needed, default=None),

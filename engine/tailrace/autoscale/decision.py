@@ -1,4 +1,8 @@
-"""The scaling decision. Delay says when to grow, rates say how far, and the peak when to shrink."""
+"""The scaling decision.
+
+The delay decides when to scale up, the rates decide how far, and the peak rate decides when to
+scale down.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,12 +18,12 @@ _CONFIRM_S = 3.0
 _LEAST_CATCH_UP_S = 30.0
 _LEAST_SHRINK = 0.05
 _LEAST_GAIN = 0.15
-"""Growth has helped if it brought this share of the throughput that it promised."""
+"""A scale-up has helped if it brought at least this fraction of the expected throughput."""
 
 
 @dataclass(frozen=True)
 class LastScaleUp:
-    """Where the last step up began."""
+    """The size and throughput before the last scale-up."""
 
     executors: int
     bytes_per_s: float
@@ -34,12 +38,12 @@ class ScalingInputs:
     start_s: float
     """How long a new executor takes to start."""
     interval_s: float
-    """Between triggers."""
+    """The trigger interval."""
     delay_s: float
     backlog_bytes: int
     arriving_bytes_per_s: float
     peak_bytes_per_s: float | None
-    """The highest arrival rate in the scale-in window. None if it cannot be told yet."""
+    """The highest arrival rate in the scale-in window, or None if it is not known yet."""
     peak_workers: int | None
     """The most executors that any batch in that window had work for."""
     busy_bytes_per_s: float | None
@@ -78,7 +82,7 @@ def _grow(facts: ScalingInputs, settings: Autoscaling) -> Decision | None:
     spare = rate * facts.executors - arriving
     catch_up_s = max(_LEAST_CATCH_UP_S, 2 * facts.start_s, facts.interval_s)
     if facts.backlog_bytes <= spare * (facts.start_s + catch_up_s):
-        return None  # It drains as soon as it would with more.
+        return None  # More executors would not clear the backlog any sooner.
     if (before := facts.last_growth) and _did_not_help(before, facts.executors, rate):
         return Decision(
             facts.executors if spare > 0 else max(before.executors, settings.min_replicas),

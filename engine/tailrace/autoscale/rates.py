@@ -37,8 +37,11 @@ class InputRate:
         return (total - before) / (now_s - then_s) if now_s > then_s else 0.0
 
     def peak(self, window_s: float) -> float | None:
-        """None before a whole window has been seen, and while a drop in load is passing out of
-        it, which would otherwise be followed in two steps."""
+        """The highest rate in the window.
+
+        None until a whole window has been seen. Also None while a high rate is about to leave the
+        window, so that one drop in load causes one scale-down and not two.
+        """
         now_s = self._totals[-1][0]
         if self._first_s is None or now_s - self._first_s < window_s or not self._peaks:
             return None
@@ -49,7 +52,7 @@ class InputRate:
 
 @dataclass(frozen=True, kw_only=True)
 class BatchWork:
-    """One batch."""
+    """The measurements of one batch."""
 
     size_bytes: int
     executors: int
@@ -57,7 +60,7 @@ class BatchWork:
     """How many of the executors were given input."""
     duration_s: float
     cpu_s: float
-    """Of the busiest executor."""
+    """The CPU time of the busiest executor."""
     behind: bool
     """Whether the cap left input for the next batch, or the delay was over its target."""
 
@@ -84,8 +87,11 @@ class _Sums:
 
 
 class ExecutorRate:
-    """A query that keeps up still runs its batches back to back, each mostly fixed cost. So only
-    batches that are behind show what an executor can do. The rest are judged by their CPU time."""
+    """Estimates one executor's throughput.
+
+    A query that keeps up runs small batches whose time is mostly fixed cost. So only batches that
+    are behind measure the throughput. For the others, it is estimated from CPU time.
+    """
 
     def __init__(self) -> None:
         self._busy, self._easy = _Sums(), _Sums()
@@ -95,7 +101,7 @@ class ExecutorRate:
     def add(self, work: BatchWork) -> None:
         resized, self._executors = work.executors != self._executors, work.executors
         if resized:
-            self._easy = _Sums()  # And this batch has paid for loading state.
+            self._easy = _Sums()  # This batch is skipped, since its time includes loading state.
         elif work.size_bytes and work.behind:
             earlier = self._busy if self._busy_executors == work.executors else _Sums()
             self._busy, self._busy_executors = earlier.plus(work), work.executors

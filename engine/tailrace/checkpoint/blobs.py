@@ -18,7 +18,7 @@ _BYTES_AT_ONCE = 128 << 20
 
 
 def unique_name(batch: int) -> str:
-    """Never the same twice, so no attempt at a batch overwrites the files of another."""
+    """A name that is never reused, so that attempts at a batch cannot overwrite each other."""
     return f"{batch:010}-{uuid.uuid4().hex}"
 
 

@@ -25,11 +25,11 @@ RETAINED_BATCHES = 5
 
 
 class CleanupFailed(QueryError):
-    """The store did not delete files that nothing needs. They only take up room."""
+    """The store failed to delete unneeded files. That wastes space, but does no other harm."""
 
 
 def clean_checkpoint(log: CheckpointLog, retained: Sequence[Commit]) -> None:
-    """Keep the given consecutive commits, all that they refer to, and all of later batches."""
+    """Deletes all but the retained commits, the files that they use, and later batches' files."""
     folders = (OWNERS, REVISIONS, blobs.FOLDER, OFFSETS, SEALS, COMMITS)
     owners, revisions, files, *records = listings(log.store, *folders)
     log.require_owner()

@@ -25,7 +25,8 @@ OWNERS, OFFSETS, COMMITS, SEALS = "owners", "offsets", "commits", "seals"
 REVISIONS = "revisions"
 _WITHDRAWN = b"withdrawn"
 _REMOTE_CHECK_LASTS_S = 2.0
-"""The driver checks each second while it waits, so a batch seldom has to wait for a check."""
+"""How long an ownership check stays valid. An idle driver checks each second, so a batch seldom
+waits for one."""
 
 
 class WriteConflict(Exception):
@@ -106,8 +107,10 @@ def _replaced(store: Store) -> Fenced:
 
 
 class CheckpointLog:
-    """The right to write a checkpoint. It lasts until a newer driver takes it, or until the
-    checkpoint is removed or replaced."""
+    """The owner's write access to a checkpoint.
+
+    It lasts until a newer driver takes over, or until the checkpoint is removed or replaced.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -125,7 +128,8 @@ class CheckpointLog:
     def require_fencing(self) -> None:
         """Checks that the store has conditional writes. Call this before writing any record."""
         if self._claim(uuid.uuid4().bytes):
-            require_owner(self.store, self.epoch)  # A newer owner may have cleaned our key away.
+            # A newer owner's cleanup may have deleted our key.
+            require_owner(self.store, self.epoch)
             raise QueryError(
                 f"The store at {self.store.url} overwrites a key when asked only to create it, so "
                 "it cannot keep two drivers apart. Use a store with conditional writes, such as "
@@ -153,8 +157,10 @@ class CheckpointLog:
             self.require_owner()
 
     def describe(self, metadata: Metadata) -> None:
-        """Each owner calls this before it writes other records. The newest owner's revision is the
-        one that counts, so a late write by a replaced driver does no harm."""
+        """Writes this owner's revision of the metadata, before any other record.
+
+        Readers use the newest owner's revision, so a late write by a replaced driver does no harm.
+        """
         self._query_id, data = metadata.query_id, encode(metadata)
         self.require_recent_owner()
         try:
@@ -166,7 +172,7 @@ class CheckpointLog:
         self._put(numbered(REVISIONS, self.epoch), data)
 
     def resume(self, last: Commit) -> None:
-        """The next records follow this commit."""
+        """Makes the next records follow this commit."""
         self._follows = nonce_of(last)
         self._newest_key = key_of(last) if last.batch else None
 

@@ -44,7 +44,7 @@ class Run(NamedTuple):
     latest_us: int | None
     """The greatest time, or None if some row never expires."""
     row_bytes: int
-    """An estimate of the average."""
+    """The estimated average size of a row."""
 
     @property
     def size(self) -> int:
@@ -81,7 +81,7 @@ class Marker(Record):
     query_id: str
     batch: int
     run_id: str = ""
-    """The run that committed the batch. It tells copies of a checkpoint apart."""
+    """The run that committed the batch. Copies of a checkpoint differ in it."""
     lineage: list[str] = []
     """Fingerprints of the query's input. Queries that share one would repeat each other's rows."""
 
@@ -94,7 +94,7 @@ class Receipt(Record):
 
     marker: Marker | None = None
     before: Marker | None = None
-    """The marker that it held before the commit."""
+    """The marker that the destination held before the commit."""
     others: dict[str, int] = {}
     """For each other query that wrote there, the last batch whose output has been accepted."""
 
@@ -130,7 +130,8 @@ class QueryShape(Record):
 
 
 class Identity(Record):
-    """What tells a changed query from another one. All but the name are fingerprints."""
+    """Distinguishes a changed query from an unrelated one. Fields are fingerprints, except
+    `name`."""
 
     name: str | None
     logic: str
@@ -205,7 +206,7 @@ class Commit(Record):
     receipts: dict[str, Receipt] = {}
     """For each destination that the query has had."""
     behind_since_ms: int | None = None
-    """When the oldest input that this batch left behind was due."""
+    """When the oldest input that this batch left unread became due."""
     state_schema: Json | None = None
     """What the runs in `state` hold, if that differs from the schema in the metadata."""
     stamp: Stamp | None = None

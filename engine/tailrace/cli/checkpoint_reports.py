@@ -22,7 +22,7 @@ _LONGEST_INPUT = 60
 def show_summary(checkpoint: Checkpoint, as_json: bool) -> None:
     from tailrace.inspection.summary import (
         summary_of,
-    )  # Late, as savepoints do not need the planner.
+    )  # Imported late, because savepoints do not need the planner.
 
     summary = summary_of(checkpoint)
     if as_json:

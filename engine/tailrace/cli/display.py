@@ -39,7 +39,7 @@ class LiveDisplay(Listener):
         self._done_bytes += progress.input_bytes
         now = time.monotonic()
         if progress.counts.input_rows or not self._progress:
-            # Over the time since the last input, so that this is the rate at which rows come.
+            # Measured since the last input, so that the rate shown is the arrival rate.
             took_s = max(progress.duration_s, now - self._input_at if self._progress else 0)
             self._rows_per_s, self._input_at = progress.counts.input_rows / took_s, now
         self._progress = progress

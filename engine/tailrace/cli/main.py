@@ -31,4 +31,5 @@ def main(
 ) -> None:
     """Spark's streaming SQL, exactly once, with no JVM."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Rows may hold what the locale cannot.
+        # Rows may have characters that the locale's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")

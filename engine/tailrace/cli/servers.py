@@ -1,4 +1,4 @@
-"""Where a command's queries run, and what it serves beside them."""
+"""The Ray cluster that a command uses, and its metrics and UI servers."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 
 def find_name(wanted: str, names: Collection[str]) -> str | None:
-    """The same name, or else the only one that differs just in letter case."""
+    """The exact name, or else the only one that matches when letter case is ignored."""
     if wanted in names:
         return wanted
     alike = [name for name in names if name.lower() == wanted.lower()]
@@ -16,7 +16,7 @@ def find_name(wanted: str, names: Collection[str]) -> str | None:
 
 
 def evaluate(expressions: str, rows: pa.Table) -> pa.Table:
-    """A DuckDB select list, for each of the rows in order."""
+    """Evaluates a DuckDB select list over the rows, keeping their order."""
     with _database().cursor() as cursor:
         return cursor.from_arrow(rows).project(expressions).to_arrow_table()
 

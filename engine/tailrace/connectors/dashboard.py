@@ -12,7 +12,7 @@ MOST_BYTES = 4 << 20
 
 
 def within_bounds(rows: pa.Table, most: int, output_mode: str) -> pa.Table:
-    """The first rows of a whole result, since it may be sorted, and otherwise the newest."""
+    """Keeps the first rows in complete mode, where they may be sorted, and otherwise the newest."""
     count = min(most, len(rows))
     while True:
         kept = rows.slice(0 if output_mode == "complete" else len(rows) - count, count)
@@ -22,14 +22,14 @@ def within_bounds(rows: pa.Table, most: int, output_mode: str) -> pa.Table:
 
 
 def replaced_by(old: pa.Table, new: pa.Table) -> pa.Table:
-    """The new rows, after the old ones of other keys. The last column is the key, or null."""
+    """Upserts the new rows into the old ones. The last column is the key, or null."""
     if (keys := new.columns[-1]).null_count < len(keys):
         old = old.filter(pc.invert(pc.is_in(old.columns[-1], keys, skip_nulls=True)))
     return pa.concat_tables([old, new])
 
 
 class _Rows(ShownRows):
-    """In the end, one more column says whether any rows were left out."""
+    """Collects a task's rows. The result has an extra column that says if any were dropped."""
 
     def __init__(self, most: int, output_mode: str, is_continuous: bool) -> None:
         super().__init__(most)
@@ -42,7 +42,7 @@ class _Rows(ShownRows):
         joined = pa.table({str(n): _cut_short(cells) for n, cells in enumerate(some.columns)})
         if self.tables and not self._is_continuous:
             joined = pa.concat_tables([*self.tables, joined])
-        elif self.tables:  # An epoch gives a group again whenever it changes.
+        elif self.tables:  # Within an epoch, a group is emitted again whenever it changes.
             joined = replaced_by(self.tables[0], joined).combine_chunks()
         self.tables = [kept := within_bounds(joined, self._most, self._mode)]
         self._is_partial |= len(some) < len(rows) or len(kept) < len(joined)
@@ -63,7 +63,7 @@ class DashboardSink(Sink):
     def __init__(self, context: SinkContext) -> None:
         assert context.spec.dashboard
         self._most, self._mode = context.spec.dashboard.max_rows, context.output_mode
-        self.writes_at_once = context.is_continuous  # So that each write is one step's rows.
+        self.writes_at_once = context.is_continuous  # Each write then holds the rows of one step.
 
     def writer(self, batch: int, task: int) -> ShownRows:
         return _Rows(self._most, self._mode, self.writes_at_once)

@@ -1,8 +1,8 @@
-"""Checking a destination's markers against the checkpoint.
+"""Checks a destination's markers against the checkpoint.
 
 A destination records a marker with each batch, and the batch's commit records the same one. They
-disagree if either has gone back, or if the checkpoint was deleted or copied. Going on would then
-repeat rows or leave a gap.
+disagree if either was restored to an earlier state, or if the checkpoint was deleted or copied.
+Continuing would then repeat rows or leave a gap.
 """
 
 import re
@@ -13,11 +13,11 @@ from tailrace.checkpoint.records import Commit, Marker, Origin, Receipt
 from tailrace.errors import Refused
 
 RUN_ID_DIGITS = 12
-"""In hexadecimal. It fits where only a BIGINT can be stored."""
+"""Hexadecimal digits. Few enough that a run's id fits in a BIGINT."""
 _STREAM_ID = re.compile("[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
 """A random UUID. The id of a `DataFrame.write` is a UUID of another version, or the user's."""
 _UNTRACEABLE = "unknown-sources"
-"""For `acceptOutput`. It covers them all, since a destination may have very many."""
+"""The `acceptOutput` value for all writers with no lineage. A destination may have very many."""
 HasRows = Callable[[str, int], bool]
 """Whether a destination may still hold rows of the query with this id, from after this batch."""
 
@@ -39,12 +39,12 @@ class WriterIdentity:
 
 
 def own_lineage(query_id: str) -> str:
-    """What a query shares with those that start from its savepoints."""
+    """The lineage entry that a query shares with those that start from its savepoints."""
     return query_id[:12]
 
 
 class Guard:
-    """For one destination. The engine tells it of each commit, and the sink calls `check`."""
+    """Guards one destination. The engine tells it of each commit, and the sink calls `check`."""
 
     def __init__(self, place: str, author: WriterIdentity) -> None:
         self.place, self.author, self.query_id = place, author, author.signature.query_id
@@ -62,7 +62,7 @@ class Guard:
 
     @property
     def is_new(self) -> bool:
-        """Whether the checkpoint has committed nothing, and so may stand in for a deleted one."""
+        """Whether the checkpoint has no commits yet, and so may be replacing a deleted one."""
         return self._batch == 0
 
     def follow(self, commit: Commit, *, is_published: bool) -> None:
@@ -76,7 +76,7 @@ class Guard:
             self._others[query_id] = max(batch, self._others.get(query_id, 0))
 
     def marker(self, batch: int) -> Marker:
-        """To record with a batch's rows."""
+        """The marker to record with a batch's rows."""
         marker = self.author.signature.at(batch)
         if batch > self._batch:
             return marker
@@ -92,20 +92,22 @@ class Guard:
         return marker.query_id == self.query_id
 
     def is_related(self, marker: Marker) -> bool:
-        """Whether it is of another query, whose rows this one would repeat."""
-        # A marker with no lineage may be for another table, so it counts only until we write.
+        """Whether the marker is from another query whose rows this one would repeat."""
+        # A marker with no lineage may be for another table, so it counts only before our first
+        # write.
         fallback = [own_lineage(marker.query_id)] if self._is_first else []
         lineage = set(marker.lineage or fallback)
         return not (self.is_own(marker) or lineage.isdisjoint(self.author.signature.lineage))
 
     def untraceable(self, found: Collection[Marker]) -> list[Marker]:
-        """Those of streams that recorded no lineage. A new checkpoint might repeat their rows."""
+        """The markers of streams with no recorded lineage. A new checkpoint might repeat their
+        rows."""
         traced = {self.query_id, *(marker.query_id for marker in found if marker.lineage)}
         others = (marker for marker in found if marker.query_id not in traced)
         return [m for m in others if self.is_new and _STREAM_ID.fullmatch(m.query_id)]
 
     def unknown(self, found: Collection[Marker]) -> list[Marker]:
-        """The query's own markers that another copy of its checkpoint has left."""
+        """This query's markers that were written from another copy of its checkpoint."""
         own = list(filter(self.is_own, found))
         first = self.last_batch + 1 if self._last in [*map(_bare, own)] else self.last_batch
         return [
@@ -126,11 +128,12 @@ class Guard:
     ) -> None:
         """Raises unless the markers are as the checkpoint expects.
 
-        `may_empty` allows a destination that has lost all of this query's markers. `may_lose`
-        also allows one that has gone back to an earlier batch.
+        `may_empty` allows a destination that has lost all of this query's markers. `may_lose` also
+        allows one that has gone back to an earlier batch.
         """
         if unknown := self.unknown(found):
-            self.author.require_owner()  # They may be its successor's.
+            # If this driver was replaced, the markers are its successor's.
+            self.author.require_owner()
             raise self._old_copy(max(marker.batch for marker in unknown))
         own = (_bare(marker) for marker in found if self.is_own(marker))
         newest = max(own, key=lambda marker: marker.batch, default=None)
@@ -154,7 +157,8 @@ class Guard:
 
     @property
     def _loss(self) -> str:
-        """The same whether or not the last commit is taken to be published."""
+        """The `acceptOutput` value for lost output. It does not depend on the last commit's
+        seal."""
         return f"{self.query_id}-{self.owed.batch if self.owed else self.last_batch}"
 
     def _old_copy(self, batch: int) -> UnknownOutput:
@@ -197,7 +201,7 @@ class Guard:
 
 
 def _bare(marker: Marker) -> Marker:
-    """A query's lineage changes with its SQL, so it has no part in telling its markers apart."""
+    """The marker without its lineage, which changes with the SQL and so is not compared."""
     return Marker(query_id=marker.query_id, batch=marker.batch, run_id=marker.run_id)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 def even_shares(
     lengths: Sequence[int], count: int, smallest: int
 ) -> Iterator[list[tuple[int, int, int]]]:
-    """Lay the lengths end to end and cut them into equal shares, of at least `smallest` each.
+    """Lays the lengths end to end, and cuts them into equal shares of at least `smallest`.
 
-    A share lists (which length, from, to).
+    A share is a list of (index of the length, start, end).
     """
     total = sum(lengths)
     count = max(1, min(count, total // smallest))

@@ -147,7 +147,7 @@ def _at_rate(line: Json, rate: int) -> Json:
 
 
 def _due_by(line: Json, now_s: float) -> int:
-    """The first value whose millisecond is not over."""
+    """The first value that is not yet due at `now_s`."""
     return int(line["first"] - (line["since_ms"] - int(now_s * 1000)) * line["rate"] // 1000)
 
 

@@ -39,7 +39,7 @@ def _load(role: str, name: str, kind: type[C]) -> C:
         return replace(_installed(role, name, kind), user_code="executors")
     with needing(name):
         module = import_module(f"{__package__}.{name}")
-        if hasattr(module, "__path__"):  # A folder.
+        if hasattr(module, "__path__"):  # It is a package.
             module = import_module(f"{module.__name__}.connector")
     connector: C = getattr(module, role.upper())
     return connector

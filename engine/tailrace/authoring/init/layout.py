@@ -60,9 +60,9 @@ def layout_of(sample: Sample, source: Source, header: bool | None) -> SampleSche
 
 
 def _to_keep(inferred: Type, texts: pa.Array) -> Type:
-    """Spark's inference fits the sample. A manifest must fit the data that is still to come."""
+    """Loosens an inferred type, so that it also fits data that the sample does not show."""
     if inferred.is_numeric and pc.any(pc.match_substring_regex(texts, r"^0\d+$")).as_py():
-        return dt.STRING  # Postcodes and the like.
+        return dt.STRING  # Keeps leading zeros, as in postcodes.
     texts = texts.drop_null()
     if inferred == dt.STRING and len(texts) and datetimes.all_match(texts, r".*\d:\d\d.*"):
         return (
@@ -89,7 +89,7 @@ def _by_content(head: bytes, *, is_message: bool) -> str:
     widths = {len(row.fields) for row in rows}
     if len(widths) != 1 or widths == {1}:
         return "text"
-    # Log lines may have a comma each, too.
+    # Each line of a log may have a comma too, so that alone does not mean CSV.
     has_names = not is_message and all(name.strip().isidentifier() for name in rows[0].fields)
     return "csv" if has_names or (len(rows) > 1 and min(widths) > 2) else "text"
 

@@ -11,10 +11,11 @@ from tailrace.datatypes import Field
 from tailrace.datatypes.ddl import as_ddl
 
 SCHEMA_FILE = ".tailrace/manifest.schema.json"
-"""Beside the manifest. No files source reads a name that starts with a dot."""
+"""Written beside the manifest. The dot hides it from file sources."""
 
 _WIDTH = 80
-# By a key and its indentation. Users' text is always further in, or on the line of its key.
+# Keyed by the YAML key with its indentation. User text cannot match, because it is indented
+# further.
 _COMMENTS = {
     "      schema:": "Inferred from a sample. Records that do not fit are set aside, and counted.",
     "      watermark:": "Windows close once the newest event is this far past their end.",

@@ -36,7 +36,7 @@ class Outcome:
 
 
 def compiled_for_tests(manifest: Manifest, schemas: Mapping[str, str]) -> CompiledQuery:
-    """With the real inputs' columns, a memory sink and the default trigger."""
+    """Compiles the manifest with its real input columns, a memory sink and the default trigger."""
     spec = manifest.spec
     if spec.python:
         raise QueryError("spec.python: a PySpark job cannot be tested this way. Use pytest.")

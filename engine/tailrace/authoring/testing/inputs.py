@@ -46,7 +46,7 @@ class InputStub:
         folder.mkdir()
 
     def give(self, records: Records, now_s: float) -> list[BadRecord]:
-        """A source's rows are added to, and a table's are replaced."""
+        """Appends the records to a source, or replaces a table's rows with them."""
         tables, bad = [self._with_metadata(self._request.empty(), {}, now_s)], list[BadRecord]()
         pieces = self._from_files(records) if isinstance(records, str) else self._inline(records)
         for chunk, given in pieces:

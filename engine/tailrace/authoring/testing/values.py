@@ -1,6 +1,6 @@
-"""Values as a test file writes them, as Arrow holds them, and as they are compared and shown.
+"""Converts values between a test file's YAML, Arrow, and the text that is compared and shown.
 
-In between they are plain Python, with times as numbers, which have no range to exceed.
+The intermediate form is plain Python. Times are numbers, so no date is out of range.
 """
 
 import base64
@@ -70,7 +70,7 @@ class ValueCodec:
     """For timestamps that are written without an offset."""
 
     def read_row(self, row: Mapping[Any, Any], fields: Sequence[Field]) -> dict[str, Any]:
-        """Only the columns that it names."""
+        """Converts only the columns that the row names."""
         types, values = {field.name: field.type for field in fields}, {}
         for key, value in row.items():
             if (name := name_among(str(key), list(types), "column")) in values:
@@ -101,7 +101,7 @@ class ValueCodec:
         raise QueryError(f"{excerpt(str(value))} is not {kind}.")
 
     def show(self, value: Any, kind: Type) -> str:
-        """YAML that `read` takes. Two values count as equal if this is."""
+        """The value as YAML that `read` accepts. Values are compared by this text."""
         if value is None:
             return "null"
         match kind.kind:

@@ -15,7 +15,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def unpickled(pickles: list[bytes]) -> Iterator[Any]:
-    """One search decides for all of them, so that current pickles load at full speed."""
+    """Loads the pickles. One search for old module names covers all, so new ones load quickly."""
     if _PRIVATE.encode() not in b"".join(pickles):
         return map(pickle.loads, pickles)
     return (_Unpickler(io.BytesIO(data)).load() for data in pickles)

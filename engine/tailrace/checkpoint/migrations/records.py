@@ -41,7 +41,7 @@ def _commit_to_3(commit: Json) -> None:
 
 
 def _metadata_to_2(metadata: Json) -> None:
-    """The first checkpoints had only aggregates, and only UTC."""
+    """Format 1 had only aggregates as state, and only UTC as the time zone."""
     metadata["shape"].setdefault("time_zone", "UTC")
     for operator in metadata["shape"]["operators"]:
         operator.setdefault("kind", "an aggregate")

@@ -104,7 +104,7 @@ def _reparsed(column: Json, old: Json | None, source_types: Mapping[str, str]) -
 
 
 def _is_respelled(term: Json) -> bool:
-    """Whether 0.2.0 may have written it in other words, which changes the hash of a long text."""
+    """Whether 0.2.0 may have spelled the term differently, which changes a long text's hash."""
     if term["op"] == "literal":
         return bool(re.match(r"-|interval ", term.get("value", "")))
     args = term.get("args", [])
@@ -254,7 +254,7 @@ def _dstream(shape: Json) -> Json:
 
 
 def _most_lags(operators: list[Json]) -> Iterator[int]:
-    """Where lags were not recorded: the most that they can be, so that no live row is hidden."""
+    """An upper bound for each operator's unrecorded watermark lag, so that no live row expires."""
     below = join = 0
     for operator in operators:
         yield below

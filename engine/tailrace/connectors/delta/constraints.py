@@ -1,4 +1,4 @@
-"""A table's CHECK constraints. Only forms that mean the same to Spark and DuckDB are taken."""
+"""A table's CHECK constraints. Only forms with the same meaning in Spark and DuckDB are allowed."""
 
 from functools import lru_cache
 
@@ -48,7 +48,7 @@ def names_in(name: str, condition: str) -> frozenset[str]:
 
 
 def require_met(name: str, condition: str, rows: pa.Table) -> None:
-    """Unlike in most databases, a condition that comes out null is broken too."""
+    """Raises if a row violates the condition. In Delta, a null result is a violation too."""
     translated = _translated(condition)
     assert translated
     # DuckDB would narrow a literal to meet a FLOAT, where Spark widens both.

@@ -16,14 +16,18 @@ def operation(commit: Actions) -> str:
 
 
 def is_one_ahead(commit: Actions) -> bool:
-    """For the commit of a `DataFrame.write`. If we logged it as a streaming update, its
-    transaction has the batch's number, which is `txnVersion` plus one."""
+    """Whether a `DataFrame.write` was recorded with `txnVersion` plus one.
+
+    Release 0.2.0 did that, and logged the write as a streaming update.
+    """
     return _about(commit).get("engineInfo") == "Tailrace" and operation(commit) != "WRITE"
 
 
 def after_restores(newest_first: Iterable[Actions], app_id: str) -> dict[str, int] | None:
-    """RESTORE takes files back and leaves transactions as they are. If it has undone the writer's
-    last commit, these are the transactions of the last one that survives."""
+    """The transactions of the writer's last commit that survives a RESTORE.
+
+    RESTORE removes files but keeps transactions, so the newest ones may stand for lost rows.
+    """
     gone: set[str] = set()
     back: set[str] = set()
     surviving = None

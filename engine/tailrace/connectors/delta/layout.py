@@ -14,7 +14,7 @@ from tailrace.connectors.delta import constraints, schema
 from tailrace.datatypes import Field
 from tailrace.errors import Refused, excerpt, suggest
 
-# Those that ask nothing of an append, and those that are honoured or refused where they are used.
+# Features that do not affect an append, and those that are handled or refused where they apply.
 _KNOWN_FEATURES = {
     *("appendOnly", "changeDataFeed", "deletionVectors", "domainMetadata", "v2Checkpoint"),
     *("typeWidening", "vacuumProtocolCheck", "timestampNtz", "variantType", "clustering"),
@@ -99,7 +99,7 @@ class TableLayout(Record):
         self.fitted(dt.arrow_schema(columns).empty_table())
 
     def fitted(self, rows: pa.Table) -> pa.Table:
-        """The rows under the table's names and types, if they meet its rules."""
+        """Checks the rows against the table's rules, and converts them to its names and types."""
         given, columns = {name.lower(): name for name in rows.column_names}, {}
         for field in self.fields(given):
             name = field["name"]

@@ -1,7 +1,7 @@
 """A Delta table's log.
 
-A commit is one file, created only if it is absent. Our stores do that durably and settle a lost
-reply, and its cost does not grow with the table, as that of a commit by deltalake does.
+A commit is one create-only file. We write it through our own stores, which are durable and recover
+from a lost reply. A commit by deltalake would also get slower as the table grows.
 """
 
 import json
@@ -75,17 +75,18 @@ class DeltaLog:
 
     @property
     def batch(self) -> int:
-        """The last one that it has from this query, or -1."""
+        """The last batch that the table has from this query, or -1."""
         return self.transactions.get(self._query_id, -1)
 
     def has(self, batch: int) -> bool:
-        """By Delta's rule for a transaction's version."""
+        """Whether the table already has the batch, by Delta's rule for transaction versions."""
         if batch != self.batch or self._is_stream:
             return batch <= self.batch
         for commit in self._newest_first():
             if self._query_id in history.transactions(commit):
                 return not history.is_one_ahead(commit)
-        # A write that was logged one ahead also has that number in its files' names.
+        # The commit has expired. A write that was recorded one ahead has that number in its file
+        # names.
         name = re.compile(rf"/part-{batch:010}-[-0-9a-f]{{36}}\.snappy\.parquet$")
         if not batch or any(map(name.search, self.open().file_uris())):
             return not batch
@@ -114,7 +115,7 @@ class DeltaLog:
         return writers
 
     def load(self) -> bool:
-        """Says whether there is a table."""
+        """Loads the log, and returns whether the table exists."""
         if re.search("%[0-9A-Fa-f]{2}", self.store.url):
             raise Refused(
                 f"deltalake would take the % in {self.store.url} for an escape. Rename it."
@@ -150,7 +151,7 @@ class DeltaLog:
         return QueryError(f"{problem} Mend it, or use another table.")
 
     def create(self, layout: TableLayout) -> None:
-        """Unless another writer does so first."""
+        """Creates the table, unless another writer does so first."""
         protocol: Json = {"minReaderVersion": 1, "minWriterVersion": layout.writer_version}
         if features := layout.features:
             protocol |= {
@@ -170,7 +171,7 @@ class DeltaLog:
         self.store.create(_key(0), _commit("CREATE TABLE", {}, actions))
 
     def catch_up(self) -> None:
-        """Take in what other writers have committed."""
+        """Reads the commits that other writers have added."""
         if not self._head or self.commit(self.version) != self._head:
             self.reload()  # The version has expired, or the table was deleted and made again.
         while commit := self.commit(self.version + 1):
@@ -183,7 +184,8 @@ class DeltaLog:
             self.transactions |= history.transactions(actions)
 
     def append(self, batch: int, adds: Iterable[Json], more: Mapping[str, int] = {}) -> bool:
-        """As the next version, with more transactions. False if another writer has taken that."""
+        """Commits the next version, with `more` transactions. False if another writer got there
+        first."""
         recorded, now_ms = {self._query_id: batch, **more}, _now_ms()
         actions = [
             *(
@@ -232,7 +234,7 @@ class DeltaLog:
             newest, count = newest - count, min(2 * count, _MOST_COMMITS_AT_ONCE)
 
     def commit(self, version: int) -> bytes:
-        """Empty if there is no such version."""
+        """The actions of a version, or none if it does not exist."""
         try:
             commit = self.store.get(_key(version))
         except FileNotFoundError:
@@ -242,7 +244,8 @@ class DeltaLog:
         return commit
 
     def _checkpoint(self) -> None:
-        """It only spares readers some work, so a failure waits for the next interval."""
+        """Writes a Delta checkpoint. That only speeds up readers, so a failure is not retried at
+        once."""
         try:
             table = self.open()
             table.create_checkpoint()
@@ -258,7 +261,7 @@ class DeltaLog:
         if not (is_s3(url) and access):
             return DeltaTable(Path(url).as_uri(), version)
         config = access.config(url.split("/")[2])
-        # Given no endpoint, deltalake looks for keys itself, as far as instance metadata.
+        # Without an endpoint, deltalake searches for credentials itself, even in instance metadata.
         config.setdefault("aws_endpoint", f"https://s3.{access.region}.amazonaws.com")
         options = {name: str(value) for name, value in config.items()} | {
             "aws_allow_http": "true",

@@ -1,7 +1,7 @@
 """A Delta table's markers.
 
-A query's batch and run are transactions in the log. The log has no place for a lineage, so
-each query also leaves that in the folder that a files sink has for markers, which VACUUM skips.
+A query's batch and run are transactions in the log. Its lineage does not fit there, so it goes in
+the same marker folder as a files sink uses. VACUUM skips that folder.
 """
 
 from tailrace.checkpoint.records import Marker
@@ -22,7 +22,8 @@ class DeltaMarkers:
         self._unlisted: list[Marker] | None = None
 
     def look_for_writers(self) -> None:
-        """Before the log is loaded, and when it shows a new one."""
+        """Finds related queries. Call it before loading the log, and when the log shows a new
+        writer."""
         origin, listed = self._guard.author.origin, self._folder.read()
         if origin:
             listed.append(Marker(query_id=origin.query_id, batch=0))
@@ -46,7 +47,7 @@ class DeltaMarkers:
         self._guard.check(found, lambda *_: bool(log.open().file_uris()), may_empty=expires)
 
     def for_batch(self, batch: int) -> dict[str, int]:
-        """The transactions to commit beside the batch's own."""
+        """The transactions to commit along with the batch's own."""
         if not self._is_listed:
             self._folder.add(self._entry)
             self._is_listed = True
@@ -54,7 +55,8 @@ class DeltaMarkers:
 
     def _unlisted_writers(self) -> list[Marker]:
         if self._unlisted is None:
-            writers = self._log.all_writers()  # First, since a query lists itself before it writes.
+            # Read before the folder, because a query adds its marker before it writes.
+            writers = self._log.all_writers()
             writers -= {marker.query_id for marker in self._folder.read()}
             self._unlisted = [Marker(query_id=writer, batch=1) for writer in writers]
         return self._guard.untraceable(self._unlisted)

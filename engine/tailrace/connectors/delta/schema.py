@@ -130,7 +130,8 @@ def _keeps(name: str, kind: Type) -> bool:
 
 
 def conform(values: pa.Array, field: Json, path: str) -> pa.Array:
-    """Values that `require_fit` has passed, in the table's type. The array may not be a slice."""
+    """Converts values that passed `require_fit` to the table's type. The array must not be a
+    slice."""
     layout, inner = arrow_field(field).type, children(field["type"])
     if values.null_count == len(values):
         return pa.nulls(len(values), layout)

@@ -34,10 +34,10 @@ def _naming(log: DeltaLog) -> Iterator[None]:
 
 
 def _new_layout(log: DeltaLog, destination: Destination) -> TableLayout | None:
-    """Load the table, or else say what it would be."""
+    """Loads the table if it exists. Otherwise returns the layout that a new one would have."""
     if log.load():
         return None
-    # What S3's consoles and Hadoop leave to stand for a folder is empty.
+    # Empty objects are only folder markers, left by S3 consoles and Hadoop.
     found = [e.key for e in log.store.entries() if e.size and not e.key.startswith((".", "_"))]
     if log.load():  # Another writer may have created it and added those files since.
         return None
@@ -84,7 +84,7 @@ class DeltaSink(Sink):
                 self._markers.check()
 
     def recover(self) -> None:
-        """Executors learn the table's layout from the checkpoint, and never read its log."""
+        """Saves the table's layout in the checkpoint, so that executors need not read its log."""
         log, self._prepared, layout = self._log, None, None
         if self._markers:
             self._markers.look_for_writers()
@@ -144,7 +144,8 @@ class DeltaSink(Sink):
             self._markers.check()
 
     def _copied(self, batch: int, parts: Sequence[Part]) -> list[Json]:
-        """A VACUUM that is under way may have listed the files as unused. It spares new ones."""
+        """Copies the files under new names, since a running VACUUM may have listed them as
+        unused."""
         store, copies = self._log.store, []
         for key, add in _adds(parts).items():
             try:

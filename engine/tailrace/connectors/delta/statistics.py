@@ -1,4 +1,4 @@
-"""The bounds by which readers skip a file. One that JSON cannot hold safely is left out."""
+"""Column minima and maxima, by which readers skip a file. Any that JSON cannot hold is omitted."""
 
 import json
 from collections.abc import Iterable, Iterator

@@ -21,13 +21,13 @@ _USUAL_COMPRESSION, _VALUE_BYTES = 4, 16
 class Snapshot:
     version: int
     commit: bytes
-    """Tells it from the same version of a table that was deleted and made again."""
+    """Distinguishes this version from the same one of a table that was deleted and recreated."""
     has_plain_files: bool
     """Whether files name their columns as the table does."""
 
 
 def size_of(log: DeltaLog, columns: int) -> int:
-    """Roughly what so many columns take in memory. The log must be loaded."""
+    """The estimated size in memory of that many columns. The log must be loaded."""
     table = log.open(log.version)
     files = pa.table(table.get_add_actions(flatten=True))
     stored, rows = (pc.sum(files[name]).as_py() or 0 for name in ("size_bytes", "num_records"))
@@ -38,7 +38,7 @@ def size_of(log: DeltaLog, columns: int) -> int:
 def whole(
     log: DeltaLog, schema: pa.Schema, version: int | None = None
 ) -> tuple[Snapshot, Iterator[pa.Table]]:
-    """That version or else the newest, and its rows in the given columns."""
+    """Reads the given columns of a version, by default the newest."""
     table = log.open(version)
     present = [field.name for field in table.schema().fields]
     if lost := next((name for name in schema.names if name not in present), None):
@@ -72,12 +72,13 @@ def appended(
         return None
     try:
         return since, [_rows_of(log, add, schema) for add in adds]
-    except (pa.ArrowException, KeyError, FileNotFoundError):  # deltalake knows more forms.
+    # Fall back to deltalake, which reads more kinds of file.
+    except (pa.ArrowException, KeyError, FileNotFoundError):
         return None
 
 
 def _changes(actions: Iterable[Json], kind: str) -> list[Json]:
-    """A compaction adds and removes files, but changes no rows."""
+    """The actions that change rows. Those of a compaction do not."""
     return [each[kind] for each in actions if kind in each and each[kind].get("dataChange", True)]
 
 
@@ -98,4 +99,5 @@ def _rows_of(log: DeltaLog, add: Json, schema: pa.Schema) -> pa.Table:
 
 def _as(schema: pa.Schema, rows: pa.Table) -> pa.Table:
     rows = rows.select(schema.names)
-    return rows.cast(schema) if schema.names else rows  # A cast would lose count of the rows.
+    # Casting to no columns would lose the row count.
+    return rows.cast(schema) if schema.names else rows

@@ -1,4 +1,4 @@
-"""One executor's Parquet files. They lie in the table's folder, unseen until the log names them."""
+"""Writes one executor's Parquet files. Readers ignore them until the log names them."""
 
 import time
 import uuid

@@ -33,7 +33,7 @@ class ChangeDetector:
         self._unrelated: dict[str, str] = {}
 
     def is_followed(self, entry: FileStatus) -> bool:
-        """Whether a file that the path leaves out may have been rotated from one that it has."""
+        """Whether a file outside the source's path may be a rotated copy of one inside it."""
         key = entry.key
         if not (self._rotates and is_visible(key)) or self._unrelated.get(key) == entry.version:
             return False
@@ -83,7 +83,8 @@ class ChangeDetector:
             return FileRange(known[0].offset, known[0]._replace(key=entry.key))
         last = next((m for m in known if self._is_continued(entry, m)), None)
         log = self._log_of(entry.key)
-        # A copy may overwrite an older one that starts alike, as with a header and no rows.
+        # A copy in progress can start like the file that it overwrites, as when only the header is
+        # there.
         is_settled = last and (
             last.key != entry.key
             or last.offset == entry.size
@@ -100,11 +101,12 @@ class ChangeDetector:
         ):
             if compression.is_compressed(
                 entry.key
-            ):  # Looking into one again and again would be slow.
+            ):  # Remember it, because decompressing at every listing would be slow.
                 self._unrelated[entry.key] = entry.version
             return None
         before = next((mark for mark in known if mark.key == entry.key), None)
-        is_reused = before and log and log.is_sure and before.origin == log.key  # As app.log.1 is.
+        # A name such as app.log.1 is reused by each rotation.
+        is_reused = before and log and log.is_sure and before.origin == log.key
         if not (last or is_reused):
             resumed = self._rewrites.of_twin(entry) if self._rotates else None
             if before and not resumed:
@@ -119,7 +121,7 @@ class ChangeDetector:
         return found
 
     def _sampled(self, mark: Mark) -> Mark:
-        """With a sample, if it lacks one and the file has not been archived since."""
+        """Adds a sample to a mark that lacks one, unless the file has changed since."""
         with suppress(BadInput):
             if mark.sample is None:
                 place = content.as_marked(self._store, mark.key, mark)
@@ -128,7 +130,7 @@ class ChangeDetector:
         return mark
 
     def _at_line_end(self, entry: FileStatus, last: Mark, copy: FileText) -> tuple[Mark, FileText]:
-        """If a compressed file gained a member in mid-line, it is followed by its text instead."""
+        """Switches the mark to decompressed offsets if a new gzip member begins in mid-line."""
         if text := self._text_of(entry):
             end = content.decompressed_length(self._store, entry.key, last.offset)
             if end and text.store.get_range(text.key, end - 1, end) != b"\n":
@@ -139,7 +141,7 @@ class ChangeDetector:
     def _is_continued(self, entry: FileStatus, mark: Mark) -> bool:
         is_parquet = self._context.spec.format_name == "parquet"
         if is_parquet and entry.size != max(mark.size, mark.offset):
-            return False  # Its offsets stand for other rows now.
+            return False  # A Parquet file of another size has other rows at the same offsets.
         return content.has_prefix(self._store, entry.key, mark) and (
             mark.version == entry.version or has_same_middle(self._store, entry.key, mark)
         )
@@ -162,7 +164,7 @@ class ChangeDetector:
         return text
 
     def _copied(self, entry: FileStatus, text: FileText, log: LogFile) -> Mark | None:
-        """How far the file's content was read where it was before."""
+        """A mark for the part of a copy that was already read in its original."""
         twin = self._rotation.twin_of(entry, text, log, self._end_checker.age_s(entry.modified_s))
         if twin is None:
             last = self._rotation.continued(entry, text, log)

@@ -1,4 +1,4 @@
-"""What has happened to a file that does not start with the bytes that were read from it."""
+"""Classifies a file that no longer starts with the bytes that were read from it."""
 
 import json
 from collections import Counter
@@ -29,7 +29,7 @@ class Change(Enum):
     RECOMPRESSED = auto()
     """It is compressed anew, and its text starts with all that was read."""
     BEHIND = auto()
-    """It starts as before, but has not reached the mark."""
+    """It starts as before, but is still shorter than what was read."""
     EDITED = auto()
     """Some of the records that were read are still there."""
     UNKNOWN = auto()
@@ -40,11 +40,12 @@ class Change(Enum):
 class Rewrite(NamedTuple):
     change: Change
     read_to: int | None = None
-    """Where the part of its text ends that stands for what was read, if that is clear."""
+    """Where the part that was already read ends in the new text, if that is known."""
 
 
 def has_same_trailer(mark: Mark, now: Mark) -> bool:
-    """gzip ends with a checksum and the length of its text, which spares decompressing it."""
+    """Compares gzip trailers. They hold the text's checksum and length, so nothing is
+    decompressed."""
     if not (mark.sample and now.sample):
         return False
     old, new = ContentSample.load(mark.sample), ContentSample.load(now.sample)
@@ -58,7 +59,7 @@ class Comparison:
         self._spec, self._sampler = spec, sampler
 
     def rewrite(self, mark: Mark, entry: FileStatus, text: FileText, *, is_quiet: bool) -> Rewrite:
-        """`text` is whole, if the file is compressed or Parquet."""
+        """Classifies the change. A compressed or Parquet file must be complete."""
         if mark.sample is None:
             return Rewrite(self._without_sample(mark, entry, text))
         old = ContentSample.load(mark.sample)
@@ -77,7 +78,7 @@ class Comparison:
         return Rewrite(Change.REPLACED if is_sure else Change.UNKNOWN)
 
     def _without_sample(self, mark: Mark, entry: FileStatus, text: FileText) -> Change:
-        """Such a mark knows at most the first lines. That is enough only for a log."""
+        """Compares by the first lines alone, which is conclusive only for a log."""
         if mark.checksum < 0:
             return Change.REPLACED  # The file was skipped at the start, and never read.
         if not (mark.first_lines and content.is_of_text(mark)):
@@ -93,7 +94,8 @@ class Comparison:
         return Change.REPLACED if mark.has_grown or is_named_as_log(entry.key) else Change.UNKNOWN
 
     def _of_parquet(self, old: ContentSample, parquet: FileText) -> Change:
-        """No row is shared if some column's values are all above or all below what they were."""
+        """Compares column ranges. The files share no row if the ranges of some column do not
+        overlap."""
         from tailrace.formats.parquet import summary
 
         (store, key, size), columns = parquet, self._sampler.columns
@@ -127,7 +129,7 @@ class Comparison:
             for each in self._sampler.records(head, store.get_range(key, start, end), start)
         ]
         if is_quiet and len(records) == 1 and not records[0].is_ended:
-            return False  # It is all that is new, rather than the start of the first record.
+            return False  # This is a whole new file, and not the start of the old first record.
         ended = [each.checksum for each in records if each.is_ended]
         if not old.first or any(a != b for a, b in zip(old.first, ended, strict=False)):
             return False
@@ -140,7 +142,7 @@ def _head(text: FileText) -> bytes:
 
 
 def _length_that_was_compressed(mark: Mark, text: FileText) -> int | None:
-    """How much of the text is what the mark's gzip file held, if it starts with all of that."""
+    """The length of the text that the marked gzip file held, if the new text starts with it."""
     if mark.is_decompressed:
         return mark.offset if content.has_prefix(text.store, text.key, mark) else None
     if not compression.is_compressed(mark.key) or not mark.sample:
@@ -156,7 +158,7 @@ def _length_that_was_compressed(mark: Mark, text: FileText) -> int | None:
 
 
 def _ends_as_before(old: ContentSample, ended: list[int]) -> bool:
-    """A shorter file that does has lost something in between, and is not just cut short."""
+    """Whether the last records are the same. If so, a shorter file was edited, not truncated."""
     if len(ended) < len(old.first) or any(
         ended[-n:] == old.last[:n] for n in range(1, len(old.last))
     ):
@@ -165,7 +167,7 @@ def _ends_as_before(old: ContentSample, ended: list[int]) -> bool:
 
 
 def _near_sample(old: ContentSample, records: Iterable[SampledRecord]) -> list[SampledRecord]:
-    """The first two records with each sampled checksum, and a few after each."""
+    """The first two records that match each sampled checksum, and a few records after each."""
     left, kept, followers = dict.fromkeys(old.checksums, 2), [], 0
     for each in records:
         if left.get(each.checksum):
@@ -178,7 +180,7 @@ def _near_sample(old: ContentSample, records: Iterable[SampledRecord]) -> list[S
 
 
 def _shares_records(old: ContentSample, checksums: Iterable[int], *, is_log: bool = False) -> bool:
-    """Logs may start with the same banner, and long files may share one line by chance."""
+    """Whether enough records match. A log's banner or one line shared by chance is not enough."""
     sampled = set(old.checksums)
     least = 2 if len(sampled) >= FIRST_RECORDS else 1
     if is_log:
@@ -187,8 +189,11 @@ def _shares_records(old: ContentSample, checksums: Iterable[int], *, is_log: boo
 
 
 def _end_of_what_was_read(old: ContentSample, records: list[SampledRecord]) -> int | None:
-    """After the last sampled record that is still there, and as many more as followed it. None
-    if the records have changed their order, so that some after it may have been read."""
+    """Where the old content ends in an edited file.
+
+    That is after the last sampled record that remains, plus as many records as followed it. None if
+    the records were reordered, since later ones may then have been read already.
+    """
     counts = Counter(each.checksum for each in records)
     places = {each.checksum: n for n, each in enumerate(records) if counts[each.checksum] == 1}
     ends = {*old.first, *old.last}

@@ -31,7 +31,8 @@ _CODECS: dict[str, tuple[str, Callable[[BinaryIO], Any]]] = {
     "zstd": ("zstd", partial(_through_arrow, "zstd")),
 }
 ENDINGS = tuple(f".{ending}" for ending in _CODECS)
-_COMPRESSED_WITHIN = (".parquet.gzip", ".parquet.zst", ".parquet.zstd")  # As pandas names them.
+# These are compressed inside the file. pandas names them like this.
+_COMPRESSED_WITHIN = (".parquet.gzip", ".parquet.zst", ".parquet.zstd")
 OTHER_ENDINGS = (".zip", ".lz4", ".snappy", ".deflate", ".xlsx", ".z", ".7z", ".lzo", ".br")
 """Endings of compressed files that cannot be read."""
 _SIGNATURES = {b"\x1f\x8b\x08": "gz", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zst"}
@@ -41,12 +42,12 @@ USUAL_RATIO, _GZIP_BEST_RATIO = 5, 1032
 
 
 def ending_for(head: bytes) -> str | None:
-    """What the name of a file that starts so would end in, if the file is compressed."""
+    """The extension that matches the file's first bytes, if they are those of a compressed file."""
     return next((f".{end}" for sign, end in _SIGNATURES.items() if head.startswith(sign)), None)
 
 
 def text_size(key: str, size: int, trailer: bytes) -> int:
-    """An estimate. gzip's last 4 bytes give the length of its last member, modulo 4 GiB."""
+    """Estimates the decompressed size. gzip's last 4 bytes give its last member's, modulo 4 GiB."""
     stated = int.from_bytes(trailer[-4:], "little") if codec_of(key) == "gzip" else 0
     return max(size * USUAL_RATIO, min(stated, size * _GZIP_BEST_RATIO))
 
@@ -65,7 +66,7 @@ def plain_name(key: str) -> str:
 
 
 def decompressed(key: str, file: BinaryIO) -> BinaryIO:
-    """The text in the file. Going far back in it means starting again."""
+    """A file object for the decompressed text. Seeking far back decompresses from the start."""
     return io.BufferedReader(_Text(file, _CODECS[key.lower().rpartition(".")[2]][1]))
 
 

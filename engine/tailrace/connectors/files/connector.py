@@ -19,7 +19,8 @@ def _identity(spec: Source) -> str:
 
 
 def _find_schema(spec: Input, storage: Storage) -> str:
-    from tailrace.connectors.files.schema import infer_schema  # Executors have no use for it.
+    # Imported late, because executors do not need it.
+    from tailrace.connectors.files.schema import infer_schema
 
     return infer_schema(spec, storage)
 

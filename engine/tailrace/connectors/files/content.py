@@ -30,7 +30,7 @@ READ_AHEAD_BYTES = 16 << 20
 
 
 class _LineAligned(StoredFile):
-    """A read of a block stops after its last newline, which spares a copy to join the halves."""
+    """Ends each block after its last newline, so that no line has to be joined from two blocks."""
 
     def read(self, size: int = -1) -> bytes:
         if size >= BLOCK_BYTES and (end := self._position + size) < self._size:
@@ -110,7 +110,8 @@ def crc32(store: Store, key: str, span: range, value: int = 0) -> int:
 
 
 def ends(store: Store, key: str, end: int) -> tuple[bytes, bytes]:
-    """The file's first bytes, and those just before `end`. A short file is all in the first."""
+    """The file's first bytes, and those just before `end`. For a short file, the second is
+    empty."""
     if end <= 2 * SAMPLE_BYTES:
         head, tail = store.get_range(key, 0, end), b""
     else:

@@ -1,4 +1,4 @@
-"""Listing a local folder again and again, for little more than the system calls."""
+"""Lists a local folder repeatedly, at little more than the cost of the system calls."""
 
 import os
 import stat
@@ -13,7 +13,7 @@ from tailrace.storage.store import Enter
 
 
 class Scanner:
-    """Lists like `Store.entries`, but returns the same Entry object for an unchanged file."""
+    """Lists like `Store.entries`, but returns the same object for an unchanged file."""
 
     def __init__(self, store: Store, enter: Enter) -> None:
         self._store, self._enter = store, enter
@@ -29,12 +29,13 @@ class Scanner:
                 with ExitStack() as stack, suppress(FileNotFoundError):
                     # Names that are relative to an open folder are found faster.
                     stack.callback(os.close, opened := os.open(path, os.O_RDONLY | os.O_DIRECTORY))
-                    if (real := os.fstat(opened)[1:3]) in visited:  # Links may lead in a circle.
+                    # Symbolic links may form a cycle.
+                    if (real := os.fstat(opened)[1:3]) in visited:
                         continue
                     visited.add(real)
                     folder = before.get(key) or _Folder(self._store, key)
                     for each in filter(self._enter, folder.scan(opened)):
-                        # Links go last, so that a folder is met under its own name.
+                        # Links go last, so that a folder is first found under its real name.
                         is_link = Path(self._store.url, each).is_symlink()
                         waiting.insert(0 if is_link else len(waiting), f"{each}/")
                     self._folders[key] = folder
@@ -78,7 +79,7 @@ class _Folder:
         return folders
 
     def _changed(self, opened: int) -> Iterator[str]:
-        """The change time covers renames, and times that were set."""
+        """The names whose ctime has changed. That also catches renames and forged times."""
         for name, (inode, changed_ns, size) in self._stamps.items():
             try:
                 facts = os.stat(name, dir_fd=opened)
@@ -93,7 +94,8 @@ class _Folder:
             yield name
 
     def _not_as_before(self, names: list[str], changed: set[str]) -> Iterator[str]:
-        """All but unchanged files that come in the same order as last time, as they mostly do."""
+        """The names that need a lookup: those that are new, changed, or out of their previous
+        order."""
         expected = iter(_without(self._names, changed))
         upcoming = next(expected, None)
         for name in names:

@@ -14,7 +14,8 @@ from tailrace.spec.paths import is_remote
 from tailrace.storage import FileStatus, Storage
 
 _GLOB_PIECE = re.compile(r"\*\*/|\*\*|\[[!^]?[^\]/]+\]|\{[^{}]*\}|.", re.DOTALL)
-_HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")  # A partition's column may start with _.
+# A partition folder, such as _day=1, is not hidden.
+_HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")
 
 
 class FileSet:
@@ -27,7 +28,7 @@ class FileSet:
         if written and (is_remote(folder) or not Path(folder).exists()):
             folder = storage.resolve(written[1] or ".")
             self._glob = re.compile(f"{_glob_regex(written[2].rstrip('/'))}(/.*)?", re.DOTALL)
-            # Only folders that the glob can lead through are searched.
+            # Only folders that can match the glob are searched.
             levels = re.split(r"[^/]*(?:\*\*|\{[^}]*/)", written[2])[0].split("/")
             self._levels = [re.compile(_glob_regex(level), re.DOTALL) for level in levels if level]
         elif not path.endswith("/"):
@@ -41,7 +42,8 @@ class FileSet:
             self._spark_log = SparkLog(storage.open(f"{folder}/{SPARK_LOG}"))
 
     def require_present(self) -> None:
-        """An empty prefix in a bucket is fine, since S3 has no folders."""
+        """Raises if the path is missing. An empty prefix in a bucket is fine, since S3 has no
+        folders."""
         if self.store.is_object_store:
             self.store.entries("_probe")
         elif not self.store.exists():
@@ -132,7 +134,7 @@ def oldest_first(entries: Iterable[FileStatus]) -> list[FileStatus]:
 
 
 def is_visible(key: str) -> bool:
-    """Writers keep unfinished files and their own notes under such names."""
+    """False for names that start with `.` or `_`, which writers use for unfinished files."""
     may_be_hidden = key[0] in "_." or "/_" in key or "/." in key
     return not ((may_be_hidden and _HIDDEN.search(key)) or key.endswith("._COPYING_"))
 

@@ -1,7 +1,7 @@
 """The markers of an output folder, in `_tailrace/`.
 
-A marker is only a name. On a disk it is that of an empty folder, which no reader takes for data.
-A run adds its marker, then looks for others, and only then publishes. So of two that would write
+A marker's name holds all of its data. On a disk it is an empty folder, so no reader takes it for
+data. A run adds its marker, looks for others, and only then publishes. So if two runs would write
 the same rows, at least one sees the other in time.
 """
 
@@ -55,7 +55,7 @@ def _key(marker: Marker) -> str:
 
 class GuardedFolder:
     def __init__(self, store: Store, guard: Guard, *, has_named_files: bool) -> None:
-        """Only a sink's files are named for their query and batch, and not a DStream's."""
+        """`has_named_files` is true for a sink, whose file names hold the query and the batch."""
         self._store, self.guard, self._has_named_files = store, guard, has_named_files
         self._markers = MarkerFolder(store)
         self._found: list[Marker] = []
@@ -70,7 +70,7 @@ class GuardedFolder:
             self._has_started = True
 
     def prepare(self) -> None:
-        """On a local disk, where listing is cheap, a stale checkpoint stops before it commits."""
+        """Checks the markers before the commit too, on a local disk, where listing is cheap."""
         if not self._store.is_remote:
             self.guard.check(self._markers.read(), may_empty=True)
 
@@ -84,23 +84,27 @@ class GuardedFolder:
         try:
             guard.check([each for each in self._found if each != marker], may_empty=True)
         except Refused as error:
-            if self._store.stat(file.draft):  # Or else a copy with the same commit has gone on.
+            # If the file is gone, a copy of the checkpoint has published this commit.
+            if self._store.stat(file.draft):
                 self._remove([marker])
-            if isinstance(error, UnknownOutput):  # The other may give way too. Recovery will tell.
+            # The other query may back off too, so recovery checks again.
+            if isinstance(error, UnknownOutput):
                 raise Unavailable(f"Another run is writing to {guard.place}.") from None
             raise
 
     def tidy(self) -> None:
-        """Drafts past the last marker may be those of another copy of the checkpoint."""
+        """Removes stale staged files. Those after the last marker may be another checkpoint
+        copy's."""
         guard, last = self.guard, self.guard.last_batch
         self._markers.remove(m for m in self._found if guard.is_own(m) and m.batch < last)
         staging.discard_drafts(self._store, guard.query_id, last)
 
     def _start(self, batch: int) -> None:
-        """Markers stand for files, so those whose files have been removed are no obstacle."""
+        """The first check of a run. A marker whose files have all been removed is ignored."""
         guard, written, own_id = self.guard, cache(self._newest_batches), self.guard.query_id
         doubtful = [*guard.unknown(self._found), *filter(guard.is_related, self._found)]
-        coming = list(filter(self._has_drafts, doubtful))  # First, as drafts become files.
+        # Checked first, because staged files turn into published ones.
+        coming = list(filter(self._has_drafts, doubtful))
 
         def has_rows(query_id: str, after: int) -> bool:
             rows = [*written().items(), *((marker.query_id, marker.batch) for marker in coming)]
@@ -110,7 +114,8 @@ class GuardedFolder:
         if batches and not has_rows(own_id, min(batch, min(batches) - 1)):
             self._remove(guard.unknown(self._found))
         found = list(self._found)
-        if batch and not any(map(guard.is_own, found)):  # Its files have no markers.
+        # The query's files were written without markers.
+        if batch and not any(map(guard.is_own, found)):
             named = (Marker(query_id=owner, batch=n) for owner, n in written().items() if owner)
             found += [
                 marker for marker in named if marker.batch > batch or not guard.is_own(marker)
@@ -127,12 +132,13 @@ class GuardedFolder:
         return any(leading_number(draft.key) == marker.batch for draft in drafts)
 
     def _remove(self, markers: list[Marker]) -> None:
-        self.guard.author.require_owner()  # A replaced driver must leave its successor's.
+        # A replaced driver must not remove its successor's markers.
+        self.guard.author.require_owner()
         self._markers.remove(markers)
         self._found = [marker for marker in self._found if marker not in markers]
 
     def _newest_batches(self) -> dict[str | None, int]:
-        """By the query's id. A DStream's files may be of any query and batch."""
+        """The newest batch of each query that has files here. A DStream's files name neither."""
         entries = self._store.entries(enter=lambda folder: is_visible(f"{folder}/"))
         keys = [entry.key for entry in entries if is_visible(entry.key)]
         if not self._has_named_files:

@@ -1,4 +1,4 @@
-"""How far each file has been read, kept so that a commit stays small however many there are."""
+"""Tracks how far each file has been read, in a form that keeps commits small for any number."""
 
 import json
 from collections import defaultdict
@@ -31,11 +31,11 @@ class Mark(NamedTuple):
     identity: str
     """The inode, on a local disk."""
     birth: str
-    """The inode's generation."""
+    """The inode's generation number, which tells a reused inode from the original."""
     version: str
     """The file's version if it was read to its end, and otherwise empty."""
     generation: str = ""
-    """Names the content, and goes with it through renames, copies and compression."""
+    """An id for the content. It is kept through renames, copies and compression."""
     origin: str = ""
     """The log that the content was rotated from."""
     size: int = 0
@@ -45,9 +45,9 @@ class Mark(NamedTuple):
     is_decompressed: bool = False
     """The file is compressed, but `offset` and `checksum` are of the text in it."""
     is_former: bool = False
-    """The name has other content now. This one may yet order up in a copy."""
+    """The name now has other content, but this content may still turn up in a copy."""
     sample: str | None = None
-    """A dumped `Sample` of the records that were read."""
+    """A serialised `ContentSample` of the records that were read."""
     decoded_size: int = 0
     """An estimate for the whole file, if it is compressed or Parquet."""
     boundary: int = 0
@@ -90,7 +90,8 @@ class _Listing:
 
 
 def is_backup(key: str) -> bool:
-    """An editor moves a file to such a name, and saves its continuation under the old one."""
+    """Whether this is an editor's backup name. The edited file continues under the original
+    name."""
     return key.endswith(("~", ".bak", ".orig"))
 
 
@@ -105,7 +106,7 @@ class Marks:
         self._checkpoint, self._listing = checkpoint, _Listing([])
         self._vanished: dict[str, list[Mark]] | None = None
         self.unwatched_logs: set[str] = set()
-        """Logs that changed while nothing was looking, and have not been read since."""
+        """Logs that changed while the query was down, and have not been read since."""
         self._forget_all()
         self._segments = list(position.blobs)
         for segment in self._segments:
@@ -139,7 +140,7 @@ class Marks:
     def _index(self, mark: Mark) -> None:
         slot = mark.key, f"~{mark.generation}" if mark.is_former else mark.identity
         for marks in (self._all, self._recent):
-            marks.pop(slot, None)  # The order says which is newest.
+            marks.pop(slot, None)  # Reinserted, so that the newest is last.
             marks[slot] = mark
         if mark.origin:
             generations = self._rotated.setdefault(mark.origin, {})
@@ -211,11 +212,11 @@ class Marks:
     def candidates(
         self, entry: FileStatus, birth: str, is_at: Callable[[str, Mark], bool]
     ) -> list[Mark]:
-        """Marks that may be of this file, likeliest first. The caller checks the content."""
+        """Marks that may belong to this file, likeliest first. The caller checks the content."""
         named, renamed = self._named(entry, is_at), self._renamed(entry, birth)
         found = [mark for mark in (named, renamed) if mark]
-        # A file may come back to its name. But one that is saved anew often gets an identity
-        # that the name had before, and only a birth tells the two apart.
+        # A file may be renamed back. But a newly saved file often reuses an inode that this name
+        # had before, and only the inode's generation tells the two cases apart.
         earlier = self._all.get((entry.key, entry.identity))
         is_back = earlier and earlier.birth == birth and (birth or not named)
         if earlier and is_back and earlier is not named and not self.has_moved(earlier):
@@ -224,15 +225,19 @@ class Marks:
         return sorted(found, key=lambda mark: (mark is not sure, -mark.offset))
 
     def vanished_like(self, entry: FileStatus, first_lines: Callable[[], str]) -> list[Mark]:
-        """Where files have no identity, those that this one may be under a new name: unchanged,
-        rid of an ending such as .tmp, or with the same first lines and more."""
+        """Marks of vanished files that this one may be a rename of, for stores without inodes.
+
+        A match has the same version, the same name but for an ending such as .tmp, or the same
+        first lines.
+        """
         if self._vanished is None:
             vanished = defaultdict(list)
             for key in self._by_key.keys() - self._listing.versions.keys():
                 mark = self._by_key[key]
                 for sign in (mark.version, key.rpartition(".")[0], f"/{mark.first_lines}"):
                     vanished[sign].append(mark)
-            self._vanished = vanished  # Only when it is whole, since several threads ask.
+            # Assigned only once complete, because several threads read it.
+            self._vanished = vanished
         found = [m for sign in (entry.version, entry.key) for m in self._vanished.get(sign, ())]
         if self._vanished and not found:
             signs = accumulate(first_lines().split(), "{} {}".format)
@@ -253,11 +258,12 @@ class Marks:
         if mark is None or mark.key == entry.key or mark.birth != birth or self.has_moved(mark):
             return None
         if self._listing.identities.get(mark.key) == entry.identity:
-            return None  # Its other name still leads there, so this is a link, a file of its own.
+            # The other name still exists, so this is a hard link and counts as a new file.
+            return None
         if birth or mark.version == entry.version:
             return mark
-        # Disks reuse identities. Growth is the only sign left, unless the content has gone on
-        # under its old name.
+        # Disks reuse inodes. So it counts as the same file only if it has grown, and its content
+        # has not continued under the old name.
         newest = self._by_key[mark.key]
         has_stayed = newest is not mark and newest.generation == mark.generation
         return mark if mark.offset < entry.size and not has_stayed else None

@@ -1,7 +1,7 @@
-"""Columns that a file's folders give, as in `day=2024-03-01/part-0.json`.
+"""Partition columns, which come from folder names such as `day=2024-03-01/part-0.json`.
 
-A folder's name cannot hold an empty or a very long value. A file below one is marked in its name,
-and a note beside it has the values.
+A folder's name cannot hold an empty or a very long value. A file with such a value gets a flag in
+its name, and a note file beside it holds the value.
 """
 
 import hashlib
@@ -34,7 +34,7 @@ def escaped(text: str) -> str:
 
 
 def folder_for(values: Mapping[str, str | None]) -> tuple[str, dict[str, str]]:
-    """The folder, with a final slash, and the values that it does not spell."""
+    """The folder, with a final slash, and any values that its name cannot hold."""
     most, folder, omitted = min(_FOLDER_BYTES, _PATH_BYTES // max(1, len(values))), "", {}
     for column, value in values.items():
         name = re.sub(r"\A\.", "%2E", escaped(column))
@@ -77,7 +77,8 @@ class Partition:
                     f"{store.url}/{key} is below no folder {field.name}=VALUE, and the format "
                     f"{format_name} fills only the first column. Correct the schema or the format."
                 )
-        plain = Request(fields=(), zone=request.zone)  # The formats' options are for the content.
+        # The format's options apply to file content, not to folder names.
+        plain = Request(fields=(), zone=request.zone)
         self._values: dict[str, pa.Scalar] = {}
         if METADATA in request.fields and METADATA not in request.schema:
             self._values[METADATA.name] = metadata_of(store, key)

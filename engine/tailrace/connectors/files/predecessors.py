@@ -1,4 +1,4 @@
-"""Looking for the content that a local file had before, where a rotation may have put it."""
+"""Finds where a rotation has moved the previous content of a local file."""
 
 import os
 import posixpath
@@ -22,7 +22,7 @@ class Predecessor(NamedTuple):
     is_rotated: bool = False
     """False for what may just be a backup, or the file that this one was copied from."""
     unread: str | None = None
-    """The path of a rotated file with lines that the source cannot get to."""
+    """The path of a rotated file with unread lines that is outside the source's reach."""
 
 
 def find(files: FileSet, mark: Mark) -> Predecessor:
@@ -82,7 +82,7 @@ def _related_files(files: FileSet, mark: Mark) -> Iterator[FileStatus]:
 
 
 def _folders_near(home: Path) -> Iterator[Path]:
-    """Itself, those in it, its parent, and those beside it."""
+    """The folder itself, its children, its parent and its siblings."""
     for base in (home, home.parent):
         yield base
         folders = (Path(each.path) for each in _children(base) if each.is_dir())

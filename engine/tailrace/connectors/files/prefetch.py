@@ -14,8 +14,11 @@ PIECE_BYTES = 4 << 20
 
 
 class RangeFetch:
-    """One range. A small file comes whole, so one request also shows whether it is as planned.
-    A larger one is checked beside its first piece, and again after its last."""
+    """Prefetches one range, and checks that the file is still as planned.
+
+    A small file is fetched whole, so one request does both. A larger one is checked along with its
+    first piece, and again after its last.
+    """
 
     def __init__(self, store: Store, number: int, span: range, mark: Mark, in_order: bool) -> None:
         self._store, self._number, self._mark = store, number, mark

@@ -89,7 +89,7 @@ def opened(store: Store, key: str, span: range, format_name: str) -> Iterator[tu
 
 
 def _may_come_back(store: Store, mark: Mark) -> bool:
-    """Whether the file is not as was planned only because it is being written again."""
+    """Whether the file differs from the plan only because it is being written again."""
     entry = None if store.is_object_store else store.stat(mark.key)
     if entry and store.is_remote and store.is_open(entry):
         return True

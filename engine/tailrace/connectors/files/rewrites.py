@@ -47,7 +47,8 @@ class Rewrites:
         self._waiting_since: dict[str, float] = {}
 
     def of_twin(self, entry: FileStatus) -> tuple[Mark, FileText] | None:
-        """As `continuation`, for a file that was read before it was compressed or decompressed."""
+        """Like `continuation`, for a file that was read before it was compressed or
+        decompressed."""
         plain = compression.plain_name(entry.key)
         names = [plain] if plain != entry.key else [plain + end for end in compression.ENDINGS]
         mark = next(filter(None, map(self._marks.at, names)), None)
@@ -68,9 +69,10 @@ class Rewrites:
         return None
 
     def continuation(self, entry: FileStatus, mark: Mark) -> tuple[Mark, FileText] | None:
-        """A mark for what was read, in terms of the file as it is. None if all of it is new."""
+        """The mark, translated to the file's new content. None if all of the content is new."""
         if self._store.is_remote and self._store.is_open(entry):
-            raise RetryLater  # Its last block cannot be read, so it only seems to have changed.
+            # HDFS cannot read an open file's last block, so the file only seems changed.
+            raise RetryLater
         if compression.is_compressed(entry.key):
             now = self._sampler.ending_at(self._store, entry.key, entry.size, mark)
             if has_same_trailer(mark, now):
@@ -79,8 +81,10 @@ class Rewrites:
         return self._resume(entry, mark, text, self._rewrite(entry, mark, text))
 
     def resume_offset(self, entry: FileStatus, mark: Mark, text: FileText) -> int:
-        """Where reading goes on in a file that has grown. Its last record may have been taken for
-        finished, and have grown too. The rest of that record must not become a row."""
+        """Where to resume in a file that has grown.
+
+        Its last record may have been read while incomplete. The rest of it must not become a row.
+        """
         (store, key, size), offset, spec = text, mark.offset, self._context.spec
         after = content.past_late_newline(store, key, offset, size)
         if after >= size or compression.is_compressed(key) or spec.format_name == "parquet":
@@ -137,7 +141,7 @@ class Rewrites:
         return self._sampler.ending_at(text.store, text.key, read_to, mark), text
 
     def _text_of(self, entry: FileStatus) -> FileText:
-        """Half a compressed or Parquet file cannot be compared with anything."""
+        """The file's text. A partly written compressed or Parquet file cannot be compared yet."""
         text, spec = rotation.text_of(self._store, entry), self._context.spec
         is_parquet = spec.format_name == "parquet"
         if not text or (is_parquet and not finished_length(self._store, entry, 0, spec)):
@@ -155,7 +159,7 @@ class Rewrites:
         is_quiet = self._end_checker.is_quiet(entry)
         is_short, is_open = text.length < mark.offset, self._store.is_open(entry)
         if is_short and not is_log and (is_open or (is_open is None and not is_quiet)):
-            # The old records may be yet to come, in another order.
+            # The old records may still be written, in another order.
             now = self._context.clock()
             if now - self._waiting_since.setdefault(entry.key, now) < GROWING_QUIET_S:
                 raise RetryLater
@@ -163,7 +167,8 @@ class Rewrites:
             self._waiting_since.pop(entry.key, None)
         rewrite = self._comparison.rewrite(mark, entry, text, is_quiet=is_quiet)
         if rewrite.change is Change.REPLACED:
-            # So far it may only hold the records that were edited. A log is not kept waiting.
+            # A short open file may so far hold only edited records, so wait for more. Logs do not
+            # wait.
             is_early = is_open and is_short and text.length < content.SAMPLE_BYTES
             has_waited = is_log and self._end_checker.age_s(entry.modified_s) >= GROWING_QUIET_S
             if not is_early or has_waited or is_named_as_log(entry.key):

@@ -1,6 +1,7 @@
-"""Telling a log's rotated or compressed copy from a new file.
+"""Distinguishes a log's rotated or compressed copy from a new file.
 
-Equal content is not enough. The copy must be named after the log, and the log must have lost it.
+Equal content is not enough. The copy must be named after the log, and the log must no longer hold
+that content.
 """
 
 import re
@@ -14,7 +15,7 @@ from tailrace.connectors.files.views import DecompressedView
 from tailrace.storage import FileStatus, Store
 
 TRUNCATION_WAIT_S = 60.0
-"""How long after a log was copied it may yet be truncated."""
+"""How long after a log was copied it may still be truncated."""
 _STAMP = re.compile(r"(?<=[^/])[._-](?=(?:old|\d[\d._T:-]*?)(\.[A-Za-z]\w*)?\Z)")
 
 
@@ -25,7 +26,8 @@ class RetryLater(Exception):
 class LogFile(NamedTuple):
     key: str
     is_sure: bool
-    """Whether the name can only be a rotation's, as app.log.1 is. data-1.json may be a series."""
+    """Whether the name must be a rotation, like app.log.1. A name like data-1.json may be a
+    series."""
 
 
 class FileText(NamedTuple):
@@ -47,7 +49,7 @@ def logs_named_by(key: str) -> Iterator[LogFile]:
 
 
 def text_of(store: Store, entry: FileStatus) -> FileText | None:
-    """None for half a compressed file."""
+    """The file's text, or None for a partly written compressed file."""
     if not compression.is_compressed(entry.key):
         return FileText(store, entry.key, entry.size)
     view = DecompressedView(store, entry.key)
@@ -79,18 +81,18 @@ class Rotation:
         self._store, self._marks, self._since_s = store, marks, since_s
 
     def log_of(self, key: str) -> LogFile | None:
-        """The known file that this one is named after."""
+        """The known log that this file is named after, if any."""
         plain = compression.plain_name(key)
         logs = [*logs_named_by(key), *([LogFile(plain, True)] if plain != key else [])]
         return next((g for g in logs if self._marks.at(g.key) or self._store.stat(g.key)), None)
 
     def may_matter(self, entry: FileStatus, log: LogFile) -> bool:
-        """False for what was rotated before the query first saw the log."""
+        """False for a file that was rotated before the query first saw the log."""
         times = [mark.modified_s for mark in self._marks_of(log, entry)]
         return entry.modified_s >= min([self._since_s, *times]) - 1  # Compression may round a time.
 
     def is_missed(self, entry: FileStatus, log: LogFile) -> bool:
-        """Whether a file that was never read was in the log between two looks at it."""
+        """Whether an unread file was written and rotated between two listings."""
         if entry.modified_s < self._since_s or compression.plain_name(entry.key) == log.key:
             return False
         rotated, current = self._marks.rotated_from(log.key), self._marks.at(log.key)
@@ -114,14 +116,14 @@ class Rotation:
         return log.key
 
     def continued(self, entry: FileStatus, copy: FileText, log: LogFile) -> Mark | None:
-        """The mark of content that has left its file for this copy."""
+        """The mark of the content that has moved from its log into this copy."""
         first = content.first_lines(*copy)
         for mark in sorted(self._marks_of(log, entry), key=lambda mark: -mark.offset):
             if mark.offset <= copy.length:
                 fits = first.startswith(mark.first_lines) and content.has_prefix(
                     copy.store, copy.key, mark
                 )
-            else:  # Lines were read that came between the copying and the truncation.
+            else:  # Some lines were read between the copy and the truncation.
                 fits = (
                     bool(first)
                     and mark.first_lines.startswith(first)

@@ -1,4 +1,4 @@
-"""Checksums of some of a file's records, by which an edited file is told from a new one."""
+"""Checksums of a sample of a file's records, which distinguish an edited file from a new one."""
 
 import codecs
 import io
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 FIRST_RECORDS, _INNER_RECORDS, LAST_RECORDS = 8, 8, 4
 _LINES_AT_AN_END, _CSV_LINES_AT_AN_END = 16, 32  # Some are blank, or parts of one record.
-_RECORD_BYTES = 4096  # A longer record is known by its beginning.
+_RECORD_BYTES = 4096  # Only this much of a longer record is checksummed.
 _RANGES = 6
 # The driver reads a file of up to _FREE_BYTES whole. Larger ones share an allowance that refills.
 _FREE_BYTES, _MOST_BYTES, _REFILL_BYTES_PER_S = 256 << 10, 64 << 20, 4 << 20
@@ -37,9 +37,9 @@ class ContentSample(NamedTuple):
     last: Sequence[int] = ()
     """Empty if it would have cost too much to get to the file's end."""
     note: str = ""
-    """Of gzip, its trailer. Of Parquet, some columns' ranges."""
+    """For gzip, the trailer. For Parquet, the ranges of some columns."""
     middle: str = ""
-    """A checksum of the bytes that the mark's own leaves out, if they were read."""
+    """A checksum of the bytes that the mark's checksum skips, if they were read."""
 
     @classmethod
     def of(cls, checksums: Sequence[int]) -> "ContentSample":
@@ -79,7 +79,7 @@ def _spread(items: Sequence[T]) -> list[T]:
 
 
 def has_same_middle(store: Store, key: str, mark: Mark) -> bool:
-    """As far as the mark knows it."""
+    """Whether the middle of the file is unchanged. True if the mark has no checksum of it."""
     middle = mark.sample and ContentSample.load(mark.sample).middle
     return not middle or middle == _middle(*content.as_marked(store, key, mark), mark.offset)
 
@@ -97,7 +97,7 @@ class Sampler:
         self._allowance, self._refilled_at = float(_MOST_BYTES), clock()
 
     def ending_at(self, store: Store, key: str, end: int, mark: Mark) -> Mark:
-        """The mark, moved to stand for the file's bytes up to `end`."""
+        """The mark, with a new offset, checksum and sample for the file's bytes up to `end`."""
         head, tail = content.ends(store, key, end)
         sample, decoded = ContentSample(), 0
         if compression.is_compressed(key):
@@ -132,7 +132,7 @@ class Sampler:
     def _of_parquet(
         self, store: Store, key: str, end: int, whole: bytes | None
     ) -> tuple[ContentSample, int]:
-        """With the file's decoded size."""
+        """A Parquet file's sample, and its decoded size."""
         from tailrace.formats.parquet import footer, summary
 
         file: BinaryIO = io.BytesIO(whole or b"")
@@ -150,7 +150,8 @@ class Sampler:
         self, store: Store, key: str, end: int, head: bytes, tail: bytes, mark: Mark
     ) -> ContentSample:
         if self.spans_lines(head):
-            if tail and not mark.has_grown and self._may_read(4 * end):  # It is slow to scan.
+            # Scanning multi-line JSON is slow, so it counts four times.
+            if tail and not mark.has_grown and self._may_read(4 * end):
                 return self._of_objects(content.open_range(store, key, 0, end)[0])
             return self._of_text(head, None if tail else b"", spans_lines=True)
         starts = _spread(range(self._layout(head)[0], end, 16))
@@ -161,7 +162,8 @@ class Sampler:
         else:
             pieces = [store.get_range(key, at, min(end, at + 2 * _RECORD_BYTES)) for at in starts]
         sample = self._of_text(head, tail, pieces)
-        if tail and not (sample.last or mark.has_grown) and self._may_read(end):  # Long records.
+        # The tail held no whole record.
+        if tail and not (sample.last or mark.has_grown) and self._may_read(end):
             return ContentSample.of([each.checksum for each in self.all_records(store, key, end)])
         return sample
 
@@ -204,8 +206,10 @@ class Sampler:
         *,
         spans_lines: bool = False,
     ) -> ContentSample:
-        """The tail is empty if the head is all there is, and None if it is not known. The pieces
-        are from anywhere in the file."""
+        """Samples text from its head, its tail and some pieces between.
+
+        The tail is empty if the head is the whole file, and None if it is unknown.
+        """
         is_whole, (skipped, splitter) = tail == b"", self._layout(head)
         count = _CSV_LINES_AT_AN_END if splitter else _LINES_AT_AN_END
         if not spans_lines:
@@ -226,8 +230,10 @@ class Sampler:
         return ContentSample(first[:FIRST_RECORDS], inner, last[-LAST_RECORDS:])
 
     def records(self, head: bytes, data: bytes, start: int) -> list[SampledRecord]:
-        """Those in `data`, which lies at `start` in a file that begins with `head`. Titles, the
-        header and blank lines are left out, since files that are not related share them too."""
+        """The records in `data`, which is at offset `start` of a file that begins with `head`.
+
+        Titles, the header and blank lines are skipped, because unrelated files share them too.
+        """
         if self.spans_lines(head):
             return [] if start else list(_objects(io.BytesIO(data)))
         skipped, splitter = self._layout(head)
@@ -246,7 +252,8 @@ class Sampler:
         blocks = splitter.blocks(file, at) if splitter else (b for _, b in lines.blocks(file, at))
         for block in blocks:
             if isinstance(block, bytes):
-                yield from self._split(block[: size - at], at, splitter)  # It may add a newline.
+                # The reader may have added a final newline.
+                yield from self._split(block[: size - at], at, splitter)
             at += len(block) if isinstance(block, bytes) else block.size
 
     def _split(self, data: bytes, start: int, splitter: Splitter | None) -> list[SampledRecord]:
@@ -291,7 +298,7 @@ class Sampler:
 
 
 def _record_in(piece: bytes, splitter: Splitter | None) -> bytes:
-    """A whole record. A piece of CSV may start or end within quotes, so it is one from between."""
+    """A whole record from the middle of the piece, whose ends may be inside CSV quotes."""
     found = piece.split(b"\n", 8 if splitter else 2)[1:-1]
     if splitter:
         found = [match[0] for match in splitter.records(b"\n".join([*found, b""]))]

@@ -52,7 +52,8 @@ def infer_schema(spec: Input, storage: Storage, *, from_all: bool = False) -> st
         try:
             with opened(files.store, entry.key, range(entry.size), spec.format_name) as (file, _):
                 inference.add(file, f"{files.store.url}/{entry.key}", most_bytes)
-        except BadInput as fault:  # It may be half written. If not, reading it will say so.
+        # It may be half written. If it is really bad, the reader reports it.
+        except BadInput as fault:
             faults.append(fault)
         except FileNotFoundError:
             continue
@@ -67,7 +68,7 @@ def infer_schema(spec: Input, storage: Storage, *, from_all: bool = False) -> st
 
 
 def _spread(entries: list[FileStatus]) -> list[FileStatus]:
-    """From the oldest to the newest."""
+    """A sample of the files, spread from the oldest to the newest."""
     last = len(entries) - 1
     return [
         entries[n] for n in sorted({n * last // (SAMPLE_FILES - 1) for n in range(SAMPLE_FILES)})

@@ -62,8 +62,8 @@ class FilesSource:
         return self._writer_wait.should_wait()
 
     def poll(self) -> None:
-        # A listing is worked through before the next is taken, so that the watermark, which
-        # waits for the end of a listing, moves even if files never stop coming.
+        # One listing is finished before the next is taken. The watermark waits for the end of a
+        # listing, so this lets it move even if files never stop coming.
         if not self._look_ahead():
             listing, now = self._files.listing(self._marks.identities), self._context.clock()
             self._marks.note(listing, after_gap=now - self._listed_at > _UNWATCHED_AFTER_S)
@@ -154,7 +154,7 @@ class FilesSource:
 
     def _is_still_there(self, each: FileRange) -> bool:
         if not self._files.is_local:
-            return True  # Objects are not renamed, and asking would double the requests.
+            return True  # Objects are never renamed, and checking would double the requests.
         mark, entry = each.mark, self._store.stat(each.mark.key)
         if entry is None or entry.identity != mark.identity:
             return False
@@ -173,7 +173,8 @@ class FilesSource:
     def _take(self, budget: int) -> FileRange | None:
         whole = self._ready.popleft()
         is_live = self._detector.is_live(whole.mark)
-        if self._format == "parquet":  # Cutting it costs more, so it is not cut to fill a batch.
+        # Splitting Parquet is costly, so it is not done just to fill a batch.
+        if self._format == "parquet":
             budget = self._budget
         taken = self._splitter.head(whole, min(budget, self._tails.room) if is_live else budget)
         if taken != whole:
@@ -203,7 +204,7 @@ class FilesSource:
         return each.length if each.mark.is_decompressed else self._weight(each.mark, each.length)
 
     def _weight(self, file: FileStatus | Mark, size: int) -> int:
-        """Roughly what so many bytes of a file come to when decoded."""
+        """The estimated decoded size of that many bytes of the file."""
         mark = file if isinstance(file, Mark) else self._marks.at(file.key)
         if mark and mark.decoded_size and mark.size == file.size:
             return max(size, size * mark.decoded_size // max(mark.size, mark.offset))

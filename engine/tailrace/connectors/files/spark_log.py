@@ -1,4 +1,4 @@
-"""Spark's file sink keeps a log of its files. Others in its folder are from failed attempts."""
+"""Reads the log of Spark's file sink. Files that it does not list are from failed attempts."""
 
 import json
 import re
@@ -18,11 +18,12 @@ class SparkLog:
         self._names: set[str] | None = None
 
     def allows(self, key: str) -> bool:
-        """By the file's own name, which is unique to an attempt, since folders get moved."""
+        """Whether the log lists the file. Only base names are compared, because folders get
+        moved."""
         return self._names is None or key.rpartition("/")[2] in self._names
 
     def refresh(self, listing: list[FileStatus]) -> None:
-        """An object store's listing of the sink's folder has the log in it."""
+        """Reads new log files. On an object store, the given listing already includes them."""
         if self._log.is_object_store:
             exists = any(entry.key.startswith(f"{SPARK_LOG}/") for entry in listing)
         else:

@@ -31,7 +31,8 @@ class SplitPlanner:
         self._row_group_ends = lru_cache(8)(self._find_row_group_ends)
 
     def head(self, whole: FileRange, size: int) -> FileRange:
-        """About so many decoded bytes of it, or all if it cannot be cut."""
+        """The start of the range, about `size` decoded bytes long. All of it if it cannot be
+        split."""
         if self._is_parquet(mark := whole.mark):
             decoded = max(mark.decoded_size, mark.offset)
             size = max(size, SMALLEST_PARQUET_BYTES) * mark.offset // decoded + 1
@@ -108,7 +109,8 @@ class SplitPlanner:
         return dict.fromkeys(places, mark.offset)  # The file was replaced meanwhile.
 
     def _boundary(self, store: Store, within: FileRange, after: int) -> int:
-        """The nearest place, at least so many bytes into the range, where a reader can begin."""
+        """The first place where a reader can begin that is at least `after` bytes into the
+        range."""
         key, end = within.mark.key, within.mark.offset
         with suppress(FileNotFoundError, BadInput):
             if self._is_parquet(within.mark):

@@ -137,5 +137,6 @@ def _map_files(
 
 
 def discard_drafts(store: Store, query_id: str, published_batch: int) -> None:
-    """Remove what failed attempts left. TempFiles of later batches may yet be committed."""
+    """Removes the staged files of failed attempts. Those of later batches may still be
+    committed."""
     delete_through(store, folder_of(query_id), published_batch)

@@ -72,7 +72,8 @@ class FileSplit:
         raise QueryError(f"{entry.key} vanished or changed while it was read. Run again.")
 
     def _is_as_listed(self, store: Store) -> bool:
-        """The parts of a file must all be of one version. A log may have grown."""
+        """Whether the file is unchanged, so that all its splits see one version. A log may have
+        grown."""
         listed = self.entry
         if len(self.span) == listed.size or not listed.version:
             return True
@@ -134,7 +135,7 @@ def read_table(
     if known and _fingerprint(entries) == known.fingerprint:
         return known
     entries = _finished_files(files, spec, entries, keys, 0 if known else WRITERS_WAIT_S)
-    if known and not entries:  # As in the middle of an overwrite.
+    if known and not entries:  # An empty listing probably means that an overwrite is in progress.
         raise QueryError("its files have gone. To empty it, leave an empty file.")
     parts, size, fingerprint = [request.empty()], 0, _fingerprint(entries)
     scan = FileScan(storage, files.store.url, spec.format_name, request, spec.on_bad_record)
@@ -177,7 +178,7 @@ def _listed(files: FileSet, keys: frozenset[str] | None) -> list[FileStatus]:
 
 
 def _is_half_written(files: FileSet, entry: FileStatus, spec: Table) -> bool:
-    """A log may never be finished, so it is taken as it stands."""
+    """Whether to wait for the file. A log may never be finished, so it is read as it is."""
     if not (files.is_local and files.store.is_open(entry)) or is_named_as_log(entry.key):
         return False
     with suppress(FileNotFoundError):

@@ -28,7 +28,7 @@ class TailLog:
         return BATCH_BYTES - len(self._data)
 
     def add(self, store: Store, taken: FileRange) -> FileRange | None:
-        """None if the file has just lost the range."""
+        """Copies the range into the log. None if the file no longer holds it."""
         start, mark, _ = taken
         try:
             head = self._head(store, mark.key, start)

@@ -17,7 +17,8 @@ class TempFiles:
         self._seen_at: dict[str, float] = {}
 
     def is_temporary(self, entry: FileStatus, mark: Mark, now_s: float) -> bool:
-        """True for a while if it is open or has a temporary name, and starts like a neighbour."""
+        """True for a while if the file is open or has a temporary name, and starts like a known
+        file."""
         folder, name = posixpath.split(entry.key)
         is_open = not is_named_as_log(name) and self._store.is_open(entry)
         is_named_so = _TEMPORARY.fullmatch(name) or is_backup(name)

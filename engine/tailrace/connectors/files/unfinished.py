@@ -16,13 +16,13 @@ from tailrace.spec.inputs import Input
 from tailrace.storage import FileStatus, Store
 
 QUIET_S = 20.0
-"""How long a file must stand still before an unfinished-looking end is read anyway."""
+"""How long a file must be unchanged before an end that looks unfinished is read anyway."""
 BOUNDED_QUIET_S = 10.0
-"""The same in a bounded run, which waits meanwhile."""
+"""`QUIET_S` for a bounded run, which is blocked meanwhile."""
 COMPRESSED_QUIET_S = 60.0
-"""The same for half a compressed or Parquet file, since reading it stops the query."""
+"""`QUIET_S` for a partial compressed or Parquet file. Reading one stops the query."""
 GROWING_QUIET_S = 300.0
-"""The same for a file that has been seen to grow, whose writer may hold half a line in a buffer."""
+"""`QUIET_S` for a file that has grown before, whose writer may be buffering half a line."""
 WRITERS_WAIT_S = 30.0
 """How long a bounded run or a static table waits for writers, before it starts."""
 _REMEMBERED = 4096
@@ -127,7 +127,7 @@ class WriterWait:
         return False
 
     def _is_open_log(self, entry: FileStatus) -> bool:
-        """It may never be finished."""
+        """Whether the file is a log that is being written. That may never finish."""
         with suppress(FileNotFoundError):
             is_open = self._files.store.is_open(entry)
             if self._has_grown(entry):
@@ -192,7 +192,7 @@ def _after_last_line(store: Store, entry: FileStatus, start: int, format_name: s
 
 
 def _after_last_row(store: Store, key: str, start: int, end: int, spec: Input) -> int:
-    """Of whole lines, leaves out a row with an open quote."""
+    """The end of the last complete CSV row. A row with an open quote is left out."""
     splitter, step = _splitter(store, key, end, spec), BLOCK_BYTES
     while start < end:
         block = store.get_range(key, start, min(end, start + step))

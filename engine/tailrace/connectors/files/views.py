@@ -13,7 +13,7 @@ _KEPT_BYTES = 64 << 10
 
 
 class DecompressedView(LocalStore):
-    """Any key leads to the text in one compressed file. Going back in it means starting again."""
+    """Serves one compressed file's text under any key. Seeking back decompresses from the start."""
 
     def __init__(self, store: Store, key: str) -> None:
         super().__init__(store.url)
@@ -34,15 +34,15 @@ class DecompressedView(LocalStore):
         return data
 
     def length(self) -> int | None:
-        """None if the file is not whole."""
+        """The text's length, or None if the file is incomplete."""
         with suppress(CorruptStream):
             return self._file.seek(0, io.SEEK_END)
         return None
 
 
 class LoggedView(LocalStore):
-    """Any key leads to a file of which only the head and one range are known. Blank lines fill
-    the gap."""
+    """Serves a file's logged head and range under any key. Blank lines fill the gap between
+    them."""
 
     def __init__(self, url: str, head: bytes, start: int, data: bytes) -> None:
         super().__init__(url)
@@ -54,7 +54,7 @@ class LoggedView(LocalStore):
 
 
 class PrefetchedView(LocalStore):
-    """A remote store, but one file's range comes from pieces that are taken in order."""
+    """A remote store that serves one file's range from prefetched pieces, in order."""
 
     def __init__(
         self, store: Store, key: str, starts: range, piece: Callable[[int], bytes]

@@ -93,7 +93,7 @@ class _Decoder:
 
 
 class RpcSession:
-    """One connection's calls. `log` says whether the events may be acknowledged."""
+    """Answers one connection's calls. `log` returns whether the events may be acknowledged."""
 
     def __init__(self, log: Callable[[pa.Table], bool]) -> None:
         self._log, self._has_shaken_hands = log, False

@@ -14,7 +14,7 @@ _ZLIB_START, _TLS_START = b"\x78", b"\x16"
 
 
 class BadRequest(Exception):
-    """The message goes on from "a client that"."""
+    """Its message completes a sentence that ends in "a client that"."""
 
 
 class Channel:
@@ -29,8 +29,10 @@ class Channel:
         self._deflater = zlib.compressobj() if self._inflater else None
 
     def receive(self, hold: Callable[[int], None]) -> tuple[int, bytearray]:
-        """The next request and its serial number, or EOFError. `hold` is told of bytes as they
-        are taken in, and may refuse them."""
+        """The next request and its serial number, or EOFError.
+
+        `hold` is called with each count of bytes received, and may raise to reject them.
+        """
         self._connection.settimeout(None)  # Flume stays connected while it has nothing to send.
         self._fill(1)
         self._connection.settimeout(_SILENCE_S)

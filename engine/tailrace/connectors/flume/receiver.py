@@ -27,7 +27,7 @@ class FlumeReceiver(ThreadedReceiver):
     def __init__(self, receiving: ReceiverContext) -> None:
         options = receiving.spec.options_as(FlumeSource)
         self._address = (os.environ.get(POD_IP_VARIABLE) or options.host, options.port)
-        # Flume keeps what is not acknowledged, so it does the retrying.
+        # Flume resends unacknowledged events, so failed writes are not retried here.
         self._writer = RecordWriter(receiving, may_retry=lambda _: False)
         self._refusal: str | None = None
         self._clients: dict[socket.socket, threading.Thread] = {}
@@ -50,7 +50,8 @@ class FlumeReceiver(ThreadedReceiver):
                     "Cannot listen at {}:{}: {}. Check flume.host and flume.port. Trying again."
                 ).format(*self._address, getattr(error, "strerror", None) or error)
                 self._stopping.wait(_RETRY_S)
-        # Replies in hand are still sent, or a clean stop would have Flume repeat their events.
+        # Pending replies are still sent. Otherwise Flume would repeat those events after a clean
+        # stop.
         for side, wait_s in ((socket.SHUT_RD, _LAST_REPLY_S), (socket.SHUT_RDWR, None)):
             clients = self._clients.copy()
             for connection in clients:

@@ -1,4 +1,4 @@
-"""Records that the Kinesis Producer Library has packed into one: a mark, a protobuf, its MD5."""
+"""Aggregated records of the Kinesis Producer Library: magic bytes, a protobuf, and its MD5."""
 
 import hashlib
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class UserRecord(NamedTuple):
 
     @property
     def hash_key(self) -> int:
-        """It decides the shard."""
+        """The hash that decides the record's shard."""
         with suppress(ValueError):
             return int(self.explicit_hash_key or "")
         return _hashed(self.key)
@@ -49,7 +49,8 @@ def unpacked(records: pa.Table) -> pa.Table:
 
 
 def parts_of(key: str, data: bytes) -> list[UserRecord]:
-    """An ordinary record, which may happen to start with the mark, is its own only part."""
+    """The user records in an aggregate. Any other record, even with the magic bytes, gives
+    itself."""
     message, digest = data[len(_MARK) : -_DIGEST_BYTES], data[-_DIGEST_BYTES:]
     if data.startswith(_MARK) and hashlib.md5(message, usedforsecurity=False).digest() == digest:
         with suppress(*_MALFORMED):
@@ -70,7 +71,7 @@ def parts_of(key: str, data: bytes) -> list[UserRecord]:
 
 
 def hash_keys(data: bytes) -> list[int]:
-    """Any that an aggregate's parts may have. They stand in front, so this reads little."""
+    """The hash keys that an aggregate's records may have. Only its leading tables are parsed."""
     with suppress(*_MALFORMED):
         if data.startswith(_MARK):
             head = list(takewhile(lambda each: each[0] != _RECORDS, _fields(data[len(_MARK) :])))

@@ -46,7 +46,7 @@ class ListedShard:
 
 
 def _parse_records(response_dict: Json, customized_response_dict: Json, **_: Any) -> None:
-    """botocore's own parser would be most of the cost of a record. Times stay seconds."""
+    """Replaces botocore's parser, which would be most of a record's cost. Times stay in seconds."""
     if response_dict["status_code"] == 200:
         customized_response_dict.update(json.loads(response_dict["body"]))
         response_dict["body"] = b"{}"
@@ -65,7 +65,7 @@ class Api:
         self.describe()
 
     def now_s(self) -> float:
-        """By the server's clock, to within a second."""
+        """The server's time, to within a second."""
         return time.time() + self._clock_offset_s
 
     def describe(self) -> None:
@@ -94,7 +94,8 @@ class Api:
                 found[shard["ShardId"]] = ListedShard(tuple(filter(None, parents)), last, keys)
             if not page.get("NextToken"):
                 return found
-            request = {**self._arn, "NextToken": page["NextToken"]}  # It refuses a name beside it.
+            # Kinesis rejects a stream name together with a token.
+            request = {**self._arn, "NextToken": page["NextToken"]}
 
     def iterator(self, shard: str, kind: str, **where: Any) -> str:
         with self._calling():

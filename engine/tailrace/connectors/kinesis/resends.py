@@ -1,8 +1,8 @@
-"""Records that the Kinesis Producer Library (KPL) sends twice after a reshard.
+"""Drops records that the Kinesis Producer Library (KPL) sends twice after a reshard.
 
 The KPL packs records into an aggregate for the shard that it expects. If the aggregate lands in
 another shard, the KPL sends all its parts again. If it has learnt of the new shard by then, it
-sends again only the strays: the parts whose hash keys lie outside that shard.
+resends only the strays: the parts whose hash keys lie outside that shard.
 
 The Kinesis Client Library drops a whole aggregate that has a stray, and keeps any other. That loses
 parts in the second case, and repeats them after a merge. So here the driver holds a suspect
@@ -21,7 +21,8 @@ import pyarrow.compute as pc
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.kinesis.aggregation import UserRecord, hash_keys, parts_of
 
-# Other packers put their first part's key here. They send nothing again, so they lose nothing.
+# The KPL's partition key for an aggregate. Other producers use their first record's key, and never
+# resend.
 _KPL_KEY = "a"
 # Counted from a shard's first record. A busy producer learns of a reshard with its next request.
 _SUSPECT_S = 10.0
@@ -34,7 +35,7 @@ _ENTRY = np.dtype([("fingerprint", np.int64), ("place", np.int64), ("time_s", np
 
 
 class Resends:
-    """For one shard whose parents are still listed."""
+    """Finds the resent records of one shard whose parents are still listed."""
 
     def __init__(self, shard: str, keys: range, opened_s: float | None) -> None:
         self._shard, self._keys = shard, keys
@@ -107,7 +108,7 @@ class Resends:
     def _extend_history(self, held: pa.Table, index: int, times_s: Any, until_s: float) -> None:
         start = max(index, self._indexed - self._taken)
         if start < len(held) and times_s[start] < until_s:
-            # Further than needed, since the next suspects need more and each addition sorts.
+            # Adds more than is needed now, because each addition sorts the history.
             end = max(start + 1, int(np.searchsorted(times_s, until_s + _SUSPECT_S)))
             keys, values = (held[c][start:end].to_pylist() for c in ("partition_key", "value"))
             self._history.add(

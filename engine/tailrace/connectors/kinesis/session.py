@@ -21,13 +21,14 @@ _service_models = cache(create_loader)
 
 
 def make_clients(name: str, options: KinesisSource, storage: Storage) -> tuple[Any, Any]:
-    """One that tries a call again, and one that leaves this to its caller."""
+    """Two clients: one that retries, and one that leaves retrying to its caller."""
     aws, in_pod = AwsEnvironment(storage.secrets), POD_IP_VARIABLE in os.environ
     arn_region = options.stream.split(":")[3] if ":" in options.stream else None
     region = options.region or arn_region or aws.region()
     session = botocore.session.Session()
     session.set_config_variable("region", region)
-    session.set_config_variable("defaults_mode", "standard")  # `auto` asks for the metadata.
+    # `auto` would query instance metadata.
+    session.set_config_variable("defaults_mode", "standard")
     session.register_component("data_loader", _service_models())
     try:
         if options.workload_identity and in_pod:

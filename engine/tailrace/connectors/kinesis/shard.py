@@ -45,9 +45,10 @@ class Shard:
         self.is_full = False
         """Whether it must hand records over before it can fetch more."""
         self.renewed = False
-        """Whether it has asked for the stream by name, which may be another stream by now."""
+        """Whether it has looked the stream up by name again. The name may now mean another
+        stream."""
         self.unfetched = 0
-        """Roughly how many records."""
+        """An estimate of the records that have not been fetched."""
         self.record_bytes = _GUESSED_RECORD_BYTES
         self._iterator: str | None = None
         self._repeats_last = self._had_records = False
@@ -97,8 +98,11 @@ class Shard:
             self.is_throttled = True
 
     def _current_iterator(self) -> str:
-        """Kinesis passes over trimmed records in silence. So beyond the retention period, the last
-        record is read again: if that is still there, so is all that came after it."""
+        """The shard iterator.
+
+        Kinesis skips trimmed records silently. So beyond the retention period, the last record is
+        read again: if it is still there, so is everything after it.
+        """
         after, time_s = self.fetched
         is_old = time_s < self._api.now_s() - self._api.retention_s
         if self._iterator and not (is_old and self._had_records):

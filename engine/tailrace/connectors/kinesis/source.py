@@ -69,7 +69,7 @@ class KinesisSource:
         self._may_fetch = self._has_old_blocks = False
 
     def poll(self) -> None:
-        self._may_fetch = True  # Not before, or a batch that is replayed would be fetched again.
+        self._may_fetch = True  # Not any earlier, or a replayed batch would be fetched again.
 
     def backlog(self) -> int:
         return sum(
@@ -96,8 +96,8 @@ class KinesisSource:
         names = sorted(stream.shards, key=lambda name: -stream.shards[name].taken.time_s)
         ready = {name: records for name in names if len(records := self._ready(name))}
         total, size = sum(map(len, ready.values())), sum(each.nbytes for each in ready.values())
-        # A batch with no records holds the watermark for shards that are behind. It also saves
-        # how long the shards have been idle, which a restart could not tell from a loss.
+        # An empty batch holds the watermark for shards that are behind. It also records how long
+        # the shards have been idle, so that a restart does not mistake that for data loss.
         is_due = self._api.now_s() - self._saved_s > _SAVE_EVERY_S
         if not (total or stream.unfinished() or stream.gaps or is_due):
             return None

@@ -1,4 +1,4 @@
-"""A stream's shards as they come and go. A shard waits until its parents have been taken whole."""
+"""Tracks a stream's shards through splits and merges. A shard is read only after its parents."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -89,7 +89,8 @@ class Stream:
                 self._add(name, ShardCursor(None, time_s))
 
     def _promised_from_s(self) -> float | None:
-        """The starting time, unless it stands for the oldest record that retention has left."""
+        """The time from which no record may be missing. None if reading began at the oldest
+        record."""
         since_s: float | None = self._stream["since"]
         is_retained = since_s and since_s > self._stream["started"] - self._api.retention_s
         return since_s if is_retained else None

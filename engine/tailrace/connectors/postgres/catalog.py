@@ -28,7 +28,7 @@ _TABLE = """
 SELECT c.oid, nspname, relname, relkind IN ('r', 'p') AND relpersistence = 'p', relrowsecurity
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
 WHERE c.oid = to_regclass(%s)"""
-# Through JSON, as indnullsnotdistinct is new in PostgreSQL 15.
+# Read through JSON, because indnullsnotdistinct is new in PostgreSQL 15.
 _UNIQUE_KEYS = """
 SELECT ARRAY(SELECT attname::text FROM pg_catalog.pg_attribute
     WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])),
@@ -85,7 +85,7 @@ class Table:
     has_row_security: bool
     columns: dict[str, Column]
     unique_keys: dict[frozenset[str], bool]
-    """For each, whether it takes nulls to be equal."""
+    """The unique keys, and for each whether it treats nulls as equal."""
 
     @property
     def sql(self) -> str:
@@ -108,7 +108,7 @@ def describe(connection: Connection, name: str) -> Table | None:
 
 
 def lacking_replica_identity(connection: Connection, table: Table) -> list[str]:
-    """The table or its partitions, as SQL names them, if their changes are published."""
+    """The SQL names of the table or partitions that are published but have no replica identity."""
     return [name for (name,) in connection.execute(_LACKING_IDENTITY, {"t": table.sql})]
 
 

@@ -23,13 +23,14 @@ _VERSIONS = """SELECT count(*),
 
 class ChangeStamp(NamedTuple):
     transactions: str
-    """The same until any transaction on the server commits."""
+    """Changes when any transaction on the server commits."""
     rows: str
-    """The same until the table's rows or columns change."""
+    """Changes when the table's rows or columns do."""
 
 
 def stamp_of(connection: Connection, table: str, last: ChangeStamp | None) -> ChangeStamp | None:
-    """None if only reading can tell. If anything has committed, the server scans the table."""
+    """None if only reading can reveal a change. If anything has committed, the server scans the
+    table."""
 
     def row(query: str, *values: str) -> tuple[object, ...]:
         return tuple(connection.execute(query, values or None).fetchone() or ())

@@ -1,7 +1,7 @@
-"""Which batch a table has, in `tailrace_batches` beside it.
+"""Records which batch a table has, in the table `tailrace_batches` beside it.
 
-Users may have created that table and given no right to alter it. So what a marker has besides the
-batch's number is in a second row, whose `sink` goes on with the table, the run and the lineage.
+Users may have created that table without giving us the right to alter it. So the rest of a marker
+is in a second row, whose `sink` column also holds the table, the run and the lineage.
 """
 
 import zlib
@@ -19,14 +19,14 @@ class PostgresMarkers:
     def __init__(
         self, connection: Connection, table: Table, context: SinkContext, replaces_rows: bool
     ) -> None:
-        """A sink that replaces rows can take the same ones again."""
+        """`replaces_rows` says that writing the same rows again is harmless."""
         self._connection, self._table, self._context = connection, table, context
         self._name = quoted(table.schema, MARKERS).replace("%", "%%")
         self._own = {"id": context.query_id, "sink": context.spec.label}
         self._tag, self._replaces_rows = f"{zlib.crc32(table.name.encode()):08x}", replaces_rows
 
     def last_batch(self) -> int:
-        """Of this query. Raises if the markers do not fit the checkpoint."""
+        """This query's last batch. Raises if the markers do not fit the checkpoint."""
         found, guard = self._read(), self._context.guard
         if guard:
             guard.check(found, self._has_rows, may_lose=self._context.output_mode == "complete")
@@ -51,7 +51,7 @@ class PostgresMarkers:
             )
 
     def _read(self) -> list[Marker]:
-        """This sink's, and those of other queries for the table."""
+        """This sink's markers, and those of other queries for the same table."""
         guard, label = self._context.guard, self._context.spec.label
         origin = [guard.author.origin.query_id] if guard and guard.author.origin else []
         is_new = bool(guard and guard.is_new)

@@ -1,4 +1,4 @@
-"""Connecting to PostgreSQL, and telling the failures that pass from those that last."""
+"""Connecting to PostgreSQL, and telling transient failures from permanent ones."""
 
 import re
 import ssl
@@ -42,7 +42,8 @@ _REFUSALS = {
 
 
 def quoted(*names: str) -> str:
-    """Run statements that hold these with no parameters, so that a % stays as it is."""
+    """A quoted identifier. Run statements with these without parameters, or a % would be
+    expanded."""
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
@@ -86,7 +87,8 @@ class Server:
 
     @contextmanager
     def errors(self, attempt: str, advice: str, *, writes: bool = False) -> Iterator[None]:
-        """A writer may meet a read-only server for a moment during a failover."""
+        """Translates psycopg's errors. A read-only server is transient for a writer, as in a
+        failover."""
         passing = (*_PASSING_STATES, _READ_ONLY) if writes else _PASSING_STATES
         try:
             yield

@@ -42,7 +42,7 @@ class _TableRef:
 
 
 def place_of(destination: Destination) -> str:
-    """Without the host, which a failover may change."""
+    """Names the table without its host, which a failover may change."""
     options, name = destination.spec.options_as(postgres.PostgresSink), destination.spec.label
     return f"the PostgreSQL table {options.table} (database {options.database}, sink {name})"
 
@@ -149,7 +149,8 @@ class PostgresSink(Sink):
         self._connection = self._prepared = None
 
     def _begin(self, connection: Connection, batch: int) -> int:
-        """The last batch that the table has. If it lacks this one, nobody else can add it."""
+        """Returns the table's last batch. If this batch is not there yet, locks out other
+        writers."""
         connection.execute(_BEGIN)
         if (taken := self._markers.last_batch()) >= batch:
             return taken  # A driver that wakes up late must not disturb its successor.
@@ -157,7 +158,8 @@ class PostgresSink(Sink):
         if not connection.execute(locking).fetchone():
             self._end_other_driver(connection)
             connection.execute(f"SELECT pg_advisory_xact_lock({self._lock})")
-        if signature := self._context.signature:  # The same query, with another checkpoint.
+        # Also lock out the same query running on another checkpoint.
+        if signature := self._context.signature:
             shared_lock = _lock_for(
                 signature.lineage[-1], self._table_ref.name, self._context.spec.label
             )
@@ -169,10 +171,10 @@ class PostgresSink(Sink):
         with suppress(errors.InsufficientPrivilege), connection.transaction():
             connection.execute(
                 _END_OTHER_DRIVER, [self._lock]
-            )  # Another user's is left to time out.
+            )  # Another user's session is left to time out.
 
     def _locked_table(self, connection: Connection) -> Table:
-        """As it is now. Nobody can alter it until the transaction ends."""
+        """Describes the table, and locks it against changes until the transaction ends."""
         connection.execute(f"LOCK TABLE {self._table_ref.name} IN ROW EXCLUSIVE MODE")
         table = describe(connection, self._table_ref.name)
         assert table
@@ -196,8 +198,10 @@ class PostgresSink(Sink):
 
 
 def _provide_replica_identity(connection: Connection, table: Table) -> None:
-    """Without one, a published table takes no update or delete. An index will not do, since a key
-    may hold nulls."""
+    """Sets a replica identity, without which a published table rejects updates and deletes.
+
+    An index will not do, because a key may hold nulls.
+    """
     for name in lacking_replica_identity(connection, table):
         statement = f"ALTER TABLE {name} REPLICA IDENTITY FULL"
         try:

@@ -61,7 +61,7 @@ def _last(stage: str, keys: dict[str, str]) -> str:
 def _update_null_keys(
     connection: Connection, table: Table, stage: str, keys: dict[str, str], others: dict[str, str]
 ) -> None:
-    """To GROUP BY a null is a key like any other, but to most indexes it is never a conflict."""
+    """Updates rows whose keys have nulls. Most indexes never treat those as a conflict."""
     is_null = " OR ".join(f"s.{name} IS NULL" for name in keys.values())
     if not connection.execute(f"SELECT 1 FROM {stage} s WHERE {is_null} LIMIT 1").fetchone():
         return

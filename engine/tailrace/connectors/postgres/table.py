@@ -68,7 +68,7 @@ class _Scan:
     request: Request = field(compare=False)
     size_bytes: int = field(compare=False)
     contents: str
-    """Equal for two scans only if the rows are."""
+    """Two scans have equal values here only if their rows are equal."""
 
     def read(self) -> Iterator[pa.Table]:
         with (
@@ -89,7 +89,8 @@ def read_table(
 ) -> TableVersion:
     known, stamp = known if isinstance(known, _Version) else None, None
     with _opened(spec, storage) as origin:
-        if origin.table and spec.refresh_interval:  # Before the rows, so it is never the newer.
+        # Taken before the rows, so that no change is missed.
+        if origin.table and spec.refresh_interval:
             stamp = stamp_of(origin.connection, origin.table, known.stamp if known else None)
         if known and known.stamp and stamp and stamp.rows == known.stamp.rows:
             return replace(known, stamp=stamp)
@@ -113,7 +114,7 @@ def split_table(spec: Table, storage: Storage, request: Request, target_bytes: i
 
 
 def _rows_of(origin: _Origin, spec: Table, request: Request) -> tuple[pa.Table, str]:
-    """With their digest."""
+    """The rows, and their digest."""
     parts, size, digest = [request.empty()], 0, hashlib.sha256()
     with closing(_decoded(origin, spec, request)) as blocks:
         for block, tables in blocks:
@@ -151,7 +152,7 @@ def _opened(spec: Input, storage: Storage) -> Iterator[_Origin]:
     errors = server.errors(f"read {options.table or 'the query'}", "Correct it, and run again.")
     with errors, closing(server.connect()) as connection:
         connection.execute(_BEGIN)
-        # A cursor takes only one statement, and only a query, which it does not yet run.
+        # Declaring a cursor checks that the text is a single query, without running it.
         with connection.cursor("described") as cursor:
             described, result = cursor.execute(query).description or [], cursor.pgresult
             assert result

@@ -13,8 +13,8 @@ from tailrace.spec.connectors.postgres import MAX_NAME_BYTES
 
 _INTEGERS = ("int2", "int4", "int8")
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
-# The type of a new column, then the others that keep a value or else reject it. The empty name
-# stands for enums and the types of extensions.
+# For each type: the type for a new column, then other types that never change a value silently. The
+# empty name stands for enums and the types of extensions.
 _HOLDERS = {
     "void": ("text",),
     "boolean": ("bool",),
@@ -70,7 +70,7 @@ def key_of(key: Sequence[str], fields: Sequence[Field]) -> list[str]:
 
 
 def columns_of(table: Table, names: Iterable[str]) -> list[str]:
-    """The table's own spellings."""
+    """The column names as the table spells them."""
     found = []
     for name in names:
         if (column := find_name(name, table.columns)) is None:
@@ -114,7 +114,7 @@ def require_fit(table: Table, fields: Sequence[Field], key: Sequence[str]) -> No
 
 
 def require_widths(table: Table, columns: Sequence[str], widths: Sequence[int]) -> None:
-    """PostgreSQL would round a timestamp, and cut spaces off a string, silently."""
+    """Refuses values that PostgreSQL would silently round or trim."""
     for name, width in zip(columns, widths, strict=True):
         kind = table.columns[name].type
         if kind.width is not None and width > kind.width:

@@ -26,7 +26,7 @@ for the sink's format. `messages`: as Kafka takes them. `text`: each column cast
 class Destination:
     spec: sinks.Sink
     columns: tuple[Field, ...]
-    """Of the tables that writers are given."""
+    """The columns of the tables that writers are given."""
     output_mode: str
     storage: Storage
     supplied: "SinkConnector | None" = field(default=None, repr=False)
@@ -40,7 +40,8 @@ class SinkContext(Destination):
     """A sink may keep notes of its own below `sinks/NAME/`."""
     is_continuous: bool = False
     is_stream: bool = True
-    """If not, it is one `DataFrame.write`, whose caller may have chosen the id and the number."""
+    """False for a single `DataFrame.write`, whose caller may have chosen the id and batch
+    number."""
     signature: Marker | None = None
     """This run's marker without a batch number, if the query has a checkpoint."""
     guard: Guard | None = None
@@ -51,10 +52,11 @@ class Writer(Protocol):
     """One executor's rows for one attempt at one batch. It is dropped if the attempt fails."""
 
     def write(self, rows: pa.Table) -> None:
-        """No reader may see the rows yet."""
+        """Stages the rows. No reader may see them yet."""
 
     def finish(self) -> Sequence[Part | StagedFile]:
-        """What `publish` needs, even in a new process. The engine moves staged files itself."""
+        """Returns what `publish` needs, even in a new process. The engine moves staged files
+        itself."""
 
 
 class Sink(Protocol):
@@ -75,14 +77,14 @@ class Sink(Protocol):
         return
 
     def recover(self) -> None:
-        """On the driver, at the start and after a failure. Abandon all unfinished work."""
+        """Called on the driver, at the start and after a failure. Abandon all unfinished work."""
         return
 
     def writer(self, batch: int, task: int) -> Writer:
-        """On each executor, in every batch. Each executor is one task, numbered from 0."""
+        """Called on each executor, in every batch. Each executor is one task, numbered from 0."""
 
     def prepare(self, batch: int, parts: Sequence[Part]) -> None:
-        """On the driver, before the commit. An error here leaves the batch uncommitted."""
+        """Called on the driver, before the commit. An error here leaves the batch uncommitted."""
         return
 
     def publish(self, batch: int, parts: Sequence[Part]) -> None:
@@ -110,7 +112,7 @@ class SinkConnector:
     check: Callable[[Destination], None] = _nothing
     """Refuses a query before it starts, or before it replaces a running one. Writes nothing."""
     place: Callable[[Destination], str | None] = _nothing
-    """The destination in words, if it keeps markers for a guard to check. Checkpoints store it."""
+    """Names the destination, if the sink keeps markers for a guard. Checkpoints store the name."""
     form: Form = "rows"
     republishes: bool = False
     """If the destination has lost only the last commit's rows, `publish` can write them again."""

@@ -20,14 +20,14 @@ STARTING = "The receiver is starting."
 
 @dataclass(frozen=True)
 class Lag:
-    """The input beyond a source's last commit, the batch in hand included."""
+    """The input after a source's last commit, including the running batch."""
 
     units: int
     """Records where the source can count them, and otherwise bytes."""
     shares: int
     """How many executors one batch of it could keep busy."""
     record_bytes: int | None = None
-    """Roughly, if the units are records."""
+    """The estimated size of a record, if the units are records."""
 
     @property
     def unit_bytes(self) -> int:
@@ -45,7 +45,7 @@ class Source(Protocol):
         """Where a new query begins. Writes nothing."""
 
     def open(self, position: Position, epoch: int) -> None:
-        """Go on from a committed position, forgetting anything planned since."""
+        """Resume from a committed position, forgetting anything planned since."""
 
     def poll(self) -> None:
         """Look for new input. A bounded run looks only once."""
@@ -113,7 +113,7 @@ class ReceiverContext:
     first_block: int
     is_continuous: bool = False
     receiver: Callable[["ReceiverContext"], "Receiver"] | None = None
-    """The connector's. The engine fills it in."""
+    """The connector's receiver factory. The engine fills it in."""
 
 
 # Connector packages import them by these names too.

@@ -29,7 +29,7 @@ class Split(Protocol):
 @dataclass(frozen=True)
 class TableVersion:
     rows: pa.Table
-    """As `Request.table` makes them."""
+    """The rows, as `Request.table` builds them."""
     fingerprint: str
     """Changes when the rows may have."""
 
@@ -49,8 +49,10 @@ class TableConnector:
 
 
 def is_better_held(spec: Table, size_bytes: int) -> bool:
-    """Whether `split` should give no splits, so that `read` is used. It can refresh a table by
-    looking at what has changed, whereas splits are read again whole."""
+    """Whether to read the table whole with `read`, and not as splits.
+
+    `read` can refresh a table incrementally, whereas splits are read again in full.
+    """
     return bool(spec.refresh_interval) and size_bytes <= MAX_TABLE_BYTES // 4
 
 

@@ -12,7 +12,7 @@ Marks = dict[str, int]
 
 
 class Tappable(Protocol):
-    """What the driver's `Source` must also have."""
+    """The extra methods that the driver's `Source` needs for continuous mode."""
 
     losses: int
     """How often a poll has found the offsets invalid, as after a topic was created again."""
@@ -27,7 +27,7 @@ class Tappable(Protocol):
 @dataclass(frozen=True)
 class TapStart:
     position: Json
-    """The source's last committed one."""
+    """The source's last committed position."""
     marks: Marks
     """The partitions that this executor reads."""
 
@@ -39,7 +39,7 @@ class Tap(Protocol):
     marks: Marks
 
     def wait(self, seconds: float) -> bool:
-        """Says whether anything has arrived. It leaves the marks as they are."""
+        """Waits for records, and returns whether any have arrived. The marks do not move."""
 
     def take(self) -> Iterator[Chunk]:
         """A bounded amount of what has arrived, with no waiting. It moves the marks past that."""

@@ -28,8 +28,8 @@ class BlockLog:
         while True:
             if not self._store.create(numbered(self._folder, number), framed):
                 number += 1
-            # A receiver that was given up for lost may find a number free because it has been
-            # read and discarded. No batch would come back for it.
+            # A receiver that was presumed lost may find a number free only because that block was
+            # read and discarded. No batch would read it again.
             elif (newest := max(self.sizes(), default=number)) > number:
                 number = newest + 1
             else:
@@ -48,7 +48,7 @@ class BlockLog:
 
     def logged_at_s(self, number: int) -> float:
         entry = self._store.stat(numbered(self._folder, number))
-        return entry.modified_s if entry else 0  # Reading it says that it is missing.
+        return entry.modified_s if entry else 0  # The reader reports a missing block.
 
     def discard_before(self, number: int) -> None:
         delete_through(self._store, self._folder, number - 1)
@@ -63,8 +63,11 @@ class BlockWriter:
         self._epoch, self._next = receiving.epoch, receiving.first_block
 
     def append(self, content: bytes, may_retry: Callable[[Unavailable], bool]) -> None:
-        """On return the content, which may not be empty, is sure to be processed, so it may be
-        acknowledged. After an error it may be or not. `may_retry` does any waiting."""
+        """Logs non-empty content.
+
+        On return it is certain to be processed, so it may be acknowledged. After an error it may or
+        may not be. `may_retry` does any waiting.
+        """
         framed = zlib.crc32(content).to_bytes(_CHECKSUM_BYTES) + uuid.uuid4().bytes + content
         number = None
         while True:

@@ -1,4 +1,4 @@
-"""Blocks of records that may hold any bytes. Each is an Arrow table, as `TableDecoder` takes."""
+"""Blocks of binary records. Each block is an Arrow table in the form that `TableDecoder` takes."""
 
 import threading
 from bisect import bisect_right
@@ -22,7 +22,7 @@ _FULL_BLOCK_BYTES = 4 << 20
 
 
 class RecordWriter:
-    """Any thread may call `log`. What arrives during one write shares the next."""
+    """Any thread may call `log`. Records that arrive during one write go together into the next."""
 
     def __init__(
         self, receiving: ReceiverContext, may_retry: Callable[[Unavailable], bool]
@@ -32,7 +32,7 @@ class RecordWriter:
         self._writing = threading.Lock()
 
     def log(self, records: pa.Table) -> None:
-        """It promises what `BlockWriter.append` does."""
+        """Logs the records, with the same guarantee as `BlockWriter.append`."""
         if not records.num_rows:
             return
         logged: Future[None] = Future()

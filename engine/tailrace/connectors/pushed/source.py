@@ -24,7 +24,7 @@ class PushedSource:
     losses = 0
 
     def __init__(self, context: SourceContext, caveat: str = "") -> None:
-        """`caveat` says what the sender's protocol cannot promise."""
+        """`caveat` tells the user which guarantee the sender's protocol lacks."""
         if caveat:
             context.warn(caveat)
         self._context = context

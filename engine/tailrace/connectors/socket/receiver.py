@@ -58,7 +58,8 @@ class SocketReceiver(ThreadedReceiver):
                         whole = len(held) + newline
                     held += data
                 except TimeoutError as error:
-                    if error.errno:  # Keep-alive found the server gone, as opposed to quiet.
+                    # A keep-alive failed, so the server is gone and not just quiet.
+                    if error.errno:
                         raise
                 if whole >= _BLOCK_BYTES or (
                     whole and time.monotonic() - logged_at >= self._block_s
@@ -86,7 +87,7 @@ class SocketReceiver(ThreadedReceiver):
 
 
 def _arrived(connection: socket.socket) -> bytes:
-    """What the system has taken in. The server counts that as delivered."""
+    """Drains the socket's receive buffer. The server counts that data as delivered."""
     connection.setblocking(False)
     with suppress(BlockingIOError):
         return connection.recv(connection.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF))
