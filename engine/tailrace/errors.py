@@ -1,7 +1,7 @@
 """The errors that users see. Each message says where, why and what to do.
 
-A query's Kubernetes status and events can be read by people who may not read its data. So a
-message keeps apart its reason, which anyone may see, and its detail, which may quote records.
+A query's Kubernetes status and events can be read by people who may not read its data. So a message
+separates its reason, which anyone may see, from its detail, which may quote records.
 """
 
 import difflib
@@ -45,7 +45,7 @@ class Message(str):
     def of(source: str | BaseException) -> "Message":
         if isinstance(source, QueryError):
             return source.message
-        if isinstance(source, BaseException):  # Nothing is known of another library's text.
+        if isinstance(source, BaseException):  # Another library's text may quote anything.
             return Message(detail=str(source))
         return source if isinstance(source, Message) else Message(source)
 
@@ -63,18 +63,18 @@ class Message(str):
         return f"{head or 'The query has failed on its input'}. {_SEE_LOG}"
 
     def between(self, before: str = "", after: str = "") -> "Message":
-        """A longer message around this one. An f-string would lose its parts."""
+        """Wraps the message in more text. An f-string would lose its parts."""
         detail = self.detail and self.detail + after
         return self._whole(before + self + after, "" if before else self.place, detail)
 
     def all_detail(self) -> "Message":
-        """With nothing public but the place, and Spark's error class if the reason has one."""
+        """The message with everything private, except its place and any Spark error class."""
         error_class = _ERROR_CLASS.match(self.reason)
         rest = self.reason[error_class.end() if error_class else 0 :] + self.detail
         return self._whole(self, self.place, rest)
 
     def in_context(self) -> "Message":
-        """A message may repeat the error that is being handled, whose detail must stay private."""
+        """Keeps the detail private if this message quotes the error that is being handled."""
         if not (isinstance(cause := sys.exception(), QueryError) and cause.message.detail):
             return self
         start = self.find(cause.message.detail)
@@ -95,8 +95,8 @@ class Message(str):
 class QueryError(Exception):
     """A query was refused or has failed.
 
-    Give any text that may quote a record as `detail`, or an empty one if there is none. Without
-    it, the whole reason counts as detail wherever records are handled.
+    Pass any text that may quote a record as `detail`, or an empty string if there is none. If it is
+    omitted, the whole reason counts as detail wherever records are handled.
     """
 
     is_about_records: ClassVar[bool | None] = None
@@ -208,7 +208,7 @@ def internal_error(cause: BaseException) -> QueryError:
 
 @contextmanager
 def handling_records() -> Iterator[None]:
-    """Around code whose errors may show rows, as those of DuckDB and of databases do."""
+    """Wraps code whose errors may show rows, as those of DuckDB and of databases do."""
     try:
         yield
     except QueryError as error:
@@ -218,7 +218,7 @@ def handling_records() -> Iterator[None]:
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """Around the import of packages that only an extra brings."""
+    """Wraps the import of an optional package, to say which extra installs it."""
     try:
         yield
     except ModuleNotFoundError as error:

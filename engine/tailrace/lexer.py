@@ -37,7 +37,7 @@ class Token(NamedTuple):
     kind: str
     """word, quoted, string, number, symbol or end"""
     text: str
-    """As written, but a string or a quoted name has its value."""
+    """The text as written, except that strings and quoted names are unescaped."""
     start: int
     end: int
     key: str = ""
@@ -49,7 +49,7 @@ class Token(NamedTuple):
 
 
 def tokenize(sql: str) -> Iterator[Token]:
-    """Hints change no rows, so they count as comments."""
+    """Hints do not affect results, so they are skipped like comments."""
     start = 0
     while found := _TOKEN.match(sql, start):
         text, end = found[0], found.end()
@@ -92,7 +92,7 @@ def _unescaped(written: str, start: int) -> str:
         return chr(int(digits, 16))
 
     text = re.sub(f"{_ESCAPE}|{written[0] * 2}", meaning, written[1:-1], flags=re.DOTALL)
-    # As in Java, two escapes may be the halves of one character, and a lone half is lost.
+    # As in Java, two escapes may form a surrogate pair, and a lone surrogate is replaced.
     paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
     return paired.encode(errors="replace").decode()
 

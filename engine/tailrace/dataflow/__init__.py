@@ -1,1 +1,1 @@
-"""The compiled graph and the messages about it: where planner, driver and executor meet."""
+"""The compiled graph, and the messages between the driver and the executors."""

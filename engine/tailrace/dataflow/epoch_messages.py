@@ -12,9 +12,9 @@ from tailrace.dataflow.messages import Job, Report, Task
 @dataclass(frozen=True, kw_only=True)
 class StartContinuous:
     id: str
-    """Commands carry it, so that those for an earlier start can be ignored."""
+    """Commands carry this id, so that those for an earlier start can be ignored."""
     task: Task
-    """For the first epoch. The watermark that closes its windows comes with `EndEpoch`."""
+    """The first epoch's task. The watermark that closes its windows comes with `EndEpoch`."""
     taps: dict[str, TapStart]
 
 

@@ -17,7 +17,7 @@ from pyarrow import flight
 from tailrace.errors import ExecutorLost
 
 actions: dict[str, Callable[..., Iterable[pa.Buffer]]] = {}
-"""What this process serves, by name. Each is given a call's body and then its arguments."""
+"""The actions that this process serves, by name. Each takes a call's body and its arguments."""
 
 _TOKEN_HEADER = "authorization"
 _CLIENT_OPTIONS = [
@@ -43,7 +43,8 @@ class _Server(flight.FlightServerBase):  # type: ignore[misc]
 
 
 class Tls(NamedTuple):
-    """In PEM. Both ends of a call show the certificate, and check the other's against the root."""
+    """PEM data for mutual TLS. Each end presents the certificate and checks the other's against the
+    root."""
 
     certificate: bytes
     key: bytes
@@ -67,7 +68,7 @@ def configure(host: str, token: str, tls: Tls | None) -> None:
 
 
 def address() -> str:
-    """This process's, which starts its server. It is empty in a process that has no session."""
+    """This process's address. Asking for it starts the server. Empty if there is no session."""
     with _process.lock:
         if not (host := _process.host):
             return ""
@@ -79,14 +80,15 @@ def address() -> str:
 def call(
     peer: str, *action: Any, body: pa.Buffer | bytes = b"", timeout_s: float | None = None
 ) -> Iterator[pa.Buffer]:
-    """The call is made as its answer is read. `action` is a name and then the arguments."""
+    """The call is lazy: it is made as its answer is read. `action` is a name and its arguments."""
     headers = [(_TOKEN_HEADER.encode(), _process.credential)]
     options = flight.FlightCallOptions(timeout=timeout_s, headers=headers)
     try:
         for result in _client(peer).do_action(flight.Action(json.dumps(action), body), options):
             yield result.body
     except (pa.ArrowException, OSError) as error:
-        _client.cache_clear()  # A client that has failed waits ever longer before it reconnects.
+        # A failed client would back off for ever longer before it reconnects.
+        _client.cache_clear()
         raise ExecutorLost(
             f"Cannot exchange rows with the executor at {peer}. It has died, or a firewall or "
             "NetworkPolicy blocks its port."

@@ -53,7 +53,7 @@ class TableInput(Input):
 class WatermarkInput:
     spec: inputs.Watermark
     sources: tuple[str, ...]
-    """Those whose rows reach it."""
+    """The sources whose rows reach this watermark."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class Chart:
 
     kind: str
     x: int | None
-    """Without it, rows go by their order."""
+    """If None, rows are drawn in their order."""
     scale: str
     """`date`, `linear` or `category`."""
     y: list[int]
@@ -76,7 +76,7 @@ class SinkPlan:
     spec: Sink
     feed: Statement
     columns: tuple[Field, ...]
-    """What the feed gives. A text sink gets text."""
+    """The columns of `feed`. For a text sink they are all strings."""
     chart: Chart | None = None
     supplied: SinkConnector | None = field(default=None, repr=False)
 
@@ -98,9 +98,9 @@ class CompiledQuery:
     watermarks: dict[str, WatermarkInput]
     tables: list[TableInput]
     given: dict[str, StaticRows]
-    """Static tables that came as rows, with the columns in use."""
+    """Static tables that were given as rows, with only the columns in use."""
     refreshers: dict[str, TableRefresher | None] = field(default_factory=dict)
-    """For those of them that may change."""
+    """For the given tables that may change while the query runs."""
     statics: list[Step]
     steps: list[Step]
     stages: list[Stage]
@@ -109,9 +109,9 @@ class CompiledQuery:
     """The columns that statements read from each table, by position."""
     kernels: dict[Kernel, str]
     outline: list[str]
-    """The plan, for people."""
+    """The plan as text, for `explain` and the UI."""
     step_outlines: dict[str, list[str]] = field(default_factory=dict)
-    """What each step and stage does, in order, by its name. Under "" is what the sinks do."""
+    """What each step and stage does, by its name. The key "" is for the sinks' statements."""
     state_schema: StateSchema = field(default_factory=StateSchema)
 
     @cached_property
@@ -121,7 +121,7 @@ class CompiledQuery:
 
     @cached_property
     def statements(self) -> list[Statement]:
-        """All that executors run."""
+        """Every statement that the executors run."""
         held = (
             value
             for each in (*self.steps, *(s.operator for s in self.stages))
@@ -144,7 +144,7 @@ class CompiledQuery:
 
     @cached_property
     def rounds(self) -> int:
-        """How many times rows move between executors in a batch."""
+        """The number of shuffles in a batch."""
         gathers = (step.round for step in self.steps if isinstance(step, GatherStep))
         return max([0, *gathers, *(stage.round for stage in self.stages)])
 

@@ -13,7 +13,7 @@ from tailrace.operators.event_times import EventTimeStats
 from tailrace.storage import Storage
 
 Parts = dict[str, list[Part]]
-"""By the name of their sink."""
+"""Staged parts, by the name of their sink."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ class Task:
     late_before_ms: int
     touched_ms: int
     touched_before_ms: int
-    """The times of this batch and of the previous one, on a clock that never goes back."""
+    """The write times of this batch and of the previous one. They never decrease."""
     forgotten_ms: int
     """State rows written up to this time have outlived the TTL."""
     shares: dict[str, Json]
@@ -88,7 +88,7 @@ class Report:
     """The most input that this executor's memory allows."""
     runs: dict[str, list[Run]] = field(default_factory=dict)
     unstored: dict[str, bytes] = field(default_factory=dict)
-    """Small files of those runs, for the driver to store while the next batch runs."""
+    """The small files among those runs. The driver stores them while the next batch runs."""
     staged: list[StagedFile] = field(default_factory=list)
     parts: Parts = field(default_factory=dict)
     printed: str = ""
@@ -106,7 +106,7 @@ class Report:
 
 
 class ProgramWorker(Protocol):
-    """What an executor keeps open for a program other than a planned query."""
+    """An executor's side of a program that is not a planned query, such as a DStream job."""
 
     def run(self, task: Any, exchange: Any) -> Generator[None, None, Any]:
         """Returns the task's report. Each `yield` is a barrier that all executors must reach, after
@@ -118,7 +118,7 @@ class ProgramWorker(Protocol):
 Work = Job | Callable[[], ProgramWorker]
 """What an executor loads."""
 AwaitReports = Callable[[Callable[[], None]], list[Report]]
-"""Waits for a submitted batch, and calls its argument now and then meanwhile."""
+"""Waits for a submitted batch. While waiting, it calls its argument periodically."""
 
 
 class Pool(Protocol):
@@ -136,7 +136,7 @@ class Pool(Protocol):
 
     @property
     def members(self) -> object:
-        """It stays equal for as long as the same workers are loaded on the same executors."""
+        """A value that stays equal while the same workers are loaded on the same executors."""
 
     def compute(self, tasks: Sequence[Any], meanwhile: Callable[[], None]) -> list[Any]:
         """Run a task on each `ProgramWorker`, and wait. A batch may do so any number of times."""
@@ -156,7 +156,7 @@ class ElasticPool(Pool, Protocol):
 
     @property
     def most_useful(self) -> int:
-        """Executors beyond this many would only share cores."""
+        """The most executors that can each have a core."""
 
     @property
     def is_changing(self) -> bool:

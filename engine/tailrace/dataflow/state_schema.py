@@ -63,7 +63,7 @@ class StateColumn(Record):
     type: Type | None
     """None if it is not known."""
     role: str = ""
-    """What else the operator uses it for, such as `event time`, or a sort order."""
+    """Any other use that the operator has for it, such as `event time` or a sort order."""
     name: str = ""
     """The query's alias for it."""
     function: str = ""
@@ -110,7 +110,7 @@ class OperatorState(Record):
         return (self.kind, *columns, *sorted(self.options.items()), self.expires)
 
     def contents(self) -> list[str]:
-        """All but the keys, for messages."""
+        """The stored columns other than the keys, for messages."""
         options = [
             form.format(self.options[n]) for n, form in _OPTIONS.items() if n in self.options
         ]

@@ -1,4 +1,4 @@
-"""The steps of a batch, between which rows are kept, observed or moved."""
+"""The steps of a batch. Each runs one statement, and then keeps, observes or moves its rows."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,7 +14,7 @@ ORDINAL = 1 << 30
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """Takes the rows of its `feed`. Later statements read its own rows as the table `name`."""
+    """Runs the statement `feed`. Later statements read the step's rows as the table `name`."""
 
     name: str
     feed: Statement
@@ -25,21 +25,21 @@ class WatermarkStep(Step):
     watermark: str
     time_index: int
     keeps_rows: bool
-    """Whether the feed gives one row for each of its table's, in their order."""
+    """Whether the feed gives exactly one row for each input row, in the same order."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SharedStep(Step):
-    """Only holds rows, so that several statements need not each compute them."""
+    """Holds rows that several statements read, so that they are computed once."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class OrderStep(Step):
-    """Gathers what its feed makes of the rows in hand, and puts that back in their order."""
+    """Collects the feed's result for the current rows, and sorts it back into their order."""
 
     keys: tuple[int, ...]
     waits: bool
-    """For the end of the batch's input."""
+    """Whether it waits for the end of the batch's input."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class ObserveStep(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class PythonStep(Step):
-    """Its rows are what the user's Python makes of the feed's."""
+    """Passes the feed's rows through the user's Python."""
 
     program: PythonRunner
 
@@ -68,22 +68,23 @@ class StateInput(Step):
     """One input of a stateful operator, with its own state. Its feed gives state rows."""
 
     drops_late: bool
-    """If so, the feed has one more column: null, or how many late rows this one stands for."""
+    """If true, the feed has an extra column: null, or the number of late rows that the row stands
+    for."""
     late_rows: Statement | None
     """Gives the late rows as JSON: all if the manifest asks for them, or else a few samples."""
     rekey: Statement | None
-    """Stored rows with their hash and key worked out afresh. None if they can never change."""
+    """Recomputes the hash and key of stored rows. None if they can never change."""
     stored: tuple[Type, ...]
-    """The columns that `rekey` takes. Rows from before a cast was added may have narrower ones."""
+    """The types that `rekey` takes. Rows stored before a cast was added may have narrower ones."""
     state: OperatorState
     expiry: Literal["watermark", "clock", "ttl", "never"]
-    """By `clock`, rows fall due when the batch's time reaches theirs, which calls for a batch."""
+    """What expires a row. With `clock`, a batch is triggered when a row's time is reached."""
     about: str
-    """What the state holds, for people."""
+    """What the state holds, in words."""
     feed_of_few: Statement | None = None
-    """It starts sooner than the feed, as it leaves all merging to the operator."""
+    """A feed for small inputs. It starts faster, because it leaves all merging to the operator."""
     is_erasable: bool = False
-    """If so, the operator removes keys itself, and a row's time only says when to wake it."""
+    """If true, the operator removes keys itself, and a row's time is only its timer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,8 +95,8 @@ class Stage:
     operator: Operator
     state_inputs: tuple[StateInput, ...]
     round: int
-    """Rows move between executors in rounds, and it runs after this one."""
+    """The number of the shuffle after which it runs."""
     lag_ms: int
     """How far joins below it hold its watermark behind the query's."""
     wakes: bool
-    """Whether a move of the watermark calls for a batch, even with no input."""
+    """Whether a new watermark triggers a batch, even with no input."""

@@ -1,4 +1,4 @@
-"""Static rows that a job holds itself, such as a cache's, and may replace while a query runs."""
+"""Refreshing static rows that a job holds itself, such as a cache's, while a query runs."""
 
 import uuid
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from tailrace.dataflow.splits import StaticRows
 
 
 class TableRefresher:
-    """Pickles as a reference, which means something only in the job's process, with the driver."""
+    """Pickled as a reference, which resolves only in the job's process, where the driver runs."""
 
     def __init__(self, rows: Callable[[], StaticRows]) -> None:
         self.rows, self._key = rows, uuid.uuid4().hex

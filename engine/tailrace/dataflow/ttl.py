@@ -8,9 +8,9 @@ from tailrace.spec.manifest import State
 
 
 def ttl_times(state: State, last: Commit | Task, now_ms: int) -> tuple[int, int]:
-    """When the rows written now count as written, and up to when rows are forgotten.
+    """The write time for this batch's rows, and the write time up to which rows have expired.
 
-    Neither goes back, so no change of the clock or of the TTL revives a forgotten row.
+    Neither decreases, so no change of the clock or of the TTL revives an expired row.
     """
     touched_ms = max(now_ms, last.touched_ms)
     forgotten_ms = touched_ms - max(1, duration_us(state.ttl) // 1000) if state.ttl else 0
@@ -27,7 +27,7 @@ def has_timers_due(query: CompiledQuery, last: Commit, now_ms: int) -> bool:
 
 
 def lacks_times(query: CompiledQuery, last: Commit) -> bool:
-    """Whether a TTL meets rows that do not say when they were written. Rekeying dates them."""
+    """Whether a TTL was added to state whose rows have no write time. Rekeying gives them one."""
     return query.spec.state.ttl is not None and any(
         state_input.expiry == "ttl" and any(run.latest_us is None for run in runs)
         for state_input, runs in zip(query.state_inputs, last.state, strict=True)

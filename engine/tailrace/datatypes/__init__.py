@@ -13,7 +13,7 @@ SECOND_US = 1_000_000
 DAY_US = 86_400 * SECOND_US
 SHAPES = ("geometry", "geography")
 OPAQUE = ("variant", *SHAPES)
-"""Kinds whose bytes do not tell whether two values are equal."""
+"""Kinds whose values can be equal although their bytes differ."""
 ANY_SRID = -1
 DAY_TIME = "interval day to second"
 YEAR_MONTH = "interval year to month"
@@ -32,7 +32,7 @@ class Field:
 @dataclass(frozen=True)
 class Type:
     kind: str
-    precision: int = 0  # Digits, the size of an interval's smallest unit, or a shape's SRID.
+    precision: int = 0  # Digits, the size of an interval's smallest unit, or a geometry's SRID.
     scale: int = 0  # For an interval, the size of its largest unit.
     fields: tuple[Field, ...] = ()
 
@@ -101,7 +101,7 @@ class Type:
         return self._arrow(public=True)
 
     def internal(self) -> pa.DataType:
-        """The same layout as DuckDB gets it.
+        """The Arrow type that DuckDB gets.
 
         Times have no zone, which avoids DuckDB's slow calendar code. Struct fields are named by
         position, so users' names never reach a statement.
@@ -131,7 +131,7 @@ class Type:
                 return pa.struct(
                     [("srid", pa.int32()), pa.field("wkb", pa.binary(), metadata=marks)]
                 )
-            case "variant" if public:  # PySpark knows a variant by this mark.
+            case "variant" if public:  # PySpark recognises a variant by this metadata.
                 marked = pa.field("metadata", pa.binary(), metadata={"variant": "true"})
                 return pa.struct([("value", pa.binary()), marked])
         return _SPELLINGS[self.kind][0]
@@ -232,7 +232,7 @@ def struct_of(fields: Iterable[Field]) -> Type:
 
 
 def with_numbers(kind: Type) -> Type:
-    """The type with integers for dates and times, since Python's own cannot hold them all."""
+    """The type with integers in place of dates and times, whose range exceeds Python's."""
     if kind.is_datetime:
         return INT if kind == DATE else BIGINT
     fields = tuple(Field(f.name, with_numbers(f.type)) for f in kind.fields)

@@ -32,7 +32,7 @@ _JSON_NAMES = {"tinyint": "byte", "smallint": "short", "int": "integer", "bigint
 
 
 def parse_schema(text: str, *, computed: bool = False) -> tuple[Field, ...]:
-    """`computed` allows VARIANT, TIME, intervals and shapes, as in queries and Parquet."""
+    """`computed` also allows VARIANT, TIME, intervals and geometries, as queries and Parquet do."""
     parser = _Parser(_tokens(text), computed, is_input=True)
     fields = parser.fields(depth=0)
     parser.expect_end()

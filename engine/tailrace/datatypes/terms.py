@@ -45,8 +45,8 @@ class Term:
 
     @classmethod
     def of(cls, op: str, args: Sequence[Term], text: str, value: str = "") -> Term:
-        """A chain of projections can double a term at each step, so a large one is replaced by a
-        digest that keeps only its columns."""
+        """Builds a term. A large one is replaced by a digest that keeps only its columns, because a
+        chain of projections can double a term's size at each step."""
         term = cls(op, tuple(args), value, text)
         if term.size <= _MAX_NODES and term.depth <= _MAX_DEPTH:
             return term

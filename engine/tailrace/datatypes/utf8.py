@@ -1,8 +1,10 @@
-"""Strings whose bytes are not UTF-8. Spark keeps such bytes, but DuckDB needs valid text.
+"""Strings whose bytes are not UTF-8.
 
-So a string holds each as an escape of four characters: the greatest character that sorts before
-the bytes from there on, the two noncharacters of MARK, and the character with the byte's number.
-Escaped strings are thus equal and ordered as their bytes are, and valid text stays as it is.
+Spark keeps such bytes, but DuckDB needs valid text. So each invalid byte is escaped as four
+characters: the greatest character that sorts before the bytes from there on, the two noncharacters
+of MARK, and the character whose code is the byte. Escaped strings then compare and sort as their
+bytes do, and valid text is unchanged.
+
 State holds strings in this form, so it is part of the checkpoint format.
 """
 

@@ -49,7 +49,7 @@ class Cursor:
             self._is_caching = is_on
 
     def prepared(self, sql: str, values: Mapping[str, int]) -> str:
-        """SQL that runs the statement without parsing it again."""
+        """An EXECUTE statement, which runs the SQL without parsing it again."""
         if (name := self._prepared.get(sql)) is None:
             name = f"statement_{len(self._prepared)}"
             self.duckdb.execute(f"PREPARE {name} AS {sql}")
@@ -60,7 +60,8 @@ class Cursor:
     def submit(
         self, sql: str, values: dict[str, int] | None, batch_rows: int
     ) -> pa.RecordBatchReader:
-        """The public calls either plan the statement twice, or hold all of its result."""
+        """Uses a private call. The public ones either plan the statement twice, or hold its whole
+        result."""
         return cast(Any, self.duckdb)._submit(sql, values, "stream", batch_rows).arrow_reader()
 
 
@@ -112,7 +113,7 @@ class Connection:
             self._memory_bytes = memory_bytes
 
     def give_back(self) -> None:
-        """It must have no tables or functions left."""
+        """Returns the connection to the pool. It must have no tables or functions left."""
         _idle.append(self)
 
     def close(self) -> None:

@@ -25,7 +25,7 @@ Layouts = Mapping[str, Mapping[int, Type]]
 _Tables = Mapping[str, pa.Table | StreamScan]
 _WORTH_RELEASING_BYTES = 1 << 20
 _VECTOR_ROWS = 2048
-"""DuckDB's own unit of work. A result is read in such batches, since its rows may be wide."""
+"""DuckDB's vector size. Results are read in batches of this size, because rows may be wide."""
 _WHOLE_RESULT_ROWS = 1 << 17
 _LONG_ARRAY_ROWS = 64
 _MOST_PREPARED_ROWS = 1 << 14
@@ -38,7 +38,8 @@ _SAMPLE_KEY = """create_sort_key(struct_pack(
 
 
 class Database:
-    """A statement reads held tables and the ones given with it. All other tables are empty."""
+    """A statement reads the held tables and those that are passed with it. Other tables are
+    empty."""
 
     def __init__(
         self, layouts: Layouts, kernels: Mapping[Kernel, str], budget: Budget | None = None
@@ -57,17 +58,17 @@ class Database:
         }
         self._held: dict[str, pa.Table | StreamScan] = {}
         self.held_bytes: dict[str, int] = {}
-        """The size of each held table. A stream that does not say counts as very large."""
+        """The size of each held table. A stream of unknown size counts as very large."""
         for kernel, name in kernels.items():
             register_kernel(self._connection.duckdb, name, kernel)
 
     def prepare_statements(self) -> None:
-        """From now on, plan each statement once for all the times that it is given few rows."""
+        """From now on, statements over few rows are planned once and reused."""
         if not self._table_functions:
             self._table_functions = TableFunctions(self._connection.duckdb, self._layouts)
 
     def hold(self, name: str, rows: pa.Table | RowStream) -> None:
-        """Give a table its rows, which have the columns in use, in order."""
+        """Sets a table's rows. They have only the columns in use, in order."""
         self._held[name] = self._scannable(name, rows)
         self.held_bytes[name] = getattr(rows, "nbytes", sys.maxsize)
         for cursor in self._connection.cursors:
@@ -77,7 +78,7 @@ class Database:
     def run(
         self, statement: Statement, now_ms: int = 0, late_us: int = 0, **given: pa.Table | RowStream
     ) -> pa.Table:
-        """The whole result, for a statement that cannot make much more than it reads."""
+        """The whole result. Use it only if that cannot be much larger than the input."""
         tables = self._tables(statement, given)
         values = _values(statement, now_ms, late_us)
         with (
@@ -103,7 +104,7 @@ class Database:
         yield rows  # The cursor is free by now, so a small result never needs a second one.
 
     def key_encoding(self) -> str:
-        """Changes if this DuckDB encodes or hashes keys differently from an earlier one."""
+        """A fingerprint of how this DuckDB encodes and hashes keys."""
         sql = f"SELECT md5(k) || '-' || hash(k) FROM (SELECT {_SAMPLE_KEY} k)"
         return str(self._connection.free_cursor().duckdb.sql(sql).fetchall()[0][0])
 
@@ -173,7 +174,8 @@ class Database:
     def _run_prepared(
         self, cursor: Cursor, statement: Statement, values: dict[str, int], tables: _Tables
     ) -> pa.Table:
-        """DuckDB holds a prepared statement's whole result, so one that may be large is cut off."""
+        """DuckDB holds a prepared statement's whole result, so one that may be large gets a
+        limit."""
         sql, fed = statement.sql, {}
         is_first = cursor is self._connection.cursors[0]
         if self._table_functions and is_first and not statement.builds_long_arrays:
@@ -189,7 +191,8 @@ class Database:
     def _may_cache(self, cursor: Cursor, statement: Statement, values: dict[str, int]) -> bool:
         if statement.caching != "without joins":
             return statement.caching == "always"
-        if statement.sql not in self._has_join:  # DuckDB makes joins of its own, as of a long IN.
+        # DuckDB adds joins of its own, as for a long IN list.
+        if statement.sql not in self._has_join:
             plan = cursor.duckdb.execute(f"EXPLAIN {statement.sql}", values or None).fetchall()
             self._has_join[statement.sql] = bool(re.search("(?i)join|cross.product", str(plan)))
         return not self._has_join[statement.sql]
@@ -237,7 +240,7 @@ def _is_small(rows: pa.Table | StreamScan) -> bool:
 
 
 def _in_small_batches(rows: pa.Table | StreamScan) -> pa.Table | StreamScan:
-    """DuckDB builds the arrays of a whole batch at once, outside its memory limit."""
+    """Splits the input, because DuckDB builds a whole batch's arrays outside its memory limit."""
     if isinstance(rows, pa.Table):
         return pa.Table.from_batches(rows.to_batches(_LONG_ARRAY_ROWS), rows.schema)
     scan = copy.copy(rows)
@@ -250,7 +253,7 @@ def _is_worth_releasing(rows: pa.Table | StreamScan) -> bool:
 
 
 def _next_part(reader: pa.RecordBatchReader, part_bytes: int) -> tuple[pa.Table, bool]:
-    """Also says whether the result has ended."""
+    """The next part, and whether it is the last."""
     batches, size = [], 0
     for batch in reader:
         batches.append(batch)

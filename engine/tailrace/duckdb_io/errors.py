@@ -7,7 +7,7 @@ from tailrace.errors import Message, QueryError
 
 
 def query_error(error: Exception) -> QueryError:
-    """It goes by the text, since an error in a streamed result arrives as a plain OSError."""
+    """Classifies by the text, because an error in a streamed result arrives as a plain OSError."""
     message = str(error).partition("\n")[0]
     kind, _, detail = message.partition(" Error: ")
     if kind == "IO":  # DuckDB's only files are those that it spills to.

@@ -22,7 +22,7 @@ class Kernel:
     parameters: tuple[Type, ...]
     result: Type
     note: str = ""
-    """If it works row by row: when it does, for `explain`."""
+    """For `explain`: the cases in which it works row by row."""
 
 
 def register_kernel(connection: duckdb.DuckDBPyConnection, name: str, kernel: Kernel) -> None:
@@ -32,7 +32,7 @@ def register_kernel(connection: duckdb.DuckDBPyConnection, name: str, kernel: Ke
         )
         return result.view(kernel.result.internal())
 
-    # DuckDB counts the parameters.
+    # DuckDB checks the number of parameters in the signature.
     slots = [
         inspect.Parameter(f"a{n}", inspect.Parameter.POSITIONAL_ONLY)
         for n in range(len(kernel.parameters))

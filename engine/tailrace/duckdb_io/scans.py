@@ -32,7 +32,8 @@ class LazyRows:
 
 
 class StreamScan(ArrowScanSource):
-    """DuckDB's public scan of a stream assumes one row, and would hash the larger side."""
+    """Gives DuckDB a row count. Its public stream scan assumes one row, and hashes the wrong
+    side."""
 
     schema_is_stable = True
 

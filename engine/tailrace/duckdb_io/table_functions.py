@@ -1,7 +1,7 @@
-"""Small tables as the values of functions, for the thousands of steps of continuous mode.
+"""Passes small tables through functions, for the many steps of continuous mode.
 
-DuckDB plans a prepared statement afresh each time if it scans an Arrow table, which for a few rows
-costs several times what running it does. With these functions, it is planned once.
+DuckDB plans a prepared statement again at each run if it scans an Arrow table. For a few rows, that
+costs several times as much as running it. With these functions, it is planned once.
 """
 
 import struct

@@ -37,7 +37,7 @@ def column_of(stored: StateColumn) -> Column | None:
 
 
 def _named(kind: dt.Type) -> dt.Type:
-    """The structs that the engine stores for itself have no field names."""
+    """Adds field names to the engine's own structs, which have none."""
     fields = (
         dt.Field(field.name or f"col{n}", _named(field.type))
         for n, field in enumerate(kind.fields, 1)
@@ -46,7 +46,7 @@ def _named(kind: dt.Type) -> dt.Type:
 
 
 def results_of(values: Sequence[Column], calls: Sequence[StateColumn]) -> list[Expr]:
-    """A nested value is shown only if no result is computed from it."""
+    """The columns to show. A nested value is shown only if no result is computed from it."""
     planned: dict[str, Expr] = {}
     for each in calls:
         if each.term.text not in planned and (result := _planned(each, values)):

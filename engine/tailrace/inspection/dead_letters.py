@@ -41,7 +41,7 @@ class Reader:
                 yield self._read(file.key).select(positions)
 
     def _read(self, key: str) -> pa.Table:
-        """Arrow's reader would refuse the half surrogates that a bad record's reason may quote."""
+        """Avoids Arrow's reader, which rejects the lone surrogates that a reason may quote."""
         try:
             letters = [json.loads(line) for line in self._folder.get(key).splitlines()]
             texts = (

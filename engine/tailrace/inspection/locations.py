@@ -49,7 +49,7 @@ def _chosen(root: Store, query: str | None) -> str:
     found: dict[str, str] = {}
     entries = root.entries(enter=lambda key: "/" not in key or _FRESH_STARTS in key.split("/")[-2:])
     for *parts, name in sorted(entry.key.split("/") for entry in entries):
-        # Of a DStream job's fresh starts, the last is the one in use.
+        # A DStream job that starts afresh has a folder for each start. The last is in use.
         label = parts[:-2] if parts[-2:-1] == [_FRESH_STARTS] else parts
         if name == METADATA and len(label) < 2:
             url = "/".join([root.url, *parts])

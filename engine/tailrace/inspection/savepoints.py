@@ -96,7 +96,7 @@ def _copied(checkpoint: Checkpoint, target: Store) -> Savepoint:
 
 
 def _await_publishing(checkpoint: Checkpoint, commit: Commit) -> None:
-    """A restored query publishes no earlier output, so the sinks must have all of it."""
+    """Waits until the commit is published, because a restored query publishes no earlier output."""
     deadline = time.monotonic() + PUBLISHING_PATIENCE_S
     while commit.has_output:
         if (history := checkpoint.history()).sealed or history.commit.batch > commit.batch:

@@ -109,7 +109,7 @@ def state_tables(metadata: Metadata) -> list[StateTable]:
 
 
 def distinct(names: Iterable[str]) -> Iterator[str]:
-    """A name that is taken gets a number."""
+    """Makes names unique by adding numbers."""
     taken: set[str] = set()
     for name in names:
         numbered = (f"{name}_{n}" if n > 1 else name for n in count(1))

@@ -44,7 +44,7 @@ class StateProgress:
 
 @dataclass
 class StepWork:
-    """What one part of the plan did in a batch, over all executors."""
+    """The work of one part of the plan in a batch, summed over all executors."""
 
     rows_in: int = 0
     rows_out: int = 0
@@ -95,8 +95,8 @@ class Progress:
     is_epoch: bool = False
     """Whether it is an epoch of continuous mode. Its duration then includes its open time."""
     steps: dict[str, StepWork] = field(default_factory=dict, repr=False)
-    """By the name of a source's table, a step or a stage. A sink's statement is `out:` and its
-    sink's name, and writing to a sink is `sink:` and its name."""
+    """Keyed by the name of a source's table, a step or a stage. A sink's statement is `out:NAME`,
+    and writing to a sink is `sink:NAME`."""
     loads: list[ExecutorLoad] = field(default_factory=list, repr=False)
     publish_s: dict[str, float] = field(default_factory=dict, repr=False)
     """What preparing and publishing took, by the sink's name."""
@@ -126,7 +126,7 @@ class RowSample:
 
 
 class _WithRows:
-    """Ray's own way of sending a table fails if two columns have the same name."""
+    """Pickles its rows itself, because Ray's way fails if two columns have the same name."""
 
     rows: pa.Table | None
 
@@ -143,7 +143,7 @@ class Committed(_WithRows):
     rows: pa.Table | None = field(repr=False)
     """For the console and memory sinks."""
     observed: list[tuple[str, bytes]] = field(default_factory=list, repr=False)
-    """Parts of the metrics of each `observe`, after its name."""
+    """Partial metrics, each with the name of its `observe`."""
     samples: list[RowSample] = field(default_factory=list, repr=False)
 
 

@@ -20,7 +20,7 @@ class Listener:
         self.name = name
         self.watchers: list[Callable[[Event], None]] = []
         self.after: list[Callable[[Event], None]] = []
-        """`watchers` get each event before the query handle records it, and these get it after."""
+        """These get each event after the query handle has recorded it, and `watchers` before."""
         self.shows_rows = True
         self.console = Console(highlight=False)
         if not self.console.is_terminal:

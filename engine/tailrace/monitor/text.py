@@ -16,7 +16,7 @@ _WIDEST_CELL = 200
 
 
 def printable(text: str) -> str:
-    """Data may hold line breaks and terminal escapes. They are printed as escapes."""
+    """Escapes line breaks and terminal control codes in data."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 

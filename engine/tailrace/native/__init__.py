@@ -18,7 +18,7 @@ from tailrace.native.translation import ENTRY, translate
 
 _Arguments = ParamSpec("_Arguments")
 _COMPILING = threading.Lock()
-# LLVM's usual passes take five times as long, and the code is no faster.
+# LLVM's usual passes take five times as long, and give no faster code.
 _TIDYING = ["instruction_combine", "simplify_cfg"]
 _PASSES = ["sroa", "simplify_cfg", "always_inliner", "sroa", *_TIDYING, "jump_threading", *_TIDYING]
 _PASSES += ["global_dead_code_eliminate"]
@@ -54,7 +54,8 @@ def kernel(function: Callable[_Arguments, int]) -> Callable[_Arguments, int]:
 @cache
 def _compile(function: Callable[..., int]) -> tuple[Callable[[Any], int], object]:
     """Returns the function and its LLVM engine, which must stay referenced."""
-    from llvmlite import binding as llvm  # Tens of megabytes, which small inputs never need.
+    # Imported late. It takes tens of megabytes, and small inputs never need it.
+    from llvmlite import binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

@@ -1,6 +1,7 @@
-"""What a kernel can use besides arithmetic. The Python says what each means, and the LLVM does it.
+"""The primitives that a kernel can use besides arithmetic.
 
-A mask has a bit for each byte of a window, with the first byte's lowest.
+The Python versions define their meaning, and the LLVM versions are what runs. A mask has one bit
+for each byte of a window. The lowest bit is for the first byte.
 """
 
 from collections.abc import Callable, Iterable
@@ -38,7 +39,7 @@ def apart(function: _Function) -> _Function:
 
 
 def window(data: Bytes, at: int) -> bytes:
-    """With zeros for what lies outside the data."""
+    """The window of bytes at `at`, padded with zeros beyond the data."""
     return bytes(data[n] if at >= 0 and n < len(data) else 0 for n in range(at, at + WIDTH))
 
 
@@ -61,7 +62,7 @@ def unlike(one: bytes, other: bytes) -> int:
 
 
 def first(mask: int) -> int:
-    """The place of the lowest bit, or 64 if there is none."""
+    """The index of the lowest set bit, or 64 if there is none."""
     return (mask & -mask).bit_length() - 1 if mask else 64
 
 

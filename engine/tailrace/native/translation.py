@@ -23,8 +23,11 @@ _LIKELY = '!prof !{!"branch_weights", i32 100000, i32 1}'
 
 
 def translate(kernel: Callable[..., int]) -> str:
-    """Its entry takes the arguments as words, with an address and a length for an array. It leaves
-    the result in the first word, and returns whether an index was out of range."""
+    """Translates a kernel.
+
+    The entry function takes its arguments as words, with an address and a length for an array. It
+    leaves the result in the first word, and returns whether an index was out of range.
+    """
     needed, texts = [kernel], []
     for function in needed:
         texts.append(_Function(function, needed).text())
@@ -201,7 +204,7 @@ class _Function:
 
     def _call(self, function: Callable[..., Any], arguments: list[ast.expr]) -> str:
         signature = inspect.signature(function)
-        # LLVM would not notice a difference, and the function would reach outside its arrays.
+        # LLVM would not notice a type mismatch, and the function would read outside its arrays.
         for argument, parameter in zip(arguments, signature.parameters.values(), strict=True):
             bits = self._arrays.get(argument.id) if isinstance(argument, ast.Name) else None
             if bits != ELEMENT_BITS.get(parameter.annotation):

@@ -1,4 +1,5 @@
-"""The head pod: Ray's head, the driver, the web UI, and what the operator and Prometheus ask."""
+"""The head pod: Ray's head, the driver, the web UI, and endpoints for the operator and
+Prometheus."""
 
 import os
 import signal
@@ -79,7 +80,7 @@ class Head:
             if isinstance(error, SystemExit):
                 raise UserCodeError(f"The job exited with {error.code!r}.") from None
             raise
-        if failure := self._reporter.failure():  # The job need not have noticed.
+        if failure := self._reporter.failure():  # The job may have ignored the failure of a query.
             raise failure
         return job.was_stopped
 

@@ -15,7 +15,7 @@ from tailrace.spec.pod_api import REQUIREMENTS_VARIABLE
 
 
 def install_requirements() -> None:
-    """Before Ray starts, so that its workers find them too."""
+    """Must run before Ray starts, so that its workers find the packages too."""
     wanted = os.environ.get(REQUIREMENTS_VARIABLE, "").splitlines()
     if all(map(is_installed, wanted)):
         return

@@ -18,7 +18,7 @@ from tailrace.spec.status import LastBatch, Problem
 
 _KEPT_NOTICES = 100
 _LONGEST_MESSAGE = 1000
-# Late rows, say, are warned of every ten seconds. The log has them all, but events are scarce.
+# Warnings such as late rows repeat every ten seconds. All are logged, but fewer become events.
 _WARNING_EVERY_S = 60.0
 _WARNINGS_AT_ONCE = 5
 

@@ -9,7 +9,7 @@ from tailrace.spec.pod_api import TERMINATION_PATH, Termination
 from tailrace.spec.status import LastBatch, Outcome
 
 _OUTCOMES: dict[type, Outcome] = {Fenced: "Fenced", Refused: "Refused"}
-_MOST_BYTES = 4096  # The kubelet would cut a longer one, and so break its JSON.
+_MOST_BYTES = 4096  # The kubelet would truncate a longer message, and so break its JSON.
 
 
 @contextmanager
@@ -32,6 +32,6 @@ def write_termination(
         if len(data := termination.model_dump_json().encode()) <= _MOST_BYTES:
             Path(TERMINATION_PATH).write_bytes(data)
             return
-        # The cause comes first in a message, and the advice last.
+        # Cut from the middle, because the cause comes first and the advice last.
         kept = len(message) // 3
         message = f"{message[:kept]} ... {message[-kept:]}"

@@ -1,4 +1,4 @@
-"""An executor or receiver pod: a Ray node that stays until the driver has let its worker go."""
+"""An executor or receiver pod: a Ray node that runs until the driver releases its worker."""
 
 import os
 import signal
@@ -18,7 +18,7 @@ _LOOK_EVERY_S = 0.2
 
 
 def run_worker(head_ip: str, ray_port: int, number: int) -> None:
-    # Until it has joined, it has nothing to finish. Process 1 has no default action for this.
+    # Before it has joined, it can exit at once. Process 1 has no default action for SIGTERM.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     try:
         install_requirements()

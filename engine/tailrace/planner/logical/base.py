@@ -54,7 +54,7 @@ class Node:
 
     @cached_property
     def row_position(self) -> Position:
-        """The position that random functions over this node's rows share."""
+        """The `Position` that random functions over this node's rows share."""
         return Position(type=dt.BINARY if self.streaming else dt.BIGINT, name="")
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What the conditions of a join of two streams say: its keys, and how long rows can match."""
+"""Analyses the conditions of a join of two streams: its keys, and how long rows can match."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class TimeBound(Call):
     gap_us: int
     is_strict: bool
     slack_us: int
-    """How much less the gap may be, through daylight saving or rounding to seconds."""
+    """How much smaller the gap may be, because of daylight saving or rounding to seconds."""
 
 
 class Key(NamedTuple):
@@ -82,7 +82,7 @@ class JoinTerms:
 
 
 def _compared_whole(value: Expr) -> Expr:
-    """If the value is the sort key by which a whole window is compared, that window."""
+    """Unwraps the sort key by which a whole window is compared. Other values are unchanged."""
     column = next(part for part in value.walk() if isinstance(part, Column))
     is_window = column.type.kind == "struct" and not column.type.contains("map")
     return column if is_window and apply("=", column, column).args[0] == value else value

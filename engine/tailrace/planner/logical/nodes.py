@@ -55,7 +55,8 @@ class Range(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AddPosition(Node):
-    """Adds each row's `Position`. A filter must not move below it, as that would change them."""
+    """Adds each row's `Position`. A filter must not move below it, or the positions would
+    change."""
 
     position: Position
     partition: Column | None
@@ -79,7 +80,7 @@ class AddOrdinal(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RestoreOrder(Node):
-    """Sorts stably what an executor has computed from its current rows of the stream."""
+    """Stably sorts the rows that an executor has computed from its current input."""
 
     keys: tuple[Column, ...]
     waits: bool
@@ -88,7 +89,7 @@ class RestoreOrder(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SharedSubplan(Node):
-    """Subplans with the same key are computed once, and all give those rows."""
+    """Subplans with the same key are computed once, and share the result."""
 
     key: Hashable
 
@@ -115,7 +116,7 @@ class Filter(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Explode(Node):
-    """Each row once for each element of an array."""
+    """Repeats each row for each element of an array."""
 
     array: Expr
     element: Column
@@ -159,7 +160,8 @@ class Aggregate(Node):
     keys: tuple[NamedExpr, ...]
     values: tuple[NamedExpr, ...]
     counted: Expr | None = None
-    """If an input row became several, true for the last to turn late, so that it counts once."""
+    """If an input row was expanded, true for the last copy to become late, so that it counts
+    once."""
     session: Column | None = None
     """The key that is a session window. Groups whose windows touch are merged."""
 
@@ -205,7 +207,7 @@ class Deduplicate(Node):
     within: Within | None = None
     """A key is forgotten when the watermark is this far past its first row."""
     mark: Column | None = None
-    """If given, the other rows stay too, and this column says which are the first."""
+    """If given, duplicates are kept, and this column marks each key's first row."""
 
     def _columns(self) -> tuple[Column, ...]:
         return (*self.child.columns, self.mark) if self.mark else self.child.columns
@@ -216,7 +218,8 @@ class Deduplicate(Node):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LateRowOutput(Node):
-    """Passes rows on. The stateful operator above it writes a late row out as the text `row`."""
+    """Passes rows through. The stateful operator above it writes late rows out as the text
+    `row`."""
 
     row: Expr
 
@@ -253,7 +256,7 @@ class Over(Node):
     closing: Expr | None
     """The watermark, in microseconds, at which a row's partition is complete."""
     most: int | None = None
-    """For a top-N query, whose one item is a rank: the greatest rank that is kept."""
+    """For a top-N query, whose only item is a rank: the highest rank that is kept."""
 
     def _columns(self) -> tuple[Column, ...]:
         return self.child.columns + tuple(item.column for item in self.items)

@@ -13,7 +13,7 @@ _OPTIONAL_SIDES = {"left": [1], "right": [0], "full": [0, 1]}
 
 
 def nullability_of(plan: nodes.Node) -> Nullability:
-    """Of a row. Its parts are the plan's columns."""
+    """The nullability of a row, whose parts are the plan's columns."""
     known = _Columns()
     known.learn(plan)
     return Nullability(False, tuple(map(known.of, plan.columns)))

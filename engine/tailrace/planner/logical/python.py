@@ -20,7 +20,7 @@ class PythonCall(Call):
     function: Scalar
     template: str = ""
     seed: int | None = None
-    """Tells apart the calls of a function that is not deterministic."""
+    """Distinguishes the calls of a nondeterministic function."""
     batch_rows: int = BATCH_ROWS
 
 
@@ -33,7 +33,7 @@ class PythonAggregate(AggregateCall):
 
 
 def spelling_of(name: str, args: Sequence[Expr]) -> Spelling:
-    """A checkpoint knows a function by its name alone, so its body may change."""
+    """A checkpoint records only the function's name, so its body may change."""
     return Spelling.of("python", args, lambda *parts: f"{name}({', '.join(parts)})", name)
 
 

@@ -52,7 +52,7 @@ class Window:
     start: Column = field(compare=False)
 
     def over(self, child: Node) -> Node:
-        """The child's rows, each once for every window that it is in."""
+        """Repeats each of the child's rows for every window that it is in."""
         child = where(child, [not_null(self.time)])
         micros = micros_since_epoch(self.time)
         slide = self.slide_us

@@ -1,4 +1,4 @@
-"""What the dashboard sink makes of a result: its rows as text, and the axes of its chart."""
+"""Prepares a result for the dashboard sink: its rows as text, and the axes of its chart."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The result as `formats.writers` takes it."""
+"""Prepares a result for `formats.writers`."""
 
 from collections.abc import Sequence
 

@@ -107,7 +107,7 @@ class Lowering(SqlWriter):
         return f"{rows} WINDOW w AS ({window}) ORDER BY {keys}{stable}"
 
     def _in_order(self, names: Sequence[str], node: Node) -> str:
-        """In a correlated subquery, a LIMIT heeds only an ORDER BY in its own SELECT."""
+        """In a correlated subquery, a LIMIT obeys only an ORDER BY in its own SELECT."""
         if isinstance(node, nodes.Project) and node.items == nodes.kept(node.columns):
             return self._in_order(names, node.child)
         if isinstance(node, nodes.Sort) and not _misplaced(node):
@@ -176,7 +176,7 @@ class Lowering(SqlWriter):
 
 
 def _misplaced(node: Node) -> list[Expr]:
-    """DuckDB takes no subquery in a lambda or under TRY, and no window key that may fail."""
+    """DuckDB allows no subquery in a lambda or under TRY, and no window key that may fail."""
     values = node.expressions() if any(node.subqueries()) else ()
     found = [each for value in values for each in _enclosed(value, within=False)]
     if isinstance(node, nodes.Over):

@@ -1,4 +1,4 @@
-"""Cutting a streaming plan into statements, at each point where something must be kept or moved."""
+"""Cuts a streaming plan into statements, wherever rows must be stored or shuffled."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -38,10 +38,8 @@ class Stages:
         *,
         is_in_order: bool = False,
     ) -> None:
-        """Each of `forms` puts the result as one sink takes it.
-
-        `is_in_order` says that the plan has been through `keeping_order` already.
-        """
+        """Each of `forms` prepares the result for one sink. `is_in_order` says that
+        `with_row_order` has been applied already."""
         self._lowering, self._mode = Lowering(), mode
         self._rounds: dict[str, int] = {}
         self._lags_ms: dict[str, int] = {}
@@ -78,7 +76,8 @@ class Stages:
             return reading(self.statics[-1].name, node.columns, stream=False)
         if isinstance(node, nodes.SharedSubplan) and node.key in self._shared:
             if any(each.streaming and _builder_of(each) for each in node.walk()):
-                self._cut(node.child)  # A checkpoint holds state for each use of an operator.
+                # Each use of a stateful operator has its own state in the checkpoint.
+                self._cut(node.child)
             return reading(self._shared[node.key], node.columns)
         node = node.over(*map(self._cut, node.children))
         name = f"step_{len(self.steps)}"
@@ -128,7 +127,7 @@ class Stages:
         return rows
 
     def _static_steps(self, node: Node) -> Node:
-        """Cuts out the static rows that are shared, or that Python makes."""
+        """Makes steps of the static subplans that are shared, or that run Python."""
         if isinstance(node, nodes.SharedSubplan) and node.key in self._shared:
             return reading(self._shared[node.key], node.columns, stream=False)
         node = node.mapped(self._static_steps)
@@ -156,7 +155,7 @@ class Stages:
         return PythonStep(name=name, feed=self._statement(feed), program=program)
 
     def _passing(self, step: Step, node: Node) -> Scan:
-        """For a step whose rows stay on their executor."""
+        """Adds a step that needs no shuffle, and returns a scan of its rows."""
         self.steps.append(step)
         self.step_outlines[step.name] = step_outlines(node)
         self._rounds[step.name] = self._next_round(node) - 1

@@ -72,7 +72,8 @@ def _aggregate_calls(nodes: Sequence[Node]) -> Iterator[StateColumn]:
 
 
 def _results(state: OperatorState, calls: Sequence[StateColumn]) -> list[StateColumn]:
-    """A string in SQL may be a secret, so a call is left out if it would add one."""
+    """Leaves out calls that would add a string literal to the checkpoint, since it may be a
+    secret."""
     stored = {(value.term.text, value.type) for value in state.values}
     columns = {name for value in state.values for name in value.term.columns()}
     inputs = {text for value in state.values for text in _inputs(value)}

@@ -50,7 +50,7 @@ def with_distinct_marks(node: Aggregate) -> Node:
 
 
 def _by_sets(node: Aggregate) -> Node:
-    """Sessions merge, so a mark could turn out wrong later. Each keeps a set of values instead."""
+    """Keeps a set of values in each session, because a merge could make a first-row mark wrong."""
     values, results = [], list(kept([key.column for key in node.keys]))
     for item, value in zip(node.values, node.calls, strict=True):
         if test := next((part for part in value.walk() if isinstance(part, IsFirst)), None):
@@ -70,6 +70,6 @@ def _by_sets(node: Aggregate) -> Node:
 
 
 def _value(arg: Expr, test: IsFirst) -> Expr:
-    """The argument as a key that is no event time, so that it is kept as long as its group."""
+    """The argument as a key without its event time, so that it is kept as long as its group."""
     term = arg.spelling.term if arg.spelling.origin else test.spelling.term
     return call(arg.type, "$0", as_key(arg), safe=True).spelled(replace(arg.spelling, term=term))

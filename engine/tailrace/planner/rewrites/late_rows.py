@@ -55,7 +55,8 @@ def late_rows_as_json(rows: Node, tests: Sequence[Expr]) -> Node:
 
 
 def _widened(node: Node) -> Node:
-    """The node, keeping the columns that its projections drop, such as a window's event time."""
+    """The node, extended to keep columns that its projections drop, such as a window's event
+    time."""
     if not node.streaming or isinstance(node, Union):
         return node
     node = node.over(*map(_widened, node.children))

@@ -1,6 +1,6 @@
-"""Sorting just below each LIMIT of a subquery.
+"""Places a sort just below each LIMIT of a subquery.
 
-DuckDB runs a correlated one for all outer rows at once, and loses any earlier order.
+DuckDB runs a correlated subquery for all outer rows at once, and loses any earlier order.
 """
 
 from tailrace.expressions.tree import Column
@@ -15,7 +15,7 @@ def with_sorts_at_limits(node: Node) -> Node:
 
 
 def _unsorted(node: Node) -> tuple[Node, tuple[nodes.SortOrder, ...]] | None:
-    """The node with a column for each key that orders its rows. Only its limits still sort."""
+    """Replaces the node's sorts by columns that hold their keys. Only its limits still sort."""
     if isinstance(node, nodes.Sort):
         keys = [NamedExpr.named(each.value, "") for each in node.order]
         by_keys = (o._replace(value=key.column) for o, key in zip(node.order, keys, strict=True))

@@ -1,4 +1,4 @@
-"""Supplying the positions of rows, below the nodes that use them."""
+"""Adds row positions below the nodes that use them."""
 
 from dataclasses import replace
 

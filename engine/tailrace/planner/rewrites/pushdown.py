@@ -42,7 +42,7 @@ MAY_FILTER: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
     "anti": ((0,), (1,)),
 }
 _RANKS = ("row_number", "rank", "dense_rank")
-# For each comparison: which argument has an upper bound, and how far below the other that is.
+# For each comparison: which argument has an upper bound, and the bound's offset from the other.
 _AT_MOST = {"=": (0, 0), "<=": (0, 0), "<": (0, 1), ">=": (1, 0), ">": (1, 1)}
 
 
@@ -157,7 +157,7 @@ def _transfers(fact: Expr) -> bool:
 
 
 def _holding(node: Node) -> list[Expr]:
-    """Conditions that all of the node's rows meet."""
+    """Conditions that are known to hold for all of the node's rows."""
     if isinstance(node, Filter):
         return [*node.conditions, *_holding(node.child)]
     if isinstance(node, Project):

@@ -55,7 +55,8 @@ def extract_python_calls(plan: Node) -> Node:
 
 def _apart(node: Node) -> Node:
     if isinstance(node, Limit) and isinstance(node.child, Project) and not node.streaming:
-        return _apart(node.child.over(node.over(node.child.child)))  # `show` calls it less.
+        # Limit first, so that `show` calls the function less often.
+        return _apart(node.child.over(node.over(node.child.child)))
     node, columns = node.mapped(_apart), node.columns
     _require_supported(node)
     node = _without_calls(node)
@@ -116,7 +117,7 @@ def _is_from(call: Expr, node: Node) -> bool:
 
 
 def _across(node: Join) -> list[Expr]:
-    """The conditions with a call that needs both sides."""
+    """The join conditions with a Python call that reads both sides."""
     found = [
         condition
         for condition in node.conditions

@@ -35,7 +35,7 @@ _ROW_BY_ROW = (
 )
 _COUNTS_ROWS = nodes.AddPosition | nodes.Limit | nodes.Deduplicate | nodes.Over | nodes.Sort
 _Keyed = tuple[Node, list[Column]]
-"""A node, and those of its columns by which a stable sort puts its rows in order."""
+"""A node, and the columns by which a stable sort restores the order of its rows."""
 
 
 def with_row_order(plan: Node) -> Node:
@@ -80,7 +80,7 @@ class _Ordering:
         return is_batch and bool(self._origins(node))
 
     def _find_origins(self, node: Node) -> frozenset[Hashable]:
-        """The tables and nodes that gave the node's rows an order. There may be none."""
+        """The tables and nodes that determine the order of the node's rows, if any."""
         match node:
             case nodes.Scan():
                 return frozenset([node.table] if node.stream or node.is_ordered else [])
@@ -144,7 +144,7 @@ class _Ordering:
         return node.over(rows), keys
 
     def _keyed_union(self, node: nodes.Union) -> _Keyed:
-        """In a stream, all that the branches make of one row comes before the next row."""
+        """In a stream, all branches' output for one input row comes before that for the next."""
         branches = list(map(self._keyed, node.children))
         zero, place = literal(0, dt.BIGINT), 1 if node.streaming else 0
         width = max(len(keys) for _, keys in branches)

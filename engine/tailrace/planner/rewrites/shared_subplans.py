@@ -21,7 +21,7 @@ def with_shared_subplans(plan: Node) -> Node:
 
 
 def _key_of(node: Node) -> Hashable:
-    """A key that the node's copies share, or None if each would give the same rows anyway."""
+    """A key that is equal for the node's copies, or None if the node is deterministic."""
     seeds: list[int | None] = []
     if isinstance(node, EvalPython):
         seeds = [each.seed for each in calls_in([item.value for item in node.calls])]

@@ -6,7 +6,7 @@ from tailrace.planner.logical.nodes import Filter, Node, Scan
 
 
 def pushed_string_filters(plan: Node, table: str) -> dict[int, tuple[str, ...]]:
-    """By a column's index, the strings of which a row must have one to pass the filter."""
+    """For each column's index, the strings that the filter accepts in that column."""
     scans = [node for node in plan.walk() if isinstance(node, Scan) and node.table == table]
     filters = [n for n in plan.walk() if isinstance(n, Filter) and n.child is scans[0]]
     if len(scans) > 1 or not filters:
@@ -15,7 +15,8 @@ def pushed_string_filters(plan: Node, table: str) -> dict[int, tuple[str, ...]]:
     for condition in filters[0].conditions:
         if found := _choice(condition):
             wanted[positions[found[0].id]] = found[1]
-        elif condition.may_fail():  # It must still see the rows that later ones remove.
+        # It must still be evaluated for rows that later conditions remove.
+        elif condition.may_fail():
             break
     return wanted
 

@@ -23,10 +23,10 @@ class BuiltOperator:
     operator: Operator
     state_inputs: tuple[StateInput, ...]
     output: Node
-    """The node's columns, from the operator's output."""
+    """Computes the node's columns from the operator's output."""
     wakes: bool = True
     holds_back_ms: int = 0
-    """How much older than its own watermark its output may be."""
+    """How far behind its own watermark the times in its output may be."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Lateness:
         return call(dt.BOOLEAN, "$0 <= $late", self.time, safe=True)
 
     def column(self, rows: Expr | None = None) -> Expr:
-        """What `StateInput.drops_late` asks for."""
+        """The extra column that `StateInput.drops_late` describes."""
         rows = rows or call(dt.BIGINT, "CAST($0 AS INTEGER)", self.counted or literal(True))
         return call(dt.BIGINT, "CASE WHEN $0 THEN $1 END", self.test, rows, safe=True)
 
@@ -54,7 +54,7 @@ class Builder:
     statement: Callable[[Node], Statement]
 
     def scan(self, part: str, columns: Sequence[Column]) -> Scan:
-        """A table that the operator supplies. With no `part`, its output."""
+        """A scan of a table that the operator supplies. With no `part`, of its output."""
         return reading(f"{self.name}{part}", columns)
 
     def state_input(
@@ -112,7 +112,7 @@ def header(keys: Sequence[Expr], time: Expr) -> list[Expr]:
     """With no keys there is one group, and its hash puts it on the first executor."""
     if not keys:
         return [literal(0, dt.BIGINT), literal(b"", dt.BINARY), time]
-    # The empty string keeps DuckDB from giving a number in place of a short key.
+    # Without the empty string, DuckDB would encode a short key as a number.
     parts = [*keys, literal("")]
     ordered = ", ".join(f"${n}, 'ASC NULLS LAST'" for n in range(len(parts)))
     key = call(dt.BINARY, f"create_sort_key({ordered})", *parts)
@@ -135,7 +135,7 @@ def micros(time: Expr, later_us: int = 0) -> Expr:
 
 
 def event_time_of(node: Node, user: Node) -> Column | None:
-    """The column by which `user` drops the node's late rows."""
+    """The column by which `user` decides which of the node's rows are late."""
     times = [column for column in node.columns if column.event_time]
     if len(times) > 1:
         raise QueryError(

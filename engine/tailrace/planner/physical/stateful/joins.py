@@ -42,7 +42,8 @@ def stream_join(node: Join, builder: Builder) -> BuiltOperator:
         *(_side(node, side, terms, clocks[side], builder) for side in (0, 1)), strict=True
     )
     [number] = unnamed(dt.BIGINT)
-    # Test the keys first: a pair with only equal hashes must not raise in another condition.
+    # The keys are tested first, so that a hash collision cannot raise an error in another
+    # condition.
     shared = [each for each in node.conditions if terms.side_of(each) is None]
     shared.sort(key=lambda each: terms.key_of(each) is None)
     used = {id_ for each in shared for id_ in each.columns()}
@@ -67,7 +68,7 @@ def stream_join(node: Join, builder: Builder) -> BuiltOperator:
 
 
 def _band(terms: JoinTerms) -> tuple[list[Expr], tuple[int, int]]:
-    """Each side's time, and the least and most by which the right one may follow the left."""
+    """Each side's time, and the bounds on how far the right one may be after the left."""
     if not terms.bounds:
         return [literal(0, dt.BIGINT)] * 2, (0, 0)
     times = sorted(terms.bounds[0].args, key=lambda time: terms.side_of(time) or 0)
@@ -121,6 +122,6 @@ def _side(
 
 
 def _compared(clock: Expr) -> list[StateColumn]:
-    """The columns behind each row's stored time, which a bound on other columns could not use."""
+    """The columns that each row's stored time is computed from. The state schema records them."""
     columns = {part.spelling.origin: part for part in clock.walk() if isinstance(part, Column)}
     return [state_column(columns[text], "compared") for text in sorted(columns)]

@@ -27,7 +27,7 @@ from tailrace.planner.physical.stateful.builder import (
 def deduplication(node: Deduplicate, builder: Builder) -> BuiltOperator:
     keys, head, time = node.keys, header_columns(), NEVER
     columns = (*keys, *(column for column in node.child.columns if column not in keys))
-    # The aggregate above a DISTINCT drops its late rows, and in complete mode forgets nothing.
+    # For DISTINCT, the aggregate above drops the late rows, and in complete mode nothing expires.
     event_time = None if node.mark else event_time_of(node.child, node)
     closing = next((key for key in keys if key.event_time), None)
     if node.within:
