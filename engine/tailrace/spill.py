@@ -17,7 +17,7 @@ _BLOCK_BYTES = 4 << 20
 
 
 class SpillFile:
-    """It has no name, so its space is freed with this object, or when the process dies."""
+    """The file is unlinked, so its space is freed with this object, or when the process dies."""
 
     def __init__(self) -> None:
         with temporary.writing():
@@ -54,7 +54,7 @@ class SpillBuffer:
         self._in_memory: list[pa.Table] = []
         self._rows = 0
         self.nbytes = 0
-        """Of all rows, in memory and on disk."""
+        """The size of all rows, in memory and on disk."""
         self.resident_bytes = 0
         for rows in tables:
             self.append(rows)

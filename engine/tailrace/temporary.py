@@ -1,7 +1,7 @@
-"""Temporary files, in a folder of this process's own that no other user can enter.
+"""Temporary files, in a private folder of this process.
 
-A process locks its folder for as long as it lives. So the next one can tell which folders a killed
-run has left, and systemd's cleaning of old files passes them over.
+A process locks its folder for as long as it lives. So a later one can tell which folders were left
+by a killed run, and systemd's cleanup skips those in use.
 """
 
 import atexit
@@ -27,7 +27,7 @@ _own: dict[str, tuple[Path, int]] = {}
 
 
 def folder(parent: str | None = None) -> Path:
-    """In TMPDIR, unless another parent is given. If it has been deleted, there is a new one."""
+    """This process's folder, by default in TMPDIR. It is recreated if it has been deleted."""
     with _lock, writing():
         parent = parent or tempfile.gettempdir()
         if parent not in _own or not _own[parent][0].is_dir():
@@ -57,14 +57,14 @@ def file_of(data: bytes) -> Iterator[str]:
 
 
 def mapped(data: bytes) -> pa.Buffer:
-    """The data in a file that has lost its name, so that nothing can truncate it."""
+    """Maps the data from an unlinked file, which nothing can truncate."""
     with file_of(data) as path, writing(), pa.memory_map(path) as file:
         return file.read_buffer()
 
 
 @contextmanager
 def writing() -> Iterator[None]:
-    """Around what writes temporary files, so that a failure names their place."""
+    """Wraps code that writes temporary files, so that a failure names their folder."""
     try:
         yield
     except OSError as error:
@@ -80,7 +80,7 @@ def unusable(cause: str) -> QueryError:
 
 
 def remove_abandoned() -> None:
-    """The folders of processes that have ended without removing them, as executors do."""
+    """Removes the folders that dead processes, such as executors, have left."""
     for parent in list(_own):
         _remove_abandoned(parent)
 

@@ -90,7 +90,7 @@ def _require_shared(field: str, path: str, mounts: dict[str, set[str]], is_writt
 
 
 def _mounts(spec: Spec, role: Role) -> dict[str, set[str]]:
-    """The kind of volume at each path that the user mounts."""
+    """For each path that the user mounts, the kind of volume."""
     try:
         pod = user_template(spec, role)["spec"]
         volumes = {v["name"]: set(v) - {"name"} or {"emptyDir"} for v in pod.get("volumes", ())}

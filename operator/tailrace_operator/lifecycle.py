@@ -1,6 +1,7 @@
 """When a query starts, stops, restarts, upgrades and falls back. A pure function of what was seen.
 
-It only changes the status. Pods then follow the status, so a new operator can take over anywhere.
+It changes only the status. Pods then follow the status, so a new operator can take over at any
+moment.
 """
 
 from dataclasses import dataclass

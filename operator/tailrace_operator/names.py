@@ -1,4 +1,4 @@
-"""The names and labels of a query's objects. They follow from the query, so none is stored."""
+"""The names and labels of a query's objects. They are derived from the query, so none is stored."""
 
 import re
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Names:
 
     @property
     def stem(self) -> str:
-        """With part of the uid, so that nothing collides with users' objects, or with what is left
+        """Includes part of the uid, so that names cannot collide with users' objects, or with those
         of a deleted query of the same name."""
         # A Service's name begins with a letter and has no dots.
         head = re.sub(r"^(?=\d)", "q", self.query.replace(".", "-"))[:32].rstrip("-")

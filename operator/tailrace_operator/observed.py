@@ -28,7 +28,7 @@ class Pod:
     """If it is being deleted, when its grace period ends."""
     termination: Termination | None = None
     problem: Problem | None = None
-    """What keeps it from running, or what killed it last."""
+    """What keeps the pod from running, or what killed it last."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +41,13 @@ class Observed:
     now: datetime
     pods: Mapping[str, Pod] = field(default_factory=dict)
     report: DriverReport | None = None
-    """The current attempt's latest, which may be `silent_s` old."""
+    """The current attempt's latest report, which may be `silent_s` old."""
     silent_s: float = 0
     pod_problems: Mapping[str, Problem] = field(default_factory=dict)
     """By pod name: why the API server refused a pod, or what the kubelet says holds it up."""
 
     def of_attempt(self, status: QueryStatus) -> "Observed":
-        """Without the report, if the status has moved on to an attempt that it is not about."""
+        """Drops the report if the status has moved on to another attempt."""
         before, after = self.status.attempt, status.attempt
         is_same = before and after and before.number == after.number
         return self if is_same else replace(self, report=None, silent_s=0)

@@ -23,7 +23,7 @@ def _merged(base: Any, layer: Any, field: str) -> Any:
         if (index := places.get(_identity(item, key))) is None:
             result.append(item)
         else:
-            # A variable or a volume has one source, so two are never blended.
+            # A variable or a volume has one source, so it is replaced and not merged.
             result[index] = item if field in ("env", "volumes") else _merged(base[index], item, "")
     return result
 

@@ -58,7 +58,7 @@ def build_pod(plan: PodPlan, spec: Spec, names: Names, settings: Settings, token
     pod: Json = merged(_defaults(plan, settings), template, _wiring(plan, spec, names, token))
     containers = pod["spec"]["containers"]
     if plan.role == "head" and pod["spec"].get("hostNetwork"):
-        # Its loopback is the node's, which other pods may share.
+        # On the host's network, its loopback is the node's, which other pods may share.
         secret = {"secretKeyRef": {"name": token, "key": "token"}}
         ui_token = {"name": pod_api.UI_TOKEN_VARIABLE, "valueFrom": secret}
         containers[0]["env"] = merged([ui_token], containers[0]["env"])

@@ -86,7 +86,8 @@ class Provisioner:
             try:
                 await self._api.create(resources.token_secret(self._names, self._key))
             except ApiError as error:
-                # A full quota refuses even a Secret that exists. A missing one shows on the pod.
+                # A full quota refuses even a Secret that exists. If it is really missing, the pod
+                # shows that.
                 if "exceeded quota" not in str(error):
                     raise
             await self._api.apply(resources.service(self._names))
@@ -141,7 +142,8 @@ class Provisioner:
     async def _create(self, plan: PodPlan, desired: DesiredSpec) -> bool:
         revision = plan.version.revision
         if plan.role == "head":
-            self._for_receivers = []  # These objects may have failed the last attempt.
+            # Create them again, since they may be why the last attempt failed.
+            self._for_receivers = []
         if plan.role in ("head", "check"):
             await self.ensure_resources(now=True)  # No pod may start without its policy.
             if revision == desired.revision and await self._stored(revision) is None:
@@ -156,7 +158,7 @@ class Provisioner:
         return await self._api.create(self._build(plan, spec))
 
     async def _dry_run_workers(self, check: PodPlan, spec: Spec) -> None:
-        """Find a worker that admission would refuse before the old query is stopped for it."""
+        """Finds out if admission would refuse a worker, before the old query is stopped."""
         trials = [("executor", self._build(replace(check, role="executor"), spec))]
         if spec.receives:
             receiver = self._build(replace(check, role="receiver"), spec)
@@ -167,7 +169,7 @@ class Provisioner:
             try:
                 await self._api.create(body, dry_run=True)
             except ApiError as error:
-                if "exceeded quota" not in str(error):  # The old workers will free theirs.
+                if "exceeded quota" not in str(error):  # The old workers will free their quota.
                     raise ApiError(error.status, f"as {role}, {error}") from None
 
     def _build(self, plan: PodPlan, spec: Spec) -> Json:

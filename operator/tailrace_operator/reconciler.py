@@ -69,7 +69,8 @@ class Reconciler:
             self.notify(uid, versions.get(uid))
 
     async def run(self) -> None:
-        """Returns when the query is gone. Its objects go by their owner references."""
+        """Returns when the query is gone. Kubernetes deletes its objects, by their owner
+        references."""
         failures = 0
         while True:
             began = time.monotonic()
@@ -118,8 +119,10 @@ class Reconciler:
         return True
 
     async def _find_pods(self) -> list[Json]:
-        """From the API server's cache, which spares etcd a scan of the namespace. It is never older
-        than a pod already seen, so a head that is missing has really gone."""
+        """Lists from the API server's cache, to spare etcd a scan of the namespace.
+
+        The result is never older than a pod already seen, so a missing head is really gone.
+        """
         query = {"labelSelector": f"{UID_LABEL}={self.names.uid}"}
         if self._newest_pod:
             query |= {

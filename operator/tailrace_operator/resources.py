@@ -13,12 +13,12 @@ MANIFEST_KEY = pod_api.MANIFEST_PATH.rpartition("/")[2]
 
 
 def token_of(names: Names, key: bytes) -> str:
-    """Made from the operator's key, so that the operator needs no right to read Secrets."""
+    """Derived from the operator's key, so that the operator needs no right to read Secrets."""
     return hmac.new(key, names.uid.encode(), "sha256").hexdigest()
 
 
 def token_secret_name(names: Names, key: bytes) -> str:
-    """A new key gives a new Secret, since the operator may not change one either."""
+    """A new key gives a new name, because the operator may not update Secrets either."""
     return f"{names.stem}-token-{hmac.new(key, b'name', 'sha256').hexdigest()[:6]}"
 
 
@@ -62,7 +62,8 @@ def network_policy(names: Names, settings: Settings) -> Json:
 
 
 def for_receivers(names: Names, spec: Spec) -> list[Json]:
-    """The way in for Flume. Without it there is still a policy, to close an earlier spec's way."""
+    """The objects that admit Flume. Without Flume there is still a policy, to replace an earlier
+    one."""
     sources = [each.options for each in spec.sources if isinstance(each.options, FlumeSource)]
     receivers, metadata = names.selector("receiver"), names.metadata(names.flume)
     labelled = [_pods(names.namespace, {SENDER_LABEL: names.query})]

@@ -64,7 +64,7 @@ def _phase(observed: Observed, status: QueryStatus) -> tuple[Phase, Problem | No
             return "Running", problem
         assert problem
         if status.failures_in_a_row and status.last_error:
-            # A query that fails at each start would otherwise hide why for most of the time.
+            # Otherwise a query that fails at each start would seldom show its error.
             message = f"{problem.message} The last attempt failed: {status.last_error.message}"
             return "Restarting", _reason(problem.reason, message)
         return "Starting", problem

@@ -24,7 +24,7 @@ def target_version(observed: Observed, status: QueryStatus) -> Version | None:
 
 
 def is_final(attempt: Attempt, target: Version) -> bool:
-    """Whether it ended in a way that only a change of the spec or the nonce may undo."""
+    """Whether the attempt ended for good. Only a change of the spec or the nonce restarts it."""
     if attempt.outcome == "Refused":
         return attempt.version == target
     same = (attempt.version.revision, attempt.version.nonce) == (target.revision, target.nonce)

@@ -1,4 +1,4 @@
-"""FILTER and DISTINCT in an aggregate. Both turn the arguments of other rows into nulls."""
+"""FILTER and DISTINCT in an aggregate. Both set the arguments of excluded rows to null."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -85,7 +85,7 @@ def function_call(resolve: Resolver, node: exp.Anonymous, *extra: Expr) -> Expr:
 
 
 def extract(field: exp.Expr, time: Expr) -> Expr:
-    """A field such as `year` goes into the term in capitals, so its case may change."""
+    """The term has a field such as `year` in capitals, so changing its case keeps the state."""
     known = literal(field.name.upper() if isinstance(field, exp.Var) else field.name)
     return apply("extract", known.spelled(known.spelling.showing(field.name)), time)
 
@@ -159,7 +159,7 @@ def _arguments(resolve: Resolver, node: exp.Anonymous) -> tuple[list[str], list[
     arguments = list(node.expressions)
     if _is_distinct(node):
         arguments[:1] = arguments[0].expressions
-    if is_aggregate(node.name.lower()):  # Inside one, a column wins over an alias.
+    if is_aggregate(node.name.lower()):  # Inside an aggregate, a column wins over an alias.
         resolve = replace(resolve, aliases_first=False)
     pairs = [pair for argument in arguments for pair in _named(resolve, argument)]
     return [name for name, _ in pairs], [value for _, value in pairs]

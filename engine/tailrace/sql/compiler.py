@@ -35,7 +35,7 @@ from tailrace.sql.planner import Planner
 from tailrace.sql.syntax import SqlText
 from tailrace.sql.user_functions import user_functions
 
-_STACK_FRAMES = 10_000  # The parser takes some thirty for each level of nesting.
+_STACK_FRAMES = 10_000  # The parser uses about thirty frames for each level of nesting.
 
 
 @contextmanager
@@ -58,7 +58,7 @@ def compile_query(spec: manifest.Spec, *, order_is_known: bool = True) -> Compil
             for n, (field, entry) in enumerate(spec.inputs())
         ]
         for each in declared:
-            each.relation()  # A mistake counts even where the query does not look.
+            each.relation()  # Report a mistake even in an input that the query does not use.
         tables = {each.spec.name.lower(): repeatable(each.relation) for each in declared}
         plan = Planner(text, tables, functions=functions).plan(text.query())
         streaming_rules.check(plan, spec.output_mode)

@@ -10,7 +10,7 @@ from tailrace.errors import QueryError
 def in_order_of_need(
     trees: Mapping[str, exp.Expr], given: Collection[str], field: str, *, order_is_known: bool
 ) -> list[str]:
-    """The names in written order, except that each follows the new columns that it uses.
+    """The names in written order, except that each comes after the computed columns that it uses.
 
     Kubernetes sorts a mapping's keys, so in a pod nothing may depend on the written order.
     """

@@ -109,7 +109,7 @@ def _values(context: QueryContext, values: exp.Values) -> Relation:
     resolver = context.resolver()
 
     def cell(node: exp.Expr) -> Expr:
-        if isinstance(node, exp.Alias):  # It names no column.
+        if isinstance(node, exp.Alias):  # In VALUES, an alias on a value has no effect.
             pass_over(node.args["alias"])
         return resolver.per_row(node.unalias(), "VALUES")
 

@@ -48,7 +48,7 @@ class Grouping:
             for element in group.expressions:
                 self.add_key(resolve(element))
         elif sets == [frozenset()] and not self.keys and not child.streaming:
-            self._is_grand_total = True  # It has its row even if there is no input.
+            self._is_grand_total = True  # It gives one row even if there is no input.
         else:
             self._sets, self._has_subtotals = sets, True
             if len(self.keys) + (max(Counter(sets).values()) - 1).bit_length() > _LEVEL_BITS:
@@ -117,7 +117,8 @@ class Grouping:
             return None
 
         result, masked = value.rewrite(rule), {key.column.id for key in self._key_items[:-1]}
-        is_masked = self._has_subtotals and result.columns() & masked  # Null in totals.
+        # It is null in the rows of totals.
+        is_masked = self._has_subtotals and result.columns() & masked
         return result.spelled(value.spelling.calling("") if is_masked else value.spelling)
 
     def over(self, child: Node, window: Window | SessionWindow | None, place: str) -> Node:

@@ -13,7 +13,7 @@ _Keys = frozenset[int]
 
 
 def grouping_sets(group: exp.Group, index_of: Callable[[exp.Expr], int]) -> list[_Keys] | None:
-    """Each as the indexes of its keys. None for a plain GROUP BY."""
+    """Each grouping set as the indexes of its keys. None for a plain GROUP BY."""
 
     def sets_of(node: exp.Expr) -> list[_Keys]:
         if isinstance(node, _Subtotals):

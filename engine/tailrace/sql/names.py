@@ -6,16 +6,16 @@ from tailrace.sql.trees import VariantPath
 from tailrace.sql.variant_paths import last_name
 
 STANDARD_CONSTANTS = ("current_date", "current_timestamp", "current_user", "session_user")
-"""Only a column of the query's own tables hides these. An alias or an outer column does not."""
+"""Only a column of the query's own tables shadows these. An alias or an outer column does not."""
 LIKELY_ALIASES = {
     "user": "current_user",
     "localtime": "current_time",
     "current_time": "current_time",
 }
-"""Spark treats these like the constants, but whoever gives such an alias hardly means that."""
+"""Spark treats these like the constants, but a user who gives such an alias means the alias."""
 BARE_FUNCTIONS = {name: name for name in STANDARD_CONSTANTS} | LIKELY_ALIASES
 BARE_FUNCTIONS["grouping__id"] = "grouping_id"
-"""What a name means where no column has it."""
+"""Names that are function calls, unless a column has that name."""
 
 
 def is_star(node: exp.Expr) -> bool:

@@ -49,7 +49,7 @@ _NULL_FOR_NULL = {
 
 
 def balanced(name: str, parts: list[Expr]) -> Expr:
-    """A balanced tree of calls, as in Spark, so that a thousand ORs are not that deep."""
+    """A balanced tree of calls, as in Spark, so that a thousand ORs do not nest a thousand deep."""
     middle = (len(parts) + 1) // 2
     if len(parts) == 1:
         return parts[0]

@@ -38,7 +38,7 @@ def is_all(nodes: Sequence[exp.Expr], resolver: Resolver) -> bool:
 
 
 def ordering(query: exp.Expr, resolver: Resolver, outputs: Sequence[Expr]) -> list[nodes.SortOrder]:
-    if spread := query.args.get("distribute"):  # It changes no rows.
+    if spread := query.args.get("distribute"):  # DISTRIBUTE BY does not affect the result.
         for key in spread.expressions:
             resolver(key)
     terms = clause.expressions if (clause := query.args.get("order")) else []

@@ -116,8 +116,10 @@ class WindowFunctions:
 
 
 def _passes(uses: Sequence[_Use], *, may_reorder: bool) -> list[list[_Use]]:
-    """Functions with one window are computed together, unless one takes the other's value. On a
-    stream only neighbours are, as each pass has state of its own in the checkpoint."""
+    """Groups functions with the same window into passes, unless one uses another's result.
+
+    On a stream only neighbours are grouped, because each pass has its own state in the checkpoint.
+    """
     passes: list[list[_Use]] = []
     for use in uses:
         home = None

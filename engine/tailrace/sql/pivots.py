@@ -76,7 +76,7 @@ def cells(
     subject: Expr, value: Expr, name: str, aggregates: Sequence[Expr], aliases: Sequence[str]
 ) -> Iterator[tuple[Expr, str]]:
     """Each aggregate over the rows whose subject has this value, and its column's name."""
-    # Where all are numbers, Spark gives null for a value without rows, even to count.
+    # If all aggregates are numeric, Spark gives null for a value with no rows, even for count.
     is_numeric = all(each.type.is_numeric or each.type == dt.BOOLEAN for each in aggregates)
     test = apply("<=>", subject, cast(value, subject.type))
     for alias, aggregate in zip(aliases, aggregates, strict=True):
@@ -105,7 +105,7 @@ def _unpivot(clause: exp.Pivot, choice: exp.Expr, resolver: Resolver) -> Relatio
 def unpivoted(
     child: Node, values: Sequence[Expr], names: Sequence[str], headings: tuple[str, str]
 ) -> tuple[Node, list[NamedExpr]]:
-    """Each row once for each value, and the two items that give its name and the value."""
+    """Repeats each row for each value. Also returns the two items for its name and its value."""
     return _spread(child, [[value] for value in values], names, headings)
 
 

@@ -29,11 +29,12 @@ from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import SqlText
 
 RULE = "rule"
-"""In the `meta` of a node that no parser made: a function from the resolver to its value."""
+"""A `meta` key of a node that was not parsed. It holds a function from the resolver to the
+value."""
 EXPANSION = "expansion"
-"""In the `meta` of such a star: a function from the resolver to the columns that it stands for."""
+"""A `meta` key of such a star. It holds a function from the resolver to the star's columns."""
 UserFunctions = Mapping[str, Callable[..., Expr]]
-"""The user's functions by lower-case name. They hide Spark's own."""
+"""The user's functions by lower-case name. They take precedence over Spark's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,7 @@ class Resolver(ABC):
     settled: Mapping[int, Expr] = field(default_factory=dict)
     """The parts that the enclosing SELECT has already resolved, by their nodes' ids."""
     special: Mapping[str, Callable[[exp.Anonymous], Expr]] = field(default_factory=dict)
-    """Functions that the enclosing SELECT gives a meaning."""
+    """Functions whose meaning depends on the enclosing SELECT."""
     over: Callable[[exp.Window, Resolver], Expr] | None = None
     """Resolves a window function, where the enclosing SELECT allows one."""
     lambda_depth: int = 0
@@ -100,7 +101,8 @@ class Resolver(ABC):
         resolver = None if word in STANDARD_CONSTANTS and not self._hides(word) else self
         while resolver is not None:
             if found := resolver._lookup(parts):
-                # Spark refuses a GROUP BY of such an alias, so there it can have no other answer.
+                # Spark refuses to GROUP BY such an alias, so taking the alias cannot differ from
+                # Spark.
                 if word in LIKELY_ALIASES and not (self._hides(word) or resolver.is_group_by):
                     raise QueryError(
                         f"the name {word} for an alias or an outer query's column is not supported "
@@ -110,7 +112,8 @@ class Resolver(ABC):
                 value, taken = found
                 if isinstance(value, Column) and resolver is not self:
                     value = value.spelled(value.spelling.showing(resolver._as_outer(value)))
-                elif resolver is self.outer and has_aggregate(value):  # By its alias.
+                # The outer aggregate is named by its alias.
+                elif resolver is self.outer and has_aggregate(value):
                     value = OuterAggregate.of(value)
                 for part in parts[taken:]:
                     value = self.member(value, part)
@@ -128,7 +131,7 @@ class Resolver(ABC):
         raise QueryError(f"there is no column {'.'.join(parts)}.{suggest(missing, known)}")
 
     def _hides(self, function: str) -> bool:
-        """Whether Spark takes the name of a function without brackets for a column here."""
+        """Whether a column shadows this function, which is written without brackets."""
         aliases = self.aliases if self.aliases_first else {}
         return replace(self, aliases=aliases)._lookup([function]) is not None
 

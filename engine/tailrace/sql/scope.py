@@ -22,7 +22,7 @@ class ScopeColumn:
     table: str = ""
     visibility: Visibility = Visibility.SHOWN
     source: int | None = None
-    """The id of the column that it only passes on. Copies of one column are not ambiguous."""
+    """The id of the column that it is a copy of. Copies of one column are not ambiguous."""
 
     @property
     def identity(self) -> tuple[str, int]:
@@ -42,7 +42,8 @@ class Relation:
         return Relation(self.node, tuple(replace(entry, table=table) for entry in self.entries))
 
     def passed_on(self, node: Node, sources: Sequence[Expr | None]) -> "Relation":
-        """A relation over the node. A column that passes on one of this one's keeps its table."""
+        """A relation over the node. A copy of one of this relation's columns keeps its table
+        name."""
         own = {entry.column.id: entry for entry in self.entries}
         entries = []
         for column, source in zip(node.columns, sources, strict=True):
@@ -53,7 +54,7 @@ class Relation:
         return Relation(node, tuple(entries))
 
     def copies(self, column: Column) -> list[Column]:
-        """The column, and those that pass on the same one."""
+        """The column, and all other copies of the same column."""
         own = {entry.identity for entry in self.entries if entry.column == column}
         return [entry.column for entry in self.entries if entry.identity in own]
 

@@ -137,7 +137,7 @@ class SelectPlanner:
             return self._grouping.regroup(value, child) if child else value
 
     def _require_in_time(self, values: Sequence[Expr], having: Sequence[Expr]) -> None:
-        """An alias may stand for a value that is computed only after the groups."""
+        """Refuses an alias of a generator or window function where it is needed before grouping."""
         calls = (e for value in values for e in value.walk() if isinstance(e, AggregateCall))
         if _uses(chain(self._grouping.keys, having, calls), self.list.generated() | self._windowed):
             raise self._text.unsupported(self._select, _TOO_EARLY)
@@ -162,7 +162,7 @@ class SelectPlanner:
         return self.list.item(index)[0].value
 
     def _having(self, named: Resolver) -> list[Expr]:
-        """What is grouped by wins over an alias, which wins over any other column."""
+        """A grouping key wins over an alias, which wins over any other column."""
         if not (having := self._select.args.get("having")):
             return []
         keys = self._grouping.keys

@@ -138,7 +138,7 @@ def _aliases_of(item: exp.Expr) -> list[str]:
 
 
 def _own_name(node: exp.Expr, resolver: Resolver) -> str:
-    """A column keeps its name through casts, and a variant's path through one."""
+    """A column keeps its name through any casts, and a variant's path through one cast."""
     plain, casts = bare(node), 0
     while isinstance(plain, exp.Cast):
         plain, casts = bare(plain.this), casts + 1

@@ -1,4 +1,4 @@
-"""What `*`, `table.*` and `struct.*` stand for, less what EXCEPT takes away."""
+"""Expands `*`, `table.*` and `struct.*`, without the columns in EXCEPT."""
 
 from collections.abc import Sequence
 
@@ -63,7 +63,8 @@ def _without(resolver: Resolver, named: Named, paths: list[list[list[str]]]) -> 
         elif [] not in own:
             if not (fields := _fields(resolver, value, own)):
                 raise QueryError(f"a struct without fields, as {name} would be, is not supported.")
-            rest = make_struct(*zip(*fields, strict=True))  # As in Spark, even of a null.
+            # As in Spark, a null struct becomes a struct of nulls.
+            rest = make_struct(*zip(*fields, strict=True))
             terms = [each.spelling.term for _, each in fields]
             term = Term.of("struct", terms, f"struct({', '.join(each.text for each in terms)})")
             kept.append((name, rest.spelled(Spelling(name, term))))

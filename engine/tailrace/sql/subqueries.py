@@ -40,7 +40,7 @@ _PARTS_OF_A_CALL = (exp.Anonymous, exp.Filter, exp.WithinGroup, exp.IgnoreNulls,
 
 
 def resolved(resolver: Resolver, node: exp.Expr, *, negated: bool = False) -> Expr:
-    """EXISTS, IN or a scalar subquery. One that is written twice is one value, for GROUP BY."""
+    """EXISTS, IN or a scalar subquery. Identical subqueries resolve to one value, for GROUP BY."""
     if resolver.lambda_depth:
         raise QueryError("a subquery is not supported in a lambda. Make it a column first.")
     if isinstance(node, exp.In):
@@ -109,8 +109,11 @@ def _never_null(test: Expr, instead: bool) -> Expr:
 
 
 def with_joins_nulls(node: Join) -> Join:
-    """Where Spark cannot move an IN out of a join's condition, it takes null for false even under
-    a NOT. If the IN uses neither side's rows, it is no join of its own, and may give null."""
+    """Applies Spark's handling of nulls to an IN within a join's condition.
+
+    If Spark cannot move the IN out of the condition, it treats null as false, even under a NOT. If
+    the IN uses neither side's rows, it is not run as a join, and may give null.
+    """
 
     def rule(part: Expr) -> Expr | None:
         if not (op_of(part) == "in_subquery" and isinstance(inner := part.args[0], Subquery)):
@@ -132,7 +135,7 @@ def with_joins_nulls(node: Join) -> Join:
 
 
 def for_its_query(resolver: Resolver, node: exp.Expr, value: Expr) -> Expr:
-    """An aggregate of only the enclosing query's columns is that query's, and here a constant."""
+    """An aggregate of only outer columns belongs to the enclosing query, and is a constant here."""
     is_whole = not isinstance(node.parent, (exp.Window, *_PARTS_OF_A_CALL[1:]))
     if not (resolver.outer and isinstance(node, _PARTS_OF_A_CALL) and is_whole):
         return value
@@ -153,7 +156,7 @@ def _outer_ids(resolver: Resolver) -> set[int]:
 
 
 def _is_negated(node: exp.Expr) -> bool:
-    """Whether Spark's simplifying leaves a NOT just around the node."""
+    """Whether the node is directly under a NOT, after Spark's simplification."""
     parent = node.parent
     if isinstance(parent, exp.EQ | exp.NEQ):
         other = parent.expression if parent.this is node else parent.this

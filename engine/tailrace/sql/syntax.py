@@ -74,7 +74,7 @@ class SqlText:
 
     @contextmanager
     def at(self, node: exp.Expr) -> Iterator[None]:
-        """Gives the node's place to any error inside that has none."""
+        """Adds the node's place to any error from the block that has none."""
         try:
             yield
         except PlacedError:

@@ -1,7 +1,7 @@
-"""Which parts of a parsed tree have been read, so that no clause is silently ignored.
+"""Tracks which parts of a parsed tree have been read, so that no clause is silently ignored.
 
-Each node's arguments note which of them were asked for by name. Walking, copying or printing a
-tree asks for none.
+An argument counts as read when it is accessed by name. Walking, copying or printing a tree reads
+nothing.
 """
 
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def is_outermost(node: exp.Expr) -> bool:
 
 
 def pass_over(tree: exp.Expr) -> None:
-    """Marks a part as read, if it has no effect in Spark either."""
+    """Marks a part as read. Use it for parts that have no effect in Spark either."""
     for node in tree.walk():
         if isinstance(node.args, _Arguments):
             node.args.read.update(node.args)

@@ -22,6 +22,6 @@ def extracted(value: Expr, path: str) -> Expr:
 
 
 def last_name(path: str) -> str:
-    """What Spark calls the result, if the path has a name in it."""
+    """The name that Spark gives the result, if the path contains a name."""
     names = _NAME.findall(path)
     return "".join(names[-1]) if names else ""

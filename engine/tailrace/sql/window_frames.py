@@ -68,7 +68,7 @@ def frame_of(spec: exp.WindowSpec | None, order: Sequence[SortOrder], resolver: 
     texts, distances = [], []
     for bound, other, outward in ((start, end, -1), (end, start, 1)):
         side = "PRECEDING" if (bound.place or outward) < 0 else "FOLLOWING"
-        # DuckDB takes an empty frame only if both of its bounds are distances.
+        # DuckDB accepts an empty frame only if both of its bounds are offsets.
         if offset := bound.offset or (other.offset if start.place > end.place else None):
             function, distance = _distance(offset, bound.place, unit, order)
             texts.append(f"{function}({_DISTANCE}) {side}")
@@ -105,7 +105,7 @@ def _distance(
     if unit == "RANGE" and len(order) == 1:
         key, is_descending, _ = order[0]
         if key.type == dt.TIMESTAMP and kind.is_interval and session_offset() != 0:
-            # Days and months are those of the zone's clocks.
+            # Days and months are counted in local time.
             moved = apply("-" if (place < 0) != is_descending else "+", key, plain)
             span = "coalesce(abs(epoch_us($0) - epoch_us($1)), 0)"
             return "to_microseconds", call(dt.BIGINT, span, key, moved)

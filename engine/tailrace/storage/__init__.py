@@ -22,7 +22,7 @@ def is_s3(path: str) -> bool:
 
 @dataclass(frozen=True)
 class Storage:
-    """Opens the paths of one manifest, and has its secrets. It travels to the executors."""
+    """Opens one manifest's paths, and holds its secrets. It is sent to the executors."""
 
     folder: Path
     s3: S3Access | None = None
@@ -30,13 +30,14 @@ class Storage:
     """Variables of the process that started the query. Empty in pods, which each have their own."""
 
     def secrets_of(self, owner: str, options: ConnectorOptions) -> dict[str, str]:
-        """The secret settings that are there for a source, table or sink of this name."""
+        """The secret settings that are set for the source, table or sink named `owner`."""
         found = {}
         for setting, secret in options.secrets().items():
             names = variables_for(options, setting, owner)
             values = (self.secrets.get(name) or os.environ.get(name) for name in names)
             if value := next(filter(None, values), None):
-                found[setting] = value.rstrip("\r\n")  # A Secret made from a file may end so.
+                # A Secret made from a file may end in a newline.
+                found[setting] = value.rstrip("\r\n")
             elif secret.required or (secret.secret and not secret.optional):
                 raise QueryError(
                     f"{owner} needs the variable {names[1]}. Set it, or on Kubernetes, name a "
@@ -45,11 +46,12 @@ class Storage:
         return found
 
     def resolve(self, path: str) -> str:
-        """One spelling for each place."""
+        """The path in a canonical form."""
         try:
             path = plain_path(path)
         except ValueError as error:
-            shown = "" if "@" in path or "?" in path else f" {excerpt(path)}"  # It may hold a key.
+            # The path is not shown if it may hold a key.
+            shown = "" if "@" in path or "?" in path else f" {excerpt(path)}"
             raise QueryError(f"The path{shown}: {error}") from None
         if not is_remote(path):
             return os.path.normpath(self.folder / Path(path).expanduser())

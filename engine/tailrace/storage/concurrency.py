@@ -1,4 +1,4 @@
-"""Requests that do not depend on each other, made at once where each has a high fixed cost."""
+"""Runs independent requests concurrently, on stores where each has a high fixed cost."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,7 @@ MOST_AT_ONCE = 16
 def map_concurrently(
     action: Callable[[T], U], items: Iterable[T], *, is_remote: bool, most: int = MOST_AT_ONCE
 ) -> list[U]:
-    """On a local disk they go in order, on this thread. None is still under way on return."""
+    """On a local disk they run in order, on this thread. All have ended when this returns."""
     if len(items := list(items)) < 2 or not is_remote:
         return list(map(action, items))
     with ThreadPoolExecutor(most, "tailrace-request") as threads:

@@ -1,7 +1,7 @@
 """AWS settings from the manifest and the usual AWS variables and files.
 
-A client is always told where its keys come from. Left alone, it would ask the cloud's metadata
-address, and take on the role of the whole machine.
+A client is always told where its keys come from. By default it would query instance metadata, and
+assume the role of the whole machine.
 """
 
 import configparser
@@ -22,8 +22,8 @@ _WORKLOAD_IDENTITIES = (
     ("web_identity_token_file", "role_arn"),
     ("container_credentials_full_uri", "container_authorization_token_file"),
 )
-# obstore and deltalake take these from the environment unless they are given, and nothing that
-# they can be given means "none".
+# obstore and deltalake read these from the environment unless they are given, and there is no value
+# that means "none".
 _NOT_INHERITED = (*_KEYS, "token", "force_credential_load", "s3_locking_provider")
 _ENVIRONMENT = threading.Lock()
 
@@ -83,7 +83,8 @@ class AwsEnvironment:
         return self._first("region", "region", "default_region") or "us-east-1"
 
     def keys(self, owner: str = "") -> dict[str, str] | None:
-        """All from one place: variables that end in the owner's name, plain ones, or the files."""
+        """The keys, all from one place: variables that end in the owner's name, plain ones, or the
+        files."""
         ends = [
             end for end in (f"_{owner.lower()}", "") if f"aws_{_KEYS[0]}{end}" in self._variables
         ]

@@ -48,11 +48,11 @@ class StoredFile(io.RawIOBase):
 
 class PrefetchRequest(NamedTuple):
     order: tuple[int, int]
-    """Requests are given, and their results asked for, in this order."""
+    """Requests are submitted, and their results taken, in this order."""
     action: Callable[[], Any]
     size: int = 0
     waits: bool = False
-    """It starts only when all before it have ended."""
+    """If true, it starts only when all earlier requests have ended."""
 
 
 class Prefetcher:
@@ -85,5 +85,5 @@ class Prefetcher:
 
 def _after(earlier: list[Future[Any]], action: Callable[[], Any]) -> Any:
     wait(earlier)
-    earlier.clear()  # They hold their bytes.
+    earlier.clear()  # Frees their bytes.
     return action()

@@ -61,7 +61,7 @@ class HdfsStore:
         self._call("write", key, partial(_write, data, replace=True))
 
     def create(self, key: str, data: bytes) -> bool:
-        """A refusal may be of our own repeated rename, so the content decides."""
+        """A conflict may come from our own retried rename, so the content decides."""
         if self._call("write", key, partial(_write, data, replace=False)):
             return True
         try:
@@ -117,7 +117,7 @@ class HdfsStore:
         return f"{self._root.rstrip('/')}/{key}" if key else self._root
 
     def _call(self, verb: str, key: str, action: Callable[[Client, str], T]) -> T:
-        """On a thread, since the library would wait for ever on a server that has gone silent."""
+        """Runs on a thread, because the library would wait for ever on an unresponsive server."""
         outcome: Future[T] = Future()
 
         def run() -> None:

@@ -32,7 +32,7 @@ class LocalStore:
             return path.read_bytes()
 
     def get_range(self, key: str, start: int, end: int) -> bytes:
-        # Small files take several of these each, so it does without Path and its costs.
+        # Avoids Path, which is slow. Each small file needs several of these calls.
         try:
             with open(f"{self.url}/{key}", "rb") as file:  # noqa: PTH123
                 file.seek(start)
@@ -88,7 +88,7 @@ class LocalStore:
         while waiting:
             parent = waiting.pop()
             with suppress(FileNotFoundError), self._reading(parent) as path:
-                if (real := path.resolve()) in visited:  # Links may lead in a circle.
+                if (real := path.resolve()) in visited:  # Symbolic links may form a cycle.
                     continue
                 visited.add(real)
                 with os.scandir(path) as children:
@@ -102,7 +102,7 @@ class LocalStore:
         return found
 
     def folders(self, folder: str) -> list[str]:
-        """The keys of those directly below it."""
+        """The keys of the folder's direct subfolders."""
         with suppress(FileNotFoundError), self._reading(folder) as path, os.scandir(path) as found:
             return [f"{folder}/{child.name}" for child in found if child.is_dir()]
         return []

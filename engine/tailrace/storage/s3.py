@@ -32,7 +32,7 @@ _LASTING_FAULTS = {
 
 @lru_cache(64)
 def _client(bucket: str, **config: Any) -> Bucket:
-    """Kept, since a new one loads certificates, connects, and may have to ask for keys."""
+    """Cached, because a new client loads certificates, connects, and may have to fetch keys."""
     with without_other_keys(config):
         return Bucket(
             bucket,
@@ -75,8 +75,10 @@ class S3Store:
             self._bucket.put(path, data, use_multipart=False)
 
     def create(self, key: str, data: bytes) -> bool:
-        """No error settles the outcome: a refusal may be of our own retried write, and a timeout
-        may hide a success. So read back, and let the content decide."""
+        """Reads back after any error, and lets the content decide.
+
+        A conflict may come from our own retried write, and a timeout may hide a success.
+        """
         with self._calling("write", key) as path:
             for tries_left in reversed(range(_CREATE_TRIES)):
                 try:

@@ -13,17 +13,17 @@ class FileStatus:
     version: str
     """Changes whenever the content does."""
     identity: str = ""
-    """Survives a rename, where the store has such a thing."""
+    """An id that survives a rename, such as an inode, if the store has one."""
 
 
 Enter = Callable[[str], bool]
 
 
 class Store(Protocol):
-    """Keys are paths below `url`. A write is durable on return, and never seen half done.
+    """Keys are paths below `url`. A write is atomic, and durable on return.
 
-    A missing key raises FileNotFoundError. Any other failure is a QueryError, and Unavailable if
-    it may pass.
+    A missing key raises FileNotFoundError. Any other failure is a QueryError, or Unavailable if it
+    may be transient.
     """
 
     url: str
@@ -55,10 +55,11 @@ class Store(Protocol):
     def stat(self, key: str) -> FileStatus | None: ...
 
     def birth(self, key: str) -> str:
-        """Tells a file from an earlier one with the same identity. Empty if the store cannot."""
+        """Distinguishes a file from an earlier one with the same identity. Empty if the store
+        cannot."""
 
     def is_open(self, entry: FileStatus) -> bool | None:
-        """Whether a writer has the file open, or has had since the entry. None if not known."""
+        """Whether a writer has had the file open since it was listed. None if that is unknown."""
 
     def entries(self, folder: str = "", enter: Enter | None = None) -> list[FileStatus]:
         """Every file below the folder, in no order. `enter` may rule out subfolders, as a hint."""

@@ -34,7 +34,7 @@ class DiagnosisInputs:
     """A continuous trigger's epoch length. Progress arrives only that often."""
     is_bounded: bool = False
     limits: Mapping[str, str] = field(default_factory=dict)
-    """The option that caps a source's batches, by its name."""
+    """The option that caps each source's batches, by the source's name."""
     quiet_s: float = 0
     """Seconds since the last input row."""
     watermark_still_s: float = 0

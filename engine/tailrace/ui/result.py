@@ -27,7 +27,7 @@ class DashboardResult:
             new = pa.table(columns, self._names).cast(new.schema)
             is_partial = bool(pc.any(left_out).as_py())
         if self._mode == "complete" or is_partial:
-            # A row that was left out may have replaced any of the old ones.
+            # A dropped row may have replaced any of the old ones, so they are cleared.
             old, self.is_partial = self._empty, is_partial
         kept = within_bounds(joined := replaced_by(old, new), self._most, self._mode)
         self.is_partial |= len(kept) < len(joined)

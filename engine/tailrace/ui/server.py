@@ -1,8 +1,7 @@
 """Serves the page and its data on loopback.
 
-The token keeps out other users of the machine. It travels in a header, never in a cookie, which
-would be sent to every port. The check of `Host` keeps out a web page whose name has been pointed
-at loopback.
+The token keeps out other users of the machine. It is sent in a header, because a cookie would go to
+every port. Checking `Host` prevents DNS rebinding.
 """
 
 import hmac
@@ -56,8 +55,10 @@ class Server(ThreadingTCPServer):
 
 
 def serve(overview: Overview, port: int | None = None, *, in_pod: bool = False) -> Server:
-    """With no port, on the usual one or else a free one. Only port-forwarding reaches a pod's
-    loopback, so there it takes a token only if one is set."""
+    """Serves on `port`, or else on the default port or a free one.
+
+    Only port-forwarding reaches a pod's loopback, so there a token is needed only if one is set.
+    """
     given = os.environ.get(UI_TOKEN_VARIABLE) or None
     made = None if given or in_pod else secrets.token_urlsafe(18)
     try:

@@ -147,7 +147,7 @@ def _series(
 
 
 def _part(part: GraphNode, recent: Sequence[Progress], seconds: float, total_s: float) -> Json:
-    """Its figures are for the mean batch."""
+    """A node of the graph. Its figures are averages for one batch."""
     work, count = StepWork(), max(1, len(recent))
     for batch in recent:
         if part.kind == "source":

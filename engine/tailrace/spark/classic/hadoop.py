@@ -1,4 +1,4 @@
-"""Jobs give their keys for S3 through the JVM: `sc._jsc.hadoopConfiguration().set(...)`."""
+"""Receives the S3 keys that jobs set through `sc._jsc.hadoopConfiguration().set(...)`."""
 
 from collections.abc import Mapping
 from typing import Self

@@ -30,7 +30,8 @@ class Job:
         self._returned = threading.Event()
 
     def run(self) -> None:
-        """Raises UserCodeError if the job raises. An exit code other than 0 gets through."""
+        """Raises UserCodeError if the job raises. A SystemExit with a code other than 0 is passed
+        on."""
         if not self._path.is_file():
             raise QueryError(f"The job {self._path} does not exist. Correct the path.")
         os.chdir(self._host.folder)

@@ -1,4 +1,4 @@
-"""Answers about a plan that run nothing."""
+"""Answers questions about a plan, such as its schema, without running it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +28,8 @@ def schema_of(plan: Node) -> Any:
 
 
 def explained(query: CompiledQuery, written: Sequence[str]) -> str:
-    """With `written`, the plan before optimisation, it is Spark's extended form."""
+    """The text of `explain`. With `written`, the plan before optimisation, it is the extended
+    form."""
     logical = {"Parsed": written, "Analyzed": written, "Optimized": query.outline}
     plans = {f"{name} Logical": lines for name, lines in logical.items() if written}
     plans["Physical"] = query.outline

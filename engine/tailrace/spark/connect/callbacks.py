@@ -21,8 +21,10 @@ _LIVE: dict[str, "InProcessFunction"] = {}
 
 
 class InProcessFunction:
-    """Pickles as a reference, so that a job in this process has its own function called, with its
-    own variables, as in classic Spark."""
+    """Pickled as a reference, so that a job in this process has its original function called.
+
+    The function then shares its variables with the job, as in classic Spark.
+    """
 
     def __init__(self, function: Callable[..., None], spark: Any) -> None:
         self.function, self.spark = function, spark
@@ -74,5 +76,5 @@ class BatchFunction:
             live = pickle.loads(self._pickled)
             return live.function, live.spark
         spark = self._session.own_client()
-        SparkSession._active_session.session = spark  # A function may hold its session.
+        SparkSession._active_session.session = spark  # The function may have captured its session.
         return pickle.loads(self._pickled), spark

@@ -15,7 +15,7 @@ from tailrace.spec.manifest import Checkpoint
 def checkpoint_of(
     session: ClientSession, options: Options, label: str, *, is_named: bool
 ) -> tuple[Checkpoint | None, bool]:
-    """Also says whether each start gets a new one, as an unnamed query does in Spark."""
+    """The checkpoint, and whether each start gets a new one, as an unnamed query does in Spark."""
     own, given = session.host.spec.checkpoint, options.take("checkpointLocation")
     root = session.settings.get("spark.sql.streaming.checkpointLocation")
     if starts_afresh := bool(root and not (given or is_named)):

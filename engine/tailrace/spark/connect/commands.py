@@ -1,4 +1,4 @@
-"""Carrying out a plan: collecting a frame, or doing a command."""
+"""Executes a plan: collects a frame, or runs a command."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -19,7 +19,7 @@ Command = Callable[[ClientSession, Message], Iterable[Message] | None]
 COMMANDS: dict[str, Command] = {}
 command = registering(COMMANDS)
 OBSERVED: ContextVar[list[Message] | None] = ContextVar("observed", default=None)
-"""While a plan is carried out, the metrics of its `observe` calls."""
+"""The metrics of the `observe` calls of the plan that is being executed."""
 _RESPONSE_BYTES = 4 << 20
 
 

@@ -1,6 +1,6 @@
-"""The client's expressions as the trees that the SQL parser makes, so that one resolver types both.
+"""Translates the client's expressions to the SQL parser's trees, so that one resolver types both.
 
-What SQL has no syntax for becomes a node that carries a rule.
+An expression that SQL has no syntax for becomes a node that carries its own rule.
 """
 
 from __future__ import annotations
@@ -106,7 +106,7 @@ def _star(planner: Translator, message: Message) -> exp.Expr:
 
 @expression("unresolved_regex")
 def _matching(planner: Translator, message: Message) -> exp.Expr:
-    plan_id = _plan_id(message)  # As in Spark, a pattern is not held to its own frame.
+    plan_id = _plan_id(message)  # As in Spark, a regex may match columns of any frame.
     if not (found := re.fullmatch(r"(?:(.+)\.)?`(.+)`", message.col_name, re.DOTALL)):
         return _column_of(planner, message.col_name, plan_id)
     try:
@@ -241,7 +241,7 @@ def _is_empty_map(message: Message) -> bool:
 
 
 def _argument(planner: Translator, function: str, tree: exp.Expr) -> exp.Expr:
-    """To two functions, an alias gives the name of a field."""
+    """Prepares an argument. In `struct` and `arrays_zip`, its alias names a field."""
     if function == "struct":
         return tree
     plain = planner.within(tree)

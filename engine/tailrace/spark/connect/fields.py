@@ -21,7 +21,7 @@ Named = list[tuple[str, Expr]]
 
 
 def updated(struct: Expr, path: Sequence[str], value: Expr | None) -> Expr:
-    """With the field set to the value, or without it."""
+    """The struct with the field set to `value`, or with the field dropped if that is None."""
     name, *deeper = path
     if deeper:
         value = updated(Resolver.member(struct, name), deeper, value)
@@ -43,7 +43,7 @@ def updated(struct: Expr, path: Sequence[str], value: Expr | None) -> Expr:
 
 
 def in_order_of(given: Named, wanted: Sequence[dt.Field], *, fills: bool) -> Named:
-    """Matched by name at every depth. Those that are not wanted come last."""
+    """Reorders fields by name, at every depth. Those that are not wanted come last."""
     left = {name.lower(): (name, value) for name, value in given}
     if len(left) < len(given):
         raise QueryError("[COLUMN_ALREADY_EXISTS] two columns have one name. Rename one.")
@@ -63,7 +63,7 @@ def in_order_of(given: Named, wanted: Sequence[dt.Field], *, fills: bool) -> Nam
 def within(
     value: Expr, like: dt.Type, change: Callable[[Named, Sequence[dt.Field]], Named]
 ) -> Expr:
-    """Changes a struct, or those in an array, that differs from its counterpart."""
+    """Applies `change` to a struct, or to those in an array, if its type differs from `like`."""
     if value.type == like or value.type.kind != like.kind:
         return value
     if like.kind == "array":

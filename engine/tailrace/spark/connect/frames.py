@@ -28,22 +28,22 @@ class CachedFrame:
     plan: Message
     level: Message
     read: Callable[..., Relation]
-    """Given this entry, the planner and the planned frame, it gives a scan of the cache."""
+    """Builds a scan of the cache from this entry, the planner and the planned frame."""
     rows: Rows | None = None
     """Filled in when the frame is first used."""
 
     @cached_property
     def form(self) -> Message:
-        """The same for frames that are written alike."""
+        """A key that is equal for frames that are written the same way."""
         return _without_ids(deepcopy(self.plan))
 
 
 @dataclass(frozen=True)
 class View:
     plan: Message
-    """It names no other view."""
+    """Its plan, with all other views inlined."""
     held: dict[str, Rows]
-    """The checkpoints and batches that it reads, kept after their DataFrames have gone."""
+    """The checkpoints and batches that it reads. They are kept after their DataFrames are gone."""
 
 
 def view_key(written: str) -> str:

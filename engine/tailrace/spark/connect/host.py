@@ -17,7 +17,8 @@ from tailrace.spec.manifest import Spec
 class Host:
     runtime: Session
     spec: Spec
-    """Each query's spec starts from this. Its checkpoint is a folder for those that name none."""
+    """The defaults for each query's spec. Its checkpoint is the parent folder for queries without
+    one."""
     folder: Path = field(default_factory=Path.cwd)
     """Where relative paths start."""
     listener_for: Callable[[str], Listener] = Listener
@@ -32,7 +33,7 @@ class Host:
     global_views: dict[str, View] = field(default_factory=dict, repr=False)
     """Their names start with `global_temp.`."""
     url: str = field(default="", repr=False)
-    """At which this process reaches its own server."""
+    """The URL at which this process reaches its own server."""
 
     def __post_init__(self) -> None:
         # This also refuses, at once, a setting that cannot be honoured.

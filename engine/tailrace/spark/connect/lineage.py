@@ -1,4 +1,4 @@
-"""What `df.column` means further on: the column that DataFrame had, as it has been passed up."""
+"""Resolves `df.column` in later frames, by tracing that DataFrame's column through the plan."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ class Lineage:
     def __init__(self) -> None:
         self._frames: dict[int, list[tuple[int, Relation]]] = {}
         self._before: dict[int, int] = {}
-        """For a column that only passes another on, that one's id."""
+        """For a column that only passes another on, the id of that other column."""
         self._traced: set[nodes.Node] = set()
 
     def note(self, plan_id: int, depth: int, relation: Relation) -> None:

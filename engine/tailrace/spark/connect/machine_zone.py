@@ -12,13 +12,14 @@ _UTC = ("UTC", "UCT", "Universal", "Zulu")
 
 
 def machine_zone() -> str:
-    """From TZ or the system's zone file, as Java finds it. Failing a name, today's offset."""
+    """The zone from TZ or the system's zone file, as Java finds it. If it has no name, today's
+    offset."""
     given = os.environ.get("TZ", "").removeprefix(":") or _LOCAL_TIME
     name = _of_file(Path(given)) if given.startswith("/") else given
     name = name.removeprefix("posix/")
     if name.removeprefix("Etc/") in _UTC:
         return "UTC"
-    # In TZ, UTC+3 lies west. Java reads only the likes of GMT+3 its own way.
+    # In TZ, UTC+3 means three hours west. Java reads it that way too, except for forms like GMT+3.
     if name in regions().values() or (name.startswith("GMT") and find_zone(name)):
         return name
     return time.strftime("%z") if time.localtime().tm_gmtoff else "UTC"

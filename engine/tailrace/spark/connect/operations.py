@@ -10,12 +10,12 @@ from tailrace.spark.connect.protocol import Message, pb
 
 _LOOK_EVERY_S = 1.0
 _MOST_UNSENT = 4
-"""A result is read no faster than the client takes it."""
+"""Limits buffering, so that a result is computed no faster than the client takes it."""
 _CURRENT: ContextVar["Operation | None"] = ContextVar("operation", default=None)
 
 
 def require_not_cancelled() -> None:
-    """For long work on behalf of a request."""
+    """Long work on behalf of a request calls this periodically."""
     if (operation := _CURRENT.get()) and operation.error:
         raise operation.error
 
@@ -56,7 +56,8 @@ class Operation:
                 self._released += 1
 
     def cancel(self) -> bool:
-        """A bounded run stops after the tasks in hand. Other work goes on, unwatched."""
+        """A bounded run stops after its running tasks. Other work continues, and its result is
+        dropped."""
         was_running = not self._ended
         self._end(QueryError("[OPERATION_CANCELED] The operation was interrupted."))
         return was_running

@@ -16,7 +16,7 @@ class Options:
         self._left = {name.lower(): (name, value) for name, value in given.items()}
 
     def take(self, *names: str) -> str | None:
-        """The value under the first of the names that is there."""
+        """Takes the value of the first of these options that is set."""
         found = [self._left.pop(name.lower()) for name in names if name.lower() in self._left]
         return found[0][1] if found else None
 

@@ -131,7 +131,7 @@ class ConnectPlanner:
         return self.within(self.tree(message))
 
     def within(self, tree: exp.Expr) -> exp.Expr:
-        """Prepares an operand. It keeps its alias only where a column's name is made of it."""
+        """Prepares an operand. Its alias is kept only for use in the column's default name."""
         return spelled_with_alias(tree) if self._makes_names else tree.unalias()
 
     def items(
@@ -200,7 +200,7 @@ class ConnectPlanner:
         streams: bool,
         supplied: SourceConnector | TableConnector | None = None,
     ) -> Relation:
-        """The same key gives the same input again. Names go by the order of first use."""
+        """Registers an input once for each key. Inputs are named in the order of first use."""
         if key not in self._declared:
             count = sum(
                 streams == isinstance(d.spec, inputs.Source) for d in self._declared.values()
@@ -241,7 +241,7 @@ class ConnectPlanner:
         return None if table is None else Rows(fields_of(plan), table)
 
     def spec(self, **fields: Any) -> Spec:
-        """The job's settings, for this plan's inputs."""
+        """The job's spec, with this plan's inputs."""
         declared = [each.spec for each in self._declared.values()]
         return self.session.host.spec.model_copy(
             update={
@@ -306,7 +306,7 @@ def _with_same_fields(fields: tuple[Field, ...], again: Callable[[], Rows]) -> S
 
 
 def over(frame: Relation, node: nodes.Node) -> Relation:
-    """The same columns, from a node above the frame's."""
+    """The frame's columns, taken from a node that is above the frame's own."""
     return replace(frame, node=node)
 
 

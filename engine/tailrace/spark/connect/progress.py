@@ -1,4 +1,4 @@
-"""A batch's progress in the shape of Spark's. What we do not measure is null."""
+"""A batch's progress in Spark's format. What we do not measure is null."""
 
 import time
 from collections.abc import Iterator

@@ -27,7 +27,7 @@ def chosen(message: Message, group: str) -> tuple[str, Message]:
 
 
 def registering(table: dict[str, Handler]) -> Callable[[str], Callable[[Handler], Handler]]:
-    """A decorator that files a function under the kind of message that it handles."""
+    """A decorator that registers a function for the kind of message that it handles."""
 
     def under(kind: str) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:

@@ -23,9 +23,9 @@ from tailrace.spark.connect.settings import CHECKPOINTS_ZONE
 from tailrace.spark.connect.spark_terms import in_sparks_terms
 
 IN_CALLBACK = "tailrace-callback"
-"""The tag on requests that a batch's own function makes, which must not wait for that batch."""
+"""Tags requests from a batch's own callback. They must not wait for that batch."""
 IN_ZONE = "tailrace-zone="
-"""Starts the tag that gives such a request the time zone of the query's checkpoint."""
+"""The prefix of the tag that gives such a request the time zone of the query's checkpoint."""
 _tags = ContextVar("tags", default=frozenset[str]())
 _KEPT_PROGRESS = _KEPT_QUERIES = 100
 _MOST_EVENTS = 10_000
@@ -98,7 +98,7 @@ class StreamingQuery:
             self._queries.on_end(self)
 
     def look(self) -> None:
-        """As in Spark, a query that finds no input says so now and then."""
+        """As in Spark, reports periodically that the query is idle."""
         last, every_s = self._last, self.started.idle_every_s
         if time.monotonic() - self.active_at >= every_s and not self.ended.is_set():
             status = self.query.control()
@@ -160,7 +160,7 @@ class Queries:
         self.started += 1
 
     def on_start(self, query: StreamingQuery) -> None:
-        if self._posts_starts:  # The protocol has no kind for it: a client makes its own.
+        if self._posts_starts:  # The protocol has no start event. Most clients make their own.
             self.post(pb.QUERY_PROGRESS_UNSPECIFIED, query.started_event)
 
     def on_end(self, query: StreamingQuery) -> None:
@@ -190,7 +190,8 @@ class Queries:
         self._last_ended = None
 
     def post(self, kind: int, event: Json) -> None:
-        if (events := self._events) and events.qsize() < _MOST_EVENTS:  # As Spark, it drops them.
+        # As in Spark, events are dropped if the queue is full.
+        if (events := self._events) and events.qsize() < _MOST_EVENTS:
             events.put(
                 pb.StreamingQueryListenerEvent(event_type=kind, event_json=json.dumps(event))
             )

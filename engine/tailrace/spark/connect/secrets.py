@@ -1,4 +1,4 @@
-"""Passwords that a job gives as options. They travel as a manifest's do, and never in a spec."""
+"""Passwords that a job gives as options. Like a manifest's secrets, they are never in a spec."""
 
 from collections.abc import Mapping
 

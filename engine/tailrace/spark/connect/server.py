@@ -69,7 +69,7 @@ class _TokenCheck(grpc.ServerInterceptor):  # type: ignore[misc]
 
 @contextmanager
 def serving(host: Host, address: Address) -> Iterator[int]:
-    """Gives the port. On leaving, every query stops after its batch in hand."""
+    """Yields the port. On exit, every query stops after its current batch."""
     os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"  # For the functions that batches call back.
     # Or a chain of fifty DataFrame operations would be too deep to parse.
     api_implementation._c_module.SetAllowOversizeProtos(True)

@@ -41,8 +41,9 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
 
     def ExecutePlan(self, request: Message, context: Any) -> Iterator[Message]:
         if request.plan.command.ml_command.HasField("clean_cache"):
-            # Every client asks this as it exits, and ignores an error. After a result it would not
-            # wait for the call's end, and hangs if Python then stops gRPC's thread inside a lock.
+            # Every client calls this as it exits, and ignores an error. After a normal result it
+            # would not wait for the call to end, and could hang if Python then stopped gRPC's
+            # thread inside a lock.
             context.abort(grpc.StatusCode.UNIMPLEMENTED, "There is no cache of models.")
         request.operation_id = request.operation_id or str(uuid.uuid4())
         with self._serving(request, context) as (session, asked):
@@ -68,7 +69,7 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
             yield from self._responses(session, asked.operation_id, asked.last_response_id, context)
 
     def ReleaseExecute(self, request: Message, context: Any) -> Message:
-        """Like the other calls that only tidy up or explain an error, it refuses nothing."""
+        """Never refuses a request, like the other calls that only clean up or explain an error."""
         key = request.session_id, request.operation_id
         if operation := self._operations.get(key):
             if request.HasField("release_until"):
@@ -170,7 +171,8 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
 
     def _release(self, session_id: str) -> None:
         if session := self._sessions.get(session_id):
-            session.close()  # A batch in hand may still call back, so it stays until then.
+            # A running batch may still call back, so the session is removed only afterwards.
+            session.close()
             self._sessions.pop(session_id, None)
         for key in [key for key in list(self._operations) if key[0] == session_id]:
             if operation := self._operations.pop(key, None):

@@ -49,7 +49,7 @@ class ClientSession:
         return found if found and found.plan == plan else None
 
     def views_beside(self, name: str) -> dict[str, Any]:
-        """The views among which one of this name belongs."""
+        """The global or the session's views, whichever this name belongs to."""
         return self.host.global_views if name.startswith(GLOBAL) else self.views
 
     def storage_for(self, spec: Spec, secrets: Mapping[str, str]) -> Storage:
@@ -73,7 +73,7 @@ class ClientSession:
         keys = {name: value for name, names in _S3_KEYS.items() if (value := get(*names))}
         providers = get("s3a.aws.credentials.provider").split(",")
         is_public = "Anonymous" in providers[0]
-        # With keys of its own, it must not fail for want of the machine's.
+        # The job gave its own keys, so the machine need not have any.
         s3 = s3.model_copy(update={"anonymous": True}) if keys or is_public else s3
         spec = spec.model_copy(update={"storage": spec.storage.model_copy(update={"s3": s3})})
         in_pod = self.host.runtime.in_pod
@@ -86,7 +86,7 @@ class ClientSession:
         return self.storage_for(self.host.spec.model_copy(update=named), {})
 
     def own_client(self) -> SparkSession:
-        """For the user's code that the server runs."""
+        """A client session for user code that the server runs."""
         spark = SparkSession(f"{self.host.url};session_id={self.client_id}")
         spark.release_session_on_close = False
         return spark

@@ -1,4 +1,4 @@
-"""Errors and warnings name a manifest's fields. A job's author knows them as Spark's options."""
+"""Rewords errors and warnings for a job, with Spark's options in place of a manifest's fields."""
 
 import logging
 

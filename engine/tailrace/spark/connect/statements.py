@@ -15,7 +15,8 @@ Result = Callable[[ClientSession, Message], View]
 
 
 def carried_out(session: ClientSession, message: Message, made: Result) -> Message | None:
-    """The statement's result, or None for a query. `made` checks a view's query."""
+    """Runs the statement, and returns its result. None for a query. `made` checks a view's
+    query."""
     query = message.with_relations.root.sql if message.HasField("with_relations") else message.sql
     query.query = session.settings.substituted(query.query)
     match statements.statement(query.query):
@@ -23,7 +24,8 @@ def carried_out(session: ClientSession, message: Message, made: Result) -> Messa
             return None
         case statements.CreateView() as wanted:
             query.query = wanted.query
-            message.ClearField("common")  # It is no DataFrame, so each use draws its own values.
+            # Unlike a DataFrame, a SQL view gets new random values at each use.
+            message.ClearField("common")
             if wanted.columns:
                 message = pb.Relation(to_df={"input": message, "column_names": wanted.columns})
             name = GLOBAL + wanted.name if wanted.is_global else wanted.name

@@ -1,4 +1,4 @@
-"""Nodes of the SQL parser's kind, made without any text: names, aliases and rules."""
+"""Builds parse-tree nodes without SQL text: names, aliases and rules."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ def valued(value: Expr) -> exp.Expr:
 
 
 def column_tree(column: Column) -> exp.Expr:
-    """Stands for this very column, whatever others share its name."""
+    """A node for exactly this column, even if others share its name."""
     node = exp.column(exp.Identifier(this=column.name, quoted=True))
     node.meta[RULE] = lambda resolver: column
     return node
@@ -35,7 +35,7 @@ def aliased(node: exp.Expr, name: str) -> exp.Expr:
 
 
 def spelled_with_alias(tree: exp.Expr) -> exp.Expr:
-    """Within another expression, an alias shows only in the name that the whole gets."""
+    """Inside another expression, an alias affects only the default name of the whole."""
     if not isinstance(tree, exp.Alias):
         return tree
     inner, name = tree.this, tree.alias

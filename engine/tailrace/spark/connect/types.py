@@ -68,7 +68,7 @@ def declared_nullability(kind: spark.DataType, nullable: bool = True) -> Nullabi
 
 
 def with_nullability(kind: Any, known: Nullability) -> Any:
-    """Marks PySpark's type in place. Until then it lets everything be null."""
+    """Sets nullability on PySpark's type, in place. By default, everything in it is nullable."""
     match kind:
         case spark.StructType():
             for n, each in enumerate(kind.fields):

@@ -1,7 +1,7 @@
-"""A field of a request that no handler has read is refused, since it may change the result.
+"""Refuses any field of a request that no handler has read, since it may change the result.
 
-Handlers get a message that notes what they read. So a field that the protocol gains, or that
-only an older client sends, is refused until a handler reads it or it is listed as harmless.
+Handlers get a message that records what they read. So a new or obsolete field of the protocol is
+refused until a handler reads it or it is listed as harmless.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from tailrace.spark.connect.protocol import Message, chosen
 T = TypeVar("T")
 HARMLESS = frozenset(
     {
-        # Who asks, and where the call stands in the client's code.
+        # The caller's identity, and the call's place in the client's code.
         *("client_type", "user_context", "Relation.common", "Expression.common"),
         # How Spark would spread, keep or send the rows.
         *("Hint.name", "Hint.parameters", "Repartition.num_partitions", "Repartition.shuffle"),
@@ -24,13 +24,14 @@ HARMLESS = frozenset(
         *("CheckpointCommand.local", "CheckpointCommand.eager", "CheckpointCommand.storage_level"),
         *("Unpersist.blocking", "RequestOption.result_chunking_options"),
         *("BeginChunkedArtifact.total_bytes", "BeginChunkedArtifact.num_chunks"),
-        # What we do meets either value: a total order, an exact quantile, one table of functions.
+        # Our behaviour satisfies any value: a total order, an exact quantile, one table of
+        # functions.
         *("Sort.is_global", "StatApproxQuantile.relative_error"),
         "UnresolvedFunction.is_user_defined_function",
         # For a function of whole rows, these repeat the frame's columns and the function's type.
         "CommonInlineUserDefinedFunction.arguments",
         *("ApplyInPandasWithState.output_schema", "TransformWithStateInfo.output_schema"),
-        # PySpark fills these in blindly. As in a classic job, a literal's digits give its type.
+        # PySpark sets these regardless of the value. As in classic Spark, the digits give the type.
         *("Decimal.precision", "Decimal.scale"),
         # A view takes no options in Spark either.
         "NamedTable.options",
@@ -40,11 +41,11 @@ HARMLESS = frozenset(
 )
 """A bare name counts in any message."""
 _TRACKED_APART = ("spark.connect.Relation", "spark.connect.Expression", "spark.connect.Command")
-"""These are handed on as they are. Whoever translates one tracks it then."""
+"""These messages are passed on unwrapped. The code that translates one tracks it."""
 
 
 class TrackedMessage:
-    """Stands in for a message, and for the messages within it."""
+    """A proxy for a message and its nested messages, which records the fields that are read."""
 
     __slots__ = ("__dict__", "_message", "_parts")
 
@@ -66,7 +67,7 @@ class TrackedMessage:
         return name
 
     def HasField(self, name: str) -> bool:
-        """A message with nothing in it says all by being there."""
+        """Testing for an empty message counts as reading it."""
         is_there: bool = self._message.HasField(name)
         if is_there and name in _tracked_fields(self._message.DESCRIPTOR):
             getattr(self, name)
@@ -76,7 +77,7 @@ class TrackedMessage:
 def handled(
     message: Message, group: str, handlers: Mapping[str, Callable[..., T]], noun: str, context: Any
 ) -> T:
-    """What the handler makes of whichever field of the group is set."""
+    """Calls the handler for whichever field of the group is set."""
     kind, body = chosen(tracked := TrackedMessage(message), group)
     if kind not in handlers:
         if not kind:
@@ -115,7 +116,7 @@ def is_harmless(field: Any) -> bool:
 
 @cache
 def _tracked_fields(descriptor: Any) -> dict[str, Any]:
-    """By name, those that hold messages which are tracked with this one."""
+    """The fields, by name, whose messages are tracked along with this one."""
     return {
         field.name: field
         for field in descriptor.fields

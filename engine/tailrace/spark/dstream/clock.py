@@ -19,7 +19,7 @@ class BatchClock:
         self._clock, self._warn = clock, warn
         self._interval_ms, self._span_ms, self._period_ms = interval_ms, span_ms, period_ms
         self.quiet_until_ms = self._skipped_ms = 0
-        """Up to this time, batches take no input."""
+        """Batches up to this time take no input."""
         self.remembered: list[Blob] = []
         self._is_open = self._is_closed = False
 

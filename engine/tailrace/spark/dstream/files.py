@@ -1,4 +1,4 @@
-"""The files source with a DStream's meaning: only the files that come after the first start."""
+"""The files source for a DStream, which reads only files that appear after the first start."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -80,7 +80,8 @@ class Graph:
         self._find_phases()
 
     def _find_phases(self) -> None:
-        """Finds the batches that need each stream. As in Spark, other batches leave its input."""
+        """Finds the batches that need each stream. As in Spark, other batches do not consume its
+        input."""
         shown = {output.vertex for output in self.outputs}
         for vertex in reversed(self.vertices):
             if vertex in shown or vertex.is_recurrent:
@@ -121,7 +122,7 @@ def milliseconds(seconds: float | timedelta, what: str) -> int:
 
 
 def with_time(function: Callable[..., Any], rdds: int) -> Callable[..., Any]:
-    """A job's function may or may not take the batch's time before its RDDs."""
+    """Adapts a job's function, which may or may not take the batch's time before its RDDs."""
     if inspect.isfunction(function):
         count = function.__code__.co_argcount
     else:

@@ -51,7 +51,7 @@ class Input:
 
     @property
     def flows(self) -> bool:
-        """Whether Spark has a receiver for it, and so gives every batch its records."""
+        """Whether Spark uses a receiver for it, in which case every batch consumes its records."""
         return self.spec.kind not in ("files", "kafka")
 
     @property

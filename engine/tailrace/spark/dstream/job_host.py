@@ -21,7 +21,7 @@ def use(host: Host | None) -> None:
 
 
 def coming_label() -> str:
-    """For metrics, and for a folder in the manifest's checkpoint."""
+    """The next context's label, for metrics and for its folder in the manifest's checkpoint."""
     return f"dstream-{_started + 1}" if _started else "dstream"
 
 

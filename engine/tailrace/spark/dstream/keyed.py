@@ -28,7 +28,8 @@ from tailrace.state.rows import HASH, HEADER, KEY, HashRange
 from tailrace.state.runs import runs_within
 
 Change = Callable[[Any, list[Any], list[Any], list[Any]], list[Any]]
-"""Takes a key, its old value as `[]` or `[value]`, and its values in two RDDs. Returns the new."""
+"""Takes a key, its old value as `[]` or `[value]`, and its values in two RDDs. Returns its new
+state."""
 _VALUE = "f3"
 _SCHEMA = pa.schema(
     zip([*HEADER, _VALUE], [pa.int64(), pa.binary(), pa.int64(), pa.large_binary()], strict=True)
@@ -42,7 +43,7 @@ class KeyedValues(StreamState):
         self._id = next(_ids)
 
     def update(self, batch: Batch, first: RDD[Any], second: RDD[Any], change: Change) -> RDD[Any]:
-        """As in Spark, every key is changed, whether or not it has input."""
+        """As in Spark, `change` is called for every key, whether or not it has input."""
         shares = [HashRange.share(n, batch.executors) for n in range(batch.executors)]
         owner = partial(_owner, [share.low for share in shares[1:]])
         where = batch.checkpoint_ref, self._id, batch.context.host.spec.state

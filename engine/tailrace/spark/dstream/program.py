@@ -221,7 +221,8 @@ class DStreamProgram:
         for number, (each, rdd) in enumerate(read.items()):
             keys = [(batch.number, each.spec.name, n) for n in range(rdd.getNumPartitions())]
             if not all(key in self._scheduler.notes for key in keys):
-                self._context.gather(rdd.node, _touched)  # No output has needed all of it.
+                # No output has read all of this input yet.
+                self._context.gather(rdd.node, _touched)
             for report, key in zip(reports, keys, strict=False):
                 report.sources[each.spec.name] = self._scheduler.notes[key]
             self._events.records[number] = sum(self._scheduler.notes[key].rows for key in keys)

@@ -1,8 +1,8 @@
-"""What a setup function built, kept so that `getOrCreate` need not call it again.
+"""Saves what a setup function built, so that `getOrCreate` need not call it again.
 
-Jobs count on that: a setup function may clear their output. What is kept can hold passwords, and
-fits only the code that made it. So it is encrypted with a key made from that code and from a secret
-that is never in the checkpoint.
+Jobs rely on that, since a setup function may clear their output. The saved graph can hold
+passwords, and fits only the code that made it. So it is encrypted with a key derived from that code
+and from a secret that is never in the checkpoint.
 """
 
 import base64
@@ -46,7 +46,7 @@ class SavedSetup:
 
     @classmethod
     def of_this_job(cls) -> "SavedSetup | None":
-        """None where the code is in no file of a job's, as in a notebook."""
+        """None if the job's code is not in a file, as in a notebook."""
         host = job_host.current()
         assert host.spec.python
         job = Path(host.folder, host.spec.python.file)
@@ -93,7 +93,7 @@ class SavedSetup:
 
 
 def _secret() -> bytes:
-    """The user's own on this machine, made at the first need."""
+    """This user's secret on this machine. It is created on first use."""
     folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "tailrace")
     folder.mkdir(0o700, parents=True, exist_ok=True)
     (store := LocalStore(str(folder))).create("setup-key", secrets.token_bytes(32))

@@ -11,7 +11,7 @@ from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.steps import Function
 
 INVERSE_FROM_SLIDES = 5
-"""Spark reduces a shorter window afresh, and so drops a key as soon as it has left."""
+"""Spark recomputes a shorter window from scratch, so a key is dropped as soon as it leaves."""
 
 
 class Window:

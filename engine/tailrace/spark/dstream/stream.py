@@ -172,7 +172,7 @@ class DStream(Generic[T]):
     cache = persist
 
     def checkpoint(self, interval: float) -> "DStream[Any]":
-        """State is in the checkpoint after every batch."""
+        """Does nothing, because state is checkpointed after every batch."""
         return self
 
     def slice(self, begin: datetime | float, end: datetime | float) -> list[RDD[Any]]:

@@ -111,7 +111,7 @@ def _worded(
 
 
 def _substr(tokens: Tokens) -> exp.Expr:
-    """It keeps its own name, unless it is written with FROM."""
+    """The call keeps the name `substr`, unless it is written with FROM."""
     if "FROM" in tokens.keys_inside(-1):
         return _SPECIAL["SUBSTRING"](tokens)
     return exp.Anonymous(this="substr", expressions=_separated(tokens))

@@ -61,7 +61,7 @@ def string(tokens: Tokens) -> exp.Literal:
 
 
 def number(tokens: Tokens) -> exp.Expr:
-    """Its sign binds tighter than `::` does."""
+    """A number's sign binds tighter than `::` does."""
     is_negative = tokens.accept("-")
     if tokens[0].kind != "number":
         raise tokens.error()

@@ -43,7 +43,7 @@ def _argument(stream: Iterator[Token], texts: Mapping[str, str], clause: Token) 
 
 
 def _name(text: str, clause: Token) -> Iterator[Token]:
-    """Whatever the text holds, it never becomes syntax."""
+    """Parses the text as a name only, so that it can never inject syntax."""
     try:
         parts = list(tokenize(text))
     except SqlError:

@@ -53,7 +53,7 @@ Statement = CreateView | DropView | Show | Describe | Setting
 
 
 def statement(sql: str) -> Statement | None:
-    """None for a query, or for text whose mistake the parser of queries should report."""
+    """None for a query, or for invalid text, which the query parser then reports."""
     try:
         first = next(tokenize(sql), None)
         if first is None or first.key not in KEYWORDS:

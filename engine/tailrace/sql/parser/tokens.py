@@ -104,11 +104,11 @@ class Tokens(Cursor):
         return node
 
     def after_brackets(self, ahead: int = 0) -> int:
-        """How far ahead the token is that follows the brackets which open there."""
+        """The lookahead distance to the token after the brackets that open at `ahead`."""
         return self._closing.get(self._index + ahead, len(self._all)) - self._index + 1
 
     def keys_inside(self, opening: int = 0) -> Iterator[str]:
-        """The keys inside the brackets that open there, skipping nested brackets."""
+        """The keys inside the brackets that open at `opening`, skipping nested brackets."""
         ahead, end = opening + 1, self.after_brackets(opening) - 1
         while ahead < end:
             yield (key := self[ahead].key)
@@ -164,7 +164,7 @@ class Tokens(Cursor):
         return SqlError(self[0].start, f"{what} is not supported.")
 
     def refuse(self, *phrases: str) -> None:
-        """Raises if one of these phrases, which Spark has and we do not run, comes next."""
+        """Raises if one of these phrases comes next. They are valid in Spark, but not supported."""
         for phrase in phrases:
             if self.at(*phrase.split()):
                 raise self.unsupported(phrase.removesuffix(" ("))

@@ -28,16 +28,16 @@ class FormatContext:
     options: Options
     is_stream: bool
     secrets: dict[str, str] = field(default_factory=dict)
-    """A format puts here what options gave for the connector's `secrets`."""
+    """A format adds the values that options gave for the connector's `secrets`."""
 
 
 @dataclass(kw_only=True)
 class Read(FormatContext):
     schema: tuple[Field, ...] | None
     columns: list[str] = field(default_factory=list)
-    """A format may put here the frame's columns, as SQL over the source's own."""
+    """A format may set the frame's columns here, as SQL over the source's columns."""
     renamed: dict[str, str] = field(default_factory=dict)
-    """A format may put here the source's own name for a column of the schema."""
+    """A format may map a column of the schema to the source's own name for it."""
     supplied: SourceConnector | TableConnector | None = field(default=None, repr=False)
 
     def supply(self, connector: SourceConnector | TableConnector) -> Fields:
@@ -58,7 +58,7 @@ class Write(FormatContext):
     partition_by: list[str]
     command: Message
     values: dict[Column, Expr] = field(default_factory=dict)
-    """A format may put here what to write in place of some of the frame's columns."""
+    """A format may set expressions here, to write in place of some of the frame's columns."""
     supplied: SinkConnector | None = field(default=None, repr=False)
 
     def supply(self, connector: SinkConnector, kind: str, **labels: str) -> Fields:
@@ -78,7 +78,7 @@ class Format:
 
 FORMATS: dict[str, Format] = {}
 SESSION_FORMATS: WeakKeyDictionary[ClientSession, dict[str, Format]] = WeakKeyDictionary()
-"""Python data sources, which hide our own formats."""
+"""Python data sources. They take precedence over built-in formats of the same name."""
 
 
 def format_named(session: ClientSession, name: str) -> Format:

@@ -114,7 +114,7 @@ def _write(write: Write) -> Fields:
     write.options.only(overwriteSchema="false", dataChange="true")
     write.options.refuse("replaceWhere", "userMetadata")
     write.options.refuse_prefixed("delta.")
-    # A column that the table lacks is refused by name, so mergeSchema can change no result.
+    # An unknown column is refused anyway, so mergeSchema cannot change a result.
     write.options.take("maxRecordsPerFile", "optimizeWrite", "mergeSchema")
     return {"delta": {"path": write.options.need("path"), "partitionBy": write.partition_by}}
 

@@ -71,7 +71,8 @@ def _read(read: Read) -> Fields:
     _require_sessions_zone(read)
     options.refuse("modifiedBefore", "modifiedAfter", "singleVariantColumn", "archivePathFilter")
     options.refuse_prefixed(*_ENCRYPTION)
-    options.take("compression", "codec")  # As in Spark, each file tells its own.
+    # Ignored, as in Spark: each file's name says how it is compressed.
+    options.take("compression", "codec")
     if (mode := (options.take("mode") or "permissive").lower()) not in _MODES:
         raise QueryError(
             f"mode must be PERMISSIVE, DROPMALFORMED or FAILFAST, not {excerpt(mode)}."

@@ -38,7 +38,8 @@ def _connection(use: FormatContext) -> Fields:
         options.refuse("sslcert", "sslkey", "sslfactory", "keytab", "principal", "tableComment")
         options.only(preferTimestampNTZ="false", preferTimestampNanos="false")
         options.only(cascadeTruncate="false", targetServerType="any", readOnly="false")
-    if in_url.take_all():  # A name may be the rest of a password that has an & in it.
+    # An unknown name is not shown. It may be the rest of a password that contains an &.
+    if in_url.take_all():
         warn_once(use.session.warned, "the url has a property that is unknown. It is ignored.")
     return fields | {"database": unquote(url.path.lstrip("/"))}
 

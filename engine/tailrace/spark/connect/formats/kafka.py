@@ -13,7 +13,7 @@ _PEM = {
     "CLIENT_CERT": "ssl.keystore.certificate.chain",
     "CLIENT_KEY": "ssl.keystore.key",
 }
-# These change only how fast or how patiently the Java client works.
+# These only tune the Java client's speed and timeouts.
 _TUNING = re.compile(
     r".*\.(ms|bytes)|(max\.poll\.records|client\.(id|rack|dns\.lookup)|acks|retries|buffer\.memory"
     r"|enable\.idempotence|max\.in\.flight\..*|batch\.size|ssl\.(protocol|enabled\.protocols))"

@@ -40,7 +40,7 @@ def _read(kind: Pickled, read: Read) -> Fields:
 def python_input(
     read: Read, kind: Pickled, fields: Sequence[Field], options: dict[str, str]
 ) -> Fields:
-    """`kind` makes a DataSource from the options."""
+    """`kind` builds a DataSource from the options."""
     origin = DataSourceInput(kind, options, columns_of(read.session, fields))
     connector = stream_connector(origin) if read.is_stream else table_connector(origin)
     return {"schema": as_ddl(fields)} | read.supply(connector)

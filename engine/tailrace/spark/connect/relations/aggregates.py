@@ -1,4 +1,4 @@
-"""Aggregates, with subtotals or pivoted, and their reverse."""
+"""Aggregates, with subtotals or pivoted, and unpivot."""
 
 from collections.abc import Sequence
 

@@ -103,7 +103,7 @@ def _drop(planner: ConnectPlanner, message: Message) -> Relation:
             if isinstance(value := planner.resolver(child)(planner.tree(each)), Column):
                 dropped.add(value.id)
         except QueryError as error:
-            if "no column" not in str(error):  # As in Spark, one that is not there is no error.
+            if "no column" not in str(error):  # As in Spark, a missing column is not an error.
                 raise
     kept = (
         entry

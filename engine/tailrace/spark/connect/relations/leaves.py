@@ -35,7 +35,7 @@ def _uploaded(planner: ConnectPlanner, message: Message) -> Relation:
 
 @relation("cached_local_relation")
 def _uploaded_whole(planner: ConnectPlanner, message: Message) -> Relation:
-    """From clients before 4.1."""
+    """A local frame as clients before 4.1 upload it, in one piece."""
     local = pb.LocalRelation.FromString(planner.session.artifacts.cached(message.hash))
     return planner.relation(pb.Relation(local_relation=local))
 
@@ -77,7 +77,7 @@ def _range(planner: ConnectPlanner, message: Message) -> Relation:
 
 
 def arguments_of(message: Message) -> tuple[dict[str, Message], list[Message]]:
-    """Those of SQL, by name and by position. PySpark 3 sends them as literals."""
+    """The query's named and positional parameters. PySpark 3 sends them as literals."""
     named = {name: pb.Expression(literal=value) for name, value in message.args.items()}
     in_turn = [pb.Expression(literal=handed_on(value)) for value in message.pos_args]
     return named | dict(message.named_arguments), [*in_turn, *message.pos_arguments]

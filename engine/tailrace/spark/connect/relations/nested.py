@@ -1,4 +1,4 @@
-"""Frames that are planned within another's rows: subqueries, lateral joins and table functions."""
+"""Frames that are evaluated for each row of another: subqueries, lateral joins, table functions."""
 
 import hashlib
 from collections.abc import Callable
@@ -40,7 +40,7 @@ def _subquery(planner: ConnectPlanner, message: Message) -> exp.Expr:
         plan = _within(planner, resolver, planner.plan, planner.references[plan_id])
         if plan.streaming:
             raise QueryError("a stream is not supported as a subquery. Use a join.")
-        # What a checkpoint compares, in place of the text that SQL would have.
+        # A checkpoint compares this hash, since a DataFrame's subquery has no SQL text.
         origins = (e.spelling.origin for below in plan.walk() for e in below.expressions())
         source.set(
             "this", f"subquery_{hashlib.sha256(' '.join(origins).encode()).hexdigest()[:16]}"

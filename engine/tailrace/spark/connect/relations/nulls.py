@@ -34,7 +34,7 @@ def _drop(planner: ConnectPlanner, message: Message) -> Relation:
     child = planner.relation(message.input)
     present = [apply("isnotnull", _without_nan(c)) for c in planner.named(child, message.cols)]
     least = message.min_non_nulls if message.HasField("min_non_nulls") else len(present)
-    # One condition, so that with an event time in it, it stays above the watermark as in Spark.
+    # A single condition, so that it stays above the watermark if it has an event time, as in Spark.
     template = f"len(list_filter([{slots(present)}], lambda e: e)) >= {least}"
     return over(child, nodes.where(child.node, [call(dt.BOOLEAN, template, *present, safe=True)]))
 

@@ -33,7 +33,7 @@ from tailrace.sql.scope import Relation
 _ROW_BY_ROW = ("project", "filter", "with_columns", "with_columns_renamed", "drop", "to_df", "hint")
 _FIT = {*dt.INTEGER_BITS, "float", "double", "decimal", "boolean", "string", "binary", "void"}
 _FIT |= {"date", "timestamp", "timestamp_ntz", dt.DAY_TIME, "array", "map", "struct"}
-"""Kinds that PySpark lays out as we do."""
+"""Kinds that have the same Arrow layout in PySpark as here."""
 
 
 def _is_fit(kind: dt.Type) -> bool:
@@ -149,7 +149,8 @@ def _map_partitions(planner: ConnectPlanner, message: Message) -> Relation:
 
 
 def _is_gathered(plan: Message) -> bool:
-    """Whether Spark would have certain rows in one partition. Each executor keeps its own."""
+    """Whether Spark would have moved rows into given partitions. Here they stay on their
+    executor."""
     kind, body = chosen(plan, "rel_type")
     if kind == "repartition":
         return bool(body.num_partitions == 1)

@@ -86,7 +86,7 @@ def _transform_with_state(
 ) -> Relation:
     name = "transformWithState" if udf.kind in ROW_KINDS else "transformWithStateInPandas"
     info, initial = message.transform_with_state_info, None
-    # Spark checks it and no more: the processor decides what is emitted.
+    # Spark only validates the mode. The processor decides what is emitted.
     _chosen(name, "outputMode", message.output_mode, ["append", "update", "complete"])
     clock = _TIME_MODES[_chosen(name, "timeMode", info.time_mode, list(_TIME_MODES))]
     if message.HasField("initial_input"):

@@ -98,8 +98,10 @@ def _path_option(paths: list[str]) -> dict[str, str]:
 def _schema(
     entry: Source | Table, given: Sequence[Field] | None, storage: Storage, from_all: bool
 ) -> str:
-    """As in Spark, the columns that folders give come last, whether or not the schema has them.
-    Only in a table that a stream has written do they keep the place that the schema gives."""
+    """As in Spark, partition columns come last, whether or not the schema has them.
+
+    Only in a table that a stream has written do they keep their place in the schema.
+    """
     if not given and entry.format == "text":
         given = [Field("value", STRING)]
     if not given and entry.files and from_all:

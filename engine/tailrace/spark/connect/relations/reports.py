@@ -37,7 +37,7 @@ def _html(planner: ConnectPlanner, message: Message) -> Relation:
 
 
 def _first_cells(planner: ConnectPlanner, message: Message) -> tuple[pa.Table, int]:
-    """One row more than is wanted, if there is one."""
+    """Fetches one extra row, to tell whether there are more."""
     most = max(0, min(message.num_rows, 2**31 - 2))
     first = nodes.Limit(children=(planner.plan(message.input),), count=most + 1)
     return table_of(planner, as_cells(first)).select(range(len(first.columns))), most

@@ -1,4 +1,4 @@
-"""Operations that keep, order and stamp rows."""
+"""Filters, sorts, limits, deduplication and watermarks."""
 
 import re
 from collections.abc import Callable
@@ -151,7 +151,8 @@ def _deduplicate(planner: ConnectPlanner, message: Message) -> Relation:
 
 
 def _delay(text: str) -> str:
-    """In a manifest's units. Text that is valid there is kept, as checkpoints hold it."""
+    """The delay in a manifest's units. Valid text is kept as it is, because checkpoints store
+    it."""
     with suppress(ValueError):
         if re.search(r"'|month|year", text, re.IGNORECASE):
             return f"{interval_us(text) // 1000} milliseconds"
@@ -181,9 +182,9 @@ def _watermark(planner: ConnectPlanner, message: Message) -> Relation:
 
 
 def _watermark_name(known: dict[bytes, list[int]], written: bytes, plan_id: int) -> str:
-    """As in Spark, each call has a watermark of its own, which all uses of its frame share.
+    """As in Spark, each call has its own watermark, which all uses of its frame share.
 
-    Calls that are written alike have one number, since checkpoints hold the numbers of the rest.
+    Identical calls share a number, so that the numbers that checkpoints store stay the same.
     """
     if plan_id not in (alike := known.setdefault(written, [])):
         alike.append(plan_id)

@@ -1,4 +1,4 @@
-"""Temporary views. As in a classic job, a view or a query means what it did when it was made."""
+"""Temporary views. As in classic Spark, a view or query binds its names when it is created."""
 
 from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.frames import GLOBAL, View

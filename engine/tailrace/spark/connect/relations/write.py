@@ -110,7 +110,8 @@ def _data_files(folder: Store, *, only_filled: bool = False) -> list[str]:
 
 
 def _may_write(sink: Sink, mode: str, folder: Store | None) -> bool:
-    is_table = sink.options.is_table_format  # A folder marker in S3 is no table.
+    # A folder marker in S3 does not count as an existing table.
+    is_table = sink.options.is_table_format
     exists = bool(mode != "append" and folder and _data_files(folder, only_filled=is_table))
     if exists and folder and mode == "error":
         raise QueryError(

@@ -132,7 +132,7 @@ def _prepare(
 
 
 def _format(session: ClientSession, message: Message) -> tuple[str, Format]:
-    given = message.format  # As in Spark, a function takes its place.
+    given = message.format  # As in Spark, a foreach or foreachBatch function overrides the format.
     if not message.HasField("foreach_batch"):
         given = "foreach" if message.HasField("foreach_writer") else given
         name = (given or session.settings.get("spark.sql.sources.default") or "").lower()

@@ -55,7 +55,8 @@ class Settings:
         return (self.get(key) or "").lower() == "true"
 
     def set(self, key: str, value: str) -> None:
-        is_variable = key.startswith("spark.executorEnv.")  # Secrets have any name there.
+        # An environment variable of any name may be a secret.
+        is_variable = key.startswith("spark.executorEnv.")
         require_honoured(key, value, REDACTED if is_variable else self.shown(key, value))
         if key == _JAVA_OPTIONS and (zone := _zone_in(value)):
             zone_named(zone)
@@ -82,7 +83,7 @@ class Settings:
         return REDACTED if any(self.is_secret(key, value, each) for each in patterns) else value
 
     def redacted(self, text: str) -> str:
-        """For a plan that is shown."""
+        """The text without secrets, for a plan that is shown."""
         keys = (f"{SQL}redaction.string.regex", "spark.redaction.string.regex")
         pattern = next(filter(None, map(self.get, keys)), None)
         return re.sub(pattern, REDACTED, text) if pattern else text
@@ -132,7 +133,7 @@ class Settings:
 
     @property
     def watermark(self) -> dict[str, str]:
-        """The fields of a manifest's watermark that Spark has no argument for."""
+        """The fields of a manifest's watermark that `withWatermark` has no argument for."""
         return {key.rpartition(".")[2]: value for key in WATERMARK if (value := self.get(key))}
 
     def state(self, usual: State) -> State:

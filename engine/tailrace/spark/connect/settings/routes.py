@@ -16,7 +16,7 @@ _UNDEFINED = "<undefined>"
 def configure(
     settings: Settings, kind: str, asked: Message, *, for_job: bool
 ) -> dict[str, str | None]:
-    """As with Spark's server, secrets read as unset. A job has classic Spark's ways."""
+    """As with Spark's server, secrets read as unset. A job can read them, as in classic Spark."""
     changed = {k: v for k, v in settings.changed.items() if for_job or not settings.is_secret(k, v)}
 
     def get(key: str) -> str | None:
@@ -26,7 +26,7 @@ def configure(
         case "set":
             for pair in asked.pairs:
                 settings.set(pair.key, pair.value)
-                if for_job and asked.silent:  # It is the builder's.
+                if for_job and asked.silent:  # It was set on the builder, so RESET keeps it.
                     settings.keep(pair.key)
         case "unset":
             for key in asked.keys:

@@ -1,6 +1,6 @@
 """Which values each of Spark's settings may take.
 
-A SQL setting that Spark knows is honoured, harmless, or else held to Spark's default.
+A SQL setting that Spark knows is either honoured, or harmless, or must have Spark's default.
 """
 
 import os
@@ -69,7 +69,7 @@ HONOURED: dict[str, tuple[str, ...] | Callable[[str], object]] = {
         for way in ("Read", "Write")
     },
 }
-"""Below `spark.sql.`: the values, or what raises an error for any other."""
+"""By the name after `spark.sql.`: the allowed values, or a function that validates one."""
 
 _HARMLESS = _globs(
     # How Spark plans, runs, buffers and logs.
@@ -95,7 +95,7 @@ _HARMLESS = _globs(
     transpose* legacy.createHive* legacy.allowUntypedScalaUDF legacy.allowNonEmptyLocationInCTAS
     legacy.allowCreatingManagedTable* legacy.replaceDatabricks* legacy.setCommandRejects*
     legacy.db2.* legacy.mssqlserver.* legacy.mysql.* legacy.oracle.* legacy.hive.* """
-    # They only decide whether Spark takes a query, and change none that runs.
+    # They only decide whether Spark accepts a query, and never change a result.
     """crossJoin.* analyzer.failAmbiguousSelfJoin timeType.* geospatial.* pivotMaxValues view.*
     operatorPipeSyntaxEnabled allowNamedFunctionArguments tvf.* runSQLOnFiles"""
 )
@@ -108,7 +108,7 @@ _NOT_HARMLESS = _globs(
     streaming.fileStreamSink.* streaming.flatMapGroupsWithState.skip* streaming.queryEvolution.*
     streaming.statefulOperator.allowMultiple streaming.stopActiveRunOnRestart"""
 )
-"""Among those of the groups above."""
+"""Exceptions to the groups above."""
 
 _BY_BUCKET = "fs.s3a.bucket.*"
 _OF_HADOOP_AND_DELTA = {
@@ -125,7 +125,7 @@ _OF_HADOOP_AND_DELTA = {
     "spark.databricks.delta.commitInfo.*": "Remove the setting.",
     "spark.databricks.delta.properties.defaults.[!a]*": "Make the table with it beforehand.",
 }
-"""They decide where rows go, or in what form. With the advice for each."""
+"""Settings that decide where rows go or in what form, with the advice for each."""
 _ELSEWHERE = {_globs(names): advice for names, advice in _OF_HADOOP_AND_DELTA.items()}
 _AS_WITHOUT = ("", "false", "file:///", "file:/")
 _FOR_SPARK_ITSELF = _globs("*SPARK* PYTHON* JAVA* HADOOP* *ARROW* *_NUM_THREADS PATH LD_*")
@@ -162,7 +162,7 @@ def _to_sql(name: str, value: str) -> str | None:
     default = SPARKS_DEFAULTS.get(SQL + name, "false")
     if callable(allowed := HONOURED.get(name, () if default is None else (default,))):
         return _failure(allowed, value)
-    # As in Spark, a name that it does not know means nothing.
+    # As in Spark, an unknown setting has no effect.
     is_known = SQL + name in SPARKS_DEFAULTS or name.startswith("legacy.")
     if not is_known or value.lower() in map(str.lower, allowed):
         return None

@@ -1,4 +1,4 @@
-"""Linear and logistic regression by gradient descent, which each batch takes up again."""
+"""Linear and logistic regression by gradient descent. Each batch continues from the last."""
 
 import math
 from collections.abc import Iterable

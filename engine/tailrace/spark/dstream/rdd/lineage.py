@@ -16,7 +16,7 @@ Gather = Callable[[Iterable[tuple[int, Iterable[Any]]]], Any]
 """Takes an executor's partitions in order, as pairs of index and items."""
 
 MENTIONED: ContextVar[list["Node"]] = ContextVar("mentioned")
-"""While a function is pickled, the broadcasts that it refers to."""
+"""Collects the broadcasts that a function refers to, while it is pickled."""
 _ids = itertools.count()
 
 
@@ -59,7 +59,8 @@ class Node:
         return self.is_cached or self.kind in ("shuffle", "given")
 
     def freeze(self) -> Closure:
-        """As in Spark, later changes to what its functions refer to are not seen."""
+        """Pickles its functions now. As in Spark, they do not see later changes to their
+        variables."""
         self._closure = self._closure or Closure(self.steps)
         return self._closure
 
@@ -106,7 +107,7 @@ class TaskResult:
     value: bytes = b""
     error: QueryError | None = None
     updates: dict[int | None, dict[int, Any]] = field(default_factory=dict)
-    """Of each accumulator, by the kept node whose computing made them, if any."""
+    """Accumulator updates, grouped by the kept node whose computation made them, if any."""
     notes: dict[Any, Any] = field(default_factory=dict)
     printed: str = ""
     cpu_s: float = 0

@@ -24,13 +24,13 @@ class Scheduler:
         self.begin(lambda: None)
 
     def begin(self, meanwhile: Callable[[], None], *, again: bool = False) -> None:
-        """A series of actions. If it is run again, accumulators do not count them twice."""
+        """Begins a series of actions. If it is run again, accumulators do not count them twice."""
         self._meanwhile, self._actions = meanwhile, 0
         self._counted = self._counted if again else set()
         self.notes: dict[Any, Any] = {}
         self.cpu_s: Counter[int] = Counter()
         self.outage: Unavailable | None = None
-        """It ends the series, even if the job catches it."""
+        """An outage ends the series, even if the job catches the error."""
 
     def run(self, node: Node, gather: Gather) -> list[Any]:
         """What each executor has gathered."""

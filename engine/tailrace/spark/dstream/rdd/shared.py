@@ -21,7 +21,7 @@ _ids = itertools.count()
 
 
 class Broadcast(Generic[T]):
-    """Each executor gets the value once, as it was when this was made."""
+    """Each executor gets the value once, as it was when the broadcast was created."""
 
     def __init__(self, value: T) -> None:
         self.value = value
@@ -54,7 +54,7 @@ class _TaskBroadcast:
 
 
 class Accumulator(Generic[T]):
-    """A copy in a task adds to that task's updates, which the driver adds once it has succeeded."""
+    """In a task it collects updates, which the driver applies once the task has succeeded."""
 
     def __init__(self, value: T, param: Any, copy_of: int | None = None) -> None:
         self._value, self.accum_param, self._is_copy = value, param, copy_of is not None

@@ -1,4 +1,4 @@
-"""An executor's part in RDD actions: what it holds between them, and the action in hand."""
+"""An executor's part in RDD actions: the partitions that it keeps, and the current action."""
 
 import io
 import pickle
@@ -27,11 +27,11 @@ _MAP_FROM_BYTES = 8 << 20
 _MOST_PRINTED = 16 << 20
 _BUFFER_BYTES = 128 << 20
 _FAILED = "failed"
-_one_at_a_time = threading.Lock()  # Jobs have globals, so their rounds never overlap.
+_one_at_a_time = threading.Lock()  # Jobs may use globals, so their rounds must not overlap.
 
 
 class RddWorker:
-    """Failures are answers, not errors: a job may catch one, and go on with what is held."""
+    """Returns failures instead of raising them. A job may catch one, and keep using cached RDDs."""
 
     at_work: ClassVar["RddWorker"]
 
@@ -184,5 +184,5 @@ def _explained(error: BaseException) -> QueryError:
     if isinstance(error, QueryError):
         return error
     theirs = UserCodeError.of(error)
-    # With no frame of the user's, ours at least name the operation.
+    # If no frame is the user's, show ours, which at least name the operation.
     return theirs if "Traceback" in str(theirs) else UserCodeError(traceback.format_exc().rstrip())
