@@ -3,12 +3,13 @@
 import io
 import json
 import random
+import re
 from contextlib import closing
 from dataclasses import replace
 
 import pyarrow as pa
 import pytest
-from tailrace import QueryError
+from tailrace import QueryError, native
 from tailrace.duckdb_io.database import Database, public_table
 from tailrace.formats import file_format
 from tailrace.spec.loader import load_manifest
@@ -21,6 +22,7 @@ from tests.support.local import Project, run
 
 RECORDED = recording.recorded("expressions")
 SCALARS = [case for case in RECORDED if not case["aggregate"]]
+COMPILED = [case for case in SCALARS if re.search(r"regexp_|split\(|hash|crc32", case["line"])]
 AGGREGATES = [case for case in RECORDED if case["aggregate"]]
 
 
@@ -71,6 +73,12 @@ def assert_as_recorded(case, column, values):
 def test_scalar(case):
     query = compiled(case["line"])
     assert_as_recorded(case, query.columns[0], evaluate(query))
+
+
+@pytest.mark.parametrize("case", COMPILED, ids=lambda case: case["line"])
+def test_compiled_kernels_give_the_same(case, monkeypatch):
+    monkeypatch.setattr(native, "WORTH_COMPILING_BYTES", 0)
+    test_scalar(case)
 
 
 def test_continuous_modes_prepared_statements_give_the_same(request):

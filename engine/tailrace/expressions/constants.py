@@ -6,10 +6,15 @@ from typing import Any
 import duckdb
 
 from tailrace.expressions.to_sql import SqlWriter
-from tailrace.expressions.tree import Call, Expr, Lambda, Literal
+from tailrace.expressions.tree import Call, Expr, Lambda, Literal, Variable
 
 _SETTINGS: dict[str, Any] = {"threads": 1, "memory_limit": "64MB", "temp_directory": ""}
 _SETTINGS |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+def is_constant(value: Expr) -> bool:
+    """Rules leave kernels out of such a value where they can, as `folded` cannot call them."""
+    return all(isinstance(p, Literal | Call) and not isinstance(p, Variable) for p in value.walk())
 
 
 def folded(value: Expr) -> Any:

@@ -7,6 +7,7 @@ checked, so a mistake raises IndexError, as it would in Python.
 import ctypes
 import inspect
 import threading
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, ParamSpec
@@ -16,6 +17,8 @@ import pyarrow as pa
 from tailrace.native.primitives import ELEMENT_BITS
 from tailrace.native.translation import ENTRY, translate
 
+WORTH_COMPILING_BYTES = 1 << 20
+_bytes_seen: Counter[Callable[..., int]] = Counter()
 _Arguments = ParamSpec("_Arguments")
 _COMPILING = threading.Lock()
 # LLVM's usual passes take five times as long, and give no faster code.
@@ -49,6 +52,12 @@ def kernel(function: Callable[_Arguments, int]) -> Callable[_Arguments, int]:
         return int(frame[0])
 
     return run
+
+
+def is_worth_compiling(compiled: Callable[..., int], more_bytes: int) -> bool:
+    """Whether this process has had enough input for the kernel, counting this much more."""
+    _bytes_seen[compiled] += more_bytes
+    return _bytes_seen[compiled] >= WORTH_COMPILING_BYTES
 
 
 @cache

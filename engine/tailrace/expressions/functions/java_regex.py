@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions.functions import character_sets as sets
+from tailrace.expressions.functions import regex_programs
 from tailrace.expressions.functions.regex_parser import (
     LINE_ENDS,
     NOT_WITHIN_CRLF,
@@ -29,6 +30,12 @@ class Regex:
     backtracks: bool
     may_be_empty: bool
     """Whether it can match no text. The libraries then disagree on where repeated matches fall."""
+    steps: regex_programs.Steps = field(compare=False, repr=False)
+
+    @cached_property
+    def program(self) -> regex_programs.Program | None:
+        """None if our own matcher cannot run it."""
+        return regex_programs.assembled(self.steps, self.groups)
 
     @cached_property
     def re2(self) -> str | None:
@@ -105,7 +112,14 @@ def translate(pattern: str) -> Regex:
         if len(pattern) > _LONGEST:
             raise InvalidPattern(f"it has over {_LONGEST:,} characters")
         parsed = Parser(pattern)
-        regex = Regex(pattern, parsed.text, parsed.groups, parsed.backtracks, parsed.may_be_empty)
+        regex = Regex(
+            pattern,
+            parsed.text,
+            parsed.groups,
+            parsed.backtracks,
+            parsed.may_be_empty,
+            parsed.steps,
+        )
         if regex.python_for_ascii.groups != regex.groups:
             raise InvalidPattern(
                 "a lookbehind of several lengths cannot capture. Use (?:...) in it"

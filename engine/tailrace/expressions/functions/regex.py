@@ -10,7 +10,8 @@ from tailrace.datatypes import BOOLEAN, INT, STRING, Type
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
-from tailrace.expressions.constants import folded
+from tailrace.expressions.constants import folded, is_constant
+from tailrace.expressions.functions import regex_matcher
 from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.java_regex import (
     Regex,
@@ -18,16 +19,19 @@ from tailrace.expressions.functions.java_regex import (
     require_group,
     translate,
 )
-from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
+from tailrace.expressions.functions.registry import Rule, apply, constant, function, row_by_row
 from tailrace.expressions.tree import (
     Expr,
     Literal,
     call,
     each,
+    function_of,
+    in_python,
     literal,
     make_struct,
     raises,
     unless_null,
+    variable,
 )
 
 _STRINGS = dt.array_of(STRING)
@@ -74,10 +78,16 @@ function(
 
 
 def _run(
-    result: Type, native: Callable[..., Any], scalar: Callable[..., Any], text: Expr, *args: Expr
+    result: Type,
+    native: Callable[..., Any],
+    scalar: Callable[..., Any],
+    text: Expr,
+    *args: Expr,
+    matcher: Callable[..., Any] = lambda *_: None,
 ) -> Expr:
     """`args` are the pattern and what follows it. If they are literals, `native` gets their values
-    and gives None, or SQL and the literals that it takes after the text and the pattern."""
+    and gives None, or SQL and the literals that it takes after the text and the pattern. `matcher`
+    gives None, or a function of `regex_matcher` and what that takes after the pattern."""
     text, args = coerce(text, STRING), (coerce(args[0], STRING), *args[1:])
     if None in (values := [folded(arg) for arg in args]):
         note = "a regular expression, or a group, limit or replacement, that is not a literal"
@@ -85,17 +95,37 @@ def _run(
     regex = translate(values[0])
     template, *extra = native(regex, *values[1:]) or [None]
 
-    def slow(note: str) -> Expr:
-        return row_by_row(result, _given, text, given=(scalar, regex, tuple(values[1:])), note=note)
+    def by_library(subject: Expr) -> Expr:
+        def slow(note: str) -> Expr:
+            given = (scalar, regex, tuple(values[1:]))
+            return row_by_row(result, _given, subject, given=given, note=note)
 
-    if template is None or regex.re2 is None:
-        return slow("a regular expression")
-    fast = call(result, template, text, *map(literal, (regex.re2, *extra)))
-    if not (cases := regex.beyond_re2):
-        return fast
-    exact = slow(f"a regular expression, for text that {' or '.join(cases)}")
-    template = "CASE WHEN regexp_matches($0, $1) THEN $2 ELSE $3 END"
-    return call(result, template, text, literal("|".join(cases.values())), exact, fast, lazy=True)
+        if template is None or regex.re2 is None:
+            return slow("a regular expression")
+        fast = call(result, template, subject, *map(literal, (regex.re2, *extra)))
+        if not (cases := regex.beyond_re2):
+            return fast
+        exact = slow(f"a regular expression, for text that {' or '.join(cases)}")
+        choice = "CASE WHEN regexp_matches($0, $1) THEN $2 ELSE $3 END"
+        unusual = literal("|".join(cases.values()))
+        return call(result, choice, subject, unusual, exact, fast, lazy=True)
+
+    if compiled := matcher(regex, *values[1:]):
+        return _matched_first(text, regex, by_library, *compiled)
+    return by_library(text)
+
+
+def _matched_first(
+    text: Expr, regex: Regex, by_library: Rule, matcher: Callable[..., Any], *given: Any
+) -> Expr:
+    """Our own matcher's result, or the library's for the rows that it leaves."""
+    if not regex.steps or is_constant(text):
+        return by_library(text)
+    subject = variable("subject", STRING, text)
+    rest = unless_null(subject, by_library(subject))
+    quick = in_python(rest.type, matcher, subject, given=(regex, *given))
+    either = call(rest.type, "coalesce($0, $1)", quick, rest, lazy=True)
+    return call(rest.type, "invoke($0, $1)", function_of(either, subject), text)
 
 
 def _translating(scalar: Callable[..., Any], text: str, pattern: str, *others: Any) -> Any:
@@ -119,10 +149,25 @@ def _matches(regex: Regex, text: str) -> bool:
 
 @function("regexp_extract", defaults=(1,), nullable=nullability.if_any_is)
 def extract(text: Expr, pattern: Expr, group: Expr) -> Expr:
-    def native(regex: Regex, number: int) -> list[str] | None:
-        return [f"regexp_extract($0, $1, {number})"] if require_group(regex, number) < 10 else None
+    def matcher(_: Regex, number: int) -> tuple[Any, ...]:
+        return regex_matcher.first_group, number
 
-    return _run(STRING, native, _extract, text, pattern, coerce(group, INT))
+    return _run(STRING, _extracting, _extract, text, pattern, coerce(group, INT), matcher=matcher)
+
+
+def extract_groups(text: Expr, regex: Regex, numbers: tuple[int, ...]) -> Expr:
+    """A struct of what `regexp_extract` gives for each of the groups, from one match."""
+
+    def by_library(subject: Expr) -> Expr:
+        given = subject, literal(regex.source)
+        groups = [_run(STRING, _extracting, _extract, *given, literal(n)) for n in numbers]
+        return make_struct([str(number) for number in numbers], groups)
+
+    return _matched_first(text, regex, by_library, regex_matcher.first_groups, numbers)
+
+
+def _extracting(regex: Regex, number: int) -> list[str] | None:
+    return [f"regexp_extract($0, $1, {number})"] if require_group(regex, number) < 10 else None
 
 
 def _extract(regex: Regex, text: str, group: int) -> str:
@@ -154,7 +199,10 @@ def extract_all(text: Expr, pattern: Expr, group: Expr) -> Expr:
         found = f"regexp_extract_all($0, $1, {require_group(regex, number)})"
         return None if regex.may_be_empty else [f"list_transform({found}, lambda g: ifnull(g, ''))"]
 
-    return _run(_STRINGS, native, _extract_all, text, pattern, coerce(group, INT))
+    def matcher(regex: Regex, number: int) -> tuple[Any, ...] | None:
+        return None if regex.may_be_empty else (regex_matcher.each_group, number)
+
+    return _run(_STRINGS, native, _extract_all, text, pattern, coerce(group, INT), matcher=matcher)
 
 
 def _extract_all(regex: Regex, text: str, group: int) -> list[str]:
@@ -175,12 +223,17 @@ def replace(text: Expr, pattern: Expr, replacement: Expr, position: Expr) -> Exp
         rewrite = (f"\\{p}" if isinstance(p, int) else p.replace("\\", "\\\\") for p in parts)
         return ["regexp_replace($0, $1, $2, 'g')", "".join(rewrite)]
 
+    def matcher(regex: Regex, written: str, start: int) -> tuple[Any, ...] | None:
+        parts = replacement_parts(regex.source, written)
+        return None if regex.may_be_empty or start > 1 else (regex_matcher.replaced, parts)
+
     if re.search(r"\$\{\S+?\}", str(folded(replacement))):
         raise QueryError("Spark reads ${...} as a variable. Write the group by number, as in $1.")
     position = coerce(position, INT)
     if not isinstance(position, Literal) or (position.value is not None and position.value < 1):
         raise QueryError("the position of regexp_replace must be a literal, from 1.")
-    return _run(STRING, native, _replace, text, pattern, coerce(replacement, STRING), position)
+    args = pattern, coerce(replacement, STRING), position
+    return _run(STRING, native, _replace, text, *args, matcher=matcher)
 
 
 def _replace(regex: Regex, text: str, replacement: str, start: int) -> str:
@@ -204,11 +257,14 @@ def split(text: Expr, pattern: Expr, limit: Expr) -> Expr:
         differs = regex.may_be_empty or most > 0 or re.search(r"\\[AbB]", regex.text)
         return None if differs else ["string_split_regex($0, $1)"]
 
+    def matcher(regex: Regex, most: int) -> tuple[Any, ...] | None:
+        return None if regex.may_be_empty or most > 0 else (regex_matcher.between_matches,)
+
     pattern, limit = coerce(pattern, STRING), coerce(limit, INT)
     source, most = folded(pattern), folded(limit)
     plain = source is not None and re.fullmatch(r"([^\\.^$|?*+()\[\]{}]*)|\\(\W)", source)
     if not plain or most is None:
-        return _run(_STRINGS, native, _split, text, pattern, limit)
+        return _run(_STRINGS, native, _split, text, pattern, limit, matcher=matcher)
     separator = literal(plain[2] or plain[1])
     template = "string_split($0, $1)"
     if not source:

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, replace
 
 from tailrace.expressions.functions import character_sets as sets
+from tailrace.expressions.functions import regex_programs as programs
 
 LINE_ENDS = "\n\r\x85\u2028\u2029"
 NOT_WITHIN_CRLF = r"(?!(?<=\r)\n)"
@@ -25,10 +26,16 @@ class _Piece:
     may_be_empty: bool
     forms: list[str]
     """Alternatives of fixed widths, which Python's lookbehind needs. Empty if too many."""
+    steps: programs.Steps = None
 
 
 def _fixed(text: str, *, is_empty: bool = False) -> _Piece:
-    return _Piece(text, is_empty, [text])
+    steps = ((programs.ANCHORS[text], 0),) if text in programs.ANCHORS else None
+    return _Piece(text, is_empty, [text], steps)
+
+
+def _one_of(members: int) -> _Piece:
+    return replace(_fixed(sets.spelled(members)), steps=((programs.ONE, members),))
 
 
 def _combinations(forms: list[list[str]]) -> list[str]:
@@ -46,6 +53,7 @@ class Parser:
         if self._at < len(self._source):
             raise InvalidPattern("a ) has no (")
         self.text, self.may_be_empty = whole.text, whole.may_be_empty
+        self.steps = None if self.backtracks else whole.steps
 
     def _take(self, syntax: str, *, spaced: bool = True) -> re.Match[str] | None:
         if spaced and "x" in self._flags:
@@ -60,7 +68,8 @@ class Parser:
             options.append(self._sequence())
         forms = [form for o in options for form in o.forms] if all(o.forms for o in options) else []
         text = "|".join(option.text for option in options)
-        return _Piece(text, any(option.may_be_empty for option in options), forms)
+        steps = programs.either([option.steps for option in options])
+        return _Piece(text, any(option.may_be_empty for option in options), forms, steps)
 
     def _sequence(self) -> _Piece:
         pieces = []
@@ -70,7 +79,8 @@ class Parser:
             else:
                 pieces.append(self._repeated(self._atom()))
         forms = _combinations([piece.forms for piece in pieces]) if self._lookbehinds else []
-        return _Piece("".join(p.text for p in pieces), all(p.may_be_empty for p in pieces), forms)
+        text, steps = "".join(p.text for p in pieces), programs.joined([p.steps for p in pieces])
+        return _Piece(text, all(p.may_be_empty for p in pieces), forms, steps)
 
     def _set_flags(self, found: re.Match[str]) -> None:
         on, off = (set((letters or "").replace("U", "Uu")) for letters in found.groups())
@@ -89,8 +99,10 @@ class Parser:
             each = [_combinations([atom.forms] * n) for n in range(least, int(most) + 1)]
             forms = list(itertools.chain(*each)) if all(each) else []
         text = f"(?:{atom.text}){{{written}}}{'?' if found[4] == '?' else ''}"
+        limit = int(most) if most else None
+        steps = programs.repeated(atom.steps, least, limit, is_lazy=found[4] == "?")
         return _Piece(
-            f"(?>{text})" if found[4] == "+" else text, atom.may_be_empty or not least, forms
+            f"(?>{text})" if found[4] == "+" else text, atom.may_be_empty or not least, forms, steps
         )
 
     def _atom(self) -> _Piece:
@@ -111,9 +123,7 @@ class Parser:
             single = sets.spelled(sets.shorthand("v", set()))
             return _Piece(rf"(?:\r\n|{single})", False, [r"\r\n", single])
         if self._take(r"\."):
-            return _fixed(
-                sets.spelled(-1 if "s" in self._flags else ~sets.listed(self._line_ends()))
-            )
+            return _one_of(-1 if "s" in self._flags else ~sets.listed(self._line_ends()))
         if dangling := self._take("[*+?{]"):
             raise InvalidPattern(
                 f"{dangling[0]} repeats nothing. Write \\\\{dangling[0]} to match it"
@@ -121,7 +131,7 @@ class Parser:
         member = self._member()
         if isinstance(member, str):
             member = sets.folded(1 << ord(member), self._flags)
-        return _fixed(sets.spelled(member))
+        return _one_of(member)
 
     def _line_ends(self) -> str:
         return "\n" if "d" in self._flags else LINE_ENDS
@@ -139,7 +149,7 @@ class Parser:
         return {"^": r"\A", "$": r"\Z"}.get(token, token)
 
     def _group(self) -> _Piece:
-        outer_flags, opening = self._flags, ""
+        outer_flags, opening, number = self._flags, "", self.groups + 1
         if special := self._take(r"\?(<?[=!]|>)"):
             self.backtracks, opening = True, special[0]
         elif flags := self._take(r"\?([idmsuxU]*)(?:-([idmsuxU]*))?:"):
@@ -163,7 +173,9 @@ class Parser:
         text = f"({opening}{inner.text})"
         if opening in ("?=", "?!"):
             return _fixed(text, is_empty=True)
-        return _Piece(text, inner.may_be_empty, [f"({opening}{form})" for form in inner.forms])
+        forms = [f"({opening}{form})" for form in inner.forms]
+        steps = inner.steps if opening == "?:" else programs.captured(inner.steps, number)
+        return _Piece(text, inner.may_be_empty, forms, steps)
 
     def _class(self) -> int:
         negated = self._take(r"\^", spaced=False)
