@@ -68,5 +68,5 @@ def _files(folder):
 
 
 def _messages(kafka, topic):
-    messages = read_topic(kafka, topic)
+    messages = list(read_topic(kafka, topic))
     return pa.table({"key": [m.key() for m in messages], "value": [m.value() for m in messages]})
