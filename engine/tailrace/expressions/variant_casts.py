@@ -1,6 +1,7 @@
 """Casts between VARIANT and the other types."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -8,18 +9,24 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace import datatypes as dt
-from tailrace.datatypes import STRING, VARIANT, Field, Type
+from tailrace.datatypes import STRING, VARIANT, Field, Type, utf8
 from tailrace.datatypes.zone import session_zone
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions import tree as ex
+from tailrace.expressions import variant_columns
+from tailrace.expressions.constants import folded
 from tailrace.expressions.escapes import repaired
-from tailrace.expressions.tree import Expr, call, in_python, literal
+from tailrace.expressions.tree import Call, Expr, call, in_python, literal
+from tailrace.formats.by_column import Warmup, filled_in
+from tailrace.formats.time_formatter import write_plain
 from tailrace.formats.variant import Temporal, binary, text
 from tailrace.formats.variant.binary import EXACT, MISSING, Encoded
 from tailrace.formats.variant.paths import steps_of
 
 Cast = Callable[..., Expr]
-NOTE = "VARIANT values"
+NOTE = "VARIANT values that are changed, described, made by a cast, or read at a path that varies"
+_WARMUP = Warmup()
 _HELD = {bool: dt.BOOLEAN, int: dt.BIGINT, float: dt.DOUBLE, np.float32: dt.FLOAT}
 _HELD |= {str: STRING, bytes: dt.BINARY}
 _NUMBERS = [dt.BIGINT, dt.DOUBLE, dt.FLOAT]
@@ -30,6 +37,31 @@ def by_row(result: Type, scalar: Callable[..., Any], *args: Expr, given: Any = (
     """`scalar` takes and gives a VARIANT as its two parts. A null argument gives null."""
     kinds = tuple(arg.type for arg in args)
     return in_python(result, _rows, *args, given=(scalar, given, kinds, result), note=NOTE)
+
+
+def by_column(
+    result: Type,
+    quick: Callable[..., pa.Array],
+    scalar: Callable[..., Any],
+    value: Expr,
+    given: Any = (),
+) -> Expr:
+    """Like `by_row`, but `quick` first gets the whole column, and an array to mark odd rows in."""
+    return in_python(result, _columns, value, given=(quick, scalar, given, value.type, result))
+
+
+def _columns(
+    quick: Callable[..., pa.Array],
+    scalar: Callable[..., Any],
+    given: Any,
+    kind: Type,
+    result: Type,
+    column: pa.Array,
+) -> pa.Array:
+    if not _WARMUP.is_over(len(column)):
+        return _rows(scalar, given, (kind,), result, column)
+    found = quick(*given, column, odd := np.zeros(len(column), bool))
+    return filled_in(found, odd, lambda n: _rows(scalar, given, (kind,), result, column.take(n)))
 
 
 def _rows(
@@ -89,7 +121,7 @@ def _tree(kind: Type, value: Any) -> Any:
 
 
 def as_json(value: Expr) -> Expr:
-    return by_row(STRING, _as_json, value, given=(session_zone(),))
+    return by_column(STRING, variant_columns.as_json, _as_json, value, given=(session_zone(),))
 
 
 def _as_json(zone: str, variant: Encoded) -> str:
@@ -99,31 +131,68 @@ def _as_json(zone: str, variant: Encoded) -> str:
 def extract(cast: Cast, value: Expr, path: Expr, target: Type, lenient: bool) -> Expr:
     """The value at the path, cast to the target type."""
     _require_held(target, VARIANT, target)
+    if (first := _path_of(value)) and (rest := folded(path)) is not None:
+        # The part in between, as in `v:a::int`, need not be made.
+        value, path = value.args[0], literal(first + rest[1:])
     if target == VARIANT:
-        return by_row(VARIANT, _part, value, path)
+        return _at(VARIANT, variant_columns.part, _part, value, path)
+    if target == STRING:
+        found = _at(STRING, variant_columns.as_string, _as_string, value, path, session_zone())
+        return replace(found, escapes=True)
     if not target.is_nested:
         return _scalar(cast, value, path, target, lenient)
-    fields = [Field(f.name, VARIANT) for f in target.fields]
-    if target.kind == "map":  # Its keys are strings already.
-        fields[0] = target.fields[0]
-    opened = Type(target.kind, fields=tuple(fields))
-    members = by_row(opened, _members, value, path, given=(target, lenient))
+    opened = variant_columns.opened(target)
+    members = _at(opened, variant_columns.members, _members, value, path, target, lenient)
     return cast(members, target, lenient=lenient)
 
 
-def _part(variant: Encoded, path: str) -> Encoded | None:
+def _path_of(value: Expr) -> str | None:
+    """If the value is the part of another variant at a known path."""
+    match value:
+        case Call(kernel=Kernel(constants=(variant_columns.part, _, (str(path),), *_))):
+            return path
+    return None
+
+
+def _at(
+    result: Type,
+    quick: Callable[..., pa.Array],
+    scalar: Callable[..., Any],
+    value: Expr,
+    path: Expr,
+    *given: Any,
+) -> Expr:
+    if (written := folded(path)) is None:
+        return by_row(result, scalar, path, value, given=given)
+    return by_column(result, quick, scalar, value, (*given, written))
+
+
+def _part(path: str, variant: Encoded) -> Encoded | None:
     tree = binary.decode(variant, steps_of(path))
     return None if tree is MISSING else binary.encode(tree)
 
 
-def _members(target: Type, lenient: bool, variant: Encoded, path: str) -> Any:
+def _as_string(zone: str, path: str, variant: Encoded) -> str | None:
+    match tree := binary.decode(variant, steps_of(path)):
+        case None | str():
+            return tree
+        case bytes():
+            return utf8.escape(tree)
+        case Temporal(kind, number):
+            time = pa.array([number], kind.internal())
+            return str(write_plain(zone if kind == dt.TIMESTAMP else "UTC", time)[0])
+    return None if tree is MISSING else text.as_json(tree, zone).strip('"')
+
+
+def _members(target: Type, lenient: bool, path: str, variant: Encoded) -> Any:
+    if target.kind == "struct" and binary.is_object(variant, steps_of(path)):
+        trees = (binary.decode(variant, (*steps_of(path), f.name)) for f in target.fields)
+        return tuple(None if tree is MISSING else binary.encode(tree) for tree in trees)
     tree = binary.decode(variant, steps_of(path))
     if isinstance(tree, list) and target.kind == "array":
         return list(map(binary.encode, tree))
     if isinstance(tree, dict) and target.kind == "map":
         return [(key, binary.encode(member)) for key, member in tree.items()]
-    if isinstance(tree, dict) and target.kind == "struct":
-        return tuple(binary.encode(tree[f.name]) if f.name in tree else None for f in target.fields)
     if lenient or tree is None or tree is MISSING:
         return None
     raise QueryError(f"[INVALID_VARIANT_CAST] {excerpt(text.as_json(tree, 'UTC'))}{_not_a(target)}")
@@ -135,8 +204,6 @@ def _not_a(target: Type) -> str:
 
 def _sources(target: Type) -> list[Type]:
     """The types that Spark can cast to the target."""
-    if target == STRING:
-        return [STRING, dt.BINARY, *_TIMES, *_NUMBERS, dt.BOOLEAN]
     if target.is_datetime:
         return [STRING, *_TIMES, *(_NUMBERS if target == dt.TIMESTAMP else [])]
     if target == dt.BINARY:
@@ -146,33 +213,33 @@ def _sources(target: Type) -> list[Type]:
 
 def _scalar(cast: Cast, value: Expr, path: Expr, target: Type, lenient: bool) -> Expr:
     """Python puts each value in a field of its own type, and the usual casts do the rest."""
-    sources = _sources(target)
+    sources = list(dict.fromkeys([target, *_sources(target)]))
     kind = dt.struct_of(Field("", each) for each in (*sources, STRING))
     given = (target, tuple(sources), session_zone(), lenient)
     held = ex.variable("held", kind)
     *fields, shown = ex.fields_of(held)
     attempts = [cast(field, target, lenient=True) for field in fields]
-    problem = ex.raises("INVALID_VARIANT_CAST", "$0 || $1")
+    problem = ex.raises("INVALID_VARIANT_CAST", "left($0, 80) || $1")
     if not lenient:
         attempts.append(call(target, problem, shown, literal(_not_a(target))))
     first = ex.function_of(call(target, f"coalesce({ex.slots(attempts)})", *attempts), held)
-    return call(target, "invoke($0, $1)", first, by_row(kind, _held, value, path, given=given))
+    return call(
+        target, "invoke($0, $1)", first, _at(kind, variant_columns.held, _held, value, path, *given)
+    )
 
 
 def _held(
-    target: Type, sources: tuple[Type, ...], zone: str, lenient: bool, variant: Encoded, path: str
+    target: Type, sources: tuple[Type, ...], zone: str, lenient: bool, path: str, variant: Encoded
 ) -> tuple[Any, ...] | None:
     tree = binary.decode(variant, steps_of(path))
     if tree is None or tree is MISSING:
         return None
     value = _decimal(tree, target) if isinstance(tree, Decimal) else tree
     kind, value = value if isinstance(value, Temporal) else (_HELD.get(type(value)), value)
-    if kind is None and target == STRING:
-        kind, value = STRING, text.as_json(tree, zone).strip('"')
     fields: list[Any] = [None] * len(sources)
     if kind in sources:
         fields[sources.index(kind)] = value
-    return *fields, None if lenient or target == STRING else text.as_json(tree, zone)[:80]
+    return *fields, None if lenient else text.as_json(tree, zone)[:80]
 
 
 def _decimal(number: Decimal, target: Type) -> Any:
@@ -183,6 +250,6 @@ def _decimal(number: Decimal, target: Type) -> Any:
         whole = int(number if target.is_integer else number.scaleb(6, EXACT))
         if -(2**63) <= whole < 2**63:
             return whole if target.is_integer else Temporal(target, whole)
-    elif target.is_numeric or target == STRING:
+    elif target.is_numeric:
         return text.plain(number)
     return None

@@ -70,4 +70,13 @@ def java_text(value: Any) -> str:
         return "NaN" if math.isnan(value) else "-Infinity"[int(value > 0) :]
     if not value or 0.001 <= abs(value) < 1e7:
         return np.format_float_positional(value, trim="0")
+    limits = np.finfo(type(value))
+    if abs(value) == limits.smallest_subnormal:
+        return ("-" if value < 0 else "") + ("4.9E-324" if limits.bits == 64 else "1.4E-45")
+    if 2 ** (limits.nmant + 1) <= abs(value) < 2**63:
+        # Of a large whole number, Java 17 rounds away only as many digits as the exponent allows.
+        whole = abs(int(value))
+        unit = 10 ** int(max(whole.bit_length() - limits.nmant - 3, 0) * 0.30103)
+        text = str((whole + unit // 2) // unit * unit)
+        return f"{'-' if value < 0 else ''}{text[0]}.{text[1:].rstrip('0') or 0}E{len(text) - 1}"
     return np.format_float_scientific(value, trim="0", exp_digits=1).replace("+", "").upper()

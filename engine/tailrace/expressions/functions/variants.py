@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from tailrace import datatypes as dt
 from tailrace.datatypes import BOOLEAN, STRING, VARIANT
 from tailrace.datatypes.ddl import parse_type
@@ -17,8 +20,8 @@ from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.functions.sketch_base import sketch_aggregate
 from tailrace.expressions.tree import Expr, call, slots
-from tailrace.expressions.variant_casts import by_row
-from tailrace.formats.variant import VariantTooLarge, binary, paths, text
+from tailrace.expressions.variant_casts import by_column, by_row
+from tailrace.formats.variant import VariantTooLarge, binary, columns, paths, text
 from tailrace.formats.variant.binary import Encoded
 
 
@@ -48,8 +51,12 @@ def _parsed(lenient: bool, written: str) -> Encoded | None:
         ) from None
 
 
+def _parsed_column(lenient: bool, written: pa.Array, odd: np.ndarray) -> pa.Array:
+    return columns.parse(written, odd)
+
+
 def _parse(lenient: bool, written: Expr) -> Expr:
-    return by_row(VARIANT, _parsed, only_text(written), given=(lenient,))
+    return by_column(VARIANT, _parsed_column, _parsed, only_text(written), given=(lenient,))
 
 
 def _get(lenient: bool, value: Expr, path: Expr, kind: Expr | None = None) -> Expr:

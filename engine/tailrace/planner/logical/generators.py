@@ -11,7 +11,8 @@ from tailrace.expressions.constants import folded
 from tailrace.expressions.functions import apply
 from tailrace.expressions.functions.registry import constant, row_by_row
 from tailrace.expressions.tree import Column, Expr, Spelling, call, fields_of, literal, make_struct
-from tailrace.expressions.variant_casts import by_row
+from tailrace.expressions.variant_casts import by_column
+from tailrace.expressions.variant_columns import exploded
 from tailrace.formats.json import document
 from tailrace.formats.json.exact import well_formed
 from tailrace.formats.variant import binary
@@ -66,7 +67,9 @@ def generator_input(name: str, args: list[Expr]) -> Expr:
     if name in _OVER_VARIANTS and len(args) == 1:
         kinds = {"pos": dt.INT, "key": dt.STRING, "value": dt.VARIANT}
         member = dt.struct_of(dt.Field(*pair) for pair in kinds.items())
-        return by_row(dt.array_of(member), _variant_members, require(args[0], "variant"))
+        return by_column(
+            dt.array_of(member), exploded, _variant_members, require(args[0], "variant")
+        )
     if name in _OVER_ARRAYS | _OVER_VARIANTS or len(args) < 2:
         raise QueryError(f"{name} does not take {len(args)} argument(s).")
     if name == "json_tuple":
