@@ -29,7 +29,9 @@ def answers(schema, sql, tables):
 
     def answer(table):
         try:
-            return public_table(database.run(query.sink_plans[0].feed, input_0=table), query.columns)
+            return public_table(
+                database.run(query.sink_plans[0].feed, input_0=table), query.columns
+            )
         except QueryError as error:
             return str(error)
 

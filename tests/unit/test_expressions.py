@@ -12,6 +12,7 @@ import pytest
 from tailrace import QueryError, native
 from tailrace.duckdb_io.database import Database, public_table
 from tailrace.formats import file_format
+from tailrace.formats.by_column import Warmup
 from tailrace.spec.loader import load_manifest
 from tailrace.sql.compiler import compile_query
 
@@ -22,7 +23,8 @@ from tests.support.local import Project, run
 
 RECORDED = recording.recorded("expressions")
 SCALARS = [case for case in RECORDED if not case["aggregate"]]
-COMPILED = [case for case in SCALARS if re.search(r"regexp_|split\(|hash|crc32", case["line"])]
+HAS_KERNELS = re.compile(r"regexp_|split\(|hash|crc32|variant|parse_json|_avro")
+COMPILED = [case for case in SCALARS if HAS_KERNELS.search(case["line"])]
 AGGREGATES = [case for case in RECORDED if case["aggregate"]]
 
 
@@ -78,6 +80,7 @@ def test_scalar(case):
 @pytest.mark.parametrize("case", COMPILED, ids=lambda case: case["line"])
 def test_compiled_kernels_give_the_same(case, monkeypatch):
     monkeypatch.setattr(native, "WORTH_COMPILING_BYTES", 0)
+    monkeypatch.setattr(Warmup, "ROWS", 0)
     test_scalar(case)
 
 

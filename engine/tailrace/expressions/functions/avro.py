@@ -5,6 +5,7 @@ import json
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace import datatypes as dt
@@ -18,9 +19,15 @@ from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.tree import Expr, in_python, literal
 from tailrace.formats.avro.columns import skipping_nulls
 from tailrace.formats.avro.resolution import Conversion, Resolver
+from tailrace.formats.avro.scanner import Scanner, left_out
 from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
+from tailrace.formats.by_column import Warmup, bytes_of, validity
+from tailrace.formats.decoding import DecodedPart
+from tailrace.formats.json import tokens
+from tailrace.formats.json.spans import tokens_of
 
-_NOTE = "from_avro and to_avro"
+_NOTE = "to_avro"
+_WARMUP = Warmup()
 _MISMATCH_ERRORS = (EOFError, LookupError, ValueError, OverflowError, InvalidSchema)
 
 
@@ -55,13 +62,39 @@ def from_avro(data: Expr, schema: Expr, given: Expr) -> Expr:
         raise QueryError("the Avro schema has a record without fields, which is not supported.")
     data = cast(require(data, "binary", "void"), dt.BINARY)
     settings = text, options["avroSchema"], options.fails_fast
-    return in_python(result, _from_avro, data, given=settings, note=_NOTE)
+    return in_python(result, _decoded, data, given=settings)
 
 
 @lru_cache(64)
 def _resolution(writer: str, reader: str) -> Conversion:
     wanted = _shape(reader)[0]
     return Resolver(is_strict=True).resolve(_shape(writer)[0], wanted, wanted.type, "value")
+
+
+def _decoded(writer: str, reader: str, fails_fast: bool, records: pa.Array) -> pa.Array:
+    parts = _scanned(writer, reader, records) if _WARMUP.is_over(len(records)) else []
+    pieces, places = [part.columns[0] for part in parts], [part.places for part in parts]
+    if len(rest := np.flatnonzero(left_out(parts, len(records)))) or not parts:
+        pieces.append(_from_avro(writer, reader, fails_fast, records.take(rest)))
+        places.append(rest)
+    if len(pieces) == 1:
+        return pieces[0]
+    return pa.concat_arrays(pieces).take(np.argsort(np.concatenate(places), kind="stable"))
+
+
+def _scanned(writer: str, reader: str, records: pa.Array) -> list[DecodedPart]:
+    data, ends = bytes_of(records)
+    if len(data) > tokens.MAX_BYTES or not (scanner := _scanner(writer, reader)):
+        return []
+    return scanner.decode(data, tokens_of(ends), np.flatnonzero(validity(records)))
+
+
+@lru_cache(64)
+def _scanner(writer: str, reader: str) -> Scanner | None:
+    try:
+        return Scanner(_shape(writer)[0], [_resolution(writer, reader)], allows_rest=True)
+    except InvalidSchema:
+        return None
 
 
 def _from_avro(writer: str, reader: str, fails_fast: bool, records: pa.Array) -> pa.Array:

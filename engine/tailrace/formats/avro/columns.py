@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 from tailrace import datatypes as dt
 from tailrace.datatypes import Type
 from tailrace.formats.avro.schemas import AvroType, InvalidSchema
+from tailrace.formats.by_column import array_of, bytes_of, validity
 
 Convert = Callable[[pa.Array], pa.Array]
 """Raises one of MISMATCH_ERRORS for a value that does not fit."""
 MISMATCH_ERRORS = (pa.ArrowInvalid, OverflowError)
+_DECIMAL_BYTES = 16
 
 
 def scalars(shape: AvroType, target: Type, path: str) -> Convert:
@@ -83,7 +85,7 @@ def unions(branches: Sequence[Convert], values: pa.Array) -> pa.Array:
 
 
 def skipping_nulls(convert: Convert) -> Convert:
-    return lambda values: _merged([convert], [values])
+    return lambda values: _merged([convert], [values]) if values.null_count else convert(values)
 
 
 def symbols(known: Sequence[str], default: str | None, convert: Convert) -> Convert:
@@ -109,10 +111,18 @@ def _merged(branches: Sequence[Convert], arrays: Sequence[pa.Array]) -> pa.Array
 
 
 def _decimals(values: pa.Array, kind: Type) -> pa.Array:
-    numbers = (int.from_bytes(each or b"", signed=True) for each in values.to_pylist())
-    data = pa.py_buffer(b"".join(n.to_bytes(16, "little", signed=True) for n in numbers))
-    decimals = pa.Array.from_buffers(
-        kind.arrow(), len(values), [values.is_valid().buffers()[1], data]
-    )
+    """They are written with the highest byte first, and in as few bytes as they need."""
+    (data, ends), is_valid = bytes_of(values), validity(values)
+    sizes = np.where(is_valid, np.diff(ends), 0)
+    if (longest := sizes.max(initial=0)) > _DECIMAL_BYTES:
+        numbers = (int.from_bytes(each or b"", signed=True) for each in values.to_pylist())
+        whole = [number.to_bytes(_DECIMAL_BYTES, signed=True) for number in numbers]
+        return _decimals(pa.array(whole, pa.binary(), mask=~is_valid), kind)
+    words, filled = np.zeros((len(values), _DECIMAL_BYTES), np.uint8), np.flatnonzero(sizes)
+    words[filled[data[ends[filled]] >= 0x80]] = 0xFF
+    for place in range(longest):
+        rows = np.flatnonzero(sizes > place)
+        words[rows, place] = data[ends[rows + 1] - 1 - place]
+    decimals = array_of(kind.arrow(), is_valid, words)
     decimals.validate(full=True)
     return decimals

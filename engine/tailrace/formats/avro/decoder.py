@@ -3,7 +3,8 @@
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -14,16 +15,21 @@ from fastavro.schema import SchemaParseException
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field
-from tailrace.formats.avro.columns import MISMATCH_ERRORS
-from tailrace.formats.avro.resolution import Resolver
+from tailrace.formats.avro.columns import MISMATCH_ERRORS, nulls
+from tailrace.formats.avro.resolution import Conversion, Resolver
+from tailrace.formats.avro.scanner import Scanner, left_out
 from tailrace.formats.avro.schema_match import position_of
 from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
-from tailrace.formats.decoding import Decoded, Reject, Request
+from tailrace.formats.by_column import Warmup, bytes_of, validity
+from tailrace.formats.decoding import Decoded, DecodedPart, Reject, Request
+from tailrace.formats.json import tokens
+from tailrace.formats.json.spans import tokens_of
 
 MAX_RECORD_BYTES = 8 << 20
 _HEAD_BYTES = 5
 
-_Column = Callable[[list[Any]], pa.Array]
+_FEW_RECORDS = 16
+_WARMUP = Warmup()
 
 
 class AvroFormat:
@@ -33,13 +39,53 @@ class AvroFormat:
         schemas: Callable[[int], Sequence[str]],
         reader: AvroType | None = None,
     ) -> None:
-        """`schemas` gives an id's texts, or raises Unreadable."""
+        """`schemas` gives an id's texts, or raises InvalidSchema."""
         self._request = request
         self._version = lru_cache(1024)(
             lambda n: _Version(avro_type_of(schemas(n)), reader, request)
         )
 
     def decode_records(self, records: Sequence[bytes | None]) -> Decoded:
+        return self.decode_column(pa.array(records, pa.large_binary()))
+
+    def decode_column(self, records: pa.Array) -> Decoded:
+        """Takes binary or large binary. What the scanner leaves is decoded row by row."""
+        is_worth_it = _WARMUP.is_over(len(records)) and len(records) > _FEW_RECORDS
+        if not (parts := self._scan(records) if is_worth_it else []):
+            return self._decode_exact(records.to_pylist())
+        tables = [self._request.table(part.columns, len(part.places)) for part in parts]
+        origins = [part.places for part in parts]
+        rejects: Sequence[Reject] = ()
+        if len(rest := np.flatnonzero(left_out(parts, len(records)))):
+            last = self._decode_exact(records.take(rest).to_pylist()).renumbered(rest)
+            rejects = last.rejects
+            if len(last.origins):
+                tables.append(last.table)
+                origins.append(last.origins)
+        if len(tables) == 1:
+            return Decoded(tables[0], origins[0], rejects)
+        order = np.argsort(joined := np.concatenate(origins), kind="stable")
+        return Decoded(pa.concat_tables(tables).take(order), joined[order], rejects)
+
+    def _scan(self, records: pa.Array) -> list[DecodedPart]:
+        data, ends = bytes_of(records)
+        if not _HEAD_BYTES <= len(data) <= tokens.MAX_BYTES:
+            return []
+        sizes, bodies = np.diff(ends), tokens_of(ends, skipped=_HEAD_BYTES)
+        is_usual = (sizes >= _HEAD_BYTES) & (sizes <= MAX_RECORD_BYTES) & validity(records)
+        places = np.flatnonzero(is_usual)
+        places = places[data[ends[places]] == 0]
+        at_each_byte = np.ndarray(len(data) - 4, ">u4", data, offset=1, strides=1)
+        ids, parts = at_each_byte[ends[places]].astype(np.int64), []
+        order = np.argsort(ids, kind="stable")
+        for group in np.split(order, np.flatnonzero(np.diff(ids[order])) + 1):
+            if len(group) > _FEW_RECORDS:
+                with suppress(InvalidSchema):
+                    scanner = self._version(int(ids[group[0]])).scanner
+                    parts += scanner.decode(data, bodies, places[group])
+        return parts
+
+    def _decode_exact(self, records: Sequence[bytes | None]) -> Decoded:
         by_head: dict[bytes, dict[int, bytes]] = defaultdict(dict)
         for index, record in enumerate(records):
             by_head[(record or b"")[:_HEAD_BYTES]][index] = record or b""
@@ -57,8 +103,8 @@ class AvroFormat:
             tables.append(version.table(rows, problems))
             origins += [index for index in rows if index not in problems]
         if self._request.permissive:
-            nulls = [pa.nulls(len(problems), f.type.arrow()) for f in self._request.fields]
-            tables.append(self._request.table(nulls, len(problems)))
+            empty = [pa.nulls(len(problems), f.type.arrow()) for f in self._request.fields]
+            tables.append(self._request.table(empty, len(problems)))
             origins += problems
         table, order = pa.concat_tables(tables), np.array(origins, np.int64)
         if len(tables) > 2:
@@ -77,6 +123,11 @@ class _Version:
         except SchemaParseException:
             raise InvalidSchema("is not valid Avro") from None
         self._columns = [_column(shape, reader, field) for field in request.fields]
+        self._shape = shape
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self._shape, self._columns, allows_rest=False)
 
     def read(self, records: dict[int, bytes], problems: dict[int, str]) -> dict[int, Any]:
         rows = {}
@@ -96,37 +147,43 @@ class _Version:
 
     def table(self, rows: dict[int, Any], problems: dict[int, str]) -> pa.Table:
         columns, values = [], list(rows.values())
-        for field, read in zip(self._request.fields, self._columns, strict=True):
+        for field, conversion in zip(self._request.fields, self._columns, strict=True):
             try:
-                columns.append(read(values))
+                columns.append(_converted(conversion, values))
             except MISMATCH_ERRORS:
-                for index, error in _mismatches(read, list(rows), values):
+                for index, error in _mismatches(conversion, list(rows), values):
                     problems[index] = f"{field.name} does not fit {field.type}: {error[:200]}"
                 good = {index: row for index, row in rows.items() if index not in problems}
                 return self.table(good, problems)
         return self._request.table(columns, len(rows))
 
 
-def _column(writer: AvroType, reader: AvroType | None, field: Field) -> _Column:
+def _column(writer: AvroType, reader: AvroType | None, field: Field) -> Conversion:
     """A schema that is no record, nor a union of several types, has the one column `value`."""
     records = [each for each in (writer, reader) if each and each.type.kind == "struct"]
     is_whole = writer.type.kind != "struct" or (writer.kind == "union" and len(records) == 1)
     if is_whole and field.name.lower() == "value":
-        raw, convert = Resolver().resolve(writer, reader, field.type, "value")
-        return lambda rows: convert(pa.array(rows, raw))
+        return Resolver().resolve(writer, reader, field.type, "value")
     if all(position_of(field.name, each) is None for each in records):
-        return lambda rows: pa.nulls(len(rows), field.type.arrow())
+        raw = pa.struct([]) if pa.types.is_struct(writer.raw) else writer.raw
+        return Conversion(raw, partial(nulls, field.type))
     raw, convert = Resolver().resolve(writer, reader, dt.struct_of([field]), "")
-    return lambda rows: convert(pa.array(rows, raw)).flatten()[0]
+    return Conversion(raw, lambda values: convert(values).flatten()[0])
 
 
-def _mismatches(read: _Column, indexes: list[int], rows: list[Any]) -> Iterator[tuple[int, str]]:
+def _converted(conversion: Conversion, rows: list[Any]) -> pa.Array:
+    return conversion.convert(pa.array(rows, conversion.raw))
+
+
+def _mismatches(
+    conversion: Conversion, indexes: list[int], rows: list[Any]
+) -> Iterator[tuple[int, str]]:
     """Rows that fail together are halved until each bad one is alone."""
     try:
-        read(rows)
+        _converted(conversion, rows)
     except MISMATCH_ERRORS as error:
         if half := len(rows) // 2:
-            yield from _mismatches(read, indexes[:half], rows[:half])
-            yield from _mismatches(read, indexes[half:], rows[half:])
+            yield from _mismatches(conversion, indexes[:half], rows[:half])
+            yield from _mismatches(conversion, indexes[half:], rows[half:])
         else:
             yield indexes[0], str(error)

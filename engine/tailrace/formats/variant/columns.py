@@ -18,8 +18,8 @@ from tailrace.datatypes import VARIANT
 from tailrace.formats import lines
 from tailrace.formats.by_column import array_of, bytes_of, validity
 from tailrace.formats.json import tokens
-from tailrace.formats.json.column_kernels import gather_text
 from tailrace.formats.json.document import java_double
+from tailrace.formats.json.spans import gathered, tokens_of
 from tailrace.formats.variant import (
     MAX_DEPTH,
     key_kernels,
@@ -51,7 +51,7 @@ def parse(texts: pa.Array, odd: np.ndarray) -> pa.Array:
         data, ends, failed, values, value_ends, metadata, metadata_ends, keys, pool, stack, doubles
     )
     if used:
-        numbers = _gathered(data, doubles[:used:2].copy()).cast(pa.float64()).to_numpy()
+        numbers = gathered(data, doubles[:used:2].copy()).cast(pa.float64()).to_numpy()
         values[doubles[1:used:2, None] + np.arange(8)] = numbers.view(np.uint8).reshape(-1, 8)
     odd |= failed & is_valid
     is_valid = is_valid & ~failed
@@ -85,8 +85,8 @@ class Places:
         is_valid = validity(values)
         if max(len(data), len(metadata)) > tokens.MAX_BYTES:
             odd |= is_valid
-        spans = np.where(is_valid & ~odd, _tokens(ends), 0)
-        return cls(data, spans, metadata, _tokens(metadata_ends)).along(steps, odd)
+        spans = np.where(is_valid & ~odd, tokens_of(ends), 0)
+        return cls(data, spans, metadata, tokens_of(metadata_ends)).along(steps, odd)
 
     def along(self, steps: Steps, odd: np.ndarray) -> Places:
         names = [step.encode() if isinstance(step, str) else b"" for step in steps]
@@ -118,7 +118,7 @@ class Places:
         rows = np.repeat(np.arange(len(self.spans)), np.diff(offsets))
         inner, odd_members = self.dictionaries[rows], np.zeros(count, bool)
         variants = replace(self, spans=spans[:count], dictionaries=inner).variants(odd_members)
-        names = _checked(_gathered(self.metadata, keys[:count]), odd_members)
+        names = _checked(gathered(self.metadata, keys[:count]), odd_members)
         odd[rows[odd_members]] = True
         return offsets, names, variants
 
@@ -148,24 +148,13 @@ class Places:
                     "{:.17e}".format if manner == LOSSLESS else java_double
                 )
                 printed, ends = bytes_of(pa.array(map(write, found.view(np.float64).tolist())))
-                found[:] = _tokens(ends)
+                found[:] = tokens_of(ends)
             else:
                 return _checked(array_of(pa.string(), self.spans, offsets, text[:size]), odd)
 
     def _walk(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         marks = np.zeros(len(self.data) + 1, np.uint8)
         return self.data, self.spans, self.metadata, self.dictionaries, marks
-
-
-def _tokens(ends: np.ndarray) -> np.ndarray:
-    wide = ends.astype(np.int64)
-    return tokens.token_for(wide[:-1], wide[1:], 1)  # type: ignore[arg-type, return-value]
-
-
-def _gathered(data: np.ndarray, found: np.ndarray) -> pa.Array:
-    text = np.empty((found >> 4 & tokens.MAX_BYTES).sum() + WIDTH, np.uint8)
-    size = gather_text(data, found, offsets := np.zeros(len(found) + 1, np.int32), text)
-    return array_of(pa.string(), found, offsets, text[:size])
 
 
 def _checked(texts: pa.Array, odd: np.ndarray) -> pa.Array:
