@@ -21,7 +21,7 @@ Steps = tuple[tuple[int, int], ...] | None
 
 class Program(NamedTuple):
     steps: np.ndarray
-    tables: bytes
+    tables: np.ndarray
     """256 bytes for each set. The first set has the characters with which a match can begin."""
     groups: int
 
@@ -68,7 +68,8 @@ def assembled(steps: Steps, groups: int) -> Program | None:
         (op, 256 * sets.setdefault(operand, len(sets)) if op in (ONE, RUN) else operand)
         for op, operand in steps
     ]
-    return Program(np.array(coded, np.int32).ravel(), b"".join(map(_table, sets)), groups)
+    tables = np.frombuffer(b"".join(map(_table, sets)), np.uint8)
+    return Program(np.array(coded, np.int32).ravel(), tables, groups)
 
 
 def _first_characters(steps: tuple[tuple[int, int], ...]) -> int:
