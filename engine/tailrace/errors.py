@@ -217,7 +217,7 @@ def handling_records() -> Iterator[None]:
 
 
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
+def requires_extra(extra: str) -> Iterator[None]:
     """Wraps the import of an optional package, to say which extra installs it."""
     try:
         yield

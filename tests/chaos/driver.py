@@ -24,7 +24,7 @@ def remove_protection():
     def copy_under_new_names(staged, storage):
         for file in staged:
             store = storage.open(file.url)
-            store.put(f"{uuid.uuid4().hex}.parquet", store.get(file.draft))
+            store.put(f"{uuid.uuid4().hex}.parquet", store.get(file.staged_key))
 
     def add_again(self, batch, parts):
         adds = [add for part in parts for add in part.value["adds"]]

@@ -108,7 +108,7 @@ def test_remote_files_move_at_once_but_after_their_notes_and_before_the_success_
             moved.append(key)
 
     keys = ["_SUCCESS", "part-0", "part-1", "_part-2.values", "part-2"]
-    staging.publish([StagedFile(url="s3://b", draft="d", key=key) for key in keys], Remote())
+    staging.publish([StagedFile(url="s3://b", staged_key="d", key=key) for key in keys], Remote())
     assert (moved[0], len(moved), moved[-1]) == ("_part-2.values", 5, "_SUCCESS")
 
 

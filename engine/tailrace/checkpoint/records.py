@@ -3,9 +3,9 @@
 import json
 import uuid
 import zlib
-from typing import Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from tailrace.checkpoint import migrations
 from tailrace.errors import QueryError
@@ -16,7 +16,9 @@ Json = dict[str, Any]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    """A field with an alias is stored under that name."""
+
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 
 
 class Blob(NamedTuple):
@@ -52,10 +54,10 @@ class Run(NamedTuple):
 
 
 class StagedFile(Record):
-    """An output file, which becomes visible by moving from `draft` to `key` below `url`."""
+    """An output file, which becomes visible by moving from `staged_key` to `key` below `url`."""
 
     url: str
-    draft: str
+    staged_key: Annotated[str, Field(alias="draft")]
     key: str
 
 
@@ -64,7 +66,7 @@ class Part(Record):
 
     value: Json = {}
     blobs: list[Blob] = []
-    lane: int = 0
+    executor: Annotated[int, Field(alias="lane")] = 0
     """The executor that wrote it. The engine fills this in."""
 
 

@@ -46,15 +46,15 @@ def own_lineage(query_id: str) -> str:
 class Guard:
     """Guards one destination. The engine tells it of each commit, and the sink calls `check`."""
 
-    def __init__(self, place: str, author: WriterIdentity) -> None:
-        self.place, self.author, self.query_id = place, author, author.signature.query_id
+    def __init__(self, place: str, identity: WriterIdentity) -> None:
+        self.place, self.identity, self.query_id = place, identity, identity.signature.query_id
         self.owed: Marker | None = None
         """The last commit's marker, if its rows may not have been published yet."""
         self._last: Marker | None = None
         """The marker of the last batch that was published here."""
         self._batch, self._is_first = 0, True
         self._known: list[Marker | None] = []
-        self._others = {author.origin.query_id: author.origin.batch} if author.origin else {}
+        self._others = {identity.origin.query_id: identity.origin.batch} if identity.origin else {}
 
     @property
     def last_batch(self) -> int:
@@ -77,7 +77,7 @@ class Guard:
 
     def marker(self, batch: int) -> Marker:
         """The marker to record with a batch's rows."""
-        marker = self.author.signature.at(batch)
+        marker = self.identity.signature.at(batch)
         if batch > self._batch:
             return marker
         # An earlier run may have committed it, and that commit may have no receipt.
@@ -97,7 +97,7 @@ class Guard:
         # write.
         fallback = [own_lineage(marker.query_id)] if self._is_first else []
         lineage = set(marker.lineage or fallback)
-        return not (self.is_own(marker) or lineage.isdisjoint(self.author.signature.lineage))
+        return not (self.is_own(marker) or lineage.isdisjoint(self.identity.signature.lineage))
 
     def untraceable(self, found: Collection[Marker]) -> list[Marker]:
         """The markers of streams with no recorded lineage. A new checkpoint might repeat their
@@ -133,25 +133,25 @@ class Guard:
         """
         if unknown := self.unknown(found):
             # If this driver was replaced, the markers are its successor's.
-            self.author.require_owner()
+            self.identity.require_owner()
             raise self._old_copy(max(marker.batch for marker in unknown))
         own = (_bare(marker) for marker in found if self.is_own(marker))
         newest = max(own, key=lambda marker: marker.batch, default=None)
         batch = newest.batch if newest else 0
         if batch < self.last_batch and (newest or not may_empty):
-            if not (may_lose or self._loss in self.author.accepted):
+            if not (may_lose or self._loss in self.identity.accepted):
                 raise self._gone_back(batch)
             self._last = newest
         elif batch > self.last_batch and not self.owed:
             self._last = newest
         for other in sorted(filter(self.is_related, found), key=lambda marker: -marker.batch):
             if other.batch > (known := self._others.get(other.query_id, 0)):
-                if other.query_id not in self.author.accepted and has_rows(other.query_id, known):
+                if other.query_id not in self.identity.accepted and has_rows(other.query_id, known):
                     raise self._written_before(other, known)
                 self._others[other.query_id] = other.batch
         doubtful = {marker.query_id for marker in self.untraceable(found)}
-        if _UNTRACEABLE not in self.author.accepted:
-            for query_id in sorted(doubtful - {*self.author.accepted, *self._others}):
+        if _UNTRACEABLE not in self.identity.accepted:
+            for query_id in sorted(doubtful - {*self.identity.accepted, *self._others}):
                 if has_rows(query_id, 0):
                     raise self._untraceable(query_id)
 
@@ -164,10 +164,10 @@ class Guard:
     def _old_copy(self, batch: int) -> UnknownOutput:
         return UnknownOutput(
             f"Batch {batch} of this query, {self.query_id}, is in {self.place}, but the "
-            f"checkpoint at {self.author.checkpoint} did not write it. So that is an old copy, or "
-            "one of two, and going on would repeat rows. Run from the newest copy. If it is lost, "
-            "empty the output and delete this checkpoint to start over, or take a savepoint of "
-            "this one and start from that with a new sink."
+            f"checkpoint at {self.identity.checkpoint} did not write it. So that is an old copy, "
+            "or one of two, and going on would repeat rows. Run from the newest copy. If it is "
+            "lost, empty the output and delete this checkpoint to start over, or take a savepoint "
+            "of this one and start from that with a new sink."
         )
 
     def _gone_back(self, batch: int) -> Refused:
@@ -183,7 +183,7 @@ class Guard:
         rows = f"rows from after batch {known}" if known else "rows"
         return UnknownOutput(
             f"The query {other.query_id} has written {rows} to {self.place} from the same sources, "
-            f"which the checkpoint at {self.author.checkpoint} does not know of. Going on would "
+            f"which the checkpoint at {self.identity.checkpoint} does not know of. Going on would "
             "repeat them. Run from that query's checkpoint, empty the output (in a folder, "
             "_staging too), or use a new sink. "
             f"To keep those rows and add to them, {_accepting(other.query_id)}."
@@ -193,7 +193,7 @@ class Guard:
         return UnknownOutput(
             f"The query {query_id} may have written to {self.place}, and did not record its "
             "sources there, because it ran without a lasting checkpoint or on an earlier release. "
-            f"The checkpoint at {self.author.checkpoint} is new, so if this query has the same "
+            f"The checkpoint at {self.identity.checkpoint} is new, so if this query has the same "
             "sources, it would repeat those rows. Run from that query's checkpoint, empty the "
             "output, or use a new sink. To keep those rows and add to them, "
             f"{_accepting(_UNTRACEABLE)}."

@@ -100,8 +100,8 @@ class RateSource:
 
 
 class RateReader:
-    def __init__(self, reading: ReaderContext) -> None:
-        self._request = reading.request
+    def __init__(self, context: ReaderContext) -> None:
+        self._request = context.request
 
     def read(self, share: Json) -> Iterator[Chunk]:
         for start in range(share["next"], share["end"], _CHUNK_ROWS):
@@ -118,11 +118,11 @@ class RateReader:
 
 
 class RateTap:
-    def __init__(self, reading: ReaderContext, start: TapStart) -> None:
+    def __init__(self, context: ReaderContext, start: TapStart) -> None:
         self._line = _at_rate(
-            start.position, reading.spec.options_as(trial.RateSource).rows_per_second
+            start.position, context.spec.options_as(trial.RateSource).rows_per_second
         )
-        self._reader, self.marks = RateReader(reading), dict(start.marks)
+        self._reader, self.marks = RateReader(context), dict(start.marks)
 
     def wait(self, seconds: float) -> bool:
         due_s = (int(_due_ms(self._line, np.int64(self.marks[""]))) + 1) / 1000

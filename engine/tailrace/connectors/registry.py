@@ -9,7 +9,7 @@ from typing import TypeVar
 from tailrace.connectors.protocols.sinks import Destination, SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
-from tailrace.errors import Refused, needing, suggest
+from tailrace.errors import Refused, requires_extra, suggest
 from tailrace.spec.connectors import declared
 
 C = TypeVar("C", SourceConnector, TableConnector, SinkConnector)
@@ -37,7 +37,7 @@ def connector_of(destination: Destination) -> SinkConnector:
 def _load(role: str, name: str, kind: type[C]) -> C:
     if all(each.name != name for each in declared()):
         return replace(_installed(role, name, kind), user_code="executors")
-    with needing(name):
+    with requires_extra(name):
         module = import_module(f"{__package__}.{name}")
         if hasattr(module, "__path__"):  # It is a package.
             module = import_module(f"{module.__name__}.connector")

@@ -21,7 +21,7 @@ def _obstacle(query: CompiledQuery) -> str | None:
     if query.spec.output_mode == "complete":
         return "the output mode complete, which gives the whole result each time"
     for stage in query.stages:
-        if not stage.operator.flows:
+        if not stage.operator.supports_continuous:
             return (
                 "a join of two streams"
                 if len(stage.state_inputs) > 1

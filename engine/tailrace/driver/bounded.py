@@ -80,7 +80,7 @@ class BoundedRun:
                 commit = publisher.prepare(commit)
             except Exception:
                 with suppress(QueryError):
-                    publisher.discard_drafts(sink.batch)
+                    publisher.discard_staged(sink.batch)
                 raise
             try:
                 publisher.publish(commit, reports)

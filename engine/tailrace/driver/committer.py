@@ -104,7 +104,7 @@ class Committer:
             self._cleaned_batch = batch
             actions = (
                 partial(clean_checkpoint, self._log, retained),
-                partial(self._publisher.discard_drafts, batch),
+                partial(self._publisher.discard_staged, batch),
             )
             self._together(*(partial(self.try_cleanup, each, QueryError) for each in actions))
 

@@ -11,15 +11,15 @@ from tailrace.dataflow.messages import Job
 
 
 class Guards:
-    def __init__(self, job: Job, author: WriterIdentity | None) -> None:
+    def __init__(self, job: Job, identity: WriterIdentity | None) -> None:
         """With no author nothing is guarded."""
-        self._job, self._author = job, author
+        self._job, self._identity = job, identity
         sinks = (each.spec.files for each in job.destinations.values())
         self._sink_urls = [job.storage.resolve(files.path) for files in sinks if files]
         self.of_sinks = {
-            name: Guard(place, author)
+            name: Guard(place, identity)
             for name, each in job.destinations.items()
-            if author and (place := connector_of(each).place(each))
+            if identity and (place := connector_of(each).place(each))
         }
         self._folders: dict[str, GuardedFolder] = {}
 
@@ -70,14 +70,14 @@ class Guards:
         for folder in list(self._folders.values()):
             folder.tidy()
         for url in set(self._sink_urls) - self._folders.keys():
-            staging.discard_drafts(self._job.storage.open(url), self._job.query_id, published_batch)
+            staging.discard_staged(self._job.storage.open(url), self._job.query_id, published_batch)
 
     def _add(self, urls: Iterable[str]) -> None:
         for url in urls:
             # What lies in the checkpoint is restored, copied and deleted along with it.
             is_apart = not url.startswith(f"{self._job.checkpoint}/")
-            if self._author and is_apart and url not in self._folders:
-                guard = Guard(f"the folder {url}", self._author)
+            if self._identity and is_apart and url not in self._folders:
+                guard = Guard(f"the folder {url}", self._identity)
                 guard.follow(self._last, is_published=self._is_published)
                 store, is_sink = self._job.storage.open(url), url in self._sink_urls
                 folder = GuardedFolder(store, guard, has_named_files=is_sink)

@@ -31,7 +31,8 @@ def writer_identity(
         sources = sorted(_described(launch, each.spec) for each in query.sources.values())
         work = [*query.outline, _renumbered(" ".join(each.sql for each in query.statements))]
         work += [each.options.model_dump_json() for each in query.spec.tables]
-        traits = [*[launch.name] * launch.is_named, launch.checkpoint, work]
+        names = [launch.name] if launch.is_named else []
+        traits = [*names, launch.checkpoint, work]
         lineage += [_fingerprint(sources, trait) for trait in traits]
     run_id = uuid.uuid4().hex[:RUN_ID_DIGITS]
     return WriterIdentity(

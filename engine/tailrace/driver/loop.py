@@ -61,10 +61,10 @@ class BatchLoop:
         self._sources = self.program.sources
         check_outputs(launch)
         self._log, metadata = take_over(launch, self.program.shape, self.program.starting_point)
-        author = writer_identity(launch, metadata.query_id, metadata.origin, self.require_owner)
-        self.job = launch.job(metadata.query_id, author.signature if author else None)
+        identity = writer_identity(launch, metadata.query_id, metadata.origin, self.require_owner)
+        self.job = launch.job(metadata.query_id, identity.signature if identity else None)
         self.work = self.program.begin(self.job)
-        self._publisher = Publisher(self.job, self._pool, author)
+        self._publisher = Publisher(self.job, self._pool, identity)
         self._committer = Committer(
             self._log, metadata, self.program.shape, self._publisher, self.notices
         )

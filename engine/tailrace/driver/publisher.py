@@ -47,7 +47,7 @@ def with_output(commit: Commit, job: Job, reports: Sequence[Report]) -> Commit:
 
 
 class Publisher:
-    def __init__(self, job: Job, pool: Pool, author: WriterIdentity | None = None) -> None:
+    def __init__(self, job: Job, pool: Pool, identity: WriterIdentity | None = None) -> None:
         """Without an author, no sink is checked for the output of earlier runs."""
         self._storage, self._pool = job.storage, pool
         self._kinds = {name: each.spec.kind for name, each in job.destinations.items()}
@@ -57,7 +57,7 @@ class Publisher:
             for name, each in job.destinations.items()
             if each.spec.files
         }
-        self._guards = Guards(job, author)
+        self._guards = Guards(job, identity)
         self._sinks = open_sinks(job, self._guards.of_sinks)
         self._seconds: dict[str, float] = {}
 
@@ -100,10 +100,10 @@ class Publisher:
         """After `recover`, for a batch of which any part may have been published already."""
         if lost := next(staging.lost_files(commit.staged, self._storage), None):
             raise QueryError(
-                f"{lost.url}/{lost.draft} holds committed rows that may not have been published, "
-                "but it is missing. Restore it. If a reader has already taken those rows, or to go "
-                "on without them, create an empty file in its place, and delete the empty output "
-                "file afterwards."
+                f"{lost.url}/{lost.staged_key} holds committed rows that may not have been "
+                "published, but it is missing. Restore it. If a reader has already taken those "
+                "rows, or to go on without them, create an empty file in its place, and delete the "
+                "empty output file afterwards."
             )
         self._guards.claim_folders(commit.staged)
         staging.publish(commit.staged, self._storage)
@@ -131,7 +131,7 @@ class Publisher:
         seconds, self._seconds = self._seconds, {}
         return seconds
 
-    def discard_drafts(self, published_batch: int) -> None:
+    def discard_staged(self, published_batch: int) -> None:
         self._guards.tidy_folders(published_batch)
 
     def close(self) -> None:
@@ -154,7 +154,7 @@ class Publisher:
         for name, delivery in commit.deliveries.items():
             if self._connectors[name].publishes_from_executors:
                 for part in delivery.parts:
-                    by_executor[part.lane].setdefault(name, []).append(part)
+                    by_executor[part.executor].setdefault(name, []).append(part)
             else:
                 with self._timing([name]):
                     self._sinks[name].publish(commit.batch, delivery.parts)

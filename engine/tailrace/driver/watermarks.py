@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from tailrace.checkpoint.records import EventTimes, Slice
-from tailrace.operators.event_times import EventTimeStats, thinned
+from tailrace.operators.event_times import EventTimeStats, log_spaced
 from tailrace.spec import inputs
 from tailrace.spec.durations import duration_us
 
@@ -50,7 +50,7 @@ def after_batch(
             "greatest": _greatest(times.greatest, by_partition.values()),
             "greatest_by_partition": by_partition,
             "unfinished": [partition for part in read for partition in part.unfinished],
-            "future": thinned(future) if future else [],
+            "future": log_spaced(future) if future else [],
         }
     )
 

@@ -41,7 +41,7 @@ class TaskWriters:
             if isinstance(each, StagedFile):
                 self.report.staged.append(each)
             else:
-                part = each.model_copy(update={"lane": self._executor})
+                part = each.model_copy(update={"executor": self._executor})
                 self.report.parts.setdefault(sink, []).append(part)
         if isinstance(writer, ShownRows) and writer.tables:
             self.report.rows = to_bytes(pa.concat_tables(writer.tables))

@@ -152,9 +152,12 @@ def is_ambiguous(pattern: str) -> bool:
             depth += 1 if piece.text == "[" else -1
         if depth or not piece.is_field or piece.text in patterns.WORDS:
             varying = 0
-        elif (varying := varying + bool(_VARYING_WIDTH.fullmatch(piece.text))) > 1:
+            continue
+        if _VARYING_WIDTH.fullmatch(piece.text):
+            varying += 1
+        if varying > 1:
             return True
-        elif piece.text[0] == "S":  # A fraction takes its digits at once.
+        if piece.text[0] == "S":  # A fraction takes its digits at once.
             varying = 0
     return False
 

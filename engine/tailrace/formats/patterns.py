@@ -46,7 +46,7 @@ def pieces(pattern: str) -> tuple[PatternPart, ...]:
     has_era = any(match[2] == "G" for match in matches)
     letters = str.maketrans("Lqy", "MQy" if has_era else "MQu")
     for match in matches:
-        depth += (match[0] == "[") - (match[0] == "]")
+        depth += {"[": 1, "]": -1}.get(match[0], 0)
         if match[1] is not None:
             found.append(PatternPart(match[1].replace("''", "'") or "'", False))
         elif match[2] and _FIELD.fullmatch(match[0]):

@@ -89,9 +89,9 @@ def zone_text(field: str, zone: tzinfo, offset_us: int) -> str:
             return name
         raise _nameless(field, zone)
     sign, total = "-" if offset_us < 0 else "+", abs(offset_us) // SECOND_US
-    parts = [f"{n:02}" for n in (total // 3600, total // 60 % 60, total % 60)][
-        : 2 + (total % 60 > 0)
-    ]
+    parts = [f"{total // 3600:02}", f"{total // 60 % 60:02}"]
+    if seconds := total % 60:
+        parts.append(f"{seconds:02}")
     if field == "O":
         short = [str(total // 3600), *(parts[1:] if total % 3600 else [])]
         return f"GMT{sign}{':'.join(short)}" if total else "GMT"

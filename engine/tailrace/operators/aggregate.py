@@ -9,14 +9,14 @@ import pyarrow as pa
 from tailrace.operators.base import Inputs, Operator, Statement, TaskContext, from_column
 from tailrace.operators.numpy_merge import folded
 from tailrace.state.keyed import KeyedState
-from tailrace.state.rows import HEADER, alone
+from tailrace.state.rows import HEADER, has_unique_hash
 
 _WORTH_SORTING_ROWS, _WORTH_SPARING = 2048, 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregation(Operator):
-    flows = needs_whole_keys = True
+    supports_continuous = needs_whole_keys = True
     mode: str
     merge: Statement
     """State rows to one for each key."""
@@ -28,7 +28,7 @@ class Aggregation(Operator):
     def condense(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         """A group with one row needs no merging, and where keys are many, most are such."""
         if len(rows) > _WORTH_SORTING_ROWS:
-            is_alone = alone(rows)
+            is_alone = has_unique_hash(rows)
             if is_alone.all():
                 return rows
             if is_alone.mean() > _WORTH_SPARING:

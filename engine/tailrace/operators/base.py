@@ -64,7 +64,7 @@ class TaskContext:
 class Operator:
     """Its inputs are state rows, which reach the executor that owns their hash."""
 
-    flows: ClassVar[bool] = False
+    supports_continuous: ClassVar[bool] = False
     """Whether `run` may be called for each of many parts of a batch, as continuous mode does."""
     needs_whole_keys: ClassVar[bool] = False
     """Whether all of a key's rows in a batch must come in one pass."""

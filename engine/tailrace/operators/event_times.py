@@ -26,14 +26,16 @@ class EventTimeStats:
             millis = known.view(np.int64) // 1000
             ahead = millis > now_ms
             self.future_rows += int(ahead.sum())
-            self.future = thinned(np.concatenate([np.array(self.future, np.int64), millis[ahead]]))
+            self.future = log_spaced(
+                np.concatenate([np.array(self.future, np.int64), millis[ahead]])
+            )
             if ahead.all():
                 return
             greatest = int(millis[~ahead].max())
         self.greatest[partition] = max(greatest, self.greatest.get(partition, greatest))
 
 
-def thinned(times: np.ndarray | list[int]) -> list[int]:
+def log_spaced(times: np.ndarray | list[int]) -> list[int]:
     """Under 250 of the times: many that come soon, few that are far off, and the last."""
     distinct = np.unique(np.asarray(times, np.int64))
     bands = np.floor(_BANDS_PER_DOUBLING * np.log2(distinct - distinct[0] + 1.0))

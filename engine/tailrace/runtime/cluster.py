@@ -82,7 +82,7 @@ def connect(address: str | None, workers: int, cleanup: ExitStack) -> None:
     cleanup.callback(ray.shutdown, wait_for_processes=True)
 
 
-def on_a_lasting_thread(start: Callable[[], None]) -> None:
+def on_long_lived_thread(start: Callable[[], None]) -> None:
     """On Linux, Ray's processes are killed when the thread that started them ends."""
     if threading.current_thread() is threading.main_thread():
         return start()

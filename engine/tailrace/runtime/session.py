@@ -76,7 +76,7 @@ class Session:
                 with suppress(QueryError):
                     self._driver.ping()
                     return self._driver
-            cluster.on_a_lasting_thread(partial(self._connect, executors))
+            cluster.on_long_lived_thread(partial(self._connect, executors))
             self._driver = (Driver if self._calls_back else RemoteDriver)(executors, self.in_pod)
             return self._driver
 

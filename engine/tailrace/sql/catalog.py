@@ -18,7 +18,7 @@ from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import NamedExpr
 from tailrace.spec import inputs
 from tailrace.spec.durations import duration_us
-from tailrace.sql.computed_columns import in_order_of_need
+from tailrace.sql.computed_columns import dependency_order
 from tailrace.sql.planner import Planner
 from tailrace.sql.resolver import UserFunctions
 from tailrace.sql.scope import Relation, ScopeColumn, Visibility
@@ -111,7 +111,7 @@ class DeclaredInput:
             texts = {n: SqlText(f"{field}.{n}", sql) for n, sql in self.spec.computed.items()}
             trees = {n: text.expression() for n, text in texts.items()}
             given = [column.name for column in columns]
-            for name in in_order_of_need(trees, given, field, order_is_known=self.order_is_known):
+            for name in dependency_order(trees, given, field, order_is_known=self.order_is_known):
                 resolver = Planner(texts[name], {}, functions=self.functions or {}).resolver(
                     relation
                 )

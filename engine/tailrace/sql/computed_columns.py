@@ -7,7 +7,7 @@ from sqlglot import exp
 from tailrace.errors import QueryError
 
 
-def in_order_of_need(
+def dependency_order(
     trees: Mapping[str, exp.Expr], given: Collection[str], field: str, *, order_is_known: bool
 ) -> list[str]:
     """The names in written order, except that each comes after the computed columns that it uses.

@@ -32,7 +32,7 @@ class ExpressionResolver(Resolver):
     def __call__(self, node: exp.Expr) -> Expr:
         with self.text.at(node):
             value = self.settled.get(id(node)) or self._resolve(node)
-            value = subqueries.for_its_query(self, node, value)
+            value = subqueries.bind_outer_aggregate(self, node, value)
         if is_outermost(node) and not isinstance(value, UserLambda):
             self.text.require_read(node)
         return value

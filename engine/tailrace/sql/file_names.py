@@ -16,7 +16,7 @@ FUNCTION = "input_file_name"
 _KEEPS_ROWS = nodes.Project | nodes.Filter | nodes.Watermark | nodes.Explode | nodes.Join
 
 
-def seeing_files(relation: Relation, trees: Sequence[exp.Expr]) -> Relation:
+def with_file_metadata(relation: Relation, trees: Sequence[exp.Expr]) -> Relation:
     """The relation, with the hidden column `_metadata` if the trees use it."""
     names = (n.name.lower() for t in trees for n in t.find_all(exp.Identifier, exp.Anonymous))
     is_there = any(entry.column.name == METADATA.name for entry in relation.entries)

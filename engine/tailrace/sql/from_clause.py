@@ -18,9 +18,9 @@ from tailrace.sql.query_context import QueryContext
 from tailrace.sql.samples import sampled
 from tailrace.sql.scope import Relation, ScopeColumn
 from tailrace.sql.select_list import generator_name
-from tailrace.sql.set_operations import stacked
+from tailrace.sql.set_operations import union_all
 from tailrace.sql.table_functions import lateral_join, per_row_argument, table_function
-from tailrace.sql.unread import pass_over
+from tailrace.sql.unread import mark_as_read
 
 MAX_TABLE_READS = 2_000
 
@@ -110,7 +110,7 @@ def _values(context: QueryContext, values: exp.Values) -> Relation:
 
     def cell(node: exp.Expr) -> Expr:
         if isinstance(node, exp.Alias):  # In VALUES, an alias on a value has no effect.
-            pass_over(node.args["alias"])
+            mark_as_read(node.args["alias"])
         return resolver.per_row(node.unalias(), "VALUES")
 
     rows = [list(map(cell, row.expressions)) for row in values.expressions]
@@ -121,7 +121,7 @@ def _values(context: QueryContext, values: exp.Values) -> Relation:
         items = [NamedExpr.named(value, f"col{n}") for n, value in enumerate(cells, 1)]
         branches.append(nodes.project(nodes.OneRow(), items))
     with context.text.at(values):
-        return Relation.of(stacked(branches, ""))
+        return Relation.of(union_all(branches, ""))
 
 
 def _stays_float(column: Sequence[Expr]) -> bool:

@@ -39,7 +39,7 @@ def join(left: Relation, right: Relation, clause: exp.Join, resolver: Resolver) 
         conditions=tuple(conditions),
         place=text.place(clause),
     )
-    node: nodes.Node = subqueries.with_joins_nulls(joined)
+    node: nodes.Node = subqueries.with_join_null_semantics(joined)
     keys = [b if kind == "right" else a for a, b in pairs]
     if kind == "full" and pairs:
         merged = [nodes.NamedExpr.named(apply("coalesce", a, b), a.name) for a, b in pairs]

@@ -19,7 +19,7 @@ from tailrace.planner.logical import nodes
 from tailrace.planner.logical.windows import closing_time
 from tailrace.planner.rewrites.window_order import transposed
 from tailrace.sql.resolver import Resolver
-from tailrace.sql.unread import pass_over
+from tailrace.sql.unread import mark_as_read
 from tailrace.sql.window_frames import frame_of
 
 __all__ = ["WINDOW_FUNCTIONS", "WindowFunctions", "order_of"]
@@ -41,7 +41,7 @@ class WindowFunctions:
         if len(self._named) < len(named):
             raise QueryError("two windows have the same name. Rename one.")
         for window in named:  # One that no function uses has no effect.
-            pass_over(window)
+            mark_as_read(window)
         self._uses: list[_Use] = []
 
     def resolve(self, node: exp.Window, resolver: Resolver) -> Expr:

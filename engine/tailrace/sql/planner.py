@@ -16,9 +16,9 @@ from tailrace.sql.pipes import piped
 from tailrace.sql.query_context import QueryContext
 from tailrace.sql.scope import Relation
 from tailrace.sql.select import SelectPlanner, distinct_rows
-from tailrace.sql.set_operations import compared, stacked
+from tailrace.sql.set_operations import except_or_intersect, union_all
 from tailrace.sql.trees import Pipeline
-from tailrace.sql.unread import pass_over
+from tailrace.sql.unread import mark_as_read
 
 
 class Planner(QueryContext):
@@ -38,7 +38,7 @@ class Planner(QueryContext):
         made = order_by.limit(made, query, resolver)
         for cte in query.args["with_"].expressions if query.args.get("with_") else []:
             if id(cte) not in used:
-                pass_over(cte)
+                mark_as_read(cte)
         with self.text.at(query):
             node = replace(made, node=with_positions(made.node)).visible()
         return made.passed_on(node, node.columns)
@@ -86,10 +86,10 @@ class Planner(QueryContext):
         sides, is_distinct = [b.visible() for b in branches], bool(operation.args.get("distinct"))
         with self.text.at(operation.expression):
             if isinstance(operation, exp.Union):
-                node = stacked(sides, self.text.place(operation.expression))
+                node = union_all(sides, self.text.place(operation.expression))
                 node = distinct_rows(node, node.place) if is_distinct else node
             else:
-                node = compared(operation.key.upper(), sides, distinct=is_distinct)
+                node = except_or_intersect(operation.key.upper(), sides, distinct=is_distinct)
         tables = branches[0].passed_on(node, sides[0].columns).entries
         return Relation(node, tuple(replace(entry, source=None) for entry in tables))
 

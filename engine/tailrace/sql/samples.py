@@ -15,7 +15,7 @@ from tailrace.planner.logical import nodes
 from tailrace.sql.order_by import row_count
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Relation
-from tailrace.sql.unread import pass_over
+from tailrace.sql.unread import mark_as_read
 
 
 def sampled(rows: Relation, clause: exp.Expr, resolver: Resolver) -> Relation:
@@ -24,7 +24,7 @@ def sampled(rows: Relation, clause: exp.Expr, resolver: Resolver) -> Relation:
 
     if size := clause.args.get("size"):  # As in Spark, these are the first rows.
         if seed := clause.args.get("seed"):
-            pass_over(seed)
+            mark_as_read(seed)
         count, place = row_count(size, "TABLESAMPLE", resolver), resolver.text.place(clause)
         return replace(rows, node=nodes.Limit(children=(rows.node,), count=count, place=place))
     with resolver.text.at(clause):
@@ -34,10 +34,10 @@ def sampled(rows: Relation, clause: exp.Expr, resolver: Resolver) -> Relation:
         if not (whole and 0 <= part <= whole):
             raise QueryError("TABLESAMPLE takes a share of the rows from 0 to 100 percent.")
         seeds = [cast(resolver(seed), dt.BIGINT)] if (seed := clause.args.get("seed")) else []
-        return drawn(rows, literal(0.0), literal(part / whole), *seeds)
+        return sample_filter(rows, literal(0.0), literal(part / whole), *seeds)
 
 
-def drawn(rows: Relation, low: Expr, high: Expr, *seed: Expr) -> Relation:
+def sample_filter(rows: Relation, low: Expr, high: Expr, *seed: Expr) -> Relation:
     """The rows whose random number is from low up to high."""
     draw = by_position("rand", rows.node.row_position, *seed)
     tests = [apply(">=", draw, low), apply("<", draw, high)]

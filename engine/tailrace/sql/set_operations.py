@@ -15,7 +15,7 @@ from tailrace.planner.logical.nodes import NamedExpr, Node
 from tailrace.sql.select import distinct_rows
 
 
-def stacked(branches: Sequence[Node], place: str) -> Node:
+def union_all(branches: Sequence[Node], place: str) -> Node:
     widths = sorted({len(branch.columns) for branch in branches})
     if len(widths) > 1:
         raise QueryError(
@@ -64,11 +64,11 @@ def _widened(column: Column, value: Expr) -> NamedExpr:
     return NamedExpr.named(value.spelled(value.spelling.calling("widened", column)), "")
 
 
-def compared(word: str, sides: Sequence[Node], *, distinct: bool) -> Node:
+def except_or_intersect(word: str, sides: Sequence[Node], *, distinct: bool) -> Node:
     """EXCEPT or INTERSECT. With ALL, a row's copies are numbered, so that each matches only one."""
     if any(side.streaming for side in sides):
         raise QueryError(f"{word} on a stream is not supported.")
-    plain = stacked(sides, "").children
+    plain = union_all(sides, "").children
     left, right = plain if distinct else map(_with_copies_numbered, plain)
     pairs = zip(left.columns, right.columns, strict=True)
     matched = nodes.Join(

@@ -108,7 +108,7 @@ def _never_null(test: Expr, instead: bool) -> Expr:
     return call(dt.BOOLEAN, f"coalesce($0, {instead})", test, op="in_subquery", safe=True)
 
 
-def with_joins_nulls(node: Join) -> Join:
+def with_join_null_semantics(node: Join) -> Join:
     """Applies Spark's handling of nulls to an IN within a join's condition.
 
     If Spark cannot move the IN out of the condition, it treats null as false, even under a NOT. If
@@ -134,7 +134,7 @@ def with_joins_nulls(node: Join) -> Join:
     )
 
 
-def for_its_query(resolver: Resolver, node: exp.Expr, value: Expr) -> Expr:
+def bind_outer_aggregate(resolver: Resolver, node: exp.Expr, value: Expr) -> Expr:
     """An aggregate of only outer columns belongs to the enclosing query, and is a constant here."""
     is_whole = not isinstance(node.parent, (exp.Window, *_PARTS_OF_A_CALL[1:]))
     if not (resolver.outer and isinstance(node, _PARTS_OF_A_CALL) and is_whole):

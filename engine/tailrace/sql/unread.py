@@ -41,7 +41,7 @@ def is_outermost(node: exp.Expr) -> bool:
     return is_watched(node) and (isinstance(node.parent, exp.Alias) or not is_watched(node.parent))
 
 
-def pass_over(tree: exp.Expr) -> None:
+def mark_as_read(tree: exp.Expr) -> None:
     """Marks a part as read. Use it for parts that have no effect in Spark either."""
     for node in tree.walk():
         if isinstance(node.args, _Arguments):

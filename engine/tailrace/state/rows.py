@@ -104,7 +104,7 @@ def with_hashes(rows: pa.Table, hashes: np.ndarray) -> pa.Table:
     return rows.take(spans(starts, np.searchsorted(stored, hashes[found], side="right") - starts))
 
 
-def alone(rows: pa.Table) -> np.ndarray:
+def has_unique_hash(rows: pa.Table) -> np.ndarray:
     """For each row, whether no other row has the same hash."""
     hashes = rows[HASH].to_numpy()
     order, result = np.argsort(hashes), np.empty(len(rows), bool)

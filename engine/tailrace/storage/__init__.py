@@ -5,7 +5,7 @@ import posixpath
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tailrace.errors import QueryError, excerpt, needing
+from tailrace.errors import QueryError, excerpt, requires_extra
 from tailrace.spec.connectors.options import ConnectorOptions
 from tailrace.spec.paths import is_remote, plain_path, scheme_of
 from tailrace.spec.variables import variables_for
@@ -62,7 +62,7 @@ class Storage:
     def open(self, path: str) -> Store:
         url = self.resolve(path)
         if scheme_of(url) == "hdfs":
-            with needing("hdfs"):
+            with requires_extra("hdfs"):
                 from tailrace.storage.hdfs import HdfsStore
             return HdfsStore(url)
         if not is_s3(url):

@@ -149,16 +149,16 @@ class HdfsStore:
 
 
 def _write(data: bytes, hdfs: Client, path: str, *, replace: bool) -> bool:
-    # Named after its target, so that cleanup removes a draft left by a crash along with it.
-    draft = f"{path}.{uuid.uuid4().hex}.draft"
+    # Named after its target, so that cleanup also removes one that a crash has left.
+    temp = f"{path}.{uuid.uuid4().hex}.draft"
     try:
-        with hdfs.create(draft) as file:
+        with hdfs.create(temp) as file:
             file.write(data)
             with suppress(NotImplementedError):  # Erasure-coded files cannot be synced.
                 file.hsync()
-        hdfs.rename(draft, path, overwrite=replace)
+        hdfs.rename(temp, path, overwrite=replace)
     except (FileExistsError, FileNotFoundError) as error:
-        hdfs.delete(draft)
+        hdfs.delete(temp)
         if replace:
             raise OSError(str(error)) from None
         return False

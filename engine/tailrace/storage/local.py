@@ -43,13 +43,13 @@ class LocalStore:
             raise _failure("read", self._root / key, error) from None
 
     def put(self, key: str, data: bytes) -> None:
-        with self._writing(key) as path, _draft(path, data) as draft:
-            draft.replace(path)
+        with self._writing(key) as path, _temp_file(path, data) as temp:
+            temp.replace(path)
 
     def create(self, key: str, data: bytes) -> bool:
-        with self._writing(key) as path, _draft(path, data) as draft:
+        with self._writing(key) as path, _temp_file(path, data) as temp:
             try:
-                path.hardlink_to(draft)
+                path.hardlink_to(temp)
             except FileExistsError:
                 return False
         return True
@@ -148,17 +148,17 @@ def _entry(key: str, facts: os.stat_result) -> FileStatus:
 
 
 @contextmanager
-def _draft(path: Path, data: bytes) -> Iterator[Path]:
-    # Named after its target, so that cleanup removes a draft left by a crash along with it.
-    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.draft")
+def _temp_file(path: Path, data: bytes) -> Iterator[Path]:
+    # Named after its target, so that cleanup also removes one that a crash has left.
+    temp = path.with_name(f"{path.name}.{uuid.uuid4().hex}.draft")
     try:
-        with draft.open("wb") as file:
+        with temp.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        yield draft
+        yield temp
     finally:
-        draft.unlink(missing_ok=True)
+        temp.unlink(missing_ok=True)
 
 
 def _make_folder(folder: Path) -> None:

@@ -70,8 +70,8 @@ class SqliteSource:
 class SqliteReader:
     """On each executor."""
 
-    def __init__(self, reading: ReaderContext) -> None:
-        self._database, self._request = Database(reading.spec, reading.storage), reading.request
+    def __init__(self, context: ReaderContext) -> None:
+        self._database, self._request = Database(context.spec, context.storage), context.request
 
     def read(self, share: Json) -> Iterator[Chunk]:
         condition = f"rowid > {share['after']:d} AND rowid <= {share['through']:d}"

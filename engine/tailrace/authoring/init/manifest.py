@@ -41,18 +41,18 @@ class InitOptions:
     overwrite: bool = False
 
 
-def write_manifest(wishes: InitOptions) -> list[str]:
+def write_manifest(options: InitOptions) -> list[str]:
     """Returns notes for the user about what was inferred."""
-    output, schema = wishes.output, wishes.output.parent / SCHEMA_FILE
-    if os.path.lexists(output) and not wishes.overwrite:
+    output, schema = options.output, options.output.parent / SCHEMA_FILE
+    if os.path.lexists(output) and not options.overwrite:
         raise QueryError(f"{output} exists. Give another --output, or --force to replace it.")
-    if output.resolve() == Path(wishes.address).resolve():
+    if output.resolve() == Path(options.address).resolve():
         raise QueryError(f"{output} is the sample itself. Give another --output.")
-    document, notes = _draft(wishes)
+    document, notes = _draft(options)
     try:
         schema.parent.mkdir(parents=True, exist_ok=True)
-        mode = "w" if wishes.overwrite else "x"
-        if wishes.overwrite or not os.path.lexists(schema):
+        mode = "w" if options.overwrite else "x"
+        if options.overwrite or not os.path.lexists(schema):
             with schema.open(mode, encoding="utf-8") as file:
                 file.write(editor_schema.render("manifest"))
         with output.open(mode, encoding="utf-8") as file:
@@ -62,28 +62,28 @@ def write_manifest(wishes: InitOptions) -> list[str]:
     return notes
 
 
-def _draft(wishes: InitOptions) -> tuple[dict[str, Any], list[str]]:
-    manifest, name = wishes.output.resolve(), _name(wishes.address)
-    kind, options = _connector(wishes, manifest.parent)
-    entry: dict[str, Any] = {"name": name, kind: options}
+def _draft(options: InitOptions) -> tuple[dict[str, Any], list[str]]:
+    manifest, name = options.output.resolve(), _name(options.address)
+    kind, settings = _connector(options, manifest.parent)
+    entry: dict[str, Any] = {"name": name, kind: settings}
     spec: dict[str, Any] = {
         "sources": [entry],
         "sql": f"SELECT *\nFROM {name}\n",
         "trigger": {"availableNow": True},
         "sink": {"console": {"numRows": 20}},
-        **({"storage": {"s3": {"anonymous": True}}} if wishes.anonymous else {}),
+        **({"storage": {"s3": {"anonymous": True}}} if options.anonymous else {}),
     }
     source = validated_as(Source, entry, "The sample's address")
-    if wishes.format_name not in (None, *source.options.formats):
+    if options.format_name not in (None, *source.options.formats):
         raise QueryError(f"For {kind}, --format takes {', '.join(source.options.formats)}.")
     storage = storage_for(Spec.model_validate(spec), manifest.parent)
     sample: Sample = (
-        KafkaSample(source, storage, wishes.format_name)
+        KafkaSample(source, storage, options.format_name)
         if source.kind == "kafka"
-        else FilesSample(source, storage, wishes.format_name, manifest)
+        else FilesSample(source, storage, options.format_name, manifest)
     )
-    options |= sample.options
-    header = False if source.kind == "kafka" else wishes.header
+    settings |= sample.options
+    header = False if source.kind == "kafka" else options.header
     layout = layout_of(sample, Source.model_validate(entry), header)
     entry |= layout.settings
     if entry["format"] not in ("text", "binary"):
@@ -99,24 +99,24 @@ def _draft(wishes: InitOptions) -> tuple[dict[str, Any], list[str]]:
         "spec": spec,
     }
     checked_query(Manifest(query_name, validated(document).spec, manifest.parent))
-    return document, _notes(entry, layout, options.get("nameGlob"))
+    return document, _notes(entry, layout, settings.get("nameGlob"))
 
 
-def _connector(wishes: InitOptions, folder: Path) -> tuple[str, dict[str, Any]]:
-    address = wishes.address
+def _connector(options: InitOptions, folder: Path) -> tuple[str, dict[str, Any]]:
+    address = options.address
     if address.startswith(_KAFKA):
         servers, _, topic = address.removeprefix(_KAFKA).rstrip("/").rpartition("/")
         if not servers:
             raise QueryError("Write a Kafka topic as kafka://HOST:PORT/TOPIC.")
-        options = {
+        settings = {
             "bootstrapServers": servers,
             "topics": [topic],
-            "sasl": wishes.sasl and {"mechanism": wishes.sasl.upper()},
-            "tls": None if wishes.tls is None else {"enabled": wishes.tls},
-            "schemaRegistry": wishes.registry and {"url": wishes.registry},
+            "sasl": options.sasl and {"mechanism": options.sasl.upper()},
+            "tls": None if options.tls is None else {"enabled": options.tls},
+            "schemaRegistry": options.registry and {"url": options.registry},
         }
-        return "kafka", {key: value for key, value in options.items() if value}
-    if wishes.registry or wishes.sasl or wishes.tls is not None:
+        return "kafka", {key: value for key, value in settings.items() if value}
+    if options.registry or options.sasl or options.tls is not None:
         raise QueryError("--registry, --sasl and --tls are for kafka://HOST:PORT/TOPIC.")
     if "://" in address or address.lower().startswith("file:"):
         if re.search(r"[?&][\w-]+=", address):

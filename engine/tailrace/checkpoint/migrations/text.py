@@ -30,6 +30,7 @@ _RESPELLINGS = [
     (r"\(- ([\d.]+)\)", r"-\1"),
     (r"\bsubquery_[0-9a-f]{16}", "subquery"),  # A hash of a DataFrame's plan.
 ]
+_DEPTH_CHANGE = {"(": 1, "[": 1, ")": -1, "]": -1}
 _INTERVAL_SUM = re.compile(r"\(interval (-?\d{1,30}) \+ interval (-?\d{1,30})\)")
 """A literal of several units, such as INTERVAL 1 DAY 2 HOURS, was written as a sum."""
 _SUBQUERY = re.compile(r"\((?:select|with|from|values) ")
@@ -105,7 +106,7 @@ def _respelled(text: str) -> str:
 
 
 def _depths(text: str) -> Iterator[int]:
-    return accumulate((char in "([") - (char in ")]") for char in text)
+    return accumulate(_DEPTH_CHANGE.get(char, 0) for char in text)
 
 
 def _arguments(tokens: Iterator[str]) -> tuple[list[Term], str]:

@@ -41,7 +41,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Look into a checkpoint or savepoint. It is only read, so its query may be running."""
-    if (sql is not None) + dead_letters + check > 1:
+    if [sql is not None, dead_letters, check].count(True) > 1:
         raise typer.BadParameter("Give only one of --sql, --dead-letters and --check.")
     with reporting_errors():
         from tailrace.cli import checkpoint_reports

@@ -50,7 +50,7 @@ def init(
         from tailrace.authoring.init.manifest import InitOptions, write_manifest
         from tailrace.monitor.text import printable
 
-        wishes = InitOptions(
+        options = InitOptions(
             address=sample,
             output=output,
             format_name=format_name,
@@ -61,7 +61,7 @@ def init(
             anonymous=anonymous,
             overwrite=force,
         )
-        found, *notes = write_manifest(wishes)
+        found, *notes = write_manifest(options)
         lines = f"Wrote {output}: {found}", *notes, f"Next: tailrace run {shlex.quote(str(output))}"
         print("\n".join(map(printable, lines)))
 

@@ -24,7 +24,7 @@ class DeltaMarkers:
     def look_for_writers(self) -> None:
         """Finds related queries. Call it before loading the log, and when the log shows a new
         writer."""
-        origin, listed = self._guard.author.origin, self._folder.read()
+        origin, listed = self._guard.identity.origin, self._folder.read()
         if origin:
             listed.append(Marker(query_id=origin.query_id, batch=0))
         self._is_listed = self._entry in listed
@@ -63,4 +63,4 @@ class DeltaMarkers:
 
     @property
     def _entry(self) -> Marker:
-        return self._guard.author.signature.model_copy(update={"run_id": "0"})
+        return self._guard.identity.signature.model_copy(update={"run_id": "0"})

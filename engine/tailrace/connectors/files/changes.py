@@ -217,7 +217,7 @@ class ChangeDetector:
         store, key, end = copy
         start = self._rewrites.resume_offset(entry, last, copy) if last else 0
         if not last and self._rotates and (mark.origin or self._marks.at(key)):
-            start = content.past_hole(store, key, end)
+            start = content.skip_leading_zeros(store, key, end)
         if start < end and not mark.is_decompressed:
             is_growing = mark.has_grown and mark.origin in ("", key)
             end = self._end_checker.readable_length(entry, start, is_growing=is_growing)

@@ -80,7 +80,7 @@ def has_prefix(store: Store, key: str, mark: Mark) -> bool:
         return False
 
 
-def past_late_newline(store: Store, key: str, offset: int, size: int) -> int:
+def skip_late_newline(store: Store, key: str, offset: int, size: int) -> int:
     """If the last line was read before its newline was written, that newline starts no row."""
     if not 0 < offset < size or is_compressed(key):
         return offset
@@ -88,7 +88,7 @@ def past_late_newline(store: Store, key: str, offset: int, size: int) -> int:
     return offset + len(ending[1]) if ending else offset
 
 
-def past_hole(store: Store, key: str, size: int) -> int:
+def skip_leading_zeros(store: Store, key: str, size: int) -> int:
     """Skips the zeros left when a file is truncated under a writer that is not in append mode."""
     at, step = 0, SAMPLE_BYTES
     while at < size and (block := store.get_range(key, at, min(size, at + step))):

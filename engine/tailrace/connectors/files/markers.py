@@ -85,7 +85,7 @@ class GuardedFolder:
             guard.check([each for each in self._found if each != marker], may_empty=True)
         except Refused as error:
             # If the file is gone, a copy of the checkpoint has published this commit.
-            if self._store.stat(file.draft):
+            if self._store.stat(file.staged_key):
                 self._remove([marker])
             # The other query may back off too, so recovery checks again.
             if isinstance(error, UnknownOutput):
@@ -97,14 +97,14 @@ class GuardedFolder:
         copy's."""
         guard, last = self.guard, self.guard.last_batch
         self._markers.remove(m for m in self._found if guard.is_own(m) and m.batch < last)
-        staging.discard_drafts(self._store, guard.query_id, last)
+        staging.discard_staged(self._store, guard.query_id, last)
 
     def _start(self, batch: int) -> None:
         """The first check of a run. A marker whose files have all been removed is ignored."""
         guard, written, own_id = self.guard, cache(self._newest_batches), self.guard.query_id
         doubtful = [*guard.unknown(self._found), *filter(guard.is_related, self._found)]
         # Checked first, because staged files turn into published ones.
-        coming = list(filter(self._has_drafts, doubtful))
+        coming = list(filter(self._has_staged_files, doubtful))
 
         def has_rows(query_id: str, after: int) -> bool:
             rows = [*written().items(), *((marker.query_id, marker.batch) for marker in coming)]
@@ -126,14 +126,14 @@ class GuardedFolder:
             found += [Marker(query_id=owner, batch=n) for owner, n in unmarked if owner]
         guard.check(found, has_rows, may_empty=True)
 
-    def _has_drafts(self, marker: Marker) -> bool:
+    def _has_staged_files(self, marker: Marker) -> bool:
         """Whether the run that left the marker has staged files, which it may still publish."""
-        drafts = self._store.entries(staging.folder_of(marker.query_id))
-        return any(leading_number(draft.key) == marker.batch for draft in drafts)
+        staged = self._store.entries(staging.folder_of(marker.query_id))
+        return any(leading_number(file.key) == marker.batch for file in staged)
 
     def _remove(self, markers: list[Marker]) -> None:
         # A replaced driver must not remove its successor's markers.
-        self.guard.author.require_owner()
+        self.guard.identity.require_owner()
         self._markers.remove(markers)
         self._found = [marker for marker in self._found if marker not in markers]
 

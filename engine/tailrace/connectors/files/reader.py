@@ -102,14 +102,14 @@ def _may_come_back(store: Store, mark: Mark) -> bool:
 
 
 class FilesReader:
-    def __init__(self, reading: ReaderContext) -> None:
-        assert reading.spec.files
-        self._reading, self._options = reading, reading.spec.files
-        self._format, self._request = reading.spec.format_name, reading.request
+    def __init__(self, context: ReaderContext) -> None:
+        assert context.spec.files
+        self._context, self._options = context, context.spec.files
+        self._format, self._request = context.spec.format_name, context.request
         self._last: tuple[Request, FileFormat] | None = None
 
     def read(self, share: Json) -> Iterator[Chunk]:
-        store, log = self._reading.storage.open(share["url"]), b""
+        store, log = self._context.storage.open(share["url"]), b""
         ranges = [(range(start, end), FileRange.load(each)) for start, end, each in share["files"]]
         fetches = {
             n: RangeFetch(store, n, span, taken.mark, self._format != "parquet")
@@ -121,7 +121,7 @@ class FilesReader:
             for n, (span, taken) in enumerate(ranges):
                 mark = taken.mark
                 if taken.logged:
-                    checkpoint = self._reading.storage.open(self._reading.checkpoint)
+                    checkpoint = self._context.storage.open(self._context.checkpoint)
                     log = log or read_blob(checkpoint, Blob(**share["log"]))
                     file = tails.logged_file(store.url, log, taken)
                     yield from self._read_range(file, mark.key, span, mark)
@@ -154,7 +154,7 @@ class FilesReader:
             raise QueryError(
                 f"{store.url}/{mark.key} vanished or changed after bytes {span.start} to "
                 f"{span.stop} of it were planned. Put it back as it was, or set "
-                f"files.failOnDataLoss to false on the source {self._reading.spec.name} to go on "
+                f"files.failOnDataLoss to false on the source {self._context.spec.name} to go on "
                 "without them."
             )
         else:

@@ -86,7 +86,7 @@ class Rewrites:
         Its last record may have been read while incomplete. The rest of it must not become a row.
         """
         (store, key, size), offset, spec = text, mark.offset, self._context.spec
-        after = content.past_late_newline(store, key, offset, size)
+        after = content.skip_late_newline(store, key, offset, size)
         if after >= size or compression.is_compressed(key) or spec.format_name == "parquet":
             return after
         read = replace(entry, key=key, size=offset)

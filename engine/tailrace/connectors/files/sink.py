@@ -28,7 +28,7 @@ class FilesSink(Sink):
     def __init__(self, context: SinkContext) -> None:
         self._spec, self._query_id, self._store = context.spec, context.query_id, _folder(context)
 
-    def writer(self, batch: int, lane: int) -> StagingWriter:
+    def writer(self, batch: int, task: int) -> StagingWriter:
         spec = self._spec
         assert spec.files
         return StagingWriter(
@@ -42,6 +42,6 @@ class FilesSink(Sink):
             extension=writers.extension(spec.format_name, spec.files.compression),
             query_id=self._query_id,
             batch=batch,
-            executor=lane,
+            executor=task,
             folder_columns=len(spec.files.partition_by),
         )

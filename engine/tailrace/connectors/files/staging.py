@@ -78,9 +78,9 @@ class StagingWriter:
             self._stage(key, self._encode(rows.select(range(width))))
 
     def _stage(self, key: str, data: bytes) -> None:
-        draft = f"{folder_of(self._query_id)}/{unique_name(self._batch)}.staged"
-        self._store.put(draft, data)
-        self._staged.append(StagedFile(url=self._store.url, draft=draft, key=key))
+        staged_key = f"{folder_of(self._query_id)}/{unique_name(self._batch)}.staged"
+        self._store.put(staged_key, data)
+        self._staged.append(StagedFile(url=self._store.url, staged_key=staged_key, key=key))
 
 
 def not_shared(url: str) -> QueryError:
@@ -94,7 +94,7 @@ def lost_files(staged: Iterable[StagedFile], storage: Storage) -> Iterator[Stage
     """Files that are neither staged nor published. Publishing would skip them silently."""
 
     def if_lost(store: Store, file: StagedFile) -> StagedFile | None:
-        return None if store.stat(file.draft) or store.stat(file.key) else file
+        return None if store.stat(file.staged_key) or store.stat(file.key) else file
 
     return filter(None, _map_files(if_lost, staged, storage))
 
@@ -117,7 +117,7 @@ def require_free(staged: Iterable[StagedFile], storage: Storage) -> None:
 def publish(staged: Iterable[StagedFile], storage: Storage) -> None:
     """On a remote store, several files move at a time."""
     for _, files in groupby(sorted(staged, key=_publishing_order), key=_publishing_order):
-        _map_files(lambda store, file: store.move(file.draft, file.key), files, storage)
+        _map_files(lambda store, file: store.move(file.staged_key, file.key), files, storage)
 
 
 def _publishing_order(file: StagedFile) -> int:
@@ -136,7 +136,7 @@ def _map_files(
     )
 
 
-def discard_drafts(store: Store, query_id: str, published_batch: int) -> None:
+def discard_staged(store: Store, query_id: str, published_batch: int) -> None:
     """Removes the staged files of failed attempts. Those of later batches may still be
     committed."""
     delete_through(store, folder_of(query_id), published_batch)

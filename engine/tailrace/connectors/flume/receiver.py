@@ -24,11 +24,11 @@ _LAST_REPLY_S = 5.0
 
 
 class FlumeReceiver(ThreadedReceiver):
-    def __init__(self, receiving: ReceiverContext) -> None:
-        options = receiving.spec.options_as(FlumeSource)
+    def __init__(self, context: ReceiverContext) -> None:
+        options = context.spec.options_as(FlumeSource)
         self._address = (os.environ.get(POD_IP_VARIABLE) or options.host, options.port)
         # Flume resends unacknowledged events, so failed writes are not retried here.
-        self._writer = RecordWriter(receiving, may_retry=lambda _: False)
+        self._writer = RecordWriter(context, may_retry=lambda _: False)
         self._refusal: str | None = None
         self._clients: dict[socket.socket, threading.Thread] = {}
         self._held_bytes, self._lock = 0, threading.Lock()

@@ -117,7 +117,7 @@ class ExactlyOnce(_Connected):
         return TaskProducer(self.context, self._brokers, task)
 
     def _send_again(self, batch: int, part: Part, in_steps: bool) -> None:
-        producer = self._new_producer(part.lane)
+        producer = self._new_producer(part.executor)
         with closing(producer.sender):
             if producer.lacks(batch, part.value["markerBefore"]):
                 producer.deliver(batch, part, in_steps=in_steps)

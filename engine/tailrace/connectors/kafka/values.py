@@ -14,7 +14,7 @@ from tailrace.connectors.kafka.subjects import avro_texts, subject_of
 from tailrace.connectors.kafka.subscription import Subscription
 from tailrace.connectors.protocols.sinks import Destination
 from tailrace.datatypes import Field
-from tailrace.errors import QueryError, Refused, needing
+from tailrace.errors import QueryError, Refused, requires_extra
 from tailrace.formats.avro.schemas import InvalidSchema, avro_type_of, columns_of, declaration
 from tailrace.spec import inputs
 from tailrace.spec.connectors.kafka import KafkaConnection, KafkaSink, KafkaSource
@@ -31,7 +31,7 @@ def registry_of(
         )
     if kafka.schema_registry is None:
         return None
-    with needing("avro"):
+    with requires_extra("avro"):
         import fastavro  # noqa: F401
     return Registry(kafka.schema_registry.url, storage.secrets_of(owner, kafka))
 

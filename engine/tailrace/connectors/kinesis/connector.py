@@ -3,13 +3,13 @@
 from tailrace.connectors.kinesis.columns import COLUMNS
 from tailrace.connectors.kinesis.reader import KinesisReader
 from tailrace.connectors.protocols.sources import Source, SourceConnector, SourceContext
-from tailrace.errors import needing
+from tailrace.errors import requires_extra
 from tailrace.spec import inputs
 from tailrace.spec.connectors import kinesis
 
 
 def _source(context: SourceContext) -> Source:
-    with needing("kinesis"):  # Imported late, because executors never call AWS.
+    with requires_extra("kinesis"):  # Imported late, because executors never call AWS.
         from tailrace.connectors.kinesis.source import KinesisSource
     return KinesisSource(context)
 

@@ -16,9 +16,9 @@ from tailrace.state.rows import from_bytes
 
 
 class KinesisReader:
-    def __init__(self, reading: ReaderContext) -> None:
-        self._checkpoint = reading.storage.open(reading.checkpoint)
-        self._decoder = TableDecoder(reading)
+    def __init__(self, context: ReaderContext) -> None:
+        self._checkpoint = context.storage.open(context.checkpoint)
+        self._decoder = TableDecoder(context)
 
     def read(self, share: Json) -> Iterator[Chunk]:
         if share["gaps"]:

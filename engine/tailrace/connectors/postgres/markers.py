@@ -53,7 +53,7 @@ class PostgresMarkers:
     def _read(self) -> list[Marker]:
         """This sink's markers, and those of other queries for the same table."""
         guard, label = self._context.guard, self._context.spec.label
-        origin = [guard.author.origin.query_id] if guard and guard.author.origin else []
+        origin = [guard.identity.origin.query_id] if guard and guard.identity.origin else []
         is_new = bool(guard and guard.is_new)
         rows = self._connection.execute(
             f"SELECT query_id, sink, batch FROM {self._name} "

@@ -15,7 +15,11 @@ from tailrace.connectors.columns import find_name
 from tailrace.connectors.postgres.catalog import PgType, describe_types
 from tailrace.connectors.postgres.changes import ChangeStamp, stamp_of
 from tailrace.connectors.postgres.server import Connection, Server, quoted
-from tailrace.connectors.protocols.tables import TableVersion, is_better_held, require_table_size
+from tailrace.connectors.protocols.tables import (
+    TableVersion,
+    prefers_whole_read,
+    require_table_size,
+)
 from tailrace.datatypes import Field, Type
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.errors import QueryError, excerpt, suggest
@@ -106,7 +110,7 @@ def split_table(spec: Table, storage: Storage, request: Request, target_bytes: i
         [(explained,)] = origin.connection.execute(explain).fetchall()
         plan = explained[0]["Plan"]
         size = int(plan["Plan Rows"] * max(1, plan["Plan Width"]))
-        if is_better_held(spec, size):
+        if prefers_whole_read(spec, size):
             return []
         table = origin.table if spec.refresh_interval else None
         stamp = stamp_of(origin.connection, table, None) if table else None

@@ -48,7 +48,7 @@ class TableConnector:
     user_code: UserCode = None
 
 
-def is_better_held(spec: Table, size_bytes: int) -> bool:
+def prefers_whole_read(spec: Table, size_bytes: int) -> bool:
     """Whether to read the table whole with `read`, and not as splits.
 
     `read` can refresh a table incrementally, whereas splits are read again in full.

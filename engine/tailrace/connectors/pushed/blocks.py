@@ -57,10 +57,10 @@ class BlockLog:
 class BlockWriter:
     """A receiver's end of the log, for one thread at a time."""
 
-    def __init__(self, receiving: ReceiverContext) -> None:
-        self._checkpoint = receiving.storage.open(receiving.checkpoint)
-        self._log = BlockLog(self._checkpoint, receiving.spec.name)
-        self._epoch, self._next = receiving.epoch, receiving.first_block
+    def __init__(self, context: ReceiverContext) -> None:
+        self._checkpoint = context.storage.open(context.checkpoint)
+        self._log = BlockLog(self._checkpoint, context.spec.name)
+        self._epoch, self._next = context.epoch, context.first_block
 
     def append(self, content: bytes, may_retry: Callable[[Unavailable], bool]) -> None:
         """Logs non-empty content.

@@ -24,10 +24,8 @@ _FULL_BLOCK_BYTES = 4 << 20
 class RecordWriter:
     """Any thread may call `log`. Records that arrive during one write go together into the next."""
 
-    def __init__(
-        self, receiving: ReceiverContext, may_retry: Callable[[Unavailable], bool]
-    ) -> None:
-        self._writer, self._may_retry = BlockWriter(receiving), may_retry
+    def __init__(self, context: ReceiverContext, may_retry: Callable[[Unavailable], bool]) -> None:
+        self._writer, self._may_retry = BlockWriter(context), may_retry
         self._waiting: deque[tuple[pa.Table, Future[None]]] = deque()
         self._writing = threading.Lock()
 
@@ -60,9 +58,9 @@ class RecordWriter:
 
 
 class RecordReader:
-    def __init__(self, reading: ReaderContext) -> None:
-        self._log = BlockLog(reading.storage.open(reading.checkpoint), reading.spec.name)
-        self._decoder = TableDecoder(reading)
+    def __init__(self, context: ReaderContext) -> None:
+        self._log = BlockLog(context.storage.open(context.checkpoint), context.spec.name)
+        self._decoder = TableDecoder(context)
 
     def read(self, share: Json) -> Iterator[Chunk]:
         # A block may hold a single record, and decoding has a fixed cost.

@@ -14,11 +14,11 @@ _LOOK_LATEST_S = {"local": 0.02, "remote": 0.1}
 
 class BlockTap:
     def __init__(
-        self, reader: Callable[[ReaderContext], Reader], reading: ReaderContext, start: TapStart
+        self, reader: Callable[[ReaderContext], Reader], context: ReaderContext, start: TapStart
     ) -> None:
-        self._reader, self.marks = reader(reading), dict(start.marks)
-        checkpoint = reading.storage.open(reading.checkpoint)
-        self._log, self._taken_at = BlockLog(checkpoint, reading.spec.name), time.monotonic()
+        self._reader, self.marks = reader(context), dict(start.marks)
+        checkpoint = context.storage.open(context.checkpoint)
+        self._log, self._taken_at = BlockLog(checkpoint, context.spec.name), time.monotonic()
         self._latest_s = _LOOK_LATEST_S["remote" if checkpoint.is_remote else "local"]
 
     def wait(self, seconds: float) -> bool:

@@ -17,18 +17,18 @@ TIMESTAMP = dt.Field("timestamp", dt.TIMESTAMP)
 
 
 class SocketReader:
-    def __init__(self, reading: ReaderContext) -> None:
-        self._reading = reading
-        self._log = BlockLog(reading.storage.open(reading.checkpoint), reading.spec.name)
-        headless = reading.request.csv.model_copy(update={"header": False})
+    def __init__(self, context: ReaderContext) -> None:
+        self._context = context
+        self._log = BlockLog(context.storage.open(context.checkpoint), context.spec.name)
+        headless = context.request.csv.model_copy(update={"header": False})
         self._decoder = record_format(
-            reading.spec.format_name, replace(reading.request, csv=headless)
+            context.spec.format_name, replace(context.request, csv=headless)
         )
 
     def read(self, share: Json) -> Iterator[Chunk]:
         for number in range(share["start"], share["end"]):
             chunks = self._decoder.read(io.BytesIO(self._log.read(number)), 0, f"block {number}")
-            yield from self._stamped(chunks, number) if self._reading.metadata else chunks
+            yield from self._stamped(chunks, number) if self._context.metadata else chunks
 
     def close(self) -> None:
         pass
@@ -36,6 +36,6 @@ class SocketReader:
     def _stamped(self, chunks: Iterator[Chunk], number: int) -> Iterator[Chunk]:
         time = pa.scalar(int(self._log.logged_at_s(number) * 1000) * 1000, TIMESTAMP.type.arrow())
         for chunk in chunks:
-            decoded = chunk.table.columns if self._reading.request.fields else []
+            decoded = chunk.table.columns if self._context.request.fields else []
             columns = [*decoded, pa.repeat(time, chunk.table.num_rows)]
             yield replace(chunk, table=pa.table(columns, [f"f{n}" for n in range(len(columns))]))

@@ -17,13 +17,13 @@ _RETRY_S = 0.5
 
 
 class SocketReceiver(ThreadedReceiver):
-    def __init__(self, receiving: ReceiverContext) -> None:
+    def __init__(self, context: ReceiverContext) -> None:
         self._address = (
-            receiving.spec.options_as(SocketSource).host,
-            receiving.spec.options_as(SocketSource).port,
+            context.spec.options_as(SocketSource).host,
+            context.spec.options_as(SocketSource).port,
         )
-        self._writer = BlockWriter(receiving)
-        self._block_s = _CONTINUOUS_BLOCK_S if receiving.is_continuous else _BLOCK_S
+        self._writer = BlockWriter(context)
+        self._block_s = _CONTINUOUS_BLOCK_S if context.is_continuous else _BLOCK_S
         super().__init__(self._run)
 
     def _run(self) -> None:

@@ -37,8 +37,8 @@ def _check(launch: Launch, point: RecoveryPoint) -> None:
     if saved := point.savepoint:
         start = saved.commit
         origin = Origin(savepoint=point.url, query_id=saved.metadata.query_id, batch=start.batch)
-    if author := writer_identity(launch, query_id, origin, require_owner=lambda: None):
-        guards = Guards(job := launch.job(query_id, author.signature), author)
+    if identity := writer_identity(launch, query_id, origin, require_owner=lambda: None):
+        guards = Guards(job := launch.job(query_id, identity.signature), identity)
         guards.recover(start, is_published=True)
         guarded = {name: job.destinations[name] for name in guards.of_sinks}
         for sink in open_sinks(replace(job, destinations=guarded), guards.of_sinks).values():

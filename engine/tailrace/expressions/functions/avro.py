@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Type
-from tailrace.errors import QueryError, excerpt, needing
+from tailrace.errors import QueryError, excerpt, requires_extra
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import require
 from tailrace.expressions.escapes import repaired
@@ -32,7 +32,7 @@ _MISMATCH_ERRORS = (EOFError, LookupError, ValueError, OverflowError, InvalidSch
 
 
 def _fastavro() -> Any:
-    with needing("avro"):
+    with requires_extra("avro"):
         import fastavro
     return fastavro
 

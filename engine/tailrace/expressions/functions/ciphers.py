@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.datatypes import BINARY
-from tailrace.errors import QueryError, excerpt, needing
+from tailrace.errors import QueryError, excerpt, requires_extra
 from tailrace.expressions.functions.binary import bytes_of, only_text
 from tailrace.expressions.functions.registry import function, row_by_row
 from tailrace.expressions.tree import Expr
@@ -14,7 +14,7 @@ _MODES = {"ECB": ("PKCS", 0), "CBC": ("PKCS", 16), "GCM": ("NONE", 12)}  # Paddi
 
 
 def _library() -> Any:
-    with needing("crypto"):
+    with requires_extra("crypto"):
         import cryptography.hazmat.primitives.ciphers.aead
         import cryptography.hazmat.primitives.padding
     return cryptography

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from tailrace import datatypes as dt
-from tailrace.errors import QueryError, excerpt, needing
+from tailrace.errors import QueryError, excerpt, requires_extra
 from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.registry import constant, function, row_by_row
 from tailrace.expressions.tree import Expr, call, literal
@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"\s*-?([0-9]+\.?[0-9]*|\.[0-9]+)\s*")
 
 
 def _etree() -> Any:
-    with needing("xml"):
+    with requires_extra("xml"):
         from lxml import etree  # type: ignore[import-untyped]
     return etree
 

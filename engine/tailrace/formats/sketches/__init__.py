@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tailrace.errors import QueryError, needing
+from tailrace.errors import QueryError, requires_extra
 
 
 def library() -> Any:
-    with needing("sketches"):
+    with requires_extra("sketches"):
         import datasketches  # type: ignore[import-untyped]
     return datasketches
 

@@ -67,7 +67,7 @@ class FunctionLibrary:
         if path not in self._files:
             own_file = getattr(sys.modules.get(path.stem), "__file__", None)
             is_taken = path.stem in sys.modules and own_file != str(path)
-            loader = SourceFileLoader("_" * is_taken + path.stem + "_" * is_taken, str(path))
+            loader = SourceFileLoader(f"_{path.stem}_" if is_taken else path.stem, str(path))
             module = sys.modules[loader.name] = ModuleType(loader.name)
             module.__file__ = loader.path
             exec(loader.source_to_code(path.read_bytes(), path), vars(module))

@@ -13,7 +13,7 @@ def outline(node: Node, names: Mapping[str, str], depth: int = 0) -> Iterator[st
     if line := _describe(node, names):
         yield "  " * depth + line
     for child in (*node.children, *(subquery.plan for subquery in node.subqueries())):
-        yield from outline(child, names, depth + bool(line))
+        yield from outline(child, names, depth + 1 if line else depth)
 
 
 def step_outlines(node: Node) -> list[str]:

@@ -15,7 +15,7 @@ from tailrace.spark.connect import cache, types
 from tailrace.spark.connect.planner import ConnectPlanner, fields_of
 from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.unread import handed_on
+from tailrace.spark.connect.unread import unwrapped
 
 _MODES = pb.AnalyzePlanRequest.Explain
 _OF_SPARKS_OWN = (_MODES.EXPLAIN_MODE_COST, _MODES.EXPLAIN_MODE_CODEGEN)
@@ -51,7 +51,7 @@ def _answer(planner: ConnectPlanner, kind: str, asked: Message) -> dict[str, Any
         case "json_to_ddl":
             return {"ddl_string": as_ddl(types.from_text(asked.json_string).fields)}
         case "persist":
-            cache.persist(planner, asked.relation, handed_on(asked.storage_level))
+            cache.persist(planner, asked.relation, unwrapped(asked.storage_level))
             return {}
         case "unpersist":
             cache.unpersist(planner.session, asked.relation)

@@ -13,7 +13,7 @@ from tailrace.spark.connect.cache import checkpoint
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb, registering
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.unread import handled
+from tailrace.spark.connect.unread import dispatch
 
 Command = Callable[[ClientSession, Message], Iterable[Message] | None]
 COMMANDS: dict[str, Command] = {}
@@ -29,7 +29,7 @@ def execute(session: ClientSession, kind: str, body: Message) -> Iterable[Messag
     if kind == "root":
         yield from _collected(session, body)
     else:
-        yield from handled(body, "command_type", COMMANDS, "the command", session) or ()
+        yield from dispatch(body, "command_type", COMMANDS, "the command", session) or ()
     if observed:
         yield pb.ExecutePlanResponse(observed_metrics=observed)
 

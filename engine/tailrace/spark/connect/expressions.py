@@ -28,8 +28,8 @@ from tailrace.spark.connect.trees import (
     aliased,
     dotted_tree,
     name_parts,
-    ruled,
-    valued,
+    rule_tree,
+    value_tree,
 )
 from tailrace.sql.operators import CALLS
 from tailrace.sql.resolver import EXPANSION, RULE, Resolver
@@ -134,7 +134,7 @@ def _update_fields(planner: Translator, message: Message) -> exp.Expr:
         struct, *value = map(resolver, trees)
         return updated(struct, path, value[0] if sets else None)
 
-    return ruled(rule, *trees)
+    return rule_tree(rule, *trees)
 
 
 @expression("expression_string")
@@ -148,7 +148,7 @@ def alias_tree(planner: Translator, message: Message) -> exp.Expr:
     inner, names = planner.tree(message.expr), message.name
     if message.metadata:
         plain, metadata = inner.unalias(), literal(message.metadata)
-        inner = ruled(
+        inner = rule_tree(
             lambda r: (v := r(plain)).spelled(v.spelling.calling("metadata", v, metadata)), plain
         )
     if len(names) == 1:
@@ -201,7 +201,7 @@ def _extract(planner: Translator, message: Message) -> exp.Expr:
             return apply("[]", value, resolver(key))
         return resolver.member(value, named.string)
 
-    return ruled(rule, whole)
+    return rule_tree(rule, whole)
 
 
 @expression("named_argument_expression")
@@ -252,9 +252,9 @@ def _argument(planner: Translator, function: str, tree: exp.Expr) -> exp.Expr:
 
 
 def _row_index() -> exp.Expr:
-    place = ruled(
+    place = rule_tree(
         lambda r: by_position("monotonically_increasing_id", r.relation.node.row_position)
     )
     order = exp.Order(expressions=[exp.Ordered(this=place)])
     number = exp.Window(this=exp.Anonymous(this="row_number"), order=order)
-    return exp.Sub(this=number, expression=valued(literal(1, dt.BIGINT)))
+    return exp.Sub(this=number, expression=value_tree(literal(1, dt.BIGINT)))

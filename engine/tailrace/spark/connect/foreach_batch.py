@@ -72,8 +72,8 @@ class ForeachBatchSink(Sink):
         self._function, self._schema, self._checkpoint = held.function, schema, context.checkpoint
         self._storage = context.storage
 
-    def writer(self, batch: int, lane: int) -> _Writer:
-        writer = _Writer(self._checkpoint, batch, even_if_empty=lane == 0)
+    def writer(self, batch: int, task: int) -> _Writer:
+        writer = _Writer(self._checkpoint, batch, even_if_empty=task == 0)
         writer.schema = self._schema
         return writer
 

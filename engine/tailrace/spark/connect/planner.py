@@ -36,14 +36,14 @@ from tailrace.spark.connect.trees import (
     name_parts,
     named_through_cast,
     spelled_with_alias,
-    valued,
+    value_tree,
 )
-from tailrace.spark.connect.unread import handled
+from tailrace.spark.connect.unread import dispatch
 from tailrace.spec import inputs
 from tailrace.spec.manifest import Spec
 from tailrace.sql.catalog import DeclaredInput
 from tailrace.sql.compiler import compile_plan, planning
-from tailrace.sql.file_names import seeing_files
+from tailrace.sql.file_names import with_file_metadata
 from tailrace.sql.planner import Planner
 from tailrace.sql.resolver import EXPANSION, Resolver
 from tailrace.sql.scope import Relation, ScopeColumn
@@ -110,7 +110,7 @@ class ConnectPlanner:
         self._depth, self.plan_id = self._depth + 1, message.common.plan_id
         try:
             with self._seeds_of(message):
-                made = handled(message, "rel_type", RELATIONS, "the DataFrame operation", self)
+                made = dispatch(message, "rel_type", RELATIONS, "the DataFrame operation", self)
         finally:
             self._depth -= 1
         made = over(made, with_positions(made.node))
@@ -125,7 +125,7 @@ class ConnectPlanner:
         return self.relation(message).visible()
 
     def tree(self, message: Message) -> exp.Expr:
-        return handled(message, "expr_type", EXPRESSIONS, "an expression of the kind", self)
+        return dispatch(message, "expr_type", EXPRESSIONS, "an expression of the kind", self)
 
     def operand(self, message: Message) -> exp.Expr:
         return self.within(self.tree(message))
@@ -161,7 +161,7 @@ class ConnectPlanner:
     def select(self, child: Relation, items: list[exp.Expr], **clauses: exp.Expr) -> Relation:
         """A column that is only passed on keeps its table's alias."""
         select = exp.Select(expressions=items, **clauses)
-        node = SelectPlanner(select, self.resolver(seeing_files(child, [select]))).plan()
+        node = SelectPlanner(select, self.resolver(with_file_metadata(child, [select]))).plan()
         self.lineage.trace(node)
         named = [entry for entry in child.entries if entry.table]
         self.qualifiers |= {entry.column.id: entry.table for entry in named}
@@ -173,7 +173,7 @@ class ConnectPlanner:
 
     def replacing(self, child: Relation, values: Mapping[int, Expr]) -> Relation:
         """The frame with some columns, by their ids, replaced under the same names."""
-        items = [aliased(valued(values.get(c.id, c)), c.name) for c in child.shown()]
+        items = [aliased(value_tree(values.get(c.id, c)), c.name) for c in child.shown()]
         return self.select(child, items)
 
     def tables(self) -> Mapping[str, Callable[[], Relation]]:

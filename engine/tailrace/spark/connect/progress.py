@@ -27,7 +27,7 @@ def time_text(millis: float) -> str:
     return f"{np.datetime64(int(millis), 'ms')}Z"
 
 
-def in_sparks_shape(progress: Progress, before: Progress | None, query: CompiledQuery) -> Json:
+def spark_progress(progress: Progress, before: Progress | None, query: CompiledQuery) -> Json:
     since_s = (progress.time_ms - before.time_ms) / 1000 if before else 0
 
     def rates(rows: int) -> Json:

@@ -17,7 +17,7 @@ from tailrace.dataflow.graph import CompiledQuery
 from tailrace.errors import QueryError
 from tailrace.monitor.events import Committed, Ended, Event, Progress
 from tailrace.runtime.query import Query
-from tailrace.spark.connect.progress import in_sparks_shape, time_text, without_input
+from tailrace.spark.connect.progress import spark_progress, time_text, without_input
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.settings import CHECKPOINTS_ZONE
 from tailrace.spark.connect.spark_terms import in_sparks_terms
@@ -115,7 +115,7 @@ class StreamingQuery:
                 )
 
     def _note(self, progress: Progress, more: Json) -> Json:
-        shaped = in_sparks_shape(progress, self._last, self.compiled)
+        shaped = spark_progress(progress, self._last, self.compiled)
         self.recent.append(self.ids | {"name": self.name} | shaped | more)
         self.active_at = time.monotonic()
         return self.recent[-1]

@@ -8,13 +8,13 @@ from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations.catalog import known_view, listed, view_names
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.settings.routes import carry_out_reset, carry_out_set
+from tailrace.spark.connect.settings.routes import run_reset, run_set
 from tailrace.sql.parser import statements
 
 Result = Callable[[ClientSession, Message], View]
 
 
-def carried_out(session: ClientSession, message: Message, made: Result) -> Message | None:
+def run_statement(session: ClientSession, message: Message, made: Result) -> Message | None:
     """Runs the statement, and returns its result. None for a query. `made` checks a view's
     query."""
     query = message.with_relations.root.sql if message.HasField("with_relations") else message.sql
@@ -34,9 +34,9 @@ def carried_out(session: ClientSession, message: Message, made: Result) -> Messa
             name = view_key(written) if if_exists else known_view(session, written)
             session.views_beside(name).pop(name, None)
         case statements.Setting(is_reset=True, text=text):
-            carry_out_reset(session.settings, text)
+            run_reset(session.settings, text)
         case statements.Setting(text=text):
-            return listed("key string, value string", carry_out_set(session.settings, text))
+            return listed("key string, value string", run_set(session.settings, text))
         case statements.Show(kind, database, pattern):
             parts = (name.rpartition(".") for name in view_names(session, database, pattern))
             schema = f"namespace string, {kind}Name string, isTemporary boolean"

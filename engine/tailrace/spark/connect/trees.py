@@ -13,14 +13,14 @@ INNER_ALIAS = "inner alias"
 _NAME_PART = re.compile(r"`((?:[^`]|``)*)`|([^.`]+)")
 
 
-def ruled(rule: Callable[[Resolver], Expr], *children: exp.Expr) -> exp.Expr:
+def rule_tree(rule: Callable[[Resolver], Expr], *children: exp.Expr) -> exp.Expr:
     node = exp.Anonymous(this="", expressions=list(children))
     node.meta[RULE] = rule
     return node
 
 
-def valued(value: Expr) -> exp.Expr:
-    return ruled(lambda resolver: value)
+def value_tree(value: Expr) -> exp.Expr:
+    return rule_tree(lambda resolver: value)
 
 
 def column_tree(column: Column) -> exp.Expr:
@@ -44,7 +44,7 @@ def spelled_with_alias(tree: exp.Expr) -> exp.Expr:
         value = resolver(inner)
         return value.spelled(value.spelling.showing(f"{value.spelling.shown} AS {name}"))
 
-    return ruled(rule, inner)
+    return rule_tree(rule, inner)
 
 
 def named_through_cast(tree: exp.Expr) -> exp.Expr:

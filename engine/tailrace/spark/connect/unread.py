@@ -74,7 +74,7 @@ class TrackedMessage:
         return is_there
 
 
-def handled(
+def dispatch(
     message: Message, group: str, handlers: Mapping[str, Callable[..., T]], noun: str, context: Any
 ) -> T:
     """Calls the handler for whichever field of the group is set."""
@@ -88,7 +88,7 @@ def handled(
     return made
 
 
-def handed_on(tracked: TrackedMessage) -> Message:
+def unwrapped(tracked: TrackedMessage) -> Message:
     """The plain message, for a caller that keeps it or sends it back whole."""
     tracked.__dict__.update((field.name, value) for field, value in tracked._message.ListFields())
     return tracked._message

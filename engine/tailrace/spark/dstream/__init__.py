@@ -27,8 +27,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that neither executors nor other jobs pay for all of it.
     if name in _HOMES:
-        from tailrace.errors import needing
+        from tailrace.errors import requires_extra
 
-        with needing("pyspark"):
+        with requires_extra("pyspark"):
             return getattr(import_module(_HOMES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -65,8 +65,8 @@ class _Records(ChangeDetector):
 
 
 class RecordsReader:
-    def __init__(self, length: int, reading: ReaderContext) -> None:
-        self._length, self._storage = length, reading.storage
+    def __init__(self, length: int, context: ReaderContext) -> None:
+        self._length, self._storage = length, context.storage
 
     def read(self, share: Json) -> Iterator[Chunk]:
         store = self._storage.open(share["url"])

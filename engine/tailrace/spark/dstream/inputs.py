@@ -50,7 +50,7 @@ class Input:
     _code: bytes = b""
 
     @property
-    def flows(self) -> bool:
+    def has_receiver(self) -> bool:
         """Whether Spark uses a receiver for it, in which case every batch consumes its records."""
         return self.spec.kind not in ("files", "kafka")
 

@@ -20,14 +20,14 @@ def use(host: Host | None) -> None:
     _host, _started = host, 0
 
 
-def coming_label() -> str:
+def peek_label() -> str:
     """The next context's label, for metrics and for its folder in the manifest's checkpoint."""
     return f"dstream-{_started + 1}" if _started else "dstream"
 
 
 def next_label() -> str:
     global _started
-    label, _started = coming_label(), _started + 1
+    label, _started = peek_label(), _started + 1
     return label
 
 

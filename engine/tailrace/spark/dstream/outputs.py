@@ -35,6 +35,8 @@ class Files:
         self._end, self._encoding = f".{suffix}/" if suffix else "/", encoding
 
     def __call__(self, batch: Batch, rdd: RDD[Any]) -> None:
-        drafts = f"_staging/{batch.query_id}/{unique_name(batch.number)}"
+        staging_prefix = f"_staging/{batch.query_id}/{unique_name(batch.number)}"
         folder = f"{self._start}{batch.time_ms}{self._end}"
-        batch.staged += rdd.stage(self._storage, self.folder, drafts, folder, self._encoding)
+        batch.staged += rdd.stage(
+            self._storage, self.folder, staging_prefix, folder, self._encoding
+        )

@@ -96,7 +96,8 @@ class DStreamProgram:
         wanted = [
             vertex.input.spec.name
             for vertex in self._graph.vertices
-            if vertex.input and (self._graph.needs(vertex, last.batch + 1) or vertex.input.flows)
+            if vertex.input
+            and (self._graph.needs(vertex, last.batch + 1) or vertex.input.has_receiver)
         ]
         inputs = take(wanted) if time_ms > self._clock.quiet_until_ms else {}
         if not (inputs or self._clock.is_due):
@@ -153,7 +154,7 @@ class DStreamProgram:
         self._events.completed()
         if self._batch.number % CLEAN_EVERY_BATCHES == 1:
             for store in map(self._checkpoint_ref.storage.open, set(self._graph.output_folders)):
-                staging.discard_drafts(store, self._query_id, self._batch.number)
+                staging.discard_staged(store, self._query_id, self._batch.number)
         self._driver.wake()  # The next batch may be due already.
 
     def watermark_after(self, commit: Commit, offsets: Offsets) -> None:
@@ -163,8 +164,8 @@ class DStreamProgram:
         return []
 
     def _open(self, launch: Launch, notices: Notices, number: int, each: Input) -> Source:
-        def start(receiving: ReceiverContext) -> WatchedReceiver:
-            started = self._driver.start_receiver(receiving)
+        def start(context: ReceiverContext) -> WatchedReceiver:
+            started = self._driver.start_receiver(context)
             return WatchedReceiver(started, self._graph.listeners, number, each.spec.name)
 
         context = launch.source_context(each.spec, self._driver.clock, notices.warn, start)

@@ -70,10 +70,10 @@ class _Stopped(RuntimeError):
 
 
 class Supervisor:
-    def __init__(self, paths: list[str], code: bytes, receiving: ReceiverContext) -> None:
+    def __init__(self, paths: list[str], code: bytes, context: ReceiverContext) -> None:
         aliases.install()
         self._paths, self._code = paths, code
-        self._writer = RecordWriter(receiving, self._may_retry)
+        self._writer = RecordWriter(context, self._may_retry)
         self.is_running, self._has_started, self._storing = False, False, 0
         self.report: str | None = None
         self._failure: QueryError | None = None

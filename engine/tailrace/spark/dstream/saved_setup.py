@@ -117,7 +117,7 @@ def _key(job: Path, secret: bytes) -> bytes:
 def _read(given: str) -> bytes | None:
     had_one, context = job_host.spark_context, SparkContext.getOrCreate()
     try:
-        location = launcher.checkpoint_of(context, job_host.coming_label(), given, resumes=True)
+        location = launcher.checkpoint_of(context, job_host.peek_label(), given, resumes=True)
         assert location
         store = context.storage_for(location).open(location)
         return store.get(_FILE) if store.stat(_FILE) and has_started(store) else None

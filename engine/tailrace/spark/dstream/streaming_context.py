@@ -163,8 +163,8 @@ class StreamingContext:
         after = self.as_rdd(default) if default else self._sc.parallelize([], 1)
 
         def make(batch: Batch) -> RDD[Any]:
-            turn = self.graph.batches_needed(vertex, batch.number)
-            return queue[turn - 1] if 0 < turn <= len(queue) else after
+            number = self.graph.batches_needed(vertex, batch.number)
+            return queue[number - 1] if 0 < number <= len(queue) else after
 
         return DStream(self, vertex := Vertex(make=make, slide_ms=self.graph.interval_ms))
 

@@ -23,12 +23,16 @@ class GroupStateTask(StatefulTask):
     """A cell holds the state's values, or None for a key that has only a timeout."""
 
     def __init__(
-        self, udf: GroupUdf, state: Columns, timeout: str, has_watermark: bool, turn: TaskContext
+        self, udf: GroupUdf, state: Columns, timeout: str, has_watermark: bool, context: TaskContext
     ) -> None:
-        self._udf, self._codec, self._function = udf, stored.Codec(state), udf.function(turn.place)
+        self._udf, self._codec, self._function = (
+            udf,
+            stored.Codec(state),
+            udf.function(context.place),
+        )
         self._settings: dict[str, Any] = {
-            "batchProcessingTimeMs": turn.now_ms,
-            "eventTimeWatermarkMs": turn.watermark_ms,
+            "batchProcessingTimeMs": context.now_ms,
+            "eventTimeWatermarkMs": context.watermark_ms,
             "timeoutConf": timeout,
             "watermarkPresent": has_watermark,
             "updated": False,

@@ -36,21 +36,26 @@ class ProcessorTask(StatefulTask):
         clock: Clock,
         event_time_at: int | None,
         swept: set[int],
-        turn: TaskContext,
+        context: TaskContext,
     ) -> None:
         """`swept` lasts from task to task: the batches that cleared out deleted variables."""
         self._udf, self._initial, self._event_time_at = udf, initial, event_time_at
-        self._swept, self._turn, self._has_rows = swept, turn, udf.kind in ROW_KINDS
-        self._until_ms = turn.now_ms if clock == "clock" else turn.watermark_ms
-        self._times = TimerValues(*[] if clock == "never" else [turn.now_ms, turn.watermark_ms])
-        enter(turn.place)
+        self._swept, self._context, self._has_rows = swept, context, udf.kind in ROW_KINDS
+        self._until_ms = context.now_ms if clock == "clock" else context.watermark_ms
+        self._times = TimerValues(
+            *[] if clock == "never" else [context.now_ms, context.watermark_ms]
+        )
+        enter(context.place)
         self._processor = udf.pickled.fresh()[0].__self__._stateful_processor
-        self._processor.init(handle := Handle(clock, turn.now_ms))
+        self._processor.init(handle := Handle(clock, context.now_ms))
         self._handle = handle
 
     def tidy(self, state: Iterator[list[KeyState]]) -> None:
-        if self._handle.deleted and min(self._swept, default=self._turn.batch) >= self._turn.batch:
-            self._swept.add(self._turn.batch)
+        if (
+            self._handle.deleted
+            and min(self._swept, default=self._context.batch) >= self._context.batch
+        ):
+            self._swept.add(self._context.batch)
             for cell in (cell for cells in state for cell in cells):
                 self._handle.enter(cell)
                 self._handle.leave(cell)
@@ -112,11 +117,11 @@ class ProcessorTask(StatefulTask):
         for rows in made:
             if self._event_time_at is not None:
                 earliest_us = pc.min(rows[self._event_time_at].cast(pa.int64())).as_py()
-                if earliest_us is not None and earliest_us <= self._turn.late_before_ms * 1000:
+                if earliest_us is not None and earliest_us <= self._context.late_before_ms * 1000:
                     raise UserCodeError(
                         "[EMITTING_ROWS_OLDER_THAN_WATERMARK_NOT_ALLOWED] The processor gave a row "
                         f"with the event time {earliest_us // 1000}, and the watermark had reached "
-                        f"{self._turn.late_before_ms}."
+                        f"{self._context.late_before_ms}."
                     )
             yield rows
 

@@ -3,7 +3,8 @@
 from tailrace import datatypes as dt
 from tailrace.dataflow.state_schema import OperatorState, StateColumn
 from tailrace.expressions.tree import call, literal
-from tailrace.operators.firsts import Deduplication, StreamingLimit
+from tailrace.operators.deduplicate import Deduplication
+from tailrace.operators.limit import StreamingLimit
 from tailrace.operators.top_n import Ranking
 from tailrace.planner.logical.nodes import Deduplicate, Limit, Over, kept, project, where
 from tailrace.planner.physical.stateful.builder import (

@@ -11,11 +11,11 @@ import pyarrow as pa
 from tailrace.connectors.protocols.tables import (
     TableConnector,
     TableVersion,
-    is_better_held,
+    prefers_whole_read,
     require_table_size,
 )
 from tailrace.datatypes.ddl import as_ddl
-from tailrace.errors import QueryError, needing
+from tailrace.errors import QueryError, requires_extra
 from tailrace.formats.decoding import Request
 from tailrace.spark.connect import types
 from tailrace.spark.connect.formats import FORMATS, Fields, Format, Read, Write
@@ -56,7 +56,7 @@ class _Table:
     storage: Storage = field(compare=False, repr=False)
 
     def log(self) -> DeltaLog:
-        with needing("delta"):
+        with requires_extra("delta"):
             from tailrace.connectors.delta.log import DeltaLog
 
         return DeltaLog(self.path, self.storage)
@@ -73,7 +73,7 @@ class _Table:
 
         size = table.size_of(log := self.loaded(), len(request.fields))
         scan = _Scan(self, log.version, log.commit(log.version), request, size)
-        return [] if is_better_held(spec, size) else [scan]
+        return [] if prefers_whole_read(spec, size) else [scan]
 
     def read_table(
         self, spec: inputs.Table, storage: Storage, request: Request, known: TableVersion | None

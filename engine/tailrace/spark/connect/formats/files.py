@@ -152,7 +152,9 @@ def _csv_input(options: Options) -> Fields:
 
 def _trimmed_ends(options: Options, *, default: bool) -> str:
     first, last = (options.flag(f"ignore{e}WhiteSpace", default) for e in ("Leading", "Trailing"))
-    return ("none", "leading", "trailing", "both")[first + 2 * last]
+    if first:
+        return "both" if last else "leading"
+    return "trailing" if last else "none"
 
 
 def _csv_signs(options: Options) -> Fields:

@@ -40,9 +40,8 @@ def _read(read: Read) -> Fields:
         kafka["startingOffsets"] = start.lower()
     if topics := options.take("subscribe"):
         kafka["topics"] = [name.strip() for name in topics.split(",") if name.strip()]
-    read.columns.extend(
-        f"`{name}`" for name in _COLUMNS + ["headers"] * options.flag("includeHeaders")
-    )
+    names = [*_COLUMNS, "headers"] if options.flag("includeHeaders") else _COLUMNS
+    read.columns.extend(f"`{name}`" for name in names)
     options.refuse("endingOffsets", "endingTimestamp", "endingOffsetsByTimestamp")
     options.only(**{"kafka.isolation.level": "read_committed"})
     options.take("minPartitions", "maxRecordsPerPartition", "minOffsetsPerTrigger")

@@ -15,7 +15,7 @@ from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.literals import literal_from
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
-from tailrace.spark.connect.trees import aliased, valued
+from tailrace.spark.connect.trees import aliased, value_tree
 from tailrace.sql.pivots import cells, unpivoted
 from tailrace.sql.scope import Relation
 from tailrace.sql.select import distinct_rows
@@ -55,7 +55,7 @@ def _pivoted(
         raise QueryError("pivot takes aggregates, such as sum(amount).")
     options = list(map(literal_from, pivot.values)) or _distinct(planner, child, subject)
     return [
-        aliased(valued(cell), name)
+        aliased(value_tree(cell), name)
         for value in options
         for cell, name in cells(
             subject, value, _heading(value), aggregates, [t.alias for t in trees]
@@ -92,12 +92,13 @@ def _crosstab(planner: ConnectPlanner, message: Message) -> Relation:
     )
     counts = [
         aliased(
-            valued(apply("count_if", apply("=", subject, value))), _heading(value).replace("`", "")
+            value_tree(apply("count_if", apply("=", subject, value))),
+            _heading(value).replace("`", ""),
         )
         for value in _distinct(planner, child, subject)
     ]
-    heading = aliased(valued(key), f"{message.col1}_{message.col2}")
-    return planner.select(child, [heading, *counts], group=exp.Group(expressions=[valued(key)]))
+    heading = aliased(value_tree(key), f"{message.col1}_{message.col2}")
+    return planner.select(child, [heading, *counts], group=exp.Group(expressions=[value_tree(key)]))
 
 
 @relation("unpivot")
@@ -107,7 +108,7 @@ def _unpivot(planner: ConnectPlanner, message: Message) -> Relation:
     values = planner.items(message.values.values, child)
     if not message.HasField("values"):
         used = [planner.resolver(child)(tree.unalias()) for tree in ids]
-        values = [aliased(valued(c), c.name) for c in child.shown() if c not in used]
+        values = [aliased(value_tree(c), c.name) for c in child.shown() if c not in used]
     if not values:
         raise QueryError("[UNPIVOT_REQUIRES_VALUE_COLUMNS] unpivot needs a column of values.")
     node = planner.select(child, ids + values).node

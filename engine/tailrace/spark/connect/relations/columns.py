@@ -15,7 +15,7 @@ from tailrace.spark.connect.expressions import alias_tree
 from tailrace.spark.connect.fields import Named, within
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message
-from tailrace.spark.connect.trees import aliased, column_tree, valued
+from tailrace.spark.connect.trees import aliased, column_tree, value_tree
 from tailrace.sql.scope import Relation
 
 
@@ -77,7 +77,7 @@ def _named(planner: ConnectPlanner, child: Relation, names: list[str]) -> Relati
 def _to_schema(planner: ConnectPlanner, message: Message) -> Relation:
     child = planner.relation(message.input)
     made = _conformed([(c.name, c) for c in child.shown()], types.from_proto(message.schema).fields)
-    return planner.select(child, [aliased(valued(value), name) for name, value in made])
+    return planner.select(child, [aliased(value_tree(value), name) for name, value in made])
 
 
 def _conformed(given: Named, wanted: Sequence[Field]) -> Named:

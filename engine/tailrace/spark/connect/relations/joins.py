@@ -11,7 +11,7 @@ from tailrace.spark.connect.trees import dotted_tree
 from tailrace.sql.joins import join
 from tailrace.sql.scope import Relation
 from tailrace.sql.select import distinct_rows
-from tailrace.sql.set_operations import compared, stacked
+from tailrace.sql.set_operations import except_or_intersect, union_all
 
 _JOINS = {
     pb.Join.JOIN_TYPE_FULL_OUTER: {"side": "FULL"},
@@ -41,11 +41,11 @@ def _set_operation(planner: ConnectPlanner, message: Message) -> Relation:
     left, right = planner.plan(message.left_input), planner.plan(message.right_input)
     if message.set_op_type != pb.SetOperation.SET_OP_TYPE_UNION:
         word = pb.SetOperation.SetOpType.Name(message.set_op_type).rpartition("_")[2]
-        return Relation.of(compared(word, [left, right], distinct=not message.is_all))
+        return Relation.of(except_or_intersect(word, [left, right], distinct=not message.is_all))
     if message.by_name:
         right = _like(right, left, fills=message.allow_missing_columns)
         left = _like(left, right, fills=message.allow_missing_columns)
-    node = stacked([left, right], "")
+    node = union_all([left, right], "")
     return Relation.of(node if message.is_all else distinct_rows(node, ""))
 
 

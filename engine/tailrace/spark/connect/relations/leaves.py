@@ -11,7 +11,7 @@ from tailrace.spark.connect import types
 from tailrace.spark.connect.frames import Rows, View
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
-from tailrace.spark.connect.unread import handed_on
+from tailrace.spark.connect.unread import unwrapped
 from tailrace.sql.parameters import with_parameters
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import SqlText
@@ -79,7 +79,7 @@ def _range(planner: ConnectPlanner, message: Message) -> Relation:
 def arguments_of(message: Message) -> tuple[dict[str, Message], list[Message]]:
     """The query's named and positional parameters. PySpark 3 sends them as literals."""
     named = {name: pb.Expression(literal=value) for name, value in message.args.items()}
-    in_turn = [pb.Expression(literal=handed_on(value)) for value in message.pos_args]
+    in_turn = [pb.Expression(literal=unwrapped(value)) for value in message.pos_args]
     return named | dict(message.named_arguments), [*in_turn, *message.pos_arguments]
 
 

@@ -12,7 +12,7 @@ from tailrace.planner.logical import nodes
 from tailrace.spark.connect.expressions import expression
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
-from tailrace.spark.connect.trees import ruled
+from tailrace.spark.connect.trees import rule_tree
 from tailrace.sql import subqueries
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Relation
@@ -51,7 +51,7 @@ def _subquery(planner: ConnectPlanner, message: Message) -> exp.Expr:
             return subqueries.exists(plan, source)
         return subqueries.contains(plan, source, list(map(resolver, probes)), False)
 
-    return ruled(rule, source := exp.var("subquery"))
+    return rule_tree(rule, source := exp.var("subquery"))
 
 
 @relation("lateral_join")

@@ -20,7 +20,7 @@ from tailrace.spark.connect.expressions import expression
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, chosen
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.trees import ruled
+from tailrace.spark.connect.trees import rule_tree
 from tailrace.spark.connect.unread import require_read
 from tailrace.spark.udfs.columns import Columns
 from tailrace.spark.udfs.groups import AGGREGATE_KINDS, AggregateUdf
@@ -120,7 +120,7 @@ def _udf(planner: ConnectPlanner, message: Message) -> exp.Expr:
         args = (value for tree in trees for value in values(resolve, tree))
         return _called(planner.session, function, keywords, *args)
 
-    return ruled(rule, *trees)
+    return rule_tree(rule, *trees)
 
 
 @command("register_function")

@@ -11,7 +11,7 @@ from tailrace.spark.connect.protocol import Message, chosen, pb
 from tailrace.spark.connect.queries import StreamingQuery
 from tailrace.spark.connect.server_listeners import add_listener, remove_listener
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.unread import handed_on
+from tailrace.spark.connect.unread import unwrapped
 
 
 def _timeout_s(asked: Message) -> float | None:
@@ -23,7 +23,7 @@ def _of_query(session: ClientSession, message: Message) -> list[Message]:
     if (query := session.queries.by_run.get(message.query_id.run_id)) is None:
         raise QueryError(f"this session has no query with the run id {message.query_id.run_id}.")
     result = {
-        "query_id": handed_on(message.query_id),
+        "query_id": unwrapped(message.query_id),
         **_answer(session, query, *chosen(message, "command")),
     }
     return [pb.ExecutePlanResponse(streaming_query_command_result=result)]

@@ -21,7 +21,7 @@ from tailrace.spec.inputs import DropDuplicates, Watermark
 from tailrace.spec.loader import validated_as
 from tailrace.sql import time_bounds
 from tailrace.sql.catalog import deduplicated, watermarked
-from tailrace.sql.file_names import seeing_files
+from tailrace.sql.file_names import with_file_metadata
 from tailrace.sql.over import order_of
 from tailrace.sql.scope import Relation, ScopeColumn, Visibility
 
@@ -47,7 +47,7 @@ def _one_partition(planner: ConnectPlanner, message: Message) -> Relation:
 @relation("filter")
 def _filter(planner: ConnectPlanner, message: Message) -> Relation:
     def filtered(frame: Relation, trees: list[exp.Expr]) -> nodes.Node:
-        resolver = planner.resolver(frame := seeing_files(frame, trees))
+        resolver = planner.resolver(frame := with_file_metadata(frame, trees))
         return nodes.where(frame.node, time_bounds.conditions(trees[0], "a filter", resolver))
 
     return _seeing_groups(planner, message.input, [message.condition], filtered)

@@ -10,7 +10,7 @@ from tailrace.planner.logical import nodes
 from tailrace.spark.connect.literals import literal_from
 from tailrace.spark.connect.planner import ConnectPlanner, over, relation
 from tailrace.spark.connect.protocol import Message
-from tailrace.sql.samples import drawn
+from tailrace.sql.samples import sample_filter
 from tailrace.sql.scope import Relation
 
 
@@ -45,4 +45,4 @@ def _sample_by(planner: ConnectPlanner, message: Message) -> Relation:
 
 def _drawn(child: Relation, message: Message, low: Expr, high: Expr) -> Relation:
     seed = [literal(message.seed, dt.BIGINT)] if message.HasField("seed") else []
-    return drawn(child, low, high, *seed)
+    return sample_filter(child, low, high, *seed)

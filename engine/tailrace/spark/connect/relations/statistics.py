@@ -19,7 +19,7 @@ from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.relations.catalog import listed
-from tailrace.spark.connect.trees import aliased, valued
+from tailrace.spark.connect.trees import aliased, value_tree
 from tailrace.sql import aggregate_modifiers
 from tailrace.sql.scope import Relation
 
@@ -83,7 +83,9 @@ def _of_two(
     sides = _numbers(planner, child, [message.col1, message.col2])
     # As in Spark, a null counts as zero.
     result = apply(function, *(apply("coalesce", side, literal(0.0)) for side in sides))
-    return planner.select(child, [aliased(valued(apply("nvl", result, literal(otherwise))), name)])
+    return planner.select(
+        child, [aliased(value_tree(apply("nvl", result, literal(otherwise))), name)]
+    )
 
 
 @relation("approx_quantile")
@@ -112,7 +114,7 @@ def _frequent(planner: ConnectPlanner, message: Message) -> Relation:
         )
         counts = nodes.Aggregate(children=(child.node,), keys=(key,), values=(count,))
         often = Relation.of(nodes.where(counts, [apply(">=", count.column, least)]))
-        listing = valued(apply("collect_list", key.column, literal(False)))
+        listing = value_tree(apply("collect_list", key.column, literal(False)))
         items.append(planner.select(often, [aliased(listing, f"{value.spelling.shown}_freqItems")]))
     node = items[0].node
     for other in items[1:]:
@@ -128,5 +130,5 @@ def _numbers(planner: ConnectPlanner, child: Relation, names: Sequence[str]) -> 
 
 
 def _aggregated(planner: ConnectPlanner, child: Relation, values: Sequence[Expr]) -> list[Any]:
-    node = planner.select(child, list(map(valued, values))).node
+    node = planner.select(child, list(map(value_tree, values))).node
     return [column[0].as_py() for column in table_of(planner, node).columns]

@@ -6,7 +6,7 @@ from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations.leaves import arguments_of
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.statements import carried_out, create_view
+from tailrace.spark.connect.statements import create_view, run_statement
 from tailrace.spark.connect.unread import require_read
 
 
@@ -28,7 +28,7 @@ def _sql(session: ClientSession, message: Message) -> list[Message]:
         sql = {"query": message.sql, "named_arguments": named, "pos_arguments": in_turn}
         plan = pb.Relation(sql=sql)
     require_read(message)
-    done = carried_out(session, plan, self_contained)
+    done = run_statement(session, plan, self_contained)
     result = {"relation": done or self_contained(session, plan).plan}
     return [pb.ExecutePlanResponse(sql_command_result=result)]
 

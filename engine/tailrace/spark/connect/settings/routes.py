@@ -57,7 +57,7 @@ def configure(
     return {}
 
 
-def carry_out_set(settings: Settings, text: str) -> list[tuple[str, str]]:
+def run_set(settings: Settings, text: str) -> list[tuple[str, str]]:
     """The keys and values that the statement shows. `text` is what follows SET."""
     if found := re.fullmatch(r"TIME\s+ZONE\s+(.+)", text, re.IGNORECASE | re.DOTALL):
         key, value = TIME_ZONE, _zone(settings, found[1])
@@ -76,7 +76,7 @@ def carry_out_set(settings: Settings, text: str) -> list[tuple[str, str]]:
     return [(key, value)]
 
 
-def carry_out_reset(settings: Settings, text: str) -> None:
+def run_reset(settings: Settings, text: str) -> None:
     if text and not re.fullmatch(_KEY, text):
         raise QueryError("[INVALID_SET_SYNTAX] RESET takes one key, or none.")
     settings.reset(text.strip("`") or None)

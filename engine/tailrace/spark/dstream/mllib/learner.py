@@ -10,7 +10,7 @@ from pyspark.mllib.linalg import SparseVector, Vectors
 from tailrace.checkpoint.blobs import read_blob, write_blob
 from tailrace.checkpoint.records import Run
 from tailrace.dataflow.state_schema import Options
-from tailrace.errors import needing
+from tailrace.errors import requires_extra
 from tailrace.spark.dstream.batch import Batch, StreamState
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.serializer import loads
@@ -83,7 +83,7 @@ def matrix(vectors: Sequence[Any], width: int) -> Any:
         raise ValueError(f"The model has {width} features, but a vector has {odd}.")
     if not (vectors and all(isinstance(each, SparseVector) for each in vectors)):
         return np.array([as_vector(each).toArray() for each in vectors]).reshape(-1, width)
-    with needing("ml"):
+    with requires_extra("ml"):
         from scipy.sparse import csr_array  # type: ignore[import-untyped]
     values, places = (
         np.concatenate([getattr(v, n) for v in vectors]) for n in ("values", "indices")

@@ -86,13 +86,13 @@ class StreamingLinearRegressionWithSGD(Learner):
         weights, has_stepped = self.model.weights.toArray(), False
         is_binary = self._kind is LogisticRegressionModel
         tables = rdd.mapPartitions(partial(_table, len(weights), is_binary)).cache()
-        for turn in range(1, self.numIterations + 1):
-            slope = partial(_gradient, self._link, weights, self.miniBatchFraction, turn)
+        for iteration in range(1, self.numIterations + 1):
+            slope = partial(_gradient, self._link, weights, self.miniBatchFraction, iteration)
             if not (parts := tables.mapPartitionsWithIndex(slope).collect()):
                 return
             total, count = map(sum, zip(*parts, strict=True))
             if count:
-                step, before = self.stepSize / math.sqrt(turn), weights
+                step, before = self.stepSize / math.sqrt(iteration), weights
                 weights = weights * (1 - step * self.regParam) - step * total / count
                 scale = max(float(np.linalg.norm(weights)), 1)
                 if has_stepped and np.linalg.norm(weights - before) < self.convergenceTol * scale:
@@ -133,8 +133,8 @@ def _table(width: int, is_binary: bool, points: Iterable[LabeledPoint]) -> list[
 
 
 def _gradient(
-    link: Function, weights: Any, fraction: float, turn: int, index: int, tables: Iterable[Any]
+    link: Function, weights: Any, fraction: float, iteration: int, index: int, tables: Iterable[Any]
 ) -> Iterable[Any]:
     for features, labels in tables:
-        chosen = np.random.default_rng([turn, index]).random(len(labels)) < fraction
+        chosen = np.random.default_rng([iteration, index]).random(len(labels)) < fraction
         yield features.T @ ((link(features @ weights) - labels) * chosen), chosen.sum()

@@ -76,17 +76,17 @@ class RDD(Pairs[T]):
     saveAsNewAPIHadoopFile = saveAsHadoopFile
 
     def stage(
-        self, storage: Storage, url: str, drafts: str, folder: str, encoding: Encoding
+        self, storage: Storage, url: str, staging_prefix: str, folder: str, encoding: Encoding
     ) -> list[StagedFile]:
         """Writes a temporary file for each partition, and then one for `_SUCCESS`."""
-        files = self._then(_stage, storage, url, drafts, folder, encoding).collect()
-        mark = StagedFile(url=url, draft=f"{drafts}-{_SUCCESS}", key=folder + _SUCCESS)
-        storage.open(url).put(mark.draft, b"")
+        files = self._then(_stage, storage, url, staging_prefix, folder, encoding).collect()
+        mark = StagedFile(url=url, staged_key=f"{staging_prefix}-{_SUCCESS}", key=folder + _SUCCESS)
+        storage.open(url).put(mark.staged_key, b"")
         return [*files, mark]
 
     def _save(self, path: str, encoding: Encoding) -> None:
         storage = self.context.storage_for(path := str(path))
-        store, drafts = storage.open(path), f".{uuid.uuid4().hex}"
+        store, staging_prefix = storage.open(path), f".{uuid.uuid4().hex}"
         there = [entry.key for entry in store.entries()]
         if self.context.is_replaying:
             if _SUCCESS in there:
@@ -95,9 +95,11 @@ class RDD(Pairs[T]):
         elif any(not key.startswith(".") for key in there):
             raise FileExistsError(f"The output folder {store.url} already exists.")
         try:
-            files = self.stage(storage, store.url, drafts, "", encoding)
+            files = self.stage(storage, store.url, staging_prefix, "", encoding)
         except Exception:
-            store.delete(entry.key for entry in store.entries() if entry.key.startswith(drafts))
+            store.delete(
+                entry.key for entry in store.entries() if entry.key.startswith(staging_prefix)
+            )
             raise
         if lost := next(staging.lost_files(files, storage), None):
             raise staging.not_shared(lost.url)
@@ -107,15 +109,15 @@ class RDD(Pairs[T]):
 def _stage(
     storage: Storage,
     url: str,
-    drafts: str,
+    staging_prefix: str,
     folder: str,
     encoding: Encoding,
     index: int,
     items: Iterable[Any],
 ) -> list[StagedFile]:
     key = f"{folder}part-{index:05}{encoding.ending}"
-    file = StagedFile(url=url, draft=f"{drafts}-{index}", key=key)
-    opened(storage, url).put(file.draft, encoding.encode(items))
+    file = StagedFile(url=url, staged_key=f"{staging_prefix}-{index}", key=key)
+    opened(storage, url).put(file.staged_key, encoding.encode(items))
     return [file]
 
 

@@ -1,4 +1,4 @@
-"""Operators that let the first rows through: one for each key, or so many in all."""
+"""Deduplication: the first row with each key."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from tailrace.state.rows import HEADER, KEY, key_numbers
 class Deduplication(Operator):
     """The keys' columns come first after the header, and only they are stored."""
 
-    flows = True
+    supports_continuous = True
     key_count: int
     only_marks: bool
     """Every row goes on, with one more column that says whether it is its key's first."""
@@ -37,31 +37,6 @@ class Deduplication(Operator):
         state.put(rows.select(range(len(HEADER) + self.key_count)).filter(is_new))
         rows = from_column(rows, len(HEADER))
         return side_by_side(*rows.columns, is_new) if self.only_marks else rows.filter(is_new)
-
-
-@dataclass(frozen=True, kw_only=True)
-class StreamingLimit(Operator):
-    """All rows have the same key, whose state is how many have gone through."""
-
-    flows = True
-    count: int
-
-    def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
-        return rows.slice(0, self.count)
-
-    def run(
-        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
-    ) -> Iterator[pa.Table]:
-        [state] = states
-        return (self._admitted(rows, state) for [rows] in passes if rows is not None)
-
-    def _admitted(self, rows: pa.Table, state: KeyedState) -> pa.Table:
-        known = state.get(rows.slice(0, 1))
-        passed = 0 if known is None else known[len(HEADER)][0].as_py()
-        if (rows := rows.slice(0, max(0, self.count - passed))).num_rows:
-            header = rows.slice(0, 1).select(HEADER).columns
-            state.put(side_by_side(*header, np.array([passed + len(rows)])))
-        return from_column(rows, len(HEADER))
 
 
 def _is_first(rows: pa.Table) -> np.ndarray:
