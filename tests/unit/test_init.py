@@ -158,7 +158,7 @@ def test_only_force_replaces_a_file():
         ("a.bin", bytes(range(256)) * 9, "is not JSON, CSV, Parquet or text"),
         ("a.parquet", "PAR1", "Parquet"),
         ("a.json.gz", "{}", "not a whole gzip file"),
-        ("a.zip", "PK", "is packed"),
+        ("a.zip", "PK", "is compressed in a way"),
         ("kafka://orders", None, "kafka://HOST:PORT/TOPIC"),
         ("kafka://me:hunter2@127.0.0.1:1/orders", None, "must be host:port"),
         ("s3://me:hunter2@lake/orders", None, "must not hold a user name or password"),
