@@ -137,3 +137,13 @@ def run(spec, executors=2, clock=None):
     """Process all that is there, and stop."""
     with running(spec, executors, clock) as query:
         return query.drain()
+
+
+def run_stateless(database, query, rows):
+    """What a query with one source, and no steps but decoding, makes of the source's rows."""
+    tables = {"input_0": rows}
+    for step in query.steps:
+        fed = database.run(step.feed, **{name: tables[name] for name in step.feed.reads})
+        tables[step.name] = pa.concat_tables(step.program.decode(fed))
+    feed = query.sink_plans[0].feed
+    return database.run(feed, **{name: tables[name] for name in feed.reads})

@@ -19,7 +19,7 @@ from tailrace.sql.compiler import compile_query
 from tests.answers import recording
 from tests.answers.expressions import ERROR, ROWS, SCHEMA, zone_and_sql
 from tests.answers.values import plain_column, same
-from tests.support.local import Project, run
+from tests.support.local import Project, run, run_stateless
 
 RECORDED = recording.recorded("expressions")
 SCALARS = [case for case in RECORDED if not case["aggregate"]]
@@ -50,7 +50,7 @@ def evaluate(query, prepares=False):
 def evaluate_in(database, query, rows):
     def values(part):
         try:
-            result = database.run(query.sink_plans[0].feed, input_0=part)
+            result = run_stateless(database, query, part)
         except QueryError:
             return None
         return plain_column(public_table(result, query.columns).column(0))

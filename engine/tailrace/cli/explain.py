@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tailrace.dataflow.graph import CompiledQuery
-from tailrace.dataflow.steps import StateInput
+from tailrace.dataflow.steps import DecodeStep, StateInput
 from tailrace.monitor.text import plural
 
 
@@ -18,7 +18,9 @@ def explanation(query: CompiledQuery, statements: bool) -> Iterator[str]:
         yield from (
             f"  {_kept(state_input, query.spec.state.ttl)}" for state_input in query.state_inputs
         )
-    if slow := sorted({kernel.note for kernel in query.kernels if kernel.note}):
+    decodes = (s.program for s in (*query.statics, *query.steps) if isinstance(s, DecodeStep))
+    notes = {kernel.note for kernel in query.kernels} | {each.decoder.note for each in decodes}
+    if slow := sorted(filter(None, notes)):
         yield "\nRun row by row in Python, which is slower"
         yield from (f"  {note}" for note in slow)
     if statements:

@@ -137,7 +137,7 @@ class CompiledQuery:
         """Whether the executors call the user's Python."""
         connectors = (self.sources.values(), self.tables, self.sink_plans)
         return (
-            any(isinstance(step, PythonStep) for step in self.steps)
+            any(type(step) is PythonStep for step in self.steps)
             or any(stage.operator.runs_user_code for stage in self.stages)
             or any(each.connector.user_code == "executors" for kind in connectors for each in kind)
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tailrace.dataflow.decoding import Decoding
 from tailrace.dataflow.state_schema import OperatorState
 from tailrace.datatypes import Type
 from tailrace.operators.base import Operator, Statement
@@ -54,6 +55,13 @@ class PythonStep(Step):
     """Passes the feed's rows through the user's Python."""
 
     program: PythonRunner
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodeStep(PythonStep):
+    """Decodes a column of the feed's rows. None of the user's code runs in it."""
+
+    program: Decoding
 
 
 @dataclass(frozen=True, kw_only=True)

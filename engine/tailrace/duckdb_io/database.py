@@ -93,6 +93,9 @@ class Database:
         """The result in parts of about `budget.part_bytes`. There is at least one, and only the
         last may be empty. Other statements may run while the caller works on a part."""
         tables = self._tables(statement, given)
+        if statement.selects:
+            yield from self._selected(statement, tables[statement.reads[0]])
+            return
         values = _values(statement, now_ms, late_us)
         with self._open(statement, values, tables, given, _VECTOR_ROWS) as reader:
             while True:
@@ -114,6 +117,19 @@ class Database:
             self._connection.give_back()
         elif was_open:
             self._connection.close()
+
+    def _selected(self, statement: Statement, table: pa.Table | StreamScan) -> Iterator[pa.Table]:
+        [name], is_empty = statement.reads, True
+        picked = [f"f{position}" for position in statement.selects]
+        names = [f"f{n}" for n in range(len(picked))]
+        for whole in [table] if isinstance(table, pa.Table) else table.obj:
+            rows = self._internal(name, whole).select(picked).rename_columns(names)
+            parts = max(1, rows.get_total_buffer_size() // self.budget.part_bytes)
+            for start in range(0, len(rows), step := len(rows) // parts + 1):
+                is_empty = False
+                yield rows.slice(start, step)
+        if is_empty:
+            yield self._schemas[name].empty_table().select(picked).rename_columns(names)
 
     def _tables(self, statement: Statement, given: Mapping[str, pa.Table | RowStream]) -> _Tables:
         tables = {name: self._scannable(name, rows) for name, rows in given.items()}

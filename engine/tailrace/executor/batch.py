@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,7 @@ from tailrace.connectors.dead_letters import dead_letters
 from tailrace.dataflow.graph import StreamInput
 from tailrace.dataflow.messages import Job, Report, SourceReport, Task
 from tailrace.dataflow.steps import (
+    DecodeStep,
     GatherStep,
     ObserveStep,
     OrderStep,
@@ -204,7 +206,7 @@ class Batch:
                 self._flush(step.name)
             elif isinstance(step, ObserveStep):
                 self._report.observed.append((step.metrics, state_rows.to_bytes(result)))
-            elif isinstance(step, PythonStep):
+            elif isinstance(step, PythonStep) and not isinstance(step, DecodeStep):
                 self._report.steps[step.name].rows_out -= len(result)  # Python's are what count.
                 self._push_python(step, self._python.give(step, result, partition), partition)
             elif isinstance(step, OrderStep) and not self._ordering.is_immediate(step):
@@ -231,6 +233,8 @@ class Batch:
                 made = self._ordering.in_order(step, rows, partial(self._stream, step.feed, table))
             else:
                 made = self._stream(step.feed, table, rows)
+            if isinstance(step, DecodeStep):
+                made = chain.from_iterable(map(step.program.decode, made))
             for result in metrics.timed(self._report, step.name, len(rows), made):
                 yield partition, result
 

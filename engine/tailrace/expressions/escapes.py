@@ -14,7 +14,7 @@ def from_bytes(data: Expr) -> Expr:
 
 
 def to_bytes(text: Expr) -> Expr:
-    if data := _made_from(text):
+    if data := bytes_behind(text):
         return data
     exact = in_python(BINARY, _bytes, text)
     return if_escaped([text], exact, call(BINARY, "encode($0)", text))
@@ -26,7 +26,7 @@ def repaired(value: Expr, decode: Callable[[bytes], str] = utf8.java_string) -> 
         return value
     if value.type != STRING:
         result: Expr = in_python(value.type, utf8.repaired, value)
-    elif data := _made_from(value):
+    elif data := bytes_behind(value):
         result = in_python(STRING, utf8.decoded, data, given=(decode,))
     else:
         exact = in_python(STRING, _decoded_again, value, given=(decode,))
@@ -45,7 +45,8 @@ def if_escaped(texts: list[Expr], exact: Call, usual: Expr) -> Expr:
     return call(usual.type, template, *args, safe=True, lazy=True)
 
 
-def _made_from(text: Expr) -> Expr | None:
+def bytes_behind(text: Expr) -> Expr | None:
+    """The bytes that were cast to the text, if it is such a cast."""
     data = text.args[0] if len(text.args) == 1 else text
     return data if data.type == BINARY and text == from_bytes(data) else None
 

@@ -14,6 +14,8 @@ from tailrace.datatypes.zone import session_zone
 from tailrace.formats import datetimes
 from tailrace.spec.connectors.formats import CsvInput, JsonInput
 
+_ROWS_WORTH_A_SLICE = 200
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -53,6 +55,10 @@ class Request:
         return arrow_schema(self.fields)
 
     def empty(self) -> pa.Table:
+        return self._empty
+
+    @cached_property
+    def _empty(self) -> pa.Table:
         return self.table([pa.array([], f.type.arrow()) for f in self.fields], 0)
 
 
@@ -62,6 +68,8 @@ class Reject:
     """Which of the records given to the decoder."""
     raw: bytes
     reason: str
+    start: int | None = field(default=None, compare=False)
+    """Where it starts in a block of lines, if the decoder knows."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,35 @@ class DecodedPart:
         if not unwanted.any():
             return self
         kept = np.flatnonzero(~unwanted)
-        return DecodedPart(self.places[kept], [column.take(kept) for column in self.columns])
+        columns = taken([[column] for column in self.columns], kept)
+        return DecodedPart(self.places[kept], columns, self.passed_over)
+
+
+def merged(parts: Sequence[DecodedPart]) -> DecodedPart:
+    """The rows of all, in the order of their places."""
+    passed_over = np.concatenate([part.passed_over for part in parts])
+    if len(filled := [part for part in parts if len(part.places)] or parts[:1]) == 1:
+        return DecodedPart(filled[0].places, filled[0].columns, passed_over)
+    places = np.concatenate([part.places for part in filled])
+    order = np.argsort(places, kind="stable")
+    columns = taken(list(zip(*(part.columns for part in filled), strict=True)), order)
+    return DecodedPart(places[order], columns, passed_over)
+
+
+def taken(columns: Sequence[Sequence[pa.Array]], rows: np.ndarray) -> list[pa.Array]:
+    """Those rows of each column, which is given in chunks.
+
+    Between a few bad records lie long runs of rows, which are much quicker to copy whole."""
+    firsts = np.flatnonzero(np.diff(rows) != 1) + 1
+    chunked = [pa.chunked_array(chunks) for chunks in columns]
+    if (len(firsts) + 1) * _ROWS_WORTH_A_SLICE > len(rows):
+        return [column.take(rows).combine_chunks() for column in chunked]
+    starts, ends = [0, *firsts.tolist()], [*firsts.tolist(), len(rows)]
+    runs = [(row, end - n) for row, n, end in zip(rows[starts].tolist(), starts, ends, strict=True)]
+    return [
+        pa.concat_arrays([chunk for run in runs for chunk in column.slice(*run).chunks])
+        for column in chunked
+    ]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +61,9 @@ def read_lines(
             chunk, count = block.chunk(place_of(name, line, offset), request), 1
         else:
             decoded, count = decode(block)
-            starts = line_starts(with_newlines(block)).tolist() if decoded.rejects else []
+            starts: Any = {r.index: r.start for r in decoded.rejects}
+            if None in starts.values():
+                starts = line_starts(with_newlines(block)).tolist()
             bad = [
                 BadRecord(
                     place_of(name, line and line + r.index, offset + starts[r.index]),

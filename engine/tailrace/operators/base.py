@@ -30,6 +30,8 @@ class Statement:
     """Whether a join or an explode may make many rows of one."""
     builds_long_arrays: bool = False
     """Whether it explodes arrays that it builds itself, which may have any length."""
+    selects: tuple[int, ...] = ()
+    """If it only picks columns of one table, their positions. It can then do without DuckDB."""
 
 
 @dataclass(frozen=True)

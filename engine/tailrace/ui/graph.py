@@ -17,6 +17,7 @@ _STEP_TITLES = {
     steps.OrderStep: "Compute in order",
     steps.ObserveStep: "Observed metrics",
     steps.PythonStep: "Python",
+    steps.DecodeStep: "Decode",
 }
 
 
@@ -100,7 +101,7 @@ def _static(
 def _step(query: CompiledQuery, step: steps.Step) -> GraphNode:
     return GraphNode(
         id=step.name,
-        kind="python" if isinstance(step, steps.PythonStep) else "step",
+        kind="python" if type(step) is steps.PythonStep else "step",
         title=_STEP_TITLES.get(type(step), "Compute"),
         lines=_lines(query, step.name),
         reads=list(step.feed.reads),

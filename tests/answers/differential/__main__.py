@@ -23,7 +23,7 @@ from tests.answers import recording
 from tests.answers.differential import generator, spark_answers
 from tests.answers.expressions import ERROR, ROWS, SCHEMA, zone_and_sql
 from tests.answers.values import plain_column, same
-from tests.support.local import Project, run
+from tests.support.local import Project, run, run_stateless
 from tests.unit.test_expressions import evaluate
 
 AGREED, BOTH_REFUSE, WE_REFUSE, SKIPPED = "agreed", "both refuse", "only we refuse", "skipped"
@@ -62,7 +62,7 @@ def _fails_together(query, values):
     with closing(Database(query.layouts, query.kernels)) as database:
         try:
             for chunk in file_format("json", request).read(data, 0, ""):
-                database.run(query.sink_plans[0].feed, input_0=chunk.table)
+                run_stateless(database, query, chunk.table)
         except QueryError as error:
             return str(error) if sound else None
     return None

@@ -66,7 +66,7 @@ def size(value: Expr) -> Expr:
 def array_size(array: Expr) -> Expr:
     if array.type == VOID:
         return literal(None, INT)
-    return call(INT, "len($0)", as_array(array), safe=True)
+    return call(INT, "len($0)", as_array(array), op="size", safe=True)
 
 
 @function("array_contains")

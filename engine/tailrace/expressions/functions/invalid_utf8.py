@@ -23,7 +23,7 @@ _OF_JAVA_STRINGS = """
     like ilike rlike regexp regexp_like regexp_extract regexp_extract_all regexp_substr regexp_instr
     regexp_count regexp_replace split split_part str_to_map translate quote mask sentences encode
     to_binary try_to_binary url_encode url_decode try_url_decode parse_url try_parse_url raise_error
-    from_json get_json_object json_object_keys json_array_length parse_json try_parse_json from_csv
+    get_json_object json_object_keys json_array_length parse_json try_parse_json from_csv
     from_xml xpath xpath_string xpath_boolean xpath_double xpath_number xpath_float xpath_short
     xpath_int xpath_long jaro_winkler_similarity levenshtein
 """

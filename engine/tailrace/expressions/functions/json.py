@@ -1,18 +1,17 @@
 """from_json and to_json."""
 
-from dataclasses import dataclass, replace
-from typing import Any
-
-import pyarrow as pa
+from dataclasses import replace
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import STRING, Type
 from tailrace.datatypes.ddl import parse_type
 from tailrace.datatypes.zone import in_zone
-from tailrace.errors import QueryError, excerpt
+from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import require
+from tailrace.expressions.decoding import decoded
 from tailrace.expressions.functions.binary import only_text
+from tailrace.expressions.functions.json_decoder import JsonDecoder
 from tailrace.expressions.functions.options import READING, TIMES, Options
 from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
 from tailrace.expressions.to_text import as_json
@@ -22,21 +21,16 @@ from tailrace.expressions.tree import (
     each,
     entries_of,
     fields_of,
-    in_python,
     literal,
     make_struct,
     unless_null,
 )
 from tailrace.formats import datetimes
 from tailrace.formats.decoding import Request
-from tailrace.formats.json import JsonFormat, document, relaxed
-from tailrace.formats.json.exact import CORRUPT_RECORD, Converter, TypeMismatch
-from tailrace.formats.variant import VariantTooLarge
-from tailrace.formats.variant.binary import encode
-from tailrace.formats.variant.text import of_document
+from tailrace.formats.json import document, relaxed
+from tailrace.formats.json.exact import CORRUPT_RECORD
 
 _WITHOUT_EFFECT = dict.fromkeys(["multiLine", "primitivesAsString", "prefersDecimal"], False)
-_USUAL = frozenset(name for name, is_allowed in relaxed.DEFAULTS.items() if is_allowed)
 
 
 @function("to_json", shown=lambda value, *_: f"to_json({value})")
@@ -82,16 +76,6 @@ def _prepared(value: Expr, options: Options) -> Expr:
     )
 
 
-@dataclass(frozen=True)
-class _Reading:
-    result: Type
-    target: Type
-    """The result, less its field for corrupt records."""
-    request: Request
-    allowed: frozenset[str]
-    fails_fast: bool
-
-
 def _from_json_name(text: Expr, schema: Expr, *_: Expr) -> str | None:
     return "entries" if _declared(schema).kind == "map" else None
 
@@ -114,7 +98,6 @@ def from_json(text: Expr, schema: Expr, given: Expr | None = None) -> Expr:
             "a TIME or interval is not supported with FAILFAST or a corrupt record. Read a STRING, "
             "and cast it."
         )
-    target = replace(result, fields=tuple(field for field in result.fields if field != corrupt))
     clocks = {
         options.pattern(t) for t in (dt.TIMESTAMP, dt.TIMESTAMP_NTZ) if result.contains(t.kind)
     }
@@ -124,18 +107,22 @@ def from_json(text: Expr, schema: Expr, given: Expr | None = None) -> Expr:
     for pattern in filter(None, patterns):
         datetimes.pattern_regex(pattern)
     request = Request(
-        fields=target.fields,
+        fields=(),
         permissive=True,
         exact_text=False,
         timestamp_format=patterns[0],
         date_format=patterns[1],
         zone=options.zone,
     )
-    allowed = frozenset(name for name in relaxed.DEFAULTS if options[name])
-    reading = _Reading(result, target, request, allowed, options.fails_fast)
-    note = "from_json, for maps, variants, top-level arrays and text that does not fit the schema"
-    parsed = in_python(result, _from_json, only_text(text), given=(reading,), note=note)
-    return cast(parsed, declared, lenient=True)
+    decoder = JsonDecoder(
+        result=result,
+        may_fail=options.fails_fast,
+        corrupt=corrupt,
+        request=request,
+        allowed=frozenset(name for name in relaxed.DEFAULTS if options[name]),
+        note="from_json, for variants and for text that does not fit the schema",
+    )
+    return cast(decoded(decoder, only_text(text)), declared, lenient=True)
 
 
 def _as_read(kind: Type) -> Type:
@@ -154,79 +141,3 @@ def require_json_type(kind: Type) -> None:
         if field.name == CORRUPT_RECORD and field.type != STRING:
             raise QueryError(f"{CORRUPT_RECORD} must be a STRING.")
         require_json_type(field.type)
-
-
-class _WithVariants(Converter):
-    """A VARIANT keeps JSON's null, so only a missing member is SQL's."""
-
-    def convert(self, value: Any, target: Type) -> Any:
-        if target != dt.VARIANT:
-            return super().convert(value, target)
-        try:
-            return encode(of_document(value))
-        except (ValueError, VariantTooLarge) as error:
-            raise TypeMismatch(str(error)) from None
-
-    def _field(self, parent: dict[str, Any], name: str, target: Type) -> Any:
-        return super()._field(parent, name, target) if name in parent else None
-
-
-def _from_json(reading: _Reading, texts: pa.Array) -> pa.Array:
-    if (together := _read_together(reading, texts)) is not None:
-        return together
-    rows = [text if text and text.strip(" \t\r\n") else None for text in texts.to_pylist()]
-    roots = [None if text is None else _root(reading, text) for text in rows]
-    converter = _WithVariants(reading.request, [(root, reading.target) for root in roots])
-    values = [
-        None if text is None else _converted(reading, converter, text, root)
-        for text, root in zip(rows, roots, strict=True)
-    ]
-    return pa.array(values, reading.result.arrow())
-
-
-def _read_together(reading: _Reading, texts: pa.Array) -> pa.Array | None:
-    if reading.target.kind != "struct" or "allowNonNumericNumbers" not in reading.allowed:
-        return None
-    if reading.target.contains("variant"):
-        return None
-    records = texts.fill_null("{}") if texts.null_count else texts
-    if (table := JsonFormat(reading.request).decode_together(records)) is None:
-        return None
-    decoded = (column.combine_chunks() for column in table.columns)
-    columns = [
-        next(decoded) if field in reading.target.fields else pa.nulls(len(texts), pa.string())
-        for field in reading.result.fields
-    ]
-    return pa.StructArray.from_arrays(columns, type=reading.result.arrow(), mask=texts.is_null())
-
-
-def _root(reading: _Reading, text: str) -> Any:
-    """None if the text is not JSON."""
-    if reading.allowed != _USUAL or "INF" in text or "+Inf" in text:
-        text = relaxed.standardised(text, reading.allowed)
-    try:
-        value = document.parse(text)[0]
-    except ValueError:
-        return None
-    takes_one = reading.target.kind == "array" and reading.target.element.kind == "struct"
-    return [value] if takes_one and isinstance(value, dict) else value
-
-
-def _converted(reading: _Reading, converter: Converter, text: str, root: Any) -> Any:
-    converter.problems = []
-    try:
-        is_json = root is not None or text.strip() == "null"
-        value = converter.convert(root, reading.target) if is_json else None
-    except (TypeMismatch, RecursionError):
-        value = None
-    if value is not None and not converter.problems:
-        return value
-    if reading.fails_fast:
-        raise QueryError(
-            f"[MALFORMED_RECORD_IN_PARSING] {excerpt(text)} does not fit the schema of from_json. "
-            "Use the mode PERMISSIVE to get nulls instead."
-        )
-    if reading.target.kind != "struct":
-        return value
-    corrupt = {f.name: text for f in reading.result.fields if f not in reading.target.fields}
-    return (value or {}) | corrupt

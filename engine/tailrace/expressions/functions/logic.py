@@ -117,7 +117,7 @@ def negation(value: Expr) -> Expr:
 
 @function("isnull", shown="({} IS NULL)", nullable=nullability.never)
 def is_null(value: Expr) -> Expr:
-    return call(BOOLEAN, "$0 IS NULL", value, safe=True)
+    return call(BOOLEAN, "$0 IS NULL", value, op="isnull", safe=True)
 
 
 function("isnotnull", shown="({} IS NOT NULL)", nullable=nullability.never)(not_null)

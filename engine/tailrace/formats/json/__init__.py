@@ -13,7 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.formats import lines
-from tailrace.formats.decoding import BadRecord, Chunk, Decoded, DecodedPart, Request
+from tailrace.formats.decoding import (
+    BadRecord,
+    Chunk,
+    Decoded,
+    DecodedPart,
+    Reject,
+    Request,
+    merged,
+)
 from tailrace.formats.json import multiline, tokens
 from tailrace.formats.json.exact import decode_exact
 from tailrace.formats.json.parsed import ParsedDecoder
@@ -21,6 +29,8 @@ from tailrace.formats.json.scanned import Block, ScannedDecoder
 
 FEW_BYTES = 64 << 10
 """Up to this much is parsed in well under a millisecond, so no scanner is compiled for it."""
+_WORTH_PARSING = 32
+"""For fewer records than this, a decoder between the other two costs more than it saves."""
 Records = Sequence[bytes | None]
 _Pick = Callable[[np.ndarray], Records]
 
@@ -36,15 +46,25 @@ class JsonFormat:
         return lines.read_lines(file, start, name, self._request, self._decode_lines)
 
     def decode_records(self, records: Records) -> Decoded:
-        parts = self._plain_records(pa.array(records, pa.large_binary()), lambda: records)
+        parts = self.decode_plain(pa.array(records, pa.large_binary()))
         return self._finished(parts, len(records), partial(_picked, records))
 
-    def decode_together(self, records: pa.Array) -> pa.Table | None:
-        """One row for each record, or None if any of them needs the exact decoder."""
-        parts = self._plain_records(column := records.cast(pa.large_binary()), column.to_pylist)
-        if sum(len(part.places) for part in parts) < len(records):
-            return None
-        return self._finished(parts, len(records), lambda _: []).table
+    def decode_column(self, records: pa.Array) -> Decoded:
+        """As `decode_records`, but it may pass over records that are not wanted."""
+        parts = self.decode_plain(records, selects=True)
+        return self._finished(parts, len(records), partial(_as_bytes, records))
+
+    def decode_plain(self, records: pa.Array, selects: bool = False) -> list[DecodedPart]:
+        """Rows for the records that do not need the exact decoder."""
+        if FEW_BYTES < records.nbytes <= tokens.MAX_BYTES:
+            return self._scan(Block.of_column(records), selects)
+        return [self._parsed.decode(records.cast(pa.large_binary()).to_pylist())]
+
+    def decode_plain_values(self, records: pa.Array) -> list[DecodedPart]:
+        """The same, where each record is the array or map of the request's one field."""
+        if FEW_BYTES < records.nbytes <= tokens.MAX_BYTES:
+            return [self._scanned.decode_values(Block.of_column(records))]
+        return []
 
     def _read_objects(self, file: BinaryIO, start: int, name: str) -> Iterator[Chunk]:
         for found in multiline.records(file, start):
@@ -63,25 +83,19 @@ class JsonFormat:
             yield Chunk(decoded.table, bad)
 
     def _decode_lines(self, text: bytes) -> tuple[Decoded, int]:
-        pick: _Pick
-        if len(text) > FEW_BYTES:
-            block = Block.of_lines(text)
-            parts, count, pick = self._scan(block, selects=True), len(block.spans), block.records
-        else:
+        if len(text) <= FEW_BYTES:
             records = text.splitlines()
             parts, count = [self._parsed.decode(records)], len(records)
-            pick = partial(_picked, records)
-        decoded = self._finished(parts, count, pick, skips_blanks=True)
-        return replace(decoded, passed_over=sum(len(part.passed_over) for part in parts)), count
-
-    def _plain_records(self, column: pa.Array, as_list: Callable[[], Records]) -> list[DecodedPart]:
-        if FEW_BYTES < column.total_values_length <= tokens.MAX_BYTES:
-            return self._scan(Block.of_column(column))
-        return [self._parsed.decode(as_list())]
+            return self._finished(parts, count, partial(_picked, records), skips_blanks=True), count
+        block = Block.of_lines(text)
+        parts, count = self._scan(block, selects=True), len(block.spans)
+        decoded = self._finished(parts, count, block.records, skips_blanks=True)
+        rejects = [replace(r, start=block.start_of(r.index)) for r in decoded.rejects]
+        return replace(decoded, rejects=rejects), count
 
     def _scan(self, block: Block, selects: bool = False) -> list[DecodedPart]:
         parts = [self._scanned.decode(block, selects)]
-        if len(rest := _others(parts, len(block.spans))):
+        if len(rest := left_over(parts, len(block.spans))) > _WORTH_PARSING:
             last = self._parsed.decode(block.records(rest))
             parts.append(replace(last, places=rest[last.places]))
         return parts
@@ -90,28 +104,30 @@ class JsonFormat:
         self, parts: list[DecodedPart], count: int, pick: _Pick, skips_blanks: bool = False
     ) -> Decoded:
         """Joins the parts, and gives the remaining records to the exact decoder."""
-        found = [
-            Decoded(self._request.table(part.columns, len(part.places)), part.places)
-            for part in parts
-        ]
-        if len(rest := _others(parts, count)):
+        rejects: Sequence[Reject] = ()
+        if len(rest := left_over(parts, count)):
             if skips_blanks:
                 rest = rest[[bool(record and record.strip(b" \t")) for record in pick(rest)]]
-            found.append(decode_exact(pick(rest), self._request).renumbered(rest))
-        if len(filled := [each for each in found if len(each.origins)] or found[:1]) == 1:
-            return replace(filled[0], rejects=found[-1].rejects)
-        # A record may give any number of rows.
-        origins = np.concatenate([each.origins for each in filled])
-        order = np.argsort(origins, kind="stable")
-        table = pa.concat_tables([each.table for each in filled]).take(order)
-        return Decoded(table, origins[order], found[-1].rejects)
+            exact = decode_exact(pick(rest), self._request).renumbered(rest)
+            if len(exact.origins):  # A record may give any number of rows.
+                columns = exact.table.columns[: len(self._request.fields)]
+                parts = [*parts, DecodedPart(exact.origins, [c.chunk(0) for c in columns])]
+            rejects = exact.rejects
+        whole = merged(parts)
+        table = self._request.table(whole.columns, len(whole.places))
+        return Decoded(table, whole.places, rejects, len(whole.passed_over))
 
 
 def _picked(records: Records, numbers: np.ndarray) -> Records:
     return [records[n] for n in numbers.tolist()]
 
 
-def _others(parts: list[DecodedPart], count: int) -> np.ndarray:
+def _as_bytes(records: pa.Array, numbers: np.ndarray) -> Records:
+    return list(records.take(numbers).cast(pa.large_binary()).to_pylist())
+
+
+def left_over(parts: Sequence[DecodedPart], count: int) -> np.ndarray:
+    """The places of the records that no part accounts for."""
     if sum(len(part.places) + len(part.passed_over) for part in parts) == count:
         return np.arange(0)
     is_left = np.ones(count, bool)

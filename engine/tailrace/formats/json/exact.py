@@ -48,6 +48,8 @@ def decode_exact(records: Sequence[bytes | None], request: Request) -> Decoded:
         if request.permissive or not converter.problems:
             rows += converted
             origins += [index] * len(converted)
+    if not rows:
+        return Decoded(request.empty(), np.arange(0), rejects)
     columns = [pa.array([row[f.name] for row in rows], f.type.arrow()) for f in request.fields]
     return Decoded(request.table(columns, len(rows)), np.array(origins, np.int64), rejects)
 

@@ -5,9 +5,11 @@ import pyarrow as pa
 
 from tailrace.datatypes import Type, struct_of
 from tailrace.formats import lines
+from tailrace.formats.by_column import bytes_of
 from tailrace.formats.decoding import DecodedPart, Request
 from tailrace.formats.json import tokens
 from tailrace.formats.json.keys import Keys
+from tailrace.formats.json.record_kernels import check_containers, mark_invalid_utf8
 from tailrace.formats.json.split_kernels import rule_out, split_lines
 from tailrace.formats.json.values import Values, surely_fit
 from tailrace.native.primitives import WIDTH
@@ -32,11 +34,27 @@ class Block:
 
     @classmethod
     def of_column(cls, records: pa.Array) -> "Block":
-        """Of large binary or large string, with no more than `tokens.MAX_BYTES`."""
-        _, offsets, data = records.buffers()
-        ends = np.frombuffer(offsets, np.int64, len(records) + 1, 8 * records.offset)
-        text, ends = np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0]
+        """Of binary or strings, with no more than `tokens.MAX_BYTES`."""
+        text, ends = bytes_of(records)
+        ends = ends.astype(np.int64, copy=False)
         return cls(text, tokens.token_for(ends[:-1], ends[1:], tokens.OBJECT))  # type: ignore[arg-type]
+
+    def start_of(self, number: int) -> int:
+        return tokens.start_of(int(self.spans[number]))
+
+    def not_utf8(self) -> np.ndarray:
+        """A flag for each record."""
+        flags = np.zeros(len(self.spans), bool)
+        if not lines.is_ascii(self.data.data):
+            mark_invalid_utf8(self.data, self.spans, flags)
+        return flags
+
+    def values(self, odd: np.ndarray) -> np.ndarray:
+        """A token for each record that is one object or array of strict JSON. Others are odd."""
+        found = self.spans.copy()
+        odd |= self.not_utf8()
+        check_containers(self.data, found, odd)
+        return found
 
     def records(self, numbers: np.ndarray) -> list[bytes]:
         text, spans = self.data.data, self.spans[numbers].tolist()
@@ -56,12 +74,10 @@ class ScannedDecoder:
     def decode(self, block: Block, selects: bool = False) -> DecodedPart:
         """Decodes the records that it can. If it `selects`, it skips unwanted ones."""
         values, places = Values(block.data, self._request, self._keys), np.arange(len(block.spans))
-        if not lines.is_utf8(block.data.data):
-            places = np.flatnonzero(list(map(lines.is_utf8, block.records(places))))
-        odd = np.zeros(len(places), bool)
-        members = values.members(block.spans.take(places), self._row, odd)
+        odd = block.not_utf8()
+        members = values.members(np.where(odd, 0, block.spans), self._row, odd)
         if odd.any():
-            places, members, odd = places[~odd], members.compress(~odd, axis=1), odd[~odd]
+            members[:, np.flatnonzero(odd)] = 0
         types = [field.type for field in self._request.fields]
         unwanted = np.zeros(len(places), bool)
         for column, texts in self._wanted if selects else ():
@@ -84,6 +100,13 @@ class ScannedDecoder:
             for n, kind in enumerate(types)
         ]
         return DecodedPart(places.take(rows), columns, passed_over).without(odd)
+
+    def decode_values(self, block: Block) -> DecodedPart:
+        """For records that are each the value of the request's one field."""
+        [field], odd = self._request.fields, np.zeros(len(block.spans), bool)
+        values = Values(block.data, self._request, self._keys)
+        column = values.column(block.values(odd), field.type, odd)
+        return DecodedPart(np.arange(len(odd)), [column]).without(odd)
 
 
 def _as_windows(texts: tuple[str, ...]) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.logical import nodes
+from tailrace.planner.logical.decoding import Decode
 from tailrace.planner.logical.nodes import Node
 from tailrace.planner.logical.python import EvalPython, PythonOperator
 
@@ -64,6 +65,10 @@ def _describe(node: Node, names: Mapping[str, str]) -> str:
             return f"Sort by {_listed(each.value for each in node.order)}"
         case nodes.Limit():
             return f"Limit {node.count}"
+        case Decode():
+            kind = node.call.type
+            fields = ", ".join(field.name for field in kind.fields if kind.kind == "struct")
+            return f"Decode {fields or kind}"
         case EvalPython():
             return f"Call Python: {_listed(item.value for item in node.calls)}"
         case PythonOperator():

@@ -4,8 +4,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tailrace.dataflow.decoding import Decoding
 from tailrace.dataflow.steps import (
     ORDINAL,
+    DecodeStep,
     GatherStep,
     ObserveStep,
     OrderStep,
@@ -17,15 +19,16 @@ from tailrace.dataflow.steps import (
 )
 from tailrace.datatypes import Type
 from tailrace.errors import QueryError
-from tailrace.expressions.tree import Column
+from tailrace.expressions.tree import Column, Expr
 from tailrace.operators.base import Statement
 from tailrace.planner.logical import nodes
+from tailrace.planner.logical.decoding import Decode
 from tailrace.planner.logical.nodes import Node, Scan
 from tailrace.planner.logical.outline import step_outlines
 from tailrace.planner.logical.python import EvalPython, MapGroups, MapRows, MapWithState
 from tailrace.planner.physical.lowering import Lowering, parameters
 from tailrace.planner.physical.stateful import aggregates, joins, python, rows
-from tailrace.planner.physical.stateful.builder import Builder, BuiltOperator, reading
+from tailrace.planner.physical.stateful.builder import Builder, BuiltOperator, reading, selected
 from tailrace.planner.rewrites.row_order import caching_for, with_row_order
 
 
@@ -84,7 +87,7 @@ class Stages:
         match node:
             case nodes.Watermark():
                 index = node.columns.index(node.time)
-                feed = self._statement(node.child)
+                feed = self._feed(node.child)
                 keeps = all(
                     isinstance(each, Scan | nodes.Project) and not any(each.subqueries())
                     for each in node.child.walk()
@@ -150,9 +153,14 @@ class Stages:
         return reading(step.name, node.columns, stream=False)
 
     def _python(self, name: str, node: EvalPython | MapRows | MapGroups) -> PythonStep:
-        feed, program = python.program_of(node)
         self.step_outlines[name] = step_outlines(node)
-        return PythonStep(name=name, feed=self._statement(feed), program=program)
+        if isinstance(node, Decode):
+            records = self._feed(selected(node.child, [*node.call.args, *node.carried]))
+            return DecodeStep(
+                name=name, feed=records, program=Decoding(node.call.decoder, node.wanted)
+            )
+        feed, program = python.program_of(node)
+        return PythonStep(name=name, feed=self._feed(feed), program=program)
 
     def _passing(self, step: Step, node: Node) -> Scan:
         """Adds a step that needs no shuffle, and returns a scan of its rows."""
@@ -203,12 +211,28 @@ class Stages:
     def _next_round(self, node: Node) -> int:
         return 1 + max(self._rounds.get(table, 0) for table in _streams(node))
 
+    def _feed(self, node: Node) -> Statement:
+        """For a step that takes its rows as Arrow has them, if they need no statement."""
+        return replace(self._statement(node), selects=_positions(node))
+
     def _statement(self, node: Node) -> Statement:
         for scan in node.walk():
             if isinstance(scan, Scan):
                 used = self.layouts.setdefault(scan.table, {})
                 used |= {position: column.type for position, column in scan.fields.items()}
         return replace(self._lowering.statement(node), caching=caching_for(node))
+
+
+def _positions(node: Node) -> tuple[int, ...]:
+    """Where the node's columns are in a table. It is empty if the node does more than pick them."""
+    if isinstance(node, Scan):
+        return tuple(node.fields)
+    if not (isinstance(node, nodes.Project) and (below := _positions(node.child))):
+        return ()
+    known: dict[Expr, int] = dict(zip(node.child.columns, below, strict=True))
+    values = [item.value for item in node.items]
+    is_picking = all(isinstance(value, Column) and value in known for value in values)
+    return tuple(known[value] for value in values) if is_picking else ()
 
 
 def _streams(node: Node) -> set[str]:
