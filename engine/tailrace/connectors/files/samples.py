@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import accumulate, islice
 from typing import BinaryIO, NamedTuple, TypeVar
 
+import xxhash
+
 from tailrace.connectors.files import compression, content
 from tailrace.connectors.files.content import SAMPLE_BYTES
 from tailrace.connectors.files.marks import Mark
@@ -85,7 +87,11 @@ def has_same_middle(store: Store, key: str, mark: Mark) -> bool:
 
 
 def _middle(store: Store, key: str, end: int) -> str:
-    return f"{content.crc32(store, key, range(SAMPLE_BYTES, end - SAMPLE_BYTES)):x}"
+    """A batch waits for this, and XXH3 takes a fifth of the time of CRC-32."""
+    checksum, stop = xxhash.xxh3_64(), end - SAMPLE_BYTES
+    for at in range(SAMPLE_BYTES, stop, lines.BLOCK_BYTES):
+        checksum.update(store.get_range(key, at, min(stop, at + lines.BLOCK_BYTES)))
+    return checksum.hexdigest()[:8]
 
 
 class Sampler:
