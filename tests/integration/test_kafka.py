@@ -8,7 +8,7 @@ import tailrace
 from confluent_kafka import Consumer, TopicPartition, Uuid
 from confluent_kafka.admin import NewPartitions
 from tailrace import QueryError
-from tailrace.connectors.kafka import cluster, reader
+from tailrace.connectors.kafka import cluster
 from tailrace.driver import cap
 from tailrace.errors import Unavailable
 
@@ -250,27 +250,6 @@ def test_f10_compaction_gaps_are_no_loss(project, kafka):
     consumer.close()
     query = run(project.spec(topic.source(maxOffsetsPerTrigger=7)))
     assert (values(query), query.progress.totals.skipped) == ([0, 49, 50], 0)
-
-
-def test_fetches_wait_longer_only_while_a_backlog_needs_it(project, topic, monkeypatch):
-    waits_ms = []
-
-    class Tiered(Consumer):
-        """As on Kafka 3.7, where a short wait cancels each read of remote storage."""
-
-        def __init__(self, settings):
-            super().__init__(settings)
-            waits_ms.append(settings["fetch.wait.max.ms"])
-
-        def assign(self, places):
-            super().assign(places if waits_ms[-1] >= 500 else [])
-
-    monkeypatch.setattr(reader, "Consumer", Tiered)
-    monkeypatch.setattr(reader, "_LEAST_SILENCE_S", 0.1)
-    topic.send(range(30))
-    query = run(project.spec(topic.source(maxOffsetsPerTrigger=10)), executors=1)
-    assert values(query) == list(range(30))
-    assert (waits_ms[0], waits_ms[-1], waits_ms.count(5)) == (5, 5, 2)
 
 
 def test_f11_the_first_batch_is_capped_by_default(project, topic, monkeypatch):

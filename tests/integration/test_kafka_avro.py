@@ -19,13 +19,9 @@ from tests.unit.test_avro import encoded, record
 
 @pytest.fixture
 def registry(kafka, monkeypatch):
-    files = {"CA_CERT": "tls.crt", "CLIENT_CERT": "tls.crt", "CLIENT_KEY": "tls.key"}
     with schema_registry.serving(kafka.folder) as registry:
-        secrets = {name: (kafka.folder / file).read_text() for name, file in files.items()}
-        for name, value in (
-            secrets | {"USERNAME": "tailrace", "PASSWORD": registry.password}
-        ).items():
-            monkeypatch.setenv(f"KAFKA_REGISTRY_{name}", value)
+        for name, value in registry.variables.items():
+            monkeypatch.setenv(name, value)
         yield registry
 
 

@@ -1,14 +1,23 @@
 """SASL and TLS against a real broker."""
 
+import logging
 import pickle
+import time
+from contextlib import closing, suppress
 
 import pytest
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 from tailrace import QueryError
+from tailrace.connectors.kafka.fetching.fetcher import Fetcher
 from tailrace.driver.startup.launch import prepare
 from tailrace.spec.loader import load_manifest
 
 from tests.support.local import run
+from tests.support.servers import wait_until
 from tests.support.topics import Topic
+
+SCRAM_PASSWORD = "planted, sécret="
 
 
 @pytest.fixture
@@ -27,10 +36,70 @@ def spec(project, kafka, monkeypatch):
     return project.spec(topic.source(**secure))
 
 
-def test_a_login_and_a_client_certificate_over_tls(spec, monkeypatch, kafka):
+def scram_user(kafka, mechanism):
+    info = ScramCredentialInfo(ScramMechanism[mechanism.replace("-", "_")], 4096)
+    added = UserScramCredentialUpsertion(name := f"a=b,{mechanism}", info, SCRAM_PASSWORD.encode())
+    kafka.admin.alter_user_scram_credentials([added])[name].result()
+
+    def is_known():
+        with suppress(KafkaException):
+            return kafka.admin.describe_user_scram_credentials([name])[name].result()
+
+    wait_until(is_known, "the user")
+    return name
+
+
+def fetched(fetcher, topic):
+    parts = fetcher.fetch({(topic.name, 0): range(1)})
+    return [r.column("value").to_pylist() for _, offsets, b in parts for r in b.records(offsets)]
+
+
+@pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "SCRAM-SHA-512"])
+def test_scram_without_tls_logs_no_secret(project, kafka, monkeypatch, caplog, mechanism):
+    (topic := Topic(kafka)).send([1, 2])
+    monkeypatch.setenv("KAFKA_USERNAME", scram_user(kafka, mechanism))
+    monkeypatch.setenv("KAFKA_PASSWORD", SCRAM_PASSWORD)
+    login = {"sasl": {"mechanism": mechanism}, "tls": {"enabled": False}}
+    source = topic.source(bootstrapServers=kafka.addresses["SASL_PLAINTEXT"], **login)
+    caplog.set_level(logging.DEBUG)
+    assert run(project.spec(source)).rows() == [(1,), (2,)]
+    assert [each for each in caplog.records if each.name.startswith("kafka")] == []
+
+
+def test_tls_without_a_login(project, kafka, monkeypatch):
+    (topic := Topic(kafka)).send([b'{"v": 1, "more": "%s"}' % (b"x" * 900_000)] * 5)
+    monkeypatch.setenv("KAFKA_CA_CERT", "# Autorité\n" + (kafka.folder / "tls.crt").read_text())
+    source = topic.source(bootstrapServers=kafka.addresses["SSL"], tls={})
+    assert run(project.spec(source)).rows() == [(1,)] * 5
+
+
+def test_a_reader_logs_in_again_when_its_session_expires(kafka):
+    (topic := Topic(kafka)).send([b"a"])
+    login = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "SCRAM-SHA-512"}
+    login |= {"sasl.username": scram_user(kafka, "SCRAM-SHA-512"), "sasl.password": SCRAM_PASSWORD}
+    with closing(Fetcher(kafka.addresses["SASL_PLAINTEXT"], login, None)) as fetcher:
+        for pause_s in (0, 1.95, 2.1):  # Just before the session ends, and after.
+            time.sleep(pause_s)
+            assert fetched(fetcher, topic) == fetched(fetcher, topic) == [[b"a"]]
+
+
+def test_a_reader_whose_password_is_no_longer_valid_says_so(kafka):
+    login = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "SCRAM-SHA-256"}
+    login |= {"sasl.username": scram_user(kafka, "SCRAM-SHA-256"), "sasl.password": "planted"}
+    with (
+        closing(Fetcher(kafka.addresses["SASL_PLAINTEXT"], login, None)) as fetcher,
+        pytest.raises(KafkaException, match=r"_AUTHENTICATION.*invalid credentials") as raised,
+    ):
+        fetched(fetcher, Topic(kafka))
+    assert "planted" not in str(raised.value)
+
+
+def test_a_login_and_a_client_certificate_over_tls(spec, monkeypatch, kafka, caplog):
+    caplog.set_level(logging.DEBUG)
     monkeypatch.setenv("KAFKA_PASSWORD", "of another source")
     monkeypatch.setenv("KAFKA_PASSWORD_T", f"{kafka.password}\n")
     assert run(spec).rows() == [(1,), (2,)]
+    assert kafka.password not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Batches keep to their cap in bytes, whatever the size of the messages."""
 
 import pytest
-from tailrace.connectors.kafka import reader
 from tailrace.driver import cap
 
 from tests.support.local import run
@@ -40,14 +39,12 @@ def test_a_backlog_is_cut_by_bytes(project, kafka, partitions):
 
 
 @pytest.mark.parametrize("codec", ["none", "zstd"])
-def test_fetches_are_limited_only_if_they_unpack_to_much_more(project, kafka, monkeypatch, codec):
-    readers, connect = [], reader.Consumer
-    monkeypatch.setattr(reader, "Consumer", lambda given: readers.append(given) or connect(given))
+def test_continuous_fetches_are_limited_only_if_they_unpack_to_much_more(project, kafka, codec):
     topic = Topic(kafka, 1)
     topic.send(
         [LARGE] * 60, producer=topic.producer(**{"compression.type": codec, "linger.ms": 500})
     )
     query = run(project.spec(topic.source(None), LENGTHS), executors=1)
     assert query.rows() == [(len(LARGE), offset) for offset in range(60)]
-    limits = [each["fetch.max.bytes"] for each in readers if "fetch.max.bytes" in each]
-    assert (limits == []) if codec == "none" else (0 < max(limits) < 1 << 20)
+    limit = query.loop._sources["t"].starting_position().value.get("fetchBytes")
+    assert limit is None if codec == "none" else 0 < limit < 1 << 20

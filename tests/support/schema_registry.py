@@ -62,6 +62,10 @@ def _error(code, message="not found"):
 def serving(certificates):
     """Over TLS. It asks for a login and for the certificate in the folder."""
     registry = StandIn()
+    files = {"CA_CERT": "tls.crt", "CLIENT_CERT": "tls.crt", "CLIENT_KEY": "tls.key"}
+    secrets = {name: (certificates / file).read_text() for name, file in files.items()}
+    secrets |= {"USERNAME": "tailrace", "PASSWORD": registry.password}
+    registry.variables = {f"KAFKA_REGISTRY_{name}": value for name, value in secrets.items()}
     login = f"Basic {base64.b64encode(f'tailrace:{registry.password}'.encode()).decode()}"
 
     class Handler(BaseHTTPRequestHandler):
@@ -81,7 +85,7 @@ def serving(certificates):
             pass
 
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificates / "tls.crt")
-    tls.load_cert_chain(certificates / "both.pem")
+    tls.load_cert_chain(certificates / "tls.crt", certificates / "tls.key")
     tls.verify_mode = ssl.CERT_REQUIRED
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)

@@ -213,19 +213,24 @@ def new_cluster_id():
 
 
 class Kafka(Broker):
-    """A cluster of one, with a second port for SASL and TLS."""
+    """A cluster of one, with more ports for SASL, TLS and both."""
 
     password = "kafka-test-secret"
     replicas = 1
 
     def __init__(self, folder):
         super().__init__(folder, heap="1g")
-        self.secure_address = f"127.0.0.1:{free_port()}"
-        listeners = f"PLAINTEXT://{self.address},SASL_SSL://{self.secure_address}"
+        secure = ("SASL_SSL", "SASL_PLAINTEXT", "SSL")
+        self.addresses = {"PLAINTEXT": self.address} | {
+            protocol: f"127.0.0.1:{free_port()}" for protocol in secure
+        }
+        self.secure_address = self.addresses["SASL_SSL"]
+        listeners = ",".join(map("://".join, self.addresses.items()))
         write_certificate(self.folder, "127.0.0.1")
         pem = "".join((self.folder / name).read_text() for name in ("tls.key", "tls.crt"))
         (self.folder / "both.pem").write_text(pem)
         login = "org.apache.kafka.common.security.plain.PlainLoginModule"
+        scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
         settings = {
             "listeners": f"{listeners},CONTROLLER://{self.controller}",
             "advertised.listeners": listeners,
@@ -234,12 +239,16 @@ class Kafka(Broker):
                 f'{login} required user_tailrace="{self.password}";'
             ),
             "listener.name.sasl_ssl.ssl.client.auth": "required",
+            "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "SCRAM-SHA-256,SCRAM-SHA-512",
+            "listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config": scram,
+            "listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config": scram,
+            "listener.name.sasl_plaintext.scram-sha-512.connections.max.reauth.ms": 2000,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": self.folder / "both.pem",
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": self.folder / "tls.crt",
-            "listener.security.protocol.map": (
-                "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL"
+            "listener.security.protocol.map": ",".join(
+                ["CONTROLLER:PLAINTEXT", *(f"{each}:{each}" for each in self.addresses)]
             ),
         }
         self.format(new_cluster_id(), [self], settings)

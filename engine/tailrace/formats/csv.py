@@ -54,6 +54,9 @@ class CsvFormat:
             offset += len(block)
             line += lines.count_bytes(block, ord("\n")) if line else 0
 
+    def decode_column(self, records: pa.Array) -> Decoded:
+        return self.decode_records(records.to_pylist())
+
     def decode_records(self, records: Sequence[bytes | None]) -> Decoded:
         layout = self._by_position
         if None not in records:

@@ -165,3 +165,6 @@ class RecordFormat(FileFormat, Protocol):
     """A format whose records can also arrive one by one, as Kafka's do."""
 
     def decode_records(self, records: Sequence[bytes | None]) -> Decoded: ...
+
+    def decode_column(self, records: pa.Array) -> Decoded:
+        """As `decode_records`, but it may pass over records that are not wanted."""

@@ -21,16 +21,16 @@ class TextFormat:
         return lines.read_lines(file, start, name, self._request, self._decode_lines)
 
     def decode_records(self, records: Sequence[bytes | None]) -> Decoded:
-        return self._decode(pa.array(records, pa.binary()))
+        return self.decode_column(pa.array(records, pa.binary()))
 
     def _decode_lines(self, block: bytes) -> tuple[Decoded, int]:
         starts = lines.line_starts(block := lines.with_newlines(block))
         records = lines.cut(block, starts[:-1], lines.line_ends(block, starts))
         if self._is_text and lines.is_ascii(block):  # It spares a look at each line.
             records = records.view(pa.string())
-        return self._decode(records), len(records)
+        return self.decode_column(records), len(records)
 
-    def _decode(self, records: pa.Array) -> Decoded:
+    def decode_column(self, records: pa.Array) -> Decoded:
         text, bad = as_text(records)
         rejects = [Reject(index, records[index].as_py(), lines.NOT_UTF8) for index in bad]
         kept = np.arange(len(text))
@@ -45,7 +45,7 @@ class BinaryFormat(TextFormat):
 
     _is_text = False
 
-    def _decode(self, records: pa.Array) -> Decoded:
+    def decode_column(self, records: pa.Array) -> Decoded:
         return Decoded.clean(self._request.table([records], len(records)))
 
 

@@ -8,12 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
+import pyarrow as pa
+
 from tailrace.authoring.extensions import ending, format_by_extension
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.reader import opened, read_range
 from tailrace.connectors.files.schema import SAMPLE_BYTES, infer_schema
 from tailrace.connectors.kafka import values
-from tailrace.connectors.kafka.decoders import Decoders, without_header
+from tailrace.connectors.kafka.decoders import Decoders, without_headers
 from tailrace.connectors.kafka.reader import KafkaReader
 from tailrace.connectors.kafka.security import connect
 from tailrace.connectors.protocols.sources import ReaderContext
@@ -89,14 +91,15 @@ class KafkaSample:
         self._storage, [self._topic] = storage, kafka.topics
         self.format_name = wanted or ("avro" if kafka.schema_registry else None)
         self.options: dict[str, Any] = {"startingOffsets": "earliest"}
-        self._messages, size = list[bytes](), 0
+        messages, size = list[bytes](), 0
         for message in self._read(source):
-            self._messages.append(message)
+            messages.append(message)
             if (size := size + len(message)) > SAMPLE_BYTES:
                 break
-        if not self._messages:
+        if not messages:
             raise QueryError(f"The topic {self._topic} has no messages. Send it some first.")
-        bare = [*map(without_header, self._messages)]
+        self._values = pa.array(messages, pa.binary())
+        bare = without_headers(self._values).to_pylist()
         if not self.format_name and all(message[0] == 0 for message in bare):
             raise QueryError(
                 f"The messages of {self._topic} look like Avro. Give the address of their schema "
@@ -116,7 +119,7 @@ class KafkaSample:
 
     def chunks(self, source: Source, request: Request) -> Iterator[Chunk]:
         source = source.model_copy(update={"columns": as_ddl(request.fields)})
-        decoded = Decoders(self._reading(source, request)).decode(self._topic, [*self._messages])
+        decoded = Decoders(self._reading(source, request)).decode(self._topic, self._values)
         bad = [BadRecord(f"topic {self._topic}", r.raw, r.reason) for r in decoded.rejects]
         yield Chunk(decoded.table, bad)
 

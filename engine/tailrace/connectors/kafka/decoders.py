@@ -1,12 +1,11 @@
 """Values to rows, with what is particular to Kafka: tombstones and a registry's header."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.kafka.subjects import ReaderSchemas, avro_texts, subject_of
@@ -17,30 +16,29 @@ from tailrace.formats.decoding import Decoded, Reject
 from tailrace.spec.connectors.kafka import KafkaSource
 
 _HEADER_BYTES = 5
-_JSON_START = re.compile(rb'\s*(\[\s*)?(\{\s*["}]|\]\s*$)')
+_HEADER_AND_JSON = r'(?s)^\x00.{4}\s*(\[\s*)?(\{\s*["}]|\]\s*$)'
 _FRAMED = (
     "it begins with a zero byte, as a schema registry's header does. For Avro, set format: avro "
     "and kafka.schemaRegistry"
 )
+Decoder = Callable[[pa.Array], Decoded]
 
 
-class Decoder(Protocol):
-    def decode_records(self, records: Sequence[bytes | None]) -> Decoded: ...
-
-
-def without_header(value: bytes) -> bytes:
+def _has_header(values: pa.Array) -> pa.Array:
     """JSON from a registry's serializer has a zero byte and the id of its schema in front."""
-    if value[:1] == b"\0" and _JSON_START.match(value, _HEADER_BYTES):
-        return value[_HEADER_BYTES:]
-    return value
+    return pc.match_substring_regex(values, _HEADER_AND_JSON)
+
+
+def without_headers(values: pa.Array) -> pa.Array:
+    return pc.if_else(_has_header(values), pc.binary_slice(values, _HEADER_BYTES, 2**31), values)
 
 
 class Decoders:
-    def __init__(self, reading: ReaderContext) -> None:
-        spec, self._request = reading.spec, reading.request
+    def __init__(self, context: ReaderContext) -> None:
+        spec, self._request = context.spec, context.request
         self._options, self._format = spec.options_as(KafkaSource), spec.format_name
         self._registry = registry_of(
-            spec.name, spec.options_as(KafkaSource), spec.format_name, reading.storage
+            spec.name, spec.options_as(KafkaSource), spec.format_name, context.storage
         )
         self._readers = self._registry and ReaderSchemas(spec, self._registry)
         self._by_subject: dict[str, Decoder] = {}
@@ -53,13 +51,13 @@ class Decoders:
             self._readers.restore(chosen)
             self._followed, self._by_subject = chosen.get("readers"), {}
 
-    def decode(self, topic: str, values: list[bytes | None]) -> Decoded:
+    def decode(self, topic: str, values: pa.Array) -> Decoded:
         """A tombstone is a row of nulls, which its key tells from others."""
-        if all(values) and values:
-            return self._decode(topic, values)  # type: ignore[arg-type]
-        is_tombstone = np.array([value is None for value in values], bool)
+        if not values.null_count:
+            return self._decode(topic, values)
+        is_tombstone = values.is_null().to_numpy(zero_copy_only=False)
         decoded, tombstones = Decoded.clean(self._request.empty()), np.flatnonzero(is_tombstone)
-        if present := [value for value in values if value is not None]:
+        if len(present := values.drop_null()):
             found = self._decode(topic, present)
             decoded = replace(
                 found.renumbered(np.flatnonzero(~is_tombstone)), passed_over=found.passed_over
@@ -70,18 +68,18 @@ class Decoders:
         order = np.argsort(origins, kind="stable")
         return replace(decoded, table=table.take(order), origins=origins[order])
 
-    def _decode(self, topic: str, values: list[bytes]) -> Decoded:
-        decode = self._decoder(topic).decode_records
-        decoded = decode(list(map(without_header, values)) if self._has_headers else values)
+    def _decode(self, topic: str, values: pa.Array) -> Decoded:
+        decoded = self._decoder(topic)(without_headers(values) if self._has_headers else values)
         if not decoded.rejects or self._format not in ("json", "csv"):
             return decoded
-        is_new = self._format == "json" and not self._has_headers
-        if is_new and any(
-            without_header(v) != v for v in (values[r.index] for r in decoded.rejects)
-        ):
+        rejected = values.take([each.index for each in decoded.rejects])
+        if not pc.starts_with(rejected, "\0").true_count:
+            return decoded
+        is_json = _has_header(rejected)
+        if self._format == "json" and not self._has_headers and is_json.true_count:
             self._has_headers = True  # Until now, looking for them would only have cost time.
             return self._decode(topic, values)
-        rejects = [_explained(each, values[each.index]) for each in decoded.rejects]
+        rejects = list(map(_explained, decoded.rejects, rejected.to_pylist(), is_json.to_pylist()))
         return replace(decoded, rejects=rejects)
 
     def _decoder(self, topic: str) -> Decoder:
@@ -92,18 +90,17 @@ class Decoders:
 
     def _new_decoder(self, topic: str, subject: str) -> Decoder:
         if not ((registry := self._registry) and self._readers):
-            return record_format(self._format, self._request)
+            return record_format(self._format, self._request).decode_column
         from tailrace.formats.avro.decoder import AvroFormat
 
         return AvroFormat(
             self._request,
             lambda number: avro_texts(registry.by_id(number, subject)),
             self._readers.of(topic),
-        )
+        ).decode_column
 
 
-def _explained(reject: Reject, value: bytes) -> Reject:
+def _explained(reject: Reject, value: bytes, is_json: bool) -> Reject:
     if value[:1] != b"\0":
         return reject
-    is_json = without_header(value) != value
     return Reject(reject.index, value, reject.reason if is_json else _FRAMED)

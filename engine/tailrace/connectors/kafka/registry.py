@@ -10,8 +10,8 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from tailrace import temporary
 from tailrace.checkpoint.records import Json
+from tailrace.connectors.kafka.security import tls_context
 from tailrace.errors import QueryError, Unavailable, excerpt
 
 TIMEOUT_S = 10.0
@@ -170,14 +170,10 @@ def _version_path(subject: str, version: int | str) -> str:
 
 def _tls(url: str, secrets: Mapping[str, str]) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cadata=secrets.get("REGISTRY_CA_CERT"))
-        if certificate := secrets.get("REGISTRY_CLIENT_CERT"):
-            pem = f"{certificate}\n{secrets.get('REGISTRY_CLIENT_KEY', '')}\n"
-            with temporary.file_of(pem.encode()) as path:  # `ssl` takes a key in no other way.
-                context.load_cert_chain(path, password="")
+        names = ("REGISTRY_CA_CERT", "REGISTRY_CLIENT_CERT", "REGISTRY_CLIENT_KEY")
+        return tls_context(*map(secrets.get, names))
     except (ssl.SSLError, TypeError):
         raise QueryError(
             f"The TLS settings for the schema registry at {url} cannot be used. Give certificates "
             "and the key as PEM text, the key without a passphrase."
         ) from None
-    return context

@@ -17,7 +17,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from tailrace.connectors.kafka import cluster
-from tailrace.connectors.kafka.blocks import size_of
+from tailrace.connectors.kafka.polled import size_of
 from tailrace.connectors.kafka.topics import OffsetRange, TopicPartitionKey
 
 _GUESSED_RECORD_BYTES = 500
@@ -36,7 +36,7 @@ class RecordSizes:
     def __init__(self, brokers: cluster.Cluster) -> None:
         self.mean_bytes = _GUESSED_RECORD_BYTES
         self.fetch_bytes: int | None = None
-        """A limit for readers' fetches, if the topic is so compressed that they need one."""
+        """A limit for continuous mode's fetches, if the topic is so compressed as to need one."""
         self._brokers = brokers
         self._consumer: Consumer | None = None
         self._is_surveyed = False

@@ -162,7 +162,6 @@ class KafkaSource:
                     for n, low, high in share
                 ],
                 "servers": self._cluster.settings["bootstrap.servers"],
-                "isBacklog": bool(planned.unfinished),
                 **self._for_readers(),
             }
             for share in shares

@@ -1,0 +1,179 @@
+"""Connections to the brokers. kafka-python makes them, logs in, and speaks the protocol.
+
+Nothing runs in the background: only `poll` sends and receives.
+"""
+
+import re
+import ssl
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.connectors.kafka.fetching.client import (
+    Future,
+    KafkaConnectionManager,
+    NetworkSelector,
+    errors,
+)
+from tailrace.connectors.kafka.security import tls_context
+
+_SETUP_MS = 12_000
+_NO_TIMEOUT_MS = 2**31  # The client's clock runs on while rows are processed. The fetcher's stops.
+_LENGTH_BYTES = 4
+_SYSTEM_AUTHORITIES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+
+
+class Connections(KafkaConnectionManager):  # type: ignore[misc]
+    def __init__(self, servers: str, security: Mapping[str, str]) -> None:
+        """`security` has librdkafka's settings."""
+        self._loop = NetworkSelector(slow_task_threshold_secs=0)
+        super().__init__(
+            self._loop,
+            bootstrap_servers=re.split(", ?", servers),
+            client_id="tailrace",
+            reconnect_backoff_max_ms=1000,
+            request_timeout_ms=_SETUP_MS,
+            socket_connection_setup_timeout_ms=_SETUP_MS,
+            **_translated(security),
+        )
+
+    def is_free(self, node: int | str) -> bool:
+        """It has no request to answer, and neither a quota nor a failure makes us wait."""
+        if connection := self._conns.get(node):
+            return not (
+                connection.initializing or connection.in_flight_requests or connection.paused
+            )
+        return not self.connection_delay(node)
+
+    def request(self, node: int | str, request: Any) -> Future:
+        try:
+            connection = self.get_connection(node, refresh_metadata_on_err=False)
+        except errors.KafkaError as error:
+            return Future().failure(error)
+        return connection.send_request(request, _NO_TIMEOUT_MS)
+
+    def silence_s(self, node: int | str) -> float:
+        """A connection that is being made has its own time limit."""
+        connection = self._conns.get(node)
+        if not (connection and connection.connected):
+            return 0.0
+        return float(time.monotonic() - connection.transport.last_activity)
+
+    def is_receiving(self, nodes: Iterable[int]) -> bool:
+        """Whether one of them is in the middle of an answer."""
+        frames = (getattr(self._conns.get(node), "frames", None) for node in nodes)
+        return any(each and each.is_partial for each in frames)
+
+    def poll(self, timeout_s: float) -> None:
+        """Returns as soon as anything has happened."""
+        self._loop.poll(timeout_s * 1000)
+
+    def flush(self) -> None:
+        """Writing takes two turns of the loop."""
+        self.poll(0)
+        self.poll(0)
+
+    def disconnect(self, node: int | str) -> None:
+        if connection := self._conns.get(node):
+            connection.close(errors.Cancelled())
+
+    def shut_down(self) -> None:
+        for node in list(self._conns):
+            self.disconnect(node)
+        self.close()
+        self._loop.close()
+
+    async def _connect(self, node: Any, connection: Any, **options: Any) -> None:
+        await super()._connect(node, connection, **options)
+        if connection.connected:
+            connection.frames = frames = _Frames(connection.transport._sock, connection.parser)
+            connection.transport._sock_recv = frames.receive
+            connection.parser.receive_bytes = frames.parse
+
+
+class _Frames:
+    """Receives each answer straight into one buffer. The client would take 4 KB at a time, and
+    copy them five times more, which costs as much as all the rest of reading."""
+
+    def __init__(self, socket: Any, parser: Any) -> None:
+        self._socket, self._parser = socket, parser
+        self._length = self._unfilled = memoryview(bytearray(_LENGTH_BYTES))
+        self._frame: memoryview | None = None
+
+    @property
+    def is_partial(self) -> bool:
+        return self._frame is not None
+
+    def receive(self) -> tuple[list[memoryview], Exception | None]:
+        whole: list[memoryview] = []
+        try:
+            while count := self._socket.recv_into(self._unfilled):
+                self._unfilled = self._unfilled[count:]
+                if self._unfilled:
+                    continue
+                if self._frame is not None:
+                    whole.append(self._frame)
+                    self._frame, self._unfilled = None, self._length
+                elif (size := int.from_bytes(self._length, signed=True)) > 0:
+                    self._frame = self._unfilled = memoryview(pa.allocate_buffer(size)).cast("B")
+                else:
+                    return [], errors.KafkaConnectionError(f"an answer of {size} bytes")
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return whole, None
+        except OSError as error:
+            return [], errors.KafkaConnectionError(error)
+        return [], errors.KafkaConnectionError("the broker closed the connection")
+
+    def parse(self, frames: list[memoryview]) -> list[Any]:
+        return [self._parser._process_response(_Frame(each)) for each in frames]
+
+
+class _Frame:
+    """A file whose reads copy nothing."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data, self._at = data, 0
+
+    def read(self, size: int | None = None) -> memoryview:
+        taken = self._data[self._at :][:size]
+        self._at += len(taken)
+        return taken
+
+    def seek(self, at: int) -> None:
+        self._at = at
+
+
+def _translated(security: Mapping[str, str]) -> dict[str, Any]:
+    settings: dict[str, Any] = {"security_protocol": security["security.protocol"]}
+    if mechanism := security.get("sasl.mechanism"):
+        user = security["sasl.username"]
+        if mechanism.startswith("SCRAM"):  # The client leaves out these escapes of RFC 5802.
+            user = user.replace("=", "=3D").replace(",", "=2C")
+        settings["sasl_mechanism"], settings["sasl_plain_username"] = mechanism, user
+        settings["sasl_plain_password"] = security["sasl.password"]
+    if security["security.protocol"].endswith("SSL"):
+        settings["ssl_context"] = _tls(security)
+    return settings
+
+
+def _tls(security: Mapping[str, str]) -> ssl.SSLContext:
+    """It trusts what librdkafka does, which makes the query's other connections."""
+    names = ("ssl.ca.pem", "ssl.certificate.pem", "ssl.key.pem")
+    authority, certificate, key = map(security.get, names)
+    # Python takes only ASCII, and bundles name their authorities in comments, in any language.
+    context = tls_context(
+        authority and authority.encode("ascii", "ignore").decode(), certificate, key
+    )
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    is_empty = not (authority or context.cert_store_stats()["x509_ca"])
+    if is_empty and (found := next(filter(Path.is_file, map(Path, _SYSTEM_AUTHORITIES)), None)):
+        context.load_verify_locations(found)
+    return context
