@@ -145,7 +145,7 @@ class Refused(QueryError):
 
 
 class BadInput(QueryError):
-    """The data is at fault, so the user may mend or remove it and run again."""
+    """The data is at fault, so the user may fix or remove it and run again."""
 
     is_about_records = True
 

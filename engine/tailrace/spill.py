@@ -20,7 +20,7 @@ class SpillFile:
     """The file is unlinked, so its space is freed with this object, or when the process dies."""
 
     def __init__(self) -> None:
-        with temporary.writing():
+        with temporary.translating_errors():
             self._descriptor, path = tempfile.mkstemp(dir=temporary.folder())
             weakref.finalize(self, os.close, self._descriptor)
             Path(path).unlink()
@@ -32,13 +32,13 @@ class SpillFile:
 
     @contextmanager
     def appending(self) -> Iterator[BinaryIO]:
-        with temporary.writing(), open(self._descriptor, "ab", closefd=False) as file:
+        with temporary.translating_errors(), open(self._descriptor, "ab", closefd=False) as file:
             yield file
             self.size = file.tell()
 
     def read(self, offset: int, size: int) -> pa.Buffer:
         rest = memoryview(buffer := pa.allocate_buffer(size))
-        with temporary.writing():
+        with temporary.translating_errors():
             while rest:  # One call reads at most 2 GiB.
                 rest = rest[os.preadv(self._descriptor, [rest], offset + size - len(rest)) :]
         return buffer

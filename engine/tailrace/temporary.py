@@ -28,7 +28,7 @@ _own: dict[str, tuple[Path, int]] = {}
 
 def folder(parent: str | None = None) -> Path:
     """This process's folder, by default in TMPDIR. It is recreated if it has been deleted."""
-    with _lock, writing():
+    with _lock, translating_errors():
         parent = parent or tempfile.gettempdir()
         if parent not in _own or not _own[parent][0].is_dir():
             if parent in _own:
@@ -39,17 +39,17 @@ def folder(parent: str | None = None) -> Path:
 
 
 def directory(prefix: str) -> tempfile.TemporaryDirectory[str]:
-    with writing():
+    with translating_errors():
         return tempfile.TemporaryDirectory(prefix=f"{prefix}-", dir=folder())
 
 
 @contextmanager
 def file_of(data: bytes) -> Iterator[str]:
     """The path of a file that holds the data until the block ends."""
-    with writing():
+    with translating_errors():
         descriptor, path = tempfile.mkstemp(dir=folder())
     try:
-        with writing(), os.fdopen(descriptor, "wb") as file:
+        with translating_errors(), os.fdopen(descriptor, "wb") as file:
             file.write(data)
         yield path
     finally:
@@ -58,20 +58,20 @@ def file_of(data: bytes) -> Iterator[str]:
 
 def mapped(data: bytes) -> pa.Buffer:
     """Maps the data from an unlinked file, which nothing can truncate."""
-    with file_of(data) as path, writing(), pa.memory_map(path) as file:
+    with file_of(data) as path, translating_errors(), pa.memory_map(path) as file:
         return file.read_buffer()
 
 
 @contextmanager
-def writing() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
     """Wraps code that writes temporary files, so that a failure names their folder."""
     try:
         yield
     except OSError as error:
-        raise unusable(error.strerror or str(error)) from None
+        raise folder_error(error.strerror or str(error)) from None
 
 
-def unusable(cause: str) -> QueryError:
+def folder_error(cause: str) -> QueryError:
     place = tempfile.tempdir or os.environ.get("TMPDIR", "/tmp")
     return QueryError(
         f"Cannot keep temporary files in {place}: {cause}. Make room there, or set TMPDIR to a "

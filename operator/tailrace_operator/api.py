@@ -27,7 +27,7 @@ class ApiError(Exception):
         self.status = status
 
 
-class Api:
+class KubernetesApi:
     def __init__(self) -> None:
         try:
             config.load_incluster_config()

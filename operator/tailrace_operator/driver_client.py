@@ -5,7 +5,7 @@ import time
 from http import HTTPStatus
 
 import aiohttp
-from tailrace.spec.pod_api import CONTROL_PATH, CONTROL_PORT, Control, DriverReport
+from tailrace.spec.pod_api import CONTROL_PATH, CONTROL_PORT, ControlRequest, DriverReport
 
 _TIMEOUT = aiohttp.ClientTimeout(total=5, sock_connect=2)
 _MOST_BYTES = 1 << 20
@@ -22,7 +22,7 @@ class DriverClient:
         """Seconds since the first failed call. Pauses of the operator itself do not count."""
         return 0 if self._silent_since is None else time.monotonic() - self._silent_since
 
-    async def exchange(self, ip: str, control: Control) -> None:
+    async def exchange(self, ip: str, control: ControlRequest) -> None:
         url = f"http://{f'[{ip}]' if ':' in ip else ip}:{CONTROL_PORT}{CONTROL_PATH}"
         began, headers = time.monotonic(), {"Authorization": f"Bearer {self._token}"}
         try:

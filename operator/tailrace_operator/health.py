@@ -10,7 +10,7 @@ SILENCE_S = 10.0
 _USUAL_SCALE_UP_S = 60.0
 
 
-def why_not_working(observed: Observed, attempt: Attempt) -> Problem | None:
+def find_problem(observed: Observed, attempt: Attempt) -> Problem | None:
     name, report = observed.names.head(attempt.number), observed.report
     head = observed.pods.get(name)
     if head and head.deadline:
@@ -35,7 +35,7 @@ def why_not_working(observed: Observed, attempt: Attempt) -> Problem | None:
     if not report.has_worked:
         return Problem(reason="FirstBatch", message="The first batch is running.")
     if report.stalled_s > duration_s(observed.desired.live.restart.stall_timeout) / 4:
-        return Problem(reason="Stalling", message="The batch in hand is taking a long time.")
+        return Problem(reason="Stalling", message="The current batch is taking a long time.")
     return None
 
 

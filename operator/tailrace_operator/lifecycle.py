@@ -20,7 +20,7 @@ from tailrace.spec.status import (
     Version,
 )
 
-from tailrace_operator.health import SILENCE_S, why_not_working
+from tailrace_operator.health import SILENCE_S, find_problem
 from tailrace_operator.observed import Observed
 from tailrace_operator.versions import (
     backoff_s,
@@ -145,7 +145,7 @@ class _Transition:
 
     def _check_health(self, attempt: Attempt) -> None:
         observed, restart = self._observed, self._live.restart
-        problem = why_not_working(observed, attempt)
+        problem = find_problem(observed, attempt)
         stalled_s = max(observed.silent_s, observed.report.stalled_s if observed.report else 0)
         if attempt.ready_at is None and problem is None:
             self._update(ready_at=self._now)
@@ -240,7 +240,7 @@ class _Transition:
     def _stop(self, why: str) -> None:
         self._update(stopping=True)
         self._set(check=None)
-        self.events.append(Event("Stopping", f"Stopping after the batch in hand, {why}."))
+        self.events.append(Event("Stopping", f"Stopping after the current batch, {why}."))
 
     def _forward_notices(self, attempt: Attempt) -> None:
         for notice in self._observed.report.notices if self._observed.report else ():

@@ -10,7 +10,7 @@ from http import HTTPStatus
 import aiohttp
 from tailrace.spec.crd import KIND
 
-from tailrace_operator.api import Api, ApiError
+from tailrace_operator.api import ApiError, KubernetesApi
 from tailrace_operator.metrics import OperatorMetrics
 from tailrace_operator.names import UID_LABEL, Names
 from tailrace_operator.provisioner import log
@@ -35,7 +35,7 @@ class Manager:
         )
 
     async def start(self) -> None:
-        api = Api()
+        api = KubernetesApi()
         key = await _operator_key(api, self._settings)
         http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True))
         self._context = OperatorContext(api, http, self._settings, key, self.metrics)
@@ -99,11 +99,13 @@ class Manager:
 
 
 async def open_namespaces(settings: Settings) -> list[str]:
-    api = Api()
+    api = KubernetesApi()
     return [name for name in settings.watched_namespaces if await _listed(api, name)]
 
 
-async def _listed(api: Api, namespace: str | None) -> tuple[list[Json], list[Json]] | None:
+async def _listed(
+    api: KubernetesApi, namespace: str | None
+) -> tuple[list[Json], list[Json]] | None:
     """The metadata of queries and of their pods. None for a watched namespace that was deleted,
     and took the operator's Role with it."""
     try:
@@ -117,7 +119,7 @@ async def _listed(api: Api, namespace: str | None) -> tuple[list[Json], list[Jso
     return [each["metadata"] for each in queries], [each["metadata"] for each in pods]
 
 
-async def _operator_key(api: Api, settings: Settings) -> bytes:
+async def _operator_key(api: KubernetesApi, settings: Settings) -> bytes:
     """The chart leaves the Secret empty: a random value there would change at each render."""
     secret = await api.get("Secret", settings.namespace, settings.key_secret)
     if secret is None:

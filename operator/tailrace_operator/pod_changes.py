@@ -13,13 +13,13 @@ SHORT_GRACE_S = 2
 
 
 @dataclass(frozen=True)
-class Changes:
+class PodChanges:
     create: list[PodPlan]
     delete: dict[str, int | None]
     """With each pod's grace period, or None for its own."""
 
 
-def changes(observed: Observed, status: QueryStatus) -> Changes:
+def changes(observed: Observed, status: QueryStatus) -> PodChanges:
     attempt = status.attempt
     plans = (
         list(_attempt_pods(observed, status, attempt)) if attempt and not attempt.outcome else []
@@ -37,7 +37,7 @@ def changes(observed: Observed, status: QueryStatus) -> Changes:
         if head and not head.deadline:
             # An attempt that never got ready has no batch worth waiting for.
             delete[head.name] = None if attempt.ready_at else SHORT_GRACE_S
-    return Changes([plan for plan in plans if plan.name not in observed.pods], delete)
+    return PodChanges([plan for plan in plans if plan.name not in observed.pods], delete)
 
 
 def leaving_workers(pods: list[Pod], attempt: Attempt) -> list[int]:

@@ -14,12 +14,12 @@ from tailrace.spec.manifest import Spec
 from tailrace.spec.status import Problem, QueryStatus
 
 from tailrace_operator import resources
-from tailrace_operator.api import Api, ApiError
+from tailrace_operator.api import ApiError, KubernetesApi
 from tailrace_operator.desired_spec import DesiredSpec, revision_of
 from tailrace_operator.lifecycle import Event
 from tailrace_operator.names import Names
 from tailrace_operator.observed import Pod
-from tailrace_operator.pod_changes import Changes
+from tailrace_operator.pod_changes import PodChanges
 from tailrace_operator.pods import BAD_TEMPLATE, MALFORMED, PodPlan, build_pod
 from tailrace_operator.settings import Json, Settings
 from tailrace_operator.worker_failures import WorkerFailures
@@ -34,7 +34,7 @@ _LONGEST_EVENT = 1024
 class Provisioner:
     def __init__(
         self,
-        api: Api,
+        api: KubernetesApi,
         names: Names,
         settings: Settings,
         key: bytes,
@@ -52,7 +52,7 @@ class Provisioner:
     def pod_problems(self) -> dict[str, Problem]:
         return self._refused | self._warnings
 
-    async def apply(self, changes: Changes, desired: DesiredSpec) -> bool:
+    async def apply(self, changes: PodChanges, desired: DesiredSpec) -> bool:
         """Says whether any pod has changed."""
         for name, grace_s in changes.delete.items():
             await self._api.delete("Pod", self._names.namespace, name, grace_s)

@@ -9,11 +9,11 @@ from http import HTTPStatus
 
 import aiohttp
 from tailrace.spec.crd import KIND
-from tailrace.spec.pod_api import Control
+from tailrace.spec.pod_api import ControlRequest
 from tailrace.spec.status import QueryStatus
 
 from tailrace_operator import lifecycle, pod_changes, resources, summary
-from tailrace_operator.api import Api, ApiError
+from tailrace_operator.api import ApiError, KubernetesApi
 from tailrace_operator.desired_spec import DesiredSpec, desired_spec_of
 from tailrace_operator.driver_client import DriverClient
 from tailrace_operator.metrics import OperatorMetrics
@@ -29,7 +29,7 @@ _CHANGING_S, _STEADY_S, _IDLE_S = 0.5, 2.0, 30.0
 
 @dataclass(frozen=True)
 class OperatorContext:
-    api: Api
+    api: KubernetesApi
     http: aiohttp.ClientSession
     settings: Settings
     key: bytes
@@ -154,7 +154,7 @@ class Reconciler:
         )
         status, events = lifecycle.advance(observed)
         observed = observed.of_attempt(status)
-        status = summary.summarised(observed, status)
+        status = summary.with_summary(observed, status)
         await self._write(status)
         for event in (*worker_failures, *events):
             await self._provisioner.post(event, observed.now)
@@ -178,7 +178,7 @@ class Reconciler:
             self._client = DriverClient(self._context.http, token, attempt.number)
         head = self._pods.get(self.names.head(attempt.number))
         if head and head.ip and not head.termination:
-            control = Control(
+            control = ControlRequest(
                 scaling=desired.scaling,
                 leaving=pod_changes.leaving_workers(list(self._pods.values()), attempt),
                 notices_after=attempt.last_notice,

@@ -3,20 +3,20 @@
 from typing import Any
 
 from tailrace.spec.operations import Resources
-from tailrace.spec.status import Reported
+from tailrace.spec.status import StatusModel
 
 SETTINGS_VARIABLE = "TAILRACE_OPERATOR_SETTINGS"
 
 Json = dict[str, Any]
 
 
-class DefaultResources(Reported):
+class DefaultResources(StatusModel):
     driver: Resources = Resources()
     executors: Resources = Resources()
     receivers: Resources = Resources()
 
 
-class Settings(Reported):
+class Settings(StatusModel):
     namespace: str
     """Where the operator itself runs."""
     pod_ip: str

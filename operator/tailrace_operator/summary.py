@@ -4,7 +4,7 @@ from typing import Any
 
 from tailrace.spec.status import Attempt, Condition, Phase, Problem, QueryStatus
 
-from tailrace_operator.health import why_not_working, worker_problem
+from tailrace_operator.health import find_problem, worker_problem
 from tailrace_operator.observed import Observed
 from tailrace_operator.versions import backoff_s, is_final, target_version, wanted_version
 
@@ -14,7 +14,7 @@ METRIC_FIELDS = {"input_rows_per_second", "scheduling_delay", "last_batch", "que
 _ConditionValue = tuple[bool, Problem]
 
 
-def summarised(observed: Observed, status: QueryStatus) -> QueryStatus:
+def with_summary(observed: Observed, status: QueryStatus) -> QueryStatus:
     if observed.report is None and (attempt := status.attempt) and _was_running(observed, attempt):
         return status  # The operator has just started, and has no report from the driver yet.
     phase, not_running = _phase(observed, status)
@@ -43,7 +43,7 @@ def _was_running(observed: Observed, attempt: Attempt) -> bool:
         attempt == observed.status.attempt
         and observed.generation == observed.status.observed_generation
     )
-    problem = why_not_working(observed, attempt)
+    problem = find_problem(observed, attempt)
     waiting = problem is not None and problem.reason == "HeadStarting"
     return unchanged and waiting and observed.status.phase == "Running"
 
@@ -56,8 +56,8 @@ def _phase(observed: Observed, status: QueryStatus) -> tuple[Phase, Problem | No
     attempt, target = status.attempt, target_version(observed, status)
     if attempt and attempt.outcome is None:
         if attempt.stopping:
-            return "Stopping", _reason("Stopping", "The query stops after the batch in hand.")
-        problem = why_not_working(observed, attempt)
+            return "Stopping", _reason("Stopping", "The query stops after the current batch.")
+        problem = find_problem(observed, attempt)
         if problem and problem.reason == "HeadStopping":
             return "Stopping", problem
         if attempt.ready_at:

@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 from statistics import median
 
-from tailrace.spec.pod_api import CONTROL_PORT, Control, DriverReport
+from tailrace.spec.pod_api import CONTROL_PORT, ControlRequest, DriverReport
 from tailrace.spec.status import LastBatch
 
 from tests.support.cluster.agent import register
@@ -45,7 +45,9 @@ class HollowNode:
             def do_POST(self):
                 node.polls[self.headers["Authorization"]].append(time.monotonic())
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                report = _report(Control.model_validate_json(body)).model_dump_json().encode()
+                report = (
+                    _report(ControlRequest.model_validate_json(body)).model_dump_json().encode()
+                )
                 self.send_response_only(200)
                 self.send_header("Content-Length", str(len(report)))
                 self.end_headers()

@@ -290,7 +290,7 @@ def test_bad_input_can_be_mended_while_the_store_refuses_deletes(project, refuse
     spec = project.spec(project.source("v INT", onBadRecord="fail"))
     for value in (1, 2):
         path = project.add(b"bad\n")
-        with pytest.raises(QueryError, match="Mend it"):
+        with pytest.raises(QueryError, match="Fix it"):
             run(spec)
         assert "is intact" in output_of("inspect", project.checkpoint, "--check")
         project.add([{"v": value}], path.name)

@@ -113,7 +113,7 @@ def test_a_limit_is_blamed_only_if_there_is_time_to_spare():
             "warning None Behind by 12 s. Waiting for executors: 2 of 5",
         ),
         ({"receivers": {"clicks": "Refused."}}, {}, "bad in No input from clicks. Refused."),
-        ({"stalled_s": 200}, {}, "warning None Stalled. The batch in hand has run for 3 min."),
+        ({"stalled_s": 200}, {}, "warning None Stalled. The current batch has run for 3 min."),
         (BEHIND, {"is_bounded": True}, "plain None Working through the input."),
         ({}, {"error": "Traceback\nValueError: no\n"}, "bad None Failed. ValueError: no"),
         ({}, {"has_ended": True}, "plain None Ended."),

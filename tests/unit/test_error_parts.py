@@ -78,7 +78,7 @@ def test_an_error_that_repeats_another_is_cut_too():
 
 
 @pytest.mark.parametrize("kind", [QueryError, Refused, Unavailable, BadInput])
-@pytest.mark.parametrize("repeat", ["Sink out: {}".format, "{} Mend it.".format, str.upper])
+@pytest.mark.parametrize("repeat", ["Sink out: {}".format, "{} Fix it.".format, str.upper])
 @pytest.mark.parametrize("text", ["4111-1111 is taken: use another.", "4111-1111", "a 4111-1111."])
 def test_no_punctuation_or_repetition_makes_a_record_public(kind, repeat, text):
     warnings = []

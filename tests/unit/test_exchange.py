@@ -151,7 +151,7 @@ def test_messages_from_all_peers_together_fit_in_the_buffer():
 
 def test_a_full_disk_is_reported_by_the_receiver(monkeypatch):
     def fail(file, data):
-        raise temporary.unusable("the disk is full")
+        raise temporary.folder_error("the disk is full")
 
     monkeypatch.setattr(spill.SpillFile, "append", fail)
     sender, receiver = LocalTransport(2).exchanges

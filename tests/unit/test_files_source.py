@@ -8,7 +8,7 @@ import pytest
 from tailrace import QueryError
 from tailrace.checkpoint.records import Position
 from tailrace.connectors.files import marks, unfinished
-from tailrace.connectors.files.folder_scan import Scanner
+from tailrace.connectors.files.folder_scan import FolderScanner
 from tailrace.connectors.files.source import FilesSource
 from tailrace.driver import cap
 from tailrace.executor import batch
@@ -321,7 +321,7 @@ def test_a_file_that_is_saved_anew_with_more_lines_gives_only_those(project, spe
 
 def test_repeated_listings_find_what_a_fresh_one_does(project):
     chance, store = random.Random(1), LocalStore(str(project.inbox))
-    scanner, versions = Scanner(store, lambda folder: True), {}
+    scanner, versions = FolderScanner(store, lambda folder: True), {}
     read = marks.Marks(store, Position(value={"marks": []}))
     paths = [project.inbox / folder / name for folder in ("", "x") for name in "abcdefgh"]
     for _ in range(200):

@@ -42,7 +42,7 @@ class World:
         status, events = lifecycle.advance(seen)
         seen = seen.of_attempt(status)
         self.report, self.silent_s = seen.report, seen.silent_s
-        status = summary.summarised(seen, status)
+        status = summary.with_summary(seen, status)
         # Through JSON, as each turn might be a new operator's.
         self.status = QueryStatus.model_validate_json(status.model_dump_json(exclude_none=True))
         self.events += [event.reason for event in events]

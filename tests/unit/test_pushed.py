@@ -15,7 +15,7 @@ from tailrace.state.rows import from_bytes
 from tailrace.storage import Storage
 from tailrace_operator.desired_spec import desired_spec_of
 from tailrace_operator.names import Names
-from tailrace_operator.pod_changes import Changes
+from tailrace_operator.pod_changes import PodChanges
 from tailrace_operator.pods import PodPlan
 from tailrace_operator.provisioner import Provisioner
 from tailrace_operator.settings import Settings
@@ -74,7 +74,7 @@ def test_flume_gets_a_service_that_admits_only_the_running_specs_peers():
     def start(spec, *roles):
         desired = desired_spec_of("q", spec)
         plan = PodPlan("p", "head", Version(revision=desired.revision, image="i", nonce=0), [])
-        changes = Changes([replace(plan, role=role) for role in roles], {})
+        changes = PodChanges([replace(plan, role=role) for role in roles], {})
         asyncio.run(provisioner.carry_out(changes, desired))
         assert not provisioner.pod_problems
         return cluster["NetworkPolicy", "q-123456-flume"]["spec"]["ingress"]

@@ -19,7 +19,7 @@ from tailrace.checkpoint.restore import read_recovery_point
 from tailrace.dataflow.state_schema import StateColumn
 from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.driver.startup.launch import prepare
-from tailrace.driver.startup.state_changes import may_follow
+from tailrace.driver.startup.state_changes import is_allowed_change
 from tailrace.driver.startup.takeover import take_over
 from tailrace.dstream import (
     LabeledPoint,
@@ -186,8 +186,8 @@ def test_any_description_can_be_parsed():
             StateColumn(term=term_of("".join(chance.choices(pieces, k=9))), type=dt.INT)
             for _ in range(2)
         )
-        there = may_follow(one, other, is_key=True, is_aggregate=False)
-        assert there == may_follow(other, one, is_key=True, is_aggregate=False)
+        there = is_allowed_change(one, other, is_key=True, is_aggregate=False)
+        assert there == is_allowed_change(other, one, is_key=True, is_aggregate=False)
 
 
 def test_released_dstream_state_loads_and_new_state_names_only_public_paths(tmp_path):

@@ -80,7 +80,7 @@ def test_an_hll_sketch_is_what_the_library_makes_one_value_at_a_time(bits, count
 
 
 def test_damaged_sketches_are_read_or_refused():
-    chance, plain, pairs = random.Random(2), theta.Family(), theta.Family("<f8")
+    chance, plain, pairs = random.Random(2), theta.SketchFamily(), theta.SketchFamily("<f8")
     hashes = np.arange(1, 30) << 50
     readers = [
         *((hll.of_coupons(8, coupons(n)), lambda d: hll.union(True, [d, d])) for n in (3, 20, 99)),

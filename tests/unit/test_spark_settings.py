@@ -12,7 +12,7 @@ from tailrace.errors import QueryError
 from tailrace.monitor.listener import log
 from tailrace.spark.connect import machine_zone
 from tailrace.spark.connect.settings import REDACTED, Settings, rules
-from tailrace.spark.connect.spark_terms import in_sparks_terms
+from tailrace.spark.connect.spark_terms import reword_error
 from tailrace.spec.durations import duration_us
 
 from tests.support.dstreams import local_context
@@ -157,7 +157,7 @@ def test_a_job_reads_its_own_secrets_and_resets_to_its_builders(spark, spark_hos
 
 
 def test_the_memory_budget_that_errors_advise_can_be_set(spark, spark_host, tmp_path):
-    spark.conf.set(in_sparks_terms(QueryError("spec.state.memoryBudget")), "600Mi")
+    spark.conf.set(reword_error(QueryError("spec.state.memoryBudget")), "600Mi")
     writer = spark.readStream.format("rate").load().writeStream.format("noop")
     assert launch_of(spark_host, writer, tmp_path).query.spec.state.budget_bytes == 600 << 20
 
@@ -254,7 +254,7 @@ def test_hadoops_settings_for_s3_reach_rdds(tmp_path):
         with pytest.raises(QueryError, match="no keys") as refusal:
             context.storage_for("s3a://b/x")
         hadoop = context._jsc.hadoopConfiguration()
-        hadoop.set(*re.search(r"set (fs\S+) to (\S+)", in_sparks_terms(refusal.value)).groups())
+        hadoop.set(*re.search(r"set (fs\S+) to (\S+)", reword_error(refusal.value)).groups())
         assert context.storage_for("s3a://b/x").s3.identity() == {"skip_signature": True}
         hadoop.set("fs.s3n.awsAccessKeyId", "me")
         hadoop.set("fs.s3n.awsSecretAccessKey", "hunter2")

@@ -14,7 +14,7 @@ from tailrace.sql.compiler import planning
 from tailrace.sql.planner import Planner
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import SqlText
-from tailrace.sql.unread import watch
+from tailrace.sql.unread import track_reads
 
 COLUMNS = {"a": dt.INT, "b": dt.INT, "s": dt.STRING, "xs": dt.array_of(dt.INT), "v": dt.VARIANT}
 # Between them, these have every kind of node that the parser makes.
@@ -60,7 +60,7 @@ def with_strangers(text, tried):
             where = f"{type(node).__name__}.{key}"
             if where not in tried and not dict(node.args).get(key):
                 tried.add(where)
-                watch(stranger := exp.Var(this="stranger"))
+                track_reads(stranger := exp.Var(this="stranger"))
                 list((tree := text.query()).walk())[n].set(key, stranger)
                 yield where, tree
 

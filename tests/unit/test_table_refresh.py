@@ -95,8 +95,8 @@ def test_a_job_follows_a_delta_table_and_reads_appends_alone(
         rows = pa.table({"k": [k], "v": [v], **more})
         write_deltalake(path, rows, mode=mode, partition_by=folders, schema_mode="merge")
 
-    path, whole, reads = project.root / "names", delta_table.whole, []
-    monkeypatch.setattr(delta_table, "whole", lambda *a: reads.append(1) or whole(*a))
+    path, read, reads = project.root / "names", delta_table.read_version, []
+    monkeypatch.setattr(delta_table, "read_version", lambda *a: reads.append(1) or read(*a))
     write(1, "a", unused=[0])
     with joining(spark, spark_host, project, spark.read.load(str(path), "delta")) as join:
         assert join.next_batch() == {1: "a"}

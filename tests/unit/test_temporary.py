@@ -52,5 +52,5 @@ def test_the_folder_is_private_whatever_the_umask_and_comes_back(tmp_path):
 
 def test_a_full_disk_names_the_folder(tmp_path):
     full = f"temporary files in {tmp_path}: No space left on device. .* set TMPDIR"
-    with pytest.raises(QueryError, match=full), temporary.writing():
+    with pytest.raises(QueryError, match=full), temporary.translating_errors():
         Path("/dev/full").write_bytes(b"x")

@@ -11,7 +11,7 @@ _FORMATS = {
 }
 
 
-def ending(key: str) -> str:
+def full_extension(key: str) -> str:
     """The file's extension, such as `.json` or `.csv.gz`."""
     plain = plain_name(key)
     return PurePosixPath(plain).suffix + key[len(plain) :]

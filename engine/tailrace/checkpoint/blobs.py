@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from tailrace.checkpoint.records import Blob, damaged
+from tailrace.checkpoint.records import Blob, corrupt_record
 from tailrace.storage import Store
 from tailrace.storage.concurrency import MOST_AT_ONCE, map_concurrently
 
@@ -42,9 +42,9 @@ def read_blob(store: Store, blob: Blob) -> bytes:
     try:
         data = store.get(blob.key)
     except FileNotFoundError:
-        raise damaged(f"{store.url}/{blob.key}", "is missing") from None
+        raise corrupt_record(f"{store.url}/{blob.key}", "is missing") from None
     if len(data) != blob.size or zlib.crc32(data) != blob.crc32:
-        raise damaged(f"{store.url}/{blob.key}", "is truncated or corrupt")
+        raise corrupt_record(f"{store.url}/{blob.key}", "is truncated or corrupt")
     return data
 
 

@@ -16,11 +16,11 @@ from tailrace.checkpoint.log import (
     newest_in,
     nonce_of,
     numbered,
-    planned_in,
+    planned_batches,
     read_if_there,
     read_record,
 )
-from tailrace.checkpoint.records import Commit, CorruptRecord, Metadata, Offsets, damaged
+from tailrace.checkpoint.records import Commit, CorruptRecord, Metadata, Offsets, corrupt_record
 from tailrace.errors import Refused
 from tailrace.storage import Store
 from tailrace.storage.concurrency import run_concurrently
@@ -36,7 +36,7 @@ class History:
 
 def has_started(store: Store) -> bool:
     offsets, *others = listings(store, OFFSETS, COMMITS, SEALS, blobs.FOLDER)
-    return bool(planned_in(offsets)) or any(others)
+    return bool(planned_batches(offsets)) or any(others)
 
 
 def read_start(store: Store) -> tuple[Metadata | None, bool]:
@@ -64,7 +64,7 @@ def read_metadata(store: Store) -> Metadata | None:
 
 def current_metadata(store: Store) -> Metadata:
     if (metadata := _newest_metadata(store)) is None:
-        raise damaged(f"{store.url}/{METADATA}", "is missing")
+        raise corrupt_record(f"{store.url}/{METADATA}", "is missing")
     return metadata
 
 
@@ -95,7 +95,7 @@ def _history(store: Store, metadata: Metadata) -> History:
     # listings, so that a commit made during the listings is not taken for a lost one.
     seals, offsets, commits = listings(store, SEALS, OFFSETS, COMMITS)
     sealed, committed = newest_in(seals), newest_in(commits)
-    later = (batch for batch in reversed(planned_in(offsets)) if batch > committed)
+    later = (batch for batch in reversed(planned_batches(offsets)) if batch > committed)
     found = (read_record(store, numbered(OFFSETS, batch), Offsets) for batch in later)
     pending = next((each for each in found if is_own(each, metadata.query_id)), None)
     origin = metadata.origin.batch if metadata.origin else 0
@@ -119,7 +119,7 @@ def _require_follows(store: Store, record: Offsets | Commit, before: Commit | No
 
 
 def _foreign(store: Store, record: Offsets | Commit, problem: str) -> CorruptRecord:
-    return damaged(
+    return corrupt_record(
         f"{store.url}/{key_of(record)}",
         problem,
         "A run that had lost the checkpoint wrote it, or it was copied here. Stop any other query "

@@ -11,7 +11,7 @@ from tailrace.checkpoint.records import (
     Offsets,
     R,
     Stamp,
-    damaged,
+    corrupt_record,
     decode,
     encode,
     is_current,
@@ -50,7 +50,7 @@ def numbers_in(store: Store, folder: str) -> list[int]:
     return numbers_of(store.entries(folder))
 
 
-def planned_in(offsets: Iterable[FileStatus]) -> list[int]:
+def planned_batches(offsets: Iterable[FileStatus]) -> list[int]:
     """The batches in a listing of offsets, except those that were withdrawn."""
     return numbers_of(entry for entry in offsets if entry.size != len(_WITHDRAWN))
 
@@ -75,7 +75,7 @@ def key_of(record: Offsets | Commit) -> str:
 
 def read_record(store: Store, key: str, kind: type[R]) -> R:
     if (record := read_if_there(store, key, kind)) is None:
-        raise damaged(f"{store.url}/{key}", "is missing")
+        raise corrupt_record(f"{store.url}/{key}", "is missing")
     return record
 
 
@@ -181,7 +181,7 @@ class CheckpointLog:
         try:
             self._create(key, data)
         except WriteConflict:
-            is_planned = planned_in(filter(None, [self.store.stat(key)]))
+            is_planned = planned_batches(filter(None, [self.store.stat(key)]))
             if is_planned and is_own(read_record(self.store, key, Offsets), self._query_id):
                 raise
             self._put(key, data)

@@ -298,11 +298,11 @@ def decode(data: bytes, kind: type[R], url: str) -> R:
         if header["crc32"] == zlib.crc32(body):
             fields = json.loads(body)
             if header["format"] < FORMAT_VERSION:
-                fields = migrations.upgraded(fields, kind.__name__, header["format"])
+                fields = migrations.migrate_record(fields, kind.__name__, header["format"])
             return kind.model_validate(fields)
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
-    raise damaged(url, "is truncated or corrupt")
+    raise corrupt_record(url, "is truncated or corrupt")
 
 
 class CorruptRecord(QueryError):
@@ -316,7 +316,7 @@ _RESTORE = (
 )
 
 
-def damaged(url: str, problem: str, advice: str = _RESTORE) -> CorruptRecord:
+def corrupt_record(url: str, problem: str, advice: str = _RESTORE) -> CorruptRecord:
     error = CorruptRecord(f"The checkpoint file {url} {problem}. {advice}")
     error.fault = f"{url} {problem}"
     return error

@@ -21,7 +21,7 @@ from tailrace.checkpoint.log import (
     newest_in,
     read_record,
 )
-from tailrace.checkpoint.records import Blob, Metadata, Origin, Savepoint, damaged
+from tailrace.checkpoint.records import Blob, Metadata, Origin, Savepoint, corrupt_record
 from tailrace.errors import Refused
 from tailrace.storage import Storage, Store
 
@@ -104,7 +104,7 @@ def _read_savepoint(source: Store) -> Savepoint:
         )
     savepoint = read_record(source, SAVEPOINT, Savepoint)
     if lost := missing_files(source, savepoint):
-        raise damaged(f"{source.url}/{lost[0].key}", "is missing or truncated")
+        raise corrupt_record(f"{source.url}/{lost[0].key}", "is missing or truncated")
     return savepoint
 
 

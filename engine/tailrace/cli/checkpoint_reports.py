@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.filesize import decimal as size
 
 from tailrace.checkpoint.records import Json
-from tailrace.inspection.integrity import faults_in
+from tailrace.inspection.integrity import find_bad_files
 from tailrace.inspection.reader import Checkpoint
 from tailrace.monitor.text import plural, printable, rows_table, time_of
 
@@ -40,7 +40,7 @@ def show_summary(checkpoint: Checkpoint, as_json: bool) -> None:
 
 
 def show_check(checkpoint: Checkpoint, as_json: bool) -> None:
-    faults = faults_in(checkpoint)
+    faults = find_bad_files(checkpoint)
     if as_json:
         print(json.dumps({"location": checkpoint.url, "faults": faults}, indent=2))
     else:
@@ -82,14 +82,14 @@ def show_savepoints(savepoints: list[Json], as_json: bool) -> None:
 
 def _overview(summary: Json) -> list[Sequence[str]]:
     last, origin, letters = summary["lastBatch"], summary["restoredFrom"], summary["deadLetters"]
-    owed = "" if summary["published"] else ", whose output may not have reached the sinks yet"
+    caveat = "" if summary["published"] else ", whose output may not have reached the sinks yet"
     greatest = summary["greatestEventTimesMs"].items()
     lines = {
         summary["kind"].capitalize(): summary["location"],
         "Query name": summary["queryName"],
         "Query id": summary["queryId"],
         "Started from": origin and f"{origin['savepoint']}, at batch {origin['batch']}",
-        "Last commit": f"batch {last}{owed}" if last else "none yet",
+        "Last commit": f"batch {last}{caveat}" if last else "none yet",
         "Pending": (n := summary["pendingBatch"]) and f"batch {n}, running or to be replayed",
         "Watermark": _time(summary["watermarkMs"]),
         "Latest event": ", ".join(f"{_time(ms)} in {name}" for name, ms in greatest if ms),

@@ -15,7 +15,7 @@ from tailrace.driver.startup.user_code import require_installed
 from tailrace.errors import QueryError, excerpt
 from tailrace.monitor.exporter import MetricsExporter
 from tailrace.monitor.listener import log
-from tailrace.spark.classic.job import Job
+from tailrace.spark.classic.job import JobRunner
 from tailrace.spark.connect.host import Host
 from tailrace.spark.connect.machine_zone import machine_zone
 from tailrace.spark.connect.server import TOKEN_VARIABLE, Address, serving
@@ -42,7 +42,7 @@ def job_manifest(
 def run_job(manifest: Manifest, options: ServerOptions, zone: str | None = None) -> None:
     """`zone` is the machine's time zone, the default for a job without a manifest."""
     require_installed(manifest.spec)
-    Job(_host(manifest, options, zone)).run()
+    JobRunner(_host(manifest, options, zone)).run()
 
 
 def serve(

@@ -30,7 +30,7 @@ class _StopSignals:
             raise KeyboardInterrupt
         self.received = True
         # On a thread, because the interrupted code may be in the middle of printing.
-        message = "Stopping after the batch in hand. Ctrl-C again stops at once."
+        message = "Stopping after the current batch. Ctrl-C again stops at once."
         threading.Thread(target=self._display.say, args=(message,)).start()
 
 

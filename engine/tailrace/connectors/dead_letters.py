@@ -1,4 +1,4 @@
-"""Bad records, with all that is needed to find, mend and replay them."""
+"""Bad records, with all that is needed to find, fix and replay them."""
 
 import base64
 import json

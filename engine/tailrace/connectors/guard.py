@@ -48,7 +48,7 @@ class Guard:
 
     def __init__(self, place: str, identity: WriterIdentity) -> None:
         self.place, self.identity, self.query_id = place, identity, identity.signature.query_id
-        self.owed: Marker | None = None
+        self.unpublished: Marker | None = None
         """The last commit's marker, if its rows may not have been published yet."""
         self._last: Marker | None = None
         """The marker of the last batch that was published here."""
@@ -68,8 +68,8 @@ class Guard:
     def follow(self, commit: Commit, *, is_published: bool) -> None:
         receipt = commit.receipts.get(self.place, Receipt())
         own = receipt.marker if receipt.marker and self.is_own(receipt.marker) else None
-        is_owed = own is not None and own.batch == commit.batch and not is_published
-        self.owed, self._last = (own, receipt.before) if is_owed else (None, own)
+        is_pending = own is not None and own.batch == commit.batch and not is_published
+        self.unpublished, self._last = (own, receipt.before) if is_pending else (None, own)
         self._batch, self._is_first = commit.batch, own is None
         self._known = [each.marker for each in commit.receipts.values()]
         for query_id, batch in receipt.others.items():
@@ -81,7 +81,9 @@ class Guard:
         if batch > self._batch:
             return marker
         # An earlier run may have committed it, and that commit may have no receipt.
-        return marker.model_copy(update={"run_id": self.owed.run_id if self.owed else ""})
+        return marker.model_copy(
+            update={"run_id": self.unpublished.run_id if self.unpublished else ""}
+        )
 
     def receipt(self, batch: int, *, has_output: bool) -> Receipt:
         if has_output:
@@ -142,7 +144,7 @@ class Guard:
             if not (may_lose or self._loss in self.identity.accepted):
                 raise self._gone_back(batch)
             self._last = newest
-        elif batch > self.last_batch and not self.owed:
+        elif batch > self.last_batch and not self.unpublished:
             self._last = newest
         for other in sorted(filter(self.is_related, found), key=lambda marker: -marker.batch):
             if other.batch > (known := self._others.get(other.query_id, 0)):
@@ -159,7 +161,7 @@ class Guard:
     def _loss(self) -> str:
         """The `acceptOutput` value for lost output. It does not depend on the last commit's
         seal."""
-        return f"{self.query_id}-{self.owed.batch if self.owed else self.last_batch}"
+        return f"{self.query_id}-{self.unpublished.batch if self.unpublished else self.last_batch}"
 
     def _old_copy(self, batch: int) -> UnknownOutput:
         return UnknownOutput(

@@ -88,7 +88,7 @@ class _BlockFile:
     """The file has no name, so its space is freed with this object, or when the process dies."""
 
     def __init__(self, buckets: int) -> None:
-        with temporary.writing():
+        with temporary.translating_errors():
             self._file = tempfile.TemporaryFile(dir=temporary.folder())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._spans: list[list[tuple[int, int]]] = [[] for _ in range(buckets)]
@@ -102,11 +102,11 @@ class _BlockFile:
             data = pa.BufferOutputStream()
             with pa.ipc.new_stream(data, block.schema, options=_COMPRESSED) as writer:
                 writer.write_table(block)
-            with temporary.writing():
+            with temporary.translating_errors():
                 self._spans[bucket].append((self._file.tell(), self._file.write(data.getvalue())))
 
     def finish(self) -> TaskOutput:
-        with temporary.writing():
+        with temporary.translating_errors():
             self._file.flush()
         sizes = self._bucket_bytes
         whole = Block(FileHandle(share(self)), range(len(sizes)), int(sizes.sum()))

@@ -10,7 +10,7 @@ from tailrace.checkpoint.records import Commit, Metadata, Offsets, QueryShape
 from tailrace.dataflow.messages import Pool, Report
 from tailrace.driver import verification
 from tailrace.driver.publisher import Publisher
-from tailrace.driver.reports import unstored
+from tailrace.driver.reports import pending_state_files
 from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.errors import Fenced, QueryError
 from tailrace.monitor.notices import Notices
@@ -80,7 +80,9 @@ class Committer:
     def commit(self, commit: Commit, reports: Sequence[Report]) -> None:
         """Store what the commit names, create it, publish its output, and seal it."""
         self._log.require_recent_owner()
-        self._together(*(partial(self._store.put, *file) for file in unstored(reports).items()))
+        self._together(
+            *(partial(self._store.put, *file) for file in pending_state_files(reports).items())
+        )
         commit = commit.model_copy(update={"state_schema": self._schema})
         commit = self._publisher.prepare(commit)
         if commit.deliveries:  # A sink may have taken long to prepare.

@@ -39,7 +39,7 @@ class Guards:
     def may_republish(self, name: str) -> bool:
         """If no marker is left at all, the rows may be there without it."""
         guard, is_complete = self.of_sinks[name], self._job.query.spec.output_mode == "complete"
-        return bool(guard.owed and (guard.last_batch or is_complete))
+        return bool(guard.unpublished and (guard.last_batch or is_complete))
 
     def prepare_folders(self, staged: Iterable[StagedFile]) -> None:
         urls = {file.url for file in staged}

@@ -99,7 +99,7 @@ class BatchLoop:
         try:
             result = self._execute(batch, began, meanwhile)
         except BadInput:
-            self._log.withdraw(batch.offsets)  # So that the user can mend the input.
+            self._log.withdraw(batch.offsets)  # So that the user can fix the input.
             raise
         batch.phase, batch.result = Phase.EXECUTED, result
         if not self._may_defer_commit(result):

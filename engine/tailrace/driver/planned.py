@@ -66,7 +66,7 @@ class PlannedQuery:
 
         def wait(meanwhile: Callable[[], None]) -> tuple[Commit, list[Report]]:
             results = await_reports(meanwhile)
-            self._unstored = reports.unstored(results)
+            self._unstored = reports.pending_state_files(results)
             sys.stderr.writelines(report.printed for report in results)
             return self._commit_of(last, offsets, results), results
 

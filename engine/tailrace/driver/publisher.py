@@ -77,8 +77,8 @@ class Publisher:
         self._guards.prepare_folders(commit.staged)
         local = (file for file in commit.staged if not is_remote(file.url))
         if lost := next(staging.lost_files(local, self._storage), None):
-            raise staging.not_shared(lost.url)
-        staging.require_free(commit.staged, self._storage)
+            raise staging.unshared_folder_error(lost.url)
+        staging.require_no_overwrite(commit.staged, self._storage)
         for name, delivery in commit.deliveries.items():
             with self._timing([name]):
                 self._sinks[name].prepare(commit.batch, delivery.parts)
@@ -123,7 +123,7 @@ class Publisher:
         for name, guard in self._guards.of_sinks.items():
             if self._guards.may_republish(name):
                 self._sinks[name].publish(last.batch, last.deliveries[name].parts)
-            if guard.owed:
+            if guard.unpublished:
                 guard.follow(last, is_published=True)
 
     def take_seconds(self) -> dict[str, float]:

@@ -51,8 +51,8 @@ def steps(reports: Sequence[Report]) -> dict[str, StepWork]:
 
 
 def busiest_s(reports: Sequence[Report]) -> float:
-    flowed = any(report.open_s for report in reports)
-    return 0 if flowed else max(sum(s.seconds for s in r.steps.values()) for r in reports)
+    is_epoch = any(report.open_s for report in reports)
+    return 0 if is_epoch else max(sum(s.seconds for s in r.steps.values()) for r in reports)
 
 
 def load(report: Report) -> ExecutorLoad:
@@ -118,5 +118,5 @@ def warn_of_times(reports: Sequence[Report], aside: Folder | None, notices: Noti
         )
 
 
-def unstored(results: Sequence[Report]) -> dict[str, bytes]:
+def pending_state_files(results: Sequence[Report]) -> dict[str, bytes]:
     return {key: data for report in results for key, data in report.unstored.items()}

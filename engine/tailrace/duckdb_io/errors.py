@@ -11,7 +11,7 @@ def query_error(error: Exception) -> QueryError:
     message = str(error).partition("\n")[0]
     kind, _, detail = message.partition(" Error: ")
     if kind == "IO":  # DuckDB's only files are those that it spills to.
-        return temporary.unusable(str(error).rpartition(": ")[2])
+        return temporary.folder_error(str(error).rpartition(": ")[2])
     if kind == "Out of Memory":
         return QueryError(
             "a batch needs more memory than an executor may use. Raise "

@@ -160,7 +160,7 @@ class Batch:
                 raise BadInput(
                     f"Source {name} has a bad record at {first.place}",
                     detail=f"{first.reason}. The record is {excerpt(first.raw)}. Its batch was not "
-                    "committed. Mend it, or set onBadRecord to deadLetter to set such records "
+                    "committed. Fix it, or set onBadRecord to deadLetter to set such records "
                     "aside.",
                 )
             if source.spec.on_bad_record == "deadLetter":

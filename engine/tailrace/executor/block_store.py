@@ -38,7 +38,7 @@ class BlockStore:
     """
 
     def __init__(self, limit_bytes: int) -> None:
-        self.limit_bytes, self.memory_bytes, self.spilled_bytes = limit_bytes, 0, 0
+        self.limit_bytes, self.memory_bytes = limit_bytes, 0
         self._lock = threading.Lock()
         self._channels: dict[str, list[_Entry]] = {}
         self._file: weakref.ref[SpillFile] | None = None
@@ -85,7 +85,6 @@ class BlockStore:
         entry = _Entry(sender, data.size, file, file.size)
         file.append(data)
         self._file = weakref.ref(file)  # Only now: after a failed write, its size is unknown.
-        self.spilled_bytes += data.size
         return entry
 
 

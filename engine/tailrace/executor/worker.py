@@ -1,4 +1,4 @@
-"""What an executor keeps open for one query, and the batch in hand."""
+"""What an executor keeps open for one query, and the current batch."""
 
 import io
 import threading
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tailrace.checkpoint.log import METADATA
 from tailrace.checkpoint.records import Run
-from tailrace.connectors.files.staging import not_shared
+from tailrace.connectors.files.staging import unshared_folder_error
 from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.dataflow.epoch_messages import Command, StartContinuous, TaskStatus
 from tailrace.dataflow.messages import Job, Parts, Report, Task
@@ -49,7 +49,7 @@ class Worker:
         self.hold(job.tables)
         checkpoint = job.storage.open(job.checkpoint)
         if checkpoint.stat(METADATA) is None:
-            raise not_shared(checkpoint.url)
+            raise unshared_folder_error(checkpoint.url)
         self._state = StateManager(job.query.state_inputs, checkpoint, self._budget)
         self._sinks = open_sinks(job)
         self._readings = {

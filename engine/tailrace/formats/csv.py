@@ -160,7 +160,7 @@ class CsvFormat:
             values, mismatches = csv_values.convert(text, field.type, self._request)
             columns.append(values)
             for index in np.flatnonzero(mismatches).tolist() if mismatches.true_count else ():
-                reason = csv_values.why_not(text[index].as_py(), field.type)
+                reason = csv_values.conversion_error(text[index].as_py(), field.type)
                 problems.setdefault(index, f"in column {field.name}, {reason}")
         return self._request.table(columns, rows), problems
 

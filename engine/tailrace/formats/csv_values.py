@@ -40,7 +40,7 @@ def without_nulls(text: pa.Array, words: pa.Array = _NULLS) -> pa.Array:
     return pc.if_else(pc.is_in(text, words), None, text)
 
 
-def why_not(text: str, target: Type) -> str:
+def conversion_error(text: str, target: Type) -> str:
     advice = ""
     if target.is_datetime and re.fullmatch(r"\s*\d{5}([.,]\d+)?\s*", text):
         advice = (

@@ -49,7 +49,7 @@ def read(kind: Type, text: str, sign: int = 1) -> int | None:
     return total if fits(kind, total) else None
 
 
-def amounts(text: str) -> list[tuple[str, int]]:
+def parse_units(text: str) -> list[tuple[str, int]]:
     """Each unit in text such as `1 day 2 hours`, with its months or microseconds. None are given
     for other text."""
     text = text.lower().strip().removeprefix("interval")
@@ -61,7 +61,7 @@ def amounts(text: str) -> list[tuple[str, int]]:
 
 def read_calendar(text: str) -> tuple[int, int, int] | None:
     """Months, days and microseconds."""
-    found = amounts(text)
+    found = parse_units(text)
     months = sum(size for unit, size in found if unit in ("year", "month"))
     days = sum(size // DAY_US for unit, size in found if unit in ("week", "day"))
     micros = sum(size for _, size in found) - months - days * DAY_US

@@ -67,7 +67,7 @@ def _narrow(values: pa.Array, low: int, high: int, target: Type) -> pa.Array:
 def java_text(value: Any) -> str:
     """A float of Python's or NumPy's, as Java prints one of its width."""
     if not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "-Infinity"[int(value > 0) :]
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     if not value or 0.001 <= abs(value) < 1e7:
         return np.format_float_positional(value, trim="0")
     limits = np.finfo(type(value))

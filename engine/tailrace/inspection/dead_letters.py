@@ -25,13 +25,13 @@ def summary_of(checkpoint: Checkpoint) -> Json:
     return {"path": store.url, "files": len(files), "bytes": sum(each.size for each in files)}
 
 
-def reader_of(checkpoint: Checkpoint) -> "Reader":
+def reader_of(checkpoint: Checkpoint) -> "DeadLetterReader":
     if (given := checkpoint.dead_letters) and given.kafka:
         raise QueryError(f"The dead letters are in the Kafka topic {given.kafka.topic}. Read that.")
-    return Reader(_folder(checkpoint))
+    return DeadLetterReader(_folder(checkpoint))
 
 
-class Reader:
+class DeadLetterReader:
     def __init__(self, folder: Store) -> None:
         self._folder, self._files = folder, _files(folder)
 

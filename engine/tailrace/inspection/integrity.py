@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tailrace.checkpoint.history import History
-from tailrace.checkpoint.log import COMMITS, OFFSETS, SAVEPOINT, numbered, numbers_of, planned_in
+from tailrace.checkpoint.log import (
+    COMMITS,
+    OFFSETS,
+    SAVEPOINT,
+    numbered,
+    numbers_of,
+    planned_batches,
+)
 from tailrace.checkpoint.records import Blob, Commit, CorruptRecord, Offsets, Record, decode
 from tailrace.inspection.reader import Checkpoint
 from tailrace.inspection.savepoints import list_savepoints
 
 
-def faults_in(checkpoint: Checkpoint) -> list[str]:
+def find_bad_files(checkpoint: Checkpoint) -> list[str]:
     faults = {*_records(checkpoint, OFFSETS, Offsets), *_records(checkpoint, COMMITS, Commit)}
     faults.update(_files(checkpoint))
     for each in list_savepoints(checkpoint):
@@ -23,7 +30,7 @@ def faults_in(checkpoint: Checkpoint) -> list[str]:
 
 def _records(checkpoint: Checkpoint, folder: str, kind: type[Record]) -> Iterator[str]:
     store = checkpoint.store
-    numbers = (planned_in if kind is Offsets else numbers_of)(store.entries(folder))
+    numbers = (planned_batches if kind is Offsets else numbers_of)(store.entries(folder))
     for key in (numbered(folder, number) for number in numbers):
         try:
             with suppress(FileNotFoundError):

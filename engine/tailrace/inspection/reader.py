@@ -12,7 +12,14 @@ from typing import TypeVar
 from tailrace.checkpoint.blobs import map_blobs, read_blob
 from tailrace.checkpoint.history import History, current_metadata, read_history
 from tailrace.checkpoint.log import SAVEPOINT, numbered, read_record
-from tailrace.checkpoint.records import Blob, Commit, CorruptRecord, Metadata, Savepoint, damaged
+from tailrace.checkpoint.records import (
+    Blob,
+    Commit,
+    CorruptRecord,
+    Metadata,
+    Savepoint,
+    corrupt_record,
+)
 from tailrace.checkpoint.restore import BLOCKS
 from tailrace.connectors.pushed.blocks import BlockLog
 from tailrace.errors import QueryError
@@ -81,7 +88,7 @@ class Checkpoint:
             "Run this nearer to the store, or stop the query first."
         )
 
-    def read_blocks(self, take: Callable[[str], None] = lambda key: None) -> "Blocks":
+    def read_blocks(self, take: Callable[[str], None] = lambda key: None) -> "ReceiverBlocks":
         """Call this before reading the commit, so that the commit covers any deleted block."""
         numbers = self.block_numbers()
         spans = {name: range(min(each), max(each) + 1) for name, each in numbers.items()}
@@ -93,7 +100,7 @@ class Checkpoint:
 
         found = map_concurrently(_catching(read), places, is_remote=self.store.is_remote)
         keys = (_block_key(*place) for place in places)
-        return Blocks(self.url, spans, dict(zip(keys, found, strict=True)))
+        return ReceiverBlocks(self.url, spans, dict(zip(keys, found, strict=True)))
 
     def block_numbers(self) -> dict[str, list[int]]:
         numbers: dict[str, list[int]] = {}
@@ -104,7 +111,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class ReceiverBlocks:
     url: str
     spans: Mapping[str, range]
     outcomes: Mapping[str, CorruptRecord | None]
@@ -116,7 +123,9 @@ class Blocks:
             if (span := self.spans.get(name.lower()))
             for number in range(position.value["next"], span.stop)
         )
-        return {k: self.outcomes.get(k, damaged(f"{self.url}/{k}", "is missing")) for k in keys}
+        return {
+            k: self.outcomes.get(k, corrupt_record(f"{self.url}/{k}", "is missing")) for k in keys
+        }
 
 
 def _block_key(source: str, number: int) -> str:

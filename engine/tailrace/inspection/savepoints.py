@@ -27,9 +27,9 @@ def create_savepoint(checkpoint: Checkpoint, name: str) -> Json:
     try:
         savepoint = _copied(checkpoint, target)
         _await_publishing(checkpoint, savepoint.commit)
-        owed: Json = {"staged": [], "deliveries": {}}
+        no_output: Json = {"staged": [], "deliveries": {}}
         savepoint = savepoint.model_copy(
-            update={"commit": savepoint.commit.model_copy(update=owed)}
+            update={"commit": savepoint.commit.model_copy(update=no_output)}
         )
         needed = {_CLAIM, *(blob.key for blob in savepoint.blobs())}
         with suppress(CleanupFailed):

@@ -102,7 +102,7 @@ def _fetched(checkpoint: Checkpoint, places: list[int]) -> Iterator[tuple[Commit
     with temporary.directory("inspect") as folder:
 
         def keep(blob: Blob, data: bytes) -> None:
-            with temporary.writing():
+            with temporary.translating_errors():
                 _copy_of(Path(folder), blob).write_bytes(data)
 
         history, faults = checkpoint.read_newest(

@@ -16,7 +16,7 @@ from tailrace.spec.pod_api import (
     CONTROL_PORT,
     POD_IP_VARIABLE,
     TOKEN_VARIABLE,
-    Control,
+    ControlRequest,
     DriverReport,
 )
 
@@ -28,7 +28,7 @@ def _authorization() -> str:
     return f"Bearer {os.environ[TOKEN_VARIABLE]}"
 
 
-def serve_control(answer: Callable[[Control], DriverReport]) -> None:
+def serve_control(answer: Callable[[ControlRequest], DriverReport]) -> None:
     address = os.environ[POD_IP_VARIABLE]
 
     class Handler(BaseHTTPRequestHandler):
@@ -42,7 +42,7 @@ def serve_control(answer: Callable[[Control], DriverReport]) -> None:
                 length = int(self.headers.get("Content-Length", 0))
                 if self.path != CONTROL_PATH or not 0 < length <= _MOST_BYTES:
                     return self.send_error(HTTPStatus.BAD_REQUEST)
-                report = answer(Control.model_validate_json(self.rfile.read(length)))
+                report = answer(ControlRequest.model_validate_json(self.rfile.read(length)))
             except ValueError:
                 return self.send_error(HTTPStatus.BAD_REQUEST)
             except QueryError:
@@ -67,7 +67,7 @@ def serve_control(answer: Callable[[Control], DriverReport]) -> None:
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
-def send_control(head_ip: str, control: Control) -> DriverReport | None:
+def send_control(head_ip: str, control: ControlRequest) -> DriverReport | None:
     connection = HTTPConnection(head_ip, CONTROL_PORT, timeout=_TIMEOUT_S)
     try:
         headers = {"Authorization": _authorization()}

@@ -15,7 +15,13 @@ from tailrace.pod.reporter import Reporter
 from tailrace.pod.termination import reporting_failure, write_termination
 from tailrace.runtime.query import Query
 from tailrace.spec.loader import Manifest
-from tailrace.spec.pod_api import METRICS_PORT, POD_IP_VARIABLE, Control, DriverReport, Scaling
+from tailrace.spec.pod_api import (
+    METRICS_PORT,
+    POD_IP_VARIABLE,
+    ControlRequest,
+    DriverReport,
+    Scaling,
+)
 from tailrace.ui import server
 from tailrace.ui.overview import Overview
 from tailrace.ui.sessions import WatchedPodSession
@@ -62,7 +68,7 @@ class Head:
         return asked_to_stop.is_set()
 
     def _run_job(self) -> bool:
-        from tailrace.spark.classic.job import Job
+        from tailrace.spark.classic.job import JobRunner
         from tailrace.spark.connect.host import Host
 
         host = Host(
@@ -73,7 +79,7 @@ class Head:
             on_start=self._attach,
         )
         try:
-            (job := Job(host)).run()
+            (job := JobRunner(host)).run()
         except (UserCodeError, SystemExit) as error:
             if isinstance(fenced := self._reporter.failure(), Fenced):
                 raise fenced from None
@@ -95,7 +101,7 @@ class Head:
         active = {key: each for key, each in self._queries.items() if each.is_active}
         self._queries = active | {name: query}
 
-    def _answer(self, control: Control) -> DriverReport:
+    def _answer(self, control: ControlRequest) -> DriverReport:
         """After a manifest's query ends, the last report is repeated until the pod exits."""
         self._session.scaling = control.scaling or self._session.scaling
         status = {

@@ -12,7 +12,7 @@ from tailrace.monitor.listener import log
 from tailrace.pod.endpoint import send_control
 from tailrace.pod.packages import install_requirements
 from tailrace.runtime.cluster import join_as_worker_pod
-from tailrace.spec.pod_api import TERMINATION_PATH, Control
+from tailrace.spec.pod_api import TERMINATION_PATH, ControlRequest
 
 _LOOK_EVERY_S = 0.2
 
@@ -40,5 +40,5 @@ def run_worker(head_ip: str, ray_port: int, number: int) -> None:
 
 def _is_needed(head_ip: str, number: int) -> bool:
     """Asks the driver. The request also tells the driver to drain this pod."""
-    report = send_control(head_ip, Control(leaving=[number]))
+    report = send_control(head_ip, ControlRequest(leaving=[number]))
     return report is not None and number in report.workers

@@ -89,7 +89,7 @@ def _translating(lost: QueryError) -> Iterator[None]:
         yield
     except RayTaskError as error:
         if isinstance(error.cause, OutOfDiskError):
-            raise temporary.unusable("the disk is full") from None
+            raise temporary.folder_error("the disk is full") from None
         if isinstance(error.cause, RayError):
             raise lost from None
         if isinstance(error.cause, QueryError):
@@ -98,6 +98,6 @@ def _translating(lost: QueryError) -> Iterator[None]:
         failure.add_note(str(error))
         raise failure from None
     except OutOfDiskError:
-        raise temporary.unusable("the disk is full") from None
+        raise temporary.folder_error("the disk is full") from None
     except RayError:
         raise lost from None

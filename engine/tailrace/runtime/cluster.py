@@ -158,7 +158,7 @@ def _start_head(cleanup: ExitStack, **options: Any) -> Any:
     folder = temporary.folder(None if short else "/tmp") / "ray"
     cleanup.callback(temporary.remove_abandoned)
     cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-    with temporary.writing():
+    with temporary.translating_errors():
         folder.mkdir(exist_ok=True)
     _require_room(folder)
     return _init(address="local", include_dashboard=False, _temp_dir=str(folder), **options)
@@ -168,14 +168,14 @@ def require_folder() -> None:
     """Without its sockets, Ray tries for ever to start a process."""
     own: Any = worker.global_worker.node
     if not (path := Path(own.raylet_socket_name)).exists():
-        raise temporary.unusable(f"{path.parent} was deleted while Ray was using it")
+        raise temporary.folder_error(f"{path.parent} was deleted while Ray was using it")
     _require_room(path.parent)
 
 
 def _require_room(folder: Path) -> None:
     """Without room for its log, a process of Ray's dies as it starts."""
     if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
-        raise temporary.unusable(f"the disk of {folder} is full")
+        raise temporary.folder_error(f"the disk of {folder} is full")
 
 
 def exchange_token() -> str:

@@ -53,9 +53,9 @@ class Driver:
         )
         receivers: dict[str, RemoteReceiver] = {}
 
-        def start_receiver(receiving: ReceiverContext) -> RemoteReceiver:
-            receivers[receiving.spec.name] = RemoteReceiver(receiving, self._hosts)
-            return receivers[receiving.spec.name]
+        def start_receiver(context: ReceiverContext) -> RemoteReceiver:
+            receivers[context.spec.name] = RemoteReceiver(context, self._hosts)
+            return receivers[context.spec.name]
 
         budget = Budget.of(launch.query.spec.state)
         size, sharing_group = (

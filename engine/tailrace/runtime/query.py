@@ -98,12 +98,12 @@ class Query:
         return None if self._ended else self._driver.control(self._run, scaling)
 
     def request_stop(self) -> None:
-        """Have the query stop after the batch in hand, without waiting for that."""
+        """Have the query stop after the current batch, without waiting for that."""
         if not self._ended:
             self._driver.stop(self._run)
 
     def stop(self) -> None:
-        """Finish the batch in hand. Raises if the query failed and nothing has said so yet."""
+        """Finish the current batch. Raises if the query failed and nothing has said so yet."""
         self.request_stop()
         with self._changed:
             self._changed.wait_for(lambda: self._ended)

@@ -15,8 +15,8 @@ _ANSWER_S = 60.0
 
 
 class RemoteReceiver:
-    def __init__(self, receiving: ReceiverContext, hosts: Hosts) -> None:
-        self._receiving, self._hosts = receiving, hosts
+    def __init__(self, context: ReceiverContext, hosts: Hosts) -> None:
+        self._context, self._hosts = context, hosts
         self._number = hosts.request("receiver")
         self._actor: Any = None
         self.last_problem: str | None = STARTING
@@ -26,8 +26,8 @@ class RemoteReceiver:
             self.stop()
             raise ExecutorLost
         if self._actor is None and (node := self._hosts.node_of(self._number)):
-            assert self._receiving.receiver
-            make: Any = partial(self._receiving.receiver, self._receiving)  # Nested ones flatten.
+            assert self._context.receiver
+            make: Any = partial(self._context.receiver, self._context)  # Nested ones flatten.
             self._actor = calls.spawn(make.func, *make.args, node=node)
         if self._actor:
             try:

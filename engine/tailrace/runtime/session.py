@@ -58,7 +58,7 @@ class Session:
         with ExitStack() as on_failure:
             on_failure.callback(discard)
             if not spec.checkpoint:
-                with temporary.writing():
+                with temporary.translating_errors():
                     throw_away.mkdir()
             driver = self.driver(0 if spec.gpus else first_size(Scaling.of(spec, cluster.cores())))
             query_id = driver.start(run, launch, self._scaling(spec))
@@ -99,7 +99,7 @@ class Session:
                 query.stop()
 
     def close(self) -> None:
-        """Stop every query after its batch in hand, and then the processes."""
+        """Stop every query after its current batch, and then the processes."""
         with self._cleanup:
             self.stop_queries()
             if self._driver and ray.is_initialized():

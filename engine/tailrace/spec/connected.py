@@ -14,10 +14,10 @@ TableName = Annotated[
     str, matching(r"[A-Za-z_]\w{0,127}", "must be letters, digits and _, as SQL refers to it.")
 ]
 Wanted = TypeVar("Wanted", bound=ConnectorOptions)
-Entry = TypeVar("Entry", bound=type["Connected[Any]"])
+Entry = TypeVar("Entry", bound=type["HasConnector[Any]"])
 
 
-class Connected(Model, Generic[Options]):
+class HasConnector(Model, Generic[Options]):
     connector_fields: ClassVar[dict[str, type[ConnectorOptions]]]
 
     @property

@@ -6,14 +6,14 @@ from pydantic import Field, model_validator
 
 from tailrace.spec.connected import TableName
 from tailrace.spec.fields import matching
-from tailrace.spec.python import Code
+from tailrace.spec.python import PythonCode
 
 DottedName = Annotated[
     str, matching(r"[A-Za-z_][\w.]{0,255}", "must be a Python name, such as fraud.models.")
 ]
 
 
-class Function(Code):
+class Function(PythonCode):
     name: TableName
     """The name that the SQL calls."""
     file: str | None = Field(default=None, min_length=1, max_length=1024)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tailrace.spec.connected import Connected, TableName, with_connectors
+from tailrace.spec.connected import HasConnector, TableName, with_connectors
 from tailrace.spec.connectors.custom import Custom
 from tailrace.spec.connectors.files import Files, FilesSource
 from tailrace.spec.connectors.formats import CsvInput, JsonInput
@@ -40,7 +40,7 @@ class DropDuplicates(Model):
     `dropDuplicatesWithinWatermark` does. Copies of a row may then differ in their time."""
 
 
-class Input(Connected[SourceOptions]):
+class Input(HasConnector[SourceOptions]):
     name: TableName
     """The name that the SQL uses."""
     format: Format | None = None

@@ -16,7 +16,7 @@ from tailrace.spec.fields import Duration, Location, Model, Period, lower, match
 from tailrace.spec.functions import Function
 from tailrace.spec.inputs import MAX_SQL_CHARS, Source, Table
 from tailrace.spec.operations import Operations
-from tailrace.spec.python import Code, PythonJob
+from tailrace.spec.python import PythonCode, PythonJob
 from tailrace.spec.sinks import DEAD_LETTERS, LATE_ROWS, DeadLetters, Sink, json_files
 from tailrace.spec.storage import Storage
 
@@ -176,7 +176,7 @@ class Query(Model):
         return next((s for s in self.result_sinks().values() if not s.options.is_durable), None)
 
     @property
-    def code(self) -> Sequence[Code]:
+    def code(self) -> Sequence[PythonCode]:
         """The user's own Python."""
         return [self.python] if self.python else self.functions
 

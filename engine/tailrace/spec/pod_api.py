@@ -1,7 +1,7 @@
 """What the operator and a query's pods say to each other.
 
-The operator sends a `Control` to the head pod, which answers with a `DriverReport`. A head or check
-pod leaves a `Termination` as its termination message.
+The operator sends a `ControlRequest` to the head pod, which answers with a `DriverReport`. A head
+or check pod leaves a `Termination` as its termination message.
 """
 
 from typing import Literal
@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from tailrace.spec.operations import Autoscaling, Operations
-from tailrace.spec.status import JobQuery, LastBatch, Outcome, Problem, Reported
+from tailrace.spec.status import JobQuery, LastBatch, Outcome, Problem, StatusModel
 
 CONTROL_PORT = 8080
 METRICS_PORT = 9090
@@ -28,7 +28,7 @@ MOST_JOB_QUERIES = 100
 WorkerRole = Literal["executor", "receiver"]
 
 
-class _Request(Reported):
+class _Request(StatusModel):
     def as_json(self) -> str:
         """Without defaults, so that a setting that is new does not trouble an older driver."""
         return self.model_dump_json(by_alias=True, exclude_defaults=True)
@@ -46,7 +46,7 @@ class Scaling(_Request):
         return cls(replicas=replicas, autoscaling=spec.autoscaling)
 
 
-class Control(_Request):
+class ControlRequest(_Request):
     scaling: Scaling | None = None
     leaving: list[int] = []
     """Workers whose pods are on their way out, so that the driver should drain and replace them."""
@@ -58,7 +58,7 @@ class DriverNotice(Problem):
     is_warning: bool
 
 
-class DriverReport(Reported):
+class DriverReport(StatusModel):
     ray_port: int | None = None
     workers: dict[int, WorkerRole] = Field(default={}, max_length=1000)
     """The pods that should exist, by number. A number that leaves this list never comes back, so
@@ -77,7 +77,7 @@ class DriverReport(Reported):
     notices: list[DriverNotice] = Field(default=[], max_length=100)
 
 
-class Termination(Reported):
+class Termination(StatusModel):
     outcome: Outcome
     message: str = ""
     last_batch: LastBatch | None = None

@@ -17,7 +17,7 @@ Requirement = Annotated[
 ]
 
 
-class Code(Model):
+class PythonCode(Model):
     config_map: ObjectName | None = None
     """On Kubernetes, the ConfigMap whose keys are the files. Relative paths start there.
     `tailrace run` takes them from the manifest's folder instead."""
@@ -26,7 +26,7 @@ class Code(Model):
     they are there."""
 
 
-class PythonJob(Code):
+class PythonJob(PythonCode):
     file: str = Field(min_length=1, max_length=1024)
     """The job's main file. Modules beside it can be imported, on the executors too."""
     args: list[str] = Field(default=[], max_length=1000)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
-from tailrace.spec.connected import Connected, TableName, with_connectors
+from tailrace.spec.connected import HasConnector, TableName, with_connectors
 from tailrace.spec.connectors.custom import Custom
 from tailrace.spec.connectors.files import FilesSink, Folder
 from tailrace.spec.connectors.formats import CsvOutput
@@ -18,7 +18,7 @@ DEAD_LETTERS, LATE_ROWS = "dead_letters", "late_rows"
 
 
 @with_connectors("sink")
-class Sink(Connected[SinkOptions]):
+class Sink(HasConnector[SinkOptions]):
     if TYPE_CHECKING:  # The connectors that the engine itself uses.
         console: ConsoleSink | None = None
         memory: MemorySink | None = None

@@ -10,7 +10,7 @@ Phase = Literal["Starting", "Running", "Stopping", "Restarting", "Suspended", "C
 Outcome = Literal["Completed", "Stopped", "Failed", "Lost", "Refused", "Fenced"]
 
 
-class Reported(BaseModel):
+class StatusModel(BaseModel):
     """Unknown fields are ignored, since an operator meets pods of other releases."""
 
     model_config = ConfigDict(
@@ -21,7 +21,7 @@ class Reported(BaseModel):
     )
 
 
-class Condition(Reported):
+class Condition(StatusModel):
     type: str
     """`Ready`, `Running`, `Accepted`, `Scaled` or `Complete`."""
     status: Literal["True", "False", "Unknown"]
@@ -36,7 +36,7 @@ class Condition(Reported):
     """When `status` last changed."""
 
 
-class LastBatch(Reported):
+class LastBatch(StatusModel):
     number: int
     """The batch's number in the checkpoint."""
     time: datetime
@@ -53,7 +53,7 @@ class LastBatch(Reported):
     """The source that is furthest behind, if there are several."""
 
 
-class Problem(Reported):
+class Problem(StatusModel):
     reason: str
     """The cause, in one word."""
     message: str
@@ -65,7 +65,7 @@ class LastError(Problem):
     """When it happened."""
 
 
-class JobQuery(Reported):
+class JobQuery(StatusModel):
     name: str
     """Its `queryName`, or else its place in the order of starting."""
     active: bool
@@ -82,7 +82,7 @@ class JobQuery(Reported):
     """What ended it, if it failed."""
 
 
-class Version(Reported):
+class Version(StatusModel):
     revision: str
     """A hash of the spec, without the fields that change with no restart."""
     image: str
@@ -91,7 +91,7 @@ class Version(Reported):
     """`spec.restartNonce`."""
 
 
-class Attempt(Reported):
+class Attempt(StatusModel):
     version: Version
     """What it runs."""
     number: int
@@ -114,7 +114,7 @@ class Attempt(Reported):
     """The number of the driver's last notice that was passed on as an event."""
 
 
-class Check(Reported):
+class Check(StatusModel):
     version: Version
     """What is being checked against the checkpoint."""
     started_at: datetime
@@ -130,7 +130,7 @@ class Refusal(Problem):
     """When it will be checked again, if the cause may pass."""
 
 
-class QueryStatus(Reported):
+class QueryStatus(StatusModel):
     phase: Phase | None = None
     """Where the query is in its life."""
     observed_generation: int = 0

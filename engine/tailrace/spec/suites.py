@@ -60,7 +60,7 @@ class Expectation(Model):
         return self
 
 
-class Exchange(Model):
+class InputAndExpectation(Model):
     input: dict[str, Records] = {}
     """By the name of a source or table: a list of rows and raw records, or the path of a file."""
     expect: Expectation | None = None
@@ -74,12 +74,12 @@ class Exchange(Model):
         return given
 
 
-class ScenarioStep(Exchange):
+class ScenarioStep(InputAndExpectation):
     wait: Duration = "0s"
     """Move the clock on by this much before the input arrives."""
 
 
-class Scenario(Exchange):
+class Scenario(InputAndExpectation):
     name: str = Field(min_length=1)
     """What the test shows."""
     clock: str | None = None

@@ -140,7 +140,7 @@ def deduplicated(
         time = next((column for column in relation.shown() if column.event_time), None)
         if time is None or delay_us is None:
             raise QueryError(f"{place}: needs a column with a watermark. Add one.")
-        within = nodes.Within(time, delay_us)
+        within = nodes.WithinWatermark(time, delay_us)
     node = nodes.Deduplicate(children=(relation.node,), keys=keys, within=within, place=place)
     return replace(relation, node=node)
 

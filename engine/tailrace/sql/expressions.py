@@ -18,7 +18,7 @@ from tailrace.expressions.tree import (
 )
 from tailrace.sql import calls, like, literals, stars, subqueries, variant_paths
 from tailrace.sql.names import dotted, is_star
-from tailrace.sql.operators import CALLS, balanced, chained
+from tailrace.sql.operators import CALLS, balanced_tree, flatten_operands
 from tailrace.sql.resolver import EXPANSION, RULE, Resolver, explicit_cast
 from tailrace.sql.trees import VariantPath
 from tailrace.sql.unread import is_outermost
@@ -41,7 +41,7 @@ class ExpressionResolver(Resolver):
         if chosen := node.meta.get(EXPANSION):
             return [(column.name, column) for column in chosen(self)]
         with self.text.at(node):
-            return stars.expanded(self, node)
+            return stars.expand_star(self, node)
 
     def _resolve(self, node: exp.Expr) -> Expr:
         if rule := node.meta.get(RULE):
@@ -62,7 +62,7 @@ class ExpressionResolver(Resolver):
                 result = apply("positive", value := self(node.this))
                 return result.spelled(replace(result.spelling, term=value.spelling.term))
             case VariantPath():
-                return variant_paths.extracted(self(node.this), node.args["path"])
+                return variant_paths.extract_path(self(node.this), node.args["path"])
             case exp.Dot() if not is_star(node):
                 return self.member(self(node.this), node.expression.name)
             case exp.Bracket() if len(node.expressions) == 1:
@@ -70,7 +70,7 @@ class ExpressionResolver(Resolver):
             case exp.Anonymous():
                 return calls.function_call(self, node)
             case exp.And() | exp.Or():
-                return balanced(node.key, list(map(self, chained(node))))
+                return balanced_tree(node.key, list(map(self, flatten_operands(node))))
             case exp.Not() if isinstance(node.this, exp.Is) and isinstance(
                 node.this.expression, exp.Null
             ):

@@ -25,7 +25,7 @@ from tailrace.sql.unread import mark_as_read
 MAX_TABLE_READS = 2_000
 
 
-def joined(context: QueryContext, first: exp.Expr | None, holder: exp.Expr) -> Relation:
+def plan_joins(context: QueryContext, first: exp.Expr | None, holder: exp.Expr) -> Relation:
     relation = _source(context, first) if first else Relation.of(nodes.OneRow())
     for step in holder.args.get("joins") or []:
         relation = extended(context, relation, step)
@@ -78,7 +78,7 @@ def _all_rows(context: QueryContext, source: exp.Expr) -> Relation:
         return renamed(context, Relation.of(made), source)
     if isinstance(source, exp.Subquery):
         return renamed(context, context.relation(source.this), source)
-    inner = joined(context, source.this, source)
+    inner = plan_joins(context, source.this, source)
     if not source.alias:
         return inner
     return renamed(context, Relation.of(inner.visible()), source)

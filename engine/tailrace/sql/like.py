@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from tailrace.expressions.functions import apply
 from tailrace.expressions.tree import Expr, Literal, Spelling
-from tailrace.sql.operators import balanced
+from tailrace.sql.operators import balanced_tree
 
 
 def like(resolve: Callable[[exp.Expr], Expr], node: exp.Expr) -> Expr:
@@ -23,7 +23,7 @@ def like(resolve: Callable[[exp.Expr], Expr], node: exp.Expr) -> Expr:
         return matches(resolve(test.expression))
     patterns = list(map(resolve, test.expression.this.expressions))
     quantifier = test.expression.key
-    result = balanced("or" if quantifier == "any" else "and", list(map(matches, patterns)))
+    result = balanced_tree("or" if quantifier == "any" else "and", list(map(matches, patterns)))
     if not all(isinstance(p, Literal) and isinstance(p.value, str) for p in patterns):
         return result
     text = subject.spelling.shown if test.key == "like" else f"lower({subject.spelling.shown})"

@@ -138,7 +138,7 @@ def _interval(node: exp.Interval) -> Literal:
 
 
 def _sum_of_units(text: str) -> tuple[dt.Type, int]:
-    if not (amounts := intervals.amounts(text)):
+    if not (amounts := intervals.parse_units(text)):
         raise QueryError(
             f"{excerpt(text.strip())} is not an interval. Write it like '1 day 2 hours'. The units "
             "go from microseconds to years, and only seconds may have a fraction."

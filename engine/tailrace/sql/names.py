@@ -31,7 +31,7 @@ def is_star(node: exp.Expr) -> bool:
 
 def written_name(node: exp.Expr) -> str:
     """The name of a column or its field as the query spells it. Empty for other expressions."""
-    if isinstance(node := bare(node), VariantPath):
+    if isinstance(node := unparenthesised(node), VariantPath):
         return last_name(node.args["path"])
     return (dotted(node) or [""])[-1]
 
@@ -46,7 +46,7 @@ def dotted(node: exp.Expr) -> list[str] | None:
         return [node.name]
     if isinstance(node, exp.Column):
         return [part.name for part in node.parts]
-    if isinstance(node, exp.Dot) and (head := dotted(bare(node.this))):
+    if isinstance(node, exp.Dot) and (head := dotted(unparenthesised(node.this))):
         return (
             [*head, node.expression.name]
             if isinstance(node.expression, exp.Identifier | exp.Star)
@@ -55,6 +55,6 @@ def dotted(node: exp.Expr) -> list[str] | None:
     return None
 
 
-def bare(node: exp.Expr) -> exp.Expr:
+def unparenthesised(node: exp.Expr) -> exp.Expr:
     """The node without the brackets around it."""
     return node.unnest() if isinstance(node, exp.Paren) else node

@@ -48,15 +48,15 @@ _NULL_FOR_NULL = {
 }
 
 
-def balanced(name: str, parts: list[Expr]) -> Expr:
+def balanced_tree(name: str, parts: list[Expr]) -> Expr:
     """A balanced tree of calls, as in Spark, so that a thousand ORs do not nest a thousand deep."""
     middle = (len(parts) + 1) // 2
     if len(parts) == 1:
         return parts[0]
-    return apply(name, balanced(name, parts[:middle]), balanced(name, parts[middle:]))
+    return apply(name, balanced_tree(name, parts[:middle]), balanced_tree(name, parts[middle:]))
 
 
-def chained(node: exp.Expr) -> Iterator[exp.Expr]:
+def flatten_operands(node: exp.Expr) -> Iterator[exp.Expr]:
     """The operands of a run of AND, or of OR."""
     waiting = [node]
     while waiting:
@@ -70,7 +70,7 @@ def null_rejected(condition: exp.Expr) -> Iterator[exp.Column]:
     """Columns that cannot be null where the condition holds, as far as Spark works that out."""
     condition = condition.unnest() if isinstance(condition, exp.Paren) else condition
     if isinstance(condition, exp.And):
-        for part in chained(condition):
+        for part in flatten_operands(condition):
             yield from null_rejected(part)
     elif isinstance(condition, exp.Not) and isinstance(condition.this, exp.Is):
         if isinstance(condition.this.expression, exp.Null):

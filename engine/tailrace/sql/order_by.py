@@ -10,7 +10,7 @@ from tailrace.expressions.constants import folded
 from tailrace.expressions.tree import Expr, has_aggregate
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Node
-from tailrace.sql.names import bare
+from tailrace.sql.names import unparenthesised
 from tailrace.sql.over import order_of
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Relation
@@ -18,7 +18,7 @@ from tailrace.sql.scope import Relation
 
 def position(node: exp.Expr, count: int, resolver: Resolver) -> int | None:
     """If the node is an ordinal, as in ORDER BY 2, its index among `count` columns."""
-    number = bare(node)
+    number = unparenthesised(node)
     digits = number.this if isinstance(number, exp.Neg) else number
     if not (isinstance(digits, exp.Literal) and not digits.is_string and digits.name.isdigit()):
         return None

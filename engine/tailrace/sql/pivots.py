@@ -27,7 +27,7 @@ from tailrace.planner.logical.nodes import NamedExpr, Node
 from tailrace.sql import aggregate_modifiers
 from tailrace.sql.group_by import Grouping
 from tailrace.sql.names import field_name
-from tailrace.sql.operators import balanced
+from tailrace.sql.operators import balanced_tree
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.scope import Relation
 
@@ -98,7 +98,7 @@ def _unpivot(clause: exp.Pivot, choice: exp.Expr, resolver: Resolver) -> Relatio
     rest = _rest(resolver, [value for row in rows for value in row])
     node, made = _spread(resolver.relation.node, rows, names, [choice.this.name, *headings])
     if not clause.args.get("include_nulls"):
-        node = nodes.where(node, [balanced("or", [not_null(item.value) for item in made[1:]])])
+        node = nodes.where(node, [balanced_tree("or", [not_null(item.value) for item in made[1:]])])
     return _starting_with(rest, nodes.project(node, [*nodes.kept(rest), *made]), resolver)
 
 

@@ -59,7 +59,7 @@ class Planner(QueryContext):
 
     def _select(self, select: exp.Select) -> Relation:
         source = select.args.get("from_")
-        relation = from_clause.joined(self, source.this if source else None, select)
+        relation = from_clause.plan_joins(self, source.this if source else None, select)
         if where := select.args.get("where"):
             relation = self.filtered(relation, where)
         return SelectPlanner(select, self.resolver(relation)).relation()
@@ -79,7 +79,7 @@ class Planner(QueryContext):
         """The start of a pipeline. A bare FROM keeps its hidden columns, such as Kafka's offset."""
         clauses = {key for key, value in query.args.items() if value} - {"joins"}
         if clauses == {"expressions", "from_"} and query.expressions == [exp.Star()]:
-            return from_clause.joined(self, query.args["from_"].this, query)
+            return from_clause.plan_joins(self, query.args["from_"].this, query)
         return self.relation(query)
 
     def combined(self, operation: exp.Expr, branches: Sequence[Relation]) -> Relation:

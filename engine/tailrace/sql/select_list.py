@@ -11,7 +11,7 @@ from tailrace.errors import QueryError
 from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.logical.generators import GENERATORS, Generator, generator, generator_input
 from tailrace.planner.logical.nodes import NamedExpr
-from tailrace.sql.names import BARE_FUNCTIONS, bare, dotted, is_star, written_name
+from tailrace.sql.names import BARE_FUNCTIONS, dotted, is_star, unparenthesised, written_name
 from tailrace.sql.resolver import Resolver
 from tailrace.sql.trees import VariantPath
 
@@ -26,7 +26,7 @@ class SelectItem(NamedTuple):
     @property
     def passed_on(self) -> Expr | None:
         """The column, if the item does nothing but name it."""
-        node = bare(self.source)
+        node = unparenthesised(self.source)
         is_plain = isinstance(self.value, Column) and (is_star(node) or dotted(node))
         return self.value if is_plain else None
 
@@ -139,9 +139,9 @@ def _aliases_of(item: exp.Expr) -> list[str]:
 
 def _own_name(node: exp.Expr, resolver: Resolver) -> str:
     """A column keeps its name through any casts, and a variant's path through one cast."""
-    plain, casts = bare(node), 0
+    plain, casts = unparenthesised(node), 0
     while isinstance(plain, exp.Cast):
-        plain, casts = bare(plain.this), casts + 1
+        plain, casts = unparenthesised(plain.this), casts + 1
     name = written_name(plain)
     if isinstance(plain, VariantPath):
         return name if casts <= 1 else ""
@@ -153,7 +153,7 @@ def _own_name(node: exp.Expr, resolver: Resolver) -> str:
 
 
 def generator_name(node: exp.Expr) -> str:
-    node = bare(node)
+    node = unparenthesised(node)
     name = node.name.lower() if isinstance(node, exp.Anonymous) else ""
     return name if name in GENERATORS else ""
 
@@ -163,7 +163,7 @@ def generator_argument(node: exp.Expr, resolver: Resolver) -> Expr:
         raise resolver.text.error(
             node, "expected a generator, such as explode, posexplode or inline."
         )
-    arguments = bare(node).expressions
+    arguments = unparenthesised(node).expressions
     if len(arguments) == 1 and isinstance(arguments[0], exp.Kwarg):
         parameter = "collection" if name.startswith(("explode", "posexplode")) else "input"
         if arguments[0].this.name.lower() != parameter:

@@ -13,7 +13,7 @@ from tailrace.sql.resolver import Resolver
 Named = list[tuple[str, Expr]]
 
 
-def expanded(resolver: Resolver, node: exp.Expr) -> Named:
+def expand_star(resolver: Resolver, node: exp.Expr) -> Named:
     star = node.expression if isinstance(node, exp.Dot) else node.args.get("this", node)
     path = (dotted(node) or [""])[:-1]
     excluded = [dotted(each) or [] for each in star.args.get("except_") or []]

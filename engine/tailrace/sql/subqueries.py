@@ -74,7 +74,7 @@ def scalar(plan: Node, source: exp.Expr) -> Expr:
     return _subquery(plan, source, _shown("scalarsubquery", plan), plan.columns[0].type, "($plan)")
 
 
-def gathered(plan: Node) -> Expr:
+def collect_subquery(plan: Node) -> Expr:
     """The values of the plan's one column, or null if it has no rows."""
     kind, template = dt.array_of(plan.columns[0].type), "(SELECT list(v) FROM ($plan) t(v))"
     if has_aggregate(value := _subquery(plan, exp.var("lateral"), "lateral()", kind, template)):

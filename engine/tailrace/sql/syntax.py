@@ -47,7 +47,7 @@ class SqlText:
         except RecursionError:
             raise self.too_deep() from None
         self._require_shallow(tree)
-        unread.watch(tree)
+        unread.track_reads(tree)
         return tree
 
     def require_read(self, tree: exp.Expr) -> None:

@@ -72,7 +72,7 @@ def lateral_join(
     conditions = replace(resolver, relation=both).conditions(on, "ON") if on else []
     row = make_struct([column.name for column in columns] or [""], columns or [literal(0)])
     rows = nodes.project(nodes.where(right.node, conditions), [nodes.NamedExpr.named(row, "")])
-    array = subqueries.gathered(with_positions(rows))
+    array = subqueries.collect_subquery(with_positions(rows))
     # Spark turns a lateral generator without ON into a plain one, even in a LEFT join.
     if is_outer and (on or not _is_one_generator(right.node)):
         array = call(array.type, "coalesce($0, [NULL])", array)

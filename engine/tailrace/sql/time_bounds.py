@@ -9,7 +9,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes.zone import session_zone
 from tailrace.expressions.tree import Column, Expr, Literal
 from tailrace.planner.logical.join_terms import TimeBound
-from tailrace.sql.operators import chained
+from tailrace.sql.operators import flatten_operands
 from tailrace.sql.resolver import Resolver
 
 _CLOCK_CHANGE_US = 25 * 3_600_000_000
@@ -45,7 +45,7 @@ def _comparisons(node: exp.Expr) -> Iterator[tuple[exp.Expr, exp.Expr, bool]]:
         case exp.Paren():
             yield from _comparisons(node.this)
         case exp.And():
-            for part in chained(node):
+            for part in flatten_operands(node):
                 yield from _comparisons(part)
         case exp.LT() | exp.LTE():
             yield node.this, node.expression, isinstance(node, exp.LT)

@@ -26,7 +26,7 @@ class _Arguments(dict[str, Any]):
         return super().get(key, default)
 
 
-def watch(tree: exp.Expr) -> None:
+def track_reads(tree: exp.Expr) -> None:
     for node in tree.walk():
         if not isinstance(node, exp.DataType):  # Its meaning is in its `meta`.
             node.args = _Arguments(node.args)

@@ -10,7 +10,7 @@ from tailrace.expressions.tree import Expr, literal
 _NAME = re.compile(r"""\.([^.\[]+)|\['([^']*)'\]|\["([^"]*)"\]""")
 
 
-def extracted(value: Expr, path: str) -> Expr:
+def extract_path(value: Expr, path: str) -> Expr:
     if value.type != dt.VARIANT:
         raise QueryError(
             f"[COLUMN_IS_NOT_VARIANT_TYPE] `:` reads a VARIANT, but {value.spelling.shown} is "

@@ -118,7 +118,7 @@ class AwsEnvironment:
                 parser.read(path, encoding="utf-8")
             except (configparser.Error, UnicodeError):
                 # The parser's own message quotes the line, which may hold a key.
-                raise QueryError(f"{path} is not a valid AWS settings file. Mend it.") from None
+                raise QueryError(f"{path} is not a valid AWS settings file. Fix it.") from None
             for section in (f"profile {name}", name):
                 values.update(parser[section] if parser.has_section(section) else {})
         return values

@@ -80,7 +80,7 @@ def _blocked(facts: DiagnosisInputs, status: DriverStatus) -> Diagnosis | None:
             return Diagnosis(level, f"No input from {name}", problem, _source_id(facts, name))
     usual_s = max((batch.duration_s for batch in facts.batches), default=0)
     if status.has_batch and status.stalled_s > max(_STALLED_S, 3 * usual_s, facts.interval_s):
-        detail = f"The batch in hand has run for {_span(status.stalled_s)}."
+        detail = f"The current batch has run for {_span(status.stalled_s)}."
         if lost := status.failures.get("executor"):
             detail += f" This run has lost {plural(lost, 'executor')}, and repeated their batches."
         return Diagnosis("warning", "Stalled", detail)

@@ -35,7 +35,7 @@ _LIMITS = {
 
 
 @dataclass(slots=True)
-class Point:
+class ChartPoint:
     """The batches that ended within one second."""
 
     began_s: float
@@ -93,7 +93,7 @@ class QueryHistory:
         self.started_s = self.input_at_s = self.watermark_moved_s = clock()
         self.ended_s: float | None = None
         self.error: str | None = None
-        self.points: deque[Point] = deque(maxlen=MOST_POINTS)
+        self.points: deque[ChartPoint] = deque(maxlen=MOST_POINTS)
         self.batches: deque[tuple[float, Progress]] = deque(maxlen=MOST_BATCHES)
         self.scalings: deque[Note] = deque(maxlen=MOST_NOTES)
         self.warnings: deque[Note] = deque(maxlen=MOST_NOTES)
@@ -120,9 +120,9 @@ class QueryHistory:
         progress = event.progress
         if not self.points:
             began_s = now_s - max(progress.duration_s, self.trigger.interval_s)
-            self.points.append(Point(began_s))
+            self.points.append(ChartPoint(began_s))
         elif (last := self.points[-1]).time_s - last.began_s > 0.9 or now_s - last.time_s > 0.9:
-            self.points.append(Point(last.time_s))
+            self.points.append(ChartPoint(last.time_s))
         self.points[-1].add(now_s, progress)
         if progress.counts.input_rows:
             self.input_at_s = now_s

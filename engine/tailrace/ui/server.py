@@ -41,7 +41,7 @@ _HEADERS = {
 }
 
 
-class Server(ThreadingTCPServer):
+class UiServer(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
 
@@ -54,7 +54,7 @@ class Server(ThreadingTCPServer):
         pass  # A browser that hangs up will ask again.
 
 
-def serve(overview: Overview, port: int | None = None, *, in_pod: bool = False) -> Server:
+def serve(overview: Overview, port: int | None = None, *, in_pod: bool = False) -> UiServer:
     """Serves on `port`, or else on the default port or a free one.
 
     Only port-forwarding reaches a pod's loopback, so there a token is needed only if one is set.
@@ -62,7 +62,7 @@ def serve(overview: Overview, port: int | None = None, *, in_pod: bool = False) 
     given = os.environ.get(UI_TOKEN_VARIABLE) or None
     made = None if given or in_pod else secrets.token_urlsafe(18)
     try:
-        server = Server(overview, UI_PORT if port is None else port, given or made)
+        server = UiServer(overview, UI_PORT if port is None else port, given or made)
     except OSError as error:
         if port is None:
             return serve(overview, 0, in_pod=in_pod)
@@ -76,7 +76,7 @@ def serve(overview: Overview, port: int | None = None, *, in_pod: bool = False) 
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: UiServer
     timeout = 10
 
     def do_GET(self) -> None:

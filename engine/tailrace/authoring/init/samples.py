@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from tailrace.authoring.extensions import ending, format_by_extension
+from tailrace.authoring.extensions import format_by_extension, full_extension
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.reader import opened, read_range
 from tailrace.connectors.files.schema import SAMPLE_BYTES, infer_schema
@@ -148,5 +148,5 @@ class KafkaSample:
 
 
 def _glob_for(entries: list[FileStatus]) -> str:
-    endings = sorted({ending(entry.key) for entry in entries})
+    endings = sorted({full_extension(entry.key) for entry in entries})
     return f"*{endings[0]}" if len(endings) == 1 else f"*{{{','.join(endings)}}}"

@@ -143,5 +143,5 @@ class QueryHarness:
         return loop
 
 
-def _no_receiver(receiving: ReceiverContext) -> Receiver:
+def _no_receiver(context: ReceiverContext) -> Receiver:
     raise AssertionError("Every source of a test reads files.")

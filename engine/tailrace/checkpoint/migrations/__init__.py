@@ -5,7 +5,7 @@ leave a record half converted. The first query to start on the checkpoint replac
 """
 
 from tailrace.checkpoint.migrations.pickles import unpickled
-from tailrace.checkpoint.migrations.records import upgraded
+from tailrace.checkpoint.migrations.records import migrate_record
 from tailrace.checkpoint.migrations.state import comparable
 
-__all__ = ["comparable", "unpickled", "upgraded"]
+__all__ = ["comparable", "migrate_record", "unpickled"]

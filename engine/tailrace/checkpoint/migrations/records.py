@@ -7,14 +7,14 @@ from tailrace.checkpoint.migrations.state import schema_of
 Json = dict[str, Any]
 
 
-def upgraded(body: Json, record: str, version: int) -> Json:
+def migrate_record(body: Json, record: str, version: int) -> Json:
     """`record` is the name of its class. Offsets are the same in every format."""
     match record:
         case "Savepoint":
-            body["metadata"] = upgraded(body["metadata"], "Metadata", version)
-            body["commit"] = upgraded(body["commit"], "Commit", version)
+            body["metadata"] = migrate_record(body["metadata"], "Metadata", version)
+            body["commit"] = migrate_record(body["commit"], "Commit", version)
         case "Metadata":
-            body["start"] = upgraded(body["start"], "Commit", version)
+            body["start"] = migrate_record(body["start"], "Commit", version)
             if version < 2:
                 _metadata_to_2(body)
             _metadata_to_3(body)

@@ -47,7 +47,7 @@ def names_in(name: str, condition: str) -> frozenset[str]:
     return translated[1]
 
 
-def require_met(name: str, condition: str, rows: pa.Table) -> None:
+def enforce_constraint(name: str, condition: str, rows: pa.Table) -> None:
     """Raises if a row violates the condition. In Delta, a null result is a violation too."""
     translated = _translated(condition)
     assert translated

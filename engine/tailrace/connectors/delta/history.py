@@ -15,7 +15,7 @@ def operation(commit: Actions) -> str:
     return str(_about(commit).get("operation", ""))
 
 
-def is_one_ahead(commit: Actions) -> bool:
+def has_incremented_version(commit: Actions) -> bool:
     """Whether a `DataFrame.write` was recorded with `txnVersion` plus one.
 
     Release 0.2.0 did that, and logged the write as a streaming update.
@@ -23,7 +23,7 @@ def is_one_ahead(commit: Actions) -> bool:
     return _about(commit).get("engineInfo") == "Tailrace" and operation(commit) != "WRITE"
 
 
-def after_restores(newest_first: Iterable[Actions], app_id: str) -> dict[str, int] | None:
+def surviving_transactions(newest_first: Iterable[Actions], app_id: str) -> dict[str, int] | None:
     """The transactions of the writer's last commit that survives a RESTORE.
 
     RESTORE removes files but keeps transactions, so the newest ones may stand for lost rows.

@@ -81,7 +81,7 @@ class TableLayout(Record):
 
     def require_fit(self, columns: Sequence[Field], partition_by: Sequence[str]) -> None:
         self._require_features()
-        schema.require_fit(dt.struct_of(columns), self.struct)
+        schema.require_assignable(dt.struct_of(columns), self.struct)
         ours, theirs = ([n.lower() for n in names] for names in (partition_by, self.partition_by))
         if ours and list(dict.fromkeys(ours)) != theirs:
             raise Refused(
@@ -111,7 +111,7 @@ class TableLayout(Record):
         for name, condition in self.conditions().items():
             absent = self.fields(constraints.names_in(name, condition) - given.keys())
             nulls = {f["name"]: pa.nulls(len(rows), schema.arrow_field(f).type) for f in absent}
-            constraints.require_met(name, condition, pa.table(columns | nulls))
+            constraints.enforce_constraint(name, condition, pa.table(columns | nulls))
         return pa.table(columns)
 
     def _require_features(self) -> None:

@@ -84,7 +84,7 @@ class DeltaLog:
             return batch <= self.batch
         for commit in self._newest_first():
             if self._query_id in history.transactions(commit):
-                return not history.is_one_ahead(commit)
+                return not history.has_incremented_version(commit)
         # The commit has expired. A write that was recorded one ahead has that number in its file
         # names.
         name = re.compile(rf"/part-{batch:010}-[-0-9a-f]{{36}}\.snappy\.parquet$")
@@ -141,14 +141,16 @@ class DeltaLog:
         self.version, self._head = version, head
         self.transactions = {writer: n for writer, n in recorded.items() if n is not None}
         if self._is_stream and self.batch > 0:
-            self.transactions |= history.after_restores(self._newest_first(), self._query_id) or {}
+            self.transactions |= (
+                history.surviving_transactions(self._newest_first(), self._query_id) or {}
+            )
         return True
 
     def unreadable(self, error: Exception) -> QueryError:
         problem = f"Cannot read the Delta table at {self.store.url}: {_gist(error)}."
         if is_s3(self.store.url) and not isinstance(error, DeltaProtocolError | pa.ArrowTypeError):
             return Unavailable(problem, self.store.url)
-        return QueryError(f"{problem} Mend it, or use another table.")
+        return QueryError(f"{problem} Fix it, or use another table.")
 
     def create(self, layout: TableLayout) -> None:
         """Creates the table, unless another writer does so first."""

@@ -93,7 +93,7 @@ def arrow_field(field: Json, *, stored: bool = False) -> pa.Field:
     return pa.field(field["name"], layout)
 
 
-def require_fit(kind: Type, target: DeltaType, path: str = "") -> None:
+def require_assignable(kind: Type, target: DeltaType, path: str = "") -> None:
     if kind == dt.VOID:
         return
     name = target if isinstance(target, str) else target["type"]
@@ -107,7 +107,7 @@ def require_fit(kind: Type, target: DeltaType, path: str = "") -> None:
     for field in wanted:
         place = _below(path, field["name"])
         if found := given.pop(field["name"].lower(), None):
-            require_fit(found.type, field["type"], place)
+            require_assignable(found.type, field["type"], place)
         elif not field["nullable"] or "CURRENT_DEFAULT" in field["metadata"]:
             raise Refused(f"needs a value for {place}. Select one in the query.")
     if extra := next(iter(given.values()), None):
@@ -130,7 +130,7 @@ def _keeps(name: str, kind: Type) -> bool:
 
 
 def conform(values: pa.Array, field: Json, path: str) -> pa.Array:
-    """Converts values that passed `require_fit` to the table's type. The array must not be a
+    """Converts values that passed `require_assignable` to the table's type. The array must not be a
     slice."""
     layout, inner = arrow_field(field).type, children(field["type"])
     if values.null_count == len(values):

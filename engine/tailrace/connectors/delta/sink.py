@@ -11,7 +11,7 @@ from tailrace.connectors.delta.layout import TableLayout
 from tailrace.connectors.delta.log import DeltaLog
 from tailrace.connectors.delta.markers import DeltaMarkers
 from tailrace.connectors.delta.writer import FileWriter
-from tailrace.connectors.files.staging import not_shared
+from tailrace.connectors.files.staging import unshared_folder_error
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext
 from tailrace.errors import QueryError, Refused, Unavailable
 from tailrace.spec.connectors import delta
@@ -113,7 +113,7 @@ class DeltaSink(Sink):
         if not self._fits(parts):
             raise Unavailable(f"The Delta table at {url} was altered during batch {batch}.")
         if not is_s3(url) and not all(map(log.store.stat, _adds(parts))):
-            raise not_shared(url)
+            raise unshared_folder_error(url)
         self._prepared, self._prepared_at = batch, time.time()
 
     def publish(self, batch: int, parts: Sequence[Part]) -> None:

@@ -35,7 +35,7 @@ def size_of(log: DeltaLog, columns: int) -> int:
     return int(max(stored * share * _USUAL_COMPRESSION, rows * max(1, columns) * _VALUE_BYTES))
 
 
-def whole(
+def read_version(
     log: DeltaLog, schema: pa.Schema, version: int | None = None
 ) -> tuple[Snapshot, Iterator[pa.Table]]:
     """Reads the given columns of a version, by default the newest."""

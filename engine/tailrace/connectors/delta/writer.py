@@ -39,7 +39,7 @@ class FileWriter:
         except BadInput as error:
             raise BadInput(
                 f"The Delta table at {self._store.url} {error} The batch was not committed. Filter "
-                "out or mend such rows in the query, and run again."
+                "out or fix such rows in the query, and run again."
             ) from None
         self._names = rows.column_names
         self._buffer.add(fitted)

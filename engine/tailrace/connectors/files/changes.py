@@ -124,7 +124,7 @@ class ChangeDetector:
         """Adds a sample to a mark that lacks one, unless the file has changed since."""
         with suppress(BadInput):
             if mark.sample is None:
-                place = content.as_marked(self._store, mark.key, mark)
+                place = content.location_for_mark(self._store, mark.key, mark)
                 sampled = self.sampler.ending_at(*place, mark.offset, mark)
                 return sampled if sampled.checksum == mark.checksum else mark
         return mark

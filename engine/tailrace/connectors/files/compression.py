@@ -41,7 +41,7 @@ SIGNATURE_BYTES = max(map(len, _SIGNATURES))
 USUAL_RATIO, _GZIP_BEST_RATIO = 5, 1032
 
 
-def ending_for(head: bytes) -> str | None:
+def extension_for(head: bytes) -> str | None:
     """The extension that matches the file's first bytes, if they are those of a compressed file."""
     return next((f".{end}" for sign, end in _SIGNATURES.items() if head.startswith(sign)), None)
 
@@ -110,7 +110,8 @@ class _Text(io.RawIOBase):
         return count
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        goal = offset + (0, self._position, 1 << 62)[whence]
+        # The size is not known until the stream has been read to its end.
+        goal = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: 1 << 62}[whence]
         if goal < self._position:
             self._file.seek(0)
             self._stream, self._position = self._decompress(self._file), 0

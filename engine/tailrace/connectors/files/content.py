@@ -65,7 +65,7 @@ def is_of_text(mark: Mark) -> bool:
     return mark.is_decompressed or not is_compressed(mark.key)
 
 
-def as_marked(store: Store, key: str, mark: Mark) -> tuple[Store, str]:
+def location_for_mark(store: Store, key: str, mark: Mark) -> tuple[Store, str]:
     """The store and key that give the bytes which the mark's offset counts."""
     if is_compressed(key) and is_of_text(mark):
         return DecompressedView(store, key), plain_name(key)
@@ -75,7 +75,7 @@ def as_marked(store: Store, key: str, mark: Mark) -> tuple[Store, str]:
 def has_prefix(store: Store, key: str, mark: Mark) -> bool:
     """Whether the file starts with the bytes that the mark stands for."""
     try:
-        return checksum(*as_marked(store, key, mark), mark.offset) == mark.checksum
+        return checksum(*location_for_mark(store, key, mark), mark.offset) == mark.checksum
     except FileNotFoundError:
         return False
 

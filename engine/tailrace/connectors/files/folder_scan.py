@@ -12,7 +12,7 @@ from tailrace.storage import FileStatus, Store
 from tailrace.storage.store import Enter
 
 
-class Scanner:
+class FolderScanner:
     """Lists like `Store.entries`, but returns the same object for an unchanged file."""
 
     def __init__(self, store: Store, enter: Enter) -> None:

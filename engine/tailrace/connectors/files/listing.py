@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from tailrace.connectors.files.folder_scan import Scanner
+from tailrace.connectors.files.folder_scan import FolderScanner
 from tailrace.connectors.files.spark_log import SPARK_LOG, SparkLog
 from tailrace.errors import QueryError, suggest
 from tailrace.spec.connectors.files import Files
@@ -36,7 +36,7 @@ class FileSet:
             if name and not parent.endswith(":/") and storage.open(parent or "/").stat(name):
                 folder, self._single = parent or "/", name
         self.store = storage.open(folder)
-        self._scanner = Scanner(self.store, self._may_hold)
+        self._scanner = FolderScanner(self.store, self._may_hold)
         self._spark_log = None
         if obeys_spark_log and not (self._glob or self._single):  # As in Spark.
             self._spark_log = SparkLog(storage.open(f"{folder}/{SPARK_LOG}"))

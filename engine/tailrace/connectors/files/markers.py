@@ -77,7 +77,10 @@ class GuardedFolder:
     def claim(self, file: StagedFile) -> None:
         """Adds a commit's marker before its files are published. `file` is any one of them."""
         guard = self.guard
-        if not guard.owed or (marker := guard.marker(guard.owed.batch)) in self._found:
+        if (
+            not guard.unpublished
+            or (marker := guard.marker(guard.unpublished.batch)) in self._found
+        ):
             return
         self._markers.add(marker)
         self._found = self._markers.read()

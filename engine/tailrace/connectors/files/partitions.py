@@ -48,7 +48,7 @@ def folder_for(values: Mapping[str, str | None]) -> tuple[str, dict[str, str]]:
     return folder, omitted
 
 
-def note_of(key: str) -> str | None:
+def values_file_of(key: str) -> str | None:
     found = _NOTED_FILE.fullmatch(key)
     return found and f"{found[1]}_{found[2]}.values"
 
@@ -68,7 +68,7 @@ class Partition:
     def __init__(self, store: Store, key: str, format_name: str, request: Request) -> None:
         self._request = request
         given = values_in(key.rpartition("/")[0])
-        if note := note_of(key):
+        if note := values_file_of(key):
             given |= {name: text for name, text in _read_note(store, note).items() if name in given}
         texts = {column.lower(): text for column, text in given.items()}
         for field in request.schema[1:] if format_name in ("text", "binary") else ():

@@ -73,7 +73,7 @@ def opened(store: Store, key: str, span: range, format_name: str) -> Iterator[tu
         if (
             is_text
             and not start
-            and (ending := compression.ending_for(file.read(compression.SIGNATURE_BYTES)))
+            and (ending := compression.extension_for(file.read(compression.SIGNATURE_BYTES)))
         ):
             raise BadInput(
                 f"{name} is compressed with {compression.codec_of(ending)}, but its name does not "
@@ -164,7 +164,7 @@ class FilesReader:
         self, store: Store, is_unchanged: Callable[[], bool], key: str, span: range, mark: Mark
     ) -> Iterator[Chunk]:
         with suppress(FileNotFoundError):
-            place = content.as_marked(store, key, mark)
+            place = content.location_for_mark(store, key, mark)
             yield from self._read_range(*place, span, mark)
             if is_unchanged():
                 return

@@ -83,7 +83,9 @@ def _spread(items: Sequence[T]) -> list[T]:
 def has_same_middle(store: Store, key: str, mark: Mark) -> bool:
     """Whether the middle of the file is unchanged. True if the mark has no checksum of it."""
     middle = mark.sample and ContentSample.load(mark.sample).middle
-    return not middle or middle == _middle(*content.as_marked(store, key, mark), mark.offset)
+    return not middle or middle == _middle(
+        *content.location_for_mark(store, key, mark), mark.offset
+    )
 
 
 def _middle(store: Store, key: str, end: int) -> str:

@@ -73,7 +73,7 @@ class StagingWriter:
             folder, omitted = partitions.folder_for(values)
             name = self._name % len(self._staged) + (partitions.NOTED if omitted else "")
             key = f"{folder}{name}.{self._extension}"
-            if note := partitions.note_of(key):
+            if note := partitions.values_file_of(key):
                 self._stage(note, json.dumps(omitted).encode())
             self._stage(key, self._encode(rows.select(range(width))))
 
@@ -83,7 +83,7 @@ class StagingWriter:
         self._staged.append(StagedFile(url=self._store.url, staged_key=staged_key, key=key))
 
 
-def not_shared(url: str) -> QueryError:
+def unshared_folder_error(url: str) -> QueryError:
     return QueryError(
         f"{url} is not the same folder for the driver and every executor, or was emptied. On a "
         "cluster, use s3:// or a disk that all nodes mount."
@@ -99,7 +99,7 @@ def lost_files(staged: Iterable[StagedFile], storage: Storage) -> Iterator[Stage
     return filter(None, _map_files(if_lost, staged, storage))
 
 
-def require_free(staged: Iterable[StagedFile], storage: Storage) -> None:
+def require_no_overwrite(staged: Iterable[StagedFile], storage: Storage) -> None:
     """Refuses to overwrite a file. On a remote store, the sink's markers do that more cheaply."""
 
     def check(store: Store, file: StagedFile) -> None:

@@ -63,7 +63,7 @@ class FileSplit:
                 if chunk.bad and scan.on_bad_record == "fail":
                     raise QueryError(
                         f"bad record at {chunk.bad[0].place}",
-                        detail=f"{chunk.bad[0].reason}. Mend it, or set onBadRecord to permissive "
+                        detail=f"{chunk.bad[0].reason}. Fix it, or set onBadRecord to permissive "
                         "to keep it with null fields.",
                     )
                 yield chunk.table

@@ -54,7 +54,7 @@ def _parse_records(response_dict: Json, customized_response_dict: Json, **_: Any
             record["Data"] = a2b_base64(record["Data"])
 
 
-class Api:
+class KinesisApi:
     def __init__(self, name: str, options: KinesisSource, storage: Storage) -> None:
         self._control, self._data = make_clients(name, options, storage)
         self._data.meta.events.register("before-parse.kinesis.GetRecords", _parse_records)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.kinesis.api import Api, IteratorExpired, Throttled
+from tailrace.connectors.kinesis.api import IteratorExpired, KinesisApi, Throttled
 from tailrace.connectors.kinesis.columns import ARRIVAL, as_table
 from tailrace.errors import Unavailable
 
@@ -32,7 +32,7 @@ class ShardCursor(NamedTuple):
 class Shard:
     def __init__(
         self,
-        api: Api,
+        api: KinesisApi,
         name: str,
         cursor: ShardCursor,
         since_s: float | None,

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from tailrace.checkpoint.blobs import unique_name
 from tailrace.checkpoint.cleanup import delete_through
 from tailrace.checkpoint.records import Json, Position, Slice
-from tailrace.connectors.kinesis.api import Api
+from tailrace.connectors.kinesis.api import KinesisApi
 from tailrace.connectors.kinesis.resends import Resends
 from tailrace.connectors.kinesis.stream import Stream, new_position
 from tailrace.connectors.protocols.sources import Lag, SourceContext
@@ -37,7 +37,7 @@ _SAVE_EVERY_S = 3600
 class KinesisSource:
     def __init__(self, context: SourceContext) -> None:
         self._context, self._options = context, context.spec.options_as(kinesis.KinesisSource)
-        self._api = Api(context.spec.name, self._options, context.storage)
+        self._api = KinesisApi(context.spec.name, self._options, context.storage)
         self._folder = f"fetched/{context.spec.name.lower()}"
         self._interval_s = max(duration_s(self._options.fetch_interval), _LEAST_INTERVAL_S)
         self._fetch_at, self._record_bytes = 0.0, 1_000

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.kinesis.api import Api, ListedShard
+from tailrace.connectors.kinesis.api import KinesisApi, ListedShard
 from tailrace.connectors.kinesis.session import CONNECTIONS
 from tailrace.connectors.kinesis.shard import Shard, ShardCursor
 from tailrace.connectors.protocols.sources import Warn
@@ -14,14 +14,16 @@ _HELD_BYTES, _HELD_BYTES_PER_SHARD = 256 << 20, 16 << 20
 _LIST_EVERY_S = 10.0
 
 
-def new_position(api: Api, since_s: float | None, ended: list[str]) -> Json:
+def new_position(api: KinesisApi, since_s: float | None, ended: list[str]) -> Json:
     now_s = api.now_s()
     stream = {"created": api.created_s, "since": since_s, "started": now_s}
     return {"stream": stream, "shards": {}, "ended": dict.fromkeys(ended, now_s)}
 
 
 class Stream:
-    def __init__(self, api: Api, position: Json, fail_on_data_loss: bool, warn: Warn) -> None:
+    def __init__(
+        self, api: KinesisApi, position: Json, fail_on_data_loss: bool, warn: Warn
+    ) -> None:
         self._api, self._fail_on_data_loss, self._warn = api, fail_on_data_loss, warn
         self.gaps: list[str] = []
         """What was lost, where the user allows that."""

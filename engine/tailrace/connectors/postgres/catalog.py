@@ -78,7 +78,7 @@ class Column:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table:
+class PgTable:
     schema: str
     name: str
     is_durable: bool
@@ -92,12 +92,12 @@ class Table:
         return quoted(self.schema, self.name)
 
 
-def describe(connection: Connection, name: str) -> Table | None:
+def describe(connection: Connection, name: str) -> PgTable | None:
     if not (found := connection.execute(_TABLE, [name]).fetchone()):
         return None
     oid, schema, table, is_durable, has_row_security = found
     columns, keys = (connection.execute(query, [oid]) for query in (_COLUMNS, _UNIQUE_KEYS))
-    return Table(
+    return PgTable(
         schema=schema,
         name=table,
         is_durable=is_durable,
@@ -107,7 +107,7 @@ def describe(connection: Connection, name: str) -> Table | None:
     )
 
 
-def lacking_replica_identity(connection: Connection, table: Table) -> list[str]:
+def tables_without_replica_identity(connection: Connection, table: PgTable) -> list[str]:
     """The SQL names of the table or partitions that are published but have no replica identity."""
     return [name for (name,) in connection.execute(_LACKING_IDENTITY, {"t": table.sql})]
 

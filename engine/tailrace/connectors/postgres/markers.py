@@ -7,7 +7,7 @@ is in a second row, whose `sink` column also holds the table, the run and the li
 import zlib
 
 from tailrace.checkpoint.records import Marker
-from tailrace.connectors.postgres.catalog import Table
+from tailrace.connectors.postgres.catalog import PgTable
 from tailrace.connectors.postgres.server import Connection, quoted
 from tailrace.connectors.protocols.sinks import SinkContext
 
@@ -17,7 +17,7 @@ MARKER_COLUMNS = "query_id text, sink text, batch bigint NOT NULL, PRIMARY KEY (
 
 class PostgresMarkers:
     def __init__(
-        self, connection: Connection, table: Table, context: SinkContext, replaces_rows: bool
+        self, connection: Connection, table: PgTable, context: SinkContext, replaces_rows: bool
     ) -> None:
         """`replaces_rows` says that writing the same rows again is harmless."""
         self._connection, self._table, self._context = connection, table, context

@@ -47,7 +47,7 @@ def quoted(*names: str) -> str:
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
-class Server:
+class PostgresServer:
     def __init__(self, owner: str, options: PostgresConnection, storage: Storage) -> None:
         self._owner, self._options, self._storage = owner, options, storage
         self._place = f"PostgreSQL at {options.host}:{options.port}/{options.database}"
@@ -59,7 +59,7 @@ class Server:
             files: dict[str, Any] = {"sslrootcert": ssl.get_default_verify_paths().cafile}
             for name in _PEM_SETTINGS.keys() & secrets.keys():
                 files[_PEM_SETTINGS[name]] = path = Path(folder, name)
-                with temporary.writing():
+                with temporary.translating_errors():
                     path.touch(0o600)
                     path.write_text(secrets[name])
             try:

@@ -10,9 +10,9 @@ from psycopg import errors
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.outbox import OutboxWriter, read_outbox
 from tailrace.connectors.postgres import copy_text, target
-from tailrace.connectors.postgres.catalog import Table, describe, lacking_replica_identity
+from tailrace.connectors.postgres.catalog import PgTable, describe, tables_without_replica_identity
 from tailrace.connectors.postgres.markers import MARKER_COLUMNS, MARKERS, PostgresMarkers
-from tailrace.connectors.postgres.server import Connection, Server, quoted
+from tailrace.connectors.postgres.server import Connection, PostgresServer, quoted
 from tailrace.connectors.postgres.statements import load
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext
 from tailrace.errors import QueryError, Refused
@@ -31,7 +31,7 @@ WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid:
 class _TableRef:
     def __init__(self, destination: Destination) -> None:
         options = destination.spec.options_as(postgres.PostgresSink)
-        self.server = Server(destination.spec.label, options, destination.storage)
+        self.server = PostgresServer(destination.spec.label, options, destination.storage)
         self.parts, self.shown = name_parts(options.table), options.table
         self.name = quoted(*self.parts)
         self.key = target.key_of(options.key, destination.columns)
@@ -52,7 +52,7 @@ def check_table(destination: Destination) -> None:
     target.require_storable(destination.columns)
     with table_ref.errors(), closing(table_ref.server.connect()) as connection:
         if table := describe(connection, table_ref.name):
-            target.require_fit(table, destination.columns, table_ref.key)
+            target.require_compatible_table(table, destination.columns, table_ref.key)
             needed = ["INSERT", "SELECT", "UPDATE"] if table_ref.key else ["INSERT"]
             if destination.output_mode == "complete":
                 needed.append("DELETE")
@@ -130,7 +130,7 @@ class PostgresSink(Sink):
             if (taken := self._begin(connection, batch)) >= batch:
                 raise QueryError(f"{self._table_ref.shown} has this query's batch {taken} already.")
             table = self._locked_table(connection)
-            target.require_fit(table, self._context.columns, self._table_ref.key)
+            target.require_compatible_table(table, self._context.columns, self._table_ref.key)
             self._load(connection, table, batch, parts)
         self._prepared = batch
 
@@ -173,7 +173,7 @@ class PostgresSink(Sink):
                 _END_OTHER_DRIVER, [self._lock]
             )  # Another user's session is left to time out.
 
-    def _locked_table(self, connection: Connection) -> Table:
+    def _locked_table(self, connection: Connection) -> PgTable:
         """Describes the table, and locks it against changes until the transaction ends."""
         connection.execute(f"LOCK TABLE {self._table_ref.name} IN ROW EXCLUSIVE MODE")
         table = describe(connection, self._table_ref.name)
@@ -183,7 +183,7 @@ class PostgresSink(Sink):
         return table
 
     def _load(
-        self, connection: Connection, table: Table, batch: int, parts: Sequence[Part]
+        self, connection: Connection, table: PgTable, batch: int, parts: Sequence[Part]
     ) -> None:
         columns = target.columns_of(table, parts[0].value["columns"])
         for part in parts:
@@ -197,12 +197,12 @@ class PostgresSink(Sink):
         connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
 
-def _provide_replica_identity(connection: Connection, table: Table) -> None:
+def _provide_replica_identity(connection: Connection, table: PgTable) -> None:
     """Sets a replica identity, without which a published table rejects updates and deletes.
 
     An index will not do, because a key may hold nulls.
     """
-    for name in lacking_replica_identity(connection, table):
+    for name in tables_without_replica_identity(connection, table):
         statement = f"ALTER TABLE {name} REPLICA IDENTITY FULL"
         try:
             connection.execute(statement)
@@ -217,7 +217,7 @@ def _lock_for(*names: str) -> int:
     return int.from_bytes(hashlib.sha256(" ".join(names).encode()).digest()[:7])
 
 
-def _created(connection: Connection, name: str, creation: str) -> Table:
+def _created(connection: Connection, name: str, creation: str) -> PgTable:
     if table := describe(connection, name):
         return table
     try:

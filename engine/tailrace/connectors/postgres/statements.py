@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.postgres.catalog import Table
+from tailrace.connectors.postgres.catalog import PgTable
 from tailrace.connectors.postgres.server import Connection, quoted
 
 
 def load(
     connection: Connection,
-    table: Table,
+    table: PgTable,
     columns: Sequence[str],
     key: Sequence[str],
     lines: Iterable[pa.Table],
@@ -59,7 +59,7 @@ def _last(stage: str, keys: dict[str, str]) -> str:
 
 
 def _update_null_keys(
-    connection: Connection, table: Table, stage: str, keys: dict[str, str], others: dict[str, str]
+    connection: Connection, table: PgTable, stage: str, keys: dict[str, str], others: dict[str, str]
 ) -> None:
     """Updates rows whose keys have nulls. Most indexes never treat those as a conflict."""
     is_null = " OR ".join(f"s.{name} IS NULL" for name in keys.values())

@@ -14,7 +14,7 @@ from tailrace import datatypes as dt
 from tailrace.connectors.columns import find_name
 from tailrace.connectors.postgres.catalog import PgType, describe_types
 from tailrace.connectors.postgres.changes import ChangeStamp, stamp_of
-from tailrace.connectors.postgres.server import Connection, Server, quoted
+from tailrace.connectors.postgres.server import Connection, PostgresServer, quoted
 from tailrace.connectors.protocols.tables import (
     TableVersion,
     prefers_whole_read,
@@ -149,7 +149,7 @@ def _opened(spec: Input, storage: Storage) -> Iterator[_Origin]:
     assert isinstance(spec, Table)
     options, server = (
         spec.options_as(PostgresTable),
-        Server(spec.name, spec.options_as(PostgresTable), storage),
+        PostgresServer(spec.name, spec.options_as(PostgresTable), storage),
     )
     table = quoted(*name_parts(options.table)) if options.table else None
     query = (options.query or f"TABLE {table}").rstrip("; \t\r\n")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tailrace import datatypes as dt
 from tailrace.connectors.columns import find_name
-from tailrace.connectors.postgres.catalog import PgType, Table
+from tailrace.connectors.postgres.catalog import PgTable, PgType
 from tailrace.connectors.postgres.copy_text import is_json
 from tailrace.connectors.postgres.server import quoted
 from tailrace.datatypes import Field, Type
@@ -69,7 +69,7 @@ def key_of(key: Sequence[str], fields: Sequence[Field]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def columns_of(table: Table, names: Iterable[str]) -> list[str]:
+def columns_of(table: PgTable, names: Iterable[str]) -> list[str]:
     """The column names as the table spells them."""
     found = []
     for name in names:
@@ -80,7 +80,7 @@ def columns_of(table: Table, names: Iterable[str]) -> list[str]:
     return found
 
 
-def require_fit(table: Table, fields: Sequence[Field], key: Sequence[str]) -> None:
+def require_compatible_table(table: PgTable, fields: Sequence[Field], key: Sequence[str]) -> None:
     if not table.is_durable:
         raise _refusal(
             table,
@@ -113,7 +113,7 @@ def require_fit(table: Table, fields: Sequence[Field], key: Sequence[str]) -> No
         )
 
 
-def require_widths(table: Table, columns: Sequence[str], widths: Sequence[int]) -> None:
+def require_widths(table: PgTable, columns: Sequence[str], widths: Sequence[int]) -> None:
     """Refuses values that PostgreSQL would silently round or trim."""
     for name, width in zip(columns, widths, strict=True):
         kind = table.columns[name].type
@@ -126,7 +126,7 @@ def require_widths(table: Table, columns: Sequence[str], widths: Sequence[int]) 
             )
 
 
-def _refusal(table: Table, problem: str) -> Refused:
+def _refusal(table: PgTable, problem: str) -> Refused:
     return Refused(f"The PostgreSQL table {table.schema}.{table.name} {problem}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tailrace.checkpoint.cleanup import delete_through
 from tailrace.checkpoint.log import numbered, require_owner
-from tailrace.checkpoint.records import damaged
+from tailrace.checkpoint.records import corrupt_record
 from tailrace.connectors.protocols.sources import ReceiverContext
 from tailrace.errors import Unavailable
 from tailrace.storage import Store
@@ -40,10 +40,10 @@ class BlockLog:
         try:
             framed = self._store.get(key)
         except FileNotFoundError:
-            raise damaged(f"{self._store.url}/{key}", "is missing") from None
+            raise corrupt_record(f"{self._store.url}/{key}", "is missing") from None
         content = framed[_CHECKSUM_BYTES + _NONCE_BYTES :]
         if not content or zlib.crc32(content) != int.from_bytes(framed[:_CHECKSUM_BYTES]):
-            raise damaged(f"{self._store.url}/{key}", "is truncated or corrupt")
+            raise corrupt_record(f"{self._store.url}/{key}", "is truncated or corrupt")
         return content
 
     def logged_at_s(self, number: int) -> float:

@@ -7,7 +7,7 @@ from functools import partial
 from tailrace.checkpoint import migrations
 from tailrace.checkpoint.records import Commit, Json, QueryShape
 from tailrace.dataflow.state_schema import OperatorState, StateColumn, StateSchema
-from tailrace.driver.startup.state_changes import holds_raw_bits, may_follow
+from tailrace.driver.startup.state_changes import holds_raw_bits, is_allowed_change
 from tailrace.errors import Refused
 
 Difference = tuple[str, object, object]
@@ -113,7 +113,7 @@ def _may_follow_all(
         str(a) == str(b)
         or (
             not (str(a) in new_texts and str(b) in old_texts)
-            and may_follow(a, b, is_key=is_key, is_aggregate=is_aggregate)
+            and is_allowed_change(a, b, is_key=is_key, is_aggregate=is_aggregate)
         )
         for a, b in zip(old, new, strict=True)
     )

@@ -19,5 +19,5 @@ def check_takeover(launch: Launch) -> None:
     StaticTables(query, launch.storage, time.time(), lambda _: None)
 
 
-def _no_receiver(receiving: ReceiverContext) -> Receiver:
+def _no_receiver(context: ReceiverContext) -> Receiver:
     raise AssertionError("A source starts its receiver only when it is given a position.")

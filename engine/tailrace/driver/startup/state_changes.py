@@ -18,7 +18,9 @@ _DEFAULTS = ("coalesce", "nvl", "ifnull", "nanvl", "zeroifnull")
 _NOT_STEPS = ("field", "distinct", "row", "paired_with", "without_nulls", "union", DIGEST)
 
 
-def may_follow(old: StateColumn, new: StateColumn, *, is_key: bool, is_aggregate: bool) -> bool:
+def is_allowed_change(
+    old: StateColumn, new: StateColumn, *, is_key: bool, is_aggregate: bool
+) -> bool:
     if old.role != new.role or (is_aggregate and old.function != new.function):
         return False
     if not (_holds(new.type, old.type) or (is_aggregate and _is_sum_cast_to_double(old, new))):

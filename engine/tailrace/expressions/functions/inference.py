@@ -27,7 +27,7 @@ def schema_of_json(sample: Expr, given: Expr | None = None) -> Expr:
     text = constant(sample, str, "the JSON sample").strip() or "null"
     try:
         allowed = frozenset(name for name in relaxed.DEFAULTS if options[name])
-        value = document.parse(relaxed.standardised(text, allowed))[0]
+        value = document.parse(relaxed.to_standard_json(text, allowed))[0]
         found = _common_type([value], options)
     except (ValueError, RecursionError):
         raise QueryError(f"{excerpt(text)} is not valid JSON.") from None

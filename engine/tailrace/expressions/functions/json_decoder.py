@@ -82,7 +82,7 @@ class JsonDecoder(Decoder):
     def _root(self, text: str) -> Any:
         """None if the text is not JSON."""
         if self.allowed != _USUAL or "INF" in text or "+Inf" in text:
-            text = relaxed.standardised(text, self.allowed)
+            text = relaxed.to_standard_json(text, self.allowed)
         try:
             value = document.parse(text)[0]
         except ValueError:

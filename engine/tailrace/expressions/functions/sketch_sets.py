@@ -20,9 +20,9 @@ from tailrace.expressions.functions.sketch_base import (
 )
 from tailrace.expressions.tree import Expr, in_python, literal, make_struct, unless_null
 from tailrace.formats.sketches import hll, library
-from tailrace.formats.sketches.theta import MODES, Family, Sketch
+from tailrace.formats.sketches.theta import MODES, Sketch, SketchFamily
 
-_THETA = Family()
+_THETA = SketchFamily()
 _SUMMARIES = {DOUBLE: "<f8", INT: "<i4"}
 
 
@@ -66,14 +66,14 @@ def hll_estimate(sketch: Expr) -> Expr:
     return of_sketch(BIGINT, hll.estimate, sketch)
 
 
-def _family(summary: Type | None, mode: Expr | None = None) -> Family:
+def _family(summary: Type | None, mode: Expr | None = None) -> SketchFamily:
     if summary is None:
         library()
         return _THETA
     name = constant(mode, str, "the mode").lower() if mode else "sum"
     if name not in MODES:
         raise QueryError(f"a tuple sketch has no mode {name}.{suggest(name, MODES)}")
-    return Family(_SUMMARIES[summary], name)
+    return SketchFamily(_SUMMARIES[summary], name)
 
 
 def _most(size: Expr) -> int:
@@ -84,28 +84,30 @@ def _first_half(first: NDArray[Any], _second: NDArray[Any]) -> Any:
     return first >> 1
 
 
-def _built(family: Family, _operation: str, most: int, *columns: NDArray[Any]) -> bytes:
+def _built(family: SketchFamily, _operation: str, most: int, *columns: NDArray[Any]) -> bytes:
     return family.write(family.union([Sketch(family.entries(*columns))], most))
 
 
-def _applied(family: Family, operation: str, most: int, sketches: Sequence[Sketch]) -> bytes:
+def _applied(family: SketchFamily, operation: str, most: int, sketches: Sequence[Sketch]) -> bytes:
     if operation == "union":
         return family.write(family.union(sketches, most))
     return family.write(getattr(family, operation)(sketches))
 
 
-def _merged(family: Family, operation: str, most: int, sketches: Sequence[bytes]) -> bytes:
+def _merged(family: SketchFamily, operation: str, most: int, sketches: Sequence[bytes]) -> bytes:
     return _applied(family, operation, most, [family.read(data) for data in sketches])
 
 
-def _pair(family: Family, operation: str, most: int, other: Family, *pair: bytes) -> bytes:
+def _pair(
+    family: SketchFamily, operation: str, most: int, other: SketchFamily, *pair: bytes
+) -> bytes:
     left, right = family.read(pair[0]), other.read(pair[1])
     if other != family:
         right = Sketch(family.entries(right.entries["hash"]), right.theta)
     return _applied(family, operation, most, [left, right])
 
 
-def _of_values(family: Family, size: Expr, key: Expr, value: Expr | None = None) -> Expr:
+def _of_values(family: SketchFamily, size: Expr, key: Expr, value: Expr | None = None) -> Expr:
     item = hashable(key, "float", "double", "array")
     item = in_python(BIGINT, hashed, item, given=(item.type, _first_half))
     if value:
@@ -115,7 +117,7 @@ def _of_values(family: Family, size: Expr, key: Expr, value: Expr | None = None)
     return sketch_aggregate("theta", item, _built, _merged, given, of, family.write(family.empty))
 
 
-def _of_rows(family: Family, operation: str, most: int, sketch: Expr) -> Expr:
+def _of_rows(family: SketchFamily, operation: str, most: int, sketch: Expr) -> Expr:
     of = [sketch, literal(most), literal(family.summary + family.mode)]
     given, empty = (family, operation, most), family.write(family.empty)
     return sketch_aggregate(
@@ -123,12 +125,12 @@ def _of_rows(family: Family, operation: str, most: int, sketch: Expr) -> Expr:
     )
 
 
-def _of_pair(family: Family, operation: str, most: int, is_mixed: bool, *pair: Expr) -> Expr:
+def _of_pair(family: SketchFamily, operation: str, most: int, is_mixed: bool, *pair: Expr) -> Expr:
     given = (family, operation, most, _family(None) if is_mixed else family)
     return of_sketch(BINARY, _pair, *map(sketch_of, pair), given=given)
 
 
-def _measured(family: Family, measure: str, data: bytes) -> Any:
+def _measured(family: SketchFamily, measure: str, data: bytes) -> Any:
     sketch = family.read(data)
     value = family.total(sketch) if measure == "total" else getattr(sketch, measure)
     return value if family.summary else int(value + 0.5)

@@ -131,7 +131,7 @@ def pretty(text: str) -> str:
     def spaced(token: re.Match[str]) -> str:
         nonlocal depth
         mark = token[0]
-        depth += (mark == "{") - (mark == "}")
+        depth += {"{": 1, "}": -1}.get(mark, 0)
         if mark in ("{", "["):
             opened.append(mark)
         in_object = opened[-1:] == ["{"]

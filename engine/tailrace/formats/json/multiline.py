@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from tailrace.formats import lines
-from tailrace.formats.json.structure import Scanner
+from tailrace.formats.json.structure import BracketScanner
 from tailrace.formats.lines import OversizedRecord
 
 HEAD_BYTES = 16 << 10
@@ -39,13 +39,13 @@ def spans_lines(file: BinaryIO, start: int = 0) -> bool:
     if _ARRAY.match(head):
         return not _LINE_OF_ITS_OWN.match(head)
     first = _OPEN_LINE.match(head)
-    return bool(first and Scanner(b"{", b"}").brackets(first[1])[1].sum() > 0)
+    return bool(first and BracketScanner(b"{", b"}").brackets(first[1])[1].sum() > 0)
 
 
 def records(file: BinaryIO, start: int) -> Iterator[list[MultilineRecord]]:
     """A block's worth at a time. Stray text between objects is a record too, and a bad one."""
     offset = lines.skip_byte_order_mark(file, start)
-    scanner, depth, held = Scanner(b"{", b"}"), 0, _Held(offset)
+    scanner, depth, held = BracketScanner(b"{", b"}"), 0, _Held(offset)
     while block := file.read(lines.BLOCK_BYTES):
         found, at = [], 0
         places, steps = scanner.brackets(block)

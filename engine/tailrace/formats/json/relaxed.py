@@ -22,7 +22,7 @@ _TOKEN = re.compile(
 )
 
 
-def standardised(text: str, allowed: frozenset[str]) -> str:
+def to_standard_json(text: str, allowed: frozenset[str]) -> str:
     """The text with what is allowed respelled as Python reads it, and the rest left invalid."""
 
     def respelled(token: re.Match[str]) -> str:

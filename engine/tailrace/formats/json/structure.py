@@ -8,7 +8,7 @@ _QUOTE, _NEWLINE = b'"\n'
 _PIECE_BYTES = 1 << 20
 
 
-class Scanner:
+class BracketScanner:
     """Takes a text piece by piece. A string ends with its line, so a lost quote spoils little."""
 
     def __init__(self, opening: bytes, closing: bytes) -> None:
@@ -39,7 +39,7 @@ def is_too_deep(text: bytes) -> bool:
     """For one record, or for lines of valid JSON."""
     if len(text) <= MAX_DEPTH or text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
         return False
-    scanner, depth = Scanner(b"[{", b"]}"), 0
+    scanner, depth = BracketScanner(b"[{", b"]}"), 0
     for at in range(0, len(text), _PIECE_BYTES):
         steps = scanner.brackets(text[at : at + _PIECE_BYTES])[1]
         if depth + np.cumsum(steps).max(initial=0) > MAX_DEPTH:

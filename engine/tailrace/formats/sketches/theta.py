@@ -37,7 +37,7 @@ class Sketch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Family:
+class SketchFamily:
     summary: str = ""
     """NumPy's name for the type of a tuple's summary."""
     mode: str = "sum"
@@ -83,7 +83,7 @@ class Family:
         flags, seed = 0x0A | (_IS_EMPTY if sketch.is_empty else 0), _SEED_HASH
         if not self.summary:
             flags |= 0x30 if words == count == 1 else 0x10  # 0x10: in order. 0x20: one hash.
-            seed *= not sketch.is_empty
+            seed = 0 if sketch.is_empty else seed
         kind, share = ((9, 1), 0) if self.summary else ((3, 0), 1)
         head = struct.pack("<6BHIfq", words, 3, *kind, 0, flags, seed, count, share, sketch.theta)
         data = head[: 8 * words] + sketch.entries.tobytes()

@@ -194,7 +194,7 @@ class Watermark(Node):
         return [self.time]
 
 
-class Within(NamedTuple):
+class WithinWatermark(NamedTuple):
     time: Column
     delay_us: int
 
@@ -204,7 +204,7 @@ class Deduplicate(Node):
     """The first row with each value of the keys."""
 
     keys: tuple[Column, ...]
-    within: Within | None = None
+    within: WithinWatermark | None = None
     """A key is forgotten when the watermark is this far past its first row."""
     mark: Column | None = None
     """If given, duplicates are kept, and this column marks each key's first row."""

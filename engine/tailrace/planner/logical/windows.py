@@ -90,7 +90,9 @@ def window(time: Expr, *durations: Expr) -> Window:
         spans = [duration_us(constant(each, str, "a window's duration")) for each in durations]
     except ValueError as error:
         raise QueryError(str(error)) from None
-    length, slide, offset = (*spans, *[spans[0], 0][len(spans) - 1 :])
+    length = spans[0]
+    slide = spans[1] if len(spans) > 1 else length
+    offset = spans[2] if len(spans) > 2 else 0
     if not (0 < slide <= length < 2**62 and abs(offset) < slide):
         raise QueryError(
             "a window needs a positive length, a slide no longer than that, and an offset "

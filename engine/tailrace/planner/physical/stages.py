@@ -28,7 +28,7 @@ from tailrace.planner.logical.outline import step_outlines
 from tailrace.planner.logical.python import EvalPython, MapGroups, MapRows, MapWithState
 from tailrace.planner.physical.lowering import Lowering, parameters
 from tailrace.planner.physical.stateful import aggregates, joins, python, rows
-from tailrace.planner.physical.stateful.builder import Builder, BuiltOperator, reading, selected
+from tailrace.planner.physical.stateful.builder import Builder, BuiltOperator, scan_of, selected
 from tailrace.planner.rewrites.row_order import caching_for, with_row_order
 
 
@@ -62,7 +62,7 @@ class Stages:
         self.step_outlines["result" if len(forms) > 1 else ""] = step_outlines(result)
         if len(forms) > 1:
             self.steps.append(SharedStep(name="result", feed=self._statement(result)))
-            result = reading("result", result.columns)
+            result = scan_of("result", result.columns)
         self.outputs = [
             (self._statement(node), node.columns) for node in (f(result) for f in forms)
         ]
@@ -76,12 +76,12 @@ class Stages:
                 Step(name=f"static_{len(self.statics)}", feed=self._statement(node))
             )
             self.step_outlines[self.statics[-1].name] = step_outlines(node)
-            return reading(self.statics[-1].name, node.columns, stream=False)
+            return scan_of(self.statics[-1].name, node.columns, stream=False)
         if isinstance(node, nodes.SharedSubplan) and node.key in self._shared:
             if any(each.streaming and _builder_of(each) for each in node.walk()):
                 # Each use of a stateful operator has its own state in the checkpoint.
                 self._cut(node.child)
-            return reading(self._shared[node.key], node.columns)
+            return scan_of(self._shared[node.key], node.columns)
         node = node.over(*map(self._cut, node.children))
         name = f"step_{len(self.steps)}"
         match node:
@@ -132,7 +132,7 @@ class Stages:
     def _static_steps(self, node: Node) -> Node:
         """Makes steps of the static subplans that are shared, or that run Python."""
         if isinstance(node, nodes.SharedSubplan) and node.key in self._shared:
-            return reading(self._shared[node.key], node.columns, stream=False)
+            return scan_of(self._shared[node.key], node.columns, stream=False)
         node = node.mapped(self._static_steps)
         if node.streaming or not isinstance(
             node, EvalPython | MapRows | MapGroups | nodes.SharedSubplan
@@ -150,7 +150,7 @@ class Stages:
                 "Python runs only once over static rows, so it cannot take the batch's time. "
                 "Call it after the join with the stream."
             )
-        return reading(step.name, node.columns, stream=False)
+        return scan_of(step.name, node.columns, stream=False)
 
     def _python(self, name: str, node: EvalPython | MapRows | MapGroups) -> PythonStep:
         self.step_outlines[name] = step_outlines(node)
@@ -170,7 +170,7 @@ class Stages:
         self._lags_ms[step.name] = max(self._lags_ms.get(table, 0) for table in _streams(node))
         if self._whole & _streams(node):
             self._whole.add(step.name)
-        return reading(step.name, node.columns)
+        return scan_of(step.name, node.columns)
 
     def _stage(self, name: str, node: Node, build: Callable[[Any, Builder], BuiltOperator]) -> Node:
         built, inputs = build(node, Builder(name, self._mode, self._statement)), _streams(node)
@@ -206,7 +206,7 @@ class Stages:
         self._whole.add(name)
         feed, self.step_outlines[name] = self._statement(node.child), step_outlines(node.child)
         self.steps.append(GatherStep(name=name, feed=feed, round=self._rounds[name]))
-        return node.over(reading(name, node.child.columns))
+        return node.over(scan_of(name, node.child.columns))
 
     def _next_round(self, node: Node) -> int:
         return 1 + max(self._rounds.get(table, 0) for table in _streams(node))

@@ -19,7 +19,7 @@ class _Interrupted(BaseException):
     """Ends a job that goes on after a signal has stopped its queries."""
 
 
-class Job:
+class JobRunner:
     """The first SIGINT or SIGTERM stops the queries cleanly. A second does not wait for that."""
 
     def __init__(self, host: Host) -> None:

@@ -13,7 +13,7 @@ from tailrace.planner.logical.nodes import Node
 from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import cache, types
 from tailrace.spark.connect.planner import ConnectPlanner, fields_of
-from tailrace.spark.connect.protocol import Message, chosen, pb
+from tailrace.spark.connect.protocol import Message, pb, which_oneof
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.unread import unwrapped
 
@@ -27,7 +27,7 @@ def schema_of(plan: Node) -> Any:
     )
 
 
-def explained(query: CompiledQuery, written: Sequence[str]) -> str:
+def explain_text(query: CompiledQuery, written: Sequence[str]) -> str:
     """The text of `explain`. With `written`, the plan before optimisation, it is the extended
     form."""
     logical = {"Parsed": written, "Analyzed": written, "Optimized": query.outline}
@@ -37,7 +37,7 @@ def explained(query: CompiledQuery, written: Sequence[str]) -> str:
 
 
 def analyse(session: ClientSession, request: Message) -> Message:
-    kind, asked = chosen(request, "analyze")
+    kind, asked = which_oneof(request, "analyze")
     with ConnectPlanner.of(session) as planner:
         return pb.AnalyzePlanResponse(**{kind: _answer(planner, kind, asked)})
 
@@ -73,6 +73,6 @@ def _answer(planner: ConnectPlanner, kind: str, asked: Message) -> dict[str, Any
                 raise QueryError("explain's modes cost and codegen are not supported.")
             query = planner.compiled(plan := planner.plan(asked.plan.root), planner.spec())
             is_extended = asked.explain_mode == _MODES.EXPLAIN_MODE_EXTENDED
-            text = explained(query, planner.outline(plan) if is_extended else [])
+            text = explain_text(query, planner.outline(plan) if is_extended else [])
             return {"explain_string": planner.session.settings.redacted(text)}
     raise QueryError(f"{kind} is not supported.")

@@ -27,7 +27,10 @@ class Artifacts:
             if zlib.crc32(chunk.data) != chunk.crc:
                 self._path(names[-1]).unlink(missing_ok=True)
                 raise QueryError(f"{names[-1]} was damaged on its way. Add it again.")
-            with temporary.writing(), self._path(names[-1]).open("wb" if name else "ab") as file:
+            with (
+                temporary.translating_errors(),
+                self._path(names[-1]).open("wb" if name else "ab") as file,
+            ):
                 if file.write(chunk.data) and file.tell() > MAX_ARTIFACT_BYTES:
                     raise QueryError(f"{names[-1]} is over 1 GiB. Read it from a file or a bucket.")
         for path in (self._path(name) for name in names if name.startswith("pyfiles/")):
@@ -53,7 +56,7 @@ class Artifacts:
                 f"the artifact {excerpt(name)} is not supported. Only Python modules can be added, "
                 "with pyfile=True. Put other files where the executors can read them."
             )
-        with temporary.writing():
+        with temporary.translating_errors():
             (self._root / kind).mkdir(0o700, parents=True, exist_ok=True)
         return self._root / kind / rest
 

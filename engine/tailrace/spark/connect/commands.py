@@ -11,13 +11,13 @@ from tailrace.spark.connect.analysis import schema_of
 from tailrace.spark.connect.bounded import public_parts, result_of
 from tailrace.spark.connect.cache import checkpoint
 from tailrace.spark.connect.planner import ConnectPlanner
-from tailrace.spark.connect.protocol import Message, pb, registering
+from tailrace.spark.connect.protocol import Message, handler_decorator, pb
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.unread import dispatch
 
 Command = Callable[[ClientSession, Message], Iterable[Message] | None]
 COMMANDS: dict[str, Command] = {}
-command = registering(COMMANDS)
+command = handler_decorator(COMMANDS)
 OBSERVED: ContextVar[list[Message] | None] = ContextVar("observed", default=None)
 """The metrics of the `observe` calls of the plan that is being executed."""
 _RESPONSE_BYTES = 4 << 20

@@ -11,7 +11,7 @@ from grpc_status import rpc_status
 from tailrace.errors import BadInput, QueryError, Unavailable, UserCodeError, internal_error
 from tailrace.spark.connect.bounded import ExecutionError
 from tailrace.spark.connect.queries import QueryFailed
-from tailrace.spark.connect.spark_terms import in_sparks_terms
+from tailrace.spark.connect.spark_terms import reword_error
 
 _SPARK = "org.apache.spark"
 _ERROR_CLASS = re.compile(r"\[([A-Z_.]+)\] ")
@@ -62,7 +62,7 @@ class Failure:
     @classmethod
     def of(cls, cause: BaseException) -> "Failure":
         error = cause if isinstance(cause, QueryError) else internal_error(cause)
-        message = in_sparks_terms(error)
+        message = reword_error(error)
         for ours, theirs in _FOR_DATAFRAMES.items():
             message = message.replace(ours, theirs)
         if isinstance(error, UserCodeError):

@@ -18,10 +18,10 @@ from tailrace.expressions.functions import apply
 from tailrace.expressions.functions.random_values import by_position
 from tailrace.expressions.tree import Column, Expr, Literal, literal
 from tailrace.spark.connect import types
-from tailrace.spark.connect.fields import updated
+from tailrace.spark.connect.fields import update_field
 from tailrace.spark.connect.lineage import Lineage
 from tailrace.spark.connect.literals import literal_from
-from tailrace.spark.connect.protocol import Message, pb, registering
+from tailrace.spark.connect.protocol import Message, handler_decorator, pb
 from tailrace.spark.connect.settings import Settings
 from tailrace.spark.connect.trees import (
     INNER_ALIAS,
@@ -54,7 +54,7 @@ class Translator(Protocol):
 
 Translate = Callable[[Any, Message], exp.Expr]
 EXPRESSIONS: dict[str, Translate] = {}
-expression = registering(EXPRESSIONS)
+expression = handler_decorator(EXPRESSIONS)
 _TAKES_OPTIONS = re.compile(r"(from|to|schema_of)_(json|csv|xml|avro|protobuf)")
 _OPERATORS = {
     name: kind
@@ -132,7 +132,7 @@ def _update_fields(planner: Translator, message: Message) -> exp.Expr:
 
     def rule(resolver: Resolver) -> Expr:
         struct, *value = map(resolver, trees)
-        return updated(struct, path, value[0] if sets else None)
+        return update_field(struct, path, value[0] if sets else None)
 
     return rule_tree(rule, *trees)
 

@@ -20,11 +20,11 @@ from tailrace.sql.resolver import Resolver
 Named = list[tuple[str, Expr]]
 
 
-def updated(struct: Expr, path: Sequence[str], value: Expr | None) -> Expr:
+def update_field(struct: Expr, path: Sequence[str], value: Expr | None) -> Expr:
     """The struct with the field set to `value`, or with the field dropped if that is None."""
     name, *deeper = path
     if deeper:
-        value = updated(Resolver.member(struct, name), deeper, value)
+        value = update_field(Resolver.member(struct, name), deeper, value)
     before = _members(require(struct, "struct"))
     if value is None:
         after = [pair for pair in before if pair[0].lower() != name.lower()]
@@ -42,7 +42,7 @@ def updated(struct: Expr, path: Sequence[str], value: Expr | None) -> Expr:
     return _rebuilt(struct, after).spelled(Spelling(spelling.shown, term))
 
 
-def in_order_of(given: Named, wanted: Sequence[dt.Field], *, fills: bool) -> Named:
+def reorder_fields(given: Named, wanted: Sequence[dt.Field], *, fills: bool) -> Named:
     """Reorders fields by name, at every depth. Those that are not wanted come last."""
     left = {name.lower(): (name, value) for name, value in given}
     if len(left) < len(given):
@@ -55,19 +55,19 @@ def in_order_of(given: Named, wanted: Sequence[dt.Field], *, fills: bool) -> Nam
                 f"{', '.join(name for name, _ in given)}. Add it, or set allowMissingColumns."
             )
         _, value = left.pop(field.name.lower(), ("", literal(None, field.type)))
-        nested = within(value, field.type, lambda a, b: in_order_of(a, b, fills=fills))
+        nested = map_structs(value, field.type, lambda a, b: reorder_fields(a, b, fills=fills))
         matched.append((field.name, nested))
     return matched + list(left.values())
 
 
-def within(
+def map_structs(
     value: Expr, like: dt.Type, change: Callable[[Named, Sequence[dt.Field]], Named]
 ) -> Expr:
     """Applies `change` to a struct, or to those in an array, if its type differs from `like`."""
     if value.type == like or value.type.kind != like.kind:
         return value
     if like.kind == "array":
-        return each(value, lambda item: within(item, like.element, change))
+        return each(value, lambda item: map_structs(item, like.element, change))
     return _rebuilt(value, change(_members(value), like.fields)) if like.kind == "struct" else value
 
 

@@ -11,7 +11,7 @@ from tailrace.expressions.functions import apply
 from tailrace.expressions.tree import Expr, Spelling, literal
 from tailrace.formats.numbers import java_text
 from tailrace.spark.connect import types
-from tailrace.spark.connect.protocol import Message, chosen
+from tailrace.spark.connect.protocol import Message, which_oneof
 from tailrace.sql import literals
 
 _PLAIN = {"byte": dt.TINYINT, "short": dt.SMALLINT, "integer": dt.INT, "long": dt.BIGINT}
@@ -20,7 +20,7 @@ _TIMES = {"date": dt.DATE, "timestamp": dt.TIMESTAMP, "timestamp_ntz": dt.TIMEST
 
 
 def literal_from(message: Message) -> Expr:
-    kind, value = chosen(message, "literal_type")
+    kind, value = which_oneof(message, "literal_type")
     if kind in _PLAIN:
         return literal(value, _PLAIN[kind])
     if kind in _TIMES:

@@ -28,13 +28,13 @@ from tailrace.planner.rewrites.positions import with_positions
 from tailrace.spark.connect.expressions import EXPRESSIONS
 from tailrace.spark.connect.frames import Rows, View
 from tailrace.spark.connect.lineage import Lineage
-from tailrace.spark.connect.protocol import Message, registering
+from tailrace.spark.connect.protocol import Message, handler_decorator
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.trees import (
     aliased,
     column_tree,
+    keep_alias_of_cast,
     name_parts,
-    named_through_cast,
     spelled_with_alias,
     value_tree,
 )
@@ -52,7 +52,7 @@ from tailrace.sql.syntax import PlacedError, SqlText
 
 Translate = Callable[["ConnectPlanner", Message], Relation]
 RELATIONS: dict[str, Translate] = {}
-relation = registering(RELATIONS)
+relation = handler_decorator(RELATIONS)
 
 
 class _NoText(SqlText):
@@ -143,7 +143,7 @@ class ConnectPlanner:
         finally:
             self._makes_names = before
         trees: list[exp.Expr] = []
-        for tree in given if in_pivot else map(named_through_cast, given):
+        for tree in given if in_pivot else map(keep_alias_of_cast, given):
             chosen = tree.meta.get(EXPANSION)
             trees += map(column_tree, chosen(self.resolver(child))) if chosen else [tree]
         return trees

@@ -20,13 +20,13 @@ Message = Any
 Handler = TypeVar("Handler")
 
 
-def chosen(message: Message, group: str) -> tuple[str, Message]:
+def which_oneof(message: Message, group: str) -> tuple[str, Message]:
     """The name and the value of whichever field of the group is set."""
     name = message.WhichOneof(group) or ""
     return name, getattr(message, name, None)
 
 
-def registering(table: dict[str, Handler]) -> Callable[[str], Callable[[Handler], Handler]]:
+def handler_decorator(table: dict[str, Handler]) -> Callable[[str], Callable[[Handler], Handler]]:
     """A decorator that registers a function for the kind of message that it handles."""
 
     def under(kind: str) -> Callable[[Handler], Handler]:

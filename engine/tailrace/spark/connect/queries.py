@@ -20,7 +20,7 @@ from tailrace.runtime.query import Query
 from tailrace.spark.connect.progress import spark_progress, time_text, without_input
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.settings import CHECKPOINTS_ZONE
-from tailrace.spark.connect.spark_terms import in_sparks_terms
+from tailrace.spark.connect.spark_terms import reword_error
 
 IN_CALLBACK = "tailrace-callback"
 """Tags requests from a batch's own callback. They must not wait for that batch."""
@@ -91,7 +91,7 @@ class StreamingQuery:
             if event.error:
                 self.failure = QueryFailed(
                     f"[STREAM_FAILED] Query [id = {self.id}, runId = {self.run_id}] terminated "
-                    f"with exception: {in_sparks_terms(event.error)}"
+                    f"with exception: {reword_error(event.error)}"
                 )
             elif self.compiled.spec.trigger.bounded and not self.recent:
                 self._note_idle(self._last)

@@ -18,7 +18,7 @@ from tailrace.spark.connect.commands import execute
 from tailrace.spark.connect.errors import Failure
 from tailrace.spark.connect.host import Host
 from tailrace.spark.connect.operations import Operation
-from tailrace.spark.connect.protocol import Message, chosen, pb
+from tailrace.spark.connect.protocol import Message, pb, which_oneof
 from tailrace.spark.connect.queries import tagged
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings.routes import configure
@@ -101,7 +101,7 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
 
     def Config(self, request: Message, context: Any) -> Message:
         with self._serving(request, context) as (session, asked):
-            operation = chosen(asked.operation, "op_type")
+            operation = which_oneof(asked.operation, "op_type")
             pairs = configure(session.settings, *operation, for_job=self._host.runs_job)
             listed = [{"key": key, "value": value} for key, value in pairs.items()]
             return _signed(pb.ConfigResponse(pairs=listed), session)

@@ -19,7 +19,9 @@ def as_cells(plan: nodes.Node) -> nodes.Node:
     return nodes.project(plan, [nodes.NamedExpr.named(as_shown(c), c.name) for c in plan.columns])
 
 
-def shown(cells: pa.Table, most: int, truncate: int, *, vertical: bool, has_more: bool) -> str:
+def show_string(
+    cells: pa.Table, most: int, truncate: int, *, vertical: bool, has_more: bool
+) -> str:
     names = [printable(name.translate(_ESCAPES)) for name in cells.column_names]
     columns = _first(cells, most, truncate)
     text = (_as_records if vertical else _as_table)(names, columns, truncate)
@@ -29,7 +31,7 @@ def shown(cells: pa.Table, most: int, truncate: int, *, vertical: bool, has_more
 
 
 def console_text(cells: pa.Table, most: int, truncates: bool, total: int) -> str:
-    return shown(
+    return show_string(
         cells, most, _CONSOLE_WIDTH if truncates else 0, vertical=False, has_more=total > most
     )
 

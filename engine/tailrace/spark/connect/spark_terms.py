@@ -42,7 +42,7 @@ ADVICE = {
 _NAMES = OPTIONS | ADVICE | {"spec.sql": ""}
 
 
-def in_sparks_terms(error: Exception) -> str:
+def reword_error(error: Exception) -> str:
     is_ours = isinstance(error, QueryError) and not isinstance(error, UserCodeError)
     return Message.of(error).in_terms_of(_NAMES) if is_ours else str(error)
 

@@ -6,7 +6,7 @@ from tailrace.errors import QueryError
 from tailrace.spark.connect.frames import GLOBAL, View, view_key
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
-from tailrace.spark.connect.relations.catalog import known_view, listed, view_names
+from tailrace.spark.connect.relations.catalog import known_view, local_relation, view_names
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings.routes import run_reset, run_set
 from tailrace.sql.parser import statements
@@ -36,16 +36,16 @@ def run_statement(session: ClientSession, message: Message, made: Result) -> Mes
         case statements.Setting(is_reset=True, text=text):
             run_reset(session.settings, text)
         case statements.Setting(text=text):
-            return listed("key string, value string", run_set(session.settings, text))
+            return local_relation("key string, value string", run_set(session.settings, text))
         case statements.Show(kind, database, pattern):
             parts = (name.rpartition(".") for name in view_names(session, database, pattern))
             schema = f"namespace string, {kind}Name string, isTemporary boolean"
-            return listed(schema, [(space, name, True) for space, _, name in parts])
+            return local_relation(schema, [(space, name, True) for space, _, name in parts])
         case statements.Describe(written):
             with ConnectPlanner.of(session) as planner:
                 columns = planner.tables()[known_view(session, written)]().shown()
             rows = [(column.name, str(column.type), None) for column in columns]
-            return listed("col_name string, data_type string, comment string", rows)
+            return local_relation("col_name string, data_type string, comment string", rows)
     return pb.Relation(limit={"input": {"project": {}}, "limit": 0})
 
 

@@ -47,7 +47,7 @@ def spelled_with_alias(tree: exp.Expr) -> exp.Expr:
     return rule_tree(rule, inner)
 
 
-def named_through_cast(tree: exp.Expr) -> exp.Expr:
+def keep_alias_of_cast(tree: exp.Expr) -> exp.Expr:
     """As an item of a select, a cast keeps the alias of what it casts."""
     name = tree.meta.get(INNER_ALIAS)
     return tree if name is None else aliased(tree, name)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tailrace.errors import QueryError
-from tailrace.spark.connect.protocol import Message, chosen
+from tailrace.spark.connect.protocol import Message, which_oneof
 
 T = TypeVar("T")
 HARMLESS = frozenset(
@@ -78,7 +78,7 @@ def dispatch(
     message: Message, group: str, handlers: Mapping[str, Callable[..., T]], noun: str, context: Any
 ) -> T:
     """Calls the handler for whichever field of the group is set."""
-    kind, body = chosen(tracked := TrackedMessage(message), group)
+    kind, body = which_oneof(tracked := TrackedMessage(message), group)
     if kind not in handlers:
         if not kind:
             require_read(tracked)  # It may be a kind that only a newer client knows.

@@ -21,7 +21,7 @@ def options_of(name: str, given: Mapping[str, str], command: Message) -> Options
     return Options(name, {**given, **({"path": command.path} if command.path else {})})
 
 
-def written(write: Write) -> Node:
+def frame_to_write(write: Write) -> Node:
     """The frame, with the values that the format has put in place of its columns."""
     items = (NamedExpr.named(write.values.get(c, c), c.name) for c in write.frame.shown())
     return project(write.frame.node, list(items)) if write.values else write.frame.visible()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.checkpoint.log import METADATA
 from tailrace.checkpoint.records import Blob, Run, StagedFile
-from tailrace.connectors.files.staging import not_shared
+from tailrace.connectors.files.staging import unshared_folder_error
 from tailrace.dataflow.state_schema import Kind, OperatorState
 from tailrace.spark.dstream.rdd.save import RDD
 from tailrace.spark.dstream.rdd.worker import RddWorker
@@ -28,7 +28,7 @@ class CheckpointRef:
 
     def _open(self) -> Store:
         if (store := self.storage.open(self.url)).stat(METADATA) is None:
-            raise not_shared(store.url)
+            raise unshared_folder_error(store.url)
         return store
 
 

@@ -119,7 +119,7 @@ class StreamingContext:
             raise error.with_traceback(None) from None  # The batch loop's frames are only noise.
 
     def stop(self, stopSparkContext: bool = True, stopGraceFully: bool = False) -> None:
-        """The batch in hand is finished, and what receivers have stored is processed."""
+        """The current batch is finished, and what receivers have stored is processed."""
         with self._starting:  # A batch may call this before `start` has returned.
             self.graph.is_closed = self._is_stopped = True
             self._has_begun.set()

@@ -87,7 +87,7 @@ def _unpacked(files: tuple[tuple[str, bytes], ...]) -> tuple[object, list[str]]:
     if not files:
         return None, []
     folder = temporary.directory("modules")
-    with temporary.writing():
+    with temporary.translating_errors():
         for name, data in files:
             Path(folder.name, name).write_bytes(data)
     archives = [f"{folder.name}/{name}" for name, _ in files if not name.endswith(".py")]

@@ -6,7 +6,7 @@ from functools import partial
 from sqlglot import exp
 
 from tailrace.sql.parser import constants, windows
-from tailrace.sql.parser.tokens import Tokens, placed
+from tailrace.sql.parser.tokens import Tokens, with_position
 
 _NULL_TREATMENTS: dict[str, type[exp.Expr]] = {
     "IGNORE": exp.IgnoreNulls,
@@ -22,7 +22,7 @@ def call(tokens: Tokens) -> exp.Expr:
         node = _SPECIAL[first.key](tokens)
         tokens.expect(")")
         return node
-    node = placed(plain_call(tokens), first)
+    node = with_position(plain_call(tokens), first)
     if tokens.accept("WITHIN", "GROUP"):
         tokens.expect("(", "ORDER", "BY")
         node = exp.WithinGroup(this=node, expression=windows.order(tokens))
@@ -63,7 +63,7 @@ def _argument(tokens: Tokens) -> exp.Expr:
         return tokens.grammar.expression(tokens)
     first, key = tokens[0], exp.Var(this=tokens.name().name)
     tokens.expect("=>")
-    return exp.Kwarg(this=placed(key, first), expression=_argument(tokens))
+    return exp.Kwarg(this=with_position(key, first), expression=_argument(tokens))
 
 
 def _with_null_treatment(tokens: Tokens, node: exp.Expr) -> exp.Expr:

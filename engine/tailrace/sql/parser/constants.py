@@ -12,7 +12,7 @@ from tailrace.datatypes.ddl import parse_type, read_type
 from tailrace.errors import QueryError
 from tailrace.lexer import SqlError, Token
 from tailrace.spec.durations import UNITS_US
-from tailrace.sql.parser.tokens import Tokens, placed
+from tailrace.sql.parser.tokens import Tokens, with_position
 
 _UNITS = {
     f"{unit}{s}".upper() for unit in (*UNITS_US, "nanosecond", "month", "year") for s in ("", "s")
@@ -57,7 +57,7 @@ def string(tokens: Tokens) -> exp.Literal:
         parts.append(tokens.take().text)
     if not parts:
         raise tokens.error()
-    return placed(exp.Literal.string("".join(parts)), first)
+    return with_position(exp.Literal.string("".join(parts)), first)
 
 
 def number(tokens: Tokens) -> exp.Expr:

@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from tailrace.sql.parser import calls, constants
-from tailrace.sql.parser.tokens import SET_OPERATORS, Tokens, placed
+from tailrace.sql.parser.tokens import SET_OPERATORS, Tokens, with_position
 from tailrace.sql.trees import UnsignedShift, VariantPath
 
 # From the loosest to the tightest.
@@ -57,7 +57,7 @@ def _conjunction(tokens: Tokens) -> exp.Expr:
 def _negation(tokens: Tokens) -> exp.Expr:
     if tokens.at("!") or (tokens.at("NOT") and tokens.starts_operand(1)):
         first = tokens.take()
-        return placed(exp.Not(this=_negation(tokens)), first)
+        return with_position(exp.Not(this=_negation(tokens)), first)
     subject = value(tokens)
     if tokens.at("IS") and not tokens.ends_item(1):
         return _is(tokens, subject)
@@ -138,9 +138,9 @@ def _operand(tokens: Tokens) -> exp.Expr:
     first = tokens[0]
     if (node := constants.constant(tokens)) is None:
         if sign := tokens.accept_one(_UNARY):
-            return placed(_UNARY[sign](this=_operand(tokens)), first)
+            return with_position(_UNARY[sign](this=_operand(tokens)), first)
         node = _primary(tokens)
-    while (longer := _suffixed(tokens, placed(node, first))) is not None:
+    while (longer := _suffixed(tokens, with_position(node, first))) is not None:
         node = longer
     return node
 
@@ -214,7 +214,7 @@ def column(tokens: Tokens) -> exp.Expr:
 
 
 def _star(tokens: Tokens) -> exp.Expr:
-    star = placed(exp.Star(), tokens.take())
+    star = with_position(exp.Star(), tokens.take())
     if tokens.at("EXCEPT", "(") and not tokens.starts_query(2) and tokens.accept("EXCEPT"):
         star.set("except_", tokens.bracketed(column))
     return star

@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from tailrace.sql.parser import expressions
-from tailrace.sql.parser.tokens import Tokens, placed
+from tailrace.sql.parser.tokens import Tokens, with_position
 
 _SUBTOTALS: dict[str, type[exp.Expr]] = {"ROLLUP": exp.Rollup, "CUBE": exp.Cube}
 
@@ -12,7 +12,7 @@ def group_by(tokens: Tokens) -> exp.Group:
     first = tokens[0]
     tokens.expect("GROUP", "BY")
     keys = tokens.listed(lambda _: _subtotals(tokens) or expressions.expression(tokens))
-    group = placed(exp.Group(expressions=keys), first)
+    group = with_position(exp.Group(expressions=keys), first)
     if tokens.accept("WITH"):
         word = tokens.expect_one(_SUBTOTALS)
         group.set(word.lower(), [_SUBTOTALS[word]()])

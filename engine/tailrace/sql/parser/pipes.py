@@ -4,13 +4,13 @@ from sqlglot import exp
 
 from tailrace.lexer import SqlError
 from tailrace.sql.parser import expressions, groups, relations, selects, windows
-from tailrace.sql.parser.tokens import Tokens, placed
+from tailrace.sql.parser.tokens import Tokens, with_position
 from tailrace.sql.trees import PipeOperator
 
 
 def operator(tokens: Tokens) -> PipeOperator:
     first = tokens[0]
-    node = placed(PipeOperator(this=first.key, expression=_clause(tokens)), first)
+    node = with_position(PipeOperator(this=first.key, expression=_clause(tokens)), first)
     node.meta["text"] = tokens.sql[first.start : tokens[-1].end]
     return node
 
@@ -40,7 +40,7 @@ def _clause(tokens: Tokens) -> exp.Expr:
         return exp.Where(this=expressions.expression(tokens))
     if clause := relations.step(tokens) or relations.sample(tokens):
         return clause
-    before, clauses = tokens[0], selects.ending(tokens)
+    before, clauses = tokens[0], selects.order_and_limit(tokens)
     if tokens[0] is before:
         raise tokens.error("Expected a pipe operator, such as WHERE, SELECT or AGGREGATE.")
     if clauses.keys() & {"order", "distribute"} and clauses.keys() & {"limit", "offset"}:

@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from tailrace.sql.parser import pipes
-from tailrace.sql.parser.selects import SET_OPERATIONS, ending, primary, set_operator
+from tailrace.sql.parser.selects import SET_OPERATIONS, order_and_limit, primary, set_operator
 from tailrace.sql.parser.tokens import Tokens
 from tailrace.sql.trees import Pipeline
 
@@ -60,7 +60,7 @@ def _intersections(tokens: Tokens, left: exp.Expr) -> exp.Expr:
 
 
 def _ended(tokens: Tokens, node: exp.Expr) -> exp.Expr:
-    if not (clauses := ending(tokens)):
+    if not (clauses := order_and_limit(tokens)):
         return node
     # Brackets do not hide a SELECT's tables from the ORDER BY after them.
     target = node

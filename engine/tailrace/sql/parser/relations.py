@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from tailrace.sql.parser import calls, constants, expressions
-from tailrace.sql.parser.tokens import JOIN_WORDS, SET_OPERATORS, Tokens, placed
+from tailrace.sql.parser.tokens import JOIN_WORDS, SET_OPERATORS, Tokens, with_position
 
 _NEVER_ALIASES = {*JOIN_WORDS, *SET_OPERATORS, "ON", "USING", "LATERAL"} - {"ASOF"}
 _TIME_TRAVEL = [
@@ -18,7 +18,10 @@ def from_clause(tokens: Tokens) -> dict[str, exp.Expr | list[exp.Expr]]:
     tokens.expect("FROM")
     first, steps = _primary(tokens), _steps(tokens)
     while comma := tokens.at(",") and tokens.take():
-        steps += [placed(exp.Join(this=_primary(tokens), kind="CROSS"), comma), *_steps(tokens)]
+        steps += [
+            with_position(exp.Join(this=_primary(tokens), kind="CROSS"), comma),
+            *_steps(tokens),
+        ]
     return {"from_": exp.From(this=first), "joins": steps}
 
 
@@ -33,9 +36,9 @@ def step(tokens: Tokens) -> exp.Expr | None:
     tokens.refuse("BIN BY", "ASOF JOIN")
     first = tokens[0]
     if first.key in JOIN_WORDS:
-        return placed(_join(tokens), first)
+        return with_position(_join(tokens), first)
     if _starts_pivot(tokens):
-        return placed(_pivot(tokens) if first.key == "PIVOT" else _unpivot(tokens), first)
+        return with_position(_pivot(tokens) if first.key == "PIVOT" else _unpivot(tokens), first)
     return None
 
 
@@ -68,7 +71,7 @@ def _primary(tokens: Tokens) -> exp.Expr:
     else:
         node = _source(tokens)
     node.set("sample", sample(tokens))
-    return with_alias(tokens, placed(node, first))
+    return with_alias(tokens, with_position(node, first))
 
 
 def _source(tokens: Tokens) -> exp.Expr:
@@ -131,7 +134,7 @@ def sample(tokens: Tokens) -> exp.Expr | None:
     first = tokens[0]
     if not tokens.accept("TABLESAMPLE", "("):
         return None
-    node = placed(exp.TableSample(), first)
+    node = with_position(exp.TableSample(), first)
     if tokens.accept("BUCKET"):
         node.set("bucket_numerator", constants.number(tokens))
         tokens.expect("OUT", "OF")
@@ -183,7 +186,7 @@ def lateral_view(tokens: Tokens) -> exp.Expr | None:
     name = tokens.name() if not tokens.at("AS") and _is_alias(tokens) else None
     has_names = tokens.accept("AS") or _is_alias(tokens)
     alias = exp.TableAlias(this=name, columns=tokens.listed(Tokens.name) if has_names else [])
-    return placed(exp.Lateral(this=generator, view=True, outer=is_outer, alias=alias), first)
+    return with_position(exp.Lateral(this=generator, view=True, outer=is_outer, alias=alias), first)
 
 
 def _starts_pivot(tokens: Tokens, ahead: int = 0) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from sqlglot import exp
 
 from tailrace.sql.parser import calls, expressions, groups, relations, statements, windows
-from tailrace.sql.parser.tokens import Tokens, placed
+from tailrace.sql.parser.tokens import Tokens, with_position
 
 SET_OPERATIONS: dict[str, type[exp.SetOperation]] = {
     "UNION": exp.Union,
@@ -42,7 +42,7 @@ def primary(tokens: Tokens) -> exp.Expr:
     else:
         tokens.expect("TABLE")
         clauses = {"from_": exp.From(this=relations.table(tokens))}
-    return placed(exp.Select(expressions=[exp.Star()], **clauses), first)
+    return with_position(exp.Select(expressions=[exp.Star()], **clauses), first)
 
 
 def select_clause(tokens: Tokens) -> exp.Select:
@@ -51,7 +51,7 @@ def select_clause(tokens: Tokens) -> exp.Select:
         raise tokens.unsupported("TRANSFORM with a script")
     distinct = exp.Distinct() if calls.quantifier(tokens) == "DISTINCT" else None
     items = tokens.listed(expressions.named_expression)
-    return placed(exp.Select(distinct=distinct, expressions=items), first)
+    return with_position(exp.Select(distinct=distinct, expressions=items), first)
 
 
 def _with_clauses(tokens: Tokens, node: exp.Select, clauses: dict[str, Any]) -> exp.Select:
@@ -71,7 +71,7 @@ def _condition(tokens: Tokens, word: str, kind: type[exp.Expr]) -> exp.Expr | No
     return kind(this=expressions.expression(tokens)) if tokens.accept(word) else None
 
 
-def ending(tokens: Tokens) -> dict[str, Any]:
+def order_and_limit(tokens: Tokens) -> dict[str, Any]:
     """The clauses that order and limit. SORT BY sorts all rows, which sorts each partition too."""
     clauses: dict[str, Any] = {}
     if tokens.accept("ORDER", "BY"):

@@ -94,12 +94,12 @@ class Tokens(Cursor):
         if not self[0].is_name:
             raise self.error()
         token = self.take()
-        return placed(exp.Identifier(this=token.text, quoted=token.kind == "quoted"), token)
+        return with_position(exp.Identifier(this=token.text, quoted=token.kind == "quoted"), token)
 
     def subquery(self) -> exp.Subquery:
         first = self[0]
         self.expect("(")
-        node = placed(exp.Subquery(this=self.grammar.query(self)), first)
+        node = with_position(exp.Subquery(this=self.grammar.query(self)), first)
         self.expect(")")
         return node
 
@@ -170,6 +170,6 @@ class Tokens(Cursor):
                 raise self.unsupported(phrase.removesuffix(" ("))
 
 
-def placed(node: _Node, token: Token) -> _Node:
+def with_position(node: _Node, token: Token) -> _Node:
     node.meta["start"] = token.start
     return node

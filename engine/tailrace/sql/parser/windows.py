@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from tailrace.sql.parser.tokens import Tokens, placed
+from tailrace.sql.parser.tokens import Tokens, with_position
 
 
 def order(tokens: Tokens) -> exp.Order:
@@ -49,7 +49,7 @@ def window(tokens: Tokens, subject: exp.Expr) -> exp.Window:
 
 def _frame(tokens: Tokens) -> exp.WindowSpec:
     first = tokens.take()
-    frame = placed(exp.WindowSpec(kind=first.key), first)
+    frame = with_position(exp.WindowSpec(kind=first.key), first)
     has_end = tokens.accept("BETWEEN")
     _bound(tokens, frame, "start")
     if has_end:

@@ -22,7 +22,7 @@ from tailrace.planner.physical.stateful.builder import (
     NEVER,
     Builder,
     BuiltOperator,
-    Lateness,
+    LateRowFilter,
     aggregate_column,
     header,
     header_columns,
@@ -45,8 +45,8 @@ def aggregation(node: Aggregate, builder: Builder) -> BuiltOperator:
     if closing:
         rows = NamedExpr.named(_row_count(node), "rows")
         counting = replace(node, values=(*node.values, rows))
-        late = Lateness(micros(node.keys[keys.index(closing)].value), node.counted)
-        last = [Lateness(time).column(rows.column)]
+        late = LateRowFilter(micros(node.keys[keys.index(closing)].value), node.counted)
+        last = [LateRowFilter(time).column(rows.column)]
     values = [*header(keys, time), *node.columns, *last]
     stored = builder.scan("_state", head + node.columns)
     state_input = builder.state_input(
@@ -84,7 +84,7 @@ def sessions(node: Aggregate, builder: Builder) -> BuiltOperator:
     inputs = [column for column in node.child.columns if column.id in used]
 
     start, end = (micros(field_of(span.value, n)) for n in (0, 1))
-    late = Lateness(end) if span.column.event_time else None
+    late = LateRowFilter(end) if span.column.event_time else None
     keyed = extend(node.child, *others)
     stored = builder.scan("_state", head + bounds + keys + values)
     state_input = builder.state_input(

@@ -30,7 +30,7 @@ class BuiltOperator:
 
 
 @dataclass(frozen=True)
-class Lateness:
+class LateRowFilter:
     time: Expr
     """A row is late once the watermark has reached this, in microseconds."""
     counted: Expr | None = None
@@ -55,14 +55,14 @@ class Builder:
 
     def scan(self, part: str, columns: Sequence[Column]) -> Scan:
         """A scan of a table that the operator supplies. With no `part`, of its output."""
-        return reading(f"{self.name}{part}", columns)
+        return scan_of(f"{self.name}{part}", columns)
 
     def state_input(
         self,
         feed: Node,
         *,
         child: Node,
-        late: Lateness | None,
+        late: LateRowFilter | None,
         rekey: Node | None,
         state: OperatorState,
         about: str,
@@ -91,7 +91,7 @@ class Builder:
         )
 
 
-def reading(table: str, columns: Sequence[Column], *, stream: bool = True) -> Scan:
+def scan_of(table: str, columns: Sequence[Column], *, stream: bool = True) -> Scan:
     return Scan(table=table, stream=stream, fields=dict(enumerate(columns)))
 
 
@@ -103,7 +103,7 @@ def header_columns() -> tuple[Column, ...]:
     return unnamed(dt.BIGINT, dt.BINARY, dt.BIGINT)
 
 
-def selected(node: Node, values: Sequence[Expr], late: Lateness | None = None) -> Node:
+def selected(node: Node, values: Sequence[Expr], late: LateRowFilter | None = None) -> Node:
     values = [*values, late.column()] if late else values
     return project(node, [NamedExpr.named(value, "") for value in values])
 

@@ -14,7 +14,7 @@ from tailrace.planner.physical.stateful.builder import (
     NEVER,
     Builder,
     BuiltOperator,
-    Lateness,
+    LateRowFilter,
     event_time_of,
     header_columns,
     keyless_header,
@@ -94,7 +94,7 @@ def _side(
     for condition in reversed(terms.own_conditions(side)):
         matched = logic.if_else(condition, matched, literal(None))
     event_time = event_time_of(child, node)
-    late = Lateness(micros(event_time)) if event_time else None
+    late = LateRowFilter(micros(event_time)) if event_time else None
     own = [*header_columns(), *unnamed(dt.BIGINT, dt.BOOLEAN)]
     stored = builder.scan(f"_{name}", [*own, *child.columns])
     options: Options = {"join": node.kind.upper()}

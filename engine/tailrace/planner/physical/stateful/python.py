@@ -17,7 +17,7 @@ from tailrace.planner.physical.stateful.builder import (
     NEVER,
     Builder,
     BuiltOperator,
-    Lateness,
+    LateRowFilter,
     header,
     header_columns,
     micros,
@@ -56,7 +56,7 @@ def each_group(node: MapGroups, builder: Builder) -> BuiltOperator:
 
 def with_state(node: MapWithState, builder: Builder) -> BuiltOperator:
     time = next((value for value in node.given if value.is_event_time), None)
-    late = Lateness(micros(time)) if time and node.clock == "watermark" else None
+    late = LateRowFilter(micros(time)) if time and node.clock == "watermark" else None
     head, keys = header_columns(), unnamed(*(key.type for key in node.keys))
     stored = builder.scan("_state", head + keys + unnamed(dt.BINARY))
     state_input = builder.state_input(
@@ -93,7 +93,7 @@ def with_state(node: MapWithState, builder: Builder) -> BuiltOperator:
 
 
 def _keyed(
-    node: Node, keys: Sequence[Expr], values: Sequence[Expr], late: Lateness | None = None
+    node: Node, keys: Sequence[Expr], values: Sequence[Expr], late: LateRowFilter | None = None
 ) -> Node:
     zero = "CASE WHEN $0 = 0 THEN 0 ELSE $0 END"  # Minus zero groups with zero.
     keys = [call(key.type, zero, key) if key.type.is_float else key for key in keys]

@@ -11,7 +11,7 @@ from tailrace.planner.physical.stateful.builder import (
     NEVER,
     Builder,
     BuiltOperator,
-    Lateness,
+    LateRowFilter,
     event_time_of,
     header,
     header_columns,
@@ -36,7 +36,7 @@ def deduplication(node: Deduplicate, builder: Builder) -> BuiltOperator:
         time = call(dt.BIGINT, f"coalesce($0, {delay_us})", micros(node.within.time, delay_us))
     elif closing and not (node.mark and builder.mode == "complete"):
         time = micros(closing)
-    late = Lateness(micros(event_time)) if event_time else None
+    late = LateRowFilter(micros(event_time)) if event_time else None
     state_input = builder.state_input(
         selected(node.child, [*header(keys, time), *columns], late),
         child=node.child,
@@ -83,7 +83,7 @@ def streaming_limit(node: Limit, builder: Builder) -> BuiltOperator:
 def ranking(node: Over, builder: Builder) -> BuiltOperator:
     closing = node.closing
     assert closing is not None
-    head, columns, late = header_columns(), node.child.columns, Lateness(closing)
+    head, columns, late = header_columns(), node.child.columns, LateRowFilter(closing)
     stored = builder.scan("_state", head + columns)
     ranked, shortlist, conditions = node.over(stored), None, []
     if node.most is not None:

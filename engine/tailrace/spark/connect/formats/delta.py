@@ -46,7 +46,7 @@ class _Scan:
         from tailrace.connectors.delta import table
 
         schema = types.to_arrow(self.request.fields)
-        _, tables = table.whole(self.table.log(), schema, self.version)
+        _, tables = table.read_version(self.table.log(), schema, self.version)
         return (_as_requested(rows, self.request) for rows in tables)
 
 
@@ -86,7 +86,7 @@ class _Table:
         ):
             snapshot, tables, parts = new[0], iter(new[1]), [known.rows]
         else:
-            snapshot, tables = table.whole(self.loaded(), schema)
+            snapshot, tables = table.read_version(self.loaded(), schema)
         size = parts[0].nbytes
         for rows in tables:
             parts.append(_as_requested(rows, request))

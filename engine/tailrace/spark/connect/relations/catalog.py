@@ -14,7 +14,7 @@ from tailrace.planner.logical.nullability import nullability_of
 from tailrace.spark.connect import types
 from tailrace.spark.connect.frames import GLOBAL, view_key
 from tailrace.spark.connect.planner import ConnectPlanner, relation
-from tailrace.spark.connect.protocol import Message, chosen, pb
+from tailrace.spark.connect.protocol import Message, pb, which_oneof
 from tailrace.spark.connect.session import ClientSession
 from tailrace.sql.scope import Relation
 from tailrace.state.rows import to_bytes
@@ -29,7 +29,7 @@ _COLUMNS = (
 )
 
 
-def listed(schema: str, rows: Sequence[Sequence[Any]]) -> Message:
+def local_relation(schema: str, rows: Sequence[Sequence[Any]]) -> Message:
     layout = dt.arrow_schema(types.from_text(schema).fields)
     table = pa.Table.from_pylist([dict(zip(layout.names, r, strict=True)) for r in rows], layout)
     return pb.Relation(local_relation={"data": to_bytes(table), "schema": schema})
@@ -54,9 +54,11 @@ def known_view(session: ClientSession, written: str) -> str:
 
 @relation("catalog")
 def _catalog(planner: ConnectPlanner, message: Message) -> Relation:
-    answer = _answer(planner, *chosen(message, "cat_type"))
+    answer = _answer(planner, *which_oneof(message, "cat_type"))
     if isinstance(answer, bool | str):
-        answer = listed(f"value {'string' if isinstance(answer, str) else 'boolean'}", [[answer]])
+        answer = local_relation(
+            f"value {'string' if isinstance(answer, str) else 'boolean'}", [[answer]]
+        )
     return planner.relation(answer)
 
 
@@ -82,7 +84,7 @@ def _answer(planner: ConnectPlanner, kind: str, asked: Message) -> Any:
             node = planner.tables()[known_view(session, asked.table_name)]().node
             shape, columns = nullability_of(node), enumerate(node.columns)
             rows = [(c.name, None, str(c.type), shape.part(n).nullable) for n, c in columns]
-            return listed(_COLUMNS, [(*row, False, False, False) for row in rows])
+            return local_relation(_COLUMNS, [(*row, False, False, False) for row in rows])
         case "drop_temp_view" | "drop_global_temp_view":
             name = (GLOBAL if "global" in kind else "") + asked.view_name.strip("`").lower()
             return session.views_beside(name).pop(name, None) is not None
@@ -98,4 +100,4 @@ def _tables(names: list[str]) -> Message:
     rows = [
         (name, None, [space] if space else [], None, "TEMPORARY", True) for space, _, name in parts
     ]
-    return listed(_TABLES, rows)
+    return local_relation(_TABLES, rows)

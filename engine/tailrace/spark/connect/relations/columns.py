@@ -12,7 +12,7 @@ from tailrace.expressions.tree import Column, literal
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect import types
 from tailrace.spark.connect.expressions import alias_tree
-from tailrace.spark.connect.fields import Named, within
+from tailrace.spark.connect.fields import Named, map_structs
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.trees import aliased, column_tree, value_tree
@@ -84,7 +84,7 @@ def _conformed(given: Named, wanted: Sequence[Field]) -> Named:
     by_name, made = {name.lower(): value for name, value in given}, []
     for field in wanted:
         value = by_name.get(field.name.lower()) or literal(None, field.type)
-        value = within(value, field.type, _conformed)
+        value = map_structs(value, field.type, _conformed)
         if value.type.kind == "string" != field.type.kind:
             raise QueryError(
                 f"[INVALID_COLUMN_OR_FIELD_DATA_TYPE] {field.name} is a string, but {field.type} "

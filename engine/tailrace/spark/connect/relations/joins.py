@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from tailrace.expressions.tree import Expr
 from tailrace.planner.logical import nodes
-from tailrace.spark.connect.fields import in_order_of
+from tailrace.spark.connect.fields import reorder_fields
 from tailrace.spark.connect.planner import ConnectPlanner, fields_of, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.trees import dotted_tree
@@ -51,5 +51,5 @@ def _set_operation(planner: ConnectPlanner, message: Message) -> Relation:
 
 def _like(node: nodes.Node, other: nodes.Node, *, fills: bool) -> nodes.Node:
     given: list[tuple[str, Expr]] = [(column.name, column) for column in node.columns]
-    matched = in_order_of(given, fields_of(other), fills=fills)
+    matched = reorder_fields(given, fields_of(other), fills=fills)
     return nodes.project(node, [nodes.NamedExpr.named(value, name) for name, value in matched])

@@ -18,7 +18,7 @@ from tailrace.spark.connect import types
 from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.expressions import expression
 from tailrace.spark.connect.planner import ConnectPlanner, relation
-from tailrace.spark.connect.protocol import Message, chosen
+from tailrace.spark.connect.protocol import Message, which_oneof
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.trees import rule_tree
 from tailrace.spark.connect.unread import require_read
@@ -49,7 +49,7 @@ def columns_of(session: ClientSession, given: Sequence[Field | Column]) -> Colum
 
 
 @dataclass(frozen=True)
-class Function:
+class PythonFunction:
     name: str
     kind: int
     pickled: Pickled
@@ -57,7 +57,7 @@ class Function:
     is_deterministic: bool
 
     @classmethod
-    def of(cls, message: Message) -> "Function":
+    def of(cls, message: Message) -> "PythonFunction":
         if not message.HasField("python_udf"):
             raise QueryError(f"{message.function_name} needs a JVM. Write it in Python.")
         udf, name = message.python_udf, message.function_name
@@ -87,7 +87,7 @@ class Function:
 
 
 def _called(
-    session: ClientSession, function: Function, keywords: tuple[str, ...], *args: Expr
+    session: ClientSession, function: PythonFunction, keywords: tuple[str, ...], *args: Expr
 ) -> Expr:
     name, kind = function.name, function.returns
     given = [Field(f"_{n}", arg.type) for n, arg in enumerate(args)]
@@ -109,7 +109,7 @@ def _called(
 
 @expression("common_inline_user_defined_function")
 def _udf(planner: ConnectPlanner, message: Message) -> exp.Expr:
-    function, trees = Function.of(message), list(map(planner.operand, message.arguments))
+    function, trees = PythonFunction.of(message), list(map(planner.operand, message.arguments))
     keywords = tuple(tree.this.name for tree in trees if isinstance(tree, exp.Kwarg))
     trees = [tree.expression if isinstance(tree, exp.Kwarg) else tree for tree in trees]
 
@@ -125,7 +125,7 @@ def _udf(planner: ConnectPlanner, message: Message) -> exp.Expr:
 
 @command("register_function")
 def _register(session: ClientSession, message: Message) -> None:
-    function = Function.of(message)
+    function = PythonFunction.of(message)
     require_read(message)
     session.functions[function.name.lower()] = partial(_called, session, function, ())
 
@@ -134,7 +134,7 @@ def _register(session: ClientSession, message: Message) -> None:
 def _map_partitions(planner: ConnectPlanner, message: Message) -> Relation:
     if message.is_barrier:
         raise QueryError("barrier mode is not supported. Remove barrier=True.")
-    child, function = planner.plan(message.input), Function.of(message.func)
+    child, function = planner.plan(message.input), PythonFunction.of(message.func)
     if child.streaming and _is_gathered(message.input):
         raise QueryError(
             f"{function.name} would count on a stream being repartitioned by a key or into one "
@@ -151,7 +151,7 @@ def _map_partitions(planner: ConnectPlanner, message: Message) -> Relation:
 def _is_gathered(plan: Message) -> bool:
     """Whether Spark would have moved rows into given partitions. Here they stay on their
     executor."""
-    kind, body = chosen(plan, "rel_type")
+    kind, body = which_oneof(plan, "rel_type")
     if kind == "repartition":
         return bool(body.num_partitions == 1)
     return kind == "repartition_by_expression" or (kind in _ROW_BY_ROW and _is_gathered(body.input))

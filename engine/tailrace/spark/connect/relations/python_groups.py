@@ -14,7 +14,7 @@ from tailrace.planner.logical.python import MapGroups, MapWithState
 from tailrace.spark.connect import types
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
-from tailrace.spark.connect.relations.python_functions import Function, columns_of
+from tailrace.spark.connect.relations.python_functions import PythonFunction, columns_of
 from tailrace.spark.udfs.group_state import GroupStateTask
 from tailrace.spark.udfs.groups import GROUP_KINDS, GroupUdf
 from tailrace.spark.udfs.processor import ROW_KINDS, ProcessorTask
@@ -48,7 +48,7 @@ def _keyed(
 def _grouped(planner: ConnectPlanner, message: Message) -> tuple[GroupUdf, dict[str, Any]]:
     """The function, and the fields of its node."""
     child, keys, given = _keyed(planner, message.input, message.grouping_expressions)
-    session, function = planner.session, Function.of(message.func)
+    session, function = planner.session, PythonFunction.of(message.func)
     output, made = function.output(), function.returns.fields
     udf = GroupUdf(**function.fields(session, given, made), keys=columns_of(session, keys))
     return udf, {"children": (child,), "keys": keys, "given": given, "output": output}

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tailrace.errors import QueryError
-from tailrace.spark.connect.analysis import explained
+from tailrace.spark.connect.analysis import explain_text
 from tailrace.spark.connect.commands import command
-from tailrace.spark.connect.protocol import Message, chosen, pb
+from tailrace.spark.connect.protocol import Message, pb, which_oneof
 from tailrace.spark.connect.queries import StreamingQuery
 from tailrace.spark.connect.server_listeners import add_listener, remove_listener
 from tailrace.spark.connect.session import ClientSession
@@ -24,7 +24,7 @@ def _of_query(session: ClientSession, message: Message) -> list[Message]:
         raise QueryError(f"this session has no query with the run id {message.query_id.run_id}.")
     result = {
         "query_id": unwrapped(message.query_id),
-        **_answer(session, query, *chosen(message, "command")),
+        **_answer(session, query, *which_oneof(message, "command")),
     }
     return [pb.ExecutePlanResponse(streaming_query_command_result=result)]
 
@@ -42,7 +42,9 @@ def _answer(
         case "explain":
             written = query.started.written if asked.extended else ()
             return {
-                "explain": {"result": session.settings.redacted(explained(query.compiled, written))}
+                "explain": {
+                    "result": session.settings.redacted(explain_text(query.compiled, written))
+                }
             }
         case "exception" if query.failure:
             message = f"org.apache.spark.sql.streaming.StreamingQueryException: {query.failure}"
@@ -74,7 +76,7 @@ def _status(query: StreamingQuery) -> dict[str, Any]:
 
 @command("streaming_query_manager_command")
 def _of_manager(session: ClientSession, message: Message) -> list[Message]:
-    (kind, asked), queries = chosen(message, "command"), session.queries
+    (kind, asked), queries = which_oneof(message, "command"), session.queries
     instances = {
         each.id: {"id": {"id": each.id, "run_id": each.run_id}, "name": each.name}
         for each in queries.active
@@ -100,7 +102,7 @@ def _of_manager(session: ClientSession, message: Message) -> list[Message]:
 
 @command("streaming_query_listener_bus_command")
 def _listen(session: ClientSession, message: Message) -> Iterable[Message]:
-    if chosen(message, "command")[0] == "remove_listener_bus_listener":
+    if which_oneof(message, "command")[0] == "remove_listener_bus_listener":
         session.queries.stop_listening()
         return ()
     return _events(session.queries.listen())

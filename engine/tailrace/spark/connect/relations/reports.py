@@ -14,7 +14,7 @@ from tailrace.spark.connect.commands import OBSERVED
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.planner import ConnectPlanner, fields_of, over, relation
 from tailrace.spark.connect.protocol import Message, pb
-from tailrace.spark.connect.show import as_cells, as_html, shown
+from tailrace.spark.connect.show import as_cells, as_html, show_string
 from tailrace.sql.scope import Relation
 
 from pyspark.sql.connect.expressions import LiteralExpression  # isort: skip
@@ -25,7 +25,7 @@ from pyspark.sql.conversion import ArrowTableToRowsConversion  # isort: skip
 def _show(planner: ConnectPlanner, message: Message) -> Relation:
     cells, most = _first_cells(planner, message)
     has_more = cells.num_rows > most
-    text = shown(cells, most, message.truncate, vertical=message.vertical, has_more=has_more)
+    text = show_string(cells, most, message.truncate, vertical=message.vertical, has_more=has_more)
     return _text(planner, "show_string", text)
 
 

@@ -18,7 +18,7 @@ from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message
-from tailrace.spark.connect.relations.catalog import listed
+from tailrace.spark.connect.relations.catalog import local_relation
 from tailrace.spark.connect.trees import aliased, value_tree
 from tailrace.sql import aggregate_modifiers
 from tailrace.sql.scope import Relation
@@ -99,7 +99,7 @@ def _quantiles(planner: ConnectPlanner, message: Message) -> Relation:
         known = np.asarray(column)
         known = known[~np.isnan(known)]
         found.append(np.quantile(known, wanted, method="inverted_cdf") if len(known) else [])
-    return planner.relation(listed("approx_quantile array<array<double>>", [[found]]))
+    return planner.relation(local_relation("approx_quantile array<array<double>>", [[found]]))
 
 
 @relation("freq_items")

@@ -19,7 +19,7 @@ from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.show import as_cells, console_text
 from tailrace.spark.connect.unread import require_read
-from tailrace.spark.connect.write_options import options_of, sink_of, written
+from tailrace.spark.connect.write_options import frame_to_write, options_of, sink_of
 from tailrace.spec.sinks import Sink
 from tailrace.storage import Store
 
@@ -60,11 +60,11 @@ def _save(session: ClientSession, message: Message) -> None:
             return
         if sink.console and name == "console":
             most = sink.console.num_rows
-            cells = table_of(planner, as_cells(Limit(count=most + 1).over(written(write))))
+            cells = table_of(planner, as_cells(Limit(count=most + 1).over(frame_to_write(write))))
             print(console_text(cells, most, truncate, cells.num_rows), flush=True)
             return
         output_mode = "complete" if mode == "overwrite" and not folder else "append"
-        run = BoundedWrite(planner, written(write), sink, output_mode).run
+        run = BoundedWrite(planner, frame_to_write(write), sink, output_mode).run
         writer = uuid.uuid5(uuid.UUID(session.own_id), sink.model_dump_json()).hex
         with _LOCKS[folder.url if folder else name] if sink.options.is_durable else nullcontext():
             session.writes[writer] = session.writes.get(writer, 0) + 1

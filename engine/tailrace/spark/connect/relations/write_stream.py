@@ -22,13 +22,13 @@ from tailrace.spark.connect.formats import Fields, Format, Write, format_named
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.observed_metrics import metrics_of
 from tailrace.spark.connect.planner import ConnectPlanner, fields_of
-from tailrace.spark.connect.protocol import Message, chosen, pb
+from tailrace.spark.connect.protocol import Message, pb, which_oneof
 from tailrace.spark.connect.queries import QueryFailed, QueryInfo, StreamingQuery
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings import CHECKPOINTS_ZONE
 from tailrace.spark.connect.show import as_cells, console_text
 from tailrace.spark.connect.unread import require_read
-from tailrace.spark.connect.write_options import options_of, sink_of, written
+from tailrace.spark.connect.write_options import frame_to_write, options_of, sink_of
 from tailrace.spark.udfs.pickled import Pickled
 from tailrace.spec.loader import validated_as
 from tailrace.spec.manifest import Spec, Trigger
@@ -86,7 +86,7 @@ def _prepare(
             partition_by=list(message.partitioning_column_names),
             command=message,
         )
-        sink, plan = sink_of(planner, chosen_format, write), written(write)
+        sink, plan = sink_of(planner, chosen_format, write), frame_to_write(write)
         if not plan.streaming:
             raise QueryError("[WRITE_STREAM_NOT_ALLOWED] writeStream needs a streaming DataFrame.")
         if sink.console:
@@ -148,7 +148,7 @@ def _format(session: ClientSession, message: Message) -> tuple[str, Format]:
 
 
 def _trigger(message: Message) -> Trigger:
-    kind, value = chosen(message, "trigger")
+    kind, value = which_oneof(message, "trigger")
     if kind in ("available_now", "once"):
         return Trigger.model_validate({"availableNow": True})
     field = "processingTime" if kind in ("", "processing_time_interval") else "continuous"

@@ -102,7 +102,7 @@ class RDD(Pairs[T]):
             )
             raise
         if lost := next(staging.lost_files(files, storage), None):
-            raise staging.not_shared(lost.url)
+            raise staging.unshared_folder_error(lost.url)
         staging.publish(files, storage)
 
 

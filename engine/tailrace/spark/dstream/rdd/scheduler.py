@@ -100,7 +100,8 @@ class Scheduler:
                     waiting += [node, *needs]
                     continue
                 ready = max((specs[n].round for n in parents), default=0)
-                ready += node.kind == "shuffle"
+                if node.kind == "shuffle":
+                    ready += 1
                 specs[node.id] = NodeSpec(
                     node.kind, node.placement, parents, closure.code, node.is_cached, ready
                 )
