@@ -33,7 +33,7 @@ class LastScaleUp:
 class ScalingInputs:
     executors: int
     awaited: int
-    """How many of them have not started yet."""
+    """How many of the executors have not started yet."""
     usable_executors: int
     start_s: float
     """How long a new executor takes to start."""

@@ -49,7 +49,8 @@ class BoundedRun:
                 for update in self._updates:
                     update()
                 for pool in filter(None, [self._local, self._remote]):
-                    with suppress(ExecutorLost):  # A loss shows when its rows are read.
+                    # If an executor is lost now, reading its rows reports that.
+                    with suppress(ExecutorLost):
                         self._call(pool, [], ends_run=True)
 
     def run(self, tasks: Sequence[BoundedTask], *, may_stop: bool = False) -> Iterator[TaskOutput]:

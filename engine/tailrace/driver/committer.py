@@ -37,7 +37,7 @@ class Committer:
         """Whether this run has found the files of its first commit intact."""
         self._retained: tuple[Commit, ...] = ()
         self._published: tuple[Commit, ...] = ()
-        """`_retained`, as it was when its last commit was published. Cleanup reads only this."""
+        """`_retained` at the time of the last publish. Cleanup reads only this."""
         self._cleaned_batch = 0
 
     @property
@@ -67,7 +67,7 @@ class Committer:
         return history.pending
 
     def verify_state(self, pool: Pool, storage: Storage) -> None:
-        """The rest of the first recovery, once there are executors."""
+        """Finishes the first recovery, once there are executors to check the state."""
         if self.is_verified:
             return
         try:
@@ -98,7 +98,7 @@ class Committer:
         self._published = self._retained
 
     def clean_up(self, *, now: bool = False) -> None:
-        """Every few batches. It is safe at any moment of later batches and recoveries."""
+        """Runs every few batches. It is safe at any point of a later batch or recovery."""
         if not (retained := self._published):
             return
         batch = retained[-1].batch
@@ -113,7 +113,7 @@ class Committer:
     def try_cleanup(
         self, action: Callable[[], None], tolerated: type[QueryError] = CleanupFailed
     ) -> None:
-        """A later cleanup finds whatever the action fails to delete."""
+        """Ignores a failure to delete, since a later cleanup tries again."""
         try:
             action()
         except Fenced:

@@ -12,7 +12,7 @@ from tailrace.dataflow.messages import Job
 
 class Guards:
     def __init__(self, job: Job, identity: WriterIdentity | None) -> None:
-        """With no author nothing is guarded."""
+        """Without an identity, nothing is guarded."""
         self._job, self._identity = job, identity
         sinks = (each.spec.files for each in job.destinations.values())
         self._sink_urls = [job.storage.resolve(files.path) for files in sinks if files]
@@ -37,7 +37,8 @@ class Guards:
         self._add([] if is_published else {file.url for file in last.staged})
 
     def may_republish(self, name: str) -> bool:
-        """If no marker is left at all, the rows may be there without it."""
+        """Whether lost rows can be written again safely. If the sink has no marker at all, it may
+        still hold the rows, which is harmless only in complete mode."""
         guard, is_complete = self.of_sinks[name], self._job.query.spec.output_mode == "complete"
         return bool(guard.unpublished and (guard.last_batch or is_complete))
 
@@ -61,7 +62,7 @@ class Guards:
         return commit.model_copy(update={"receipts": receipts})
 
     def claim_folders(self, staged: Iterable[StagedFile]) -> None:
-        """Always in one order, so that the same of two copies wins them all."""
+        """Claims them in sorted order, so that if two copies of a query race, one wins them all."""
         for url, file in sorted({file.url: file for file in staged}.items()):
             if folder := self._folders.get(url):
                 folder.claim(file)
@@ -74,7 +75,7 @@ class Guards:
 
     def _add(self, urls: Iterable[str]) -> None:
         for url in urls:
-            # What lies in the checkpoint is restored, copied and deleted along with it.
+            # A folder inside the checkpoint needs no guard, as it is restored and copied with it.
             is_apart = not url.startswith(f"{self._job.checkpoint}/")
             if self._identity and is_apart and url not in self._folders:
                 guard = Guard(f"the folder {url}", self._identity)

@@ -1,7 +1,7 @@
-"""Which queries would repeat each other's rows, if they wrote to the same place.
+"""Lineage: which queries would repeat each other's rows if they wrote to the same sink.
 
-They read the same sources, and have the same name, checkpoint location or plan. Or one has
-started from a savepoint of the other.
+Two queries are related if they read the same sources and share a name, a checkpoint location or a
+plan. They are also related if one started from a savepoint of the other.
 """
 
 import hashlib
@@ -21,12 +21,13 @@ _TEXT_OR_COLUMN = re.compile(r"('[^']*')|\b(?!f[0-9])[a-z_]+[0-9]+\b(?!\()")
 def writer_identity(
     launch: Launch, query_id: str, origin: Origin | None, require_owner: Callable[[], None]
 ) -> WriterIdentity | None:
-    """None if each run starts afresh, as it does without a checkpoint."""
+    """None if each run starts from scratch, as it does without a checkpoint."""
     query = launch.query
     if query.spec.checkpoint is None or launch.starts_afresh:
         return None
     lineage = [own_lineage(query_id), *([own_lineage(origin.query_id)] if origin else [])]
-    # A DStream job that starts afresh writes to folders of new times. Pushed input comes once.
+    # Neither can repeat rows: a new DStream job writes to folders named after new batch times, and
+    # pushed input arrives only once.
     if query.sink_plans and not all(each.options.is_pushed for each in query.spec.sources):
         sources = sorted(_described(launch, each.spec) for each in query.sources.values())
         work = [*query.outline, _renumbered(" ".join(each.sql for each in query.statements))]
@@ -52,7 +53,7 @@ def _described(launch: Launch, source: Source) -> str:
 
 
 def _renumbered(sql: str) -> str:
-    """Columns are numbered through all of a process's queries."""
+    """Numbers the columns from 0. Their ids depend on the process's other queries."""
     numbers: dict[str, str] = {}
     return _TEXT_OR_COLUMN.sub(
         lambda found: found[1] or numbers.setdefault(found[0], f"c{len(numbers)}"), sql

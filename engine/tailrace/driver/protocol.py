@@ -29,9 +29,9 @@ class DriverContext:
 
 
 class Program(Protocol):
-    """It decides what a batch computes. The loop logs, commits, publishes and recovers.
+    """Decides what a batch computes, while the loop logs, commits, publishes and recovers.
 
-    Making one writes nothing, and raises if the program cannot run.
+    Its constructor writes nothing, and raises if the program cannot run.
     """
 
     sources: dict[str, Source]
@@ -42,7 +42,7 @@ class Program(Protocol):
 
     @property
     def batch_s(self) -> float:
-        """How long the next batch should take, if there is more input than that."""
+        """The target duration of the next batch, which limits its input under a backlog."""
 
     def starting_point(self) -> Commit: ...
 
@@ -65,4 +65,4 @@ class Program(Protocol):
         """Where the watermark is after the batch, if there is one."""
 
     def runs_of(self, last: Commit, executors: int) -> list[list[list[Run]]]:
-        """The state that each of so many executors would own, for each operator."""
+        """For each of that many executors, the state runs of each operator that it would own."""

@@ -28,7 +28,7 @@ from tailrace.spec.paths import is_remote
 from tailrace.storage.concurrency import MOST_AT_ONCE
 
 FEW_FILES = MOST_AT_ONCE
-"""The driver moves this many in one round of requests, which is quicker than calling executors."""
+"""Up to this many files are moved by the driver, which is quicker than calling executors."""
 
 
 def empty_commit(batch: int = 0) -> Commit:
@@ -48,7 +48,7 @@ def with_output(commit: Commit, job: Job, reports: Sequence[Report]) -> Commit:
 
 class Publisher:
     def __init__(self, job: Job, pool: Pool, identity: WriterIdentity | None = None) -> None:
-        """Without an author, no sink is checked for the output of earlier runs."""
+        """Without an identity, no sink is checked for the output of earlier runs."""
         self._storage, self._pool = job.storage, pool
         self._kinds = {name: each.spec.kind for name, each in job.destinations.items()}
         self._connectors = {name: connector_of(each) for name, each in job.destinations.items()}
@@ -86,7 +86,7 @@ class Publisher:
 
     @handling_records()
     def publish(self, commit: Commit, reports: Sequence[Report]) -> None:
-        """For the batch that has just been run and prepared."""
+        """Publishes the batch that has just been run and prepared."""
         self._guards.follow(commit, is_published=False)
         urls = {file.url for file in commit.staged}
         with self._timing([name for name, url in self._folders.items() if url in urls]):
@@ -97,7 +97,7 @@ class Publisher:
 
     @handling_records()
     def publish_again(self, commit: Commit) -> None:
-        """After `recover`, for a batch of which any part may have been published already."""
+        """Publishes a batch that may be partly published already. Call `recover` first."""
         if lost := next(staging.lost_files(commit.staged, self._storage), None):
             raise QueryError(
                 f"{lost.url}/{lost.staged_key} holds committed rows that may not have been "
@@ -119,7 +119,7 @@ class Publisher:
         self._guards.follow(commit, is_published=True)
 
     def repair(self, last: Commit) -> None:
-        """After `recover`, for a published batch: write it again to sinks that have lost it."""
+        """Writes a published batch again to sinks that have lost it. Call `recover` first."""
         for name, guard in self._guards.of_sinks.items():
             if self._guards.may_republish(name):
                 self._sinks[name].publish(last.batch, last.deliveries[name].parts)
@@ -173,7 +173,8 @@ class Publisher:
 
 @contextmanager
 def _advising_on_committed_rows(batch: int) -> Iterator[None]:
-    """A sink's own advice assumes that its rows can still be computed again."""
+    """Adds advice for rows that are already committed. A sink's own advice, such as to change the
+    query, assumes that they can be computed again."""
     try:
         yield
     except (Fenced, Unavailable, UnknownOutput):

@@ -1,4 +1,4 @@
-"""What the executors' reports on a batch add up to, and what they call for."""
+"""Totals of the executors' reports on a batch, and the warnings that follow from them."""
 
 from collections import defaultdict
 from collections.abc import Sequence

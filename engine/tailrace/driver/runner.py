@@ -85,7 +85,7 @@ class Runner:
                 pass  # A receiver's input cannot be read again, so it is all processed.
             self._loop.close()
         except QueryError:
-            # A driver that was replaced sees all sorts of failures. The cause is what to report.
+            # A fenced driver sees all sorts of failures, so report the fencing instead.
             self._require_not_fenced()
             raise
         finally:
@@ -150,7 +150,7 @@ class Runner:
         return batch
 
     def _check_owner(self) -> None:
-        """Notices a takeover even with no batch to run, and keeps the check fresh for the next."""
+        """Notices a takeover even while idle, and spares the next batch a check of its own."""
         if time.monotonic() - self._owner_checked_at > _OWNER_CHECK_S:
             self._owner_checked_at = time.monotonic()
             self._loop.require_owner()

@@ -46,7 +46,7 @@ class Scaler:
 
     def record(self, offsets: Offsets, progress: Progress) -> None:
         parts, auto = offsets.inputs.values(), self.scaling.autoscaling
-        # With a limit for each trigger, faster batches would only wait longer for the next.
+        # With a limit per trigger, more executors would only wait longer for the next trigger.
         self._is_throttled = progress.duration_s < self._interval_s and any(
             p.throttled for p in parts
         )

@@ -117,7 +117,7 @@ class StaticTables:
 def _large_version(
     table: TableInput, splits: SplitTable, known: TableVersion | None
 ) -> TableVersion:
-    """Its rows stay where they are until they are scanned."""
+    """A version whose rows are read only when they are scanned."""
     if known and isinstance(known.rows, SplitTable):
         before, now = known.rows.splits, splits.splits
         ignores_new = table.spec.files and not table.spec.finds_new_files
@@ -127,7 +127,7 @@ def _large_version(
 
 
 def _own_copy(table: StaticRows) -> StaticRows:
-    """Files may change, and a cache may be lost with its executor."""
+    """Copies the rows to the driver's disk, since files may change and a cache may be lost."""
     return SplitTable([store(table, 0).own()]) if isinstance(table, SplitTable) else table
 
 

@@ -51,7 +51,7 @@ class Batch:
     skew_ms = 0
     """How far ahead of the batch's time a row may be without counting as dated in the future."""
     few_rows = 0
-    """Up to so many are not worth grouping before they are sent."""
+    """Up to this many rows are sent without partial aggregation."""
 
     def __init__(
         self,
@@ -86,7 +86,8 @@ class Batch:
 
     @property
     def _gather_bytes(self) -> int:
-        """Each run of a join scans its table, so a large table calls for fewer, larger runs."""
+        """A join scans its table on every run, so with a large table more input is gathered
+        first."""
         table_bytes = max(self._database.held_bytes.values(), default=0)
         usual_bytes = min(_GATHER_BYTES, self._budget.part_bytes)
         return usual_bytes if table_bytes <= _SMALL_TABLE_BYTES else self._budget.pass_bytes // 2
@@ -207,7 +208,8 @@ class Batch:
             elif isinstance(step, ObserveStep):
                 self._report.observed.append((step.metrics, state_rows.to_bytes(result)))
             elif isinstance(step, PythonStep) and not isinstance(step, DecodeStep):
-                self._report.steps[step.name].rows_out -= len(result)  # Python's are what count.
+                # Count the rows that Python returns instead.
+                self._report.steps[step.name].rows_out -= len(result)
                 self._push_python(step, self._python.give(step, result, partition), partition)
             elif isinstance(step, OrderStep) and not self._ordering.is_immediate(step):
                 is_apart = step.name in self._by_partition

@@ -84,7 +84,8 @@ class BlockStore:
             file = SpillFile()
         entry = _Entry(sender, data.size, file, file.size)
         file.append(data)
-        self._file = weakref.ref(file)  # Only now: after a failed write, its size is unknown.
+        # Set last, so that a file with a failed write is never reused.
+        self._file = weakref.ref(file)
         return entry
 
 

@@ -21,7 +21,8 @@ from tailrace.errors import ExecutorLost
 from tailrace.executor.block_store import BLOCK_BYTES, BlockStore, as_table, serialised
 
 _FAN_OUT = 16
-_FIRST_BUFFER_BYTES = 32 << 20  # For blocks that arrive before the task has set its own limit.
+# The buffer for blocks that arrive before the task has set its own limit.
+_FIRST_BUFFER_BYTES = 32 << 20
 _LEAST_BLOCK_BYTES = 128 << 10
 # Channels of the exchange's own. A fragment is the start of a block too large for one message.
 _ARRIVED, _RELEASED, _FRAGMENT = "\0arrived", "\0released", "\0fragment"
@@ -32,7 +33,7 @@ class Message(NamedTuple):
     attempt: int
     sender: int
     blocks: list[tuple[str, pa.Buffer]]
-    """Each after its channel."""
+    """Pairs of a channel and a block."""
 
 
 class Transport(Protocol):
@@ -61,7 +62,7 @@ class Exchange:
         self._failure: Exception | None = None
         self._fragments: dict[int, list[pa.Buffer]] = {}
         self._queues: dict[int, deque[tuple[str, pa.Buffer]]] = {}
-        """A peer has one for as long as anything for it is unacknowledged."""
+        """A queue for each peer that has unacknowledged blocks."""
         self._unserved: deque[int] = deque()
         """Peers whose queue has no thread yet."""
         self._queued_bytes = self._arrivals = 0
@@ -98,7 +99,8 @@ class Exchange:
         return map(as_table, self.receive_bytes(channel))
 
     def receive_bytes(self, channel: str) -> Iterator[pa.Buffer]:
-        with self._changed:  # Or a failure could empty the store between the two.
+        # Locked, or a failure could empty the store between the check and the take.
+        with self._changed:
             self.check()
             return self._store.take(channel)
 
@@ -106,7 +108,7 @@ class Exchange:
         return self._store.size(channel)
 
     def enter_barrier(self) -> None:
-        """Once `in_barrier` is false again, all that any executor sent before has arrived."""
+        """Once `in_barrier` is false again, everything sent before the barrier has arrived."""
         with self._changed:
             self.in_barrier = True
             self._arrivals += 1
@@ -118,7 +120,8 @@ class Exchange:
             self._wait(lambda: not self.in_barrier)
 
     def flush(self) -> None:
-        """Call it before reporting. A peer would wait for ever if its release were lost unseen."""
+        """Call this before reporting. If a barrier's release were lost unnoticed, a peer would wait
+        for ever."""
         with self._changed:
             self._wait(lambda: not self._queues)
 
@@ -229,7 +232,7 @@ class Exchange:
 
 
 class Endpoint:
-    """One query's place on one executor. It keeps the attempts apart, which the driver numbers."""
+    """A query's endpoint on one executor. It routes messages by the attempt's number."""
 
     def __init__(self, transport: Transport) -> None:
         self._transport, self._lock = transport, threading.Lock()

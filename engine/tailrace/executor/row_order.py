@@ -19,7 +19,7 @@ _MOST_RESCANNED_PASSES = 4
 
 
 class Ordering:
-    """For one executor in one batch."""
+    """Restores the order of rows, for one executor in one batch."""
 
     def __init__(self, query: CompiledQuery, database: Database) -> None:
         self._layouts, self._database, self._budget = query.layouts, database, database.budget
@@ -30,7 +30,7 @@ class Ordering:
         self._slice_rows: dict[str, int] = {}
 
     def numbered(self, table: str, rows: pa.Table) -> pa.Table:
-        """With their ordinals, if a statement reads them."""
+        """The rows with their ordinals, if a statement reads those."""
         if not self._is_numbered(table):
             return rows
         first, self._next = self._next, self._next + len(rows)
@@ -109,7 +109,7 @@ class Ordering:
         for bucket in buckets([buffer], keys[0], min(bounds), max(bounds), most_bytes):
             if bucket.nbytes <= most_bytes:
                 yield _sorted(bucket.rows(0), keys)
-            else:  # All of these rows were made of one row.
+            else:  # These rows all come from one input row, so sort them by the next key.
                 [[tied]] = bucket.cells
                 yield from self._sort(tied, keys[1:])
 

@@ -27,7 +27,8 @@ class StageInput:
                 self.rows += len(rows)
 
     def passes(self, operator: Operator, states: Sequence[KeyedState]) -> Iterator[Inputs]:
-        """Beyond one pass, each takes a range of key hashes, whose state is then written out."""
+        """Input that needs several passes is divided by key hash. Each pass's state is written out
+        before the next begins."""
         inputs = [self._read(n) for n in range(len(self._inputs))]
         if self._head_bytes <= self._pass_bytes:
             yield [_whole(tables) for tables in inputs]

@@ -32,7 +32,7 @@ class Operators(Protocol):
         context: TaskContext,
         saved: dict[str, list[Run]],
     ) -> Iterator[pa.Table]:
-        """The operator's output. After the last of a batch's, `saved` has the live runs."""
+        """Yields the operator's output. After a batch's last call, `saved` has the live runs."""
 
 
 class StateManager:
@@ -94,7 +94,7 @@ class StateManager:
 
 
 def watermarks_us(stage: Stage, task: Task) -> tuple[int, int]:
-    """The stage's own: the one that decides what is late, and the one that closes."""
+    """The stage's two watermarks: one decides which rows are late, and one closes windows."""
     late_ms, closing_ms = (
         max(0, ms - stage.lag_ms) for ms in (task.late_before_ms, task.watermark_ms)
     )

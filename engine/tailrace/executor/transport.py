@@ -11,7 +11,7 @@ from tailrace.executor.exchange import Endpoint, Message
 _SENDING_THREADS = 8
 
 _endpoints: dict[str, Endpoint] = {}
-"""By the query's run."""
+"""Keyed by the id of the query's run."""
 
 
 class FlightTransport:

@@ -13,7 +13,7 @@ _SETTINGS |= {"autoinstall_known_extensions": False, "autoload_known_extensions"
 
 
 def is_constant(value: Expr) -> bool:
-    """Rules leave kernels out of such a value where they can, as `folded` cannot call them."""
+    """`folded` cannot call kernels, so rules avoid them in constant values where they can."""
     return all(isinstance(p, Literal | Call) and not isinstance(p, Variable) for p in value.walk())
 
 
@@ -34,7 +34,7 @@ def folded(value: Expr) -> Any:
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    """Making one takes far longer than any statement here."""
+    """Cached, since opening a database takes far longer than any statement here."""
     connection = duckdb.connect(config=_SETTINGS)
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false")
     return connection

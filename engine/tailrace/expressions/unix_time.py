@@ -48,7 +48,8 @@ def changed_date(day: Expr, template: str, *args: Expr) -> Expr:
 
 
 def finite(time: Expr, days: int = CYCLE_DAYS) -> Expr:
-    """For calendar fields. An infinity is moved inwards, by a microsecond or by `days`."""
+    """Moves DuckDB's infinities inwards by a microsecond or by `days`, so that their calendar
+    fields can be read."""
     near = f"make_timestamp({{}}{MOST_US - 1})"
     if time.type == DATE:
         near = f"make_date({{}}{MOST_DAYS - days})"

@@ -1,4 +1,7 @@
-"""What the compiled decoders and writers share: when to compile, and how to fill in odd rows."""
+"""What the compiled decoders and writers share: when to compile, and how to fill in odd rows.
+
+An odd row is one that a kernel cannot handle, and leaves to Python.
+"""
 
 from collections.abc import Callable
 
@@ -58,7 +61,7 @@ def decimals_of(kind: pa.DataType, is_valid: np.ndarray, unscaled: np.ndarray) -
 def filled_in(
     found: pa.Array, odd: np.ndarray, exact: Callable[[np.ndarray], pa.Array]
 ) -> pa.Array:
-    """`found`, with what `exact` gives for the numbers of the odd rows."""
+    """`found`, with each odd row replaced by what `exact` gives for that row's index."""
     if not len(rows := np.flatnonzero(odd)):
         return found
     places = np.arange(len(found))

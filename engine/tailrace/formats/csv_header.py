@@ -27,7 +27,8 @@ class CsvLayout:
     """The byte after the header."""
     header_lines: int = 0
     padded: bool = False
-    """Whether the header has a space after each separator, so that the rows' are no data."""
+    """Whether the header has a space after each separator. If so, such spaces in rows are
+    padding."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def _stripped_names(row: Row) -> list[str]:
 
 
 def _best_row(head: bytes, splitter: Splitter, declared: set[str]) -> tuple[int, Row] | None:
-    """The first row that has the most declared names, after their count."""
+    """The first row with the most declared names, and how many it has."""
     best = None
     for row in islice(first_rows(head, splitter), TITLE_LINES):
         score = len(declared & set(map(_folded, [*row.fields, *_stripped_names(row)])))

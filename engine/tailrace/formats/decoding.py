@@ -24,7 +24,7 @@ class Request:
     schema: tuple[Field, ...] = ()
     """Every declared column, for formats that go by position."""
     wanted: tuple[tuple[Field, tuple[str, ...]], ...] = ()
-    """A good record with another value in such a field may be passed over, if it is counted."""
+    """A good record with any other value in such a field may be skipped, but must be counted."""
     permissive: bool = False
     """Keep a bad record as a row with null fields, as Spark does."""
     exact_text: bool = True
@@ -65,7 +65,7 @@ class Request:
 @dataclass(frozen=True)
 class Reject:
     index: int
-    """Which of the records given to the decoder."""
+    """Its index among the records given to the decoder."""
     raw: bytes
     reason: str
     start: int | None = field(default=None, compare=False)
@@ -79,7 +79,7 @@ class DecodedPart:
     places: np.ndarray
     columns: Sequence[pa.Array]
     passed_over: np.ndarray = field(default_factory=lambda: np.arange(0))
-    """The places of good records that were not wanted."""
+    """The indexes of good records that were not wanted."""
 
     def without(self, unwanted: np.ndarray) -> "DecodedPart":
         if not unwanted.any():
@@ -90,7 +90,7 @@ class DecodedPart:
 
 
 def merged(parts: Sequence[DecodedPart]) -> DecodedPart:
-    """The rows of all, in the order of their places."""
+    """The rows of all the parts, in the order of their records."""
     passed_over = np.concatenate([part.passed_over for part in parts])
     if len(filled := [part for part in parts if len(part.places)] or parts[:1]) == 1:
         return DecodedPart(filled[0].places, filled[0].columns, passed_over)
@@ -149,7 +149,7 @@ class Chunk:
     bad: Sequence[BadRecord] = ()
     partition: str = ""
     skipped: int = 0
-    """Offsets or file ranges that were gone, where the user allows that."""
+    """Offsets or file ranges that no longer existed, if the user allows data loss."""
     size: int = 0
     """Bytes read, for sources that cannot know before they read."""
     passed_over: int = 0

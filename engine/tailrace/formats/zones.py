@@ -38,7 +38,7 @@ def is_summer(instants: np.ndarray, zone: tzinfo) -> np.ndarray:
 
 
 def to_wall(instants: np.ndarray, zone: tzinfo) -> np.ndarray:
-    """An instant whose time on the clocks has no number stays as it is."""
+    """An instant whose local time would overflow stays as it is."""
     ahead = offsets(instants, zone)
     return np.where((instants + ahead < instants) == (ahead < 0), instants + ahead, instants)
 

@@ -17,7 +17,7 @@ class _Queue:
         self.committed = self.planned = 0
         self.end: int | None = None
         self.samples: deque[tuple[float, int]] = deque()
-        """For each sample, the time at which the input was due, and the position of its end."""
+        """For each sample, when the input was due and where it ends."""
 
     def add(self, due_s: float, end: int) -> None:
         while self.samples and self.samples[-1][1] >= end:  # No new input, or some was deleted.

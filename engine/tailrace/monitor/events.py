@@ -126,7 +126,7 @@ class RowSample:
 
 
 class _WithRows:
-    """Pickles its rows itself, because Ray's way fails if two columns have the same name."""
+    """Pickles its own rows, because Ray's pickler fails if two columns have the same name."""
 
     rows: pa.Table | None
 

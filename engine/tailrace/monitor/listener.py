@@ -20,7 +20,7 @@ class Listener:
         self.name = name
         self.watchers: list[Callable[[Event], None]] = []
         self.after: list[Callable[[Event], None]] = []
-        """These get each event after the query handle has recorded it, and `watchers` before."""
+        """These get each event after the query handle has recorded it. `watchers` get it before."""
         self.shows_rows = True
         self.console = Console(highlight=False)
         if not self.console.is_terminal:

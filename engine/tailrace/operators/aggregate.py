@@ -19,14 +19,14 @@ class Aggregation(Operator):
     supports_continuous = needs_whole_keys = True
     mode: str
     merge: Statement
-    """State rows to one for each key."""
+    """Merges state rows into one for each key."""
     folds: tuple[np.ufunc, ...] | None
-    """One for each value, if all are so simple."""
+    """The NumPy function that merges each value, if every value has one."""
     without_input: Statement | None
     """Gives the one row that an aggregate with no keys has, even from no input."""
 
     def condense(self, rows: pa.Table, context: TaskContext) -> pa.Table:
-        """A group with one row needs no merging, and where keys are many, most are such."""
+        """Merges only the groups with several rows. With many keys, most groups have one."""
         if len(rows) > _WORTH_SORTING_ROWS:
             is_alone = has_unique_hash(rows)
             if is_alone.all():

@@ -19,7 +19,7 @@ class Deduplication(Operator):
     supports_continuous = True
     key_count: int
     only_marks: bool
-    """Every row goes on, with one more column that says whether it is its key's first."""
+    """Keep every row, and add a column that says whether it is its key's first."""
 
     def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         return rows if self.only_marks else rows.filter(_is_first(rows))

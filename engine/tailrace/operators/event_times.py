@@ -1,4 +1,4 @@
-"""Noting the event times that pass a source's watermark."""
+"""Statistics on the event times that a watermark observes."""
 
 from dataclasses import dataclass, field
 
@@ -10,15 +10,15 @@ _BANDS_PER_DOUBLING = 4
 
 @dataclass
 class EventTimeStats:
-    """In milliseconds, which is as fine as Spark's watermark goes."""
+    """Times are in milliseconds, the precision of Spark's watermark."""
 
     greatest: dict[str, int] = field(default_factory=dict)
-    """By partition."""
+    """The greatest time of each partition."""
     future: list[int] = field(default_factory=list)
     future_rows: int = 0
 
     def observe(self, times: pa.ChunkedArray, partition: str, now_ms: int | None) -> None:
-        """Times after `now_ms` are set aside, unless it is None."""
+        """Times after `now_ms`, if that is given, are kept apart as future times."""
         if not len(known := np.asarray(times.drop_null() if times.null_count else times)):
             return
         greatest = int(known.view(np.int64).max()) // 1000
@@ -36,7 +36,7 @@ class EventTimeStats:
 
 
 def log_spaced(times: np.ndarray | list[int]) -> list[int]:
-    """Under 250 of the times: many that come soon, few that are far off, and the last."""
+    """A sample of under 250 times: many near ones, few far ones, and the last."""
     distinct = np.unique(np.asarray(times, np.int64))
     bands = np.floor(_BANDS_PER_DOUBLING * np.log2(distinct - distinct[0] + 1.0))
     return [int(time) for time in distinct[np.append(bands[1:] != bands[:-1], True)]]

@@ -1,4 +1,4 @@
-"""A join of two streams. Each side's new rows meet the other's new and stored ones."""
+"""A join of two streams. Each side's new rows are matched with the other's new and stored rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,19 +28,20 @@ _CLOCK_BITS = 32
 
 @dataclass(frozen=True, kw_only=True)
 class StreamJoin(Operator):
-    """After the header, a row has the time that the join's bounds compare, or null if it cannot
-    match. Then whether it has matched, or null if it fails a condition of its own side."""
+    """A row has two columns after the header. The first is the time that the join's bounds compare,
+    or null if the row cannot match. The second says whether it has matched, or is null if it fails
+    a condition on its own side."""
 
     keeps_unmatched: tuple[bool, bool]
     is_semi: bool
     band_us: tuple[int, int]
-    """The least and the most by which a right row's time may be after its left row's."""
+    """The minimum and maximum of a right row's time minus its left row's."""
     test: Statement
-    """Candidate pairs, each with its number last, to the numbers of those that match."""
+    """Takes candidate pairs, with their numbers last, and gives the numbers of those that match."""
     tested: tuple[list[int], list[int]]
-    """Which of each side's values a candidate pair has."""
+    """The columns of each side that `test` reads."""
     empty: tuple[Statement, Statement]
-    """No rows of each side, for their types."""
+    """An empty table for each side, which gives its types."""
 
     def run(
         self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext

@@ -1,4 +1,4 @@
-"""Merging sums, minima and maxima without a statement, whose start costs more than the work."""
+"""Merges sums, minima and maxima in NumPy, since a statement's start costs more than the work."""
 
 from collections.abc import Sequence
 
@@ -45,7 +45,8 @@ def _folded(column: pa.Array, fold: np.ufunc, groups: np.ndarray, count: int) ->
     values = np.frombuffer(column.buffers()[1], layout, len(column), column.offset * width)
     results = np.zeros(count, layout)
     if fold is not np.add:
-        if is_float and np.signbit(values[values == 0]).any():  # Which zero wins depends on order.
+        # Whether 0.0 or -0.0 wins depends on the order.
+        if is_float and np.signbit(values[values == 0]).any():
             return None
         results[groups] = values
     elif not is_float and np.abs(values, dtype=float).sum() >= 2.0**62:  # It may overflow.

@@ -37,9 +37,9 @@ class Sessions(Operator):
     keeps_order: bool
     """Whether a value depends on the order of rows, so that only their owner may merge them."""
     partial: Statement
-    """A session's number and the input columns, to its number and its values."""
+    """Aggregates input rows by session number."""
     merge: Statement
-    """The same, from values."""
+    """Merges partial values by session number."""
 
     def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         order, numbers = (np.arange(len(rows)),) * 2 if self.keeps_order else _sessions(rows)
@@ -94,7 +94,7 @@ def _sessions(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """The rows' order by key and start, and in that order, the number of each one's session."""
     keys, starts, ends = key_numbers(rows[KEY]), rows[START].to_numpy(), rows[END].to_numpy()
     count = len(keys)
-    # Ranks in place of times leave room for the key above them, so one number orders by both.
+    # Times are replaced by their ranks, so that a key and a time fit in one sortable integer.
     by_time = np.argsort(np.concatenate([starts, ends]), kind="stable")
     ranks = np.empty(2 * count, np.int64)
     ranks[by_time] = np.arange(2 * count)

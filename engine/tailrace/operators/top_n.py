@@ -12,9 +12,9 @@ from tailrace.state.keyed import KeyedState
 @dataclass(frozen=True, kw_only=True)
 class Ranking(Operator):
     evaluate: Statement
-    """The state rows of whole partitions, to the output."""
+    """Computes the output from the state rows of whole partitions."""
     shortlist: Statement | None
-    """Where only the top rows are wanted: some state rows, to those that may be among them."""
+    """For top-N: reduces state rows to those that may still be among the top."""
 
     def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
         return context.run(self.shortlist, rows) if self.shortlist else rows

@@ -40,7 +40,7 @@ def is_alive(node: str) -> bool:
 def _placed_on(node: str) -> dict[str, Any]:
     return {
         "num_cpus": 0,
-        # Ray would ignore a soft wish for what reserves nothing.
+        # Ray ignores soft affinity for an actor that reserves no resources.
         "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
         # Task events would pile up in the head's memory, and nothing reads them.
         "enable_task_events": False,
@@ -69,7 +69,7 @@ def gather(references: list[Any], on_wait: Callable[[], None], *, fails_fast: bo
 
 
 def future(reference: Any, lost: QueryError) -> Future[Any]:
-    """The same, without waiting."""
+    """Like `result`, but without waiting."""
     translated: Future[Any] = Future()
 
     def settle(answer: Future[Any]) -> None:

@@ -33,7 +33,7 @@ from ray._common import tls_utils
 from ray._private import node, parameter, ray_constants, services, utils, worker
 
 WORKER_LABEL = "tailrace.dev/worker"
-_POD_OBJECT_STORE_BYTES = 200 << 20  # More spills to disk.
+_POD_OBJECT_STORE_BYTES = 200 << 20  # Ray spills anything beyond this to disk.
 _LEAST_FREE_BYTES = 1 << 20
 _LONGEST_TEMP_PATH = 20  # Ray's socket paths must fit in about a hundred bytes.
 # A node's agents serve metrics and runtime environments, which we do not use. They take 2 s of CPU
@@ -48,7 +48,7 @@ _WITHOUT_AGENTS = [
     ),
     "--runtime_env_agent_port=-1",
 ]
-# Ray's periodic work is paced for many short tasks, and we have a few lasting actors.
+# Ray's periodic work is tuned for many short tasks, and we have a few long-lived actors.
 _SETTINGS = {
     "RAY_enable_metrics_collection": "0",
     "RAY_event_stats": "0",
@@ -59,15 +59,15 @@ _SETTINGS = {
     "RAY_memory_monitor_refresh_ms": "1000",
     "RAY_raylet_check_gc_period_milliseconds": "1000",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
-    # Ray's own choice would leave actors a thirtieth of a core that another process wants.
+    # With Ray's default niceness, an actor would get a thirtieth of a contended core.
     "RAY_worker_niceness": "0",
 }
 
 
 def connect(address: str | None, workers: int, cleanup: ExitStack) -> None:
-    """Use the Ray that this process already has, or the one at `address`, or start one.
+    """Use this process's Ray, or the one at `address`, or start one.
 
-    Ray starts so many worker processes ahead of their actors.
+    A new Ray starts worker processes ahead of their actors.
     """
     if ray.is_initialized():
         return
@@ -154,7 +154,7 @@ def _joining(address: str, to_check: str) -> Iterator[None]:
 
 def _start_head(cleanup: ExitStack, **options: Any) -> Any:
     short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
-    # Ray opens its folder to all users, so that lies inside a private one.
+    # Ray makes its folder accessible to all users, so put it inside a private one.
     folder = temporary.folder(None if short else "/tmp") / "ray"
     cleanup.callback(temporary.remove_abandoned)
     cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -165,7 +165,7 @@ def _start_head(cleanup: ExitStack, **options: Any) -> Any:
 
 
 def require_folder() -> None:
-    """Without its sockets, Ray tries for ever to start a process."""
+    """Without the folder of its sockets, Ray would try for ever to start a process."""
     own: Any = worker.global_worker.node
     if not (path := Path(own.raylet_socket_name)).exists():
         raise temporary.folder_error(f"{path.parent} was deleted while Ray was using it")

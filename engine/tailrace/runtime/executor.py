@@ -25,8 +25,8 @@ from tailrace.runtime.time_slices import TimeSlices
 from tailrace.state.budget import SHARING
 
 QUERY_GROUPS = [f"query-{n}" for n in range(32)]
-"""Each is a thread that takes its calls in order. A query has one to itself, since a task holds it
-while waiting for other executors."""
+"""Ray's concurrency groups, each a thread that takes calls in order. A query needs its own, since
+its task holds the thread while it waits for other executors."""
 _SHARED_GROUPS = {
     "cancel": "commands",
     "command": "commands",
@@ -35,7 +35,7 @@ _SHARED_GROUPS = {
     "call": "calls",
     "fetch_early": "fetching",
 }
-"""By method, for those that must not queue behind a task."""
+"""The group of each method that must not queue behind a task."""
 CONCURRENCY_GROUPS = {"waiting": 2 * len(QUERY_GROUPS), "calls": 4} | dict.fromkeys(
     ["health", "fetching", "commands", *QUERY_GROUPS], 1
 )
@@ -55,7 +55,7 @@ class ExecutorHandle(NamedTuple):
     actor: Any
     run: str
     group: str
-    """The query's thread there."""
+    """The concurrency group that the query has on that executor."""
 
     def send(self, method: str, *args: Any) -> Any:
         """A call whose arguments are not ready holds up all later ones, health checks too, unless
@@ -75,13 +75,14 @@ class Executor:
         """The queries that have a task running."""
         self._sharing_lock = threading.Lock()
         _keep_freed_memory()
-        gc.freeze()  # Or each full collection would go through all that is imported.
+        gc.freeze()  # Otherwise each full garbage collection would scan all imported modules.
 
     def load(self, run: str, work: Work, last_attempt: int) -> str:
         """Returns the address of this executor's exchange."""
         self.unload(run)
         self._workers[run] = Worker(work) if isinstance(work, Job) else work()
-        (transport := FlightTransport(run)).endpoint.cancel(last_attempt)  # Its task may come late.
+        # The last attempt's task may still arrive.
+        (transport := FlightTransport(run)).endpoint.cancel(last_attempt)
         self._transports[run] = transport
         self._update_sharing(trims=True)
         return flight.address()

@@ -20,7 +20,7 @@ SILENCE_S = 20.0
 """How long a started executor may leave a health check unanswered, before its node is asked."""
 START_S = 180.0
 MOST_PER_HOST = 3
-"""Processes, each of which takes about 200 MB. Further sharing groups share them."""
+"""Processes on one host, of about 200 MB each. Further groups share the existing ones."""
 _CHECK_EVERY_S = 2.0
 _MOST_CHECKS_PER_S = 16
 _LOOK_EVERY_S = 0.05
@@ -31,29 +31,29 @@ class SharingGroup(NamedTuple):
 
     name: str
     most_processes: int = MOST_PER_HOST
-    """That its memory budget has room for, on one host."""
+    """How many processes its memory budget has room for on one host."""
 
 
 @dataclass(eq=False)
 class Slot:
-    """The place of one executor. A lost one is not filled again: a new slot replaces it."""
+    """One executor process. A lost slot is never reused: a new one replaces it."""
 
     number: int
-    """Its host's."""
+    """The number of its host."""
     gpus: float = 0
     requested_at: float = field(default_factory=time.monotonic)
     node: str = ""
     actor: Any = None
     borrowers: int = 0
     free_groups: list[str] = field(default_factory=QUERY_GROUPS.copy)
-    """The threads that no borrower has."""
+    """The concurrency groups that no query is using."""
     sharing_group: str = ""
     sharing: tuple[int, int] = 1, 0
     """What it was last told: the processes on its host, and the idle ones among them."""
     heartbeat: health.Heartbeat | None = None
     lost: bool = False
     loss: ExecutorLost | None = None
-    """Why, unless it was ended on purpose."""
+    """Why it was lost. None if it was stopped on purpose."""
     check: Any = None
     checked_at: float = 0.0
     probe: Future[bool] | None = None
@@ -74,14 +74,16 @@ class Executors:
         self.poll()
 
     def lend(self, held: Collection[Slot], gpus: float, sharing_group: SharingGroup) -> Slot:
-        """On a host that has none of `held`. Groups get a process each, while there is room."""
+        """Lends a slot on a host that has none of `held`. Each sharing group gets its own process
+        while there is room."""
         with self._lock:
             taken = self._suspect.union(slot.number for slot in held)
             free = [s for s in self._slots if s.number not in taken and self.is_staying(s)]
             if first := next((s for s in free if s.gpus == gpus and _has_room(s)), None):
                 slot = self._for_group(first, sharing_group)
             else:
-                for idle in (s for s in free if not s.borrowers):  # It may hold what we need.
+                # An idle one may hold resources that the new one needs.
+                for idle in (s for s in free if not s.borrowers):
                     self._end(idle)
                 self._slots.append(slot := Slot(self.hosts.request("executor", gpus), gpus))
             slot.sharing_group = slot.sharing_group if slot.borrowers else sharing_group.name
@@ -121,7 +123,7 @@ class Executors:
             self._share_budgets()
 
     def postpone_checks(self, slots: Collection[Slot]) -> None:
-        """For executors that have just answered another call."""
+        """Postpones the health checks of executors that have just answered another call."""
         now = time.monotonic()
         for slot in slots:
             if slot.check is None:

@@ -1,7 +1,7 @@
-"""Why an executor is silent or gone, as its machine sees it.
+"""Finds out why an executor is silent or dead, by asking its node.
 
-An executor cannot answer while the user's code holds the interpreter's lock, and that is no reason
-to kill it. So another process on its node looks at it.
+An executor cannot answer while user code holds the GIL, and that is no reason to kill it. So
+another process on its node inspects it.
 """
 
 import os
@@ -36,7 +36,7 @@ def is_running(pid: int) -> bool:
 
 
 def is_memory_kill(error: BaseException | None) -> bool:
-    """By Ray, which acts before the kernel would."""
+    """Whether Ray killed it for lack of memory, as Ray does before the kernel would."""
     return isinstance(error, OutOfMemoryError) or "low on memory" in str(error)
 
 

@@ -32,12 +32,13 @@ class Hosts(Protocol):
 
 
 def gpu_places(gpus: float) -> dict[str, int]:
-    """How many executors that each need so many GPUs fit on each node."""
+    """How many executors with that many GPUs each would fit on each node."""
     return {n["NodeID"]: int(n["Resources"].get("GPU", 0) / gpus + 1e-6) for n in live_nodes()}
 
 
 class AnyNode:
-    """Ray places actors that reserve no CPU at random, unless they may run on only one node."""
+    """Places workers evenly over the nodes. Ray would place actors that reserve no CPU at
+    random."""
 
     def __init__(self) -> None:
         self._lock, self._numbers = threading.Lock(), itertools.count(1)

@@ -29,7 +29,8 @@ _Await = Callable[[Callable[[], None]], list[Any]]
 
 
 class _Pickled:
-    """Arrives as its value. Ray's own pickler would call Python code for each of its objects."""
+    """Unpickles as its value. It is pickled ahead, because Ray's pickler would call Python code for
+    each object in it."""
 
     def __init__(self, value: Any) -> None:
         self._data = pickle.dumps(value)
@@ -111,7 +112,7 @@ class QueryPool:
 
     def apply_resize(self, wait_s: float = 0) -> None:
         if self._start_id:
-            return  # A loss shows in that executor's status.
+            return  # That executor's status reports the loss.
         self._loss = self._loss or _loss_among(self._working)
         self._working = self._keep(self._working, self.size)
         if self.size > self.wanted and self._has_state(self._working[: self.wanted]):
@@ -159,7 +160,7 @@ class QueryPool:
     def stop_continuous(self, *, abort: bool) -> None:
         was_continuous, self._start_id = self._start_id, None
         if was_continuous and abort and isinstance(loss := self._reset(), OutOfMemory):
-            self._loss = loss  # The coordinator knew only that an executor had gone.
+            self._loss = loss  # The coordinator knew of the loss, but not its cause.
 
     def close(self) -> None:
         slots, self._working, self._joining = [*self._working, *self._joining], [], []
@@ -306,7 +307,7 @@ class QueryPool:
         return True
 
     def _keep(self, slots: list[Slot], most: int) -> list[Slot]:
-        """Let go of those that are lost, leaving or too many."""
+        """Releases the executors that are lost, leaving or surplus."""
         kept = [slot for slot in slots if self._executors.is_staying(slot)][:most]
         for slot in slots if len(kept) < len(slots) else ():
             if slot not in kept:

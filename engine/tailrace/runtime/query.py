@@ -94,7 +94,7 @@ class Query:
             return pa.concat_tables([self._empty, *self._rows, *early])
 
     def control(self, scaling: Scaling | None = None) -> DriverStatus | None:
-        """Pass on any new settings, and see how the query stands. None if it has ended."""
+        """Pass on any new settings, and return the query's status. None if it has ended."""
         return None if self._ended else self._driver.control(self._run, scaling)
 
     def request_stop(self) -> None:

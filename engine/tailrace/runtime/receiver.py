@@ -27,7 +27,8 @@ class RemoteReceiver:
             raise ExecutorLost
         if self._actor is None and (node := self._hosts.node_of(self._number)):
             assert self._context.receiver
-            make: Any = partial(self._context.receiver, self._context)  # Nested ones flatten.
+            # Nested partials flatten, so `make.func` is the class.
+            make: Any = partial(self._context.receiver, self._context)
             self._actor = calls.spawn(make.func, *make.args, node=node)
         if self._actor:
             try:

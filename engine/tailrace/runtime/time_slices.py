@@ -9,8 +9,8 @@ SLICE_S = 2.0
 
 
 class TimeSlices:
-    """Calls run one at a time, which bounds memory. One that is still running at the end of its
-    slice goes on beside the others, so that it cannot starve them."""
+    """Calls take turns, which bounds memory. If one outlasts its time slice, the next starts beside
+    it, so that it cannot starve the others."""
 
     def __init__(self) -> None:
         self._freed = threading.Condition()

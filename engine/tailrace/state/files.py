@@ -43,7 +43,8 @@ class RunFiles:
     def __init__(
         self, checkpoint: Store, *, file_bytes: int, resident_bytes: int, defers: bool = False
     ) -> None:
-        """With `defers`, the owner must `store` what `take_unwritten` gives, before a commit."""
+        """With `defers`, the caller must `store` the result of `take_unwritten` before each
+        commit."""
         self._unwritten: Unwritten = {}
         self._most_unwritten_bytes = min(file_bytes, _MOST_UNWRITTEN_BYTES) if defers else 0
         self._checkpoint, self.resident_bytes = checkpoint, resident_bytes
@@ -117,7 +118,7 @@ class RunFiles:
             self._unwritten[blob.key] = data
         else:
             self._checkpoint.put(blob.key, data)
-        # Mapping is put off, as it may soon be merged away.
+        # Do not map it yet, since it may soon be merged away.
         if _MAP_FROM_BYTES <= len(data) <= self._room:
             self._room -= len(data)
             self._loaded[blob.key] = _Loaded(from_bytes(data), unmapped=data)

@@ -1,4 +1,4 @@
-"""One executor's share of the state of one input of an operator, for the length of one batch."""
+"""One executor's share of one operator input's state, during one batch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -101,7 +101,8 @@ class KeyedState:
             return
         rows = state_rows.newest(self._fresh)
         keys = rows[HASH].to_numpy()
-        # Rows that had expired before they were put stay, as `due` would not find them in a run.
+        # Keep rows that were already expired when they were put, since `due` would not find them in
+        # a run.
         stays = state_rows.expired(rows, self._expiry.before_us).to_numpy()
         stays = stays | (keys < hashes.low) | (keys > hashes.high)
         self._fresh = [rows.filter(stays)] if stays.any() else []
@@ -137,7 +138,8 @@ class KeyedState:
                     current = state_rows.newest(self._with_hashes(rows))
                     rows = _expired(current.filter(pc.is_in(current[KEY], rows[KEY])), after_us)
                 yield rows
-        for n, run in enumerate(self._runs):  # So that no run is searched again before it is due.
+        # Update each run's earliest time, so that it is not searched again before it is due.
+        for n, run in enumerate(self._runs):
             if _is_due(run, after_us):
                 earliest = min(next_due[run.blob.key], default=None)
                 self._runs[n] = run._replace(earliest_us=earliest)

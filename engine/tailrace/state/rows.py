@@ -1,9 +1,9 @@
 """Tables of state rows, sorted by key hash.
 
-Every such table starts with a hash (63 bits), a key (opaque bytes) and a time in
-microseconds. That is the watermark at which the row expires, or null for never, or else when it was
+Each starts with a header: a hash (63 bits), a key (opaque bytes) and a time in microseconds. Under
+a watermark, the time is when the row expires, or null for never. Otherwise it is when the row was
 written. A key's time never decreases, so an expired row hides only older rows that have expired
-too. The columns after those belong to the operator.
+too. The other columns belong to the operator.
 """
 
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,8 @@ class HashRange(NamedTuple):
         return self & HashRange(inside >> bits << bits, inside | (1 << bits) - 1)
 
     def pieces(self, size: int, most: int) -> Iterator["HashRange"]:
-        """Cells that divide `size` bytes, evenly spread, into parts of up to `most`."""
+        """Cells that divide `size` bytes into parts of up to `most`, if hashes are spread
+        evenly."""
         bits, low = (self.width * most // size).bit_length() - 1 if size > most else 63, self.low
         while low <= self.high:
             yield (piece := self.cell(low, max(0, bits)))

@@ -110,7 +110,7 @@ def _start_of(stack: Sequence[Run]) -> int:
 
 
 def _similar(stack: Sequence[Run]) -> Sequence[Run]:
-    """The newest stretch in which each run is not much larger than those after it together."""
+    """The newest stretch of runs in which none is much larger than the newer ones together."""
     densities = [(run.size + 1) / range_of(run).width for run in stack]
     for end in range(len(stack), _FAN_IN - 1, -1):
         start = end - 1

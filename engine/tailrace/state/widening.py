@@ -15,7 +15,7 @@ def widened(rows: pa.Table, kinds: Sequence[Type]) -> pa.Table:
     schema = pa.schema(fields)
     if schema == rows.schema:
         return rows
-    columns = [  # A double may round.
+    columns = [  # Casting to a double may round.
         column.cast(field.type, safe="double" not in str(field.type))
         for column, field in zip(rows.columns, schema, strict=True)
     ]

@@ -42,7 +42,7 @@ class EpochCoordinator:
         self.release_output(starts[0].task.batch)
 
     def marks(self, source: str) -> Marks:
-        """How far the source has been read, by the executors' latest statuses."""
+        """How far the source has been read, according to the executors' latest statuses."""
         return merged_marks(self._marks, source)
 
     def release_output(self, batch: int) -> None:

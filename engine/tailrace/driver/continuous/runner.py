@@ -12,7 +12,7 @@ from tailrace.monitor.events import Event
 from tailrace.spec.pod_api import Scaling
 
 BEHIND_S = 2.0
-_CONFIRM_S = 0.5  # After the driver has been held up, old statuses make the query seem behind.
+_CONFIRM_S = 0.5  # If the driver itself was paused, stale statuses make the query seem behind.
 _LONGEST_BACKOFF_S = 60.0
 _IDLE_SAMPLE_S = 2.5
 
@@ -45,7 +45,7 @@ class ContinuousRunner(Runner):
         is_late = self._program.is_continuous and delay_s > BEHIND_S
         self._late_since = (self._late_since or now) if is_late else None
         if self._late_since and now - self._late_since > _CONFIRM_S:
-            # Back off, or a load that only batches can bear would make the modes alternate.
+            # Back off, or a load that only batches can handle would make the modes alternate.
             is_again = now - self._backoff_ends_at < _LONGEST_BACKOFF_S
             self._backoff_s = (
                 min(2 * self._backoff_s + BEHIND_S, _LONGEST_BACKOFF_S) if is_again else 0

@@ -25,7 +25,7 @@ class StateMatch:
     needs_rewrite: bool
 
     def applied(self, saved: Commit) -> Commit:
-        """Clearing the key encoding makes the next batch rewrite every run."""
+        """Reorders the commit's state. An empty key encoding makes the next batch rewrite it."""
         state = [saved.state[n] for n in self.positions]
         encoding = "" if self.needs_rewrite else saved.key_encoding
         return saved.model_copy(update={"state": state, "key_encoding": encoding})
@@ -107,7 +107,7 @@ def _may_follow_all(
     is_key: bool = False,
     is_aggregate: bool = False,
 ) -> bool:
-    """Two columns that have swapped places must not pass for two that have changed."""
+    """Whether every column's change is allowed. Swapping two columns does not count as one."""
     old_texts, new_texts = set(map(str, old)), set(map(str, new))
     return len(old) == len(new) and all(
         str(a) == str(b)

@@ -30,7 +30,7 @@ def identity_of(launch: Launch, since_batch: int) -> Identity:
 
 
 def identities_after(launch: Launch, saved: Sequence[Identity], last_batch: int) -> list[Identity]:
-    """What the checkpoint remembers once the launch has taken it. Refuses another query."""
+    """The identities to store once this launch owns the checkpoint. Refuses another query."""
     wanted, given = identity_of(launch, last_batch), launch.query.spec.checkpoint
     if not saved:
         return [wanted]
@@ -106,5 +106,5 @@ def _place(sink: Sink) -> str:
 
 
 def _digest(text: str) -> str:
-    """SQL and paths may hold secrets."""
+    """Only digests are stored, because SQL and paths may hold secrets."""
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

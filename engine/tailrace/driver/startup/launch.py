@@ -51,7 +51,7 @@ class Launch:
     starts_afresh: bool = False
     """Whether each run gets a new checkpoint, though the spec has one."""
     schemas: dict[str, str] = field(default_factory=dict)
-    """Those of sources that were inferred."""
+    """The sources' inferred schemas."""
     program: Callable[["Launch", DriverContext, Notices], Program] | None = None
     """Runs in place of `query`, which then only declares the sources. DStreams use it."""
 

@@ -33,7 +33,8 @@ def take_over(
     point = checked_recovery_point(launch, shape)
     fresh = None if point.required else _new_metadata(launch, shape, starting_point, point.metadata)
     log = CheckpointLog(store := launch.storage.open(launch.checkpoint))
-    # The last owner may have written since the check. Now it can write at most one more record.
+    # Read again, since the previous owner may have written after the first check. Once fenced, it
+    # can write at most one more record.
     _, (found, started) = run_concurrently(
         log.require_fencing, lambda: read_start(store), is_remote=store.is_remote
     )
@@ -54,7 +55,8 @@ def take_over(
 
 
 def _refreshed_schema(url: str, required: Metadata, found: Metadata, shape: QueryShape) -> Json:
-    """Commits rely on the metadata's schema, so only one with the same layout may replace it."""
+    """The state schema to store. Commits rely on the stored one, so it is replaced only by one with
+    the same layout."""
     match = require_compatible(url, required.shape, shape)
     saved, wanted = (StateSchema.from_json(each) for each in (found.shape.state, match.schema))
     return match.schema if saved.layout == wanted.layout else found.shape.state
@@ -74,7 +76,8 @@ def _new_metadata(
 
 
 def _keeping_positions(start: Commit, saved: Metadata | None, shape: QueryShape) -> Commit:
-    """A source that an earlier try began at `latest` must not skip what has come since."""
+    """Keeps the starting positions of an earlier attempt. Otherwise a source that starts at
+    `latest` would skip what has arrived since."""
     kept = {
         name: saved.start.positions[name]
         for name, source in shape.sources.items()

@@ -17,7 +17,7 @@ _MOST_UNPACKED = 64
 
 
 class _Buffer:
-    """A step gives a few rows in buffers made for thousands, so they are packed now and then."""
+    """Compacts its rows now and then, since each step's few rows come in large buffers."""
 
     def __init__(self, memory_bytes: int) -> None:
         self.size = 0

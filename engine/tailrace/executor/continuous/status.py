@@ -64,7 +64,7 @@ class StatusReporter:
         return self.task.epoch.number if self.task.fullness() >= _END_EARLY_FULLNESS else None
 
     def _await_update(self) -> None:
-        """A busy task reports its marks at intervals, and an idle one at its first row."""
+        """A busy task reports its progress at intervals, and an idle one at its first row."""
         if self.task.epoch.output.early.tables:  # Rows come faster than polls, so gather some.
             time.sleep(_GATHER_ROWS_S)
         self._has_update.wait(min(_MARKS_EVERY_S, self.task.query.spec.trigger.epoch_s / 3))

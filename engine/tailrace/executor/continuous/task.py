@@ -98,7 +98,7 @@ class ContinuousTask:
             self._lock.release()
 
     def fullness(self) -> float:
-        """What the open epoch holds, as a share of the most that a batch may."""
+        """The size of the open epoch, as a fraction of the batch cap."""
         taken, sent = self.epoch.taken_bytes, self.epoch.output.report.sent_bytes
         held = self.epoch.output.held_bytes / self.budget.batch_bytes()
         return max(held, taken / max(1, self.budget.batch_bytes(taken, sent)))

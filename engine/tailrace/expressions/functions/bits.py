@@ -92,8 +92,8 @@ def bit_at(value: Expr, position: Expr) -> Expr:
 
 @function("conv")
 def convert_base(number: Expr, source: Expr, target: Expr) -> Expr:
-    """The digits end at the first character that is none, and make an unsigned 64-bit number.
-    A negative target base asks for a signed result."""
+    """Parsing stops at the first invalid digit, and gives an unsigned 64-bit number. A negative
+    target base asks for a signed result."""
     digit = f"strpos('{_DIGITS}', upper(c)) - 1"
     run = "regexp_extract(t, '^-?([0-9A-Za-z]*)', 1)"
     digits = f"list_transform(string_split('0' || {run}, ''), lambda c: CAST({digit} AS HUGEINT))"

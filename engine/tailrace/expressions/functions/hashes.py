@@ -95,7 +95,7 @@ def _reader(column: pa.Array, kind: Type) -> _Reader:
             return _big_integers(halves.view(np.uint8).reshape(-1, 16)[:, ::-1])
         values = halves[::2]
     elif kind.is_float:
-        values = column.to_numpy() + 0  # Which makes -0.0 positive.
+        values = column.to_numpy() + 0  # Adding zero turns -0.0 into 0.0.
         values[np.isnan(values)] = np.nan
     else:
         values = column.cast(pa.int64() if column.type.bit_width == 64 else pa.int32()).to_numpy()

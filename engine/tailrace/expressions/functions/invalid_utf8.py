@@ -66,7 +66,7 @@ def _on_bytes(scalar: Callable[..., Any], *values: Any) -> Any:
 
 
 def _bytewise(names: str, *parameters: Type, takes_binary: bool = False) -> Callable[[F], F]:
-    """The last parameter's type also stands for any further ones."""
+    """The last parameter's type also applies to any further arguments."""
 
     def register(scalar: F) -> F:
         for name in names.split():

@@ -87,7 +87,8 @@ class Regex:
 
 
 def _stepping(compiled: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    """After an empty match Java moves on, where Python would try for a longer one."""
+    """After an empty match, Java advances by one character, where Python would try for a longer
+    match."""
     position = 0
     while position <= len(text) and (match := compiled.search(text, position)):
         yield match

@@ -184,7 +184,7 @@ def by_position(name: str, position: Expr, *args: Expr) -> Expr:
     rule, least, most = BY_POSITION[name]
     if not least <= len(args) <= most:
         raise QueryError(f"{name} takes {least} to {most} argument(s) here, not {len(args)}.")
-    # A client invents a seed anew for each run, so a checkpoint must not compare it.
+    # A client picks a new seed for each run, so a checkpoint must not compare it.
     spelling = Spelling.of(name, args[:least])
     written = ", ".join(a.spelling.shown for a in args[: least if rule in _HIDES_SEED else None])
     shown = f"{name.upper() if rule is _partition else name}({written})"

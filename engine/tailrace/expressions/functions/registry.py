@@ -36,11 +36,11 @@ class Function:
     defaults: tuple[Any, ...]
     """Values for the last parameters. Spark shows them in a column's default name."""
     shown: Callable[..., str] | None
-    """From the arguments' names, a column's default name, unless that is `name(a, b)`."""
+    """Builds a column's default name from the arguments' names, if that is not `name(a, b)`."""
     nullable: nullability.Rule
     """When Spark's schemas say that the result can be null."""
     renamed: Callable[..., str | None] | None = None
-    """Where Spark rewrites the call to another for some types of argument, that one's name."""
+    """The function that Spark rewrites the call to, for some argument types."""
     secret: int | None = None
     """The index of an argument that is left out of the call's term, and so of checkpoints."""
 

@@ -92,7 +92,7 @@ def estimate(record: Expr, wanted: Expr) -> Expr:
 
 
 def _top(kind: str, k: int, data: bytes, size: int) -> list[tuple[Any, int]]:
-    """As in Spark, it lists only items that are sure to be more frequent than any dropped one."""
+    """As in Spark, lists only items that are certainly more frequent than every dropped item."""
     if k > size:
         raise QueryError(f"[APPROX_TOP_K_MAX_ITEMS_TRACKED_LESS_THAN_K] k may be at most {size}.")
     _, counts, _, taken, nulls = frequent.read(kind, data)

@@ -17,7 +17,7 @@ _EXP += [-2.77777777770155933842e-03, 1.66666666666666019037e-01]
 def log(x: np.ndarray) -> np.ndarray:
     fraction, power = np.frexp(x)
     top = (fraction.view(np.int64) >> 32) & 0xFFFFF
-    is_low = top < 0x6A09C  # Below the root of two.
+    is_low = top < 0x6A09C  # Whether the fraction is below the square root of two.
     f, k = np.where(is_low, fraction * 2, fraction) - 1, power - is_low
     high, low, s = k * _LN2_HIGH, k * _LN2_LOW, f / (2 + f)
     z = s * s

@@ -79,7 +79,7 @@ def operate(symbol: str, left: Expr, right: Expr) -> Expr:
 
 
 def _days_on(symbol: str, day: Expr, days: Expr) -> Expr:
-    """As in Spark, the number of the day wraps around."""
+    """Adds days. As in Spark, the day number wraps around on overflow."""
     total = wrapped(f"CAST($0 AS BIGINT) {symbol} $1", 32)
     return time_at(DATE, call(INT, total, days_since_epoch(day), days, safe=True))
 

@@ -86,7 +86,7 @@ def from_seconds(seconds: Expr) -> Expr:
     if seconds.type.is_integer:
         return _from_epoch(dt.SECOND_US, seconds)
     if seconds.type.is_float:
-        most = f"{MOST_US}e0"  # Java takes a greater double for the nearest BIGINT.
+        most = f"{MOST_US}e0"  # Java saturates a double that is too large for a BIGINT.
         micros = f"CASE WHEN isfinite($0) THEN least(greatest($0 * 1e6, -{most}), {most}) END"
         return time_at(TIMESTAMP, cast(call(dt.DOUBLE, micros, cast(seconds, dt.DOUBLE)), BIGINT))
     if seconds.type.scale > 6:

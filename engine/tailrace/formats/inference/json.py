@@ -18,7 +18,7 @@ from tailrace.formats.json.document import Number
 
 MAX_FIELDS = 10_000
 _SKIMMED_FROM_BYTES = 64 << 20
-"""A sample is counted record by record."""
+"""Below this size, every record is inspected in Python."""
 _ARROW_TYPES = {
     "string": pa.string(),
     "double": pa.float64(),
@@ -66,7 +66,8 @@ class JsonInference:
                 yield from block.splitlines()
 
     def _adds_nothing(self, block: bytes) -> bool:
-        """Whether it fits what has been seen. Arrow tells that many times faster than Python."""
+        """Whether it fits the types seen so far. Arrow checks that many times faster than
+        Python."""
         fields = list(_arrow_type(self._root)) if self._root.children else []
         strict = pa.json.ParseOptions(pa.schema(fields), unexpected_field_behavior="error")
         try:

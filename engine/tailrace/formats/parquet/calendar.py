@@ -62,7 +62,8 @@ class CalendarRebase:
 
 
 def _gregorian(days: np.ndarray) -> np.ndarray:
-    """The days with the same year, month and day. A leap day that is too many moves to March."""
+    """The Gregorian days with the same year, month and day. A leap day that only the Julian
+    calendar has becomes 1 March."""
     quarters = 4 * (days - _JULIAN_MARCH_OF_YEAR_0) + 3
     years, since_march = quarters // 1461, quarters % 1461 // 4
     moved = patterns.first_days(years, 3) + since_march

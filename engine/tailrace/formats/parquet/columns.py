@@ -73,7 +73,8 @@ def _plain(values: pa.Array, target: Type, calendar: CalendarRebase) -> pa.Array
     stored, wanted, is_a = values.type, target.arrow(), pa.types
     if target.is_timestamp and is_a.is_timestamp(stored):
         times = values.cast(wanted, safe=stored.unit != "ns")
-        is_instant = target.kind == "timestamp"  # Spark writes no other without a zone but INT96.
+        # INT96 is the only timestamp that Spark writes without a zone.
+        is_instant = target.kind == "timestamp"
         return calendar.timestamps(times, is_int96=not stored.tz) if is_instant else times
     if target.kind in ("date", "timestamp_ntz") and is_a.is_date(stored):
         return calendar.dates(values.cast(pa.date32())).cast(wanted)

@@ -28,7 +28,7 @@ class Int96Repair:
         self._file, self._footer, self._rows = file, footer, rows
 
     def repaired(self, times: pa.Array) -> pa.Array:
-        """Usual times are spared the second read."""
+        """Reads the column a second time only if it has unusual times."""
         least, most = pc.min_max(times.view(pa.int64())).as_py().values()
         if least is None or (least in _USUAL_US and most in _USUAL_US) or not len(self._wrapped):
             return times
@@ -41,7 +41,7 @@ class Int96Repair:
 
     @cached_property
     def _wrapped(self) -> np.ndarray:
-        """What Arrow makes of each such time, cut to its millisecond, in ascending order."""
+        """What Arrow misreads each such time as, truncated to milliseconds, in ascending order."""
         footer, rows, found = self._footer, self._rows, [np.empty(0, np.int64)]
         columns = map(footer.metadata.schema.column, range(footer.metadata.num_columns))
         paths = [column.path for column in columns if column.physical_type == "INT96"]

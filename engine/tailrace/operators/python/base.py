@@ -24,7 +24,7 @@ class CallContext:
 
 
 class PythonRunner(Protocol):
-    """From one statement's rows to the next one's. Columns go by position."""
+    """Runs between two statements. Columns are matched by position."""
 
     @property
     def is_iterator(self) -> bool:

@@ -21,7 +21,7 @@ from tailrace.spec.python import require_valid_python
 
 
 def check_functions(functions: Sequence[Function], folder: Path) -> None:
-    """That their code is there. None of it runs."""
+    """Checks that each function's code exists, without running it."""
     for n, function in enumerate(functions):
         place, top = f"spec.functions[{n}]", (function.module or "").partition(".")[0]
         if function.file:
@@ -117,6 +117,7 @@ def _array(result: Any, layout: pa.DataType, kind: str) -> pa.Array:
         members = [_array(result[f.name], f.type, kind) for f in layout]
         return pa.StructArray.from_arrays(members, fields=layout)
     if not isinstance(result, pa.Array | pa.ChunkedArray):
-        wanted = None if pa.types.is_integer(layout) else layout  # Which would cut 1.5 to 1.
+        # Asking for an integer type would truncate 1.5 to 1.
+        wanted = None if pa.types.is_integer(layout) else layout
         result = pa.array(result, wanted, from_pandas=kind == "pandas")
     return (result.combine_chunks() if isinstance(result, pa.ChunkedArray) else result).cast(layout)

@@ -41,7 +41,8 @@ GroupFunction = Callable[[Groups, CallContext], Iterator[pa.Table]]
 
 @dataclass(frozen=True)
 class EachGroup(Operator):
-    """On a stream, a group is what one batch has of a key, so nothing is kept."""
+    """Calls a function for each group. On a stream, a group is one key's rows in one batch, so
+    there is no state."""
 
     function: GroupFunction
     key_count: int

@@ -27,7 +27,7 @@ class IteratorBridge(Generic[T]):
         weakref.finalize(self, self._to.put, _Abandoned("The batch has failed.")).atexit = False
 
     def give(self, rows: pa.Table | None) -> Iterator[T]:
-        """What the function yields before it asks for more. None says that there is no more."""
+        """Returns what the function yields before it asks for more input. None ends the input."""
         if self._state is _GO_ON:
             yield from self._resume(_GO_ON)
         if self._state is _WANTS_ROWS:

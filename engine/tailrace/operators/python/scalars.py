@@ -13,7 +13,7 @@ from tailrace.operators.python.base import CallContext, in_batches, user_code
 
 
 class Scalar(Protocol):
-    """A function, for arguments of known types. Equal ones give equal values."""
+    """A function bound to its argument types. Equal instances give equal values."""
 
     @property
     def name(self) -> str: ...
@@ -26,7 +26,8 @@ class Scalar(Protocol):
 
 @dataclass(frozen=True)
 class Scalars:
-    """Its input has all the arguments first. The results take their place, after the rest."""
+    """Its input starts with all the arguments. Its output has the other columns, and then the
+    results."""
 
     calls: tuple[tuple[Scalar, tuple[int, ...]], ...]
     argument_count: int

@@ -34,20 +34,20 @@ class KeyState:
 
 
 class StatefulTask(Protocol):
-    """A function's work on one executor in one batch. There is a cell for each key."""
+    """A function's work on one executor in one batch. Each key has a `KeyState`."""
 
     def tidy(self, state: Iterator[list[KeyState]]) -> None:
-        """First of all. Looking at the state means reading all of it."""
+        """Called before anything else. Iterating over `state` reads all of it."""
         return
 
     def start_with(self, groups: Groups, cells: list[KeyState]) -> None:
-        """Given the initial state, in a query's first batch."""
+        """Called with the initial state, in a query's first batch."""
         return
 
     def take(self, groups: Groups, cells: list[KeyState]) -> Iterator[pa.Table]: ...
 
     def wake(self, keys: pa.Table, cells: list[KeyState]) -> Iterator[pa.Table]:
-        """After all rows are taken, for the keys whose time has come."""
+        """Called after all input, for the keys whose timers are due."""
 
     def close(self) -> None:
         return
@@ -55,7 +55,7 @@ class StatefulTask(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Stateful(Operator):
-    """A state row has the time to wake its key at, then the keys, and last the cell's value."""
+    """A state row has the time of its key's next timer, then the keys, and last the value."""
 
     needs_whole_keys = runs_user_code = True
     open_task: Callable[[TaskContext], StatefulTask]
