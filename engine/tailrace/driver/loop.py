@@ -16,11 +16,11 @@ from tailrace.dataflow.messages import Report
 from tailrace.driver import cap, reports
 from tailrace.driver.committer import Committer
 from tailrace.driver.continuous.query import ContinuousQuery
-from tailrace.driver.lineage import writer_identity
 from tailrace.driver.planned import PlannedQuery
 from tailrace.driver.protocol import DriverContext, Program
 from tailrace.driver.publisher import Publisher, with_output
 from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
+from tailrace.driver.startup.lineage import writer_identity
 from tailrace.driver.startup.takeover import take_over
 from tailrace.driver.summary import BatchResult, summary
 from tailrace.errors import BadInput, QueryError, Unavailable

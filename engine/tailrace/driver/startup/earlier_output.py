@@ -12,9 +12,9 @@ from tailrace.checkpoint.restore import RecoveryPoint, read_recovery_point
 from tailrace.connectors.guard import UnknownOutput
 from tailrace.dataflow.sinks import open_sinks
 from tailrace.driver.guards import Guards
-from tailrace.driver.lineage import writer_identity
 from tailrace.driver.publisher import empty_commit
 from tailrace.driver.startup.launch import Launch
+from tailrace.driver.startup.lineage import writer_identity
 
 
 def check_earlier_output(launch: Launch, point: RecoveryPoint) -> None:
