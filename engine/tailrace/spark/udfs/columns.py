@@ -1,9 +1,8 @@
 """Converts Arrow tables to what PySpark passes to a UDF, and the UDF's results back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, islice
 from typing import Any
 
 import pandas as pd
@@ -12,12 +11,11 @@ import pyarrow as pa
 from tailrace.datatypes import OPAQUE, Field, Type, utf8
 from tailrace.errors import UserCodeError
 from tailrace.operators.base import side_by_side
+from tailrace.spark.udfs.python_values import rows_of, udf_values
 
 from pyspark.sql import conversion  # isort: skip
 from pyspark.sql.pandas.types import to_arrow_schema  # isort: skip
 from pyspark.sql.types import StructType  # isort: skip
-
-_FRAMES_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -47,16 +45,11 @@ class Columns:
 
     def values(self, rows: pa.Table) -> list[list[Any]]:
         """Each column's values, as a plain Python UDF gets them."""
-        make = conversion.ArrowTableToRowsConversion._create_converter
-        converters = (make(f.dataType, none_on_identity=True) for f in self.spark)
-        lists = (column.to_pylist() for column in self.arrow(rows).columns)
-        return [
-            list(map(c, each)) if c else each for c, each in zip(converters, lists, strict=True)
-        ]
+        return list(map(udf_values, self.arrow(rows).columns, (f.dataType for f in self.spark)))
 
     def rows(self, rows: pa.Table) -> list[Any]:
-        table = pa.Table.from_batches([self.arrow(rows)])
-        return conversion.ArrowTableToRowsConversion.convert(table, self.spark)
+        each_row = zip(*self.values(rows), strict=True) if self.fields else [()] * len(rows)
+        return rows_of(self.spark.names, each_row)
 
     def ours(self, arrays: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Table:
         """A table in the engine's types, from arrays that have the types of `schema`."""
@@ -73,15 +66,6 @@ class Columns:
             assign_cols_by_name=True,
         )
         return self.ours(batch.columns)
-
-    def of_frames(self, frames: Iterable[Any], *, exact: bool = True) -> Iterator[pa.Table]:
-        """Converts frames with the same dtypes together, as each conversion has a fixed cost."""
-        filled = (f.copy() for f in frames if len(expect(f, pd.DataFrame)))
-        for _, alike in groupby(
-            filled, lambda frame: (frame.columns.tolist(), frame.dtypes.tolist())
-        ):
-            while held := list(_up_to_a_batch(alike)):
-                yield self.of_frame(pd.concat(held, ignore_index=True), exact=exact)
 
     def of_frame(self, frame: Any, *, exact: bool = True) -> pa.Table:
         given, names = list(expect(frame, pd.DataFrame).columns), self.spark.names
@@ -117,14 +101,6 @@ def _in_one_chunk(values: Any) -> Any:
         whole = values.array.__arrow_array__().combine_chunks()
         return pd.Series(pd.array(whole, values.dtype), values.index)
     return values
-
-
-def _up_to_a_batch(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    count = 0
-    for frame in islice(frames, _FRAMES_AT_ONCE):
-        yield frame
-        if (count := count + len(frame)) >= 10 * _FRAMES_AT_ONCE:
-            return
 
 
 def _viewed(values: pa.Array | pa.ChunkedArray, field: Field, layout: pa.DataType) -> pa.Array:

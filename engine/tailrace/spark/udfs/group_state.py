@@ -12,7 +12,8 @@ from tailrace.operators.python.groups import Groups
 from tailrace.operators.python.stateful import KeyState, StatefulTask
 from tailrace.spark.udfs import stored
 from tailrace.spark.udfs.columns import Columns
-from tailrace.spark.udfs.groups import Frames, GroupUdf, pandas_keys
+from tailrace.spark.udfs.frames import Frames, pandas_keys, result_tables
+from tailrace.spark.udfs.groups import GroupUdf
 
 from pyspark.sql.streaming.state import GroupState  # isort: skip
 
@@ -45,12 +46,12 @@ class GroupStateTask(StatefulTask):
     def take(self, groups: Groups, cells: list[KeyState]) -> Iterator[pa.Table]:
         frames = Frames(self._udf.given, groups.rows)
         inputs = (frames.parts(*span, self._udf.batch_rows) for span in groups.spans)
-        return self._udf.result.of_frames(self._calls(groups.keys, inputs, cells, False))
+        return result_tables(self._udf.result, self._calls(groups.keys, inputs, cells, False))
 
     def wake(self, keys: pa.Table, cells: list[KeyState]) -> Iterator[pa.Table]:
         empty = pd.DataFrame(columns=self._udf.given.spark.names)
         inputs = ([empty.copy()] for _ in cells)
-        return self._udf.result.of_frames(self._calls(keys, inputs, cells, True))
+        return result_tables(self._udf.result, self._calls(keys, inputs, cells, True))
 
     def _calls(
         self, keys: pa.Table, inputs: Iterable[Any], cells: list[KeyState], has_timed_out: bool

@@ -1,17 +1,17 @@
 """`applyInPandas`, `applyInArrow`, and UDFs that aggregate a group."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tailrace.operators.python.base import CallContext, in_batches
 from tailrace.operators.python.groups import Groups
 from tailrace.spark.udfs.columns import Columns, expect
+from tailrace.spark.udfs.frames import Frames, pandas_keys, result_tables
 from tailrace.spark.udfs.scalars import Udf
 
 from pyspark.util import PythonEvalType as Kind  # isort: skip
@@ -21,51 +21,6 @@ _PANDAS_AGGREGATES = {Kind.SQL_GROUPED_AGG_PANDAS_UDF, Kind.SQL_GROUPED_AGG_PAND
 _ITERATOR_AGGREGATES = {Kind.SQL_GROUPED_AGG_PANDAS_ITER_UDF, Kind.SQL_GROUPED_AGG_ARROW_ITER_UDF}
 GROUP_KINDS = {*_PANDAS, Kind.SQL_GROUPED_MAP_ARROW_UDF, Kind.SQL_GROUPED_MAP_ARROW_ITER_UDF}
 AGGREGATE_KINDS = {*_PANDAS_AGGREGATES, *_ITERATOR_AGGREGATES, Kind.SQL_GROUPED_AGG_ARROW_UDF}
-_CHANGED_BY_NULLS = ("tinyint", "smallint", "int", "bigint", "boolean")
-
-
-class Frames:
-    """Parts of a table, each as if it had been converted alone, which would be much slower."""
-
-    def __init__(
-        self, columns: Columns, rows: pa.Table, change: Callable[[Any], Any] = lambda frame: frame
-    ) -> None:
-        self._columns, self._rows, self._change = columns, rows, change
-        kinds = [f.type for f in columns.fields]
-        self._has_null = np.zeros(len(rows), bool)
-        """Where the nulls are, for each column whose pandas dtype depends on them."""
-        filled = rows
-        for n, (kind, values) in enumerate(zip(kinds, rows.columns, strict=True)):
-            if kind.is_nested and kind.contains(*_CHANGED_BY_NULLS):
-                self._has_null[:] = True
-            elif kind.kind in _CHANGED_BY_NULLS and values.null_count:
-                self._has_null |= values.is_null().to_numpy()
-                filled = filled.set_column(n, "", values.fill_null(pa.scalar(0).cast(values.type)))
-        self._whole = None if self._has_null.all() else self._convert(filled)
-
-    def part(self, start: int, end: int) -> pd.DataFrame:
-        if self._whole is None or self._has_null[start:end].any():
-            return self._convert(self._rows.slice(start, end - start))
-        return self._whole.iloc[start:end].reset_index(drop=True)
-
-    def _convert(self, rows: pa.Table) -> pd.DataFrame:
-        return self._change(self._columns.frame(rows))
-
-    def parts(self, start: int, end: int, most: int) -> Iterator[pd.DataFrame]:
-        return (self.part(at, min(at + most, end)) for at in range(start, end, most))
-
-
-def pandas_keys(columns: Columns, keys: pa.Table) -> list[tuple[Any, ...]]:
-    if not columns.fields:
-        return [()] * len(keys)
-    has_null = np.any([column.is_null().to_numpy() for column in keys.columns], axis=0)
-    if has_null.any() and len(keys) > 1:  # A null would turn the other integers into floats.
-        others = iter(pandas_keys(columns, keys.filter(~has_null)))
-        return [
-            pandas_keys(columns, keys.slice(n, 1))[0] if is_alone else next(others)
-            for n, is_alone in enumerate(has_null)
-        ]
-    return list(zip(*(series.array for series in columns.series(keys)), strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +35,7 @@ class GroupUdf(Udf):
 
     def _results(self, function: Any, groups: Groups) -> Iterator[pa.Table]:
         if self.kind in _PANDAS:
-            return self.result.of_frames(self._frames(function, groups))
+            return result_tables(self.result, self._frames(function, groups))
         return (self.result.of_arrow(r) for r in self._arrow(function, groups) if len(r))
 
     def _frames(self, function: Any, groups: Groups) -> Iterator[Any]:
@@ -115,7 +70,7 @@ class AggregateUdf(Udf):
                 values.append(function(*self._columns(rows)))
         if self.kind in _PANDAS_AGGREGATES:
             frames = (pd.DataFrame({0: pd.Series([value])}) for value in values)
-            return self.result.of_frames(frames)
+            return result_tables(self.result, frames)
         return (self.result.of_arrow(pa.table([[v]], self.result.spark.names)) for v in values)
 
     def _columns(self, rows: pa.Table) -> tuple[Any, ...]:

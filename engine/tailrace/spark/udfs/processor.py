@@ -1,7 +1,8 @@
 """`transformWithStateInPandas`, and `transformWithState`, which is the same with Rows."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pandas as pd
@@ -10,11 +11,14 @@ import pyarrow.compute as pc
 
 from tailrace.errors import UserCodeError
 from tailrace.operators.base import TaskContext
+from tailrace.operators.python.base import in_batches
 from tailrace.operators.python.groups import Groups
 from tailrace.operators.python.stateful import Clock, KeyState, StatefulTask
 from tailrace.spark.udfs.columns import Columns
-from tailrace.spark.udfs.groups import Frames, GroupUdf, pandas_keys
+from tailrace.spark.udfs.frames import Frames, pandas_keys, result_tables
+from tailrace.spark.udfs.groups import GroupUdf
 from tailrace.spark.udfs.pickled import enter
+from tailrace.spark.udfs.python_values import pylist, rows_of
 from tailrace.spark.udfs.variables import Handle
 
 from pyspark.sql.streaming.stateful_processor import ExpiredTimerInfo, TimerValues  # isort: skip
@@ -100,10 +104,11 @@ class ProcessorTask(StatefulTask):
             self._handle.leave(cell)
 
     def _rows(self, columns: Columns, groups: Groups) -> Iterator[Any]:
-        row, whole = Row(*columns.spark.names), columns.arrow(groups.rows)
+        rows = _all_rows(columns, groups.rows)
         keys = _tuples(self._udf.keys.arrow(groups.keys))
         for key, (start, end) in zip(keys, groups.spans, strict=True):
-            yield key, (row(*values) for values in _tuples(whole.slice(start, end - start)))
+            yield key, (own := islice(rows, end - start))
+            deque(own, 0)  # Those that the processor did not read.
 
     def _frames(self, columns: Columns, groups: Groups) -> Iterator[Any]:
         """Spark makes them of Python's own numbers, so they have the widest dtypes."""
@@ -113,7 +118,9 @@ class ProcessorTask(StatefulTask):
             yield plain, frames.parts(*span, self._udf.batch_rows)
 
     def _output(self, results: Iterator[Any]) -> Iterator[pa.Table]:
-        made = self._of_rows(results) if self._has_rows else self._udf.result.of_frames(results)
+        made = (
+            self._of_rows(results) if self._has_rows else result_tables(self._udf.result, results)
+        )
         for rows in made:
             if self._event_time_at is not None:
                 earliest_us = pc.min(rows[self._event_time_at].cast(pa.int64())).as_py()
@@ -131,8 +138,14 @@ class ProcessorTask(StatefulTask):
             yield result.ours(pa.RecordBatch.from_pylist(rows, result.schema).columns)
 
 
+def _all_rows(columns: Columns, rows: pa.Table) -> Iterator[Row]:
+    names = Row(*columns.spark.names)
+    batches = map(columns.arrow, in_batches([rows]))
+    return chain.from_iterable(rows_of(names, _tuples(batch)) for batch in batches)
+
+
 def _tuples(rows: pa.RecordBatch) -> Iterable[tuple[Any, ...]]:
-    columns = [column.to_pylist() for column in rows.columns]
+    columns = list(map(pylist, rows.columns))
     return zip(*columns, strict=True) if columns else [()] * len(rows)
 
 

@@ -11,6 +11,7 @@ from tailrace.operators.python.base import CallContext, in_batches, user_code
 from tailrace.spark.udfs.coercion import coercion
 from tailrace.spark.udfs.columns import Columns, expect
 from tailrace.spark.udfs.pickled import Pickled, enter
+from tailrace.spark.udfs.python_values import plain_array
 
 from pyspark.sql.conversion import LocalDataToArrowConversion  # isort: skip
 from pyspark.util import PythonEvalType as Kind  # isort: skip
@@ -79,6 +80,8 @@ class ScalarUdf(Udf):
 
     def _through_arrow(self, values: Sequence[Any]) -> pa.Table:
         kind, layout = self.result.spark[0].dataType, self.result.schema.types[0]
+        if (plain := plain_array(values, self.result.spark[0], layout)) is not None:
+            return self.result.ours([plain])
         if convert := LocalDataToArrowConversion._create_converter(kind, none_on_identity=True):
             values = [convert(value) for value in values]
         try:

@@ -14,6 +14,7 @@ from tailrace.spark.udfs.coercion import coercion
 from tailrace.spark.udfs.columns import Columns
 
 _PROTOCOL = 5
+_SCALARS = {int, float, str, bool, type(None)}
 
 
 class _OnlyData(pickle.Unpickler):
@@ -56,6 +57,8 @@ class Codec:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) in _SCALARS:
+        return value
     match value:
         case np.generic() | np.ndarray():
             return value.tolist()
