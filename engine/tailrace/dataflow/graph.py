@@ -138,9 +138,14 @@ class CompiledQuery:
         connectors = (self.sources.values(), self.tables, self.sink_plans)
         return (
             any(type(step) is PythonStep for step in self.steps)
-            or any(stage.operator.runs_user_code for stage in self.stages)
+            or self.calls_each_key
             or any(each.connector.user_code == "executors" for kind in connectors for each in kind)
         )
+
+    @property
+    def calls_each_key(self) -> bool:
+        """Whether every batch calls the user's Python for each of its keys."""
+        return any(stage.operator.runs_user_code for stage in self.stages)
 
     @cached_property
     def rounds(self) -> int:

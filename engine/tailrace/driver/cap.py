@@ -1,10 +1,18 @@
 """How much input a batch may take. Sizes are bytes of input for each executor."""
 
+from tailrace.state.budget import Budget
+
 FIRST_BYTES = 64 << 20
 LEAST_BYTES = 1 << 20
 TARGET_S = 1.0
+LONG_TARGET_S = 30.0
+"""For a query that calls the user's Python for each key: twice the batches cost twice the calls."""
 _MOST_GROWTH = 4
 _SLACK = 1.3
+
+
+def first_cap(budget: Budget, *, is_long: bool) -> int:
+    return budget.batch_bytes(is_long=True) if is_long else min(FIRST_BYTES, budget.batch_bytes())
 
 
 def next_cap(cap: int, *, taken: int, most: int, duration_s: float, was_capped: bool) -> int:

@@ -70,7 +70,9 @@ class BatchLoop:
         )
         self._in_flight: list[Batch] = []
         """Oldest first. There are two only while one commits and the next one executes."""
-        self._cap = min(cap.FIRST_BYTES, Budget.of(self._query.spec.state).batch_bytes())
+        self._cap = cap.first_cap(
+            Budget.of(self._query.spec.state), is_long=self._query.calls_each_key
+        )
         self._totals = Counts()
         self.on_commit: Callable[[Offsets, Progress], None] = lambda *_: None
         self.meter = DelayMeter(self._sources, self._query.spec.trigger.interval_s)

@@ -25,7 +25,8 @@ class PlannedQuery:
             for name, source in self._query.sources.items()
         }
         self.state_schema = self._query.state_schema
-        self.shape, self.batch_s = self._query.shape, cap.TARGET_S
+        self.shape = self._query.shape
+        self.batch_s = cap.LONG_TARGET_S if self._query.calls_each_key else cap.TARGET_S
         self._statics = StaticTables(self._query, launch.storage, self._clock(), notices.warn)
         self._unstored: dict[str, bytes] = {}
         # Such a sink may write to a table that the next batch reads.

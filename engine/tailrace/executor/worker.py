@@ -189,5 +189,7 @@ class Worker:
             unstored = {}
         report = batch.finish()
         report.unstored = unstored
-        report.batch_bytes = self._budget.batch_bytes(report.bytes_read, report.sent_bytes)
+        report.batch_bytes = self._budget.batch_bytes(
+            report.bytes_read, report.sent_bytes, is_long=self._query.calls_each_key
+        )
         return report

@@ -80,11 +80,13 @@ class Budget:
         spare = self._process_bytes
         return max(spare // 8, spare // 2 - (256 << 20)) // max(1, SHARING.queries)
 
-    def batch_bytes(self, read: int = 0, sent: int = 0) -> int:
+    def batch_bytes(self, read: int = 0, sent: int = 0, *, is_long: bool = False) -> int:
         """Of input, given what the last batch read and shuffled. It should fit in one pass."""
-        most = min(self._working_bytes // 15, _LARGEST_BATCH_BYTES)
-        is_known = read and sent > 1 << 20
-        return min(most, self._working_bytes // 20 * read // sent) if is_known else most
+        working = self._working_bytes
+        usual = working // 6 if is_long else min(working // 15, _LARGEST_BATCH_BYTES)
+        if not (read and sent > 1 << 20):
+            return usual
+        return min(working if is_long else usual, working // 20 * read // sent)
 
     @property
     def file_bytes(self) -> int:
