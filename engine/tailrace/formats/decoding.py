@@ -100,6 +100,16 @@ def merged(parts: Sequence[DecodedPart]) -> DecodedPart:
     return DecodedPart(places[order], columns, passed_over)
 
 
+def undecoded(parts: Sequence[DecodedPart], count: int) -> np.ndarray:
+    """The indexes of the records that are in none of the parts."""
+    if sum(len(part.places) + len(part.passed_over) for part in parts) == count:
+        return np.arange(0)
+    is_left = np.ones(count, bool)
+    for part in parts:
+        is_left[part.places] = is_left[part.passed_over] = False
+    return np.flatnonzero(is_left)
+
+
 def taken(columns: Sequence[Sequence[pa.Array]], rows: np.ndarray) -> list[pa.Array]:
     """Those rows of each column, which is given in chunks.
 

@@ -19,10 +19,10 @@ from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.tree import Expr, in_python, literal
 from tailrace.formats.avro.columns import skipping_nulls
 from tailrace.formats.avro.resolution import Conversion, Resolver
-from tailrace.formats.avro.scanner import Scanner, left_out
+from tailrace.formats.avro.scanner import Scanner
 from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
 from tailrace.formats.by_column import Warmup, bytes_of, validity
-from tailrace.formats.decoding import DecodedPart
+from tailrace.formats.decoding import DecodedPart, undecoded
 from tailrace.formats.json import tokens
 from tailrace.formats.json.spans import tokens_of
 
@@ -74,7 +74,7 @@ def _resolution(writer: str, reader: str) -> Conversion:
 def _decoded(writer: str, reader: str, fails_fast: bool, records: pa.Array) -> pa.Array:
     parts = _scanned(writer, reader, records) if _WARMUP.is_over(len(records)) else []
     pieces, places = [part.columns[0] for part in parts], [part.places for part in parts]
-    if len(rest := np.flatnonzero(left_out(parts, len(records)))) or not parts:
+    if len(rest := undecoded(parts, len(records))) or not parts:
         pieces.append(_from_avro(writer, reader, fails_fast, records.take(rest)))
         places.append(rest)
     if len(pieces) == 1:

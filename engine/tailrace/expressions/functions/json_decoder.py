@@ -12,8 +12,8 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions.decoding import Decoder, Wanted, as_bytes, java_strings
-from tailrace.formats.decoding import DecodedPart, Request, merged
-from tailrace.formats.json import JsonFormat, document, left_over, relaxed
+from tailrace.formats.decoding import DecodedPart, Request, merged, undecoded
+from tailrace.formats.json import JsonFormat, document, relaxed
 from tailrace.formats.json.exact import Converter, TypeMismatch
 from tailrace.formats.variant import VariantTooLarge
 from tailrace.formats.variant.binary import encode
@@ -47,7 +47,7 @@ class JsonDecoder(Decoder):
 
     def select(self, records: pa.Array, wanted: Wanted) -> tuple[pa.Array, np.ndarray | None]:
         parts = self._plain(records := as_bytes(records), wanted)
-        if len(rest := left_over(parts, len(records))):
+        if len(rest := undecoded(parts, len(records))):
             parts.append(DecodedPart(rest, [self._exact(java_strings(records.take(rest)))]))
         whole = merged(parts)
         return whole.columns[0], whole.places if len(whole.passed_over) else None

@@ -17,11 +17,11 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import Field
 from tailrace.formats.avro.columns import MISMATCH_ERRORS, nulls
 from tailrace.formats.avro.resolution import Conversion, Resolver
-from tailrace.formats.avro.scanner import Scanner, left_out
+from tailrace.formats.avro.scanner import Scanner
 from tailrace.formats.avro.schema_match import position_of
 from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
 from tailrace.formats.by_column import Warmup, bytes_of, validity
-from tailrace.formats.decoding import Decoded, DecodedPart, Reject, Request
+from tailrace.formats.decoding import Decoded, DecodedPart, Reject, Request, undecoded
 from tailrace.formats.json import tokens
 from tailrace.formats.json.spans import tokens_of
 
@@ -56,7 +56,7 @@ class AvroFormat:
         tables = [self._request.table(part.columns, len(part.places)) for part in parts]
         origins = [part.places for part in parts]
         rejects: Sequence[Reject] = ()
-        if len(rest := np.flatnonzero(left_out(parts, len(records)))):
+        if len(rest := undecoded(parts, len(records))):
             last = self._decode_exact(records.take(rest).to_pylist()).renumbered(rest)
             rejects = last.rejects
             if len(last.origins):

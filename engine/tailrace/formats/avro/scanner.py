@@ -161,14 +161,6 @@ class Scanner:
         return [leaving]
 
 
-def left_out(parts: Sequence[DecodedPart], count: int) -> np.ndarray:
-    """Whether each record is in none of the parts."""
-    is_left = np.ones(count, bool)
-    for part in parts:
-        is_left[part.places] = False
-    return is_left
-
-
 @dataclass(frozen=True)
 class _Slots:
     data: np.ndarray

@@ -21,6 +21,7 @@ from tailrace.formats.decoding import (
     Reject,
     Request,
     merged,
+    undecoded,
 )
 from tailrace.formats.json import multiline, tokens
 from tailrace.formats.json.exact import decode_exact
@@ -95,7 +96,7 @@ class JsonFormat:
 
     def _scan(self, block: Block, selects: bool = False) -> list[DecodedPart]:
         parts = [self._scanned.decode(block, selects)]
-        if len(rest := left_over(parts, len(block.spans))) > _WORTH_PARSING:
+        if len(rest := undecoded(parts, len(block.spans))) > _WORTH_PARSING:
             last = self._parsed.decode(block.records(rest))
             parts.append(replace(last, places=rest[last.places]))
         return parts
@@ -105,7 +106,7 @@ class JsonFormat:
     ) -> Decoded:
         """Joins the parts, and gives the remaining records to the exact decoder."""
         rejects: Sequence[Reject] = ()
-        if len(rest := left_over(parts, count)):
+        if len(rest := undecoded(parts, count)):
             if skips_blanks:
                 rest = rest[[bool(record and record.strip(b" \t")) for record in pick(rest)]]
             exact = decode_exact(pick(rest), self._request).renumbered(rest)
@@ -124,13 +125,3 @@ def _picked(records: Records, numbers: np.ndarray) -> Records:
 
 def _as_bytes(records: pa.Array, numbers: np.ndarray) -> Records:
     return list(records.take(numbers).cast(pa.large_binary()).to_pylist())
-
-
-def left_over(parts: Sequence[DecodedPart], count: int) -> np.ndarray:
-    """The places of the records that no part accounts for."""
-    if sum(len(part.places) + len(part.passed_over) for part in parts) == count:
-        return np.arange(0)
-    is_left = np.ones(count, bool)
-    for part in parts:
-        is_left[part.places] = is_left[part.passed_over] = False
-    return np.flatnonzero(is_left)
