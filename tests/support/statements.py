@@ -11,6 +11,8 @@ from tailrace.formats.by_column import Warmup
 from tailrace.spec.loader import load_manifest
 from tailrace.sql.compiler import compile_query
 
+from tests.support.local import run_stateless
+
 
 def plain(answer):
     """Comparable, even with NaN and far times."""
@@ -29,9 +31,7 @@ def answers(schema, sql, tables):
 
     def answer(table):
         try:
-            return public_table(
-                database.run(query.sink_plans[0].feed, input_0=table), query.columns
-            )
+            return public_table(run_stateless(database, query, table), query.columns)
         except QueryError as error:
             return str(error)
 

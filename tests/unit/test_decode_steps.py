@@ -46,7 +46,7 @@ def scanning_whatever_the_size(monkeypatch):
 def plainly():
     """Each call stays in its statement, and Python decodes each record."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiler, "with_decode_nodes", lambda plan: plan)
+        patch.setattr(compiler, "with_calls_made_once", lambda plan: plan)
         patch.setattr(JsonDecoder, "_plain", lambda *_: [])
         yield
 

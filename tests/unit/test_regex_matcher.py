@@ -62,5 +62,5 @@ def test_random_patterns(request):
 @pytest.mark.parametrize(("source", "text"), [("(a+)+b", "a" * 60), ("(?:a|b)*c", "ab" * 5000)])
 def test_a_row_that_backtracks_much_is_left_to_re2(source, text):
     column = pa.array([text, "abc"])
-    found = regex_matcher.first_group(translate(source), 0, column).to_pylist()
+    found = regex_matcher.first_groups(translate(source), (0,), column).flatten()[0].to_pylist()
     assert found == [None, next(translate(source).matches("abc"))[0]]

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from tailrace.datatypes import Type, utf8
+from tailrace.datatypes import Type, struct_of, utf8
 from tailrace.duckdb_io.kernels import Kernel
 from tailrace.expressions.escapes import bytes_behind
 from tailrace.expressions.tree import Call, Expr
@@ -29,6 +29,8 @@ class Decoder:
     """If so, it is given only the rows that Spark would decode."""
     note: str = ""
     """If it works row by row: when it does, for `explain`."""
+    is_light: bool = False
+    """Whether it is too quick to be worth ending a statement for."""
 
     def decode(self, records: pa.Array) -> pa.Array:
         """A value for each record, of which none is null.
@@ -54,7 +56,8 @@ class Decoder:
 
     def merged(self, other: Self) -> Self:
         """A decoder whose result is a struct with the fields of both. Their names identify them."""
-        raise NotImplementedError
+        fields = dict.fromkeys([*self.result.fields, *other.result.fields])
+        return replace(self, result=struct_of(fields), note=self.note or other.note)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +101,13 @@ def decode_rows(
 def as_bytes(texts: pa.Array) -> pa.Array:
     """What a decoder of text is given, as the bytes that Spark's strings hold."""
     return utf8.unescaped(texts).view(pa.binary()) if texts.type == pa.string() else texts
+
+
+def as_valid_text(texts: pa.Array) -> pa.Array:
+    """The same, as the strings that Java makes of those bytes."""
+    if texts.type == pa.string():
+        return utf8.repaired(texts)
+    return utf8.decoded(utf8.java_string, texts)
 
 
 def java_strings(records: pa.Array) -> list[str]:

@@ -51,6 +51,13 @@ def bytes_behind(text: Expr) -> Expr | None:
     return data if data.type == BINARY and text == from_bytes(data) else None
 
 
+def unrepaired(text: Expr) -> Expr:
+    """What `repaired` was given, for a function that repairs its own input."""
+    given = text.args[0] if text.args else text
+    given = from_bytes(given) if given.type == BINARY else given
+    return given if given.type == STRING and repaired(given) == text else text
+
+
 def _bytes(texts: pa.Array) -> pa.Array:
     return utf8.unescaped(texts).view(pa.binary())
 

@@ -24,7 +24,7 @@ from tailrace.planner.physical.sink_form import for_sink
 from tailrace.planner.physical.stages import Stages
 from tailrace.planner.physical.state_schema import state_schema
 from tailrace.planner.rewrites.column_pruning import prune
-from tailrace.planner.rewrites.decode_calls import with_decode_nodes
+from tailrace.planner.rewrites.common_calls import with_calls_made_once
 from tailrace.planner.rewrites.late_rows import with_late_row_outputs
 from tailrace.planner.rewrites.pushdown import push_filters
 from tailrace.planner.rewrites.python_calls import extract_python_calls
@@ -131,7 +131,7 @@ def optimized(
         extract_python_calls(with_group_key(plan) if adds_group_key else plan)
     )
     plan = prune(with_late_row_outputs(plan, late_rows_of) if late_rows_of else plan)
-    return with_decode_nodes(plan)
+    return with_calls_made_once(plan)
 
 
 def _input(

@@ -36,9 +36,8 @@ _WRONG_DIRECTION = raises(
 @function("array", nullable=nullability.array)
 def make_array(*items: Expr) -> Expr:
     values = unify(items) if items else []
-    return call(
-        dt.array_of(values[0].type if values else dt.VOID), f"[{slots(values)}]", *values, safe=True
-    )
+    kind = dt.array_of(values[0].type if values else dt.VOID)
+    return call(kind, f"[{slots(values)}]", *values, op="array", safe=True)
 
 
 @function("array_append")

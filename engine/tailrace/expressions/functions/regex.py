@@ -11,6 +11,8 @@ from tailrace.errors import QueryError, excerpt
 from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.constants import folded, is_constant
+from tailrace.expressions.decoding import Decoder, decoded
+from tailrace.expressions.escapes import unrepaired
 from tailrace.expressions.functions import regex_matcher
 from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.java_regex import (
@@ -25,6 +27,7 @@ from tailrace.expressions.tree import (
     Literal,
     call,
     each,
+    field_of,
     function_of,
     in_python,
     literal,
@@ -87,7 +90,7 @@ def _run(
 ) -> Expr:
     """`args` are the pattern and what follows it. If they are literals, `native` gets their values
     and gives None, or SQL and the literals that it takes after the text and the pattern. `matcher`
-    gives None, or a function of `regex_matcher` and what that takes after the pattern."""
+    gives None, a decoder, or a function of `regex_matcher` and what follows its pattern."""
     text, args = coerce(text, STRING), (coerce(args[0], STRING), *args[1:])
     if None in (values := [folded(arg) for arg in args]):
         note = "a regular expression, or a group, limit or replacement, that is not a literal"
@@ -115,14 +118,16 @@ def _run(
     return by_library(text)
 
 
-def _matched_first(
-    text: Expr, regex: Regex, by_library: Rule, matcher: Callable[..., Any], *given: Any
-) -> Expr:
+def _matched_first(text: Expr, regex: Regex, by_library: Rule, matcher: Any, *given: Any) -> Expr:
     """Our own matcher's result, or the library's for the rows that it leaves."""
     if not regex.steps or is_constant(text):
         return by_library(text)
     subject = variable("subject", STRING, text)
     rest = unless_null(subject, by_library(subject))
+    if isinstance(matcher, Decoder):  # The planner can then get all groups from one match.
+        group = field_of(decoded(matcher, unrepaired(text)), 0)
+        rest = call(STRING, "invoke($0, $1)", function_of(rest, subject), text)
+        return call(STRING, "coalesce($0, $1)", group, rest, lazy=True)
     quick = in_python(rest.type, matcher, subject, given=(regex, *given))
     either = call(rest.type, "coalesce($0, $1)", quick, rest, lazy=True)
     return call(rest.type, "invoke($0, $1)", function_of(either, subject), text)
@@ -149,21 +154,10 @@ def _matches(regex: Regex, text: str) -> bool:
 
 @function("regexp_extract", defaults=(1,), nullable=nullability.if_any_is)
 def extract(text: Expr, pattern: Expr, group: Expr) -> Expr:
-    def matcher(_: Regex, number: int) -> tuple[Any, ...]:
-        return regex_matcher.first_group, number
+    def matcher(regex: Regex, number: int) -> tuple[Any, ...]:
+        return (regex_matcher.GroupsDecoder.of(regex, number),)
 
     return _run(STRING, _extracting, _extract, text, pattern, coerce(group, INT), matcher=matcher)
-
-
-def extract_groups(text: Expr, regex: Regex, numbers: tuple[int, ...]) -> Expr:
-    """A struct of what `regexp_extract` gives for each of the groups, from one match."""
-
-    def by_library(subject: Expr) -> Expr:
-        given = subject, literal(regex.source)
-        groups = [_run(STRING, _extracting, _extract, *given, literal(n)) for n in numbers]
-        return make_struct([str(number) for number in numbers], groups)
-
-    return _matched_first(text, regex, by_library, regex_matcher.first_groups, numbers)
 
 
 def _extracting(regex: Regex, number: int) -> list[str] | None:

@@ -5,12 +5,16 @@ rows for which these functions give null: those that would backtrack much, those
 that a set's table is unsure of, and all of them until there are enough to be worth compiling for.
 """
 
-from typing import NamedTuple
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.datatypes import STRING, Field, Type, struct_of
+from tailrace.expressions.decoding import Decoder, as_valid_text
 from tailrace.expressions.functions.binary import spans
 from tailrace.expressions.functions.java_regex import Regex
 from tailrace.expressions.functions.regex_kernels import GROUP, STACK_WORDS, rewrite, search
@@ -69,8 +73,27 @@ def first_groups(regex: Regex, groups: tuple[int, ...], texts: pa.Array) -> pa.A
     return pa.StructArray.from_arrays(columns, names, mask=pa.array(found.unknown))
 
 
-def first_group(regex: Regex, group: int, texts: pa.Array) -> pa.Array:
-    return first_groups(regex, (group,), texts).flatten()[0]
+@dataclass(frozen=True, kw_only=True)
+class GroupsDecoder(Decoder):
+    """Gives `first_groups`. Each field is named by its group's number."""
+
+    regex: Regex
+    is_light: bool = True
+
+    @classmethod
+    def of(cls, regex: Regex, group: int) -> Self:
+        return cls(result=struct_of([Field(str(group), STRING)]), regex=regex)
+
+    @property
+    def family(self) -> Hashable:
+        return self.regex
+
+    def narrowed(self, kind: Type) -> Self:
+        return replace(self, result=kind)
+
+    def decode(self, records: pa.Array) -> pa.Array:
+        groups = tuple(int(field.name) for field in self.result.fields)
+        return first_groups(self.regex, groups, as_valid_text(records)).view(self.result.arrow())
 
 
 def each_group(regex: Regex, group: int, texts: pa.Array) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from tailrace.expressions.cost import is_costly_call
 from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.decoding import Decode
@@ -36,9 +37,8 @@ def _describe(node: Node, names: Mapping[str, str]) -> str:
             kind = "stream" if node.stream else "table"
             return f"Read {kind} {names[node.table]}: {_listed(node.columns) or 'no columns'}"
         case nodes.Project():
-            computed = [
-                c.name for c, value in node.items if c.name and not isinstance(value, Column)
-            ]
+            made = ((c.name, value) for c, value in node.items if not isinstance(value, Column))
+            computed = [n or v.spelling.function for n, v in made if n or is_costly_call(v)]
             return f"Compute {', '.join(computed)}" if computed else ""
         case nodes.Filter():
             stated = _listed(node.conditions, " AND ")
@@ -66,9 +66,9 @@ def _describe(node: Node, names: Mapping[str, str]) -> str:
         case nodes.Limit():
             return f"Limit {node.count}"
         case Decode():
-            kind = node.call.type
-            fields = ", ".join(field.name for field in kind.fields if kind.kind == "struct")
-            return f"Decode {fields or kind}"
+            result = node.call.type
+            fields = ", ".join(field.name for field in result.fields if result.kind == "struct")
+            return f"Decode {fields or result}"
         case EvalPython():
             return f"Call Python: {_listed(item.value for item in node.calls)}"
         case PythonOperator():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tailrace import datatypes as dt
+from tailrace.expressions.cost import is_costly
 from tailrace.expressions.to_sql import SqlWriter
 from tailrace.expressions.tree import (
     PARTITION_SHIFT,
@@ -135,7 +136,9 @@ class Lowering(SqlWriter):
             case nodes.Project() if node.items == nodes.kept(node.columns):
                 return self._from(node.child)
             case nodes.Filter():
-                return f"({self._node(node.child)}) WHERE {self._all(node.conditions)}"
+                # DuckDB moves no filter below an OFFSET, so it cannot compute a value twice.
+                fence = " OFFSET 0" if _tests_costly_values(node) and not self._outer else ""
+                return f"({self._node(node.child)}{fence}) WHERE {self._all(node.conditions)}"
             case nodes.Join():
                 left, right = map(self._node, node.children)
                 return (
@@ -173,6 +176,16 @@ class Lowering(SqlWriter):
             whens = " ".join(f"WHEN ({test}) IS NOT TRUE THEN false" for test in tests)
             plain.append(f"CASE {whens} ELSE true END")
         return " AND ".join(plain) or "true"
+
+
+def _tests_costly_values(node: nodes.Filter) -> bool:
+    rows, tested = node.child, {id_ for each in node.conditions for id_ in each.columns()}
+    while isinstance(rows, nodes.Project):
+        values = [value for column, value in rows.items if column.id in tested]
+        if any(map(is_costly, values)):
+            return True
+        rows, tested = rows.child, {id_ for value in values for id_ in value.columns()}
+    return False
 
 
 def _misplaced(node: Node) -> list[Expr]:

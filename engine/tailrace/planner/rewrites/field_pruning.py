@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type
+from tailrace.expressions.decoding import DecodeCall
 from tailrace.expressions.tree import Column, Expr, GetField, field_of, op_of
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.decoding import Decode
@@ -124,17 +125,32 @@ def _narrowed(node: Node, uses: _Uses) -> Node:
         return replace(field_of(struct, index), spelling=part.spelling, escapes=part.escapes)
 
     node = node.rewritten(retyped) if changed else node
+    if any(type(part) is DecodeCall for value in node.expressions() for part in value.walk()):
+        node = node.rewritten(_decoding_one_field)
     match node:
         case Decode():
-            column, call = node.columns[-1], node.call
-            decoder = call.decoder.narrowed(_filled(column.type, uses.of(column)))
-            return replace(node, calls=(_holding(column, call.using(decoder, *call.args)),))
-        case nodes.Project() if changed:
-            return replace(node, items=tuple(_holding(*item) for item in node.items))
+            return replace(node, calls=(_holding(*node.calls[0], uses),))
+        case nodes.Project():
+            return replace(node, items=tuple(_holding(*item, uses) for item in node.items))
         case nodes.Explode() if changed:
             return replace(node, element=replace(node.element, type=node.array.type.element))
     return node
 
 
-def _holding(column: Column, value: Expr) -> NamedExpr:
+def _holding(column: Column, value: Expr, uses: _Uses) -> NamedExpr:
+    if isinstance(value, DecodeCall):
+        decoder = value.decoder.narrowed(_filled(column.type, uses.of(column)))
+        value = value.using(decoder, *value.args)
     return NamedExpr(replace(column, type=value.type), value)
+
+
+def _decoding_one_field(part: Expr) -> Expr | None:
+    """For a call that stays in its expression."""
+    if not (isinstance(part, GetField) and isinstance(call := part.args[0], DecodeCall)):
+        return None
+    if not _is_divisible(call.type):
+        return None
+    field, records = call.type.fields[part.index], call.args[0].rewrite(_decoding_one_field)
+    call = call.using(call.decoder.narrowed(dt.struct_of([field])), records)
+    own = field_of(call, call.type.fields.index(field))
+    return replace(own, spelling=part.spelling, escapes=part.escapes)
