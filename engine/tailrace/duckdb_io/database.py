@@ -14,6 +14,7 @@ from tailrace.datatypes import Field, Type, arrow_schema, relabel
 from tailrace.duckdb_io.connections import Connection, Cursor
 from tailrace.duckdb_io.errors import query_error
 from tailrace.duckdb_io.kernels import Kernel, register_kernel
+from tailrace.duckdb_io.outputs import finished
 from tailrace.duckdb_io.scans import RowStream, StreamScan
 from tailrace.duckdb_io.table_functions import MOST_ROWS, TableFunctions
 from tailrace.errors import handling_records
@@ -85,13 +86,37 @@ class Database:
             self._open(statement, values, tables, given, _WHOLE_RESULT_ROWS) as reader,
             _translating_errors(tables),
         ):
-            return reader.read_all()
+            rows = reader.read_all()
+        return finished(statement.outputs, rows)
 
     def stream(
         self, statement: Statement, now_ms: int = 0, late_us: int = 0, **given: pa.Table | RowStream
     ) -> Generator[pa.Table, None, None]:
         """The result in parts of about `budget.part_bytes`. There is at least one, and only the
         last may be empty. Other statements may run while the caller works on a part."""
+        with closing(self._parts(statement, now_ms, late_us, given)) as parts:
+            for rows in parts:
+                yield finished(statement.outputs, rows)
+
+    def key_encoding(self) -> str:
+        """A fingerprint of how this DuckDB encodes and hashes keys."""
+        sql = f"SELECT md5(k) || '-' || hash(k) FROM (SELECT {_SAMPLE_KEY} k)"
+        return str(self._connection.free_cursor().duckdb.sql(sql).fetchall()[0][0])
+
+    def close(self) -> None:
+        was_open, self._is_open = self._is_open, False
+        if was_open and not self._table_functions and self._reset():
+            self._connection.give_back()
+        elif was_open:
+            self._connection.close()
+
+    def _parts(
+        self,
+        statement: Statement,
+        now_ms: int,
+        late_us: int,
+        given: Mapping[str, pa.Table | RowStream],
+    ) -> Generator[pa.Table, None, None]:
         tables = self._tables(statement, given)
         if statement.selects:
             yield from self._selected(statement, tables[statement.reads[0]])
@@ -105,18 +130,6 @@ class Database:
                     break
                 yield rows
         yield rows  # The cursor is free by now, so a small result never needs a second one.
-
-    def key_encoding(self) -> str:
-        """A fingerprint of how this DuckDB encodes and hashes keys."""
-        sql = f"SELECT md5(k) || '-' || hash(k) FROM (SELECT {_SAMPLE_KEY} k)"
-        return str(self._connection.free_cursor().duckdb.sql(sql).fetchall()[0][0])
-
-    def close(self) -> None:
-        was_open, self._is_open = self._is_open, False
-        if was_open and not self._table_functions and self._reset():
-            self._connection.give_back()
-        elif was_open:
-            self._connection.close()
 
     def _selected(self, statement: Statement, table: pa.Table | StreamScan) -> Iterator[pa.Table]:
         [name], is_empty = statement.reads, True

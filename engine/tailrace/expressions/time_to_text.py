@@ -42,17 +42,6 @@ def plain(value: Expr) -> Expr:
     return _if_usual(value, call(STRING, "$0", wall_clock(_INSTANT), safe=True), far)
 
 
-def iso(time: Expr) -> Expr:
-    """A timestamp as JSON and CSV files have it."""
-    if time.type == dt.TIMESTAMP and session_offset() != 0:
-        return formatted(time, literal("yyyy-MM-dd'T'HH:mm:ss.SSSXXXXX"))
-    mark = "Z" if time.type == dt.TIMESTAMP else ""
-    write = partial(
-        time_formatter.write, "UTC", "yyyy-MM-dd'T'HH:mm:ss.SSS" + ("X" if mark else "")
-    )
-    return _in_any_year(f"strftime(w, '%Y-%m-%dT%H:%M:%S.%g{mark}')", time, write)
-
-
 def _in_any_year(text: str, wall: Expr, write: Callable[[pa.Array], pa.Array]) -> Expr:
     """`write` gives the same text, and is for the two times that DuckDB takes for infinities."""
     most = MOST_DAYS if wall.type == dt.DATE else MOST_US

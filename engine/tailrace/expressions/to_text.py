@@ -1,10 +1,10 @@
 """Values as Spark prints them: in a cast to STRING, in JSON and in CSV."""
 
-import json
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from tailrace import datatypes as dt
+from tailrace.datatypes.zone import session_zone
 from tailrace.errors import QueryError
 from tailrace.expressions import time_to_text, variant_casts
 from tailrace.expressions.escapes import from_bytes, repaired
@@ -14,15 +14,20 @@ from tailrace.expressions.tree import (
     Variable,
     call,
     each,
+    encoding,
     entries_of,
     fields_of,
     function_of,
     literal,
+    make_struct,
+    op_of,
     slots,
     unless_null,
     variable,
 )
 from tailrace.expressions.unix_time import number_of
+from tailrace.formats.json.writer import JsonWriter
+from tailrace.formats.printing import is_printable, printed
 
 _NARROW_ROW = 64
 
@@ -67,31 +72,46 @@ def as_text(value: Expr, member: Callable[[Expr], Expr] | None = None) -> Expr:
 
 def as_json(value: Expr, *, keep_nulls: bool = False) -> Expr:
     """The value as JSON text, or null if it is null."""
+    if not value.type.is_nested:
+        return as_text(value)
+    if op_of(struct := simplified(value)) == "struct":
+        names = [field.name for field in value.type.fields]
+        return json_object(names, members_of(struct), keep_nulls=keep_nulls)
+    writer = JsonWriter(value.type, session_zone(), keep_nulls)
+    return encoding(dt.STRING, JsonWriter.write, _for_json(value), given=(writer,))
 
-    def inner(part: Expr) -> Expr:
-        return call(dt.STRING, "coalesce($0, 'null')", as_json(part, keep_nulls=keep_nulls))
 
-    def entry(pair: Expr) -> Expr:
-        key, item = fields_of(pair)
-        return _joined(":", [as_json(java_string(key)), inner(item)])
+def json_object(names: list[str], values: list[Expr], *, keep_nulls: bool = False) -> Expr:
+    if not values:
+        return literal("{}")
+    writer = JsonWriter(make_struct(names, values).type, session_zone(), keep_nulls)
+    return encoding(dt.STRING, JsonWriter.write_fields, *map(_for_json, values), given=(writer,))
 
-    kind = value.type
+
+def _for_json(value: Expr) -> Expr:
+    """With strings in place of the values that `JsonWriter` cannot print."""
+    if _is_ready(kind := value.type):
+        return value
     if kind.kind == "array":
-        return _listed("[", ",", "]", each(value, inner))
+        return each(value, _for_json)
     if kind.kind == "map":
-        return _listed("{", ",", "}", each(entries_of(value), entry))
+
+        def entry(pair: Expr) -> Expr:
+            key, item = fields_of(pair)
+            return make_struct(["key", "value"], [java_string(key), _for_json(item)])
+
+        return each(entries_of(value), entry)
     if kind.kind == "struct":
         names = [field.name for field in kind.fields]
-        return unless_null(value, json_object(names, members_of(value), keep_nulls=keep_nulls))
-    if kind == dt.STRING:
-        return call(dt.STRING, "CASE WHEN $0 IS NOT NULL THEN to_json($0) END", repaired(value))
-    if kind.is_float:
-        return _java_float(value, quote='"')
-    if kind.kind == "decimal":
-        return java_string(value)
-    if _is_temporal(kind) or kind == dt.BINARY:
-        return call(dt.STRING, """'"' || $0 || '"'""", as_field(value))
-    return as_text(value)
+        return unless_null(value, make_struct(names, list(map(_for_json, members_of(value)))))
+    return as_text(value) if kind == dt.VARIANT else as_field(value)
+
+
+def _is_ready(kind: dt.Type) -> bool:
+    if not kind.is_nested:
+        return kind == dt.STRING or is_printable(kind)
+    has_other_keys = kind.kind == "map" and kind.fields[0].type != dt.STRING
+    return not has_other_keys and all(_is_ready(field.type) for field in kind.fields)
 
 
 def java_string(value: Expr) -> Expr:
@@ -117,17 +137,6 @@ def java_string(value: Expr) -> Expr:
 
 def _java_or_null(value: Expr) -> Expr:
     return call(dt.STRING, "coalesce($0, 'null')", java_string(value))
-
-
-def json_object(names: list[str], values: list[Expr], *, keep_nulls: bool = False) -> Expr:
-    member = "$0 || coalesce($1, 'null')" if keep_nulls else "$0 || $1"
-    keys = [literal(json.dumps(name, ensure_ascii=False) + ":") for name in names]
-
-    def join(texts: list[Expr]) -> Expr:
-        members = [call(dt.STRING, member, *pair) for pair in zip(keys, texts, strict=True)]
-        return call(dt.STRING, "'{' || $0 || '}'", _joined(",", members))
-
-    return row_as_text(values, partial(as_json, keep_nulls=keep_nulls), join)
 
 
 def row_as_text(
@@ -162,8 +171,9 @@ def as_field(value: Expr) -> Expr:
     """A value that is not nested, as Spark writes it to a file."""
     if value.type == dt.VARIANT:
         raise QueryError("CSV cannot hold a VARIANT. Use to_json, or cast it.")
-    if value.type.is_timestamp:
-        return time_to_text.iso(value)
+    kind = value.type
+    if is_printable(kind) and not (kind.kind == "decimal" and kind.scale > 6):
+        return encoding(dt.STRING, printed, value, given=(kind, session_zone()))
     if value.type == dt.BINARY:
         return call(dt.STRING, "to_base64($0)", value)
     return repaired(as_text(value))
@@ -206,8 +216,8 @@ def java_digits(kind: dt.Type) -> str:
     return f"CASE WHEN abs(x) >= {2**bits} AND abs(x) < {2**63}e0 THEN {whole} ELSE {text} END"
 
 
-def _java_float(value: Expr, quote: str = "") -> Expr:
-    """DuckDB switches to exponents elsewhere than Java. `quote` goes around NaN and infinities."""
+def _java_float(value: Expr) -> Expr:
+    """DuckDB switches to exponents elsewhere than Java."""
     least = "1.4E-45" if value.type == dt.FLOAT else "4.9E-324"
     digits = "trim(replace(split_part(t, 'e', 1), '.', ''), '-0')"
     mantissa = rf"regexp_replace({digits} || '0', '(\d)(\d+?)0?$', '\1.\2')"
@@ -217,8 +227,7 @@ def _java_float(value: Expr, quote: str = "") -> Expr:
     )
     text = (
         "CASE WHEN x = 0 OR (abs(x) >= 0.001 AND abs(x) < 1e7) THEN t "
-        f"WHEN t = 'inf' THEN '{quote}Infinity{quote}' "
-        f"WHEN t = '-inf' THEN '{quote}-Infinity{quote}' WHEN isnan(x) THEN '{quote}NaN{quote}' "
+        "WHEN t = 'inf' THEN 'Infinity' WHEN t = '-inf' THEN '-Infinity' WHEN isnan(x) THEN 'NaN' "
         "ELSE CASE WHEN x < 0 THEN '-' ELSE '' END || "
         f"CASE WHEN abs(x) = '{least}' THEN '{least}' ELSE {mantissa} || 'E' || {exponent} END END"
     )

@@ -16,6 +16,7 @@ from tailrace.expressions.seeds import next_seed
 
 MAX_NODES = 200_000
 PARTITION_SHIFT = 33
+ENCODE = "encode"
 _WORTH_BINDING_NODES = 40
 _LONGEST_NAME = 10_000
 _ORDER_MATTERS_TO = ("first", "last", "collect_list", "min_by", "max_by")
@@ -271,6 +272,13 @@ def in_python(
 ) -> Call:
     kernel = Kernel(function, given, tuple(arg.type for arg in args), result, note)
     return Call(type=result, template=f"$kernel({slots(args)})", args=args, kernel=kernel)
+
+
+def encoding(
+    result: Type, function: Callable[..., Any], *args: Expr, given: tuple[Any, ...]
+) -> Call:
+    """Like `in_python`, for a call that makes records. If it comes last, it runs outside DuckDB."""
+    return replace(in_python(result, function, *args, given=given), op=ENCODE, escapes=False)
 
 
 def slots(args: Sequence[Expr], separator: str = ", ", first: int = 0) -> str:

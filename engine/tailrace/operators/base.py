@@ -20,6 +20,17 @@ then overtake them, except on their way to the result of a plan that has no join
 
 
 @dataclass(frozen=True)
+class Output:
+    """A column of a statement's result: one that its SQL gives, or a function of several."""
+
+    inputs: tuple[int, ...]
+    function: Callable[..., pa.Array] | None = None
+    constants: tuple[object, ...] = ()
+    """Passed before the inputs."""
+    result: pa.DataType | None = None
+
+
+@dataclass(frozen=True)
 class Statement:
     sql: str
     reads: tuple[str, ...]
@@ -32,6 +43,8 @@ class Statement:
     """Whether it explodes arrays that it builds itself, which may have any length."""
     selects: tuple[int, ...] = ()
     """If it only picks columns of one table, their positions. It can then do without DuckDB."""
+    outputs: tuple[Output, ...] = ()
+    """The result's columns, unless they are just those of the SQL."""
 
 
 @dataclass(frozen=True)

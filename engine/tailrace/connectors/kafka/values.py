@@ -4,15 +4,16 @@ import json
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 import pyarrow as pa
 
-from tailrace.checkpoint.records import Json
 from tailrace.connectors.kafka.messages import require_topic_name
 from tailrace.connectors.kafka.registry import RegisteredSchema, Registry
 from tailrace.connectors.kafka.security import connect
 from tailrace.connectors.kafka.subjects import avro_texts, subject_of
 from tailrace.connectors.kafka.subscription import Subscription
 from tailrace.connectors.protocols.sinks import Destination
+from tailrace.connectors.row_buffer import partitioned
 from tailrace.datatypes import Field
 from tailrace.errors import QueryError, Refused, requires_extra
 from tailrace.formats.avro.schemas import InvalidSchema, avro_type_of, columns_of, declaration
@@ -80,18 +81,17 @@ class Encoder:
                 self._writer(self._options.topic)
 
     def encode(self, rows: pa.Table) -> pa.Table:
-        if self._registry is None:
+        if self._registry is None or not len(rows):
             return rows
-        from tailrace.formats.avro.encoder import as_records
-
-        fixed = [self._options.topic] * rows.num_rows
-        topics = fixed if self._options.topic else rows["topic"].to_pylist()
-        for topic in set(topics):
-            require_topic_name(topic)
-        records = zip(
-            topics, as_records(rows["value"].combine_chunks(), self._value.type), strict=True
-        )
-        values = pa.array([self._writer(topic)(record) for topic, record in records], pa.binary())
+        records = rows["value"].combine_chunks()
+        if topic := self._options.topic:
+            values = self._writer(topic)(records)
+        else:
+            numbered = pa.table({"place": np.arange(len(rows)), "topic": rows["topic"]})
+            parts = list(partitioned(numbered, [rows["topic"]]))
+            encoded = [self._writer(p["topic"][0].as_py())(records.take(p["place"])) for p in parts]
+            places = np.concatenate([part["place"] for part in parts])
+            values = pa.concat_arrays(encoded).take(np.argsort(places))
         return rows.drop_columns("value").append_column("value", values)
 
     @property
@@ -99,10 +99,11 @@ class Encoder:
         assert self._options.schema_registry
         return self._options.schema_registry.use_latest_version
 
-    def _new_writer(self, topic: str) -> Callable[[Json], bytes]:
+    def _new_writer(self, topic: str) -> Callable[[pa.Array], pa.Array]:
         from tailrace.formats.avro.encoder import AvroWriter, schema_for
 
         assert self._registry
+        require_topic_name(topic)
         subject = subject_of(self._options, topic)
         if self._uses_latest:
             found = self._registry.latest(subject)
@@ -110,6 +111,6 @@ class Encoder:
             text = json.dumps(schema_for(self._value.type))
             found = RegisteredSchema(self._registry.register(subject, text), "AVRO", [text])
         try:
-            return AvroWriter(found.id, avro_texts(found), self._value.type).encode
+            return AvroWriter(found.id, avro_texts(found), self._value.type).encode_column
         except InvalidSchema as error:
             raise QueryError(f"The latest schema of {subject} {error}.") from None

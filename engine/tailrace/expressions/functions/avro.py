@@ -9,14 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace import datatypes as dt
-from tailrace.datatypes import Type
+from tailrace.datatypes import Type, utf8
 from tailrace.errors import QueryError, excerpt, requires_extra
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import require
-from tailrace.expressions.escapes import repaired
 from tailrace.expressions.functions.options import Options
 from tailrace.expressions.functions.registry import constant, function
-from tailrace.expressions.tree import Expr, in_python, literal
+from tailrace.expressions.simplify import simplified
+from tailrace.expressions.to_text import members_of
+from tailrace.expressions.tree import Expr, encoding, in_python, literal, op_of
 from tailrace.formats.avro.columns import skipping_nulls
 from tailrace.formats.avro.resolution import Conversion, Resolver
 from tailrace.formats.avro.scanner import Scanner
@@ -26,7 +27,6 @@ from tailrace.formats.decoding import DecodedPart, undecoded
 from tailrace.formats.json import tokens
 from tailrace.formats.json.spans import tokens_of
 
-_NOTE = "to_avro"
 _WARMUP = Warmup()
 _MISMATCH_ERRORS = (EOFError, LookupError, ValueError, OverflowError, InvalidSchema)
 
@@ -140,7 +140,9 @@ def to_avro(value: Expr, schema: Expr) -> Expr:
         _writer(text, value.type)
     except InvalidSchema as error:
         raise QueryError(f"the Avro schema {error}.") from None
-    return in_python(dt.BINARY, _to_avro, repaired(value), given=(text, value.type), note=_NOTE)
+    is_made = op_of(struct := simplified(value)) == "struct"
+    args = members_of(struct) if is_made else [value]
+    return encoding(dt.BINARY, _to_avro, *args, given=(text, value.type, is_made))
 
 
 @lru_cache(64)
@@ -150,12 +152,9 @@ def _writer(schema: str, kind: Type) -> Any:
     return AvroWriter(0, [schema], kind)
 
 
-def _to_avro(schema: str, kind: Type, values: pa.Array) -> pa.Array:
-    from tailrace.formats.avro.encoder import as_records
-
-    writer, header = _writer(schema, kind), 5
+def _to_avro(schema: str, kind: Type, are_fields: bool, *columns: pa.Array) -> pa.Array:
+    values = pa.StructArray.from_arrays(columns, type=kind.internal()) if are_fields else columns[0]
     try:
-        rows: list[Any] = as_records(values.view(kind.arrow()), kind)
-        return pa.array([r if r is None else writer.encode(r)[header:] for r in rows], pa.binary())
+        return _writer(schema, kind).encode_column(utf8.repaired(values), has_head=False)
     except QueryError as error:
         raise QueryError(f"[AVRO_CANNOT_WRITE] {error}".replace(" with id 0", "", 1)) from None

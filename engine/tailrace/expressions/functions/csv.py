@@ -1,23 +1,23 @@
 """from_csv and to_csv. They follow Spark, whose defaults differ from those of RFC 4180."""
 
-import re
-
 import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BOOLEAN, STRING, Type
 from tailrace.datatypes.ddl import parse_type
-from tailrace.datatypes.zone import in_zone
+from tailrace.datatypes.zone import in_zone, session_zone
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import require
 from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.options import READING, TIMES, Options
 from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
-from tailrace.expressions.to_text import as_field, as_text, java_string, members_of, row_as_text
+from tailrace.expressions.simplify import simplified
+from tailrace.expressions.to_text import as_field, as_text, java_string, members_of
 from tailrace.expressions.tree import (
     Expr,
     call,
+    encoding,
     function_of,
     in_python,
     literal,
@@ -29,7 +29,9 @@ from tailrace.expressions.tree import (
 )
 from tailrace.formats import datetimes
 from tailrace.formats.csv_tokenizer import Tokenizer
+from tailrace.formats.csv_writer import CsvWriter
 from tailrace.formats.numbers import REAL
+from tailrace.formats.printing import is_printable
 
 _NONCHARACTER = "\uffff"
 _SYNTAX = {"sep": None, "delimiter": ",", "quote": '"', "escape": "\\", "nullValue": ""}
@@ -133,20 +135,29 @@ def tokenizer_for(options: Options) -> Tokenizer:
 def to_csv(value: Expr, given: Expr | None = None) -> Expr:
     own = {"quoteAll": False, "emptyValue": None}
     options = Options(given, TIMES | LAYOUT | dict.fromkeys(_TRIMS, True) | own)
-    first, *others = members_of(require(value, "struct")) or [literal(None, STRING)]
-
-    def write(member: Expr, is_first: bool = False) -> Expr:
-        text = variable("csv_field", STRING, printed := _printed(member, options))
-        field = function_of(_field(text, options, is_first=is_first), text)
-        return call(STRING, "invoke($0, $1)", field, printed)
-
-    def join(fields: list[Expr]) -> Expr:
-        return call(STRING, f"concat_ws($0, {slots(fields, first=1)})", separator, *fields)
-
+    separator, quote, escape = _marks(options)
     with in_zone(options.zone):
-        separator, line = literal(_marks(options)[0]), write(first, is_first=True)
-        line = join([line, row_as_text(others, write, join)]) if others else line
-    return unless_null(value, call(STRING, "nullif($0, '')", line))
+        members = members_of(require(value, "struct")) or [literal(None, STRING)]
+        fields = [m if _is_ready(m.type, options) else _printed(m, options) for m in members]
+        writer = CsvWriter(
+            kinds=tuple(field.type for field in fields),
+            zone=session_zone(),
+            separator=separator,
+            quote=quote,
+            escape=escape,
+            null_value=options["nullValue"],
+            empty_value=quote * 2 if options["emptyValue"] is None else options["emptyValue"],
+            quotes_all=options["quoteAll"],
+            trims_leading=options["ignoreLeadingWhiteSpace"],
+            trims_trailing=options["ignoreTrailingWhiteSpace"],
+        )
+    line = encoding(STRING, CsvWriter.write_fields, *fields, given=(writer,))
+    return simplified(unless_null(value, line))
+
+
+def _is_ready(kind: Type, options: Options) -> bool:
+    has_pattern = kind.is_datetime and options.pattern(kind)
+    return kind == STRING or (is_printable(kind) and not has_pattern)
 
 
 def _printed(value: Expr, options: Options) -> Expr:
@@ -169,20 +180,3 @@ def _nested(value: Expr, options: Options) -> Expr:
     null = literal(options["nullValue"] or _NONCHARACTER)
     text = as_text(value, lambda e: call(STRING, "coalesce($0, $1)", _printed(e, options), null))
     return call(STRING, "regexp_replace($0, $1, '', 'g')", text, literal(f" ?{_NONCHARACTER}"))
-
-
-def _field(text: Expr, options: Options, *, is_first: bool) -> Expr:
-    separator, quote, escape = _marks(options)
-    special = "|".join(map(re.escape, (separator, quote, "\n", "\r"))) + ("|^#" if is_first else "")
-    doubled = "$0" if quote == escape else "replace($0, $2, $2 || $2)"
-    empty = quote * 2 if options["emptyValue"] is None else options["emptyValue"]
-    started = _trimmed(text, options, "ignoreLeadingWhiteSpace")
-    trimmed = _trimmed(started, options, "ignoreTrailingWhiteSpace")
-    # Spark trims a line break at the end, but still quotes the field.
-    template = (
-        "CASE WHEN $5 = '' THEN $6 WHEN regexp_matches(coalesce($4, $0), $3) THEN "
-        f"$1 || replace({doubled}, $1, $2 || $1) || $1 ELSE $0 END"
-    )
-    filled = call(STRING, "coalesce($0, $1)", trimmed, literal(options["nullValue"]))
-    marks = map(literal, (quote, escape, "" if options["quoteAll"] else special))
-    return call(STRING, template, filled, *marks, started, trimmed, literal(empty))

@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import fastavro
@@ -13,8 +14,11 @@ from fastavro.validation import ValidationError, validate
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type
 from tailrace.errors import QueryError, Refused, excerpt
+from tailrace.formats.avro import column_writer
 from tailrace.formats.avro.schema_match import layout
 from tailrace.formats.avro.schemas import PRIMITIVES, WRITTEN, AvroType, InvalidSchema, avro_type_of
+
+_HEAD_BYTES = 5
 
 
 def schema_for(kind: Type, path: str = "topLevelRecord") -> Any:
@@ -52,7 +56,7 @@ class _WithNumbers(NamedTuple):
     record: Any
 
 
-def as_records(values: pa.Array, kind: Type) -> list[Any]:
+def _as_records(values: pa.Array, kind: Type) -> list[Any]:
     try:
         return list(values.to_pylist(maps_as_pydicts="strict"))
     except (OverflowError, ValueError):  # A time is outside the years 1 to 9999.
@@ -67,7 +71,16 @@ class AvroWriter:
         self._has_members = bool(layout(self._shape, row))
         named = self._named = dict[str, Any]()
         self._schema = [fastavro.parse_schema(json.loads(text), named) for text in texts][-1]
-        self._number, self._head = number, number.to_bytes(5)
+        self._number, self._head = number, number.to_bytes(_HEAD_BYTES)
+        self._row = row
+
+    def encode_column(self, values: pa.Array, *, has_head: bool = True) -> pa.Array:
+        """A null gives no record."""
+        with suppress(column_writer.Unfit):
+            return column_writer.records(self._head * has_head, self._shape, self._row, values)
+        rows = _as_records(values.view(self._row.arrow()), self._row)
+        start = 0 if has_head else _HEAD_BYTES
+        return pa.array([r if r is None else self.encode(r)[start:] for r in rows], pa.binary())
 
     def encode(self, record: Any) -> bytes:
         if isinstance(record, _WithNumbers):

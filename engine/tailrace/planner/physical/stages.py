@@ -26,6 +26,7 @@ from tailrace.planner.logical.decoding import Decode
 from tailrace.planner.logical.nodes import Node, Scan
 from tailrace.planner.logical.outline import step_outlines
 from tailrace.planner.logical.python import EvalPython, MapGroups, MapRows, MapWithState
+from tailrace.planner.physical.encoding import without_encoding
 from tailrace.planner.physical.lowering import Lowering, parameters
 from tailrace.planner.physical.stateful import aggregates, joins, python, rows
 from tailrace.planner.physical.stateful.builder import Builder, BuiltOperator, scan_of, selected
@@ -213,14 +214,17 @@ class Stages:
 
     def _feed(self, node: Node) -> Statement:
         """For a step that takes its rows as Arrow has them, if they need no statement."""
-        return replace(self._statement(node), selects=_positions(node))
+        statement = self._statement(node)
+        return statement if statement.outputs else replace(statement, selects=_positions(node))
 
     def _statement(self, node: Node) -> Statement:
         for scan in node.walk():
             if isinstance(scan, Scan):
                 used = self.layouts.setdefault(scan.table, {})
                 used |= {position: column.type for position, column in scan.fields.items()}
-        return replace(self._lowering.statement(node), caching=caching_for(node))
+        node, outputs = without_encoding(node)
+        statement = replace(self._lowering.statement(node), caching=caching_for(node))
+        return replace(statement, outputs=outputs, selects=_positions(node) if outputs else ())
 
 
 def _positions(node: Node) -> tuple[int, ...]:

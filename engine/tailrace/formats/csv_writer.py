@@ -1,0 +1,60 @@
+"""Columns as lines of CSV, by the rules of `to_csv`."""
+
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.datatypes import Type, utf8
+from tailrace.formats.printing import has_any, is_printable, printed
+
+_BLANKS = "".join(map(chr, range(33)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CsvWriter:
+    kinds: tuple[Type, ...]
+    """Each is printable, or STRING."""
+    zone: str
+    separator: str
+    quote: str
+    escape: str
+    null_value: str
+    empty_value: str
+    quotes_all: bool
+    trims_leading: bool
+    trims_trailing: bool
+
+    def write_fields(self, *columns: pa.Array) -> pa.Array:
+        """An empty line is null."""
+        texts = (
+            printed(kind, self.zone, values) if is_printable(kind) else utf8.repaired(values)
+            for kind, values in zip(self.kinds, columns, strict=True)
+        )
+        fields = [self._field(each, is_first=not n) for n, each in enumerate(texts)]
+        lines = pc.binary_join_element_wise(*fields, self.separator)
+        return lines if len(fields) > 1 else pc.if_else(pc.equal(lines, ""), None, lines)
+
+    def _field(self, texts: pa.Array, *, is_first: bool) -> pa.Array:
+        started = pc.ascii_ltrim(texts, _BLANKS) if self.trims_leading else texts
+        trimmed = pc.ascii_rtrim(started, _BLANKS) if self.trims_trailing else started
+        fields = trimmed.fill_null(self.null_value) if texts.null_count else trimmed
+        # Spark trims a line break at the end, but still quotes the field.
+        tested = started.fill_null(self.null_value) if texts.null_count else started
+        marks = (self.separator, self.quote, "\n", "\r")
+        if self.quotes_all:
+            fields = self._quoted(fields)
+        elif has_any(tested, bytes(mark.encode()[0] for mark in marks) + b"#" * is_first):
+            special = "|".join(map(re.escape, marks)) + "|^#" * is_first
+            is_special = pc.match_substring_regex(tested, special)
+            fields = pc.if_else(is_special, self._quoted(fields), fields)
+        if pc.min(lengths := pc.binary_length(trimmed)).as_py() == 0:
+            fields = pc.if_else(pc.equal(lengths, 0).fill_null(False), self.empty_value, fields)
+        return fields
+
+    def _quoted(self, texts: pa.Array) -> pa.Array:
+        for letter in dict.fromkeys([self.escape, self.quote]):
+            if has_any(texts, letter.encode()[:1]):
+                texts = pc.replace_substring(texts, letter, self.escape + letter)
+        return pc.binary_join_element_wise(self.quote, texts, self.quote, "")
