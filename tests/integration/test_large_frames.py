@@ -44,7 +44,9 @@ def test_python_runs_on_the_executors(spark):
         return os.getpid(), TaskContext.get().partitionId()
 
     places = {row[0] for row in spark.range(2000).select(place("id")).collect()}
-    assert {each.pid for each in places} == actors(psutil.Process(), "Executor")
+    pids = {each.pid for each in places}
+    assert len(pids) == 2
+    assert pids <= actors(psutil.Process(), "Executor")  # Other tests' sessions have some too.
     assert sorted(each.partition for each in places) == [0, 1, 2, 3]
     assert total.value == sum(range(2000))
     with pytest.raises(PythonException, match="ZeroDivisionError"):

@@ -16,7 +16,7 @@ SQL = """SELECT string(k) AS key, step, name FROM (
 
 @pytest.fixture
 def spec(project, kafka, monkeypatch):
-    monkeypatch.setattr(kafka_source, "_SMALLEST_SHARE", 1)
+    monkeypatch.setattr(kafka_source, "_SMALLEST_SHARE_RECORDS", 1)
     topic = Topic(kafka, partitions=3)
     for partition in range(3):
         keys = range(partition, KEYS, 3)

@@ -75,7 +75,7 @@ def test_flume_gets_a_service_that_admits_only_the_running_specs_peers():
         desired = desired_spec_of("q", spec)
         plan = PodPlan("p", "head", Version(revision=desired.revision, image="i", nonce=0), [])
         changes = PodChanges([replace(plan, role=role) for role in roles], {})
-        asyncio.run(provisioner.carry_out(changes, desired))
+        asyncio.run(provisioner.apply(changes, desired))
         assert not provisioner.pod_problems
         return cluster["NetworkPolicy", "q-123456-flume"]["spec"]["ingress"]
 

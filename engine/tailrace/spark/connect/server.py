@@ -93,6 +93,7 @@ def serving(host: Host, address: Address) -> Iterator[int]:
 
 def _close_own_clients(port: int) -> None:
     """Otherwise each client would call the stopped server at exit, and retry for ten minutes."""
+    gc.unfreeze()  # A driver in this process has frozen the objects that were there before it.
     for each in gc.get_objects():
         if type(each) is SparkConnectClient and getattr(each._builder, "_port", None) == port:
             each.close()
