@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tailrace.datatypes import DAY_US, SECOND_US, Type
 from tailrace.datatypes.zone import ABBREVIATIONS, find_zone, regions, zone_named
 from tailrace.formats import digits, patterns, zones
+from tailrace.formats.by_column import filled_in
 
 # A group's name is the pattern field that it holds, and perhaps a number to tell it from others.
 _BLANKS = r"[\x00-\x20\x7f]*"
@@ -26,6 +27,10 @@ _ISO_DATE = r"\d{4}-\d\d-\d\d"
 _ISO_LOCAL = _ISO_DATE + r"[ T]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _ISO_OFFSET = r"(Z|[+-](0\d|1[0-7]):\d\d)"
 _ISO_ZONED = _ISO_LOCAL + _ISO_OFFSET
+_ISO_IN_RANGE = (
+    r"^(\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    r"|\d\d(0[48]|[2468][048]|[13579][26])-02-29)($|.([01]\d|2[0-3]):[0-5]\d:[0-5])"
+)
 _ISO_PATTERN = re.compile(r"yyyy-MM-dd(( |'T')HH:mm:ss(\.S+)?(XXX)?)?")
 _CLEAR_DATES = ["yyyy/M/d", "yyyy.M.d", "d.M.yyyy", "d MMM yyyy", "d MMMM yyyy", "d-MMM-yyyy"]
 _CLEAR_DATES += ["MMM d[,] yyyy", "MMMM d[,] yyyy", "yyyyMMdd"]
@@ -64,6 +69,7 @@ _FIELDS = {
 }
 _VARYING_WIDTH = re.compile(r"[MdDHkKhmsg]|DD|S+|[uy]|[uy]{3,}")
 _DAYS_TO_YEAR_9999 = 2_932_532
+_FEW_VALUES = 200
 
 
 def parse(text: pa.Array, target: Type, pattern: str | None = None, zone: str = "UTC") -> pa.Array:
@@ -74,8 +80,32 @@ def parse(text: pa.Array, target: Type, pattern: str | None = None, zone: str = 
         is_iso = pattern is None or digits.all_fit(shapes, pattern_regex(pattern))
         if is_iso and (quick := _parse_iso(text, shapes, target, local)) is not None:
             return quick
+        if len(text) > _FEW_VALUES and (odd := _unlike_most(text)).any():
+            # A few odd values must not slow down the rest.
+            usual = parse(pc.if_else(odd, None, text), target, pattern, zone)
+            return filled_in(
+                usual, odd, lambda rows: _parse_any(text.take(rows), target, pattern, local)
+            )
+    return _parse_any(text, target, pattern, local)
+
+
+def _unlike_most(text: pa.Array) -> np.ndarray:
+    """Flags the values that lack the ISO form which most have. None do if there is no such form."""
+    for form in (_ISO_LOCAL + r"(Z|[+-]\d\d:\d\d)", _ISO_LOCAL, _ISO_DATE):
+        if 2 * (odd := digits.misfits(text, form)).sum() < len(text) - text.null_count:
+            return odd if odd.any() else _impossible(text)
+    return np.zeros(len(text), bool)
+
+
+def _impossible(text: pa.Array) -> np.ndarray:
+    return ~np.asarray(pc.match_substring_regex(text, _ISO_IN_RANGE).fill_null(True))
+
+
+def _parse_any(text: pa.Array, target: Type, pattern: str | None, local: tzinfo | None) -> pa.Array:
     grammar = _ANY_DATE if target.kind == "date" else _ANY_TIMESTAMP
     parts = pc.extract_regex(text, f"^{grammar if pattern is None else pattern_regex(pattern)}$")
+    if parts.null_count == len(parts):
+        return pa.nulls(len(text), target.arrow())
     groups = [
         (field.name.rstrip("0123456789"), pc.if_else(pc.equal(values, ""), None, values))
         for field, values in zip(parts.type, parts.flatten(), strict=True)

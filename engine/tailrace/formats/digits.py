@@ -28,6 +28,14 @@ def shapes(text: pa.Array) -> set[bytes]:
     return set(pc.unique(shaped(compact.cast(pa.string()))).to_pylist()) - {None}
 
 
+def misfits(text: pa.Array, regex: str) -> np.ndarray:
+    """Flags the values that do not fit. The expression must treat all digits alike."""
+    coded = shaped(pa.concat_arrays([text]).cast(pa.string())).dictionary_encode()
+    fits = map(re.compile(regex.encode()).fullmatch, coded.dictionary.to_pylist())
+    flags = np.array([*(not each for each in fits), False])
+    return flags[np.asarray(coded.indices.fill_null(-1))]
+
+
 def all_fit(found: set[bytes], regex: str) -> bool:
     """The expression must treat all digits alike."""
     return all(map(re.compile(regex.encode()).fullmatch, found))

@@ -1,6 +1,7 @@
 """Text to numbers, a column at a time. Text that is no number, or does not fit, gives null."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from tailrace.datatypes import INTEGER_BITS, Type
 from tailrace.formats import digits
+from tailrace.formats.by_column import filled_in
 
 INTEGER = r"[+-]?\d{1,38}"
 REAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
@@ -25,9 +27,21 @@ def parse_if_plain(text: pa.Array, target: Type) -> pa.Array | None:
     return None
 
 
-def parse(text: pa.Array, target: Type) -> pa.Array:
+def parse(
+    text: pa.Array, target: Type, others: Callable[[pa.Array, Type], pa.Array] | None = None
+) -> pa.Array:
+    """`others` may replace the rules for values that are not written as programs write them."""
     if (values := parse_if_plain(text, target)) is not None:
         return values
+    read, odd = others or _parse_any, digits.misfits(text, _plain(target))
+    try:
+        values = pc.if_else(odd, None, text).cast(target.arrow())
+    except pa.ArrowInvalid:  # One is too large.
+        return read(text, target)
+    return filled_in(values, odd, lambda rows: read(text.take(rows), target))
+
+
+def _parse_any(text: pa.Array, target: Type) -> pa.Array:
     if target.is_float:
         return only_matching(text, f"{REAL}|{_SPECIAL}").cast(target.arrow())
     if target.is_integer:
