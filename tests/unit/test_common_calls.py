@@ -4,10 +4,12 @@ from collections import Counter
 from contextlib import contextmanager
 
 import pytest
+from pyspark.sql import functions as F
 from tailrace import QueryError, native
 from tailrace.expressions.functions import regex_matcher
 from tailrace.sql import compiler
 
+from tests.support import local_spark
 from tests.support.local import Project, run
 
 LINES = [
@@ -121,3 +123,26 @@ def test_a_call_that_can_fail_sees_no_more_rows(tmp_path, sql):
     assert run(spec_of(tmp_path / "a", sql, outputMode="update")).rows()
     with pytest.raises(QueryError, match="CANNOT_PARSE_TIMESTAMP"):
         run(spec_of(tmp_path / "b", sql.replace("'2%'", "'%'"), outputMode="update"))
+
+
+def test_a_udf_that_a_filter_tests_is_called_once_for_a_row(spark, spark_host, project):
+    project.add([{"js": f'{{"n": {n}, "m": 1}}'} for n in range(10)])
+    calls = project.root / "calls"
+
+    @F.udf("int")
+    def doubled(n):
+        with calls.open("a") as log:
+            print(n, file=log)
+        return 2 * n
+
+    rows = spark.readStream.schema("js STRING").json(str(project.inbox))
+    parsed = rows.select(F.from_json("js", "n INT, m INT").alias("e"))
+    large = parsed.select(doubled("e.n").alias("twice"), "e.m").where("twice > 12")
+    writer = large.writeStream.format("memory").queryName("result")
+    with local_spark.running(spark_host, writer, project.checkpoint, executors=1) as query:
+        assert query.drain().rows() == [(14, 1), (16, 1), (18, 1)]
+        assert [type(step).__name__ for step in query.launch.query.steps] == [
+            "DecodeStep",
+            "PythonStep",
+        ]
+    assert calls.read_text().split() == list(map(str, range(10)))

@@ -31,6 +31,7 @@ from tailrace.planner.physical.lowering import Lowering, parameters
 from tailrace.planner.physical.stateful import aggregates, joins, python, rows
 from tailrace.planner.physical.stateful.builder import Builder, BuiltOperator, scan_of, selected
 from tailrace.planner.rewrites.row_order import caching_for, with_row_order
+from tailrace.planner.rewrites.shared_decodes import decode_key
 
 
 class Stages:
@@ -109,6 +110,10 @@ class Stages:
                 return self._passing(
                     OrderStep(name=name, feed=feed, keys=keys, waits=node.waits), node
                 )
+            case Decode() if key := decode_key(node):
+                if key not in self._shared:
+                    self._shared[key] = self._passing(self._python(name, node), node).table
+                return scan_of(self._shared[key], node.columns)
             case EvalPython() | MapRows():
                 return self._passing(self._python(name, node), node)
             case nodes.Sort() | nodes.Limit() | nodes.Over() if self._whole & _streams(node):

@@ -14,25 +14,31 @@ from tailrace.expressions.tree import Call, Column, Expr, GetField, Subquery, fi
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.decoding import Decode
 from tailrace.planner.logical.nodes import Filter, NamedExpr, Node, Project, kept, project, where
-from tailrace.planner.logical.python import EvalPython
+from tailrace.planner.logical.python import EvalPython, PythonCall
 from tailrace.planner.physical.lowering import parameters
 from tailrace.planner.rewrites.column_pruning import prune
 from tailrace.planner.rewrites.field_pruning import with_unused_fields_pruned
 from tailrace.planner.rewrites.filter_lowering import value_below, with_filters_lowered
+from tailrace.planner.rewrites.shared_decodes import with_shared_decodes
 from tailrace.planner.rewrites.source_filters import string_choices
 
 _ROW_BY_ROW = Project | Filter | nodes.Explode | nodes.Watermark | nodes.AddPosition | EvalPython
+_WITH_CALLS = Project | Filter | nodes.Explode | nodes.Aggregate | EvalPython
 _HELD_AS_ARROW = nodes.Scan | nodes.Watermark | EvalPython
 
 
 def with_calls_made_once(plan: Node) -> Node:
-    if not any(is_costly(value) for node in plan.tree() for value in node.expressions()):
+    calls_python_twice = sum(isinstance(node, EvalPython) for node in plan.tree()) > 1
+    if not (calls_python_twice or any(map(is_costly, _values_in(plan)))):
         return plan
-    lowered = with_filters_lowered(plan)
-    extraction = _Extraction([value for node in lowered.tree() for value in node.expressions()])
-    if not extraction.has_work:
+    extraction = _Extraction(_values_in(lowered := with_filters_lowered(plan)))
+    if not (calls_python_twice or extraction.has_work):
         return plan
-    return with_unused_fields_pruned(prune(extraction.visit(lowered)))
+    return with_unused_fields_pruned(with_shared_decodes(prune(extraction.visit(lowered))))
+
+
+def _values_in(plan: Node) -> list[Expr]:
+    return [value for node in plan.tree() for value in node.expressions()]
 
 
 class _Extraction:
@@ -58,14 +64,14 @@ class _Extraction:
                 for c in node.children
             )
         )
-        is_row_wise = isinstance(node, Project | Filter | nodes.Explode | nodes.Aggregate)
-        if not is_row_wise or isinstance(node.child, nodes.LateRowOutput):
+        if not isinstance(node, _WITH_CALLS) or isinstance(node.child, nodes.LateRowOutput):
             return node
-        if not any(self._is_shared(part) for value in node.expressions() for part in value.walk()):
-            return node
-        node = self._reusing(node.rewritten(self._widened))
-        while not is_limited and (changed := self._with_one_more(node)):
-            node = changed
+        if any(self._is_shared(part) for value in node.expressions() for part in value.walk()):
+            node = self._reusing(node.rewritten(self._widened))
+            while not is_limited and (changed := self._with_one_more(node)):
+                node = changed
+        if isinstance(node, EvalPython):
+            node = _reusing_python(node)
         return node if node.columns == columns else project(node, kept(columns))
 
     def _widest_of(self, decoder: Decoder) -> Decoder:
@@ -123,6 +129,22 @@ class _Extraction:
             if found := _made(call, node.child):
                 return self._reusing(_replaced(node.over(found[0]), call, found[1]))
         return node
+
+
+def _reusing_python(node: EvalPython) -> Node:
+    """The node, less the calls of the user's Python that a filter below it has made."""
+    for item in node.calls:
+        if item.value.columns() and (found := _made(item.value, node.child)):
+            rows, column = found
+            carried = tuple(dict.fromkeys([*node.carried, column]))
+            if calls := tuple(other for other in node.calls if other is not item):
+                rows = _reusing_python(
+                    replace(node, children=(rows,), carried=carried, calls=calls)
+                )
+            return project(
+                rows, [NamedExpr(c, column if c == item.column else c) for c in node.columns]
+            )
+    return node
 
 
 def _can_merge(decoder: Decoder) -> bool:
@@ -205,8 +227,11 @@ def _replaced(node: Node, call: Expr, column: Column) -> Node:
 
 def _made(call: Expr, node: Node) -> tuple[Node, Column] | None:
     """If the call is made at or below the node: the node, passing the result on, and its column."""
-    if isinstance(node, Decode) and node.call == call:
-        return node, node.columns[-1]
+    for column, value in node.calls if isinstance(node, EvalPython) else ():
+        if value == call:
+            return node, column
+    if isinstance(node, nodes.Explode) and isinstance(call, PythonCall):
+        return None  # Users count on a call for each element, to make ids for example.
     if not isinstance(node, _ROW_BY_ROW) or not (lowered := _call_below(node, call)):
         return None
     for column, value in node.items if isinstance(node, Project) else ():
