@@ -1,12 +1,13 @@
 """A call such as from_json is made once, for the fields in use, and no answer changes."""
 
 import json
+import math
 import random
 from contextlib import contextmanager
 
 import pyarrow as pa
 import pytest
-from tailrace import QueryError
+from tailrace import QueryError, native
 from tailrace.dataflow.steps import DecodeStep
 from tailrace.datatypes import struct_of, utf8
 from tailrace.expressions.decoding import decode_rows
@@ -40,6 +41,7 @@ def order(n):
 @pytest.fixture(autouse=True)
 def scanning_whatever_the_size(monkeypatch):
     monkeypatch.setattr(json_format, "FEW_BYTES", 0)
+    monkeypatch.setattr(native, "WORTH_COMPILING_BYTES", 0)
 
 
 @contextmanager
@@ -48,6 +50,7 @@ def plainly():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compiler, "with_calls_made_once", lambda plan: plan)
         patch.setattr(JsonDecoder, "_plain", lambda *_: [])
+        patch.setattr(native, "WORTH_COMPILING_BYTES", math.inf)
         yield
 
 
@@ -92,7 +95,22 @@ def rows_of(query):
         ),
         (
             f"SELECT e.id FROM {PARSED} WHERE e.kind = 'a' UNION ALL SELECT e.id FROM {PARSED}",
-            ["struct<id:int,kind:string>", "struct<id:int>"],
+            ["struct<id:int,kind:string>"],
+        ),
+        (
+            f"WITH p AS {PARSED} SELECT e.id, value FROM p WHERE e.kind = 'a' UNION ALL "
+            "SELECT e.who.home.zip, '' FROM p WHERE e.kind = 'b'",
+            ["struct<id:int,kind:string,who:struct<home:struct<zip:int>>>"],
+        ),
+        (
+            "SELECT get_json_object(value, '$.items[*].price'), a, b FROM t "
+            "LATERAL VIEW json_tuple(value, 'kind', 'who') AS a, b WHERE a IN ('a', 'b')",
+            ['struct<["items", null, "price"]:string,"kind":string,"who":string>'],
+        ),
+        (
+            "SELECT r.b FROM (SELECT from_csv(value, 'a INT, b STRING, c INT') r FROM t) "
+            "WHERE r.a IS NULL",
+            ["struct<a:int,b:string>"],
         ),
         (
             "SELECT e.bad FROM (SELECT from_json(value, 'id INT, bad STRING', "

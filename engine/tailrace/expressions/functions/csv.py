@@ -1,6 +1,6 @@
 """from_csv and to_csv. They follow Spark, whose defaults differ from those of RFC 4180."""
 
-import pyarrow as pa
+from dataclasses import replace
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BOOLEAN, STRING, Type
@@ -9,28 +9,28 @@ from tailrace.datatypes.zone import in_zone, session_zone
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import require
+from tailrace.expressions.decoding import decoded
+from tailrace.expressions.escapes import unrepaired
 from tailrace.expressions.functions.binary import only_text
+from tailrace.expressions.functions.csv_decoder import CsvDecoder, is_decoded
 from tailrace.expressions.functions.options import READING, TIMES, Options
-from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
+from tailrace.expressions.functions.registry import apply, constant, function
 from tailrace.expressions.simplify import simplified
 from tailrace.expressions.to_text import as_field, as_text, java_string, members_of
 from tailrace.expressions.tree import (
     Expr,
     call,
     encoding,
-    function_of,
-    in_python,
+    fields_of,
     literal,
     make_struct,
     raises,
     slots,
     unless_null,
-    variable,
 )
 from tailrace.formats import datetimes
 from tailrace.formats.csv_tokenizer import Tokenizer
 from tailrace.formats.csv_writer import CsvWriter
-from tailrace.formats.numbers import REAL
 from tailrace.formats.printing import is_printable
 
 _NONCHARACTER = "\uffff"
@@ -40,7 +40,6 @@ _TRIMS = {
     "ignoreTrailingWhiteSpace": r"[\x00-\x20]+\z",
 }
 _SPECIALS = {"nanValue": "NaN", "positiveInf": "Inf", "negativeInf": "-Inf"}
-JAVA_DOUBLE = rf"[\x00-\x20]*({REAL}[dDfF]?|[+-]?(NaN|Infinity))[\x00-\x20]*"
 LAYOUT = _SYNTAX | dict.fromkeys([*_TRIMS, "header", "multiLine"], False)
 
 
@@ -64,66 +63,45 @@ def from_csv(text: Expr, schema: Expr, given: Expr | None = None) -> Expr:
         raise QueryError("from_csv into a VARIANT is not supported. Read a STRING.")
     if target.kind != "struct" or any(f.type.is_nested for f in target.fields):
         raise QueryError(f"from_csv needs columns that are not nested, not {target}.")
-    text, options = only_text(text), Options(given, READING | LAYOUT | _SPECIALS)
-    separator, quote, _ = _marks(options)
-    strings = dt.array_of(STRING)
-    note = "from_csv, for text with quotes or with blanks to ignore"
-    parts: Expr = row_by_row(
-        strings, Tokenizer.fields, text, given=(tokenizer_for(options),), note=note
+    options = Options(given, READING | LAYOUT | _SPECIALS)
+    corrupt, text = options.corrupt_field(target), only_text(text)
+    read = [f if is_decoded(f.type) else replace(f, type=STRING) for f in target.fields]
+    patterns = {f.type: options.pattern(f.type) for f in read if f.type.is_datetime}
+    for pattern in filter(None, patterns.values()):
+        datetimes.pattern_regex(pattern)
+    decoder = CsvDecoder(
+        result=dt.struct_of(read),
+        may_fail=options.fails_fast,
+        written=tuple(field for field in read if field != corrupt),
+        corrupt=corrupt,
+        tokenizer=tokenizer_for(options),
+        null=options["nullValue"],
+        specials=tuple(options[name] for name in _SPECIALS),
+        patterns=tuple(patterns.items()),
+        zone=options.zone,
+        note="from_csv, for text with stray quotes",
     )
-    if not any(options[name] for name in _TRIMS):
-        split = "list_transform(string_split($0, $2), lambda part: nullif(part, ''))"
-        template = f"CASE WHEN contains($0, $1) THEN $3 ELSE {split} END"
-        parts = call(strings, template, text, literal(quote), literal(separator), parts, lazy=True)
-    names = variable("csv_text", STRING), variable("csv_parts", strings)
-    record = function_of(_record(target, options, *names), *names)
-    return call(target, "invoke($0, $1, $2)", record, text, parts)
+    record = decoded(decoder, unrepaired(text))
+    return record if record.type == target else _with_casts(record, target, text, decoder)
 
 
-def _record(target: Type, options: Options, text: Expr, parts: Expr) -> Expr:
-    corrupt = options.corrupt_field(target)
-    fields = [field for field in target.fields if field != corrupt]
-    miscounted = f"CASE WHEN $0 = '' THEN {options.fails_fast} ELSE len($1) <> {len(fields)} END"
-    values, faults = [], [call(BOOLEAN, miscounted, text, parts)]
-    for place, field in enumerate(fields, 1):
-        written = call(STRING, f"nullif($0[{place}], $1)", parts, literal(options["nullValue"]))
-        values.append(_parsed(written, field.type, options))
-        faults.append(call(BOOLEAN, "$0 IS NOT NULL AND $1 IS NULL", written, values[-1]))
-    bad_text = call(STRING, f"CASE WHEN {slots(faults, ' OR ', 1)} THEN $0 END", text, *faults)
-    if corrupt:
-        line = call(STRING, r"regexp_replace($0, '\n\z', '')", bad_text)
-        values.insert(target.fields.index(corrupt), line)
-    record = unless_null(text, make_struct([field.name for field in target.fields], values))
-    if not options.fails_fast:
-        return record
+def _with_casts(record: Expr, target: Type, text: Expr, decoder: CsvDecoder) -> Expr:
+    """Converts the fields that were read as strings. That too can make a record corrupt."""
+    texts = fields_of(record)
+    values = [cast(t, f.type, lenient=True) for t, f in zip(texts, target.fields, strict=True)]
+    pairs = (pair for pair in zip(texts, values, strict=True) if pair[0].type != pair[1].type)
+    lost = [call(BOOLEAN, "$0 IS NOT NULL AND $1 IS NULL", *pair) for pair in pairs]
+    bad = call(STRING, f"CASE WHEN {slots(lost, ' OR ', 1)} THEN $0 END", text, *lost)
+    if decoder.corrupt:
+        place = target.fields.index(decoder.corrupt)
+        values[place] = call(
+            STRING, r"ifnull($0, regexp_replace($1, '\n\z', ''))", texts[place], bad
+        )
+    whole = unless_null(record, make_struct([field.name for field in target.fields], values))
+    if not decoder.may_fail:
+        return whole
     failure = raises("MALFORMED_RECORD_IN_PARSING", "left($0, 80) || ' does not fit the schema.'")
-    return call(target, f"CASE WHEN $0 IS NULL THEN $1 ELSE {failure} END", bad_text, record)
-
-
-def _parsed(text: Expr, kind: Type, options: Options) -> Expr:
-    if kind == dt.TIMESTAMP_NTZ and not options.pattern(kind):
-        text = _matching(text, r"[^:]*(:[\d:.]*\s*)?")  # Text with a zone is no such time.
-    if kind.is_datetime:
-        if pattern := options.pattern(kind):
-            datetimes.pattern_regex(pattern)
-        return in_python(kind, _times, text, given=(kind, pattern, options.zone))
-    if kind.kind == "decimal":
-        text = _matching(call(STRING, "replace($0, ',', '')", text), REAL)
-    elif kind.is_float:
-        template = "CASE $0 WHEN $1 THEN 'NaN' WHEN $2 THEN 'Inf' WHEN $3 THEN '-Inf' ELSE $4 END"
-        specials = (literal(options[name]) for name in _SPECIALS)
-        text = call(STRING, template, text, *specials, _matching(text, JAVA_DOUBLE))
-    elif kind.is_integer or kind == BOOLEAN:
-        text = _matching(text, r"[+-]?\d+" if kind.is_integer else "(?i)true|false")
-    return cast(text, kind, lenient=True)
-
-
-def _times(kind: Type, pattern: str | None, zone: str, texts: pa.Array) -> pa.Array:
-    return datetimes.parse(texts, kind, pattern, zone)
-
-
-def _matching(text: Expr, pattern: str) -> Expr:
-    return call(STRING, f"CASE WHEN regexp_full_match($0, '{pattern}') THEN $0 END", text)
+    return call(target, f"CASE WHEN $0 IS NULL THEN $1 ELSE {failure} END", bad, whole)
 
 
 def tokenizer_for(options: Options) -> Tokenizer:

@@ -11,6 +11,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import backticked
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions.functions import csv
+from tailrace.expressions.functions.csv_decoder import JAVA_DOUBLE
 from tailrace.expressions.functions.options import Options
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.tree import Expr, literal
@@ -87,7 +88,7 @@ def schema_of_csv(sample: Expr, given: Expr | None = None) -> Expr:
 def _field_type(text: str) -> str:
     if re.fullmatch(r"[+-]?[0-9]{1,99}", text):
         return "INT" if -(2**31) <= int(text) < 2**31 else _whole_type([int(text)])
-    if re.fullmatch(f"{csv.JAVA_DOUBLE}|-?Inf", text):
+    if re.fullmatch(f"{JAVA_DOUBLE}|-?Inf", text):
         return "DOUBLE"
     if datetimes.parse(pa.array([text]), dt.TIMESTAMP)[0].is_valid:
         return "DATE" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else "TIMESTAMP"

@@ -38,6 +38,19 @@ class Members(tuple[tuple[str, Any], ...]):
     """An object that keeps every one of its equal keys."""
 
 
+class _Repeating(dict[str, Any]):
+    """An object with equal keys. The last counts, but all are written out again."""
+
+    pairs: list[tuple[str, Any]]
+
+
+def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(value := dict(pairs)) < len(pairs):
+        value = _Repeating(value)
+        value.pairs = pairs
+    return value
+
+
 def _decoder(**options: Any) -> json.JSONDecoder:
     options.setdefault("parse_constant", Number)
     return json.JSONDecoder(parse_int=Number, parse_float=Number, **options)
@@ -57,7 +70,7 @@ def _remembering(parse: Callable[..., Any], kind: type[Object | Array]) -> Calla
     return parse_and_remember
 
 
-_QUICK = _decoder()
+_QUICK = _decoder(object_pairs_hook=_as_object)
 _FOR_PATHS = _decoder(strict=False, parse_constant=_refuse, object_pairs_hook=Members)
 _REMEMBERING: Any = _decoder()
 _REMEMBERING.parse_object = _remembering(_REMEMBERING.parse_object, Object)
@@ -107,7 +120,7 @@ def compact(value: Any) -> str:
         whole = "0" if value.text == "-0" else value.text
         return whole if value.is_whole else java_double(float(value.text))
     if isinstance(value, dict | Members):
-        pairs = value.items() if isinstance(value, dict) else value
+        pairs = getattr(value, "pairs", value.items()) if isinstance(value, dict) else value
         return "{" + ",".join(f"{compact(k)}:{compact(v)}" for k, v in pairs) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(compact, value)) + "]"

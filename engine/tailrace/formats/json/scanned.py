@@ -1,5 +1,8 @@
 """The fastest JSON decoder. Compiled loops find the values, and convert them a column at a time."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 
@@ -66,9 +69,9 @@ class ScannedDecoder:
         self._request, self._row = request, struct_of(request.fields)
         self._keys: dict[Type, Keys] = {}
         self._wanted = [
-            (request.fields.index(field), _as_windows(texts))
+            (request.fields.index(field), texts)
             for field, texts in request.wanted
-            if field in request.fields and field.type.kind == "string" and len(texts) <= _MOST_TEXTS
+            if field in request.fields and field.type.kind == "string"
         ]
 
     def decode(self, block: Block, selects: bool = False) -> DecodedPart:
@@ -79,9 +82,8 @@ class ScannedDecoder:
         if odd.any():
             members[:, np.flatnonzero(odd)] = 0
         types = [field.type for field in self._request.fields]
-        unwanted = np.zeros(len(places), bool)
-        for column, texts in self._wanted if selects else ():
-            rule_out(block.data, members[column], texts, unwanted)
+        choices = [(members[column], texts) for column, texts in self._wanted if selects]
+        unwanted = ruled_out(block.data, choices, len(places))
         if not unwanted.any():
             columns = [values.column(*pair, odd) for pair in zip(members, types, strict=True)]
             return DecodedPart(places, columns).without(odd)
@@ -109,6 +111,18 @@ class ScannedDecoder:
         return DecodedPart(np.arange(len(odd)), [column]).without(odd)
 
 
+def ruled_out(
+    data: np.ndarray, choices: Sequence[tuple[np.ndarray, tuple[str, ...]]], count: int
+) -> np.ndarray:
+    """Flags the rows in which a column of tokens plainly has none of its texts."""
+    unwanted = np.zeros(count, bool)
+    for column, texts in choices:
+        if len(texts) <= _MOST_TEXTS:
+            rule_out(data, column, _as_windows(texts), unwanted)
+    return unwanted
+
+
+@lru_cache(256)
 def _as_windows(texts: tuple[str, ...]) -> np.ndarray:
     quoted = [b'"%b"' % text.encode(errors="surrogatepass") for text in texts]
     return np.array(quoted, f"S{WIDTH}").view(np.uint8)

@@ -10,8 +10,9 @@ from tailrace.datatypes import INTEGER_BITS, SECOND_US, Type
 from tailrace.formats import numbers
 from tailrace.formats.decoding import Request
 from tailrace.formats.json.column_kernels import count_others, gather_integers, gather_text, sift
+from tailrace.formats.json.compact import as_strings
 from tailrace.formats.json.keys import Keys
-from tailrace.formats.json.split_kernels import split_items
+from tailrace.formats.json.spans import items_in
 from tailrace.formats.json.tokens import (
     ARRAY,
     ESCAPED,
@@ -48,9 +49,10 @@ class Values:
 
     def column(self, tokens: np.ndarray, target: Type, odd: np.ndarray) -> pa.Array:
         if target.kind == "string":
-            return self._text(
-                tokens, _ANYTHING if self._request.exact_text else _SPELT_ONE_WAY, odd
-            )
+            if self._request.exact_text or not count_others(tokens, _SPELT_ONE_WAY, MAX_BYTES):
+                return self._text(tokens, _ANYTHING, odd)
+            sift(tokens, _ANYTHING, odd)
+            return as_strings(self._data, tokens)
         if target.is_integer:
             values = self._integers(tokens, (1 << INTEGER_BITS[target.kind] - 1) - 1, odd)
             return _array(target.arrow(), tokens, values.astype(f"i{target.arrow().byte_width}"))
@@ -99,17 +101,13 @@ class Values:
         return _array(target.arrow(), objects, children=children)
 
     def _items(self, containers: np.ndarray, target: Type, odd: np.ndarray) -> pa.Array:
-        offsets, count, room = np.zeros(len(containers) + 1, np.int32), 8 * len(containers), -1
-        while count > room:
-            room = count
-            keys, items = np.empty((2, room), np.int64)
-            count = split_items(self._data, containers, offsets, keys, items)
-        odd_items = np.zeros(count, bool)
-        child = self.column(items[:count], target.fields[-1].type, odd_items)
+        offsets, keys, items = items_in(self._data, containers)
+        odd_items = np.zeros(len(items), bool)
+        child = self.column(items, target.fields[-1].type, odd_items)
         rows = np.repeat(np.arange(len(containers)), np.diff(offsets))
         odd[rows[odd_items]] = True
         if target.kind == "map":
-            names = self._text(keys[:count], _QUOTED, odd_items)
+            names = self._text(keys, _QUOTED, odd_items)
             pairs = np.sort(rows << 32 | np.asarray(names.dictionary_encode().indices))
             odd[pairs[1:][pairs[1:] == pairs[:-1]] >> 32] = True  # A key that is given twice.
             child = pa.StructArray.from_arrays([names, child], type=target.arrow().field(0).type)

@@ -1,20 +1,17 @@
 """explode and its relatives, which turn one row into many."""
 
-import re
 from dataclasses import dataclass
 
 from tailrace import datatypes as dt
 from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.coercion import require
-from tailrace.expressions.constants import folded
 from tailrace.expressions.functions import apply
-from tailrace.expressions.functions.registry import constant, row_by_row
+from tailrace.expressions.functions.json_paths import tuple_member
+from tailrace.expressions.functions.registry import constant
 from tailrace.expressions.tree import Column, Expr, Spelling, call, fields_of, literal, make_struct
 from tailrace.expressions.variant_casts import by_column
 from tailrace.expressions.variant_columns import exploded
-from tailrace.formats.json import document
-from tailrace.formats.json.exact import well_formed
 from tailrace.formats.variant import binary
 from tailrace.planner.logical.nodes import (
     Aggregate,
@@ -31,7 +28,6 @@ _OVER_ARRAYS = {
     name + end for name in ("explode", "posexplode", "inline") for end in ("", "_outer")
 }
 _MOST_STACKED = 10_000
-_FITS_A_PATH = re.compile(r"[^\s'?*][^'?]*")
 _OVER_VARIANTS = {"variant_explode", "variant_explode_outer"}
 GENERATORS = _OVER_ARRAYS | _OVER_VARIANTS | {"stack", "json_tuple"}
 
@@ -73,7 +69,7 @@ def generator_input(name: str, args: list[Expr]) -> Expr:
     if name in _OVER_ARRAYS | _OVER_VARIANTS or len(args) < 2:
         raise QueryError(f"{name} does not take {len(args)} argument(s).")
     if name == "json_tuple":
-        values = [_json_member(*(require(a, "string") for a in (args[0], key))) for key in args[1:]]
+        values = [tuple_member(*(require(a, "string") for a in (args[0], key))) for key in args[1:]]
         return apply("array", make_struct([f"c{n}" for n in range(len(values))], values))
     rows, cells = constant(args[0], int, "the number of rows"), args[1:]
     if not 1 <= rows <= _MOST_STACKED:
@@ -91,25 +87,6 @@ def _variant_members(variant: binary.Encoded) -> list[tuple[int, str | None, bin
     pairs = [(None, item) for item in tree] if isinstance(tree, list) else []
     members = tree.items() if isinstance(tree, dict) else pairs
     return [(n, key, binary.encode(item)) for n, (key, item) in enumerate(members)]
-
-
-def _json_member(text: Expr, key: Expr) -> Expr:
-    if isinstance(name := folded(key), str) and _FITS_A_PATH.fullmatch(name):
-        return apply("get_json_object", text, literal(f"$['{name}']"))
-    note = "json_tuple, for keys that are not literals or that no JSON path can name"
-    return row_by_row(dt.STRING, _member_text, text, key, note=note)
-
-
-def _member_text(text: str, key: str) -> str | None:
-    try:
-        root = document.parse_for_paths(text)
-    except (ValueError, RecursionError):
-        return None
-    members = root if isinstance(root, document.Members) else ()
-    found = [value for name, value in members if name == key and value is not None]
-    if not found:
-        return None
-    return well_formed(found[-1] if isinstance(found[-1], str) else document.compact(found[-1]))
 
 
 def generator(name: str, value: Expr, names: list[str], *, outer: bool = False) -> Generator:
