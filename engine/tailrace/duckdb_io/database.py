@@ -11,6 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from tailrace.datatypes import Field, Type, arrow_schema, relabel
+from tailrace.duckdb_io.bypass import completed, numbered, parts_of
 from tailrace.duckdb_io.connections import Connection, Cursor
 from tailrace.duckdb_io.errors import query_error
 from tailrace.duckdb_io.kernels import Kernel, register_kernel
@@ -18,12 +19,13 @@ from tailrace.duckdb_io.outputs import finished
 from tailrace.duckdb_io.scans import RowStream, StreamScan
 from tailrace.duckdb_io.table_functions import MOST_ROWS, TableFunctions
 from tailrace.errors import handling_records
-from tailrace.operators.base import Statement
+from tailrace.operators.base import Bypass, Statement
 from tailrace.spec.manifest import State
 from tailrace.state.budget import Budget
 
 Layouts = Mapping[str, Mapping[int, Type]]
 _Tables = Mapping[str, pa.Table | StreamScan]
+_WORTH_BYPASSING_ROWS = MOST_ROWS + 1
 _WORTH_RELEASING_BYTES = 1 << 20
 _VECTOR_ROWS = 2048
 """DuckDB's vector size. Results are read in batches of this size, because rows may be wide."""
@@ -118,10 +120,23 @@ class Database:
         given: Mapping[str, pa.Table | RowStream],
     ) -> Generator[pa.Table, None, None]:
         tables = self._tables(statement, given)
-        if statement.selects:
-            yield from self._selected(statement, tables[statement.reads[0]])
-            return
-        values = _values(statement, now_ms, late_us)
+        values, bypass = _values(statement, now_ms, late_us), statement.bypass
+        if not bypass:
+            return self._stream(statement, values, tables, given)
+        [name], rest = statement.reads, bypass.rest
+        if rest is None:
+            return self._passed_on(bypass, name, tables[name])
+        if isinstance(rows := tables[name], pa.Table) and len(rows) >= _WORTH_BYPASSING_ROWS:
+            return self._completed(bypass, rest, values, rows)
+        return self._stream(statement, values, tables, given)
+
+    def _stream(
+        self,
+        statement: Statement,
+        values: dict[str, int],
+        tables: _Tables,
+        given: Mapping[str, pa.Table | RowStream],
+    ) -> Generator[pa.Table, None, None]:
         with self._open(statement, values, tables, given, _VECTOR_ROWS) as reader:
             while True:
                 with _translating_errors(tables):
@@ -131,18 +146,25 @@ class Database:
                 yield rows
         yield rows  # The cursor is free by now, so a small result never needs a second one.
 
-    def _selected(self, statement: Statement, table: pa.Table | StreamScan) -> Iterator[pa.Table]:
-        [name], is_empty = statement.reads, True
-        picked = [f"f{position}" for position in statement.selects]
-        names = [f"f{n}" for n in range(len(picked))]
-        for whole in [table] if isinstance(table, pa.Table) else table.obj:
-            rows = self._internal(name, whole).select(picked).rename_columns(names)
-            parts = max(1, rows.get_total_buffer_size() // self.budget.part_bytes)
-            for start in range(0, len(rows), step := len(rows) // parts + 1):
-                is_empty = False
-                yield rows.slice(start, step)
+    def _passed_on(
+        self, bypass: Bypass, name: str, table: pa.Table | StreamScan
+    ) -> Generator[pa.Table, None, None]:
+        is_empty = True
+        for rows in filter(len, [table] if isinstance(table, pa.Table) else table.obj):
+            is_empty = False
+            whole = rows if rows is table else self._internal(name, rows)
+            yield from parts_of(completed(bypass, whole), self.budget.part_bytes)
         if is_empty:
-            yield self._schemas[name].empty_table().select(picked).rename_columns(names)
+            yield completed(bypass, self._schemas[name].empty_table())
+
+    def _completed(
+        self, bypass: Bypass, rest: Statement, values: dict[str, int], rows: pa.Table
+    ) -> Generator[pa.Table, None, None]:
+        given = {rest.reads[0]: numbered(rows)}
+        values = {name: values[name] for name in rest.parameters}
+        with closing(self._stream(rest, values, given, given)) as results:
+            for result in results:
+                yield from parts_of(completed(bypass, rows, result), self.budget.part_bytes)
 
     def _tables(self, statement: Statement, given: Mapping[str, pa.Table | RowStream]) -> _Tables:
         tables = {name: self._scannable(name, rows) for name, rows in given.items()}

@@ -17,6 +17,10 @@ Inputs: TypeAlias = Sequence[pa.Table | None]
 Caching = Literal["never", "always", "without joins"]
 """When DuckDB may hold back the few rows that pass a filter, to call Python less often. Later rows
 then overtake them, except on their way to the result of a plan that has no join."""
+ColumnPath: TypeAlias = tuple[int, ...]
+"""A column's position in a table, and then the index of a field for each level of structs."""
+ROW_NUMBER = 1 << 31
+"""The position of the column that numbers a table's rows for a `Bypass`."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,21 @@ class Statement:
     """Whether a join or an explode may make many rows of one."""
     builds_long_arrays: bool = False
     """Whether it explodes arrays that it builds itself, which may have any length."""
-    selects: tuple[int, ...] = ()
-    """If it only picks columns of one table, their positions. It can then do without DuckDB."""
     outputs: tuple[Output, ...] = ()
     """The result's columns, unless they are just those of the SQL."""
+    bypass: "Bypass | None" = None
+
+
+@dataclass(frozen=True)
+class Bypass:
+    """Another way to run a statement over one table, in which Arrow supplies the columns that are
+    only passed on. DuckDB would copy them value by value."""
+
+    paths: tuple[ColumnPath | None, ...]
+    """For each column of the result. None for one that is computed."""
+    rest: Statement | None
+    """Gives the computed columns, and then each row's `ROW_NUMBER`. None if nothing is computed or
+    filtered."""
 
 
 @dataclass(frozen=True)

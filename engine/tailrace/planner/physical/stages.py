@@ -19,13 +19,14 @@ from tailrace.dataflow.steps import (
 )
 from tailrace.datatypes import Type
 from tailrace.errors import QueryError
-from tailrace.expressions.tree import Column, Expr
+from tailrace.expressions.tree import Column
 from tailrace.operators.base import Statement
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.decoding import Decode
 from tailrace.planner.logical.nodes import Node, Scan
 from tailrace.planner.logical.outline import step_outlines
 from tailrace.planner.logical.python import EvalPython, MapGroups, MapRows, MapWithState
+from tailrace.planner.physical.bypass import bypass_for
 from tailrace.planner.physical.encoding import without_encoding
 from tailrace.planner.physical.lowering import Lowering, parameters
 from tailrace.planner.physical.stateful import aggregates, joins, python, rows
@@ -89,7 +90,7 @@ class Stages:
         match node:
             case nodes.Watermark():
                 index = node.columns.index(node.time)
-                feed = self._feed(node.child)
+                feed = self._statement(node.child)
                 keeps = all(
                     isinstance(each, Scan | nodes.Project) and not any(each.subqueries())
                     for each in node.child.walk()
@@ -161,12 +162,12 @@ class Stages:
     def _python(self, name: str, node: EvalPython | MapRows | MapGroups) -> PythonStep:
         self.step_outlines[name] = step_outlines(node)
         if isinstance(node, Decode):
-            records = self._feed(selected(node.child, [*node.call.args, *node.carried]))
+            records = self._statement(selected(node.child, [*node.call.args, *node.carried]))
             return DecodeStep(
                 name=name, feed=records, program=Decoding(node.call.decoder, node.wanted)
             )
         feed, program = python.program_of(node)
-        return PythonStep(name=name, feed=self._feed(feed), program=program)
+        return PythonStep(name=name, feed=self._statement(feed), program=program)
 
     def _passing(self, step: Step, node: Node) -> Scan:
         """Adds a step that needs no shuffle, and returns a scan of its rows."""
@@ -217,31 +218,16 @@ class Stages:
     def _next_round(self, node: Node) -> int:
         return 1 + max(self._rounds.get(table, 0) for table in _streams(node))
 
-    def _feed(self, node: Node) -> Statement:
-        """For a step that takes its rows as Arrow has them, if they need no statement."""
-        statement = self._statement(node)
-        return statement if statement.outputs else replace(statement, selects=_positions(node))
-
     def _statement(self, node: Node) -> Statement:
         for scan in node.walk():
             if isinstance(scan, Scan):
                 used = self.layouts.setdefault(scan.table, {})
                 used |= {position: column.type for position, column in scan.fields.items()}
         node, outputs = without_encoding(node)
-        statement = replace(self._lowering.statement(node), caching=caching_for(node))
-        return replace(statement, outputs=outputs, selects=_positions(node) if outputs else ())
+        return replace(self._lowered(node), outputs=outputs, bypass=bypass_for(node, self._lowered))
 
-
-def _positions(node: Node) -> tuple[int, ...]:
-    """Where the node's columns are in a table. It is empty if the node does more than pick them."""
-    if isinstance(node, Scan):
-        return tuple(node.fields)
-    if not (isinstance(node, nodes.Project) and (below := _positions(node.child))):
-        return ()
-    known: dict[Expr, int] = dict(zip(node.child.columns, below, strict=True))
-    values = [item.value for item in node.items]
-    is_picking = all(isinstance(value, Column) and value in known for value in values)
-    return tuple(known[value] for value in values) if is_picking else ()
+    def _lowered(self, node: Node) -> Statement:
+        return replace(self._lowering.statement(node), caching=caching_for(node))
 
 
 def _streams(node: Node) -> set[str]:
