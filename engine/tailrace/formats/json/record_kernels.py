@@ -31,9 +31,13 @@ def mark_invalid_utf8(data: Bytes, records: Longs, odd: Bytes) -> int:
     for row in range(len(records)):
         at, end = start_of(records[row]), end_of(records[row])
         while at < end:
-            if data[at] < 0x80:
-                at += first(~below(window(data, at), 0x80) | 1 << WIDTH)
+            others = below(window(data, at), 0x80) ^ (1 << WIDTH) - 1
+            if not others:  # A branch, so that the next load need not wait for this one.
+                at += WIDTH
                 continue
+            at += first(others)
+            if at >= end:
+                break
             size = _size_of_character(data, at, end)
             if not size:
                 odd[row] = True

@@ -14,8 +14,10 @@ from tailrace.formats.json.tokens import (
     key_at,
     length_of,
     peek,
+    skip_space,
     start_of,
     token_for,
+    valid_value_at,
     value_at,
 )
 from tailrace.native import kernel
@@ -116,7 +118,7 @@ def split_objects(
                 at, kind = after_digits(data, at), WHOLE
                 is_usual = at > start and letter > ord("0") and _is_closing(peek(data, at, end))
             if not is_usual:
-                value = value_at(data, after_space(data, start, end), end)
+                value = value_at(data, skip_space(data, start, end), end)
                 if value == INVALID:
                     break
                 start, at, kind = start_of(value), end_of(value), value & KIND
@@ -183,16 +185,16 @@ def split_items(data: Bytes, containers: Longs, offsets: Offsets, keys: Longs, i
     for row in range(len(containers)):
         container = containers[row]
         end = end_of(container)
-        at = after_space(data, start_of(container) + 1, end)
+        at = skip_space(data, start_of(container) + 1, end)
         while at < end - 1:
             key = key_at(data, at, end) if container & KIND == OBJECT else 0
-            item = value_at(data, after_colon(data, key, end) if key else at, end)
+            item = valid_value_at(data, after_colon(data, key, end) if key else at, end)
             if count < len(items):
                 keys[count], items[count] = key, item
             count += 1
             if item == INVALID:
                 return INVALID
-            at = after_space(data, after_space(data, end_of(item), end) + 1, end)
+            at = skip_space(data, skip_space(data, end_of(item), end) + 1, end)
         offsets[row + 1] = count
     return count
 

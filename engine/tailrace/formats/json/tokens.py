@@ -162,27 +162,71 @@ def key_at(data: Bytes, at: int, end: int) -> int:
     return string_at(data, at, end) if peek(data, at, end) == ord('"') else INVALID
 
 
+def skip_space(data: Bytes, at: int, end: int) -> int:
+    """`after_space`, without the call if there is none."""
+    return after_space(data, at, end) if at < end and data[at] <= 32 else at
+
+
 def _container_at(data: Bytes, start: int, end: int) -> int:
+    """Strings without escapes, and keys that touch their colons, take no call."""
     at, levels = start, 1  # Below its highest bit, `levels` has 1 for an object and 0 for an array.
     while levels < _MAX_NESTING:
         letter = peek(data, at, end)
-        is_new = letter == ord("{") or letter == ord("[")
+        is_new = letter | 32 == ord("{")  # Or a square bracket.
         if is_new:
             at, levels = at + 1, levels << 1 | (letter == ord("{"))
         else:
-            found = string_at(data, at, end) if letter == ord('"') else _bare_at(data, at, end)
-            if found == INVALID:
+            stop = after_plain_text(data, at + 1, end) if letter == ord('"') else end
+            if peek(data, stop, end) == ord('"'):
+                at = stop + 1
+            else:
+                found = string_at(data, at, end) if letter == ord('"') else _bare_at(data, at, end)
+                if found == INVALID:
+                    return INVALID
+                at = end_of(found)
+        if is_new or peek(data, at, end) != ord(","):
+            at = skip_space(data, at, end)
+            while peek(data, at, end) == (ord("}") if levels & 1 else ord("]")):
+                if levels < 4:
+                    return token_for(start, at + 1, OBJECT if levels & 1 else ARRAY)
+                at, levels, is_new = skip_space(data, at + 1, end), levels >> 1, False
+            if not is_new and peek(data, at, end) != ord(","):
                 return INVALID
-            at = end_of(found)
-        at = after_space(data, at, end)
-        while peek(data, at, end) == (ord("}") if levels & 1 else ord("]")):
-            if levels < 4:
-                return token_for(start, at + 1, OBJECT if levels & 1 else ARRAY)
-            at, levels, is_new = after_space(data, at + 1, end), levels >> 1, False
         if not is_new:
-            if peek(data, at, end) != ord(","):
-                return INVALID
-            at = after_space(data, at + 1, end)
+            at = skip_space(data, at + 1, end)
         if levels & 1:
-            at = after_colon(data, key_at(data, at, end), end)
+            stop = after_plain_text(data, at + 1, end) if peek(data, at, end) == ord('"') else end
+            if stop + 1 < end and data[stop] == ord('"') and data[stop + 1] == ord(":"):
+                at = skip_space(data, stop + 2, end)
+            else:
+                at = after_colon(data, key_at(data, at, end), end)
     return INVALID
+
+
+def valid_value_at(data: Bytes, start: int, end: int) -> int:
+    """`value_at` for text that is known to be valid. A container ends where its brackets do."""
+    letter = data[start]
+    if letter | 32 != ord("{"):
+        return value_at(data, start, end)
+    at, depth, in_string = start, 0, 0
+    while at < end:
+        content = window(data, at)
+        if equal(content, ord("\\")):
+            break
+        # Each bit becomes the parity of the quotes up to it.
+        quoted = equal(content, ord('"'))
+        quoted ^= quoted << 1
+        quoted ^= quoted << 2
+        quoted ^= quoted << 4
+        quoted ^= quoted << 8
+        quoted ^= quoted << 16 ^ in_string
+        opening = equal(content, letter)
+        brackets = (opening | equal(content, letter + 2)) & ~quoted
+        while brackets:
+            depth += (opening >> first(brackets) & 1) * 2 - 1
+            if not depth:
+                kind = OBJECT if letter == ord("{") else ARRAY
+                return token_for(start, at + first(brackets) + 1, kind)
+            brackets &= brackets - 1
+        at, in_string = at + WIDTH, -(quoted >> WIDTH - 1 & 1)
+    return value_at(data, start, end)
