@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from tailrace.datatypes import utf8
 from tailrace.spec.connectors.formats import CsvOutput
 
+_DICTIONARY_BYTES = 256 << 10
+"""A larger dictionary is slow to build, and seldom makes the file smaller."""
 # Numbers, phone numbers and @names also start with these signs, but call nothing.
 _FORMULA = r"^(\s*(?:=|[+@-][^\pL]*\pL[\w.$]*[(|!]|[+@-].*[A-Za-z]\())"
 
@@ -21,15 +23,26 @@ def encode(
     table: pa.Table, format_name: str, options: CsvOutput, compression: str | None = None
 ) -> bytes:
     if format_name == "parquet":
-        import pyarrow.parquet as pq
-
-        sink = pa.BufferOutputStream()
-        pq.write_table(utf8.unescaped(table), sink, compression=compression or "snappy")
-        return bytes(sink.getvalue())
+        return parquet(table, compression or "snappy")
     if format_name == "text":
         table = utf8.unescaped(table)
     data = _csv(table, options) if format_name == "csv" else _lines(table.column(0).fill_null(""))
     return gzip.compress(data, compresslevel=6, mtime=0) if compression == "gzip" else data
+
+
+def parquet(table: pa.Table, compression: str, *, store_schema: bool = True) -> bytes:
+    """As in Spark, a decimal of up to 18 digits is stored as an integer."""
+    import pyarrow.parquet as pq
+
+    pq.write_table(
+        utf8.unescaped(table),
+        sink := pa.BufferOutputStream(),
+        compression=compression,
+        store_schema=store_schema,
+        store_decimal_as_integer=True,
+        dictionary_pagesize_limit=_DICTIONARY_BYTES,
+    )
+    return bytes(sink.getvalue())
 
 
 def extension(format_name: str, compression: str | None) -> str:

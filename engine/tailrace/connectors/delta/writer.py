@@ -7,7 +7,6 @@ from functools import cached_property
 from urllib.parse import quote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tailrace.checkpoint.records import Json, Part
 from tailrace.connectors.delta.layout import TableLayout
@@ -16,7 +15,7 @@ from tailrace.connectors.delta.statistics import statistics
 from tailrace.connectors.row_buffer import RowBuffer, partitioned
 from tailrace.datatypes import relabel, utf8
 from tailrace.errors import BadInput
-from tailrace.formats import time_formatter
+from tailrace.formats import time_formatter, writers
 from tailrace.storage import Store
 
 _FILE_BYTES = 64 << 20
@@ -68,9 +67,7 @@ class FileWriter:
             for name, text in partition.items()
         )
         key = f"{folders}part-{self._batch:010}-{uuid.uuid4()}.snappy.parquet"
-        stream = pa.BufferOutputStream()
-        pq.write_table(utf8.unescaped(rows), stream, compression="snappy", store_schema=False)
-        self._store.put(key, data := bytes(stream.getvalue()))
+        self._store.put(key, data := writers.parquet(rows, "snappy", store_schema=False))
         indexed = int(self._layout.settings.get("delta.dataSkippingNumIndexedCols", 32))
         wants_all = indexed < 0 or "clustering" in self._layout.features
         self._adds.append(
