@@ -9,7 +9,10 @@ import pyarrow.compute as pc
 
 from tailrace.operators.base import Inputs, Operator, TaskContext, from_column, side_by_side
 from tailrace.state.keyed import KeyedState
-from tailrace.state.rows import HEADER, KEY, key_numbers
+from tailrace.state.rows import HEADER, KEY, has_unique_hash, key_numbers
+
+_NOT_WORTH_FILTERING = 0.7
+"""The share of first rows above which copying them costs more than sending the others."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +25,9 @@ class Deduplication(Operator):
     """Keep every row, and add a column that says whether it is its key's first."""
 
     def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:
-        return rows if self.only_marks else rows.filter(_is_first(rows))
+        if self.only_marks or (is_first := _is_first(rows)).mean() > _NOT_WORTH_FILTERING:
+            return rows
+        return rows.filter(is_first)
 
     def run(
         self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
@@ -40,5 +45,9 @@ class Deduplication(Operator):
 
 
 def _is_first(rows: pa.Table) -> np.ndarray:
-    is_first: np.ndarray = np.diff(np.maximum.accumulate(key_numbers(rows[KEY])), prepend=-1) > 0
+    """Keys are compared only where hashes are equal."""
+    is_first = has_unique_hash(rows)
+    if len(rivals := np.flatnonzero(~is_first)):
+        numbers = key_numbers(rows[KEY].take(rivals))
+        is_first[rivals] = np.diff(np.maximum.accumulate(numbers), prepend=-1) > 0
     return is_first

@@ -108,7 +108,7 @@ def with_hashes(rows: pa.Table, hashes: np.ndarray) -> pa.Table:
 def has_unique_hash(rows: pa.Table) -> np.ndarray:
     """For each row, whether no other row has the same hash."""
     hashes = rows[HASH].to_numpy()
-    order, result = np.argsort(hashes), np.empty(len(rows), bool)
+    order, result = stable_order(hashes), np.empty(len(rows), bool)
     result[order] = _unlike_neighbours(hashes[order])
     return result
 
