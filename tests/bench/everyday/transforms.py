@@ -110,7 +110,7 @@ def batch_two_outputs(spark, run):
     return orders.writeStream.foreachBatch(write)
 
 
-@job(answer="FROM output QUALIFY rank() OVER (PARTITION BY id ORDER BY ts DESC, order_id DESC) = 1")
+@job(answer="SELECT DISTINCT ON (id) * FROM output ORDER BY id, ts DESC, order_id DESC")
 def batch_latest(spark, run):
     """`foreachBatch`: each customer's latest order"""
 
