@@ -204,6 +204,6 @@ def test_json_files_are_written_without_a_statement(tmp_path):
     project.add([{"n": 1, "s": "a"}, {"s": "b"}, {}])
     sql = "SELECT s AS text, n, n AS again FROM t"
     spec = project.spec(project.source("n INT, s STRING"), sql, sink=project.file_sink())
-    assert launch_of(spec).query.sink_plans[0].feed.selects
+    assert launch_of(spec).query.sink_plans[0].feed.bypass.rest is None
     run(spec)
     assert project.written() == [{"text": "a", "n": 1, "again": 1}, {"text": "b"}, {}]

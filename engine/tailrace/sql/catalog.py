@@ -14,6 +14,7 @@ from tailrace.expressions.functions.json import require_json_type
 from tailrace.expressions.tree import Column, Spelling
 from tailrace.formats import datetimes
 from tailrace.formats.decoding import Request
+from tailrace.formats.json.exact import CORRUPT_RECORD
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import NamedExpr
 from tailrace.spec import inputs
@@ -64,6 +65,16 @@ class DeclaredInput:
         offered = self._source.metadata if self._source else ()
         taken = {field.name.lower() for field in self.schema}
         return tuple(field for field in (*self.extra, *offered) if field.name.lower() not in taken)
+
+    @property
+    def prunes_fields(self) -> bool:
+        """Whether its structs can be read in part. Where a bad field would set its record aside
+        or fill `_corrupt_record`, all fields count."""
+        if self.supplied or not self.spec.files or not any(f.type.is_nested for f in self.schema):
+            return False
+        shows_bad = any(field.name == CORRUPT_RECORD for field in self.schema)
+        keeps_bad = self.spec.on_bad_record == "permissive" and not shows_bad
+        return self.spec.format_name == "parquet" or (self.spec.format_name == "json" and keeps_bad)
 
     def request(self, positions: list[int]) -> Request:
         for name in ("timestamp_format", "date_format"):

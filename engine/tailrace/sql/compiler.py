@@ -12,7 +12,7 @@ from tailrace.connectors.registry import sink_connector
 from tailrace.dataflow.graph import CompiledQuery, SinkPlan, StreamInput, TableInput, WatermarkInput
 from tailrace.dataflow.splits import StaticRows
 from tailrace.dataflow.steps import ORDINAL
-from tailrace.datatypes import Field
+from tailrace.datatypes import Field, Type
 from tailrace.datatypes.zone import in_zone
 from tailrace.expressions.seeds import repeatable
 from tailrace.expressions.tree import Column
@@ -25,6 +25,7 @@ from tailrace.planner.physical.stages import Stages
 from tailrace.planner.physical.state_schema import state_schema
 from tailrace.planner.rewrites.column_pruning import prune
 from tailrace.planner.rewrites.common_calls import with_calls_made_once
+from tailrace.planner.rewrites.field_pruning import with_unused_fields_pruned
 from tailrace.planner.rewrites.late_rows import with_late_row_outputs
 from tailrace.planner.rewrites.pushdown import push_filters
 from tailrace.planner.rewrites.python_calls import extract_python_calls
@@ -85,13 +86,19 @@ def compile_plan(
         adds_group_key=bool(charts) and spec.output_mode == "update",
         late_rows_of=names if spec.late_rows and plan.streaming else None,
     )
+    if partly_read := {each.table: len(each.schema) for each in declared if each.prunes_fields}:
+        plan = with_unused_fields_pruned(plan, partly_read)
     forms = [
         partial(for_sink, sink=sink, connector=supplied or sink_connector(sink.kind), width=width)
         for sink in sinks
     ]
     stages = Stages(plan, spec.output_mode, forms)
     used = {table: sorted(layout.keys() - {ORDINAL}) for table, layout in stages.layouts.items()}
-    read = [_input(each, used[each.table], plan) for each in declared if each.table in used]
+    read = [
+        _input(each, {n: stages.layouts[each.table][n] for n in used[each.table]}, plan)
+        for each in declared
+        if each.table in used
+    ]
     return CompiledQuery(
         spec=spec,
         columns=_fields(plan.columns[:width]),
@@ -135,9 +142,12 @@ def optimized(
 
 
 def _input(
-    declared: DeclaredInput, positions: list[int], plan: nodes.Node
+    declared: DeclaredInput, layout: Mapping[int, Type], plan: nodes.Node
 ) -> StreamInput | TableInput:
-    request = declared.request(positions)
+    request = declared.request(positions := list(layout))
+    if declared.prunes_fields:
+        narrowed = zip(request.fields, layout.values(), strict=False)
+        request = replace(request, fields=tuple(Field(f.name, kind) for f, kind in narrowed))
     supplied: Any = declared.supplied
     if not isinstance(declared.spec, inputs.Source):
         return TableInput(

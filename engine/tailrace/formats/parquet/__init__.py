@@ -8,11 +8,11 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailrace.datatypes import utf8
+from tailrace.datatypes import Type, utf8
 from tailrace.errors import BadInput
 from tailrace.formats.decoding import Chunk, Request
 from tailrace.formats.parquet.calendar import CalendarRebase
-from tailrace.formats.parquet.columns import conform, find
+from tailrace.formats.parquet.columns import conform, find, paths_in
 from tailrace.formats.parquet.footer import Footer, as_parquet
 from tailrace.formats.parquet.int96 import Int96Repair
 
@@ -47,7 +47,8 @@ class ParquetFormat:
             rows = range(footer.row_at(start), end)
             int96 = Int96Repair(file, footer, rows)
             calendar = CalendarRebase.of(reader.metadata.metadata or {}, self._request.zone, int96)
-            for batch in self._read_rows(reader, footer, name, list(filter(None, found)), rows):
+            wanted = [(n, f.type) for n, f in zip(found, self._request.fields, strict=True) if n]
+            for batch in self._read_rows(reader, footer, name, wanted, rows):
                 columns = [
                     conform(batch[column], field.type, calendar, f"{name}, column {field.name}")
                     if column
@@ -67,12 +68,18 @@ class ParquetFormat:
         return [find(stored, field.name) for field in self._request.fields]
 
     def _read_rows(
-        self, reader: pq.ParquetFile, footer: Footer, name: str, columns: list[str], rows: range
+        self,
+        reader: pq.ParquetFile,
+        footer: Footer,
+        name: str,
+        wanted: list[tuple[str, Type]],
+        rows: range,
     ) -> Iterator[pa.RecordBatch]:
         cursor, self._cursor = self._cursor, None
         if cursor and not (cursor.name == name and cursor.footer.metadata.equals(footer.metadata)):
             cursor = None
-        sizes = footer.decoded_sizes({column.lower() for column in columns})
+        sizes = footer.decoded_sizes({column.lower() for column, _ in wanted})
+        columns = [path for each in wanted for path in paths_in(reader.schema_arrow, *each)]
         for group, (row, end) in enumerate(pairwise(footer.first_rows)):
             if max(row, rows.start) >= min(end, rows.stop):
                 continue

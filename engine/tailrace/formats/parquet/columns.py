@@ -16,6 +16,18 @@ def find(names: list[str], wanted: str) -> str | None:
     )
 
 
+def paths_in(parent: pa.Schema | pa.StructType, name: str, target: Type) -> list[str]:
+    """What to read of a stored column or field. Of a struct, that is the target's fields."""
+    stored = parent.field(name).type
+    if target.kind != "struct" or not pa.types.is_struct(stored):
+        return [name]
+    found = [(find(stored.names, field.name), field.type) for field in target.fields]
+    if len(set(stored.names)) < len(stored.names) or not any(each for each, _ in found):
+        return [name]  # Some field must be read, to tell which structs are null.
+    inner = (path for each, kind in found if each for path in paths_in(stored, each, kind))
+    return [f"{name}.{path}" for path in inner]
+
+
 def conform(values: pa.Array, target: Type, calendar: CalendarRebase, place: str) -> pa.Array:
     stored, is_a = values.type, pa.types
     if is_a.is_dictionary(stored):

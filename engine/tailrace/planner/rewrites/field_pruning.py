@@ -4,6 +4,8 @@ A use is a type with only the fields that are needed. A column that reaches stat
 needed whole, so its type stays as it is.
 """
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tailrace import datatypes as dt
@@ -20,12 +22,15 @@ _STATELESS = nodes.Filter | nodes.Watermark | nodes.AddPosition | nodes.Observe
 _STATELESS_IF_STATIC = nodes.Sort | nodes.Limit | nodes.Over | nodes.Deduplicate
 
 
-def with_unused_fields_pruned(plan: Node) -> Node:
+def with_unused_fields_pruned(plan: Node, tables: Mapping[str, int] = {}) -> Node:
+    """`tables` names the inputs that can be read in part, with the number of their own columns."""
+    scans = Counter(node.table for node in plan.walk() if isinstance(node, nodes.Scan))
+    tables = {name: width for name, width in tables.items() if scans[name] == 1}
     uses = _Uses()
     uses.add_whole(*plan.columns)
     for node in plan.tree():
         uses.visit(node)
-    return _narrowed(plan, uses)
+    return _narrowed(plan, uses, tables)
 
 
 class _Uses:
@@ -107,9 +112,9 @@ def _filled(whole: Type, used: Type) -> Type:
     return dt.struct_of(Field(f.name, _filled(kinds[f.name], f.type)) for f in fields)
 
 
-def _narrowed(node: Node, uses: _Uses) -> Node:
+def _narrowed(node: Node, uses: _Uses, tables: Mapping[str, int]) -> Node:
     before = {column.id: column.type for child in node.children for column in child.columns}
-    node = node.over(*(_narrowed(child, uses) for child in node.children))
+    node = node.over(*(_narrowed(child, uses, tables) for child in node.children))
     below = (column for child in node.children for column in child.columns)
     changed = {column.id: column.type for column in below if column.type != before[column.id]}
 
@@ -128,6 +133,10 @@ def _narrowed(node: Node, uses: _Uses) -> Node:
     if any(type(part) is DecodeCall for value in node.expressions() for part in value.walk()):
         node = node.rewritten(_decoding_one_field)
     match node:
+        case nodes.Scan() if node.table in tables:
+            own = {n: column for n, column in node.fields.items() if n < tables[node.table]}
+            narrow = {n: replace(c, type=_filled(c.type, uses.of(c))) for n, c in own.items()}
+            return replace(node, fields=node.fields | narrow)
         case Decode():
             return replace(node, calls=(_holding(*node.calls[0], uses),))
         case nodes.Project():
