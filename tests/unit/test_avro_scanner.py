@@ -111,3 +111,15 @@ def test_from_avro(rng, mode):
     slow, quick = answers("b BINARY", sql, tables)
     assert isinstance(slow[1], str) == (mode == "FAILFAST")
     assert list(map(plain, quick)) == list(map(plain, slow))
+
+
+def test_from_avro_skips_unused_fields_and_finds_the_same_bad_records(rng):
+    schema = json.dumps(EVERYTHING)
+    good = [encoded(EVERYTHING, random_row(rng))[5:] for _ in range(300)]
+    mixed = [damaged(rng, each, 0) if rng.random() < 0.3 else each for each in good]
+    rows = f"(SELECT from_avro(b, '{schema}', map('mode', 'PERMISSIVE')) AS r FROM t)"
+    tables = [pa.table({"b": each}) for each in (good, mixed)]
+    slow, quick = answers("b BINARY", f"SELECT r.flag, r.path.y FROM {rows}", tables)
+    assert list(map(plain, quick)) == list(map(plain, slow))
+    _, whole = answers("b BINARY", f"SELECT r.flag, r.path.y, r FROM {rows}", tables[:1])
+    assert plain(whole[0])[:2] == plain(quick[0])

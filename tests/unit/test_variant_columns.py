@@ -3,6 +3,7 @@
 import json
 import random
 from decimal import Decimal
+from unittest.mock import patch
 from uuid import UUID
 
 import numpy as np
@@ -141,6 +142,7 @@ def test_json_is_encoded_to_the_same_bytes(chance):
 def variants(chance, count):
     rare = [np.float32(1.5), b"x", UUID(int=1), Decimal(5), float("nan"), -(2**63)]
     rare += [Temporal(kind, 19_000) for kind in (dt.DATE, dt.TIMESTAMP, dt.TIMESTAMP_NTZ)]
+    rare.append(Temporal(dt.DATE, 2**31 - 2))
     trees = [*rare, *({"a": each} for each in rare), *([each] for each in rare)]
     parsed = [written and encoded(written) for written in documents(chance, count)]
     return [*map(binary.encode, trees), *(each or None for each in parsed)]
@@ -186,3 +188,14 @@ def test_damage_and_misfits_give_the_same_answer_or_error(chance, sql):
     assert {type(each) for each in slow} == {str, pa.Table}
     for pair, one, other in zip(pairs, slow, quick, strict=True):
         assert plain(one) == plain(other), pair
+
+
+def test_a_text_is_parsed_once_and_its_paths_are_read_together():
+    sql = """SELECT v:a::int, v:b.c::string, try_variant_get(v, '$.a', 'date'), v:b
+        FROM (SELECT try_parse_json(string(b)) AS v FROM t) WHERE v:a::int > 0"""
+    texts = [b'{"a":1,"b":{"c":"\xff"}}', b'{"a":0}', b"{", None, b'{"a":"2"}']
+    with patch.object(columns, "parse", wraps=columns.parse) as parse:
+        _, [found] = answers("b BINARY", sql, [pa.table({"b": texts})])
+    assert [each.to_pylist() for each in found.columns[:2]] == [[1, 2], ["\ufffd", None]]
+    # The second call makes `v:b`.
+    assert [len(call.args[0]) for call in parse.call_args_list] == [4, 3]

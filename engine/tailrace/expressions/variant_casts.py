@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ import pyarrow as pa
 from tailrace import datatypes as dt
 from tailrace.datatypes import STRING, VARIANT, Field, Type, utf8
 from tailrace.datatypes.zone import session_zone
-from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions import tree as ex
 from tailrace.expressions import variant_columns
 from tailrace.expressions.constants import folded
+from tailrace.expressions.decoding import DecodeCall, decoded
 from tailrace.expressions.escapes import repaired
-from tailrace.expressions.tree import Call, Expr, call, in_python, literal
+from tailrace.expressions.tree import Expr, call, in_python, literal
+from tailrace.expressions.variant_reader import Read, VariantReader
 from tailrace.formats.by_column import Warmup, filled_in
 from tailrace.formats.time_formatter import write_plain
 from tailrace.formats.variant import Temporal, binary, text
@@ -47,10 +49,10 @@ def by_column(
     given: Any = (),
 ) -> Expr:
     """Like `by_row`, but `quick` first gets the whole column, and an array to mark odd rows in."""
-    return in_python(result, _columns, value, given=(quick, scalar, given, value.type, result))
+    return in_python(result, all_rows, value, given=(quick, scalar, given, value.type, result))
 
 
-def _columns(
+def all_rows(
     quick: Callable[..., pa.Array],
     scalar: Callable[..., Any],
     given: Any,
@@ -133,38 +135,46 @@ def extract(cast: Cast, value: Expr, path: Expr, target: Type, lenient: bool) ->
     _require_held(target, VARIANT, target)
     if (first := _path_of(value)) and (rest := folded(path)) is not None:
         # The part in between, as in `v:a::int`, need not be made.
-        value, path = value.args[0], literal(first + rest[1:])
+        value, path = value.args[0].args[0], literal(first + rest[1:])
+    at = partial(_at, value, path, f"{target}{' or null' * lenient}")
     if target == VARIANT:
-        return _at(VARIANT, variant_columns.part, _part, value, path)
+        return at(VARIANT, variant_columns.part, _part)
     if target == STRING:
-        found = _at(STRING, variant_columns.as_string, _as_string, value, path, session_zone())
+        found = at(STRING, variant_columns.as_string, _as_string, session_zone())
         return replace(found, escapes=True)
     if not target.is_nested:
-        return _scalar(cast, value, path, target, lenient)
+        return _scalar(cast, at, target, lenient)
     opened = variant_columns.opened(target)
-    members = _at(opened, variant_columns.members, _members, value, path, target, lenient)
+    members = at(opened, variant_columns.members, _members, target, lenient, may_fail=not lenient)
     return cast(members, target, lenient=lenient)
 
 
 def _path_of(value: Expr) -> str | None:
     """If the value is the part of another variant at a known path."""
     match value:
-        case Call(kernel=Kernel(constants=(variant_columns.part, _, (str(path),), *_))):
-            return path
+        case ex.GetField(args=(DecodeCall(decoder=VariantReader(reads=(read,))),)):
+            match read.constants:
+                case (variant_columns.part, _, (str(path),), *_):
+                    return path
     return None
 
 
 def _at(
+    value: Expr,
+    path: Expr,
+    label: str,
     result: Type,
     quick: Callable[..., pa.Array],
     scalar: Callable[..., Any],
-    value: Expr,
-    path: Expr,
     *given: Any,
+    may_fail: bool = False,
 ) -> Expr:
+    """`may_fail` says whether a sound variant can raise an error."""
     if (written := folded(path)) is None:
         return by_row(result, scalar, path, value, given=given)
-    return by_column(result, quick, scalar, value, (*given, written))
+    constants = quick, scalar, (*given, written), VARIANT, result
+    read = Read(Field(f"{written} as {label}", result), all_rows, constants)
+    return ex.field_of(decoded(VariantReader.of(read, session_zone(), may_fail=may_fail), value), 0)
 
 
 def _part(path: str, variant: Encoded) -> Encoded | None:
@@ -211,7 +221,7 @@ def _sources(target: Type) -> list[Type]:
     return [STRING, *_NUMBERS, dt.BOOLEAN, *([dt.TIMESTAMP] if target.is_numeric else [])]
 
 
-def _scalar(cast: Cast, value: Expr, path: Expr, target: Type, lenient: bool) -> Expr:
+def _scalar(cast: Cast, at: Callable[..., Expr], target: Type, lenient: bool) -> Expr:
     """Python puts each value in a field of its own type, and the usual casts do the rest."""
     sources = list(dict.fromkeys([target, *_sources(target)]))
     kind = dt.struct_of(Field("", each) for each in (*sources, STRING))
@@ -223,9 +233,7 @@ def _scalar(cast: Cast, value: Expr, path: Expr, target: Type, lenient: bool) ->
     if not lenient:
         attempts.append(call(target, problem, shown, literal(_not_a(target))))
     first = ex.function_of(call(target, f"coalesce({ex.slots(attempts)})", *attempts), held)
-    return call(
-        target, "invoke($0, $1)", first, _at(kind, variant_columns.held, _held, value, path, *given)
-    )
+    return call(target, "invoke($0, $1)", first, at(kind, variant_columns.held, _held, *given))
 
 
 def _held(

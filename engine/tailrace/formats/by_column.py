@@ -64,6 +64,9 @@ def filled_in(
     """`found`, with each odd row replaced by what `exact` gives for that row's index."""
     if not len(rows := np.flatnonzero(odd)):
         return found
+    others = exact(rows).view(found.type)
+    if others.null_count == len(rows) and not validity(found)[rows].any():
+        return found
     places = np.arange(len(found))
     places[rows] = len(found) + np.arange(len(rows))
-    return pa.concat_arrays([found, exact(rows).view(found.type)]).take(places)
+    return pa.concat_arrays([found, others]).take(places)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -16,11 +17,13 @@ from tailrace.expressions import variant_casts
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import require
 from tailrace.expressions.constants import folded
+from tailrace.expressions.decoding import Decoder, as_valid_text, decoded
+from tailrace.expressions.escapes import unrepaired
 from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.functions.sketch_base import sketch_aggregate
 from tailrace.expressions.tree import Expr, call, slots
-from tailrace.expressions.variant_casts import by_column, by_row
+from tailrace.expressions.variant_casts import all_rows, by_row
 from tailrace.formats.variant import VariantTooLarge, binary, columns, paths, text
 from tailrace.formats.variant.binary import Encoded
 
@@ -51,12 +54,19 @@ def _parsed(lenient: bool, written: str) -> Encoded | None:
         ) from None
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Parser(Decoder):
+    def decode(self, records: pa.Array) -> pa.Array:
+        given, texts = (not self.may_fail,), as_valid_text(records)
+        return all_rows(_parsed_column, _parsed, given, STRING, VARIANT, texts)
+
+
 def _parsed_column(lenient: bool, written: pa.Array, odd: np.ndarray) -> pa.Array:
     return columns.parse(written, odd)
 
 
 def _parse(lenient: bool, written: Expr) -> Expr:
-    return by_column(VARIANT, _parsed_column, _parsed, only_text(written), given=(lenient,))
+    return decoded(_Parser(result=VARIANT, may_fail=not lenient), unrepaired(only_text(written)))
 
 
 def _get(lenient: bool, value: Expr, path: Expr, kind: Expr | None = None) -> Expr:

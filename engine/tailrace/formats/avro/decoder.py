@@ -21,7 +21,7 @@ from tailrace.formats.avro.scanner import Scanner
 from tailrace.formats.avro.schema_match import position_of
 from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
 from tailrace.formats.by_column import Warmup, bytes_of, validity
-from tailrace.formats.decoding import Decoded, DecodedPart, Reject, Request, undecoded
+from tailrace.formats.decoding import Decoded, DecodedPart, Reject, Request, merged, undecoded
 from tailrace.formats.json import tokens
 from tailrace.formats.json.spans import tokens_of
 
@@ -53,19 +53,14 @@ class AvroFormat:
         is_worth_it = _WARMUP.is_over(len(records)) and len(records) > _FEW_RECORDS
         if not (parts := self._scan(records) if is_worth_it else []):
             return self._decode_exact(records.to_pylist())
-        tables = [self._request.table(part.columns, len(part.places)) for part in parts]
-        origins = [part.places for part in parts]
         rejects: Sequence[Reject] = ()
         if len(rest := undecoded(parts, len(records))):
             last = self._decode_exact(records.take(rest).to_pylist()).renumbered(rest)
+            columns = [column.combine_chunks() for column in last.table.columns]
+            parts.append(DecodedPart(last.origins, columns[: len(self._request.fields)]))
             rejects = last.rejects
-            if len(last.origins):
-                tables.append(last.table)
-                origins.append(last.origins)
-        if len(tables) == 1:
-            return Decoded(tables[0], origins[0], rejects)
-        order = np.argsort(joined := np.concatenate(origins), kind="stable")
-        return Decoded(pa.concat_tables(tables).take(order), joined[order], rejects)
+        whole = merged(parts)
+        return Decoded(self._request.table(whole.columns, len(whole.places)), whole.places, rejects)
 
     def _scan(self, records: pa.Array) -> list[DecodedPart]:
         data, ends = bytes_of(records)

@@ -103,10 +103,10 @@ def as_json(tree: Any, zone: str) -> str:
 
 
 def _time(moment: Temporal, zone: str) -> str:
-    is_date, is_instant = moment.type == dt.DATE, moment.type == dt.TIMESTAMP
-    pattern = "yyyy-MM-dd" if is_date else "yyyy-MM-dd HH:mm:ss.SSSSSS"
-    pattern += "xxx" if is_instant else ""
-    micros = pa.array([moment.number * (dt.DAY_US if is_date else 1)])
+    if moment.type == dt.DATE:
+        return str(time_formatter.write_plain("UTC", pa.array([moment.number], pa.date32()))[0])
+    is_instant, micros = moment.type == dt.TIMESTAMP, pa.array([moment.number])
+    pattern = "yyyy-MM-dd HH:mm:ss.SSSSSS" + "xxx" * is_instant
     text = str(time_formatter.write(zone if is_instant else "UTC", pattern, micros)[0])
     return re.sub(r"\.0+\b|(\.\d+?)0+\b", r"\1", text)
 
