@@ -1,5 +1,6 @@
 """The decoders of JSON paths and of CSV give by column what Python gives for each record."""
 
+import itertools
 import json
 import math
 import random
@@ -11,9 +12,11 @@ from tailrace import native
 from tailrace.datatypes import utf8
 from tailrace.expressions.functions.json_path_decoder import PathDecoder, text_at
 from tailrace.formats import csv_columns, datetimes, numbers
+from tailrace.formats.csv_records import Splitter
 from tailrace.formats.csv_tokenizer import Tokenizer
 from tailrace.formats.json.paths import EVERY, PathScanner, can_scan
 from tailrace.formats.json.scanned import Block
+from tailrace.spec.connectors.formats import CsvInput
 
 KEYS = ["a", "b", "é", "a b"]
 NUMBERS = "0 -0 7 -12 1.5 1.50 -0.0 2.0 0.001 0.0001 1e3 1E-7 9999999.5 10000000.5 1e999 0.10"
@@ -92,18 +95,47 @@ def test_a_bad_record_alone_is_left_to_python():
     assert [column[0].as_py() for column in part.columns] == ['{"b":[1.5,{"c":"é"}]}', '"é"']
 
 
-@pytest.mark.parametrize("separator", [",", "\t", "||", "é"])
-@pytest.mark.parametrize("escape", ["\\", '"'])
-def test_csv_fields(chance, separator, escape):
+@pytest.mark.parametrize("separator", [",", "\t", " ", "||", "é"])
+@pytest.mark.parametrize("signs", [('"', "\\"), ('"', '"'), ("", "")], ids=str)
+def test_csv_fields(chance, separator, signs):
     pieces = [separator] * 4 + ['"', '"', '"a"', '""', "\\", '\\"', " ", "\n", "|", "b", "è" * 20]
-    for trims in [(False, False), (True, False), (False, True), (True, True)]:
-        tokenizer = Tokenizer(separator, '"', escape, *trims)
-        texts = ["".join(chance.choices(pieces, k=chance.randrange(9))) for _ in range(600)]
+    for rules in itertools.product([False, True], repeat=4):
+        tokenizer = Tokenizer(separator, *signs, *rules)
+        if len(separator) > 1 and not tokenizer.like_spark:  # Only from_csv takes a long one.
+            continue
+        texts = ["".join(chance.choices(pieces, k=chance.randrange(9))) for _ in range(120)]
         columns, counts = csv_columns.split(tokenizer, pa.array(["cut", *texts])[1:], [2, 0, 1])
         found = zip(texts, counts, *(column.to_pylist() for column in columns), strict=True)
         for text, count, third, first, second in found:
             fields = tokenizer.fields(text)
             assert (count, [first, second, third]) == (len(fields), [*fields, None, None][:3]), text
+
+
+@pytest.mark.parametrize("options", [{}, {"multiLine": False}, {"escape": "\\", "comment": "#"}])
+def test_csv_records(chance, options):
+    splitter = Splitter(",", CsvInput.model_validate(options))
+    pieces = [
+        b",",
+        b",",
+        b"\n",
+        b"\n",
+        b"\r\n",
+        b"\r",
+        b"a",
+        b'"b"',
+        b'"',
+        b'"\n"',
+        b"\\",
+        b" ",
+        b"#",
+    ]
+    for _ in range(500):
+        block = b"".join(chance.choices(pieces, k=chance.randrange(9))) + b"\n"
+        found = (match for match in splitter.records(block) if not splitter.is_skipped(match[0]))
+        records, starts = splitter.cut(block)
+        assert list(zip(records.to_pylist(), starts, strict=True)) == [
+            (match[0].rstrip(b"\r\n"), match.start()) for match in found
+        ], block
 
 
 @pytest.mark.parametrize("kind", [dt.TIMESTAMP, dt.TIMESTAMP_NTZ, dt.DATE], ids=str)

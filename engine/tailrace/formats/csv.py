@@ -1,4 +1,4 @@
-"""CSV files and messages. Arrow reads a clean block; any other is read record by record."""
+"""CSV files and messages. Arrow reads a clean block; `csv_columns` splits any other."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from tailrace.datatypes import STRING, Field
-from tailrace.formats import csv_header, csv_values, lines
+from tailrace.formats import csv_columns, csv_header, csv_values, lines
+from tailrace.formats.by_column import bytes_of, validity
 from tailrace.formats.csv_header import CsvLayout
 from tailrace.formats.decoding import BadRecord, Chunk, Decoded, Reject, Request
 from tailrace.formats.json.exact import CORRUPT_RECORD
-from tailrace.formats.text import as_text
 
 _CORRUPT = Field(CORRUPT_RECORD, STRING)
 
@@ -23,6 +23,8 @@ _CORRUPT = Field(CORRUPT_RECORD, STRING)
 class CsvFormat:
     def __init__(self, request: Request) -> None:
         self._whole = self._request = request
+        self._expects_faults = False
+        """Whether the last block had any. Arrow would then probably fail on the next one too."""
         if request.permissive and _CORRUPT in request.schema:
             fields, schema = (
                 tuple(f for f in each if f != _CORRUPT) for each in (request.fields, request.schema)
@@ -47,7 +49,7 @@ class CsvFormat:
                 yield block.chunk(lines.place_of(name, line, offset), self._request)
                 offset, line = offset + block.size, 0  # Its lines were not counted.
                 continue
-            if (decoded := self._decode_block(block, layout)) is not None:
+            if not self._expects_faults and (decoded := self._decode_block(block, layout)):
                 yield Chunk(decoded.table)
             else:
                 yield self._locate_faults(block, layout, name, offset, line)
@@ -55,17 +57,18 @@ class CsvFormat:
             line += lines.count_bytes(block, ord("\n")) if line else 0
 
     def decode_column(self, records: pa.Array) -> Decoded:
-        return self.decode_records(records.to_pylist())
-
-    def decode_records(self, records: Sequence[bytes | None]) -> Decoded:
-        layout = self._by_position
-        if None not in records:
-            block = b"\n".join([*records, b""])  # type: ignore[list-item]
+        layout, records = self._by_position, records.cast(pa.binary())
+        if not (self._expects_faults or records.null_count):
+            ended = pc.binary_join_element_wise(records, pa.scalar(b""), pa.scalar(b"\n"))
+            block = bytes_of(ended)[0].tobytes()
             one_line_each = lines.count_bytes(block, ord("\n")) == len(records)
             decoded = self._decode_block(block, layout) if one_line_each else None
             if decoded is not None and decoded.table.num_rows == len(records):
                 return decoded
         return self._decode_each(records, layout)
+
+    def decode_records(self, records: Sequence[bytes | None]) -> Decoded:
+        return self.decode_column(pa.array(records, pa.binary()))
 
     def _decode_block(self, block: bytes, layout: CsvLayout) -> Decoded | None:
         """None if any record is bad or blank, or has a quote that Arrow might misread."""
@@ -102,50 +105,53 @@ class CsvFormat:
     def _locate_faults(
         self, block: bytes, layout: CsvLayout, name: str, offset: int, line: int
     ) -> Chunk:
-        records, places = [], []
-        for match in layout.splitter.records(block):
-            if not layout.splitter.is_skipped(match[0]):
-                records.append(match[0].rstrip(b"\r\n"))
-                places.append((line, offset + match.start()))
-            line += match[0].count(b"\n") if line else 0
+        records, starts = layout.splitter.cut(block)
         decoded = self._decode_each(records, layout)
-        bad = [
-            BadRecord(lines.place_of(name, *places[r.index]), r.raw, r.reason)
-            for r in decoded.rejects
-        ]
+        bad, counted = [], 0
+        for reject in decoded.rejects:
+            start = int(starts[reject.index])
+            line, counted = line and line + block.count(b"\n", counted, start), start
+            place = lines.place_of(name, line, offset + start)
+            bad.append(BadRecord(place, reject.raw, reject.reason))
         return Chunk(decoded.table, bad)
 
-    def _decode_each(self, records: Sequence[bytes | None], layout: CsvLayout) -> Decoded:
-        problems, rows = {}, []
-        not_utf8 = as_text(pa.array(records, pa.binary()))[1]
-        for index, record in enumerate(records):
-            fields = layout.splitter.fields(record or b"")
-            if record is None:
-                problems[index] = "the record is null"
-            elif len(fields) < layout.width or any(fields[layout.width :]):
-                problems[index] = (
-                    f"it has {len(fields)} fields where {layout.width} are expected. Check its "
-                    "separators and quotes"
-                )
-            rows.append([fields[n] if n < len(fields) else "" for n in layout.columns])
-        nulls = ("", self._request.csv.null_value)
-        columns = [
-            pa.array([None if row[n] in nulls else row[n] for row in rows], pa.string())
-            for n in range(len(layout.columns))
-        ]
-        table, mismatches = self._typed(columns, len(rows), layout)
-        mangled = [i for i in not_utf8 if "\ufffd" in "".join(rows[i])]
-        problems = mismatches | problems | dict.fromkeys(mangled, lines.NOT_UTF8)
-        rejects = [Reject(i, records[i] or b"", problems[i]) for i in sorted(problems)]
-        kept = np.delete(np.arange(len(rows)), [] if self._request.permissive else list(problems))
-        return Decoded(self._with_rejects(table, rejects).take(kept), kept, rejects)
+    def _decode_each(self, records: pa.Array, layout: CsvLayout) -> Decoded:
+        texts, not_utf8 = _as_text(records)
+        positions = sorted({*layout.columns, layout.width})
+        split, counts = csv_columns.split(layout.splitter.tokenizer, texts, positions)
+        fields = dict(zip(positions, split, strict=True))
+        columns = [_without_nulls(fields[n], self._request.csv.null_value) for n in layout.columns]
+        table, problems = self._typed(columns, len(records), layout)
+        # Empty fields at the end do no harm.
+        is_miscounted = (counts < layout.width) | validity(_without_nulls(fields[layout.width]))
+        for index in np.flatnonzero(counts > layout.width + 1).tolist():
+            is_miscounted[index] = any(
+                layout.splitter.fields(records[index].as_py())[layout.width :]
+            )
+        for index in np.flatnonzero(is_miscounted).tolist():
+            problems[index] = (
+                f"it has {counts[index]} fields where {layout.width} are expected. Check its "
+                "separators and quotes"
+            )
+        problems |= dict.fromkeys(np.flatnonzero(~validity(records)).tolist(), "the record is null")
+        for index in not_utf8:
+            if any("\ufffd" in (fields[n][index].as_py() or "") for n in layout.columns):
+                problems[index] = lines.NOT_UTF8
+        self._expects_faults = bool(problems)
+        rejects = [Reject(i, records[i].as_py() or b"", problems[i]) for i in sorted(problems)]
+        table, kept = self._with_rejects(table, rejects), np.arange(len(records))
+        if problems and not self._request.permissive:
+            table = table.take(kept := np.delete(kept, list(problems)))
+        return Decoded(table, kept, rejects)
 
     def _with_rejects(self, table: pa.Table, rejects: Sequence[Reject]) -> pa.Table:
         """Spark puts a bad record's text in a column, if the schema has it."""
         if self._whole.fields == self._request.fields:
             return table
-        raw = {each.index: each.raw.decode(errors="replace") for each in rejects}
-        texts = pa.array(map(raw.get, range(len(table))) if raw else [None] * len(table), "string")
+        raw = pa.array([None, *(each.raw.decode(errors="replace") for each in rejects)], "string")
+        places = np.zeros(len(table), np.int64)
+        places[[each.index for each in rejects]] = range(1, len(raw))
+        texts = raw.take(places)
         columns = [texts if f == _CORRUPT else table[f.name] for f in self._whole.fields]
         return self._whole.table(columns, len(table))
 
@@ -163,6 +169,26 @@ class CsvFormat:
                 reason = csv_values.conversion_error(text[index].as_py(), field.type)
                 problems.setdefault(index, f"in column {field.name}, {reason}")
         return self._request.table(columns, rows), problems
+
+
+def _as_text(records: pa.Array) -> tuple[pa.Array, list[int]]:
+    """The records as strings without a final line break, and which of them are not UTF-8."""
+    records, not_utf8 = records.fill_null(b""), []
+    try:
+        texts = records.cast(pa.string())
+    except pa.ArrowInvalid:
+        raw = records.to_pylist()
+        strings = [record.decode(errors="replace") for record in raw]
+        suspects = (n for n, text in enumerate(strings) if "\ufffd" in text)
+        texts, not_utf8 = pa.array(strings), [n for n in suspects if not lines.is_utf8(raw[n])]
+    has_breaks = bytes_of(texts)[0].min(initial=32) <= ord("\r")
+    return pc.ascii_rtrim(texts, "\r\n") if has_breaks else texts, not_utf8
+
+
+def _without_nulls(text: pa.Array, null: str = "") -> pa.Array:
+    is_null = pc.equal(pc.binary_length(text), pa.scalar(0, pa.int32()))
+    is_null = pc.or_(is_null, pc.equal(text, null)) if null else is_null
+    return pc.if_else(is_null, None, text) if is_null.true_count else text
 
 
 def _has_blank_row(texts: list[pa.Array]) -> bool:

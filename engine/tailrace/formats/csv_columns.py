@@ -31,16 +31,21 @@ _FEW_RECORDS = 8
 def split(
     tokenizer: Tokenizer, records: pa.Array, positions: Sequence[int]
 ) -> tuple[list[pa.Array], np.ndarray]:
-    """A column for each position, and each record's count of fields. No record is null."""
+    """A column for each position, and each record's count of fields. No record may be null, and no
+    position may repeat."""
     if not _is_for_the_kernel(tokenizer, records):
         return _split_each(tokenizer, records, positions)
     (data, ends), counts = bytes_of(records), np.empty(len(records), np.int64)
     columns = np.full(max(positions, default=0) + 1, -1)
     columns[list(positions)] = range(len(positions))
     fields = np.zeros((len(positions), len(records)), np.int64)
-    marks = tokenizer.separator.encode(), ord(tokenizer.quote), ord(tokenizer.escape)
-    trims = tokenizer.trims_leading, tokenizer.trims_trailing
-    _split_records(data, ends.astype(np.int64), *marks, *trims, columns, fields, counts)
+    quote, escape = (ord(sign or "\xff") for sign in (tokenizer.quote, tokenizer.escape))
+    signs = tokenizer.separator.encode(), quote, escape  # UTF-8 has no byte FF.
+    rules = tokenizer.trims_leading, tokenizer.trims_trailing, tokenizer.like_spark
+    _split_records(data, ends.astype(np.int64), *signs, *rules, columns, fields, counts)
+    if not (tokenizer.multi_line and tokenizer.like_spark) and data.min(initial=32) <= ord("\r"):
+        breaks = np.flatnonzero((data == ord("\n")) | (data == ord("\r")))
+        counts[np.searchsorted(ends, breaks, "right") - 1] = INVALID
     texts = [_unescaped(tokenizer, gathered(data, each), each) for each in fields]
     if not (odd := counts == INVALID).any():
         return texts, counts
@@ -51,7 +56,11 @@ def split(
 
 def _is_for_the_kernel(tokenizer: Tokenizer, records: pa.Array) -> bool:
     signs = tokenizer.quote + tokenizer.escape
-    if not signs.isascii() or min(signs) <= " " or set(signs) & set(tokenizer.separator):
+    if (
+        not signs.isascii()
+        or min(signs, default="!") <= " "
+        or set(signs) & set(tokenizer.separator)
+    ):
         return False
     fits = len(records) > _FEW_RECORDS and records.nbytes <= MAX_BYTES
     return is_worth_compiling(_split_records, records.nbytes) and fits
@@ -62,7 +71,7 @@ def _split_each(
 ) -> tuple[list[pa.Array], np.ndarray]:
     rows = list(map(tokenizer.fields, records.to_pylist()))
     columns = ([row[n] if n < len(row) else None for row in rows] for n in positions)
-    return [pa.array(each, pa.string()) for each in columns], np.array(list(map(len, rows)))
+    return [pa.array(each, pa.string()) for each in columns], np.array([*map(len, rows)], int)
 
 
 def _unescaped(tokenizer: Tokenizer, texts: pa.Array, tokens: np.ndarray) -> pa.Array:
@@ -84,6 +93,7 @@ def _split_records(
     escape: int,
     trims_leading: int,
     trims_trailing: int,
+    like_spark: int,
     columns: Longs,
     fields: Longs,
     counts: Longs,
@@ -93,8 +103,13 @@ def _split_records(
         at, end, count = ends[row], ends[row + 1], 0
         while at <= end:
             stop = _next_separator(data, at, end, separator)
-            while trims_leading and at < stop and data[at] <= 32:
-                at += 1
+            text = at
+            while (trims_leading or not like_spark) and text < stop and data[text] <= 32:
+                text += 1
+            if not like_spark and text > at and peek(data, text, stop) == quote:
+                count = INVALID  # Spaces may pad a quoted field.
+                break
+            at = text if trims_leading else at
             if peek(data, at, stop) == quote:
                 field = _quoted(data, at + 1, end, quote, escape)
                 at = end_of(field) + 1

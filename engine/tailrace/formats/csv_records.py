@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ParseOptions
@@ -36,7 +37,7 @@ class Splitter:
         """The white space to take off a field that is not quoted, as a regex."""
         self._comment = options.comment.encode()
         self._blank = f" \t\r\n{options.quote}{separator}".encode()
-        self._tokenizer = tokenizer = Tokenizer(
+        self.tokenizer = tokenizer = Tokenizer(
             separator,
             options.quote,
             options.escape or options.quote,
@@ -67,6 +68,9 @@ class Splitter:
         self._tidy = (
             rf"^(?:(?:{q}(?:{plain}|{pair})*{q}|{pad}(?:[^ {q}{bare}][^{bare}]*)?)[{end}])*$"
         )
+        self._tidy_lines = self._tidy.replace(plain, rf"[^{q}{e}\r\n]", 1)
+        blanks = "".join(rf"\x{byte:02x}" for byte in self._blank)
+        self._skipped = f"^[{blanks}]*$" + "".join(rf"|^\x{byte:02x}" for byte in self._comment)
 
     def blocks(self, file: BinaryIO, offset: int) -> Iterator[bytes | OversizedRecord]:
         """The rest of the file in pieces that end where a record does."""
@@ -114,7 +118,8 @@ class Splitter:
 
     def closed_length(self, block: bytes) -> int:
         """How much of some whole lines comes before a record whose quote is still open."""
-        closed = None if self._is_tidy(block) else self._closed.match(block)
+        may_be_open = self._may_span_lines(block) and not self._is_tidy(block)
+        closed = self._closed.match(block) if may_be_open else None
         return closed.end() if closed else len(block)
 
     def arrow_options(self, block: bytes) -> ParseOptions | None:
@@ -140,6 +145,23 @@ class Splitter:
     def records(self, block: bytes) -> Iterator[re.Match[bytes]]:
         return self._record.finditer(block)
 
+    def cut(self, block: bytes) -> tuple[pa.Array, np.ndarray]:
+        """The records that are not skipped, and where each starts."""
+        if self._may_span_lines(block) and not _matches(block, self._tidy_lines):
+            found = list(self.records(block))
+            records = pa.array([match[0].rstrip(b"\r\n") for match in found], pa.binary())
+            starts = np.array([match.start() for match in found], np.int64)
+        else:
+            bounds = lines.line_starts(block := lines.with_newlines(block))
+            records = lines.cut(block, starts := bounds[:-1], lines.line_ends(block, bounds))
+        if not (is_skipped := pc.match_substring_regex(records, self._skipped)).true_count:
+            return records, starts
+        is_kept = ~np.asarray(is_skipped)
+        return records.filter(is_kept), starts[is_kept]
+
+    def _may_span_lines(self, block: bytes) -> bool:
+        return self.tokenizer.multi_line and bool(self._quote) and self._quote in block
+
     def has_blank_line(self, block: bytes) -> bool:
         return _matches(block, self._blank_line)
 
@@ -148,7 +170,7 @@ class Splitter:
 
     def fields(self, record: bytes) -> list[str]:
         text = record.decode(errors="replace").rstrip("\r\n")
-        return [field or "" for field in self._tokenizer.fields(text)]
+        return [field or "" for field in self.tokenizer.fields(text)]
 
 
 def _matches(block: bytes, regex: str) -> bool:
