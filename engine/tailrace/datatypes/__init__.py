@@ -144,7 +144,7 @@ class Type:
             case "array":
                 return f"{children[0]}[]"
             case "map":
-                return f"MAP({', '.join(children)})"
+                return f"STRUCT(key {children[0]}, value {children[1]})[]"  # See duckdb_io.maps.
             case "struct":
                 return f"STRUCT({', '.join(f'f{n} {child}' for n, child in enumerate(children))})"
         return _SPELLINGS[self.kind][1]

@@ -15,6 +15,7 @@ from tailrace.duckdb_io.bypass import completed, numbered, parts_of
 from tailrace.duckdb_io.connections import Connection, Cursor
 from tailrace.duckdb_io.errors import query_error
 from tailrace.duckdb_io.kernels import Kernel, register_kernel
+from tailrace.duckdb_io.maps import as_lists, with_maps
 from tailrace.duckdb_io.outputs import finished
 from tailrace.duckdb_io.scans import RowStream, StreamScan
 from tailrace.duckdb_io.table_functions import MOST_ROWS, TableFunctions
@@ -56,7 +57,7 @@ class Database:
         self._functions = list(kernels.values())
         self._layouts = layouts
         self._schemas = {
-            name: pa.schema([(f"f{n}", layout[n].internal()) for n in sorted(layout)])
+            name: pa.schema([(f"f{n}", as_lists(layout[n].internal())) for n in sorted(layout)])
             for name, layout in layouts.items()
         }
         self._held: dict[str, pa.Table | StreamScan] = {}
@@ -89,7 +90,7 @@ class Database:
             _translating_errors(tables),
         ):
             rows = reader.read_all()
-        return finished(statement.outputs, rows)
+        return finished(statement.outputs, with_maps(rows))
 
     def stream(
         self, statement: Statement, now_ms: int = 0, late_us: int = 0, **given: pa.Table | RowStream
@@ -98,7 +99,7 @@ class Database:
         last may be empty. Other statements may run while the caller works on a part."""
         with closing(self._parts(statement, now_ms, late_us, given)) as parts:
             for rows in parts:
-                yield finished(statement.outputs, rows)
+                yield finished(statement.outputs, with_maps(rows))
 
     def key_encoding(self) -> str:
         """A fingerprint of how this DuckDB encodes and hashes keys."""

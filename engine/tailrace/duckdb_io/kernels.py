@@ -9,7 +9,8 @@ import duckdb
 import pyarrow as pa
 from duckdb.func import FunctionNullHandling, PythonUDFType
 
-from tailrace.datatypes import Type
+from tailrace.datatypes import Type, relabel
+from tailrace.duckdb_io.maps import as_lists, as_maps
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,10 @@ class Kernel:
 
 def register_kernel(connection: duckdb.DuckDBPyConnection, name: str, kernel: Kernel) -> None:
     def run(*columns: pa.ChunkedArray) -> pa.Array:
-        result = kernel.function(
-            *kernel.constants, *(column.combine_chunks() for column in columns)
-        )
-        return result.view(kernel.result.internal())
+        whole = (relabel(column, as_maps(column.type)).combine_chunks() for column in columns)
+        return kernel.function(*kernel.constants, *whole).view(layout)
+
+    layout = as_lists(kernel.result.internal())
 
     # DuckDB checks the number of parameters in the signature.
     slots = [

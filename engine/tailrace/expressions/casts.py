@@ -18,9 +18,12 @@ from tailrace.expressions.tree import (
     fields_of,
     literal,
     make_struct,
+    map_of_entries,
     raises,
     unless_null,
 )
+
+NULL_KEY = raises("NULL_MAP_KEY", "'The key of a map cannot be null.'")
 
 
 def cast(value: Expr, target: Type, *, lenient: bool = False) -> Expr:
@@ -104,12 +107,18 @@ def _cast_nested(value: Expr, target: Type, lenient: bool) -> Expr:
         return each(value, lambda item: cast(item, target.element, lenient=lenient))
     if target.kind == "map":
         entries = cast(entries_of(value), dt.array_of(target.element), lenient=lenient)
-        return call(target, "map_from_entries($0)", entries)
+        mapping = map_of_entries(entries)
+        return mapping if value.type.fields[0] == target.fields[0] else _with_keys(mapping)
     members = [
         cast(member, field.type, lenient=lenient)
         for member, field in zip(fields_of(value), target.fields, strict=True)
     ]
     return unless_null(value, make_struct([field.name for field in target.fields], members))
+
+
+def _with_keys(mapping: Expr) -> Expr:
+    keys = "list_count(list_transform($0, lambda e: e.key))"
+    return call(mapping.type, f"CASE WHEN {keys} < len($0) THEN {NULL_KEY} ELSE $0 END", mapping)
 
 
 def _attempt(value: Expr, target: Type) -> Expr:

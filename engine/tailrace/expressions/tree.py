@@ -348,8 +348,15 @@ def make_struct(names: Sequence[str], values: Sequence[Expr]) -> Call:
 
 
 def entries_of(mapping: Expr) -> Call:
-    pairs = "list_transform(map_entries($0), lambda e: struct_pack(f0 := e.key, f1 := e.value))"
+    pairs = "list_transform($0, lambda e: struct_pack(f0 := e.key, f1 := e.value))"
     return call(dt.array_of(mapping.type.element), pairs, mapping, safe=True)
+
+
+def map_of_entries(entries: Expr) -> Call:
+    """The keys are not checked."""
+    kind = dt.map_of(*(field.type for field in entries.type.element.fields))
+    pairs = "list_transform($0, lambda e: struct_pack(key := e.f0, value := e.f1))"
+    return call(kind, pairs, entries, safe=True)
 
 
 def unless_null(subject: Expr, value: Expr) -> Call:

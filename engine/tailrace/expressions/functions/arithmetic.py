@@ -70,7 +70,7 @@ def _operate(symbol: str, left: Expr, right: Expr) -> Expr:
         return _dividing("/", "$0 / $1", cast(left, dt.DOUBLE), cast(right, dt.DOUBLE), dt.DOUBLE)
     if symbol == "%":
         return _dividing("%", "$0 % $1", left, right, left.type)
-    return call(left.type, f"$0 {symbol} $1", left, right)
+    return call(left.type, f"$0 {symbol} $1", left, right, safe=left.type.is_float)
 
 
 def _attempt(symbol: str, left: Expr, right: Expr) -> Expr:

@@ -1,5 +1,6 @@
 """Array functions. Unlike DuckDB's, they keep order and treat null as an element."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from tailrace import datatypes as dt
@@ -17,6 +18,7 @@ from tailrace.expressions.tree import (
     literal,
     null_if_any_null,
     raises,
+    slots,
     variable,
 )
 
@@ -56,10 +58,17 @@ def _alike(*arrays: Expr) -> list[Expr]:
     return [cast(array, dt.array_of(common)) for array in arrays]
 
 
+def concatenated(arrays: Sequence[Expr]) -> Expr:
+    """The arrays have one type. DuckDB's `||` copies their elements singly, and is slower."""
+    joined = "CASE WHEN list_count(a) = len(a) THEN flatten(a) END"
+    template = f"invoke(lambda a: {joined}, [{slots(arrays)}])"
+    return call(arrays[0].type, template, *arrays, safe=True)
+
+
 @function("size cardinality", nullable=nullability.if_any_is)
 def size(value: Expr) -> Expr:
     is_map = require(value, "array", "map", "void").type.kind == "map"
-    return call(INT, "cardinality($0)", value, safe=True) if is_map else array_size(value)
+    return call(INT, "len($0)", value, safe=True) if is_map else array_size(value)
 
 
 @function("array_size")
@@ -133,7 +142,7 @@ def _combine(template: str, left: Expr, right: Expr) -> Expr:
     return distinct(null_if_any_null(left.type, template, left, right))
 
 
-function("array_union")(partial(_combine, "$0 || $1"))
+function("array_union")(partial(_combine, "flatten([$0, $1])"))
 for _name, _test in (("array_intersect", "IS NOT NULL"), ("array_except", "IS NULL")):
     _kept = f"invoke(lambda a, b: list_filter(a, lambda e: list_position(b, e) {_test}), $0, $1)"
     function(_name)(partial(_combine, _kept))
@@ -162,9 +171,10 @@ def sort_nulls_last(array: Expr) -> Expr:
 
 
 def _extreme(descending: bool, array: Expr) -> Expr:
-    return call(
-        as_array(array).type.element, "$0[1]", _sorted(array, descending, nulls_first=False)
-    )
+    kind = as_array(array).type.element
+    if kind.is_nested or kind.is_float:
+        return call(kind, "$0[1]", _sorted(array, descending, nulls_first=False))
+    return call(kind, f"list_{'max' if descending else 'min'}($0)", array, safe=True)
 
 
 function("array_max")(partial(_extreme, True))

@@ -43,7 +43,7 @@ def operate(symbol: str, left: Expr, right: Expr, *, lenient: bool = False) -> E
         f"DECIMAL({width},{scales[1]}))"
     )
     if precision <= MAX_PRECISION and symbol != "%":
-        return call(result, native, left, right)
+        return call(result, native, left, right, safe=True)
     native = native if scale <= MAX_PRECISION else "NULL"
     return _native_or_exact(symbol, native, left, right, result, lenient=lenient)
 

@@ -23,6 +23,7 @@ from tailrace.expressions.tree import (
     fields_of,
     literal,
     make_struct,
+    map_of_entries,
     unless_null,
 )
 from tailrace.formats import datetimes
@@ -71,9 +72,7 @@ def _prepared(value: Expr, options: Options) -> Expr:
     if options["sortKeys"]:
         keys = "list_transform($0, lambda e: CAST(e.f0 AS VARCHAR))"
         entries = call(entries.type, f"list_select($0, list_grade_up({keys}))", entries)
-    return call(
-        dt.map_of(*(f.type for f in entries.type.element.fields)), "map_from_entries($0)", entries
-    )
+    return map_of_entries(entries)
 
 
 def _from_json_name(text: Expr, schema: Expr, *_: Expr) -> str | None:

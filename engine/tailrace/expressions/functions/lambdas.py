@@ -23,6 +23,7 @@ from tailrace.expressions.tree import (
     function_of,
     literal,
     make_struct,
+    map_of_entries,
     raises,
     variable,
 )
@@ -101,22 +102,15 @@ def fold(array: Expr, start: Expr, step: Expr, finish: Expr | None = None) -> Ex
 
 
 def _fold(array: Expr, start: Expr, user: UserLambda, step: Callable[[Expr, Expr], Expr]) -> Expr:
-    element = as_array(array).type.element
-    # DuckDB wants the running value and the elements in one type, so both travel in a pair.
-    pair = dt.struct_of([dt.Field("", start.type), dt.Field("", element)])
-    before, item = _variable(user, 0, pair), _variable(user, 1, pair)
-    after = step(fields_of(before)[0], fields_of(item)[1])
+    before, item = _variable(user, 0, start.type), _variable(user, 1, as_array(array).type.element)
+    after = step(before, item)
     if _shape(after.type) != _shape(start.type):
         raise QueryError(
             f"the lambda gives {after.type}, but the start is {start.type}. Cast the start."
         )
-    body = function_of(make_struct(["", ""], [after, fields_of(item)[1]]), before, item)
-    blank = f"CAST(NULL AS {element.duckdb()})"
-    pairs = (
-        f"[struct_pack(f0 := $1, f1 := {blank})] || list_transform($0, lambda e: struct_pack(f0 "
-        f":= CAST(NULL AS {start.type.duckdb()}), f1 := e))"
+    return call(
+        start.type, "list_reduce($0, $2, $1)", array, start, function_of(after, before, item)
     )
-    return call(start.type, f"struct_extract(list_reduce({pairs}, $2), 'f0')", array, start, body)
 
 
 def _shape(kind: Type) -> Type:
@@ -175,7 +169,7 @@ def zip_maps(left: Expr, right: Expr, combine: Expr) -> Expr:
     values = (apply("element_at", side, key) for side in maps)
     entry = function_of(make_struct(["key", "value"], [key, user.apply(key, *values)]), key)
     entries = call(dt.array_of(entry.type), "list_transform($0, $1)", keys, entry)
-    body = function_of(apply("map_from_entries", entries), *maps)
+    body = function_of(map_of_entries(entries), *maps)
     return call(body.type, "invoke($0, $1, $2)", body, left, right)
 
 
@@ -185,18 +179,12 @@ def _over_entries(changed: int | None, mapping: Expr, given: Expr) -> Expr:
     parts = fields_of(entry)
     result = user.apply(*parts)
     if changed is None:
-        kept = call(
-            entries.type,
-            "list_filter($0, $1)",
-            entries,
-            function_of(coerce(result, BOOLEAN), entry),
-        )
-        return apply("map_from_entries", kept)
+        test = function_of(coerce(result, BOOLEAN), entry)
+        return map_of_entries(call(entries.type, "list_filter($0, $1)", entries, test))
     parts[changed] = result
     body = function_of(make_struct(["key", "value"], parts), entry)
-    return apply(
-        "map_from_entries", call(dt.array_of(body.type), "list_transform($0, $1)", entries, body)
-    )
+    entries = call(dt.array_of(body.type), "list_transform($0, $1)", entries, body)
+    return map_of_entries(entries) if changed else apply("map_from_entries", entries)
 
 
 function("map_filter")(partial(_over_entries, None))

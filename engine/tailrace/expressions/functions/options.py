@@ -56,7 +56,7 @@ class Options(dict[str, Any]):
 
 def _pairs(given: Expr) -> dict[str, str]:
     is_texts = given.type == dt.map_of(dt.STRING, dt.STRING)
-    written = folded(call(dt.STRING, "to_json($0)", given)) if is_texts else None
+    written = folded(call(dt.STRING, "to_json(map_from_entries($0))", given)) if is_texts else None
     if not written or None in (pairs := dict(json.loads(written))).values():
         raise QueryError("options must be written as map('name', 'value'), with literal strings.")
     return pairs

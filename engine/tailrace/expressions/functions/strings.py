@@ -10,6 +10,7 @@ from tailrace.datatypes import INT, STRING
 from tailrace.errors import QueryError
 from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce, unify
+from tailrace.expressions.functions.arrays import concatenated
 from tailrace.expressions.functions.binary import bytewise
 from tailrace.expressions.functions.registry import function, row_by_row, simple
 from tailrace.expressions.tree import (
@@ -213,7 +214,9 @@ def trim_both(text: Expr, characters: Expr | None = None) -> Expr:
 @function("concat", nullable=nullability.if_any_is)
 def concat(*values: Expr) -> Expr:
     parts = list(values) or [literal("")]
-    parts = unify(parts) if any(p.type.kind == "array" for p in parts) else _same_kind(parts)
+    if any(part.type.kind == "array" for part in parts):
+        return concatenated(unify(parts))
+    parts = _same_kind(parts)
     return call(parts[0].type, slots(parts, " || "), *parts, safe=True)
 
 

@@ -6,12 +6,13 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError, suggest
 from tailrace.expressions import nullability
-from tailrace.expressions.casts import cast
+from tailrace.expressions.casts import NULL_KEY, cast
 from tailrace.expressions.coercion import coerce, integral, normalised, require, unify, wider
-from tailrace.expressions.functions.arrays import array_or_null
+from tailrace.expressions.functions.arrays import array_or_null, concatenated
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.tree import (
     Expr,
+    Literal,
     call,
     each,
     entries_of,
@@ -30,6 +31,16 @@ _OUT_OF_RANGE = raises(
     "'The index ' || $1 || ' is outside an array of ' || len($0) || '. Use get or "
     "try_element_at to get null instead.'",
 )
+_KEYS = "list_transform($0, lambda e: e.key)"
+_UNEQUAL = raises("INVALID_PARAMETER_VALUE", "'A map needs as many values as keys.'")
+_FIRST_KEYS = "list_filter(ks, lambda k, i: list_position(ks, k) = i)"
+_REPEATED_KEY = raises(
+    "DUPLICATED_MAP_KEY",
+    "'A map has the key ' || left(CAST(list_filter(ks, lambda k, i: list_position(ks, k) < i)[1] "
+    "AS VARCHAR), 80) || ' twice. Remove one, or in PySpark set spark.sql.mapKeyDedupPolicy to "
+    "LAST_WIN.'",
+)
+_MOST_COMPARED_KEYS = 16  # Beyond this, hashing them is quicker.
 
 
 def member(value: Expr, name: str) -> Expr:
@@ -94,12 +105,13 @@ def _with_key(mapping: Expr, key: Expr) -> tuple[Expr, Expr]:
 
 
 def _lookup(mapping: Expr, key: Expr) -> Expr:
-    return call(mapping.type.fields[1].type, "$0[$1]", *_with_key(mapping, key), safe=True)
+    template = f"struct_extract($0[list_position({_KEYS}, $1)], 'value')"
+    return call(mapping.type.fields[1].type, template, *_with_key(mapping, key), safe=True)
 
 
 @function("map_contains_key")
 def has_key(mapping: Expr, key: Expr) -> Expr:
-    return null_if_any_null(dt.BOOLEAN, "map_contains($0, $1)", *_with_key(mapping, key))
+    return null_if_any_null(dt.BOOLEAN, f"list_contains({_KEYS}, $1)", *_with_key(mapping, key))
 
 
 @function("named_struct", nullable=nullability.named_struct)
@@ -113,17 +125,28 @@ def make_map(*parts: Expr) -> Expr:
     keys, values = (unify(side) if side else [] for side in _alternating("map", parts))
     keys = list(map(normalised, keys))
     kinds = (side[0].type if side else dt.VOID for side in (keys, values))
-    template = _map_of(f"[{slots(keys)}]", f"[{slots(values, first=len(keys))}]")
-    return call(_map_type(*kinds), template, *keys, *values)
+    known = {key.value for key in keys if isinstance(key, Literal)} - {None}
+    if keys and keys[0].type.kind in ("string", *dt.INTEGER_BITS) and len(known) == len(keys):
+        pairs = (f"struct_pack(key := ${n}, value := ${n + len(keys)})" for n in range(len(keys)))
+        return call(_map_type(*kinds), f"[{', '.join(pairs)}]", *keys, *values, safe=True)
+    lists = f"[{slots(keys)}], [{slots(values, first=len(keys))}]"
+    return call(_map_type(*kinds), _map_of(lists), *keys, *values)
 
 
-def _map_of(keys: str, values: str) -> str:
-    if not LAST_KEY_WINS.get():
-        return f"map({keys}, {values})"
-    firsts = "list_filter(ks, lambda k, i: list_position(ks, k) = i)"
-    lasts = f"list_transform({firsts}, lambda k: vs[-list_position(list_reverse(ks), k)])"
-    made = f"CASE WHEN len(ks) = len(vs) THEN map({firsts}, {lasts}) ELSE map(ks, vs) END"
-    return f"invoke(lambda ks, vs: {made}, {keys}, {values})"
+def _map_of(keys_and_values: str) -> str:
+    """SQL that checks the keys, and pairs the two lists."""
+    repeated = _REPEATED_KEY
+    if LAST_KEY_WINS.get():
+        lasts = f"list_transform({_FIRST_KEYS}, lambda k: vs[-list_position(list_reverse(ks), k)])"
+        repeated = f"list_zip({_FIRST_KEYS}, {lasts})"
+    is_long = f"len(ks) > {_MOST_COMPARED_KEYS}"
+    distinct = f"CASE WHEN {is_long} THEN list_unique(ks) ELSE len({_FIRST_KEYS}) END"
+    made = (
+        f"CASE WHEN ks IS NULL OR vs IS NULL THEN NULL WHEN len(ks) <> len(vs) THEN {_UNEQUAL} "
+        f"WHEN list_count(ks) < len(ks) THEN {NULL_KEY} WHEN {distinct} < len(ks) THEN {repeated} "
+        "ELSE list_zip(ks, vs) END"
+    )
+    return f"invoke(lambda ks, vs: {made}, {keys_and_values})"
 
 
 def _map_type(key: dt.Type, value: dt.Type) -> dt.Type:
@@ -144,7 +167,7 @@ def _alternating(name: str, parts: tuple[Expr, ...]) -> tuple[tuple[Expr, ...], 
 def zip_to_map(keys: Expr, values: Expr) -> Expr:
     keys, values = array_or_null(keys), array_or_null(values)
     kinds = (side.type.element for side in (keys, values))
-    return call(_map_type(*kinds), _map_of("$0", "$1"), keys, values)
+    return call(_map_type(*kinds), _map_of("$0, $1"), keys, values)
 
 
 @function("map_from_entries")
@@ -152,8 +175,7 @@ def entries_to_map(entries: Expr) -> Expr:
     pair = require(entries, "array").type.element
     if pair.kind != "struct" or len(pair.fields) != 2:
         raise QueryError(f"map_from_entries needs an array of pairs, not {entries.type}.")
-    sides = (f"list_transform($0, lambda e: e.f{n})" for n in range(2))
-    made = _map_of(*sides) if LAST_KEY_WINS.get() else "map_from_entries($0)"
+    made = _map_of(", ".join(f"list_transform($0, lambda e: e.f{n})" for n in range(2)))
     template = f"CASE WHEN list_count($0) = len($0) THEN {made} END"
     return call(_map_type(*(field.type for field in pair.fields)), template, entries)
 
@@ -162,15 +184,15 @@ def entries_to_map(entries: Expr) -> Expr:
 def join_maps(*maps: Expr) -> Expr:
     if not maps:
         return cast(make_map(), dt.map_of(dt.STRING, dt.STRING))
-    parts = [entries(mapping) for mapping in unify(maps)]
-    return entries_to_map(call(parts[0].type, slots(parts, " || "), *parts))
+    return entries_to_map(concatenated([entries(mapping) for mapping in unify(maps)]))
 
 
 def _side(index: int, mapping: Expr) -> Expr:
     if mapping.type == dt.VOID:
         return literal(None, dt.array_of(dt.VOID))
     kind = require(mapping, "map").type.fields[index].type
-    return call(dt.array_of(kind), ("map_keys($0)", "map_values($0)")[index], mapping)
+    template = _KEYS if index == 0 else "list_transform($0, lambda e: e.value)"
+    return call(dt.array_of(kind), template, mapping, safe=True)
 
 
 function("map_keys", nullable=nullability.map_keys)(partial(_side, 0))

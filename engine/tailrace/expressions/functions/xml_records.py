@@ -18,7 +18,7 @@ from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.options import READING, TIMES, Options
 from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
 from tailrace.expressions.to_text import as_field, as_shown
-from tailrace.expressions.tree import Expr, call, in_python, literal
+from tailrace.expressions.tree import Expr, in_python, literal
 from tailrace.formats import datetimes, xml
 from tailrace.formats.variant.text import schema_text
 from tailrace.formats.xml.records import MalformedRecord, Reader, Times
@@ -122,9 +122,7 @@ def _as_texts(value: Expr, options: Options) -> Expr:
     if kind.kind == "array":
         return ex.each(value, lambda item: _as_texts(item, options))
     if kind.kind == "map":
-        entries = _as_texts(ex.entries_of(value), options)
-        texts = dt.map_of(*(field.type for field in entries.type.element.fields))
-        return call(texts, "map_from_entries($0)", entries)
+        return ex.map_of_entries(_as_texts(ex.entries_of(value), options))
     if kind.kind == "struct":
         members = [_as_texts(member, options) for member in ex.fields_of(value)]
         return ex.unless_null(value, ex.make_struct([f.name for f in kind.fields], members))
