@@ -13,7 +13,8 @@ from tailrace import datatypes as dt
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, integral, require
-from tailrace.expressions.functions.hashes import _murmur3, _reader
+from tailrace.expressions.functions.hash_kernels import hashes, murmur3
+from tailrace.expressions.functions.hashes import strings_of
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.functions.sketch_base import sketch_aggregate
 from tailrace.expressions.tree import Expr
@@ -47,15 +48,15 @@ def _factors(seed: int, count: int) -> tuple[int, ...]:
 
 def _built(width: int, factors: tuple[int, ...], values: NDArray[Any]) -> bytes:
     if values.dtype == object:
-        column = pa.array(values, pa.binary())
-        first = _murmur3(_reader(column, dt.BINARY), np.zeros(len(values), np.uint32))
-        second = _murmur3(_reader(column, dt.BINARY), first)
-        hashes = (
+        strings = strings_of(pa.array(values, pa.binary()), dt.BINARY)
+        first = hashes(murmur3, strings, np.zeros(len(values), np.uint32))
+        second = hashes(murmur3, strings, first)
+        rows = (
             np.abs((first + n * second).view(np.int32).astype(int)) for n in range(len(factors))
         )
     else:
-        hashes = ((h := values * factor) + (h >> 32) & _PRIME for factor in factors)
-    counters = np.array([np.bincount(each % width, minlength=width) for each in hashes])
+        rows = ((h := values * factor) + (h >> 32) & _PRIME for factor in factors)
+    counters = np.array([np.bincount(each % width, minlength=width) for each in rows])
     return _written(width, factors, counters)
 
 

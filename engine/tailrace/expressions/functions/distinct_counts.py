@@ -12,20 +12,18 @@ from numpy.typing import NDArray
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import BIGINT, DOUBLE, INT
+from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
 from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.functions.aggregates import state_value
+from tailrace.expressions.functions.hashes import hash_rows
 from tailrace.expressions.functions.registry import apply, constant, function
-from tailrace.expressions.tree import Expr, call, in_python, literal, unless_null
+from tailrace.expressions.tree import Expr, call, in_python, literal
 
 _VALUE_BITS = 6
 _LEAST_INDEX_BITS, _MOST_INDEX_BITS = 4, 31 - _VALUE_BITS
-_GREATEST_OF_EACH = (
-    "invoke(lambda s: list_filter(s, lambda e, i: "
-    f"i = len(s) OR s[i + 1] >> {_VALUE_BITS} <> e >> {_VALUE_BITS}), "
-    "list_sort(list_distinct({})))"
-)
+_REGISTERS = dt.array_of(INT)
 
 
 @function(
@@ -39,14 +37,15 @@ def count_distinct(value: Expr, deviation: Expr) -> Expr:
     bits = math.ceil(2 * math.log(1.106 / relative) / math.log(2)) if 1e-9 < relative < 1 else 0
     if not _LEAST_INDEX_BITS <= bits <= _MOST_INDEX_BITS:
         raise QueryError("relativeSD must be from 0.0002 to 0.39.")
-    hashed = unless_null(value, apply("xxhash64", _hashable(value)))
+    hashable = _hashable(value)
     registers = state_value(
         "hyperloglog",
-        dt.array_of(INT),
-        _GREATEST_OF_EACH.format("list($0)"),
-        _GREATEST_OF_EACH.format("flatten(list($0))"),
-        in_python(INT, _register, hashed, given=(bits,)),
+        _REGISTERS,
+        "$kernel(list($0))",
+        "$kernel(flatten(list($0)))",
+        in_python(INT, _register, hashable, given=(bits, hashable.type)),
         of=[value, literal(bits)],
+        kernel=Kernel(_greatest_of_each, (), (_REGISTERS,), _REGISTERS),
     )
     known = call(registers.type, "coalesce($0, [])", registers)
     return in_python(BIGINT, _estimate, known, given=(bits,))
@@ -54,16 +53,29 @@ def count_distinct(value: Expr, deviation: Expr) -> Expr:
 
 def _hashable(value: Expr) -> Expr:
     """Spark hashes a map here, as its keys and values in turn, though xxhash64 refuses one."""
-    return apply("map_entries", value) if value.type.kind == "map" else value
+    value = apply("map_entries", value) if value.type.kind == "map" else value
+    apply("xxhash64", value)  # It refuses what cannot be hashed.
+    return value
 
 
-def _register(bits: int, hashes: pa.Array) -> pa.Array:
+def _register(bits: int, kind: dt.Type, values: pa.Array) -> pa.Array:
     """The first bits choose the register. Its value is the place of the first 1 in the others."""
-    words = hashes.fill_null(0).to_numpy().view(np.uint64)
+    words = hash_rows(64, (kind,), values).to_numpy().view(np.uint64)
     rest = words << bits | 1 << bits - 1
     _, length = np.frexp(rest & ~(rest >> 1))  # Sparse bits cannot round up to a power of two.
     codes = (words >> 64 - bits).astype(np.int32) << _VALUE_BITS | 65 - length
-    return pa.array(codes, pa.int32(), mask=hashes.is_null().to_numpy(zero_copy_only=False))
+    return pa.array(codes, pa.int32(), mask=np.asarray(values.is_null()))
+
+
+def _greatest_of_each(registers: pa.Array) -> pa.Array:
+    """Each group's list, in order and with only the greatest value of each register."""
+    lengths, codes = registers.value_lengths().fill_null(0).to_numpy(), registers.flatten()
+    starts = np.arange(len(lengths) + 1) << 32
+    keys = np.repeat(starts[:-1], lengths) | codes.fill_null(0).to_numpy()
+    keys = np.sort(keys[np.asarray(codes.is_valid())] if codes.null_count else keys)
+    keys = keys[np.diff(keys >> _VALUE_BITS, append=-1) != 0]
+    offsets = np.searchsorted(keys, starts).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, keys.astype(np.int32))
 
 
 def _estimate(bits: int, registers: pa.Array) -> pa.Array:

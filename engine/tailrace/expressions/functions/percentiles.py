@@ -30,6 +30,7 @@ from tailrace.expressions.unix_time import number_of, time_at
 _DOUBLES, _RANKS = dt.array_of(DOUBLE), dt.array_of(BIGINT)
 _RANKED = dt.struct_of(map(dt.Field, ("values", "low", "high"), (_DOUBLES, _RANKS, _RANKS)))
 _BINS = dt.struct_of(dt.Field(name, _DOUBLES) for name in ("centres", "heights"))
+_MOST_SORTED_IN_SQL = 1000  # NumPy sorts far faster, but costs more for each group.
 _ROWS = "list($0) FILTER (WHERE $0 IS NOT NULL)"
 _INTERPOLATED = (
     "invoke(lambda r: invoke(lambda a, b: CASE WHEN a = b THEN a "
@@ -130,7 +131,7 @@ def approximate_percentile(value: Expr, fractions: Expr, accuracy: Expr) -> Expr
     whole = "struct_pack(f0 := {}, f1 := CAST(NULL AS BIGINT[]), f2 := CAST(NULL AS BIGINT[]))"
     combine = (
         "invoke(lambda parts: invoke(lambda kept: CASE WHEN len(kept) > "
-        f"{summary_kernels.most_samples(precision)} "
+        f"{min(summary_kernels.most_samples(precision), _MOST_SORTED_IN_SQL)} "
         "OR len(list_filter(parts, lambda e: e.f1 IS NOT NULL)) > 0 THEN $kernel(parts) "
         f"WHEN len(kept) > 0 THEN {whole.format('list_sort(kept)')} "
         "END, flatten(list_transform(parts, lambda e: e.f0))), {})"

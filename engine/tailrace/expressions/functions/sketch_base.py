@@ -14,14 +14,14 @@ from tailrace.duckdb_io.kernels import Kernel
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import mismatch, require
 from tailrace.expressions.functions.aggregates import state_value
-from tailrace.expressions.functions.hashes import _Reader, _reader, _rotated
+from tailrace.expressions.functions.hash_kernels import Strings, hashes, murmur128
+from tailrace.expressions.functions.hashes import strings_of
 from tailrace.expressions.functions.registry import row_by_row
 from tailrace.expressions.tree import Expr, call, literal
 
 NOTE = "sketches, once for each group or sketch"
 _PRESENT = "list($0) FILTER (WHERE $0 IS NOT NULL)"
 _SEED = 9001
-_FACTORS = (0x87C37B91114253D5, 0x4CF5AD432745937F)
 
 
 def sketch_of(value: Expr) -> Expr:
@@ -90,36 +90,10 @@ def hashed(kind: Type, finish: Callable[..., NDArray[Any]], column: pa.Array) ->
     if kind.kind == "array":
         numbers = present.flatten().fill_null(0).to_numpy()
         ends = np.r_[0, present.value_lengths().to_numpy().cumsum()] * numbers.itemsize
-        reader = _Reader(numbers.view(np.uint8), ends[:-1], ends[1:])
+        strings = Strings(numbers.view(np.uint8), ends[:-1], ends[1:])
     else:
-        reader = _reader(present, kind)
+        strings = strings_of(present, kind)
     result, is_null = np.zeros(len(column), np.int64), np.array(column.is_null())
-    result[~is_null] = finish(*_murmur128(reader))
+    halves = hashes(murmur128, strings, np.full(2 * len(present), _SEED, np.uint64))
+    result[~is_null] = finish(*halves.reshape(2, -1))
     return pa.array(result, mask=is_null)
-
-
-def _murmur128(reader: _Reader) -> NDArray[np.uint64]:
-    def mixed(words: NDArray[Any], half: int) -> Any:
-        return _rotated(words * _FACTORS[half], (31, 33)[half]) * _FACTORS[1 - half]
-
-    state = np.full((2, len(reader.lengths)), _SEED, np.uint64)
-    tail = np.zeros_like(state)
-    for rows, words in reader.blocks("<u8", 2):
-        for half, (turn, added) in enumerate([(27, 0x52DCE729), (31, 0x38495AB5)]):
-            turned = _rotated(state[half, rows] ^ mixed(words[half], half), turn)
-            state[half, rows] = (turned + state[1 - half, rows]) * 5 + added
-    filled = np.zeros(len(reader.lengths), np.int64)
-    for word, width in (("<u8", 8), ("u1", 1)):
-        for rows, (values,) in reader.blocks(word):
-            at = filled[rows]
-            tail[at // 8, rows] |= values.astype(np.uint64) << (at % 8 * 8).astype(np.uint64)
-            filled[rows] += width
-    state ^= np.stack([mixed(tail[0], 0), mixed(tail[1], 1)]) ^ reader.lengths.astype(np.uint64)
-    state[0] += state[1]
-    state[1] += state[0]
-    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
-        state = (state ^ state >> 33) * factor
-    state ^= state >> 33
-    state[0] += state[1]
-    state[1] += state[0]
-    return state

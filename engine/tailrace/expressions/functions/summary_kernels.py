@@ -41,11 +41,14 @@ def most_samples(accuracy: int) -> int:
 
 def combine_ranks(accuracy: int, parts: pa.Array) -> pa.Array:
     """A part without ranks holds all of its values."""
-    combined = []
+    combined: list[Any] = []
     for group in _groups(parts):
         summaries = [_Ranked(*part) for part in group if part[1] is not None]
         if whole := [part[0] for part in group if part[1] is None]:
             values = np.sort(np.concatenate(whole))
+            if not summaries and len(values) <= most_samples(accuracy):
+                combined.append((values, None, None))
+                continue
             summaries.append(_Ranked(values, *[np.arange(1, len(values) + 1)] * 2))
         summary = reduce(_interleaved, summaries)
         # Use as little of the allowed error as will do, to leave some for later merges.
