@@ -62,7 +62,7 @@ def _if_usual(time: Expr, usual: Expr, far: Call) -> Expr:
 
 
 def formatted(time: Expr, pattern: Expr) -> Expr:
-    """DuckDB writes the usual fields and years where the offset is fixed, and a kernel the rest."""
+    """DuckDB writes the usual fields and years and a fixed offset. A kernel writes the rest."""
     zone = session_zone()
 
     def by_kernel(instant: Expr) -> Call:
@@ -72,18 +72,18 @@ def formatted(time: Expr, pattern: Expr) -> Expr:
         return by_kernel(time)
     # This refuses a bad pattern at the start.
     time_formatter.write(zone, pattern.value, pa.array([0], pa.timestamp("us")))
-    if (offset := session_offset()) is None or not (codes := _codes(pattern.value, offset)):
+    if not (codes := _codes(pattern.value, session_offset())):
         return by_kernel(time)
     usual = call(STRING, "strftime($0, $1)", wall_clock(_INSTANT), literal(codes))
     return _if_usual(time, usual, by_kernel(_INSTANT))
 
 
-def _codes(pattern: str, offset: int) -> str | None:
+def _codes(pattern: str, offset: int | None) -> str | None:
     codes = ""
     for text, is_field, is_bracket in patterns.pieces(pattern):
         if not is_field:
             codes += "" if is_bracket else text.replace("%", "%%")
-        elif text[0] in time_formatter.ZONE_LETTERS:
+        elif text[0] in time_formatter.ZONE_LETTERS and offset is not None:
             codes += time_formatter.zone_text(text, zone_named(session_zone()), offset)
         elif text in _CODES:
             codes += _CODES[text]

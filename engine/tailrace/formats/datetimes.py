@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailrace.datatypes import DAY_US, SECOND_US, Type
 from tailrace.datatypes.zone import ABBREVIATIONS, find_zone, regions, zone_named
-from tailrace.formats import digits, patterns, zones
+from tailrace.formats import digits, patterns, time_fields, zones
 from tailrace.formats.by_column import filled_in
 
 # A group's name is the pattern field that it holds, and perhaps a number to tell it from others.
@@ -24,6 +24,7 @@ _ANY_DATE = _BLANKS + _DAY % "(?s:[ T].*)?" + _BLANKS
 _ANY_TIMESTAMP = _BLANKS + _DAY.replace("7", "6") % _CLOCK + _BLANKS
 # What Arrow's much faster cast reads just as Spark does.
 _ISO_DATE = r"\d{4}-\d\d-\d\d"
+_ISO_DAY_FIRST = _ISO_DATE + "[ T].*"  # A cast to DATE ignores the rest.
 _ISO_LOCAL = _ISO_DATE + r"[ T]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _ISO_OFFSET = r"(Z|[+-](0\d|1[0-7]):\d\d)"
 _ISO_ZONED = _ISO_LOCAL + _ISO_OFFSET
@@ -77,6 +78,9 @@ def parse(text: pa.Array, target: Type, pattern: str | None = None, zone: str = 
     local = zone_named(zone) if target.kind == "timestamp" else None
     if pattern is None or _ISO_PATTERN.fullmatch(pattern):
         shapes = digits.shapes(text)
+        if pattern is None and target.kind == "date" and digits.all_fit(shapes, _ISO_DAY_FIRST):
+            text = pc.binary_slice(text.cast(pa.binary()), 0, 10).view(pa.string())
+            shapes = {shape[:10] for shape in shapes}
         is_iso = pattern is None or digits.all_fit(shapes, pattern_regex(pattern))
         if is_iso and (quick := _parse_iso(text, shapes, target, local)) is not None:
             return quick
@@ -103,21 +107,19 @@ def _impossible(text: pa.Array) -> np.ndarray:
 
 def _parse_any(text: pa.Array, target: Type, pattern: str | None, local: tzinfo | None) -> pa.Array:
     grammar = _ANY_DATE if target.kind == "date" else _ANY_TIMESTAMP
-    parts = pc.extract_regex(text, f"^{grammar if pattern is None else pattern_regex(pattern)}$")
-    if parts.null_count == len(parts):
+    regex = grammar if pattern is None else pattern_regex(pattern)
+    has_literal_digits = pattern is not None and any(map(str.isdigit, pattern))
+    fields = None if has_literal_digits else time_fields.by_shape(text, regex)
+    valid, numbers, zone_names = fields or time_fields.by_row(text, regex)
+    if not valid.any():
         return pa.nulls(len(text), target.arrow())
-    groups = [
-        (field.name.rstrip("0123456789"), pc.if_else(pc.equal(values, ""), None, values))
-        for field, values in zip(parts.type, parts.flatten(), strict=True)
-    ]
-    valid = np.array(parts.is_valid())
-    clock = _clock([(f, values) for f, values in groups if f[0] not in "XxZOVz_"], valid)
+    clock = _clock(numbers, valid)
     if target.kind == "date":
         valid &= clock.days == clock.days.astype(np.int32)
         return pa.array(clock.days.astype(np.int32), target.arrow(), mask=~valid)
     wall = np.where(valid, clock.days * DAY_US + clock.micros, 0)  # It may wrap around.
     micros = zones.to_instants(wall, local) if local else wall
-    for field, names in (group for group in groups if group[0][0] in "XxZOVz"):
+    for field, names in zone_names:
         for name in pc.unique(names.drop_null()).to_pylist():
             rows = np.asarray(pc.equal(names, name).fill_null(False))
             if (written := _zone_in(field, name)) is None:
@@ -222,26 +224,27 @@ def all_match(text: pa.Array, regex: str) -> bool:
 
 
 def micros_of(times: pa.Array) -> np.ndarray:
-    return np.asarray(times.view(pa.int64()).fill_null(0))
+    numbers = times.view(pa.int64())
+    return np.asarray(numbers.fill_null(0) if times.null_count else numbers)
 
 
 def with_micros(times: pa.Array, micros: np.ndarray) -> pa.Array:
     """Other values, with the same type and nulls."""
-    return pa.array(micros, times.type, mask=np.asarray(times.is_null()))
+    validity = times.is_valid().buffers()[1] if times.null_count else None
+    values = pa.py_buffer(np.ascontiguousarray(micros, np.int64))
+    return pa.Array.from_buffers(times.type, len(times), [validity, values])
 
 
-def _clock(groups: list[tuple[str, pa.Array]], valid: np.ndarray) -> patterns.LocalDateTime:
+def _clock(
+    given: list[tuple[str, np.ndarray, np.ndarray]], valid: np.ndarray
+) -> patterns.LocalDateTime:
     """Clears `valid` where the time does not show what was written: a field is then out of its
     range, or contradicts another."""
-    given = [
-        (field[0], np.asarray(text.is_valid()), np.asarray(_number(field, text).fill_null(0)))
-        for field, text in groups
-    ]
 
     def value(letter: str, default: int | np.ndarray) -> np.ndarray:
         for _, present, numbers in (each for each in given if each[0] == letter):
             default = np.where(present, numbers, default)
-        return np.broadcast_to(default, len(valid))
+        return np.asarray(default)
 
     year = value("u", np.where(value("G", 1), value("y", 1970), 1 - value("y", -1969)))
     in_year = patterns.first_days(year, value("M", 1)) + value("d", 1)
@@ -251,19 +254,11 @@ def _clock(groups: list[tuple[str, pa.Array]], valid: np.ndarray) -> patterns.Lo
         in_year = value("g", in_year + patterns.JULIAN_EPOCH - 1) - patterns.JULIAN_EPOCH + 1
     hour = value("H", value("k", value("K", value("h", 0) % 12) + 12 * value("a", 0)) % 24)
     micros = ((hour * 60 + value("m", 0)) * 60 + value("s", 0)) * SECOND_US + value("S", 0)
-    clock = patterns.LocalDateTime(in_year - 1, micros % DAY_US)
+    rows = np.zeros(len(valid), np.int64)  # A field that is absent is one value for all rows.
+    clock = patterns.LocalDateTime(rows + in_year - 1, rows + micros % DAY_US)
     for letter, present, numbers in given:
         valid &= ~present | (numbers == clock[letter])
     return clock
-
-
-def _number(field: str, text: pa.Array) -> pa.Array:
-    if field in patterns.WORDS:
-        return pc.index_in(pc.utf8_lower(text), pc.utf8_lower(pa.array(patterns.WORDS[field])))
-    if field[0] == "S":
-        return pc.divide(pc.ascii_rpad(text, 9, "0").cast(pa.int64()), 1000)
-    numbers = pc.ascii_ltrim(text, "+").cast(pa.int64())
-    return pc.add(numbers, 2000) if field in ("uu", "yy") else numbers
 
 
 def _zone_in(field: str, name: str) -> tzinfo | None:

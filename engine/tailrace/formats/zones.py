@@ -14,6 +14,7 @@ from tailrace.datatypes import SECOND_US
 
 _DAY = 86_400
 _BLOCK = 360 * _DAY
+_MOST_BLOCKS = 64  # Over a longer span, only the blocks that are in use are worked out.
 _CYCLE = 146_097 * _DAY  # The calendar repeats after 400 years.
 _FIRST_CHANGE, _LAST_NEW_RULE = -180 * 365 * _DAY, 130 * 365 * _DAY
 
@@ -59,10 +60,20 @@ def to_instants(wall: np.ndarray, zone: tzinfo, like: np.ndarray | None = None) 
 
 def _periods_around(micros: np.ndarray, zone: tzinfo) -> tuple[np.ndarray, np.ndarray]:
     """The times as seconds in years that Python knows, and the periods within a day of them."""
-    seconds = np.maximum(micros // SECOND_US, _FIRST_CHANGE)
+    seconds = micros // SECOND_US
+    first, last = (int(seconds.min()), int(seconds.max())) if len(seconds) else (0, 0)
+    if _FIRST_CHANGE <= first <= last < min(_LAST_NEW_RULE, first + _MOST_BLOCKS * _BLOCK):
+        return seconds, _periods_from(zone, (first - _DAY) // _BLOCK, (last + _DAY) // _BLOCK)
+    seconds = np.maximum(seconds, _FIRST_CHANGE)
     seconds -= np.maximum((seconds - _LAST_NEW_RULE) // _CYCLE, 0) * _CYCLE
-    blocks = np.union1d((seconds - _DAY) // _BLOCK, (seconds + _DAY) // _BLOCK).tolist() or [0]
+    blocks = np.union1d((seconds - _DAY) // _BLOCK, (seconds + _DAY) // _BLOCK).tolist()
     return seconds, np.concatenate([_periods(zone, block) for block in blocks]).T
+
+
+@lru_cache(1024)
+def _periods_from(zone: tzinfo, first_block: int, last_block: int) -> np.ndarray:
+    blocks = range(first_block, last_block + 1)
+    return np.ascontiguousarray(np.concatenate([_periods(zone, block) for block in blocks]).T)
 
 
 @lru_cache(1 << 16)
