@@ -139,7 +139,8 @@ class Column(Expr):
 class Position(Column):
     """Identifies a row, for random values and row numbers. An `AddPosition` node supplies it.
 
-    For static rows it is Spark's `monotonically_increasing_id`. For a stream it is 16 random bytes.
+    For static rows it is Spark's `monotonically_increasing_id`. For a stream it is 16 bytes, in
+    which the row's number is mixed with a random one.
     """
 
     seed: int = field(default_factory=next_seed, compare=False)

@@ -3,6 +3,7 @@ value however often a statement evaluates it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +49,7 @@ class _SeededValues:
 
 @dataclass(frozen=True)
 class _HashedValues:
-    """`width` values for each row of a stream, hashed from its position of 128 random bits."""
+    """`width` values for each row of a stream, hashed from its position of 128 bits."""
 
     generate: Callable[[int, int], np.ndarray]
     seed: int
@@ -57,7 +58,7 @@ class _HashedValues:
     def at(self, positions: pa.Array) -> np.ndarray:
         data = positions.fill_null(bytes(16)).cast(pa.binary(16)).buffers()[1]
         first, second = np.frombuffer(data, np.uint64, 2 * len(positions)).reshape(-1, 2).T
-        steps = random_generators.words(self.seed, 2 * self.width)
+        steps = _steps(self.seed, 2 * self.width)
         bits = _mixed(_mixed(first[:, None] + steps) ^ second[:, None])
         if self.generate not in (random_generators.doubles, random_generators.gaussians):
             return bits[:, : self.width].astype(np.uint32)
@@ -65,6 +66,9 @@ class _HashedValues:
         if self.generate is random_generators.doubles:
             return even
         return np.asarray(np.sqrt(-2 * np.log1p(-even)) * np.cos(2 * np.pi * odd))
+
+
+_steps = lru_cache(256)(random_generators.words)
 
 
 def _mixed(bits: np.ndarray) -> np.ndarray:
@@ -75,7 +79,7 @@ def _mixed(bits: np.ndarray) -> np.ndarray:
 
 def _drawn(
     result: dt.Type,
-    form: Callable[[np.ndarray], np.ndarray],
+    form: Callable[[np.ndarray], np.ndarray | pa.Array],
     generate: Callable[[int, int], np.ndarray],
     width: int,
     position: Expr,
@@ -97,7 +101,7 @@ def _or_zero(number: Expr) -> Expr:
 
 def _values(
     source: _SeededValues | _HashedValues,
-    form: Callable[[np.ndarray], np.ndarray],
+    form: Callable[[np.ndarray], np.ndarray | pa.Array],
     result: dt.Type,
     positions: pa.Array,
 ) -> pa.Array:
@@ -138,13 +142,14 @@ def _as_letters(words: np.ndarray) -> np.ndarray:
 
 
 def _uuid(position: Expr, seed: Expr | None = None) -> Expr:
-    digits = _drawn(dt.STRING, _as_uuid_digits, random_generators.twisted, 4, position, seed)
-    return call(dt.STRING, "CAST($0 AS UUID)", digits, safe=True)
+    data = _drawn(dt.BINARY, _as_uuid_bytes, random_generators.twisted, 4, position, seed)
+    return call(dt.STRING, "CAST($0 AS UUID)", data, safe=True)
 
 
-def _as_uuid_digits(words: np.ndarray) -> np.ndarray:
+def _as_uuid_bytes(words: np.ndarray) -> pa.Array:
     kept, version = [0xFFFFFFFF, 0xFFFF0FFF, 0x3FFFFFFF, 0xFFFFFFFF], [0, 0x4000, 1 << 31, 0]
-    return np.frombuffer((words & kept | version).astype(">u4").tobytes().hex().encode(), "S32")
+    data = pa.py_buffer((words & kept | version).astype(">u4").tobytes())
+    return pa.Array.from_buffers(pa.binary(16), len(words), [None, data])
 
 
 def _shuffle(position: Expr, array: Expr, seed: Expr | None = None) -> Expr:

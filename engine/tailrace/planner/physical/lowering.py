@@ -22,7 +22,7 @@ from tailrace.planner.logical.nodes import Node
 from tailrace.planner.rewrites.hoist import with_values_below
 
 _ENCLOSES = re.compile(r"\b(lambda|TRY\()", re.IGNORECASE)
-_RUN = "(SELECT concat(uuid(), epoch_us(get_current_timestamp()), '-'))"
+_RUN = "(SELECT md5_number(concat(uuid(), epoch_us(get_current_timestamp()))))"
 
 
 class Lowering(SqlWriter):
@@ -121,7 +121,7 @@ class Lowering(SqlWriter):
     def _numbered(self, node: nodes.AddPosition) -> str:
         value, order = "n", ""
         if node.position.type == dt.BINARY:
-            value = f"unhex(md5({_RUN} || n))"
+            value = f"CAST(CAST(xor({_RUN}, CAST(n AS UHUGEINT)) AS UUID) AS BLOB)"
         elif node.partition:
             key, order = self.expr(node.partition), " ORDER BY n"
             value = f"({key} << {PARTITION_SHIFT}) + n - min(n) OVER (PARTITION BY {key})"
