@@ -23,6 +23,8 @@ from tailrace.expressions.tree import (
     unless_null,
 )
 
+NARROW_DIGITS = 18
+"""What DuckDB holds in 64 bits."""
 NULL_KEY = raises("NULL_MAP_KEY", "'The key of a map cannot be null.'")
 
 
@@ -183,9 +185,28 @@ def _between_numbers(source: Type, target: Type) -> str:
     if source.is_float and target == dt.BIGINT:  # Spark compares as doubles, so 2**63 passes.
         most = f"CASE WHEN $0 = {2**63}::DOUBLE THEN {2**63 - 1} END"
         return f"coalesce(TRY_CAST(trunc($0) AS BIGINT), {most})"
-    operand = "$0"
-    if target.is_integer and not source.is_integer:
-        operand = "trunc($0)"
-    elif target.is_float and source.precision > (15 if target == dt.DOUBLE else 7):
-        operand = "CAST($0 AS VARCHAR)"  # DuckDB's direct cast rounds twice.
-    return f"TRY_CAST({operand} AS {target.duckdb()})"
+    operand = "trunc($0)" if target.is_integer and not source.is_integer else "$0"
+    template = f"TRY_CAST({operand} AS {target.duckdb()})"
+    if target.is_float and source.precision > (exact := 15 if target == dt.DOUBLE else 7):
+        # With more digits, DuckDB's direct cast rounds twice.
+        return if_narrow(source, template, template.replace("$0", "CAST($0 AS VARCHAR)"), exact)
+    is_cut = source.scale > target.scale and not target.is_float
+    return if_narrow(source, template, template) if is_cut else template
+
+
+def if_narrow(kind: Type, narrow: str, wide: str, digits: int = NARROW_DIGITS - 1) -> str:
+    """SQL that uses `narrow` where the decimal $0 has at most so many digits, and gives it $0 in a
+    type of that size. DuckDB divides 128-bit numbers tens of times more slowly than 64-bit ones."""
+    if kind.precision <= digits:
+        return narrow
+    if kind.scale >= digits:
+        return wide
+    narrow = narrow.replace("$0", f"CAST($0 AS DECIMAL({digits},{kind.scale}))")
+    return f"CASE WHEN {is_below('$0', kind, digits)} THEN {narrow} ELSE {wide} END"
+
+
+def is_below(number: str, kind: Type, digits: int) -> str:
+    """SQL for whether a decimal has at most so many digits, which are more than its scale."""
+    if kind.precision <= digits:
+        return "true"
+    return f"abs({number}) < CAST({10 ** (digits - kind.scale)} AS {kind.duckdb()})"

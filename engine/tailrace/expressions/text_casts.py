@@ -14,10 +14,10 @@ from tailrace.datatypes import Type
 from tailrace.datatypes.zone import find_zone, session_zone, zone_named
 from tailrace.errors import QueryError
 from tailrace.expressions import escapes
-from tailrace.expressions.constants import folded
+from tailrace.expressions.constants import folded, is_constant
 from tailrace.expressions.time_zones import BATCH_TIME
 from tailrace.expressions.to_text import as_text
-from tailrace.expressions.tree import Expr, Literal, call, in_python, literal
+from tailrace.expressions.tree import Expr, Literal, call, function_of, in_python, literal, variable
 from tailrace.formats import datetimes
 from tailrace.formats.numbers import REAL
 
@@ -49,6 +49,16 @@ def attempt(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:
         return escapes.to_bytes(text)
     if target.is_datetime:
         return _time(cast, text, target)
+    if not target.is_numeric or is_constant(text):
+        return _in_any_form(text, target)
+    subject, quick = variable("digits", dt.STRING, text), f"TRY_CAST($0 AS {target.duckdb()})"
+    plain = r"-?\d+" if target.is_integer else r"-?\d+(\.\d+)?"
+    template = f"CASE WHEN regexp_full_match($0, '{plain}') THEN {quick} WHEN $0 <> '' THEN $1 END"
+    number = call(target, template, subject, _in_any_form(subject, target), lazy=True)
+    return call(target, "invoke($0, $1)", function_of(number, subject), text)
+
+
+def _in_any_form(text: Expr, target: Type) -> Expr:
     trims_delete = target.is_integer or target == dt.BOOLEAN
     trimmed: Expr = call(dt.STRING, _TRIMMED.format(r"\x7f" if trims_delete else ""), text)
     if target == dt.BOOLEAN:
@@ -75,7 +85,7 @@ def attempt(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:
 
 def _or_hexadecimal(branches: str, text: Expr, target: Type) -> Expr:
     """Python reads Java's `0x1.8p3`. A constant of another form needs none, so it can be folded."""
-    if "x" not in (folded(text) or "x").lower():
+    if is_constant(text) and "x" not in (folded(text) or "x").lower():
         return call(target, f"CASE {branches} END", text)
     rare = in_python(target, _hexadecimal, text, given=(target,))
     template = f"CASE {branches} WHEN regexp_full_match($0, '{_HEXADECIMAL}') THEN $1 END"

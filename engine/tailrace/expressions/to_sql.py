@@ -14,9 +14,11 @@ from tailrace.expressions.tree import (
     Call,
     Column,
     Expr,
+    GetField,
     Lambda,
     Literal,
     Subquery,
+    Variable,
     WindowCall,
 )
 from tailrace.expressions.unix_time import timestamp_literal
@@ -77,7 +79,7 @@ class SqlWriter:
             n
             for n, sql in enumerate(args[: 1 if call.lazy else None])
             if uses[str(n)] > 1
-            and len(sql) > _WORTH_SHARING_CHARS
+            and (len(sql) > _WORTH_SHARING_CHARS or _is_first_and_costly(call, n))
             and not isinstance(call.args[n], Literal)
         ]
         if not repeated or any(isinstance(part, Subquery) for part in call.walk()):
@@ -87,6 +89,26 @@ class SqlWriter:
             args[n] = f"s{next(self._shared)}"
         body = _fill(call.template, args, kernel=kernel)
         return f"invoke(lambda {', '.join(args[n] for n in repeated)}: {body}, {', '.join(values)})"
+
+
+def _is_first_and_costly(call: Call, n: int) -> bool:
+    """Whether the template begins by evaluating this argument, which builds a text or an array.
+    DuckDB shares no work between the branches of a CASE."""
+    before, _, after = call.template.partition("$")
+    if not re.match(rf"{n}\b", after) or re.search(r"(?i)lambda|TRY\(", before):
+        return False
+    parts = list(call.args[n].walk())
+    return (
+        any(isinstance(part, Column | Variable) for part in parts)
+        and any(map(_builds_a_value, parts))
+        and not any(isinstance(part, AggregateCall | WindowCall) for part in call.walk())
+    )
+
+
+def _builds_a_value(part: Expr) -> bool:
+    if not isinstance(part, Call) or isinstance(part, GetField | Variable):
+        return False
+    return bool(part.kernel) or part.type.kind in ("string", "binary", "array", "map")
 
 
 def _fill(template: str, args: Sequence[str], **named: str) -> str:

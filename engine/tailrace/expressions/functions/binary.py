@@ -46,15 +46,18 @@ def spans(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 def _widened(column: pa.Array) -> pa.Array:
     data, offsets = spans(column)
     offsets += np.searchsorted(np.flatnonzero(data >= 0x80), offsets)
-    return _column(pa.string(), data.tobytes().decode("latin-1").encode(), offsets, column)
+    return column_of(pa.string(), data.tobytes().decode("latin-1").encode(), offsets, column)
 
 
 def _narrowed(column: pa.Array) -> pa.Array:
     data, offsets = spans(column)
     offsets -= np.searchsorted(np.flatnonzero(data >= 0xC0), offsets)
-    return _column(pa.binary(), data.tobytes().decode().encode("latin-1"), offsets, column)
+    return column_of(pa.binary(), data.tobytes().decode().encode("latin-1"), offsets, column)
 
 
-def _column(kind: pa.DataType, data: bytes, offsets: np.ndarray, like: pa.Array) -> pa.Array:
+def column_of(
+    kind: pa.DataType, data: bytes | np.ndarray, offsets: np.ndarray, like: pa.Array
+) -> pa.Array:
+    """The reverse of `spans`. It has the nulls of `like`."""
     buffers = [like.is_valid().buffers()[1], pa.py_buffer(offsets.astype(np.int32))]
     return pa.Array.from_buffers(kind, len(like), [*buffers, pa.py_buffer(data)])

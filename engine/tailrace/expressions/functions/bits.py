@@ -112,6 +112,12 @@ def convert_base(number: Expr, source: Expr, target: Expr) -> Expr:
     )
     for name, value in (("u", unsigned), ("m", magnitude), ("d", digits)):
         written = f"invoke(lambda {name}: {written}, {value})"
+    short = "regexp_full_match(t, '[0-9A-Fa-f]{1,15}')"
+    written = (
+        f"CASE WHEN f = 16 AND {short} THEN to_base(CAST('0x' || t AS BIGINT), abs(b)) "
+        r"WHEN f = 10 AND regexp_full_match(t, '\d{1,18}') THEN to_base(CAST(t AS BIGINT), abs(b)) "
+        f"ELSE {written} END"
+    )
     usable = "t <> '' AND f BETWEEN 2 AND 36 AND (b BETWEEN 2 AND 36 OR b BETWEEN -36 AND -2)"
     template = f"invoke(lambda t, f, b: CASE WHEN {usable} THEN {written} END, trim($0), $1, $2)"
     return call(STRING, template, coerce(number, STRING), coerce(source, INT), coerce(target, INT))

@@ -6,13 +6,12 @@ from decimal import Decimal
 from tailrace import datatypes as dt
 from tailrace.datatypes import MAX_PRECISION, Type
 from tailrace.errors import QueryError
-from tailrace.expressions.casts import cast, wrapped
+from tailrace.expressions.casts import NARROW_DIGITS, cast, is_below, wrapped
 from tailrace.expressions.coercion import decimal_type, operand_decimal_type
 from tailrace.expressions.functions.registry import row_by_row
 from tailrace.expressions.tree import Expr, call
 
 _EXACT = decimal.Context(prec=120, rounding=decimal.ROUND_DOWN)
-_BIGINT_DIGITS = 18
 _OPERATIONS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder"}
 _OPERATIONS["div"] = "divide_int"
 BY_ZERO = dict.fromkeys(
@@ -61,17 +60,28 @@ def whole_quotient(left: Expr, right: Expr) -> Expr:
 
 
 def _divided(form: str, left: Type, right: Type, scale: int) -> str:
-    """DuckDB divides decimals as doubles, so divide their digits as 128-bit integers."""
+    """DuckDB divides decimals as doubles, so divide their digits, in 64 bits where they fit."""
     if abs(shift := scale + right.scale - left.scale) >= MAX_PRECISION:
         return "NULL"
-    top = f"({_digits('$0', left)} * {10 ** max(shift, 0)})"
-    bottom = f"({_digits('$1', right)} * {10 ** max(-shift, 0)})"
-    signed = f"sign($0) * sign($1) * ({form.format(top, bottom)})"
-    return f"CAST({signed} AS DECIMAL(38,0)) * CAST('1e-{scale}' AS DECIMAL(38,{scale}))"
+    sides = [("$0", left, max(shift, 0)), ("$1", right, max(-shift, 0))]
+
+    def signed(integer: str) -> str:
+        parts = (f"({_digits(slot, kind, integer)} * {10**zeros})" for slot, kind, zeros in sides)
+        return f"CAST(sign($0) * sign($1) * ({form.format(*parts)}) AS DECIMAL(38,0))"
+
+    whole = signed("HUGEINT")
+    room = [(slot, kind, NARROW_DIGITS - max(zeros, kind.scale)) for slot, kind, zeros in sides]
+    if all(digits > kind.scale for _, kind, digits in room):
+        fits = " AND ".join(is_below(*side) for side in room)
+        whole = f"CASE WHEN {fits} THEN {signed('BIGINT')} ELSE {whole} END"
+    return f"{whole} * CAST('1e-{scale}' AS DECIMAL(38,{scale}))"
 
 
-def _digits(slot: str, kind: Type) -> str:
-    if kind.precision + kind.scale < _BIGINT_DIGITS or not kind.scale:
+def _digits(slot: str, kind: Type, integer: str) -> str:
+    if integer == "BIGINT":
+        narrow = f"abs(CAST({slot} AS DECIMAL({NARROW_DIGITS},{kind.scale})))"
+        return f"CAST({narrow} * CAST({10**kind.scale} AS DECIMAL({NARROW_DIGITS},0)) AS BIGINT)"
+    if kind.precision + kind.scale < NARROW_DIGITS or not kind.scale:
         return f"CAST(abs({slot}) * {10**kind.scale} AS HUGEINT)"
     return f"CAST(replace(CAST(abs({slot}) AS VARCHAR), '.', '') AS HUGEINT)"
 

@@ -21,6 +21,7 @@ from tailrace.expressions.tree import Expr, Literal, call, literal, raises
 
 _CHARSETS = ("utf-8", "us-ascii", "iso-8859-1", "utf-16", "utf-16be", "utf-16le", "utf-32")
 _HMACS = ("sha224", "sha256", "sha384", "sha512", "sha1", "md5")
+_SHA2 = {bits: getattr(hashlib, f"sha{bits or 256}") for bits in (0, 224, 256, 384, 512)}
 _BASE32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
 _BASE64 = "[A-Za-z0-9+/]"
 _WHOLE_BASE64 = f"({_BASE64}{{4}})*({_BASE64}{{2}}(==)?|{_BASE64}{{3}}=?)?"
@@ -41,8 +42,9 @@ function("sha1 sha", nullable=nullability.if_any_is)(partial(_of_bytes, "sha1($0
 function("base64", nullable=nullability.if_any_is)(
     partial(
         _of_bytes,
+        "CASE WHEN octet_length($0) <= 57 THEN to_base64($0) ELSE "  # That fills one line.
         r"rtrim(regexp_replace(to_base64($0), '.{76}', '\0' || chr(13) || chr(10), 'g'), "
-        "chr(13) || chr(10))",
+        "chr(13) || chr(10)) END",
     )
 )
 
@@ -56,8 +58,7 @@ def sha2(value: Expr, bits: Expr) -> Expr:
 
 
 def _sha2(data: bytes, bits: int) -> str | None:
-    known = bits in (0, 224, 256, 384, 512)
-    return hashlib.new(f"sha{bits or 256}", data).hexdigest() if known else None
+    return _SHA2[bits](data).hexdigest() if bits in _SHA2 else None
 
 
 @function("hmac", defaults=("SHA-256",))
@@ -106,7 +107,10 @@ def unbase64(text: Expr) -> Expr:
     kept = call(STRING, "regexp_replace($0, '[^A-Za-z0-9+/=]', '', 'g')", text)
     surplus = rf"^((?:{_BASE64}{{4}})*(?:{_BASE64}{{2}}==|{_BASE64}{{3}}=))=+\z"
     trimmed = call(STRING, rf"regexp_replace($0, '{surplus}', '\1')", kept)
-    return or_fail(_from_base64(trimmed), text, "CONVERSION_INVALID_INPUT", "is not base64.")
+    untidy = or_fail(_from_base64(trimmed), text, "CONVERSION_INVALID_INPUT", "is not base64.")
+    is_tidy = f"strlen($0) % 4 = 0 AND regexp_full_match($0, '{_BASE64}*={{0,2}}')"
+    template = f"CASE WHEN {is_tidy} THEN from_base64($0) ELSE $1 END"
+    return call(BINARY, template, text, untidy, lazy=True)
 
 
 @function("to_base32")

@@ -139,5 +139,8 @@ def row_by_row(
 def _map_rows(
     scalar: Callable[..., Any], given: tuple[Any, ...], result: Type, *columns: pa.Array
 ) -> pa.Array:
-    rows = zip(*(column.to_pylist() for column in columns), strict=True)
-    return pa.array([None if None in row else scalar(*given, *row) for row in rows], result.arrow())
+    values, of_row = [column.to_pylist() for column in columns], partial(scalar, *given)
+    if not any(column.null_count for column in columns):
+        return pa.array(list(map(of_row, *values)), result.arrow())
+    rows = zip(*values, strict=True)
+    return pa.array([None if None in row else of_row(*row) for row in rows], result.arrow())

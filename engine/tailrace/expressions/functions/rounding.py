@@ -8,7 +8,7 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.datatypes import DOUBLE, MAX_PRECISION, Type
 from tailrace.errors import QueryError
-from tailrace.expressions.casts import cast
+from tailrace.expressions.casts import NARROW_DIGITS, cast, if_narrow
 from tailrace.expressions.coercion import coerce, decimal_type, numeric
 from tailrace.expressions.functions.registry import constant, function, row_by_row, simple
 from tailrace.expressions.tree import Expr, Literal, call, literal
@@ -86,6 +86,9 @@ def _round_decimal(mode: str, value: Expr, scale: int, result: Type) -> Expr:
         return cast(value, result)
     wide = f"CAST($0 AS DECIMAL(38,{own}))"
     template, cut = f"round({wide}, {scale})", f"trunc({wide}, {scale})"
+    if mode == _HALF_UP and scale >= 0 and own < NARROW_DIGITS - 1:
+        narrow = f"round(CAST($0 AS DECIMAL({NARROW_DIGITS},{own})), {scale})"
+        template = if_narrow(value.type, narrow, template)
     if mode == _HALF_EVEN and own - scale <= MAX_PRECISION:
         half = f"CAST('{_digit_at(5, scale + 1)}' AS DECIMAL(38,{own}))"
         double = f"TRY_CAST('{_digit_at(2, scale)}' AS DECIMAL(38,{own}))"

@@ -91,6 +91,8 @@ def up_to_delimiter(text: Expr, delimiter: Expr, count: Expr) -> Expr:
         *args,
     )
     mark = args[1].value if isinstance(args[1], Literal) else None
+    if mark and mark[:1] not in mark[1:] and isinstance(count, Literal) and count.value in (1, -1):
+        return null_if_any_null(STRING, "split_part($0, $1, $2)", *args)
     if mark is not None and mark[:1] not in mark[1:]:
         return fast
     note = "substring_index, for a delimiter that may overlap itself"

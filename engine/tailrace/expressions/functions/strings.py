@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,8 +11,9 @@ from tailrace.datatypes import INT, STRING
 from tailrace.errors import QueryError
 from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce, unify
+from tailrace.expressions.constants import is_constant
 from tailrace.expressions.functions.arrays import concatenated
-from tailrace.expressions.functions.binary import bytewise
+from tailrace.expressions.functions.binary import bytewise, column_of, spans
 from tailrace.expressions.functions.registry import function, row_by_row, simple
 from tailrace.expressions.tree import (
     Expr,
@@ -182,18 +184,33 @@ function("lower lcase", nullable=nullability.if_any_is)(partial(_change_case, "l
 def capitalise(text: Expr) -> Expr:
     text = coerce(text, STRING)
     words = "list_transform(string_split($0, ' '), lambda w: upper(w[1]) || lower(w[2:]))"
+    usual = call(STRING, f"concat_ws(' ', {words})", text)
+    if not is_constant(text):
+        usual = in_python(STRING, _capitalised_ascii, text)
     full = row_by_row(STRING, _capitalised, text, note="initcap, for text that is not ASCII")
-    template = f"CASE WHEN strlen($0) = length($0) THEN concat_ws(' ', {words}) ELSE $1 END"
-    return call(STRING, template, text, full, lazy=True)
+    template = "CASE WHEN strlen($0) = length($0) THEN $1 WHEN $0 IS NOT NULL THEN $2 END"
+    return call(STRING, template, text, usual, full, lazy=True)
 
 
 def _capitalised(text: str) -> str:
-    return " ".join(word.capitalize() for word in text.split(" "))
+    return " ".join(map(str.capitalize, text.split(" ")))
+
+
+def _capitalised_ascii(texts: pa.Array) -> pa.Array:
+    data, offsets = spans(pc.ascii_lower(texts))
+    is_first = np.append(True, data == ord(" "))
+    is_first[offsets] = True
+    is_raised = is_first[:-1] & (data >= ord("a")) & (data <= ord("z"))
+    return column_of(pa.string(), data - 32 * is_raised.view(np.uint8), offsets, texts)
 
 
 def _trim(name: str, first: Expr, second: Expr | None = None) -> Expr:
-    text, characters = (second, first) if second else (first, literal(" "))
-    return call(STRING, f"{name}($0, $1)", coerce(text, STRING), coerce(characters, STRING))
+    if second:
+        return call(STRING, f"{name}($0, $1)", coerce(second, STRING), coerce(first, STRING))
+    # Most texts have nothing to trim, and looking is several times quicker.
+    is_padded = "starts_with($0, ' ') OR ends_with($0, ' ')"
+    template = f"CASE WHEN {is_padded} THEN {name}($0, ' ') ELSE $0 END"
+    return call(STRING, template, coerce(first, STRING), safe=True)
 
 
 def _trim_name(name: str, side: str, first: str, second: str | None = None) -> str:
@@ -208,7 +225,7 @@ for _name, _side in {"trim": "BOTH", "ltrim": "LEADING", "rtrim": "TRAILING"}.it
 
 @function("btrim", nullable=nullability.if_any_is)
 def trim_both(text: Expr, characters: Expr | None = None) -> Expr:
-    return _trim("trim", characters or literal(" "), text)
+    return _trim("trim", characters, text) if characters else _trim("trim", text)
 
 
 @function("concat", nullable=nullability.if_any_is)

@@ -52,6 +52,8 @@ _PARTS = {
     "QUERY": r"^[^?#]*\?([^#]*)",
     "REF": "#(.*)",
 }
+# Where the part is known to be there, these find it sooner.
+_FOUND_BY = {"USERINFO": "//([^@]*)", "HOST": r"//(?:[^/?#@]*@)?(\[[^\]]*\]|[^:/?#]*)"}
 _ESCAPES = re.compile(r"(?:%(?:[0-9a-fA-F+][0-9a-fA-F]|-0))+")
 
 simple(
@@ -108,7 +110,7 @@ def _parse_url(lenient: bool, url: Expr, part: Expr, key: Expr | None = None) ->
 
 
 def _part(url: Expr, name: str, key: Expr | None) -> Expr:
-    found = _first_group(url, _PARTS[name])
+    found = _first_group(url, _PARTS[name], _FOUND_BY.get(name))
     if key and re.fullmatch(r"[\w.-]+", word := folded(only_text(key)) or ""):
         found = _first_group(found, f"(?:&|^){word}=([^&]*)")
     elif key:  # Spark reads the key as a regular expression.
@@ -120,10 +122,10 @@ def _part(url: Expr, name: str, key: Expr | None) -> Expr:
     return found
 
 
-def _first_group(text: Expr, regex: str) -> Expr:
-    template = "CASE WHEN regexp_matches($0, $1) THEN regexp_extract($0, $2, 1) END"
-    # A long argument used twice would become a variable, and be compiled again for each row.
-    return call(STRING, template, text, literal(regex), literal(regex))
+def _first_group(text: Expr, regex: str, simpler: str | None = None) -> Expr:
+    group = apply("regexp_extract", text, literal(simpler or regex), literal(1))
+    template = "CASE WHEN regexp_matches($0, $1) THEN $2 END"
+    return call(STRING, template, text, literal(regex), group, lazy=True)
 
 
 function("parse_url")(partial(_parse_url, False))
