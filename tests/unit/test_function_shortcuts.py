@@ -13,7 +13,7 @@ from tailrace import QueryError, native
 from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import parse_type
 from tailrace.duckdb_io.database import Database, public_table
-from tailrace.formats import datetimes
+from tailrace.formats import datetimes, time_fields
 from tailrace.spec.loader import load_manifest
 from tailrace.sql.compiler import compile_query
 
@@ -141,7 +141,7 @@ def test_times_are_parsed_by_shape_as_they_are_singly(chance, monkeypatch, patte
 
     texts = pa.array([written() for _ in range(300)])[3:]
     by_shape = datetimes.parse(texts, target, pattern, "America/New_York")
-    monkeypatch.setattr(datetimes, "_MOST_SHAPES", 0)
+    monkeypatch.setattr(time_fields, "_MOST_SHAPES", 0)
     assert by_shape == datetimes.parse(texts, target, pattern, "America/New_York")
     assert by_shape.null_count < 250
 

@@ -34,7 +34,7 @@ def hashes(loop: Callable[..., int], strings: Strings, seeds: np.ndarray) -> np.
     if is_worth_compiling(loop, cost):
         loop(*arrays)
     else:
-        inspect.unwrap(loop)(*map(memoryview, arrays))
+        inspect.unwrap(loop)(*(array.data for array in arrays))
     return states.astype(seeds.dtype, copy=False)
 
 
