@@ -1,5 +1,6 @@
 """Tumbling and sliding windows, counted in microseconds from the Unix epoch."""
 
+import math
 from dataclasses import dataclass, field
 
 from tailrace import datatypes as dt
@@ -39,7 +40,24 @@ class WindowColumn(Column):
     length_us: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class WindowStarts(Call):
+    """The starts of a row's sliding windows. Its last argument is the row's time."""
+
+    pane_us: int
+    offset_us: int
+
+    @property
+    def pane(self) -> Expr:
+        """Rows with the same value are in the same windows."""
+        return _rounded_down(self.args[-1], self.pane_us, self.offset_us)
+
+
 _FEW_WINDOWS = 512
+
+
+def _rounded_down(micros: Expr, step: int, offset: int) -> Expr:
+    return call(dt.BIGINT, f"$0 - (($0 - {offset}) % {step} + {step}) % {step}", micros)
 
 
 @dataclass(frozen=True)
@@ -56,17 +74,16 @@ class Window:
         child = where(child, [not_null(self.time)])
         micros = micros_since_epoch(self.time)
         slide = self.slide_us
-        latest = call(
-            dt.BIGINT, f"$0 - (($0 - {self.offset_us}) % {slide} + {slide}) % {slide}", micros
-        )
+        latest = _rounded_down(micros, slide, self.offset_us)
         if slide == self.length_us:
             child = extend(child, NamedExpr(self.start, latest))
         else:
-            starts = call(
-                dt.array_of(dt.BIGINT),
-                f"range($0, $1 - {self.length_us}, -{slide})",
-                latest,
-                micros,
+            starts = WindowStarts(
+                type=dt.array_of(dt.BIGINT),
+                template=f"range($0, $1 - {self.length_us}, -{slide})",
+                args=(latest, micros),
+                pane_us=math.gcd(self.length_us, slide),
+                offset_us=self.offset_us,
                 op="long array" if self.length_us > _FEW_WINDOWS * slide else "",
             )
             child = Explode(children=(child,), array=starts, element=self.start)

@@ -32,6 +32,7 @@ from tailrace.planner.physical.stateful.builder import (
     state_column,
     unnamed,
 )
+from tailrace.planner.physical.stateful.panes import by_window_start
 
 _OF_ONE_ROW = {"count": "$0 IS NOT NULL", "count_if": "coalesce($0, false)"}
 _OF_ONE_ROW |= dict.fromkeys(["sum", "min", "max"], "$0")
@@ -50,7 +51,7 @@ def aggregation(node: Aggregate, builder: Builder) -> BuiltOperator:
     values = [*header(keys, time), *node.columns, *last]
     stored = builder.scan("_state", head + node.columns)
     state_input = builder.state_input(
-        selected(counting, values),
+        selected(by_window_start(counting), values),
         child=node.child,
         late=late,
         rekey=selected(stored, [*header(keys, head[2]), *node.columns]),
