@@ -3,6 +3,7 @@
 import gc
 import json
 import random
+import shutil
 import time
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from tailrace.dataflow import shared_tables
 from tailrace.dataflow.bounded import Sizes
 from tailrace.driver.tables import StaticTables
 from tailrace.executor.bounded import local_pool
+from tailrace.spark.connect.callbacks import InProcessFunction
 
 from tests.support.local import Project, read_json_files, running
 from tests.support.local_spark import running as running_stream
@@ -20,6 +22,7 @@ from tests.support.local_spark import running as running_stream
 from pyspark.errors import PySparkException  # isort: skip
 from pyspark.sql import Observation, Window  # isort: skip
 from pyspark.sql import functions as sf  # isort: skip
+from pyspark.sql.connect.session import SparkSession  # isort: skip
 
 TINY = Sizes(local=0, partition=1500, broadcast=600)
 
@@ -33,7 +36,7 @@ def distributed(spark_host):
         pools = []
 
         @contextmanager
-        def open_pool(spec):
+        def open_pool(spec, runs_user_code):
             with local_pool(executors) as pool:
                 pools.append(pool)
                 yield pool
@@ -101,6 +104,8 @@ def shuffling_steps(spark, other, chance):
     return [
         lambda f: f.dropDuplicates(chance.choice([["k", "s", "x"], ["k", "x"]])),
         lambda f: f.withColumn("k", sf.row_number().over(by_key).cast("long")),
+        lambda f: f.withColumn("n", sf.row_number().over(by_key)).where("n = 1").drop("n"),
+        lambda f: f.repartition("k").sortWithinPartitions("x", "id").dropDuplicates(["k", "s"]),
         lambda f: f.withColumn("k", sf.lag("k").over(Window.orderBy("id"))),
         lambda f: f.groupBy("x", f.id % 31).agg(*values).select("id", "k", "s", "x"),
         lambda f: f.groupBy("k", "s").agg(*distinct).select("id", "k", "s", "x"),
@@ -141,6 +146,47 @@ def test_a_range_keeps_its_partitions_and_random_values(spark, distributed, part
         assert frame.count() == len(expected)
         assert frame.tail(300) == expected[-300:]
         assert frame.where("id < 0").agg(sf.count("*"), sf.max("id")).first() == (0, None)
+
+
+@pytest.mark.filterwarnings("ignore:WARN WindowExpression")
+@pytest.mark.parametrize("keys", [["k"], ["x", "s"], []])
+def test_the_first_row_of_a_window_is_the_one_that_it_sorts_first(spark, tmp_path, keys):
+    frame = table_of(spark, tmp_path / "a", random.Random(1), 300)
+    orders = [frame.x.desc()], [frame.s.asc_nulls_last(), frame.k.desc_nulls_first()]
+    for order in (*orders, [sf.struct("x", "k").desc(), sf.array("s")]):
+        ranked = frame.withColumn(
+            "n", sf.row_number().over(Window.partitionBy(keys).orderBy(order))
+        )
+        assert ranked.where("n = 1").collect() == [row for row in ranked.collect() if row.n == 1]
+
+
+def test_a_function_gets_the_partitions_that_the_job_asks_for(spark, distributed):
+    def listed(batches):
+        yield pa.record_batch({"ids": [[n for each in batches for n in each["id"].to_pylist()]]})
+
+    def partitions(frame):
+        return [row.ids for row in frame.mapInArrow(listed, "ids array<long>").collect()]
+
+    frame = spark.range(1000).withColumn("k", sf.col("id") % 7)
+    with distributed():
+        assert partitions(frame.coalesce(1).where("id > 0")) == [list(range(1, 1000))]
+        by_key = frame.repartition("k").sortWithinPartitions(sf.desc("id"))
+        for found in map(partitions, [by_key.drop("k"), by_key.cache()]):
+            assert all(ids == sorted(ids, reverse=True) for ids in found)
+            assert len(found) > 1
+            assert sorted(k for ids in found for k in {n % 7 for n in ids}) == list(range(7))
+        assert len(partitions(frame.repartition(sf.rand()))) > 1
+        assert frame.repartitionByRange(3, sf.desc("k")).count() == 1000
+
+
+@pytest.mark.parametrize("name", ["parquet", "csv"])
+def test_an_empty_write_keeps_its_columns(spark, tmp_path, name):
+    frame, options = spark.range(3), {"format": name, **({"header": True} if name == "csv" else {})}
+    for mode in ("append", "append", "overwrite"):
+        frame.where("id < 0").write.save(str(tmp_path), mode=mode, **options)
+        written = spark.read.load(str(tmp_path), **options)
+        assert (written.columns, written.count()) == (["id"], 0)
+        assert len(list(tmp_path.glob("part-*"))) == 1
 
 
 def test_the_first_rows_need_no_executors(spark, distributed):
@@ -231,7 +277,49 @@ def test_a_large_batch_is_scanned_in_place(spark, spark_host, distributed, tmp_p
     with distributed() as pools, running_stream(spark_host, writer, project.checkpoint) as query:
         query.drain()
     assert pools
-    assert project.written() == [{"k": n, "n": n} for n in range(5)]
+    assert sorted(project.written(), key=str) == [{"k": n, "n": n} for n in range(5)]
+
+
+def run_batch(spark, spark_host, project, handle):
+    """Calls the function with a batch that two executors have read."""
+    rows = spark.readStream.schema("k long, n long").json(str(project.inbox))
+    writer = rows.writeStream.foreachBatch(InProcessFunction(lambda batch, _: handle(batch), spark))
+    with pytest.MonkeyPatch.context() as patch:
+        # The function is called on the test's own thread, whose active session it replaces.
+        patch.setattr(SparkSession._active_session, "session", spark, raising=False)
+        patch.setattr("tailrace.connectors.files.splits.SMALLEST_SHARE_BYTES", 1)
+        with running_stream(spark_host, writer, project.checkpoint) as query:
+            query.drain()
+
+
+@pytest.mark.parametrize("broadcast", [0, 1000])
+def test_a_batch_keeps_its_order_on_the_executors(
+    spark, spark_host, distributed, project, broadcast
+):
+    def handle(batch):
+        keys = batch.sparkSession.range(0, 5, 2).toDF("k")
+        both = batch.persist().join(keys, "k", "left").select("n")
+        values = sf.first("n"), sf.countDistinct(batch.n % 9)
+        found.extend([both.collect(), batch.orderBy("k").collect(), batch.agg(*values).first()])
+        batch.foreachPartition(lambda rows: seen.write_text(str([row.n for row in rows])))
+
+    found, seen = [], project.root / "seen"
+    project.add([{"k": n % 5, "n": n} for n in range(1000)])
+    with distributed(sizes=Sizes(local_batch=0, least_partition=1, broadcast=broadcast)) as pools:
+        run_batch(spark, spark_host, project, handle)
+    assert pools
+    assert found[0] == [(n,) for n in range(1000)]
+    assert found[1] == sorted((n % 5, n) for n in range(1000))
+    assert found[2] == (0, 9)
+    assert seen.read_text() == str(list(range(1000)))
+
+
+def test_a_view_keeps_a_batch_of_moderate_size(spark, spark_host, distributed, project):
+    project.add([{"k": 0, "n": n} for n in range(1000)])
+    with distributed(sizes=Sizes(local_batch=0)):
+        run_batch(spark, spark_host, project, lambda batch: batch.createTempView("kept"))
+    shutil.rmtree(project.checkpoint)
+    assert spark.table("kept").count() == 1000
 
 
 def test_a_large_table_of_a_join_outlives_its_files(tmp_path, monkeypatch):

@@ -25,14 +25,19 @@ from tailrace.state.budget import Budget
 
 @dataclass(frozen=True, kw_only=True)
 class Sizes:
-    """All in bytes of decoded rows."""
+    """How a run is divided. Sizes are in bytes of decoded rows."""
 
     local: int = 64 << 20
     """Up to this much input is computed in the job's own process."""
+    local_batch: int = 8 << 20
+    """The same for rows that are spread over running executors, as a stream's batch is."""
     partition: int = 64 << 20
     """The input of one task."""
+    least_partition: int = 2 << 20
+    """The least input that is worth a task on an executor that would otherwise be idle."""
     broadcast: int = 32 << 20
     """Up to this, one side of a join is copied to every task."""
+    executors: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -88,11 +88,10 @@ class Driver:
         threading.Thread(target=self._run, args=(run, pool), daemon=True).start()
         return loop.job.query_id
 
-    def pool(self, work: Work, size: int, gpus: float) -> QueryPool:
+    def pool(self, work: Work, size: int, gpus: float, *, runs_user_code: bool = True) -> QueryPool:
         """Executors for work outside any query. The caller must be in this process."""
-        (pool := QueryPool(self._executors, size, gpus, SharingGroup(_RDDS))).load(
-            work, lambda *_: []
-        )
+        pool = QueryPool(self._executors, size, gpus, SharingGroup(_RDDS if runs_user_code else ""))
+        pool.load(work, lambda *_: [])
         return pool
 
     def catch_up(self, run: str, request: int) -> None:

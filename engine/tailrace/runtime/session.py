@@ -80,13 +80,23 @@ class Session:
             self._driver = (Driver if self._calls_back else RemoteDriver)(executors, self.in_pod)
             return self._driver
 
+    @property
+    def is_embedded(self) -> bool:
+        """Whether all its processes are on this machine."""
+        return not (self._address or self.in_pod)
+
+    def pool_size(self, spec: Spec) -> int:
+        """How many executors a bounded run will have. With GPUs, it may have more."""
+        return 1 if spec.gpus else first_size(self._scaling(spec))
+
     @contextmanager
-    def executors(self, spec: Spec) -> Iterator[QueryPool]:
+    def executors(self, spec: Spec, *, runs_user_code: bool) -> Iterator[QueryPool]:
         """For one bounded run. The driver must be in this process."""
         driver = self.driver(0 if spec.gpus else first_size(Scaling.of(spec, self._usual_size)))
         assert isinstance(driver, Driver)
         size = first_size(self._scaling(spec))
-        with closing(driver.pool(BoundedWorker, size, spec.gpus)) as pool:
+        pool = driver.pool(BoundedWorker, size, spec.gpus, runs_user_code=runs_user_code)
+        with closing(pool):
             while not pool.size:
                 pool.apply_resize(_LOOK_EVERY_S)
             yield pool

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.expressions.tree import AggregateCall, Column, Expr, Position
+from tailrace.expressions.tree import AggregateCall, Column, Expr, Position, op_of
 from tailrace.planner.logical.base import NamedExpr as NamedExpr
 from tailrace.planner.logical.base import Node as Node
 from tailrace.planner.logical.base import SortOrder as SortOrder
@@ -59,13 +59,20 @@ class AddPosition(Node):
     change."""
 
     position: Position
-    partition: Column | None
+    partition: Column | None = None
 
     def _columns(self) -> tuple[Column, ...]:
         return (*self.child.columns, self.position)
 
     def expressions(self) -> Sequence[Expr]:
         return [self.partition] if self.partition else []
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AddTaskOrdinal(AddPosition):
+    """Positions that only keep the rows' order, so there may be gaps between those of two tasks."""
+
+    start: int = 0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -208,6 +215,8 @@ class Deduplicate(Node):
     """A key is forgotten when the watermark is this far past its first row."""
     mark: Column | None = None
     """If given, duplicates are kept, and this column marks each key's first row."""
+    ignores_order: bool = False
+    """Over static rows: any row of a key may count as its first, and they go on in any order."""
 
     def _columns(self) -> tuple[Column, ...]:
         return (*self.child.columns, self.mark) if self.mark else self.child.columns
@@ -241,9 +250,22 @@ class Observe(Node):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Sort(Node):
     order: tuple[SortOrder, ...]
+    is_global: bool = True
+    """If not, it is enough to sort each partition."""
 
     def expressions(self) -> Sequence[Expr]:
         return [each.value for each in self.order]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Repartition(Sort):
+    """Static rows with the same keys come to one task. With no keys, all rows do."""
+
+    order: tuple[SortOrder, ...] = ()
+    keys: tuple[Expr, ...] = ()
+
+    def expressions(self) -> Sequence[Expr]:
+        return self.keys
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -257,6 +279,12 @@ class Over(Node):
     """The watermark, in microseconds, at which a row's partition is complete."""
     most: int | None = None
     """For a top-N query, whose only item is a rank: the highest rank that is kept."""
+
+    @property
+    def keeps_first_rows(self) -> bool:
+        """Whether static rows are numbered only to keep the first of each partition."""
+        is_numbered = all(op_of(item.value) == "row_number" for item in self.items)
+        return self.most == 1 and is_numbered and not self.streaming
 
     def _columns(self) -> tuple[Column, ...]:
         return self.child.columns + tuple(item.column for item in self.items)

@@ -61,6 +61,8 @@ def _describe(node: Node, names: Mapping[str, str]) -> str:
             return ""
         case nodes.Watermark():
             return f"Watermark on {node.time.name}"
+        case nodes.Repartition():
+            return f"Repartition by {_listed(node.keys) or 'nothing'}"
         case nodes.Sort():
             return f"Sort by {_listed(each.value for each in node.order)}"
         case nodes.Limit():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from tailrace import datatypes as dt
 from tailrace.expressions.cost import is_costly
@@ -87,15 +88,40 @@ class Lowering(SqlWriter):
             case nodes.Over():
                 return self._over(node)
             case nodes.Deduplicate() if node.mark:
-                first = f"min(n) OVER ({self._partition(node.keys)})"
-                items = [*names[:-1], f"n = {first} AS {names[-1]}"]
-                return f"{_select(items, self._counted(node.child))} ORDER BY n"
+                return self._marked(node) + ("" if node.ignores_order else " ORDER BY n")
             case nodes.Limit():
                 offset = f" OFFSET {node.skipped}" if node.skipped else ""
                 return f"{self._in_order(names, node.child)} LIMIT {node.count}{offset}"
         raise AssertionError(f"{type(node).__name__} must be cut out before lowering")
 
+    def _marked(self, node: nodes.Deduplicate) -> str:
+        *names, mark = _names(node)
+        if node.outer_columns():
+            first = f"min(n) OVER ({self._partition(node.keys)})"
+            return _select([*names, f"n = {first} AS {mark}"], self._counted(node.child))
+        counted, is_first = self._first_rows(node.child, node.keys, ())
+        return f"{counted} {_select([*names, f'{is_first} AS {mark}'], 'counted')}"
+
+    def _first_rows(
+        self, rows: Node, keys: Sequence[Expr], order: Sequence[nodes.SortOrder]
+    ) -> tuple[str, str]:
+        """A clause that defines the table `counted`, and a test for each key's first row there.
+
+        An aggregate and a join find those rows in half the time of a window, which sorts.
+        """
+        values = [*(self.expr(each.value) for each in order), "n"]
+        first = f"arg_min(n, {sort_key(values, order)})" if order else "min(n)"
+        groups = ", ".join(self.expr(key) for key in keys if key.columns()) or "()"
+        counted = f"WITH counted AS MATERIALIZED {self._counted(rows)}"
+        return counted, f"n IN (SELECT {first} FROM counted GROUP BY {groups})"
+
     def _over(self, node: nodes.Over) -> str:
+        keys = [f"{self.expr(key)} NULLS FIRST" for key in node.partition if key.columns()]
+        if node.keeps_first_rows and not node.outer_columns():
+            counted, is_first = self._first_rows(node.child, node.partition, node.order)
+            items = [*_names(node.child), *(f"1 AS c{item.column.id}" for item in node.items)]
+            rows = f"{counted} {_select(items, 'counted')} WHERE {is_first}"
+            return f"{rows} ORDER BY {', '.join(keys)}" if keys and node.items else rows
         items = [*_names(node.child), *self._items(node.items)]
         window = f"{self._partition(node.partition)} {self._order(node.order)}"
         if node.streaming:
@@ -103,9 +129,8 @@ class Lowering(SqlWriter):
         # Spark's sort is stable, and it leaves the rows in that order. DuckDB sorts once, for the
         # longest order of those that begin alike.
         stable = f"row_number() OVER ({window}{', n' if node.order else ' ORDER BY n'})"
-        keys = "".join(f"{self.expr(key)} NULLS FIRST, " for key in node.partition)
         rows = _select(items, self._counted(node.child))
-        return f"{rows} WINDOW w AS ({window}) ORDER BY {keys}{stable}"
+        return f"{rows} WINDOW w AS ({window}) ORDER BY {', '.join([*keys, stable])}"
 
     def _in_order(self, names: Sequence[str], node: Node) -> str:
         """In a correlated subquery, a LIMIT obeys only an ORDER BY in its own SELECT."""
@@ -119,7 +144,8 @@ class Lowering(SqlWriter):
         return f"({_select([*_names(node), 'row_number() OVER () - 1 AS n'], self._from(node))})"
 
     def _numbered(self, node: nodes.AddPosition) -> str:
-        value, order = "n", ""
+        start = node.start if isinstance(node, nodes.AddTaskOrdinal) else 0
+        value, order = f"n + {start}" if start else "n", ""
         if node.position.type == dt.BINARY:
             value = f"CAST(CAST(xor({_RUN}, CAST(n AS UHUGEINT)) AS UUID) AS BLOB)"
         elif node.partition:
@@ -186,6 +212,18 @@ def _tests_costly_values(node: nodes.Filter) -> bool:
             return True
         rows, tested = rows.child, {id_ for value in values for id_ in value.columns()}
     return False
+
+
+def sort_key(values: Sequence[str], order: Sequence[nodes.SortOrder]) -> str:
+    """Bytes that sort as the rows do. Values beyond those of the order are ascending."""
+    directions = [
+        f"{'DESC' if each.descending else 'ASC'} NULLS {'FIRST' if each.nulls_first else 'LAST'}"
+        for each in order
+    ]
+    # The empty string keeps a short key from being a number.
+    pairs = zip_longest([*values, "''"], directions, fillvalue="ASC NULLS LAST")
+    terms = ", ".join(f"{value}, '{direction}'" for value, direction in pairs)
+    return f"create_sort_key({terms})"
 
 
 def _misplaced(node: Node) -> list[Expr]:

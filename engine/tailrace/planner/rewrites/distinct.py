@@ -8,7 +8,16 @@ from dataclasses import replace
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
 from tailrace.expressions.functions import apply
-from tailrace.expressions.tree import Column, Expr, IsFirst, call, literal, make_struct, unless_null
+from tailrace.expressions.tree import (
+    Column,
+    Expr,
+    IsFirst,
+    call,
+    depends_on_order,
+    literal,
+    make_struct,
+    unless_null,
+)
 from tailrace.planner.logical.nodes import (
     Aggregate,
     Deduplicate,
@@ -37,6 +46,7 @@ def with_distinct_marks(node: Aggregate) -> Node:
             children=(extend(child, *values),),
             keys=tuple(item.column for item in keys + values),
             mark=mark,
+            ignores_order=not node.streaming and not any(map(depends_on_order, node.calls)),
             place=node.place,
         )
     return replace(

@@ -65,7 +65,7 @@ class _Ordering:
     def visit(self, node: Node, *, matters: bool) -> Node:
         if matters and self._is_shuffled(node):
             return project(_sorted(*self._keyed(node)), kept(node.columns))
-        if isinstance(node, nodes.Sort) and self._is_ordered_batch(node.child):
+        if isinstance(node, nodes.Sort) and node.order and self._is_ordered_batch(node.child):
             # DuckDB's sorts are not stable, so the batch's order becomes the last key.
             rows, keys = _numbered(self.visit(node.child, matters=True), [], by_executor=False)
             stable = replace(node, children=(rows,), order=node.order + _ascending(keys))
@@ -171,6 +171,8 @@ def _needs_order(node: Node, *, matters: bool) -> bool:
             return any(map(depends_on_order, node.calls))
         case nodes.Observe():
             return matters or any(depends_on_order(item.value) for item in node.values)
+        case nodes.Deduplicate() if node.ignores_order:
+            return False
         case nodes.Deduplicate():  # On a stream, a mark stands for DISTINCT in an aggregate.
             return matters or not (node.mark and node.streaming)
         case nodes.AddPosition():  # A stream's positions are random.
@@ -188,7 +190,7 @@ def _numbered(node: Node, keys: list[Column], *, by_executor: bool) -> _Keyed:
     ordinal = Position(type=dt.BIGINT, name="")
     if by_executor:
         return nodes.AddOrdinal(children=(node,), ordinal=ordinal), [*keys, ordinal]
-    return nodes.AddPosition(children=(node,), position=ordinal, partition=None), [*keys, ordinal]
+    return nodes.AddTaskOrdinal(children=(node,), position=ordinal), [*keys, ordinal]
 
 
 def _ascending(keys: list[Column]) -> tuple[nodes.SortOrder, ...]:

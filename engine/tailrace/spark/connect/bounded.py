@@ -13,24 +13,26 @@ import pyarrow as pa
 from tailrace import temporary
 from tailrace.checkpoint.records import StagedFile
 from tailrace.connectors.protocols.sinks import Destination
-from tailrace.dataflow.bounded import BoundedTask, RunContext, SinkWrite
+from tailrace.dataflow.bounded import BoundedTask, RunContext, SinkWrite, Sizes
 from tailrace.dataflow.graph import CompiledQuery, TableInput
 from tailrace.dataflow.messages import Job
 from tailrace.dataflow.splits import MemorySplit, SplitTable, StaticRows, parts_of
-from tailrace.dataflow.steps import Step
+from tailrace.dataflow.steps import PythonStep, Step
 from tailrace.datatypes import Field, arrow_schema
 from tailrace.driver.bounded import BoundedRun
 from tailrace.duckdb_io.database import public_table
 from tailrace.errors import ExecutorLost, QueryError, Refused
 from tailrace.executor.bounded import local_pool
 from tailrace.planner.logical.nodes import Node
-from tailrace.planner.physical.bounded import BoundedPlanner, range_bytes
+from tailrace.planner.physical.bounded.planner import BoundedPlanner, range_bytes
+from tailrace.planner.physical.bounded.stage_runner import StageRunner
 from tailrace.planner.physical.sink_form import for_sink
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.operations import require_not_cancelled
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.settings.rules import MAX_RESULT_SIZE
 from tailrace.spec.connectors.trial import MemorySink
+from tailrace.spec.paths import is_remote
 from tailrace.spec.sinks import Sink
 from tailrace.sql.compiler import optimized
 from tailrace.storage import Storage
@@ -98,18 +100,17 @@ class BoundedWrite:
 
     def __init__(self, planner: ConnectPlanner, plan: Node, sink: Sink, output_mode: str) -> None:
         self._execution = execution = _Execution(planner, plan, sink)
+        self.columns = execution.sink_plan.columns
         self._destination = Destination(
             spec=sink,
-            columns=execution.sink_plan.columns,
+            columns=self.columns,
             output_mode=output_mode,
             storage=execution.storage,
             supplied=execution.sink_plan.supplied,
         )
         execution.sink_plan.connector.check(self._destination)
 
-    def run(
-        self, writer_id: str, batch: int, *, even_if_empty: bool, as_one_task: bool
-    ) -> list[StagedFile]:
+    def run(self, writer_id: str, batch: int, *, even_if_empty: bool) -> list[StagedFile]:
         """Returns the files that it has published, if the sink is a folder."""
         execution = self._execution
 
@@ -126,7 +127,7 @@ class BoundedWrite:
                 )
                 return run.write(tasks, SinkWrite(job, batch), even_if_empty=even_if_empty)
 
-        return execution.run(write, as_one_task=as_one_task)
+        return execution.run(write)
 
     @contextmanager
     def _outbox(self) -> Iterator[str]:
@@ -163,23 +164,21 @@ class _Execution:
         self._storage = self._storage or session.storage_for(self.query.spec, secrets)
         return self._storage
 
-    def run(
-        self,
-        last_stage: Callable[[BoundedRun, Sequence[BoundedTask]], T],
-        *,
-        as_one_task: bool = False,
-    ) -> T:
+    def run(self, last_stage: Callable[[BoundedRun, Sequence[BoundedTask]], T]) -> T:
         """After the loss of an executor, it starts again from the input."""
         host, spec, attempts = self._host, self.query.spec, 0
         context = RunContext(
-            now_ms=int(time.time() * 1000), folder=host.folder, state=spec.state, sizes=host.sizes
+            now_ms=int(time.time() * 1000),
+            folder=host.folder,
+            state=spec.state,
+            sizes=self._sizes(),
         )
-        executors = partial(host.runtime.executors, spec)
+        executors = partial(host.runtime.executors, spec, runs_user_code=self._runs_user_code)
         while True:
             require_not_cancelled()
             try:
                 with BoundedRun(context, local_pool, executors, require_not_cancelled) as run:
-                    return last_stage(run, self._tasks(run, as_one_task=as_one_task))
+                    return last_stage(run, self._tasks(run, context.sizes))
             except ExecutorLost as error:
                 if (attempts := attempts + 1) == _MOST_ATTEMPTS:
                     advice = f" That is {attempts} losses in one action."
@@ -190,8 +189,32 @@ class _Execution:
                     raise
                 raise ExecutionError(error.message) from None
 
-    def _tasks(self, run: BoundedRun, *, as_one_task: bool) -> list[BoundedTask]:
-        query, sizes = self.query, self._host.sizes
+    @property
+    def _runs_user_code(self) -> bool:
+        return self.query.runs_user_code or any(type(s) is PythonStep for s in self.query.statics)
+
+    @property
+    def _is_concurrent(self) -> bool:
+        connector = self.sink_plan.connector
+        return connector.publishes_from_executors or connector.writes_from_executors
+
+    def _sizes(self) -> Sizes:
+        """Executors that hold the input are running, so they are worth using for less of it."""
+        spec, runtime = self.query.spec, self._host.runtime
+        sizes = replace(self._host.sizes, executors=runtime.pool_size(spec))
+        tables = (each for each in self.query.given.values() if isinstance(each, SplitTable))
+        is_spread = any(len(each.splits) >= sizes.executors > 1 for each in tables)
+        # On a cluster, a local path or the user's code may count on the driver's machine.
+        paths = filter(
+            None, (each.options.location() for each in (*spec.tables, self.sink_plan.spec))
+        )
+        may_move = runtime.is_embedded or (all(map(is_remote, paths)) and not self._runs_user_code)
+        if is_spread and may_move and not self._is_concurrent:
+            return replace(sizes, local=min(sizes.local, sizes.local_batch))
+        return sizes
+
+    def _tasks(self, run: BoundedRun, sizes: Sizes) -> list[BoundedTask]:
+        query = self.query
         inputs = query.given | {each.table: self._table(each) for each in query.tables}
         whole = BoundedTask(
             steps=[*query.statics, Step(name="", feed=self.sink_plan.feed)],
@@ -203,8 +226,8 @@ class _Execution:
         if not self.is_large:
             return [whole]
         form = partial(for_sink, sink=self.sink_plan.spec, connector=self.sink_plan.connector)
-        planner = BoundedPlanner(inputs, query.layouts, run, sizes)
-        return planner.last_stage(optimized(self._plan), form, as_one_task=as_one_task)
+        planner = BoundedPlanner(StageRunner(inputs, query.layouts, run, sizes))
+        return planner.last_stage(optimized(self._plan), form, is_concurrent=self._is_concurrent)
 
     def _table(self, table: TableInput) -> StaticRows:
         connector, arguments = table.connector, (table.spec, self.storage, table.request)

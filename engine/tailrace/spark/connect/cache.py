@@ -58,6 +58,8 @@ def _current_rows(session: ClientSession, entry: CachedFrame) -> Rows:
 
 def _from_cache(entry: CachedFrame, planner: ConnectPlanner, frame: Relation) -> Relation:
     """Scans the cache, but keeps the frame's column ids, so that `df.column` still resolves."""
+    if entry.plan.HasField("cached_remote_relation"):  # A batch or a checkpoint is stored already.
+        return frame
     node = frame.visible()
     if entry.rows is None or entry.rows.fields != fields_of(node):  # A view may have changed.
         entry.rows = _materialised(planner, node)

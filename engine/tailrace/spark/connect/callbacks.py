@@ -15,6 +15,8 @@ from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.queries import IN_CALLBACK, IN_ZONE
 from tailrace.spark.connect.session import ClientSession
 
+from pyspark.sql.connect.dataframe import DataFrame  # isort: skip
+from pyspark.sql.connect.plan import CachedRemoteRelation  # isort: skip
 from pyspark.sql.connect.session import SparkSession  # isort: skip
 
 _LIVE: dict[str, "InProcessFunction"] = {}
@@ -55,20 +57,27 @@ class BatchFunction:
 
     def __call__(self, batch: int, schema: str, table: SplitTable) -> None:
         fields, held = types.from_text(schema).fields, uuid.uuid4().hex
-        rows = Rows(fields, table, is_ordered=True)
-        is_small = table.nbytes <= self._session.host.sizes.local
-        self._session.held[held] = in_memory(rows) if is_small else rows
+        rows, sizes = Rows(fields, table, is_ordered=True), self._session.host.sizes
+        fits_here = table.nbytes <= sizes.local
+        is_spread = len(table.splits) > 1 and table.nbytes > sizes.local_batch
+        self._session.held[held] = in_memory(rows) if fits_here and not is_spread else rows
         try:
             function, spark = self._loaded
             SparkSession._active_session.session = spark
             spark.clearTags()  # The thread may have called another query's function.
             for tag in self._tags:
                 spark.addTag(tag)
-            function(spark._create_remote_dataframe(held), batch - 1)
+            # Given a session, the plan would call the server to release the batch.
+            function(DataFrame(CachedRemoteRelation(held, None), spark), batch - 1)  # type: ignore[arg-type]
         except (Exception, SystemExit) as error:
             raise UserCodeError.of(error) from None
         finally:
             self._session.held.pop(held, None)
+        for view in self._session.stored_views():
+            if (
+                fits_here and is_spread and held in view.held
+            ):  # The staged rows will soon be deleted.
+                view.held[held] = rows = in_memory(rows)
 
     @cached_property
     def _loaded(self) -> tuple[Callable[..., None], Any]:

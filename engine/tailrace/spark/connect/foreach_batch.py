@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.checkpoint.records import Blob, Part
+from tailrace.checkpoint.records import Part
 from tailrace.connectors.outbox import OutboxWriter, read_outbox
 from tailrace.connectors.protocols.sinks import Sink, SinkConnector, SinkContext
 from tailrace.dataflow.splits import SplitTable
@@ -34,19 +34,22 @@ class _OnDriver:
 
 @dataclass(frozen=True)
 class _OutboxSplit:
-    """Rows that an executor has staged in the checkpoint, where they outlive it."""
+    """The rows that one executor has staged in the checkpoint, where they outlive it."""
 
     storage: Storage
     checkpoint: str
-    blob: Blob
-    size_bytes: int
+    part: Part
+
+    @property
+    def size_bytes(self) -> int:
+        return int(self.part.value["bytes"])
 
     def read(self) -> Iterator[pa.Table]:
         store = self.storage.open(self.checkpoint)
         try:
-            yield from read_outbox(store, [Part(blobs=[self.blob])])
+            yield from read_outbox(store, [self.part])
         except QueryError:
-            if store.stat(self.blob.key):
+            if all(store.stat(blob.key) for blob in self.part.blobs):
                 raise
             raise QueryError(
                 "this batch's rows are gone. A large batch of foreachBatch lasts only until the "
@@ -78,16 +81,7 @@ class ForeachBatchSink(Sink):
         return writer
 
     def prepare(self, batch: int, parts: Sequence[Part]) -> None:
-        splits = [
-            _OutboxSplit(
-                self._storage,
-                self._checkpoint.url,
-                blob,
-                part.value["bytes"] // len(part.blobs),
-            )
-            for part in parts
-            for blob in part.blobs
-        ]
+        splits = [_OutboxSplit(self._storage, self._checkpoint.url, p) for p in parts if p.blobs]
         assert self._function
         self._function(batch, parts[0].value["schema"], SplitTable(splits))
 

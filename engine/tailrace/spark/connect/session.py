@@ -48,6 +48,11 @@ class ClientSession:
         found = self.caches.get(plan.common.plan_id)
         return found if found and found.plan == plan else None
 
+    def stored_views(self) -> list[View]:
+        """All that it sees, except the tables of memory sinks."""
+        views = (self.views | self.host.global_views).values()
+        return [view for view in views if isinstance(view, View)]
+
     def views_beside(self, name: str) -> dict[str, Any]:
         """The global or the session's views, whichever this name belongs to."""
         return self.host.global_views if name.startswith(GLOBAL) else self.views

@@ -19,15 +19,13 @@ HARMLESS = frozenset(
         # The caller's identity, and the call's place in the client's code.
         *("client_type", "user_context", "Relation.common", "Expression.common"),
         # How Spark would spread, keep or send the rows.
-        *("Hint.name", "Hint.parameters", "Repartition.num_partitions", "Repartition.shuffle"),
+        *("Hint.name", "Hint.parameters", "Repartition.shuffle"),
         *("RepartitionByExpression.partition_exprs", "RepartitionByExpression.num_partitions"),
         *("CheckpointCommand.local", "CheckpointCommand.eager", "CheckpointCommand.storage_level"),
         *("Unpersist.blocking", "RequestOption.result_chunking_options"),
         *("BeginChunkedArtifact.total_bytes", "BeginChunkedArtifact.num_chunks"),
-        # Our behaviour satisfies any value: a total order, an exact quantile, one table of
-        # functions.
-        *("Sort.is_global", "StatApproxQuantile.relative_error"),
-        "UnresolvedFunction.is_user_defined_function",
+        # Our behaviour satisfies any value: an exact quantile, one table of functions.
+        *("StatApproxQuantile.relative_error", "UnresolvedFunction.is_user_defined_function"),
         # For a function of whole rows, these repeat the frame's columns and the function's type.
         "CommonInlineUserDefinedFunction.arguments",
         *("ApplyInPandasWithState.output_schema", "TransformWithStateInfo.output_schema"),

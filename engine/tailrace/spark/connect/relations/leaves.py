@@ -8,7 +8,7 @@ from tailrace.errors import QueryError
 from tailrace.expressions.nullability import Nullability
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect import types
-from tailrace.spark.connect.frames import Rows, View
+from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.unread import unwrapped
@@ -59,8 +59,7 @@ def _rows(chunks: list[bytes], schema: str) -> Rows:
 @relation("cached_remote_relation")
 def _held(planner: ConnectPlanner, message: Message) -> Relation:
     session, wanted = planner.session, message.relation_id
-    views = (session.views | session.host.global_views).values()
-    places = [session.held, *(view.held for view in views if isinstance(view, View))]
+    places = [session.held, *(view.held for view in session.stored_views())]
     if (rows := next((held[wanted] for held in places if wanted in held), None)) is None:
         raise QueryError(
             "this DataFrame's rows are gone. A batch of foreachBatch lasts until the function "

@@ -9,8 +9,9 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.expressions.tree import Column, call
+from tailrace.expressions.tree import Column, Expr, Position, Subquery, call
 from tailrace.planner.logical import nodes
+from tailrace.planner.logical.python import PythonCall
 from tailrace.planner.rewrites.positions import partitioned
 from tailrace.spark.connect.expressions import ordered
 from tailrace.spark.connect.planner import ConnectPlanner, over, relation
@@ -36,12 +37,48 @@ def _unchanged(planner: ConnectPlanner, message: Message) -> Relation:
 
 
 @relation("repartition")
-@relation("repartition_by_expression")
-def _one_partition(planner: ConnectPlanner, message: Message) -> Relation:
+def _repartition(planner: ConnectPlanner, message: Message) -> Relation:
     child = planner.relation(message.input)
-    if not partitioned(child.node):
+    if message.num_partitions == 1 and not child.node.streaming:
+        return over(child, nodes.Repartition(children=(child.node,)))
+    return _in_any_partitions(child)
+
+
+@relation("repartition_by_expression")
+def _repartition_by_keys(planner: ConnectPlanner, message: Message) -> Relation:
+    """Keys that are left out make larger partitions, which still keep each key's rows together."""
+
+    def by_keys(frame: Relation) -> nodes.Node:
+        resolve, trees = planner.resolver(frame), map(planner.operand, map(_key, given))
+        keys = [resolve.per_row(tree, "repartition") for tree in trees]
+        if any(isinstance(part, Position) for key in keys for part in key.walk()):
+            return _in_any_partitions(frame).node  # Random keys only spread the rows.
+        return nodes.Repartition(children=(frame.node,), keys=tuple(filter(_is_plain_key, keys)))
+
+    child, given = planner.relation(message.input), message.partition_exprs
+    if child.node.streaming:
         return child
-    return over(child, nodes.Sort(children=(child.node,), order=()))
+    if message.num_partitions != 1:
+        with suppress(QueryError):
+            return _seeing_dropped(planner, child, by_keys)
+    return over(child, nodes.Repartition(children=(child.node,)))
+
+
+def _key(message: Message) -> Message:
+    """Those of `repartitionByRange` are sort orders."""
+    return message.sort_order.child if message.HasField("sort_order") else message
+
+
+def _is_plain_key(key: Expr) -> bool:
+    is_hashed = not key.type.contains("map", *dt.OPAQUE)
+    return is_hashed and not any(isinstance(part, PythonCall | Subquery) for part in key.walk())
+
+
+def _in_any_partitions(frame: Relation) -> Relation:
+    """The partitions of `range` no longer decide the rows' positions."""
+    if not partitioned(frame.node):
+        return frame
+    return over(frame, nodes.Sort(children=(frame.node,), order=()))
 
 
 @relation("filter")
@@ -58,7 +95,8 @@ def _sort(planner: ConnectPlanner, message: Message) -> Relation:
     def sort(frame: Relation, trees: list[exp.Expr]) -> nodes.Node:
         terms = (ordered(planner, each) for each in message.order)
         values = (planner.resolver(frame).per_row(tree, "a sort") for tree in trees)
-        return nodes.Sort(children=(frame.node,), order=tuple(map(order_of, terms, values)))
+        order = tuple(map(order_of, terms, values))
+        return nodes.Sort(children=(frame.node,), order=order, is_global=message.is_global)
 
     return _seeing_groups(planner, message.input, [each.child for each in message.order], sort)
 

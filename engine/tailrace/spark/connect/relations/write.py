@@ -4,11 +4,14 @@ import re
 import threading
 import uuid
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import nullcontext
 from posixpath import dirname
 
 from tailrace.checkpoint.records import StagedFile
+from tailrace.datatypes import Field, arrow_schema
 from tailrace.errors import QueryError
+from tailrace.formats import writers
 from tailrace.planner.logical.nodes import Limit
 from tailrace.spark.connect.bounded import BoundedWrite, table_of
 from tailrace.spark.connect.commands import command
@@ -64,25 +67,30 @@ def _save(session: ClientSession, message: Message) -> None:
             print(console_text(cells, most, truncate, cells.num_rows), flush=True)
             return
         output_mode = "complete" if mode == "overwrite" and not folder else "append"
-        run = BoundedWrite(planner, frame_to_write(write), sink, output_mode).run
+        bounded = BoundedWrite(planner, frame_to_write(write), sink, output_mode)
         writer = uuid.uuid5(uuid.UUID(session.own_id), sink.model_dump_json()).hex
         with _LOCKS[folder.url if folder else name] if sink.options.is_durable else nullcontext():
             session.writes[writer] = session.writes.get(writer, 0) + 1
-            published = run(
-                *(transaction or (writer, session.writes[writer])),
-                even_if_empty=bool(transaction),
-                as_one_task=_wants_one_partition(message.input),
+            published = bounded.run(
+                *(transaction or (writer, session.writes[writer])), even_if_empty=bool(transaction)
             )
             if folder and sink.files:
                 if mode == "overwrite":
                     is_dynamic = write.partition_by and (overwrites or "").lower() == "dynamic"
                     _delete_older(folder, published, all_folders=not is_dynamic)
+                is_new = not published and (mode != "append" or not folder.stat("_SUCCESS"))
+                if is_new and not write.partition_by:
+                    _keep_columns(folder, sink, bounded.columns)
                 folder.put("_SUCCESS", b"")
 
 
-def _wants_one_partition(plan: Message) -> bool:
-    """Jobs call `coalesce(1)` or `repartition(1)` to get a single file."""
-    return bool(plan.HasField("repartition") and plan.repartition.num_partitions == 1)
+def _keep_columns(folder: Store, sink: Sink, columns: Sequence[Field]) -> None:
+    """As in Spark, a file with no rows lets a reader find the schema."""
+    assert sink.files
+    name, compression = sink.format_name, sink.files.compression
+    if name == "parquet" or (name == "csv" and sink.csv.header):
+        data = writers.encode(arrow_schema(columns).empty_table(), name, sink.csv, compression)
+        folder.put(f"part-00000-{uuid.uuid4()}.{writers.extension(name, compression)}", data)
 
 
 def _delete_older(folder: Store, published: list[StagedFile], *, all_folders: bool) -> None:
