@@ -11,7 +11,7 @@ from tailrace.connectors.files import marks, unfinished
 from tailrace.connectors.files.folder_scan import FolderScanner
 from tailrace.connectors.files.source import FilesSource
 from tailrace.driver import cap
-from tailrace.executor import batch
+from tailrace.executor import batch, shuffle
 from tailrace.formats import lines
 from tailrace.operators.aggregate import Aggregation
 from tailrace.state import budget
@@ -291,7 +291,7 @@ def test_a_member_added_to_a_gzip_file_is_read(project):
 
 def test_f11_partial_aggregates_are_merged_as_a_large_file_is_read(project, monkeypatch):
     monkeypatch.setattr(batch, "_GATHER_BYTES", 1)
-    monkeypatch.setattr(batch, "_CONDENSE_BYTES", 1)
+    monkeypatch.setattr(shuffle, "_CONDENSE_BYTES", 1)
     monkeypatch.setattr(lines, "BLOCK_BYTES", 2000)
     project.add(gzip.compress(b"".join(b'{"v": %d}\n' % (n % 100) for n in range(20_000))), "a.gz")
     spec = project.spec(

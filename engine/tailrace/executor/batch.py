@@ -1,4 +1,4 @@
-"""One executor's work on one batch: read, run statements, exchange rows, update state."""
+"""One executor's work on one batch: it pushes rows through the steps of the query."""
 
 import time
 from collections import deque
@@ -9,7 +9,6 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.dead_letters import dead_letters
 from tailrace.dataflow.graph import StreamInput
 from tailrace.dataflow.messages import Job, Report, SourceReport, Task
 from tailrace.dataflow.steps import (
@@ -23,25 +22,23 @@ from tailrace.dataflow.steps import (
     WatermarkStep,
 )
 from tailrace.duckdb_io.database import Database, public_table
-from tailrace.errors import BadInput, Message, excerpt
 from tailrace.executor import metrics
 from tailrace.executor.exchange import Exchange
 from tailrace.executor.python import PythonSteps
+from tailrace.executor.rejected import RejectedRows
 from tailrace.executor.row_order import Ordering
+from tailrace.executor.shuffle import Shuffle
 from tailrace.executor.sinks import TaskWriters
 from tailrace.executor.stage_input import StageInput
 from tailrace.executor.stages import Operators, watermarks_us
 from tailrace.formats.decoding import Chunk
-from tailrace.monitor.events import RowSample
-from tailrace.operators.base import Operator, Statement, TaskContext
+from tailrace.operators.base import Statement, TaskContext
 from tailrace.operators.event_times import EventTimeStats
-from tailrace.spec.sinks import DEAD_LETTERS, LATE_ROWS
 from tailrace.spill import SpillBuffer, coalesced
 from tailrace.state import rows as state_rows
 
 # Each statement has a fixed cost, so decoded chunks are gathered before it runs.
 _GATHER_BYTES = 16 << 20
-_CONDENSE_BYTES = 32 << 20
 _SMALL_TABLE_BYTES = 64 << 20
 Parts = Sequence[tuple[str, pa.Table]]
 """Each is a source partition's name and rows. Gathered rows may be a `SpillBuffer` instead."""
@@ -63,16 +60,13 @@ class Batch:
         exchange: Exchange,
     ) -> None:
         self._query, self.task, self._database, self._state = job.query, task, database, state
-        self._exchange, self._budget, self._report = exchange, database.budget, output.report
+        self._output, self._budget, self._report = output, database.budget, output.report
         self._report.sources = {name: SourceReport() for name in job.query.sources}
         self._report.times = {name: EventTimeStats() for name in job.query.watermarks}
-        self._output, self._dead_letters = output, job.destinations[DEAD_LETTERS].spec
-        self._keeps_late_rows = LATE_ROWS in job.destinations
+        self._rejected = RejectedRows(job, output)
+        self._shuffle = Shuffle(job.query, task, exchange, self._budget, self._report)
         self._stage_of = {i.name: stage for stage in job.query.stages for i in stage.state_inputs}
-        self._round_of = {name: stage.round for name, stage in self._stage_of.items()}
-        self._round_of |= {s.name: s.round for s in job.query.steps if isinstance(s, GatherStep)}
         self._by_partition = _before_watermarks(job.query.steps)
-        self._outgoing: dict[str, list[pa.Table]] = {}
         self._folder = job.storage.folder
         self._python = PythonSteps(job.query.steps, self._context.place)
         self._ordering = Ordering(job.query, database)
@@ -108,9 +102,7 @@ class Batch:
         """Run the round's stages over the rows that have arrived for them."""
         for stage in self._query.stages:
             if stage.round == round_number:
-                arrived = [
-                    self._exchange.receive(self._channel(i.name)) for i in stage.state_inputs
-                ]
+                arrived = [self._shuffle.receive(each.name) for each in stage.state_inputs]
                 inputs = StageInput(arrived, self._budget.pass_bytes)
                 output = self._state.run(stage, inputs, self.task, self._context, self._report.runs)
                 for rows in self._gathered(stage.name, output):
@@ -119,15 +111,13 @@ class Batch:
                 self._report.keyed_rows += inputs.rows
         for step in self._query.steps:
             if isinstance(step, GatherStep) and step.round == round_number:
-                blocks = self._exchange.receive(self._channel(step.name))
+                blocks = self._shuffle.receive(step.name)
                 if whole := SpillBuffer(self._budget.buffer_bytes, blocks):
                     rows = whole if whole.is_spilled else pa.concat_tables(whole)
                     self._take(step.name, [("", rows)])
 
     def send(self, round_number: int) -> None:
-        """Send each executor its share of the rows that wait for the given round."""
-        for name in [name for name in self._outgoing if self._round_of[name] == round_number]:
-            self._flush(name)
+        self._shuffle.send(round_number)
 
     def finish(self) -> Report:
         self._output.finish()
@@ -140,32 +130,15 @@ class Batch:
             if isinstance(step, OrderStep):
                 self._push_ordered(step)
 
-    def _channel(self, step: str) -> str:
-        """Epochs share an exchange, and a peer may already be in the next one."""
-        return f"{self.task.batch}/{step}"
-
     def _account(self, source: StreamInput, chunk: Chunk) -> None:
-        name, report = source.spec.name, self._report.sources[source.spec.name]
+        report = self._report.sources[source.spec.name]
         report.rows += _records(chunk)
         report.has_values |= chunk.passed_over > 0
         report.has_values |= any(c.null_count < len(c) for c in chunk.table.columns)
         report.bytes_read += chunk.size
         report.skipped += chunk.skipped
         if chunk.bad:
-            first = chunk.bad[0]
-            report.bad += len(chunk.bad)
-            report.first_bad = report.first_bad or Message(first.place, detail=first.reason)
-            for bad in chunk.bad[: metrics.room_for_samples(self._report, "bad")]:
-                self._report.samples.append(metrics.sample_of_bad(bad.raw, bad.place, bad.reason))
-            if source.spec.on_bad_record == "fail":
-                raise BadInput(
-                    f"Source {name} has a bad record at {first.place}",
-                    detail=f"{first.reason}. The record is {excerpt(first.raw)}. Its batch was not "
-                    "committed. Fix it, or set onBadRecord to deadLetter to set such records "
-                    "aside.",
-                )
-            if source.spec.on_bad_record == "deadLetter":
-                self._output.write(DEAD_LETTERS, dead_letters(self._dead_letters, name, chunk.bad))
+            self._rejected.add_bad(source.spec, chunk.bad)
 
     def _take(self, table: str, parts: Parts) -> None:
         """Take the rows as far as they go on this executor."""
@@ -196,15 +169,14 @@ class Batch:
     def _run_step(self, step: Step, table: str, parts: Parts) -> None:
         if isinstance(step, StateInput):
             for _, rows in parts:
-                self._shuffle(step, table, rows)
+                self._feed_state(step, table, rows)
             return
         passed, size = [], 0
         for partition, result in self._step_results(step, table, parts):
             if isinstance(step, WatermarkStep):
                 self._observe(step.watermark, result.column(step.time_index), partition)
             if isinstance(step, GatherStep):
-                self._outgoing.setdefault(step.name, []).append(result)
-                self._flush(step.name)
+                self._shuffle.gather(step.name, result)
             elif isinstance(step, ObserveStep):
                 self._report.observed.append((step.metrics, state_rows.to_bytes(result)))
             elif isinstance(step, PythonStep) and not isinstance(step, DecodeStep):
@@ -271,7 +243,7 @@ class Batch:
         given = {} if rows is None else {statement.reads[0]: rows}
         return self._database.run(statement, self.task.time_ms, **given)
 
-    def _shuffle(self, state_input: StateInput, table: str, given: pa.Table) -> None:
+    def _feed_state(self, state_input: StateInput, table: str, given: pa.Table) -> None:
         stage, began = self._stage_of[state_input.name], time.perf_counter()
         late_us, _ = watermarks_us(stage, self.task)
         feed = (state_input.feed_of_few if len(given) < self.few_rows else None) or state_input.feed
@@ -285,43 +257,12 @@ class Batch:
                     rows = rows.filter(late.is_null())
             if rows.num_rows:
                 kept_rows += rows.num_rows
-                self._buffer(state_input.name, stage.operator, rows)
+                self._shuffle.add(state_input.name, rows, stage.operator, self._context)
         self._report.late_rows += late_rows
-        if (
-            late_rows
-            and state_input.late_rows
-            and (self._keeps_late_rows or self._late_samples_wanted)
-        ):
+        if late_rows and state_input.late_rows and self._rejected.wants_late_rows:
             for late in self._stream(state_input.late_rows, table, given, late_us):
-                self._set_aside(late)
+                self._rejected.add_late(late)
         metrics.record(self._report, state_input.name, len(given), kept_rows, began)
-
-    def _buffer(self, name: str, operator: Operator, rows: pa.Table) -> None:
-        """Rows wait to be merged with later ones of the same keys, for as long as there is room."""
-        held, most_bytes = self._outgoing.setdefault(name, []), self._budget.pass_bytes
-        held.append(operator.prepare(rows, self._context))
-        sizes = [each.get_total_buffer_size() for each in held]
-        if sum(sizes) > min(_CONDENSE_BYTES + 2 * sizes[0], most_bytes):
-            held[:] = [operator.condense(pa.concat_tables(held), self._context)]
-            if held[0].get_total_buffer_size() > most_bytes // 2:
-                self._flush(name)
-
-    def _flush(self, name: str) -> None:
-        rows, count = pa.concat_tables(self._outgoing.pop(name)), self.task.executors
-        self._report.sent_bytes += rows.nbytes
-        shares = state_rows.partitioned(rows, count) if name in self._stage_of else [rows]
-        for peer, share in enumerate(shares):
-            self._exchange.send(peer, self._channel(name), share)
-
-    @property
-    def _late_samples_wanted(self) -> int:
-        return metrics.room_for_samples(self._report, "late")
-
-    def _set_aside(self, late: pa.Table) -> None:
-        for line in late.columns[0][: self._late_samples_wanted].to_pylist():
-            self._report.samples.append(RowSample("late", line[: metrics.SAMPLE_CHARS]))
-        if self._keeps_late_rows:
-            self._output.write(LATE_ROWS, late)
 
 
 def _records(chunk: Chunk) -> int:
