@@ -205,10 +205,12 @@ class _Execution:
         tables = (each for each in self.query.given.values() if isinstance(each, SplitTable))
         is_spread = any(len(each.splits) >= sizes.executors > 1 for each in tables)
         # On a cluster, a local path or the user's code may count on the driver's machine.
-        paths = filter(
-            None, (each.options.location() for each in (*spec.tables, self.sink_plan.spec))
-        )
-        may_move = runtime.is_embedded or (all(map(is_remote, paths)) and not self._runs_user_code)
+        paths = [
+            self.sink_plan.spec.options.location(),
+            *(t.options.location() for t in spec.tables),
+        ]
+        is_shared = all(map(is_remote, filter(None, paths)))
+        may_move = runtime.is_embedded or (is_shared and not self._runs_user_code)
         if is_spread and may_move and not self._is_concurrent:
             return replace(sizes, local=min(sizes.local, sizes.local_batch))
         return sizes

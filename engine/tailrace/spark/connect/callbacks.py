@@ -4,10 +4,11 @@ import pickle
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from tailrace.dataflow.splits import SplitTable
+from tailrace.datatypes import Field
 from tailrace.errors import UserCodeError
 from tailrace.spark.connect import types
 from tailrace.spark.connect.bounded import in_memory
@@ -41,6 +42,11 @@ def _live(key: str) -> InProcessFunction:
     return _LIVE[key]
 
 
+@lru_cache
+def _fields_of(schema: str) -> tuple[Field, ...]:
+    return types.from_text(schema).fields
+
+
 class BatchFunction:
     def __init__(self, session: ClientSession, pickled: bytes, zone: str | None) -> None:
         """`zone` is that of the query's checkpoint."""
@@ -56,7 +62,7 @@ class BatchFunction:
         return ""
 
     def __call__(self, batch: int, schema: str, table: SplitTable) -> None:
-        fields, held = types.from_text(schema).fields, uuid.uuid4().hex
+        fields, held = _fields_of(schema), uuid.uuid4().hex
         rows, sizes = Rows(fields, table, is_ordered=True), self._session.host.sizes
         fits_here = table.nbytes <= sizes.local
         is_spread = len(table.splits) > 1 and table.nbytes > sizes.local_batch
