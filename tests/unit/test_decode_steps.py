@@ -216,3 +216,14 @@ def test_the_scanner_knows_utf8_as_python_does():
     ]
     expected = [record.decode(errors="ignore").encode() != record for record in records]
     assert Block.of_column(pa.array(records)).not_utf8().tolist() == expected
+
+
+def test_a_field_that_does_not_fit_needs_no_python():
+    schema = literal("n INT, at TIMESTAMP, s STRUCT<b:BOOLEAN>, text STRING")
+    record = b'{"n": "1", "at": "soon", "s": {"b": 1}, "text": {"x": [1.50, "\\u00e9"]}}'
+    decoder = apply("from_json", literal(""), schema).decoder
+    expected = [{"n": None, "at": None, "s": {"b": None}, "text": '{"x":[1.5,"é"]}'}]
+    with plainly():
+        assert decoder.decode(pa.array([record])).to_pylist() == expected
+    [part] = decoder._plain(pa.array([record]), ())
+    assert part.columns[0].to_pylist() == expected

@@ -25,6 +25,8 @@ class Request:
     """Every declared column, for formats that go by position."""
     wanted: tuple[tuple[Field, tuple[str, ...]], ...] = ()
     """A good record with any other value in such a field may be skipped, but must be counted."""
+    finds_mismatches: bool = True
+    """If not, a record need not count as bad just because a field does not fit its type."""
     permissive: bool = False
     """Keep a bad record as a row with null fields, as Spark does."""
     exact_text: bool = True

@@ -108,6 +108,7 @@ def from_json(text: Expr, schema: Expr, given: Expr | None = None) -> Expr:
     request = Request(
         fields=(),
         permissive=True,
+        finds_mismatches=options.fails_fast or corrupt is not None,
         exact_text=False,
         timestamp_format=patterns[0],
         date_format=patterns[1],

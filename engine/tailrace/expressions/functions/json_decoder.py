@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -40,7 +41,8 @@ class JsonDecoder(Decoder):
         # Any field can make a record corrupt. Otherwise a mismatch nulls only its own field.
         if self.may_fail or self.corrupt in kind.fields:
             return self
-        return replace(self, result=kind, corrupt=None)
+        request = replace(self.request, finds_mismatches=False)
+        return replace(self, result=kind, corrupt=None, request=request)
 
     def decode(self, records: pa.Array) -> pa.Array:
         return self.select(records, ())[0]
@@ -48,7 +50,10 @@ class JsonDecoder(Decoder):
     def select(self, records: pa.Array, wanted: Wanted) -> tuple[pa.Array, np.ndarray | None]:
         parts = self._plain(records := as_bytes(records), wanted)
         if len(rest := undecoded(parts, len(records))):
-            parts.append(DecodedPart(rest, [self._exact(java_strings(records.take(rest)))]))
+            values = self._exact(java_strings(records.take(rest)))
+            is_kept = np.array([_is_wanted(value, wanted) for value in values])
+            column = pa.array(list(compress(values, is_kept)), self.result.arrow())
+            parts.append(DecodedPart(rest[is_kept], [column], rest[~is_kept]))
         whole = merged(parts)
         return whole.columns[0], whole.places if len(whole.passed_over) else None
 
@@ -69,18 +74,19 @@ class JsonDecoder(Decoder):
             )
         return pa.StructArray.from_arrays(columns, type=self.result.arrow())
 
-    def _exact(self, texts: list[str]) -> pa.Array:
+    def _exact(self, texts: list[str]) -> list[Any]:
         rows = [text if text.strip(" \t\r\n") else None for text in texts]
         roots = [None if text is None else self._root(text) for text in rows]
         converter = _WithVariants(self.request, [(root, self._target) for root in roots])
-        values = [
+        return [
             None if text is None else self._converted(converter, text, root)
             for text, root in zip(rows, roots, strict=True)
         ]
-        return pa.array(values, self.result.arrow())
 
     def _root(self, text: str) -> Any:
         """None if the text is not JSON."""
+        if text[0] == "{" and "}" not in text:  # It was cut short.
+            return None
         if self.allowed != _USUAL or "INF" in text or "+Inf" in text:
             text = relaxed.to_standard_json(text, self.allowed)
         try:
@@ -107,6 +113,10 @@ class JsonDecoder(Decoder):
         if self.result.kind != "struct":
             return value
         return (value or {}) | ({self.corrupt.name: text} if self.corrupt else {})
+
+
+def _is_wanted(value: Any, wanted: Wanted) -> bool:
+    return all(value and value.get(name) in texts for name, texts in wanted)
 
 
 @lru_cache(64)

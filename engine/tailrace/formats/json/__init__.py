@@ -96,7 +96,8 @@ class JsonFormat:
 
     def _scan(self, block: Block, selects: bool = False) -> list[DecodedPart]:
         parts = [self._scanned.decode(block, selects)]
-        if len(rest := undecoded(parts, len(block.spans))) > _WORTH_PARSING:
+        if len(block.spans) - len(parts[0].places) - len(parts[0].passed_over) > _WORTH_PARSING:
+            rest = undecoded(parts, len(block.spans))
             last = self._parsed.decode(block.records(rest))
             parts.append(replace(last, places=rest[last.places]))
         return parts

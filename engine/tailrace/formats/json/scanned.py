@@ -85,20 +85,20 @@ class ScannedDecoder:
         choices = [(members[column], texts) for column, texts in self._wanted if selects]
         unwanted = ruled_out(block.data, choices, len(places))
         if not unwanted.any():
-            columns = [values.column(*pair, odd) for pair in zip(members, types, strict=True)]
+            columns = [values.field(*pair, odd) for pair in zip(members, types, strict=True)]
             return DecodedPart(places, columns).without(odd)
         # An unwanted record must still be found bad if it is.
         checked = {
             n: values.column(members[n], kind, odd)
             for n, kind in enumerate(types)
-            if not surely_fit(members[n], kind)
+            if self._request.finds_mismatches and not surely_fit(members[n], kind)
         }
         rows, passed_over = np.flatnonzero(~(unwanted | odd)), places.compress(unwanted & ~odd)
         odd = np.zeros(len(rows), bool)
         columns = [
             checked[n].take(rows)
             if n in checked
-            else values.column(members[n].take(rows), kind, odd)
+            else values.field(members[n].take(rows), kind, odd)
             for n, kind in enumerate(types)
         ]
         return DecodedPart(places.take(rows), columns, passed_over).without(odd)

@@ -32,6 +32,7 @@ _NUMBERS = 1 << WHOLE | 1 << FRACTION
 _TRUTHS = 1 << TRUE | 1 << FALSE
 _SPELT_ONE_WAY = _QUOTED | _TRUTHS | 1 << WHOLE
 _ANYTHING = _SPELT_ONE_WAY | _NUMBERS | 1 << OBJECT | 1 << ARRAY
+_MAY_FIT = {"boolean": _TRUTHS, "struct": 1 << OBJECT, "map": 1 << OBJECT, "array": 1 << ARRAY}
 
 
 class Values:
@@ -46,6 +47,17 @@ class Values:
             names = [field.name for field in target.fields]
             self._keys[target] = Keys(names, self._request.permissive)
         return self._keys[target].members(self._data, objects, odd)
+
+    def field(self, tokens: np.ndarray, target: Type, odd: np.ndarray) -> pa.Array:
+        """A struct's field. One that plainly does not fit is null, unless that must be found."""
+        if self._request.finds_mismatches or target.kind == "string":
+            return self.column(tokens, target, odd)
+        ignored = np.zeros(len(tokens), bool)
+        if target.is_datetime and not count_others(tokens, _QUOTED, MAX_BYTES):
+            return self.column(tokens, target, ignored)
+        if kinds := _NUMBERS if target.is_integer else _MAY_FIT.get(target.kind):
+            sift(tokens, kinds, ignored)
+        return self.column(tokens, target, odd)
 
     def column(self, tokens: np.ndarray, target: Type, odd: np.ndarray) -> pa.Array:
         if target.kind == "string":
@@ -97,7 +109,7 @@ class Values:
 
     def _struct(self, objects: np.ndarray, target: Type, odd: np.ndarray) -> pa.Array:
         members = zip(self.members(objects, target, odd), target.fields, strict=True)
-        children = [self.column(tokens, field.type, odd) for tokens, field in members]
+        children = [self.field(tokens, field.type, odd) for tokens, field in members]
         return _array(target.arrow(), objects, children=children)
 
     def _items(self, containers: np.ndarray, target: Type, odd: np.ndarray) -> pa.Array:
