@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+import pyarrow as pa
 import pytest
 from confluent_kafka import KafkaException
 from kafka.future import Future
@@ -88,6 +89,7 @@ def test_any_range_has_the_consumer_s_records(kafka, pytestconfig, monkeypatch):
                 ranges = {p: range(*sorted(chance.choices(r, k=2))) for p, r in ranges.items()}
             found = {place: [] for place in ranges}
             for place, offsets, fetched in source.fetch(ranges):
+                assert isinstance(fetched._data.obj, pa.Buffer)  # As it was received.
                 for records in fetched.records(offsets):
                     found[place] += rows_of(records)
             for place, wanted in ranges.items():

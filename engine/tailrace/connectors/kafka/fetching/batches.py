@@ -20,7 +20,7 @@ _MISFIT = "its records do not fit its length"
 
 
 class Batches:
-    def __init__(self, data: bytes, aborted: Iterable[tuple[int, int]] = ()) -> None:
+    def __init__(self, data: bytes | memoryview, aborted: Iterable[tuple[int, int]] = ()) -> None:
         """`aborted` has the first offset and the producer of each aborted transaction."""
         self._data, self._aborted = memoryview(data), sorted(aborted)
         if old_format.is_old(self._data):

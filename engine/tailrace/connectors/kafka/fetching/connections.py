@@ -7,12 +7,14 @@ import re
 import ssl
 import time
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from tailrace.connectors.kafka.fetching.client import (
+    FetchRequest,
     Future,
     KafkaConnectionManager,
     NetworkSelector,
@@ -133,7 +135,21 @@ class _Frames:
         return [], errors.KafkaConnectionError("the broker closed the connection")
 
     def parse(self, frames: list[memoryview]) -> list[Any]:
+        for header in self._parser.in_flight_requests:
+            if header.request_api_key == FetchRequest.API_KEY:
+                _leave_records_in_place(header.get_response_class())
         return [self._parser._process_response(_Frame(each)) for each in frames]
+
+
+@cache
+def _leave_records_in_place(response: Any) -> None:
+    """The client's generated decoder would copy them. It still does for a job's own consumers."""
+    version = response._class_version
+    is_flexible = response.flexible_version_q(version)
+    decode = response._struct.compiled_decode_from(
+        version, is_flexible, is_flexible, response[None]
+    )
+    decode.__globals__["bytes"] = lambda v: v if isinstance(v.obj, pa.Buffer) else bytes(v)
 
 
 class _Frame:
