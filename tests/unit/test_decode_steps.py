@@ -10,11 +10,13 @@ import pytest
 from tailrace import QueryError, native
 from tailrace.dataflow.steps import DecodeStep
 from tailrace.datatypes import struct_of, utf8
+from tailrace.executor import batch
 from tailrace.expressions.decoding import decode_rows
 from tailrace.expressions.functions import apply
 from tailrace.expressions.functions.json_decoder import JsonDecoder
 from tailrace.expressions.tree import literal
 from tailrace.formats import json as json_format
+from tailrace.formats import lines
 from tailrace.formats.json.scanned import Block
 from tailrace.sql import compiler
 
@@ -227,3 +229,20 @@ def test_a_field_that_does_not_fit_needs_no_python():
         assert decoder.decode(pa.array([record])).to_pylist() == expected
     [part] = decoder._plain(pa.array([record]), ())
     assert part.columns[0].to_pylist() == expected
+
+
+def test_decoded_rows_are_gathered_for_the_next_statement(tmp_path, monkeypatch):
+    def run_counting(folder):
+        counts = []
+        monkeypatch.setattr(batch.Batch, "_take", lambda *given: counts.append(take(*given)))
+        return run(spec_of(folder, f"SELECT e.id + 1 FROM {PARSED}"), executors=1), len(counts)
+
+    take = batch.Batch._take
+    monkeypatch.setattr(batch, "_GATHER_BYTES", 30_000)
+    monkeypatch.setattr(batch, "BLOCK_BYTES", 4_000)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 4_000)
+    query, few = run_counting(tmp_path / "ours")
+    with plainly():
+        plain, many = run_counting(tmp_path / "plain")
+    assert rows_of(query) == rows_of(plain)
+    assert few * 3 < many

@@ -32,6 +32,7 @@ from tailrace.executor.sinks import TaskWriters
 from tailrace.executor.stage_input import StageInput
 from tailrace.executor.stages import Operators, watermarks_us
 from tailrace.formats.decoding import Chunk
+from tailrace.formats.lines import BLOCK_BYTES
 from tailrace.operators.base import Statement, TaskContext
 from tailrace.operators.event_times import EventTimeStats
 from tailrace.spill import SpillBuffer, coalesced
@@ -40,7 +41,8 @@ from tailrace.state import rows as state_rows
 # Each statement has a fixed cost, so decoded chunks are gathered before it runs.
 _GATHER_BYTES = 16 << 20
 _SMALL_TABLE_BYTES = 64 << 20
-Parts = Sequence[tuple[str, pa.Table]]
+Part = tuple[str, pa.Table]
+Parts = Sequence[Part]
 """Each is a source partition's name and rows. Gathered rows may be a `SpillBuffer` instead."""
 
 
@@ -87,16 +89,16 @@ class Batch:
         return usual_bytes if table_bytes <= _SMALL_TABLE_BYTES else self._budget.pass_bytes // 2
 
     def read(self, source: StreamInput, chunks: Iterable[Chunk]) -> None:
-        gathered: dict[str, list[pa.Table]] = {}
-        size = 0
-        for chunk in metrics.timed(self._report, source.table, 0, chunks, _records):
-            self._account(source, chunk)
-            gathered.setdefault(chunk.partition, []).append(chunk.table)
-            size += chunk.table.get_total_buffer_size()
-            if size >= self._gather_bytes:
-                self._take(source.table, _joined(gathered))
-                gathered, size = {}, 0
-        self._take(source.table, _joined(gathered))
+        def accounted() -> Iterator[Part]:
+            for chunk in metrics.timed(self._report, source.table, 0, chunks, _records):
+                self._account(source, chunk)
+                yield chunk.partition, chunk.table
+
+        table, arriving = source.table, accounted()
+        while step := self._sole_decoder(table):
+            table, arriving = step.name, self._decoded(step, table, arriving)
+        for parts in _in_groups(arriving, self._gather_bytes):
+            self._take(table, parts)
 
     def receive(self, round_number: int) -> None:
         """Run the round's stages over the rows that have arrived for them."""
@@ -140,6 +142,26 @@ class Batch:
         if chunk.bad:
             self._rejected.add_bad(source.spec, chunk.bad)
 
+    def _sole_decoder(self, table: str) -> DecodeStep | None:
+        """The step that decodes the table's records, if nothing else reads them."""
+        every = (*self._query.steps, *self._query.sink_plans)
+        match [each for each in every if table in each.feed.reads]:
+            case [DecodeStep() as step] if step.feed.reads == (table,):
+                return step
+        return None
+
+    def _decoded(self, step: DecodeStep, table: str, arriving: Iterable[Part]) -> Iterator[Part]:
+        """Records are decoded while they are in the processor's cache. What is kept of them is
+        often far smaller, so it is gathered afresh for the next statements."""
+        is_free = step.feed.bypass and not step.feed.bypass.rest
+        for parts in _in_groups(arriving, BLOCK_BYTES // 2 if is_free else self._gather_bytes):
+            yield from self._step_results(step, table, self._prepared(table, parts))
+
+    def _prepared(self, table: str, parts: Parts) -> Parts:
+        if len(parts) > 1 and table not in self._by_partition:
+            parts = [("", pa.concat_tables(rows for _, rows in parts))]
+        return [(partition, self._ordering.numbered(table, rows)) for partition, rows in parts]
+
     def _take(self, table: str, parts: Parts) -> None:
         """Take the rows as far as they go on this executor."""
         self._push(table, parts)
@@ -153,9 +175,7 @@ class Batch:
         A stateless statement gives the same rows however its input is divided, so those that read
         several streams are run for each in turn, with the others empty.
         """
-        if len(parts) > 1 and table not in self._by_partition:
-            parts = [("", pa.concat_tables(rows for _, rows in parts))]
-        parts = [(partition, self._ordering.numbered(table, rows)) for partition, rows in parts]
+        parts = self._prepared(table, parts)
         for step in self._query.steps:
             if table in step.feed.reads:
                 self._run_step(step, table, parts)
@@ -276,6 +296,18 @@ def _before_watermarks(steps: Sequence[Step]) -> set[str]:
         if isinstance(step, WatermarkStep) or step.name in tables:
             tables.update(step.feed.reads)
     return tables
+
+
+def _in_groups(arriving: Iterable[Part], least_bytes: int) -> Iterator[Parts]:
+    """Each group has a partition once. The last may be smaller, or empty."""
+    gathered: dict[str, list[pa.Table]] = {}
+    size = 0
+    for partition, rows in arriving:
+        gathered.setdefault(partition, []).append(rows)
+        if (size := size + rows.get_total_buffer_size()) >= least_bytes:
+            yield _joined(gathered)
+            gathered, size = {}, 0
+    yield _joined(gathered)
 
 
 def _joined(gathered: Mapping[str, list[pa.Table]]) -> Parts:
