@@ -12,7 +12,7 @@ from tailrace.dataflow.steps import DecodeStep
 from tailrace.datatypes import struct_of, utf8
 from tailrace.executor import batch
 from tailrace.expressions.decoding import decode_rows
-from tailrace.expressions.functions import apply
+from tailrace.expressions.functions import apply, strings
 from tailrace.expressions.functions.json_decoder import JsonDecoder
 from tailrace.expressions.tree import literal
 from tailrace.formats import json as json_format
@@ -246,3 +246,28 @@ def test_decoded_rows_are_gathered_for_the_next_statement(tmp_path, monkeypatch)
         plain, many = run_counting(tmp_path / "plain")
     assert rows_of(query) == rows_of(plain)
     assert few * 3 < many
+
+
+@pytest.mark.parametrize(
+    ("places", "is_step"),
+    [
+        *((each, True) for each in ("6", "0", "1, 5", "3, 0", "2147483647, 2147483647")),
+        *((each, True) for each in ("6, length(value) - 5", "6, length(value)", "0, 3")),
+        *((each, False) for each in ("6, length(value) - 6", "-3", "2, -1", "2, NULL")),
+    ],
+)
+def test_a_slice_of_bytes_is_a_step_with_the_same_answer(tmp_path, monkeypatch, places, is_step):
+    sql = f"SELECT substring(value, {places}) FROM t"
+    source = {"format": "binary", "schema": "value BINARY"}
+    query = run(spec_of(tmp_path / "ours", sql, source), executors=1)
+    monkeypatch.setattr(strings, "_fixed_slice", lambda *_: None)
+    assert rows_of(query) == rows_of(run(spec_of(tmp_path / "plain", sql, source), executors=1))
+    assert decoded_types(query) == ["binary"] * is_step
+
+
+def test_a_slice_as_a_key_leaves_the_state_as_it_was(tmp_path, monkeypatch):
+    sql = "SELECT substring(value, 2, 6), count(*) FROM t GROUP BY 1"
+    source = {"format": "binary", "schema": "value BINARY"}
+    query = run(spec := spec_of(tmp_path, sql, source, outputMode="complete"))
+    monkeypatch.setattr(strings, "_fixed_slice", lambda *_: None)
+    assert query.launch.query.state_schema == launch_of(spec).query.state_schema

@@ -1,13 +1,28 @@
 """Helpers with which string functions take and give bytes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.datatypes import BINARY, STRING, VOID
 from tailrace.expressions.coercion import coerce, mismatch
+from tailrace.expressions.decoding import Decoder
 from tailrace.expressions.tree import Expr, in_python
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slicer(Decoder):
+    """The same bytes of each record, such as all that follow a schema registry's header."""
+
+    start: int
+    stop: int
+    is_light: bool = True
+
+    def decode(self, records: pa.Array) -> pa.Array:
+        return pc.binary_slice(records, self.start, self.stop)
 
 
 def bytes_of(value: Expr) -> Expr:

@@ -12,9 +12,10 @@ from tailrace.errors import QueryError
 from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce, unify
 from tailrace.expressions.constants import is_constant
+from tailrace.expressions.decoding import decoded
 from tailrace.expressions.functions.arrays import concatenated
-from tailrace.expressions.functions.binary import bytewise, column_of, spans
-from tailrace.expressions.functions.registry import function, row_by_row, simple
+from tailrace.expressions.functions.binary import Slicer, bytewise, column_of, spans
+from tailrace.expressions.functions.registry import apply, function, row_by_row, simple
 from tailrace.expressions.tree import (
     Expr,
     Literal,
@@ -89,7 +90,7 @@ def left(text: Expr, count: Expr) -> Expr:
 @function("substring substr", defaults=(2**31 - 1,), nullable=nullability.if_any_is)
 def substring(text: Expr, position: Expr, count: Expr) -> Expr:
     if text.type == dt.BINARY:
-        return bytewise(substring, text, position, count)
+        return _fixed_slice(text, position, count) or bytewise(substring, text, position, count)
     text, position = coerce(text, STRING), coerce(position, INT)
     start = call(
         dt.BIGINT,
@@ -99,6 +100,22 @@ def substring(text: Expr, position: Expr, count: Expr) -> Expr:
     )
     piece = "substring($0, greatest($1, 0) + 1, greatest($2 + least($1, 0), 0))"
     return null_if_any_null(STRING, piece, text, start, coerce(count, INT))
+
+
+def _fixed_slice(data: Expr, position: Expr, count: Expr) -> Expr | None:
+    """For constant places, and for the rest of the bytes, written with their length."""
+    if (first := _natural(position)) is None:
+        return None
+    start, length = max(first - 1, 0), byte_length(data)
+    is_rest = count == length or count == apply("-", length, literal(start))
+    if (size := 2**31 if is_rest else _natural(count)) is None:
+        return None
+    return decoded(Slicer(result=dt.BINARY, start=start, stop=start + size), data)
+
+
+def _natural(value: Expr) -> int | None:
+    number = value.value if isinstance(value, Literal) and value.type == INT else None
+    return None if number is None or number < 0 else int(number)
 
 
 @function("overlay", defaults=(-1,))
