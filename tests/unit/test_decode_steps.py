@@ -16,7 +16,6 @@ from tailrace.expressions.functions import apply, strings
 from tailrace.expressions.functions.json_decoder import JsonDecoder
 from tailrace.expressions.tree import literal
 from tailrace.formats import json as json_format
-from tailrace.formats import lines
 from tailrace.formats.json.scanned import Block
 from tailrace.sql import compiler
 
@@ -233,14 +232,16 @@ def test_a_field_that_does_not_fit_needs_no_python():
 
 def test_decoded_rows_are_gathered_for_the_next_statement(tmp_path, monkeypatch):
     def run_counting(folder):
-        counts = []
+        counts, project = [], Project(folder)
+        for first in range(0, 900, 20):
+            project.add(b"\n".join([*map(order, range(first, first + 20)), b""]))
+        source = project.source("value STRING", format="text")
         monkeypatch.setattr(batch.Batch, "_take", lambda *given: counts.append(take(*given)))
-        return run(spec_of(folder, f"SELECT e.id + 1 FROM {PARSED}"), executors=1), len(counts)
+        return run(project.spec(source, f"SELECT e.id + 1 FROM {PARSED}"), 1), len(counts)
 
     take = batch.Batch._take
     monkeypatch.setattr(batch, "_GATHER_BYTES", 30_000)
     monkeypatch.setattr(batch, "BLOCK_BYTES", 4_000)
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 4_000)
     query, few = run_counting(tmp_path / "ours")
     with plainly():
         plain, many = run_counting(tmp_path / "plain")
