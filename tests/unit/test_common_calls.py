@@ -146,3 +146,12 @@ def test_a_udf_that_a_filter_tests_is_called_once_for_a_row(spark, spark_host, p
             "PythonStep",
         ]
     assert calls.read_text().split() == list(map(str, range(10)))
+
+
+def test_a_filter_does_not_grow_along_a_chain_of_costly_calls(tmp_path, matched):
+    sql = "SELECT value x FROM t"
+    for n in range(12):
+        sql = f"SELECT regexp_extract(x, '.(.+)|{n}', 1) x FROM ({sql}) WHERE x <> ''"
+    query = run(spec_of(tmp_path, f"SELECT x FROM ({sql}) WHERE x <> ''"), executors=1)
+    assert len(query.rows()) == 180
+    assert max(matched.values()) <= 200

@@ -22,6 +22,8 @@ from tailrace.planner.rewrites.filter_lowering import value_below, with_filters_
 from tailrace.planner.rewrites.shared_decodes import with_shared_decodes
 from tailrace.planner.rewrites.source_filters import string_choices
 
+_MOST_FOLLOWED_NODES = 100
+"""A call grows as it is followed down through the projections that compute its arguments."""
 _ROW_BY_ROW = Project | Filter | nodes.Explode | nodes.Watermark | nodes.AddPosition | EvalPython
 _WITH_CALLS = Project | Filter | nodes.Explode | nodes.Aggregate | EvalPython
 _HELD_AS_ARROW = nodes.Scan | nodes.Watermark | EvalPython
@@ -233,6 +235,8 @@ def _made(call: Expr, node: Node) -> tuple[Node, Column] | None:
     if isinstance(node, nodes.Explode) and isinstance(call, PythonCall):
         return None  # Users count on a call for each element, to make ids for example.
     if not isinstance(node, _ROW_BY_ROW) or not (lowered := _call_below(node, call)):
+        return None
+    if lowered.size > max(call.size, _MOST_FOLLOWED_NODES):
         return None
     for column, value in node.items if isinstance(node, Project) else ():
         if value == lowered:

@@ -23,7 +23,7 @@ from tailrace.planner.logical.nodes import (
 )
 from tailrace.planner.rewrites.pushdown import MAY_FILTER
 
-_MOST_SUBSTITUTED_NODES = 5000
+_MOST_SUBSTITUTED_NODES = 1000
 
 
 def with_filters_lowered(node: Node, conditions: Sequence[Expr] = ()) -> Node:
@@ -72,6 +72,11 @@ def _by_side(node: Node, condition: Expr) -> dict[int, Expr]:
     """What each child must satisfy for the condition to hold. It is empty if it cannot move."""
     if any(isinstance(part, Subquery) for part in condition.walk()):
         return {}
+    if isinstance(node, Project) and is_costly(condition):
+        # Along a chain of such calls, it would grow at each step.
+        tested = condition.columns()
+        if any(is_costly(value) for column, value in node.items if column.id in tested):
+            return {}
     sides: Sequence[int] = range(len(node.children))
     if isinstance(node, Join) and node.kind != "inner":
         sides = MAY_FILTER[node.kind][0]
