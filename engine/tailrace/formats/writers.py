@@ -1,16 +1,16 @@
 """Arrow tables to the bytes of an output file.
 
-SQL has already put values in Spark's text forms: for JSON and text the table is one column of
+The plan has already put values in Spark's text forms: for JSON and text the table is one column of
 finished lines, and for CSV every column is text.
 """
-
-import gzip
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.datatypes import utf8
+from tailrace.formats.by_column import bytes_of, filled_in, validity
+from tailrace.formats.printing import has_any
 from tailrace.spec.connectors.formats import CsvOutput
 
 _DICTIONARY_BYTES = 256 << 10
@@ -27,7 +27,14 @@ def encode(
     if format_name == "text":
         table = utf8.unescaped(table)
     data = _csv(table, options) if format_name == "csv" else _lines(table.column(0).fill_null(""))
-    return gzip.compress(data, compresslevel=6, mtime=0) if compression == "gzip" else data
+    return _gzipped(data) if compression == "gzip" else data
+
+
+def _gzipped(data: bytes) -> bytes:
+    """As small as at zlib's usual level, in half the time."""
+    from zlib_ng import gzip_ng
+
+    return gzip_ng.compress(data, compresslevel=5, mtime=0)
 
 
 def parquet(table: pa.Table, compression: str, *, store_schema: bool = True) -> bytes:
@@ -65,33 +72,26 @@ def _csv(table: pa.Table, options: CsvOutput) -> bytes:
 
 
 def _field(texts: pa.Array, options: CsvOutput) -> pa.Array:
-    """Patterns are slow, so a look at the bytes first shows whether any value needs them."""
-    offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
-    if offsets[0] == offsets[-1]:
-        return _quoted(texts, options)
-    data = np.frombuffer(texts.buffers()[2], np.uint8)
-    filled = np.flatnonzero(np.diff(offsets))
-    firsts, lasts = data[offsets[filled]], data[offsets[filled + 1] - 1]
-    may_be_spaced = min(firsts.min(), lasts.min()) <= ord(" ")
-    if options.escape_formulas and (may_be_spaced or np.isin(firsts, list(b"=+@-")).any()):
+    """Patterns are slow, so the bytes show which values need quotes."""
+    if options.escape_formulas and has_any(texts, b"=(|!"):  # Each formula has one of these.
         texts = pc.replace_substring_regex(texts, _FORMULA, r"'\1", max_replacements=1)
-    content = data[offsets[0] : offsets[-1]].tobytes()
-    is_plain = (
-        pc.min(pc.binary_length(texts)).as_py()
-        and not may_be_spaced
-        and not any(sign.encode() in content for sign in f'\t\r\n",;{options.separator}')
-        and options.separator != "'"  # An escaped formula starts with one.
-    )
-    return texts if is_plain else _quoted(texts, options)
+    (data, ends), is_valid = bytes_of(texts), validity(texts)
+    needs_quotes, content = ends[1:] == ends[:-1], data.tobytes()
+    if content:
+        for edge in data.take([ends[:-1], ends[1:] - 1], mode="clip"):
+            needs_quotes |= (edge == ord(" ")) | (edge == ord("\f"))
+    for sign in filter(content.__contains__, b'\t\r\n",;'):
+        needs_quotes[np.searchsorted(ends, np.flatnonzero(data == sign), "right") - 1] = True
+    if options.separator not in "\t,;" and options.separator.encode() in content:
+        needs_quotes |= np.asarray(pc.match_substring(texts, options.separator).fill_null(False))
+    return filled_in(texts, needs_quotes & is_valid, lambda n: _quoted(texts.take(n), options))
 
 
 def _quoted(texts: pa.Array, options: CsvOutput) -> pa.Array:
-    escape, special = options.escape or '"', rf'",;\x{ord(options.separator):02x}'
+    escape = options.escape or '"'
     inside = texts if escape == '"' else pc.replace_substring(texts, escape, escape * 2)
     inside = pc.replace_substring(inside, '"', f'{escape}"')
-    plain = rf"^[^\s{special}]([^\t\r\n{special}]*[^\s{special}])?$"
-    quoted = pc.binary_join_element_wise('"', inside, '"', "")
-    return pc.if_else(pc.match_substring_regex(texts, plain), texts, quoted)
+    return pc.binary_join_element_wise('"', inside, '"', "")
 
 
 def _lines(column: pa.ChunkedArray) -> bytes:

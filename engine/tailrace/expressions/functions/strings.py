@@ -17,6 +17,7 @@ from tailrace.expressions.functions.arrays import concatenated
 from tailrace.expressions.functions.binary import Slicer, bytewise, column_of, spans
 from tailrace.expressions.functions.registry import apply, function, row_by_row, simple
 from tailrace.expressions.tree import (
+    Column,
     Expr,
     Literal,
     call,
@@ -27,6 +28,7 @@ from tailrace.expressions.tree import (
     slots,
 )
 
+_FEW_LETTERS = 4
 LONGEST = 100_000_000
 TOO_LONG = f"A string would be over {LONGEST:,} long."
 _TOO_LONG = raises("EXCEED_LIMIT_LENGTH", f"'{TOO_LONG}'")
@@ -222,12 +224,15 @@ def _capitalised_ascii(texts: pa.Array) -> pa.Array:
 
 
 def _trim(name: str, first: Expr, second: Expr | None = None) -> Expr:
-    if second:
-        return call(STRING, f"{name}($0, $1)", coerce(second, STRING), coerce(first, STRING))
+    text = coerce(second or first, STRING)
+    letters = coerce(first, STRING) if second else literal(" ")
+    known = letters.value if isinstance(letters, Literal) else None
+    if not known or len(known) > (_FEW_LETTERS if isinstance(text, Column) else 1):
+        return call(STRING, f"{name}($0, $1)", text, letters)
     # Most texts have nothing to trim, and looking is several times quicker.
-    is_padded = "starts_with($0, ' ') OR ends_with($0, ' ')"
-    template = f"CASE WHEN {is_padded} THEN {name}($0, ' ') ELSE $0 END"
-    return call(STRING, template, coerce(first, STRING), safe=True)
+    tests = (f"starts_with($0, ${n}) OR ends_with($0, ${n})" for n in range(2, 2 + len(known)))
+    template = f"CASE WHEN {' OR '.join(tests)} THEN {name}($0, $1) ELSE $0 END"
+    return call(STRING, template, text, letters, *map(literal, known), safe=True)
 
 
 def _trim_name(name: str, side: str, first: str, second: str | None = None) -> str:
