@@ -3,7 +3,6 @@
 import gc
 import json
 import random
-import shutil
 import time
 from contextlib import contextmanager
 
@@ -318,8 +317,31 @@ def test_a_view_keeps_a_batch_of_moderate_size(spark, spark_host, distributed, p
     project.add([{"k": 0, "n": n} for n in range(1000)])
     with distributed(sizes=Sizes(local_batch=0)):
         run_batch(spark, spark_host, project, lambda batch: batch.createTempView("kept"))
-    shutil.rmtree(project.checkpoint)
+    assert not list(project.checkpoint.rglob("*.output"))
     assert spark.table("kept").count() == 1000
+
+
+def test_a_large_batch_ends_with_its_function(spark, spark_host, distributed, project):
+    def handle(batch):
+        batch.createTempView("lost")
+        batch.localCheckpoint().createTempView("kept")
+
+    project.add([{"k": 0, "n": n} for n in range(1000)])
+    with distributed():
+        run_batch(spark, spark_host, project, handle)
+        assert spark.table("kept").count() == 1000
+        with pytest.raises(PySparkException, match="call localCheckpoint"):
+            spark.table("lost").count()
+
+
+def test_a_large_input_is_filtered_part_by_part(spark, distributed, tmp_path, monkeypatch):
+    frame = table_of(spark, tmp_path / "a", random.Random(1), 300)
+    frames = [frame.where("k > 3").withColumn("k", frame.k + 1), frame.where("id % 7 = 9")]
+    expected = [each.collect() for each in frames]
+    monkeypatch.setattr("tailrace.state.budget._LARGEST_PART_BYTES", 400)
+    monkeypatch.setattr("tailrace.duckdb_io.database._WORTH_BYPASSING_ROWS", 1)
+    with distributed():
+        assert [each.collect() for each in frames] == expected
 
 
 def test_a_large_table_of_a_join_outlives_its_files(tmp_path, monkeypatch):

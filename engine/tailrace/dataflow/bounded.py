@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 
@@ -16,10 +16,11 @@ from tailrace.dataflow.steps import PythonStep, Step
 from tailrace.datatypes import Type, relabel
 from tailrace.duckdb_io.database import Database
 from tailrace.duckdb_io.kernels import Kernel
-from tailrace.operators.base import side_by_side
+from tailrace.operators.base import Statement, side_by_side
 from tailrace.operators.python.accumulators import Update
 from tailrace.operators.python.base import CallContext
 from tailrace.spec.manifest import State
+from tailrace.spill import coalesced
 from tailrace.state.budget import Budget
 
 
@@ -141,8 +142,7 @@ class StepRunner:
 
     def rows_of(self, step: Step) -> Generator[pa.Table, None, None]:
         """At least one table."""
-        stream: Any = self.database.stream(step.feed, self._now_ms)
-        with closing(stream) as parts:
+        with closing(self._results(step.feed)) as parts:
             if not isinstance(step, PythonStep):
                 yield from parts
                 return
@@ -151,6 +151,17 @@ class StepRunner:
             if (first := next(filled, None)) is not None:  # No function is called for no rows.
                 for rows in step.program(chain([first], filled), self._call_context):
                     yield self._internal(step.name, rows)
+
+    def _results(self, feed: Statement) -> Generator[pa.Table, None, None]:
+        """Columns can bypass DuckDB only in a table, so a large input is given part by part."""
+        name, part_bytes = feed.reads[0] if feed.bypass else "", self.database.budget.part_bytes
+        table = self._task.inputs.get(name)
+        if not isinstance(table, SplitTable) or table.nbytes <= part_bytes:
+            yield from self.database.stream(feed, self._now_ms)
+            return
+        parts = coalesced((self._internal(name, rows) for rows in table if rows), part_bytes // 4)
+        for rows in chain([next(parts, self._empty(name))], parts):
+            yield from self.database.stream(feed, self._now_ms, 0, **{name: rows})
 
     def _loaded(self, name: str, table: StaticRows) -> pa.Table:
         """DuckDB scans a table more quickly than a stream, and may scan it several times."""

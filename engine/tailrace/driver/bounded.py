@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Self
 
 from tailrace.checkpoint.records import Delivery, StagedFile
-from tailrace.dataflow.blocks import TaskOutput
+from tailrace.dataflow.blocks import Block, TaskOutput
 from tailrace.dataflow.bounded import (
     Assignment,
     BoundedPool,
@@ -20,6 +20,9 @@ from tailrace.dataflow.bounded import (
 from tailrace.driver.publisher import Publisher, empty_commit, with_output
 from tailrace.errors import ExecutorLost, QueryError
 from tailrace.operators.python.accumulators import Update
+
+_TINY_STAGE_BYTES = 64 << 10
+"""Up to this much input takes less time than a call to an executor."""
 
 
 class BoundedRun:
@@ -38,6 +41,8 @@ class BoundedRun:
         self._updates: list[Update] = []
         self._local: BoundedPool | None = None
         self._remote: BoundedPool | None = None
+        self._holders: set[BoundedPool] = set()
+        """The pools that have files with the output of the latest stage."""
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -48,12 +53,13 @@ class BoundedRun:
             if error is None:
                 for update in self._updates:
                     update()
-                for pool in filter(None, [self._local, self._remote]):
+                for pool in self._holders:
                     # If an executor is lost now, reading its rows reports that.
                     with suppress(ExecutorLost):
                         self._call(pool, [], ends_run=True)
 
     def run(self, tasks: Sequence[BoundedTask], *, may_stop: bool = False) -> Iterator[TaskOutput]:
+        self._holders.clear()
         if may_stop and not self._remote:  # The first rows of a large table need no executors.
             yield from self._outputs(self._local_pool(), tasks[:1])
             tasks = tasks[1:]
@@ -64,6 +70,7 @@ class BoundedRun:
     ) -> list[StagedFile]:
         """No reader sees a row until all tasks have succeeded. Returns the files, if any."""
         pool, job = self._pool_for(tasks), sink.job
+        self._holders.clear()
         with closing(Publisher(job, pool)) as publisher:
             publisher.start()
             try:
@@ -94,11 +101,16 @@ class BoundedRun:
         for start in range(0, len(tasks), pool.size):
             self._before_tasks()
             results = self._call(pool, tasks[start : start + pool.size])
-            yield from (result.output for result in results if result.output)
+            outputs = [result.output for result in results if result.output]
+            if any(isinstance(output.split, Block) for output in outputs):
+                self._holders.add(pool)
+            yield from outputs
 
     def _pool_for(self, tasks: Sequence[BoundedTask]) -> BoundedPool:
-        is_large = sum(task.input_bytes for task in tasks) > self._context.sizes.local
-        if is_large and not self._remote:
+        size, sizes = sum(task.input_bytes for task in tasks), self._context.sizes
+        if size <= min(sizes.local, _TINY_STAGE_BYTES):
+            return self._local_pool()
+        if size > sizes.local and not self._remote:
             self._remote = self._cleanup.enter_context(self._open_remote())
         return self._remote or self._local_pool()
 

@@ -23,6 +23,8 @@ _MOST_PRINTED = 1 << 20
 _REPLY_BYTES = 256 << 10
 """Up to this much output goes to the driver with the reply, and needs no file."""
 _SHUFFLE_BUFFER_BYTES = 64 << 20
+_WORTH_RELEASING_BYTES = 32 << 20
+"""After a smaller task, the next one would only have to fault the same memory in again."""
 
 
 class BoundedWorker:
@@ -44,7 +46,8 @@ class BoundedWorker:
                 result = self._answer(assignment)
         finally:
             TASK_UPDATES.reset(token)
-            pa.default_memory_pool().release_unused()
+            if assignment.task and assignment.task.input_bytes > _WORTH_RELEASING_BYTES:
+                pa.default_memory_pool().release_unused()
         result.report.printed = printed.getvalue()[:_MOST_PRINTED]
         return replace(result, accumulator_updates=updates)
 

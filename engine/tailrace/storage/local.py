@@ -46,6 +46,11 @@ class LocalStore:
         with self._writing(key) as path, _temp_file(path, data) as temp:
             temp.replace(path)
 
+    def put_scratch(self, key: str, data: memoryview) -> None:
+        """For a file that nothing reads after a crash, so that it need not reach the disk."""
+        with self._writing(key) as path:
+            path.write_bytes(data)
+
     def create(self, key: str, data: bytes) -> bool:
         with self._writing(key) as path, _temp_file(path, data) as temp:
             try:
