@@ -57,7 +57,8 @@ def _in_any_year(text: str, wall: Expr, write: Callable[[pa.Array], pa.Array]) -
 
 def _if_usual(time: Expr, usual: Expr, far: Call) -> Expr:
     """`usual` in the years 1 to 9999, and else `far`. Both are written in terms of `_INSTANT`."""
-    template = f"invoke(lambda w: CASE WHEN {_USUAL_YEAR} THEN $1 ELSE $2 END, $0)"
+    choice = f"CASE WHEN {_USUAL_YEAR} THEN $1 WHEN w IS NOT NULL THEN $2 END"
+    template = f"invoke(lambda w: {choice}, $0)"
     return call(STRING, template, time, usual, replace(far, safe=True), safe=True, lazy=True)
 
 
