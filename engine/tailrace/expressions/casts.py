@@ -55,14 +55,17 @@ def _cast(value: Expr, target: Type, lenient: bool) -> Expr:
         return replace(_cast_nested(value, target, lenient), type=target)
     if source.is_datetime and target.is_datetime:
         return _between_times(value, target, lenient)
-    if _is_lossless(source, target):
+    if _is_lossless(source, target) or _is_fitting_literal(value, target):
         if isinstance(value, Literal) and source.is_integer and target.is_integer:
             return literal(value.value, target)
         return call(target, "$0", value, safe=True)
+    if source.kind == "decimal" and target.is_float:  # Even the greatest decimal fits a FLOAT.
+        return call(target, _between_numbers(source, target), value, safe=True)
     attempt = _attempt(value, target)
     if source.is_float and target.kind == "decimal":  # NaN and infinity become null.
         value = call(source, "CASE WHEN isfinite($0) THEN $0 END", value, safe=True)
-    is_lenient = lenient or target == dt.CALENDAR_INTERVAL  # As in Spark.
+    # Text always has bytes, and Spark is lenient about intervals.
+    is_lenient = lenient or target in (dt.BINARY, dt.CALENDAR_INTERVAL)
     if is_lenient or (isinstance(attempt, Literal) and attempt.value is not None):
         return attempt
     problem = "CAST_INVALID_INPUT" if source == dt.STRING else "CAST_OVERFLOW"
@@ -95,13 +98,24 @@ def _is_lossless(source: Type, target: Type) -> bool:
     """Whether DuckDB's own cast, which every call's result gets, is right and cannot fail."""
     if source.is_integer and target.is_integer:
         return dt.INTEGER_BITS[source.kind] < dt.INTEGER_BITS[target.kind]
+    if source.is_integer and target.kind == "decimal":
+        return 2 ** (dt.INTEGER_BITS[source.kind] - 1) < 10 ** (target.precision - target.scale)
     if source.is_integer or source == dt.FLOAT:
         return target.is_float
+    if source.kind == target.kind == "decimal":
+        return 0 <= target.scale - source.scale <= target.precision - source.precision
     if source == dt.BOOLEAN:
         return target.is_integer or target.is_float
     return (
         source.is_interval and source.kind == target.kind and target.precision <= source.precision
     )
+
+
+def _is_fitting_literal(value: Expr, target: Type) -> bool:
+    """Without a check that can fail, DuckDB works the value out once."""
+    if not (isinstance(value, Literal) and value.type.is_integer and target.kind == "decimal"):
+        return False
+    return bool(abs(value.value or 0) < 10 ** (target.precision - target.scale))
 
 
 def _cast_nested(value: Expr, target: Type, lenient: bool) -> Expr:

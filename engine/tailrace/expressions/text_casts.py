@@ -49,10 +49,13 @@ def attempt(cast: Callable[..., Expr], text: Expr, target: Type) -> Expr:
         return escapes.to_bytes(text)
     if target.is_datetime:
         return _time(cast, text, target)
+    plain = r"-?\d+" if target.is_integer else r"-?\d+(\.\d+)?"
+    subject, quick = variable("digits", dt.STRING, text), f"TRY_CAST($0 AS {target.duckdb()})"
+    written = text.value if isinstance(text, Literal) else None
+    if target.is_numeric and re.fullmatch(plain, written or "", re.ASCII):
+        return call(target, quick, text, safe=True)
     if not target.is_numeric or is_constant(text):
         return _in_any_form(text, target)
-    subject, quick = variable("digits", dt.STRING, text), f"TRY_CAST($0 AS {target.duckdb()})"
-    plain = r"-?\d+" if target.is_integer else r"-?\d+(\.\d+)?"
     template = f"CASE WHEN regexp_full_match($0, '{plain}') THEN {quick} WHEN $0 <> '' THEN $1 END"
     number = call(target, template, subject, _in_any_form(subject, target), lazy=True)
     return call(target, "invoke($0, $1)", function_of(number, subject), text)

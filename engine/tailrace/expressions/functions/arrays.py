@@ -59,7 +59,7 @@ def _alike(*arrays: Expr) -> list[Expr]:
 
 
 def concatenated(arrays: Sequence[Expr]) -> Expr:
-    """The arrays have one type. DuckDB's `||` copies their elements singly, and is slower."""
+    """Arrays or maps of one type. DuckDB's `||` copies their elements singly, and is slower."""
     joined = "CASE WHEN list_count(a) = len(a) THEN flatten(a) END"
     template = f"invoke(lambda a: {joined}, [{slots(arrays)}])"
     return call(arrays[0].type, template, *arrays, safe=True)

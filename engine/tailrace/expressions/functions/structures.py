@@ -19,9 +19,9 @@ from tailrace.expressions.tree import (
     field_of,
     literal,
     make_struct,
+    map_of_entries,
     null_if_any_null,
     raises,
-    slots,
 )
 
 LAST_KEY_WINS = ContextVar("last_key_wins", default=False)
@@ -125,28 +125,28 @@ def make_map(*parts: Expr) -> Expr:
     keys, values = (unify(side) if side else [] for side in _alternating("map", parts))
     keys = list(map(normalised, keys))
     kinds = (side[0].type if side else dt.VOID for side in (keys, values))
+    pairs = (f"struct_pack(key := ${n}, value := ${n + len(keys)})" for n in range(len(keys)))
+    mapping = call(_map_type(*kinds), f"[{', '.join(pairs)}]", *keys, *values, safe=True)
     known = {key.value for key in keys if isinstance(key, Literal)} - {None}
-    if keys and keys[0].type.kind in ("string", *dt.INTEGER_BITS) and len(known) == len(keys):
-        pairs = (f"struct_pack(key := ${n}, value := ${n + len(keys)})" for n in range(len(keys)))
-        return call(_map_type(*kinds), f"[{', '.join(pairs)}]", *keys, *values, safe=True)
-    lists = f"[{slots(keys)}], [{slots(values, first=len(keys))}]"
-    return call(_map_type(*kinds), _map_of(lists), *keys, *values)
+    if len(known) == len(keys) and all(k.type == dt.STRING or k.type.is_integer for k in keys):
+        return mapping
+    return _checked(mapping)
 
 
-def _map_of(keys_and_values: str) -> str:
-    """SQL that checks the keys, and pairs the two lists."""
+def _checked(mapping: Expr) -> Expr:
+    """Fails on a null key, and on a repeated one unless the last wins."""
     repeated = _REPEATED_KEY
     if LAST_KEY_WINS.get():
-        lasts = f"list_transform({_FIRST_KEYS}, lambda k: vs[-list_position(list_reverse(ks), k)])"
-        repeated = f"list_zip({_FIRST_KEYS}, {lasts})"
+        last = "struct_pack(key := k, value := (m[-list_position(list_reverse(ks), k)]).value)"
+        repeated = f"list_transform({_FIRST_KEYS}, lambda k: {last})"
     is_long = f"len(ks) > {_MOST_COMPARED_KEYS}"
     distinct = f"CASE WHEN {is_long} THEN list_unique(ks) ELSE len({_FIRST_KEYS}) END"
     made = (
-        f"CASE WHEN ks IS NULL OR vs IS NULL THEN NULL WHEN len(ks) <> len(vs) THEN {_UNEQUAL} "
-        f"WHEN list_count(ks) < len(ks) THEN {NULL_KEY} WHEN {distinct} < len(ks) THEN {repeated} "
-        "ELSE list_zip(ks, vs) END"
+        f"CASE WHEN list_count(ks) < len(ks) THEN {NULL_KEY} WHEN {distinct} < len(ks) "
+        f"THEN {repeated} ELSE m END"
     )
-    return f"invoke(lambda ks, vs: {made}, {keys_and_values})"
+    template = f"invoke(lambda m: invoke(lambda ks: {made}, {_KEYS.replace('$0', 'm')}), $0)"
+    return call(mapping.type, template, mapping)
 
 
 def _map_type(key: dt.Type, value: dt.Type) -> dt.Type:
@@ -167,7 +167,8 @@ def _alternating(name: str, parts: tuple[Expr, ...]) -> tuple[tuple[Expr, ...], 
 def zip_to_map(keys: Expr, values: Expr) -> Expr:
     keys, values = array_or_null(keys), array_or_null(values)
     kinds = (side.type.element for side in (keys, values))
-    return call(_map_type(*kinds), _map_of("$0, $1"), keys, values)
+    template = f"CASE WHEN len($0) = len($1) THEN list_zip($0, $1) ELSE {_UNEQUAL} END"
+    return _checked(null_if_any_null(_map_type(*kinds), template, keys, values))
 
 
 @function("map_from_entries")
@@ -175,16 +176,16 @@ def entries_to_map(entries: Expr) -> Expr:
     pair = require(entries, "array").type.element
     if pair.kind != "struct" or len(pair.fields) != 2:
         raise QueryError(f"map_from_entries needs an array of pairs, not {entries.type}.")
-    made = _map_of(", ".join(f"list_transform($0, lambda e: e.f{n})" for n in range(2)))
-    template = f"CASE WHEN list_count($0) = len($0) THEN {made} END"
-    return call(_map_type(*(field.type for field in pair.fields)), template, entries)
+    _map_type(*(field.type for field in pair.fields))  # Refuses some types of key.
+    whole = call(entries.type, "CASE WHEN list_count($0) = len($0) THEN $0 END", entries, safe=True)
+    return _checked(map_of_entries(whole))
 
 
 @function("map_concat")
 def join_maps(*maps: Expr) -> Expr:
     if not maps:
         return cast(make_map(), dt.map_of(dt.STRING, dt.STRING))
-    return entries_to_map(concatenated([entries(mapping) for mapping in unify(maps)]))
+    return _checked(concatenated([require(mapping, "map") for mapping in unify(maps)]))
 
 
 def _side(index: int, mapping: Expr) -> Expr:
