@@ -13,7 +13,7 @@ import pytest
 from tailrace import QueryError
 from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import parse_type
-from tailrace.formats import time_formatter
+from tailrace.formats import time_formatter, writers
 from tailrace.formats.avro import column_writer
 from tailrace.formats.avro.encoder import AvroWriter, schema_for
 from tailrace.formats.json.writer import JsonWriter
@@ -207,3 +207,17 @@ def test_json_files_are_written_without_a_statement(tmp_path):
     assert launch_of(spec).query.sink_plans[0].feed.bypass.rest is None
     run(spec)
     assert project.written() == [{"text": "a", "n": 1, "again": 1}, {"text": "b"}, {}]
+
+
+def test_csv_messages():
+    texts = pa.array(["a;b\tc", "=1", "", None, "\tx", 'say "a,b"'])
+    days = pa.array([0, None, 1, None, -1, 2], pa.date32())
+    assert writers.csv_messages((dt.STRING, dt.DATE), "UTC", texts, days).to_pylist() == [
+        "a;b\tc,1970-01-01",
+        "=1,",
+        '"",1970-01-02',
+        ",",
+        '"\tx",1969-12-31',
+        '"say ""a,b""",1970-01-03',
+    ]
+    assert writers.csv_messages((dt.DATE,), "UTC", days[:2]).to_pylist() == ["1970-01-01", '""']

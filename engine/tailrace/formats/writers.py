@@ -1,18 +1,21 @@
-"""Arrow tables to the bytes of an output file.
+"""Arrow tables to the bytes of an output file, or to CSV messages.
 
 The plan has already put values in Spark's text forms: for JSON and text the table is one column of
 finished lines, and for CSV every column is text.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.datatypes import utf8
+from tailrace.datatypes import Type, utf8
 from tailrace.formats.by_column import bytes_of, filled_in, validity
-from tailrace.formats.printing import has_any
+from tailrace.formats.printing import has_any, is_printable, printed
 from tailrace.spec.connectors.formats import CsvOutput
 
+_FOR_MESSAGES = CsvOutput.model_construct(escape_formulas=False)
 _DICTIONARY_BYTES = 256 << 10
 """A larger dictionary is slow to build, and seldom makes the file smaller."""
 # Numbers, phone numbers and @names also start with these signs, but call nothing.
@@ -61,17 +64,31 @@ def _csv(table: pa.Table, options: CsvOutput) -> bytes:
     if options.header:
         header = pa.table([[name] for name in table.column_names], schema=table.schema)
         table = pa.concat_tables([header, table])
-    # A lone null must not leave a blank line, which readers skip.
-    null = options.null_value or ('""' if table.num_columns == 1 else "")
-    fields = (
+    fields = [
         pa.chunked_array([_field(chunk, options) for chunk in column.chunks], pa.string())
         for column in table.columns
+    ]
+    return _lines(_joined(fields, options))
+
+
+def csv_messages(kinds: tuple[Type, ...], zone: str, *columns: pa.Array) -> pa.Array:
+    """A line for each row. Each kind is printable, or STRING."""
+    texts = (
+        printed(kind, zone, values) if is_printable(kind) else values
+        for kind, values in zip(kinds, columns, strict=True)
     )
+    fields = [_field(each, _FOR_MESSAGES, b'\r\n",') for each in texts]
+    return _joined(fields, _FOR_MESSAGES)
+
+
+def _joined(fields: Sequence[utf8.Values], options: CsvOutput) -> utf8.Values:
+    # A lone null must not leave a blank line, which readers skip.
+    null = options.null_value or ('""' if len(fields) == 1 else "")
     joining = {"null_handling": "replace", "null_replacement": null}
-    return _lines(pc.binary_join_element_wise(*fields, options.separator, **joining))
+    return pc.binary_join_element_wise(*fields, options.separator, **joining)
 
 
-def _field(texts: pa.Array, options: CsvOutput) -> pa.Array:
+def _field(texts: pa.Array, options: CsvOutput, signs: bytes = b'\t\r\n",;') -> pa.Array:
     """Patterns are slow, so the bytes show which values need quotes."""
     if options.escape_formulas and has_any(texts, b"=(|!"):  # Each formula has one of these.
         texts = pc.replace_substring_regex(texts, _FORMULA, r"'\1", max_replacements=1)
@@ -79,10 +96,10 @@ def _field(texts: pa.Array, options: CsvOutput) -> pa.Array:
     needs_quotes, content = ends[1:] == ends[:-1], data.tobytes()
     if content:
         for edge in data.take([ends[:-1], ends[1:] - 1], mode="clip"):
-            needs_quotes |= (edge == ord(" ")) | (edge == ord("\f"))
-    for sign in filter(content.__contains__, b'\t\r\n",;'):
+            needs_quotes |= (edge == ord(" ")) | (edge == ord("\t")) | (edge == ord("\f"))
+    for sign in filter(content.__contains__, signs):
         needs_quotes[np.searchsorted(ends, np.flatnonzero(data == sign), "right") - 1] = True
-    if options.separator not in "\t,;" and options.separator.encode() in content:
+    if (separator := options.separator.encode()) not in signs and separator in content:
         needs_quotes |= np.asarray(pc.match_substring(texts, options.separator).fill_null(False))
     return filled_in(texts, needs_quotes & is_valid, lambda n: _quoted(texts.take(n), options))
 

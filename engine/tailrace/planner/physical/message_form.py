@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from tailrace import datatypes as dt
 from tailrace.connectors.kafka.columns import HEADERS
+from tailrace.datatypes.zone import session_zone
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.escapes import repaired
-from tailrace.expressions.to_text import as_field, row_as_text
-from tailrace.expressions.tree import Column, Expr, call, make_struct, slots
+from tailrace.expressions.tree import ENCODE, Column, Expr, encoding, make_struct, op_of
+from tailrace.formats import writers
 from tailrace.planner.logical.nodes import NamedExpr, Node, project
 from tailrace.planner.physical.file_form import encoded
 from tailrace.spec.sinks import Sink
@@ -20,10 +21,6 @@ _ENVELOPE = {
     "topic": (dt.STRING,),
     "partition": (dt.INT,),
 }
-_CSV_FIELD = (
-    r"""CASE WHEN regexp_matches($0, '^$|^\s|\s$|[",\r\n]') """
-    """THEN '"' || replace($0, '"', '""') || '"' ELSE coalesce($0, '') END"""
-)
 
 
 def for_messages(plan: Node, sink: Sink) -> Node:
@@ -79,10 +76,8 @@ def _encoded(columns: Sequence[Column], format_name: str) -> Expr:
         return _one_of(_BYTES, columns[0], "Cast it.")
     values = [item.value for item in encoded(columns, format_name)]
     if format_name == "csv":
-        return row_as_text(columns, lambda v: call(dt.STRING, _CSV_FIELD, as_field(v)), _csv_line)
+        # The writer prints numbers and times itself.
+        fields = [each.args[0] if op_of(each) == ENCODE else each for each in values]
+        given = tuple(field.type for field in fields), session_zone()
+        return encoding(dt.STRING, writers.csv_messages, *fields, given=given)
     return values[0] if format_name == "json" else make_struct([c.name for c in columns], values)
-
-
-def _csv_line(fields: Sequence[Expr]) -> Expr:
-    line = f"""coalesce(nullif(concat_ws(',', {slots(fields)}), ''), '""')"""
-    return call(dt.STRING, line, *fields)
