@@ -144,8 +144,9 @@ class Batch:
 
     def _sole_decoder(self, table: str) -> DecodeStep | None:
         """The step that decodes the table's records, if nothing else reads them."""
-        every = (*self._query.steps, *self._query.sink_plans)
-        match [each for each in every if table in each.feed.reads]:
+        if any(table in each.feed.reads for each in self._query.sink_plans):
+            return None
+        match [each for each in self._query.steps if table in each.feed.reads]:
             case [DecodeStep() as step] if step.feed.reads == (table,):
                 return step
         return None
