@@ -39,8 +39,9 @@ def split(
     columns = np.full(max(positions, default=0) + 1, -1)
     columns[list(positions)] = range(len(positions))
     fields = np.zeros((len(positions), len(records)), np.int64)
+    # The byte FF stands for no sign, as UTF-8 lacks it.
     quote, escape = (ord(sign or "\xff") for sign in (tokenizer.quote, tokenizer.escape))
-    signs = tokenizer.separator.encode(), quote, escape  # UTF-8 has no byte FF.
+    signs = np.frombuffer(tokenizer.separator.encode(), np.uint8), quote, escape
     rules = tokenizer.trims_leading, tokenizer.trims_trailing, tokenizer.like_spark
     _split_records(data, ends.astype(np.int64), *signs, *rules, columns, fields, counts)
     if not (tokenizer.multi_line and tokenizer.like_spark) and data.min(initial=32) <= ord("\r"):

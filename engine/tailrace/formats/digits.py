@@ -33,7 +33,7 @@ def misfits(text: pa.Array, regex: str) -> np.ndarray:
     coded = shaped(pa.concat_arrays([text]).cast(pa.string())).dictionary_encode()
     fits = map(re.compile(regex.encode()).fullmatch, coded.dictionary.to_pylist())
     flags = np.array([*(not each for each in fits), False])
-    return flags[np.asarray(coded.indices.fill_null(-1))]
+    return np.asarray(flags[np.asarray(coded.indices.fill_null(-1))])
 
 
 def all_fit(found: set[bytes], regex: str) -> bool:
