@@ -10,7 +10,7 @@ from statistics import geometric_mean
 
 from tests.bench.everyday import answers, shop
 from tests.bench.everyday.job import JOBS
-from tests.bench.everyday.measure import Engine
+from tests.bench.everyday.measure import Engine, avro_jar
 from tests.bench.report import table
 from tests.bench.suite import failure
 from tests.bench.trial import CORES
@@ -31,6 +31,7 @@ def arguments():
     results = servers.CACHE / "bench" / "everyday"
     add("--results", type=Path, default=results, help="a folder, which several runs may share")
     add("--report", action="store_true", help="only show the saved results")
+    add("--install", action="store_true", help="only fetch Spark and Kafka")
     return parser.parse_args()
 
 
@@ -98,6 +99,9 @@ def report(folder):
 
 def main():
     given = arguments()
+    if given.install:
+        spark.environment(), avro_jar(), servers.maven_jars("kafka", servers.KAFKA_JARS)
+        return
     (results := given.results / str(given.rows)).mkdir(parents=True, exist_ok=True)
     if not given.report:
         measure(given, results)

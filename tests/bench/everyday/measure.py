@@ -20,6 +20,11 @@ from tests.support.topics import read_topic
 _FIRST_JOBS = ("json_explode", "many_groups")
 
 
+def avro_jar():
+    jars = maven_jars("spark-avro", [f"org.apache.spark:spark-avro_2.13:{spark.VERSION}"])
+    return next(jars.glob("spark-avro*"))
+
+
 class Engine(trial.Engine):
     def command(self, cores):
         arguments = [program.__file__, self.name, cores]
@@ -27,8 +32,7 @@ class Engine(trial.Engine):
             root = {"PYTHONPATH": str(Path(__file__).parents[3]), "TZ": "UTC"}
             return [*TAILRACE, "submit", "--executors", cores, *arguments], os.environ | root
         _, environment = super().command(cores)
-        avro = maven_jars("spark-avro", [f"org.apache.spark:spark-avro_2.13:{spark.VERSION}"])
-        environment["BENCH_JARS"] += f":{next(avro.glob('spark-avro*'))}"
+        environment["BENCH_JARS"] += f":{avro_jar()}"
         # This interpreter has pandas and pyarrow, which Spark's own lacks.
         command = [sys.executable, "-m", program.__name__, *arguments[1:]]
         return command, environment | spark_environment()
