@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from tailrace.formats.decoding import BadRecord, Chunk, Decoded, Request
 
-BLOCK_BYTES = 2 << 20  # Small enough to stay in the processor's cache while it is decoded.
+BLOCK_BYTES = 4 << 20
+"""Large enough to hide the fixed cost of decoding, and small enough for the processor's cache."""
 MAX_RECORD_BYTES = 64 << 20
 EXCERPT_BYTES = 1024
 BREAK = re.compile(rb"\r\n?|\n")
