@@ -25,6 +25,8 @@ FITTING = {
     "FLOAT": ["0.1", "16777217", "1e-3"],
     "DOUBLE": ["1.5", "-2", "1E+2", "0.1234567890123456789"],
     "DECIMAL(5,2)": ["1.5", "999.99", "-0.01", "3", '"2.50"'],
+    "DECIMAL(18,0)": ["999999999999999999", "-999999999999999999", "-0", "7"],
+    "DECIMAL(18,17)": ["9.99999999999999999", "-0.00000000000000001", "-0.0", "7"],
     "DECIMAL(38,18)": ["1e19", "0.123456789012345678"],
     "BOOLEAN": ["true", "false"],
     "STRING": ['"a"', '""', '"é, :{}"', '"null"', f'"{"long" * 40}"', r'"\\\"\u00e9\/\\"', "12"],
@@ -355,3 +357,41 @@ def test_keys_match_in_any_case_unless_permissive():
     records = b'{"userId": 1}', b'{"USERID": 2}'
     assert decoded("userId INT", *records).table["userId"].to_pylist() == [1, 2]
     assert decoded("userId INT", *records, permissive=True).table["userId"].to_pylist() == [1, None]
+
+
+def scanned_and_exact(schema, lines):
+    """The values of the records that the scanner takes, from it and from the exact decoder."""
+    request = Request(fields=parse_schema(schema), permissive=True)
+    part = ScannedDecoder(request).decode(Block.of_lines(b"\n".join([*lines, b""])))
+    exact = decode_exact(lines, request).table[0].take(part.places)
+    return part.columns[0].to_pylist(), exact.to_pylist()
+
+
+def test_short_decimals_are_exact_up_to_their_limits():
+    chance = random.Random(1)
+    for _ in range(200):
+        scale = chance.randint(0, precision := chance.randint(1, 18))
+        lines = []
+        for _ in range(3):
+            whole, places = (n + (chance.random() < 0.1) for n in (precision - scale, scale))
+            fraction = "".join(chance.choices("0599", k=chance.randint(0, places)))
+            number = f"{chance.choice(['', '-'])}{chance.randrange(10**whole)}.{fraction}"
+            lines.append(b'{"a":%b}' % number.removesuffix(".").encode())
+        scanned, exact = scanned_and_exact(f"a DECIMAL({precision},{scale})", lines)
+        assert scanned == exact
+
+
+def test_items_end_at_their_own_brackets_whatever_their_strings_hold():
+    chance = random.Random(1)
+
+    def drawn(depth):
+        text = "".join(chance.choices('[]{}, :x"\\', [9] * 8 + [1, 1], k=chance.randrange(50)))
+        inner = [drawn(depth - 1) for _ in range(chance.randrange(3) if depth else 0)]
+        return chance.choice([text, 1.5, inner, {text + str(n): v for n, v in enumerate(inner)}])
+
+    records = [{"a": [drawn(3) for _ in range(3)]} for _ in range(300)]
+    spacings = [(",", ":"), (", ", ": "), (" , ", " : ")]
+    lines = [json.dumps(each, separators=chance.choice(spacings)).encode() for each in records]
+    scanned, exact = scanned_and_exact("a ARRAY<STRING>", lines)
+    assert len(scanned) == len(lines)
+    assert scanned == exact

@@ -92,6 +92,31 @@ def _encode(code: int, text: Bytes, at: int) -> int:
 
 
 @kernel
+def gather_decimals(data: Bytes, tokens: Longs, scale: int, tenth: int, words: Longs) -> int:
+    """Fills two words for each number, and `tenth` is of the limit on its digits. Returns false at
+    the first that needs rounding, is too large, or is not just digits with a sign and a point."""
+    for row in range(len(tokens)):
+        at, end = start_of(tokens[row]), end_of(tokens[row])
+        is_negative = at < end and data[at] == ord("-")
+        at, number, missing = at + is_negative, 0, scale
+        while at < end:
+            if data[at] == ord("."):
+                missing -= end - at - 1
+            elif number < tenth and ord("0") <= data[at] <= ord("9"):
+                number = number * 10 + data[at] - ord("0")
+            else:
+                return False
+            at += 1
+        while missing:
+            if missing < 0 or number >= tenth:
+                return False
+            number, missing = number * 10, missing - 1
+        words[2 * row] = -number if is_negative else number
+        words[2 * row + 1] = words[2 * row] >> 63
+    return True
+
+
+@kernel
 def gather_integers(data: Bytes, tokens: Longs, largest: int, values: Longs, odd: Bytes) -> int:
     """Those further from zero than `largest` are odd."""
     for row in range(len(tokens)):

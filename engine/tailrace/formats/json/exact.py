@@ -137,6 +137,8 @@ class Converter:
         return str(value.text)
 
     def _times_in(self, value: Any, target: Type) -> Iterator[tuple[str, Type]]:
+        if value is None:
+            return
         if target.is_datetime and isinstance(value, str):
             yield value, target
         elif target.kind == "struct" and isinstance(value, dict):

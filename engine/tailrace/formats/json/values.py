@@ -9,7 +9,13 @@ import pyarrow.compute as pc
 from tailrace.datatypes import INTEGER_BITS, SECOND_US, Type
 from tailrace.formats import numbers
 from tailrace.formats.decoding import Request
-from tailrace.formats.json.column_kernels import count_others, gather_integers, gather_text, sift
+from tailrace.formats.json.column_kernels import (
+    count_others,
+    gather_decimals,
+    gather_integers,
+    gather_text,
+    sift,
+)
 from tailrace.formats.json.compact import as_strings
 from tailrace.formats.json.keys import Keys
 from tailrace.formats.json.spans import items_in
@@ -27,6 +33,7 @@ from tailrace.formats.json.tokens import (
 )
 from tailrace.native.primitives import WIDTH
 
+_LONG_DIGITS = 18
 _QUOTED = 1 << PLAIN | 1 << ESCAPED
 _NUMBERS = 1 << WHOLE | 1 << FRACTION
 _TRUTHS = 1 << TRUE | 1 << FALSE
@@ -70,6 +77,11 @@ class Values:
             return _array(target.arrow(), tokens, values.astype(f"i{target.arrow().byte_width}"))
         if target.is_datetime:
             return self._times(tokens, target, odd)
+        if target.kind == "decimal" and target.precision <= _LONG_DIGITS:
+            sift(tokens, _NUMBERS | _QUOTED, odd)
+            words, tenth = np.empty(2 * len(tokens), np.int64), 10 ** (target.precision - 1)
+            if gather_decimals(self._data, tokens, target.scale, tenth, words):
+                return _array(target.arrow(), tokens, words)
         if target.is_numeric:
             text = self._text(tokens, _NUMBERS if target.is_float else _NUMBERS | _QUOTED, odd)
             if target.is_float:
