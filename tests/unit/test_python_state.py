@@ -10,6 +10,7 @@ import pytest
 from pyspark.errors import AnalysisException
 from pyspark.sql import Row
 from pyspark.sql.streaming import StatefulProcessor
+from tailrace.driver import cap
 from tailrace.duckdb_io.database import Database
 from tailrace.errors import QueryError
 from tailrace.spark.udfs import stored
@@ -19,6 +20,7 @@ from tests.answers import python_state
 from tests.answers.python import RECORDED
 from tests.support.local import Clock, LocalQuery
 from tests.support.local_spark import launch_of, running
+from tests.support.small_budget import shrink_budget
 
 
 @pytest.fixture
@@ -172,3 +174,35 @@ def test_mistakes_are_refused_at_the_start(spark, spark_host, by_key, project):
 def test_stored_state_cannot_name_code():
     with pytest.raises(QueryError, match="damaged"):
         stored.loads(pickle.dumps(pa.int8))
+
+
+@pytest.mark.parametrize(("pass_bytes", "is_split"), [(1 << 16, False), (1 << 13, True)])
+def test_a_key_gets_one_call_unless_it_is_too_large_for_memory(
+    spark_host, by_key, project, monkeypatch, pass_bytes, is_split
+):
+    def follow(key, frames, state):
+        [last] = state.getOption or [-1]
+        values = pd.concat(frames).v.tolist()
+        assert values == list(range(last + 1, last + 1 + len(values)))
+        state.update((values[-1],))
+        yield pd.DataFrame([[values[-1]]])
+
+    shrink_budget(monkeypatch, pass_bytes)
+    project.add([{"k": 1, "v": v} for v in range(4000)])
+    lasts = by_key.applyInPandasWithState(follow, "v int", "v int", "update", "NoTimeout")
+    with running(spark_host, to_memory(lasts), project.checkpoint) as query:
+        found = query.drain().rows()
+    assert found[-1] == (3999,)
+    assert (len(found) > 1) == is_split
+
+
+def test_a_backlog_beyond_the_usual_cap_is_one_batch(spark_host, by_key, project, monkeypatch):
+    def count(key, frames, state):
+        yield pd.DataFrame([[sum(map(len, frames))]])
+
+    monkeypatch.setattr(cap, "FIRST_BYTES", 1000)
+    for _ in range(3):
+        project.add([{"k": 1, "v": v} for v in range(1000)])
+    counts = by_key.applyInPandasWithState(count, "n int", "n int", "update", "NoTimeout")
+    with running(spark_host, to_memory(counts), project.checkpoint) as query:
+        assert query.drain().rows() == [(3000,)]

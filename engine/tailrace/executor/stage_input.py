@@ -34,7 +34,7 @@ class StageInput:
             yield [_whole(tables) for tables in inputs]
             return
         for bucket in buckets(inputs, HEADER.index(HASH), *states[0].hashes, self._pass_bytes):
-            if bucket.nbytes <= self._pass_bytes or operator.needs_whole_keys:
+            if bucket.nbytes <= self._pass_bytes * operator.whole_key_passes:
                 yield [_whole(bucket.rows(n)) for n in range(len(inputs))]
             else:  # One hot key.
                 half_bytes = self._pass_bytes // 2

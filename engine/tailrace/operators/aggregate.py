@@ -1,5 +1,6 @@
 """A grouped aggregate: partial values in, merged with the state, and rows out by output mode."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ _WORTH_SORTING_ROWS, _WORTH_SPARING = 2048, 0.3
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregation(Operator):
-    supports_continuous = needs_whole_keys = True
+    supports_continuous = True
+    whole_key_passes = math.inf
     mode: str
     merge: Statement
     """Merges state rows into one for each key."""

@@ -96,8 +96,8 @@ class Operator:
 
     supports_continuous: ClassVar[bool] = False
     """Whether `run` may be called for each of many parts of a batch, as continuous mode does."""
-    needs_whole_keys: ClassVar[bool] = False
-    """Whether all of a key's rows in a batch must come in one pass."""
+    whole_key_passes: ClassVar[float] = 1
+    """A key's rows in a batch come together, unless they would fill more than so many passes."""
     runs_user_code: ClassVar[bool] = False
 
     def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:

@@ -1,5 +1,6 @@
 """Functions that take all the rows of a key together."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -46,7 +47,8 @@ class EachGroup(Operator):
 
     function: GroupFunction
     key_count: int
-    is_iterator = needs_whole_keys = runs_user_code = True
+    is_iterator = runs_user_code = True
+    whole_key_passes = math.inf
 
     def __call__(self, tables: Iterator[pa.Table], place: CallContext) -> Iterator[pa.Table]:
         if filled := [rows for rows in tables if rows.num_rows]:

@@ -57,7 +57,8 @@ class StatefulTask(Protocol):
 class Stateful(Operator):
     """A state row has the time of its key's next timer, then the keys, and last the value."""
 
-    needs_whole_keys = runs_user_code = True
+    runs_user_code = True
+    whole_key_passes = 4  # Beyond that, a key gets several calls, as it would from smaller batches.
     open_task: Callable[[TaskContext], StatefulTask]
     key_count: int
     clock: Clock
