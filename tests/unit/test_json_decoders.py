@@ -264,7 +264,7 @@ def test_the_decoders_rows_come_together_in_order():
         assert_same(pa.concat_tables(c.table for c in chunks), exact.table, records)
 
 
-def test_only_good_records_that_are_not_wanted_are_passed_over():
+def test_unwanted_rows_are_passed_over_and_bad_records_still_found():
     chance, [kind], passed_over = random.Random(10), parse_schema("kind STRING"), 0
     kinds = [b'"view"', b'"click"', b'"vie"', b'"views"', b'"\\u0076iew"', '"é"'.encode(), b'""']
     kinds += [b'"%b"' % (b"v" * length) for length in (30, 31, 40, 41)]

@@ -24,7 +24,8 @@ class Request:
     schema: tuple[Field, ...] = ()
     """Every declared column, for formats that go by position."""
     wanted: tuple[tuple[Field, tuple[str, ...]], ...] = ()
-    """A good record with any other value in such a field may be skipped, but must be counted."""
+    """A row with any other value in such a field may be skipped. It must be counted, and reported
+    if its record is bad."""
     finds_mismatches: bool = True
     """If not, a record need not count as bad just because a field does not fit its type."""
     permissive: bool = False

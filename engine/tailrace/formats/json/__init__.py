@@ -107,17 +107,28 @@ class JsonFormat:
     ) -> Decoded:
         """Joins the parts, and gives the remaining records to the exact decoder."""
         rejects: Sequence[Reject] = ()
+        unwanted = 0
         if len(rest := undecoded(parts, count)):
             if skips_blanks:
                 rest = rest[[bool(record and record.strip(b" \t")) for record in pick(rest)]]
             exact = decode_exact(pick(rest), self._request).renumbered(rest)
-            if len(exact.origins):  # A record may give any number of rows.
+            if len(parts[0].passed_over) and self._has_no_wanted_row(exact.table):
+                unwanted = len(exact.origins)  # It spares copying the other rows to merge them.
+            elif len(exact.origins):  # A record may give any number of rows.
                 columns = exact.table.columns[: len(self._request.fields)]
                 parts = [*parts, DecodedPart(exact.origins, [c.chunk(0) for c in columns])]
             rejects = exact.rejects
         whole = merged(parts)
         table = self._request.table(whole.columns, len(whole.places))
-        return Decoded(table, whole.places, rejects, len(whole.passed_over))
+        return Decoded(table, whole.places, rejects, len(whole.passed_over) + unwanted)
+
+    def _has_no_wanted_row(self, rows: pa.Table) -> bool:
+        fields = self._request.fields
+        return any(
+            set(texts).isdisjoint(rows.column(fields.index(field)).to_pylist())
+            for field, texts in self._request.wanted
+            if field in fields and field.type.kind == "string"
+        )
 
 
 def _picked(records: Records, numbers: np.ndarray) -> Records:
