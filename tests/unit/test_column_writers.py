@@ -133,7 +133,7 @@ def test_timestamps(chance, zone):
 
 
 def by_row(writer, column):
-    with patch.object(column_writer, "records", side_effect=column_writer.Unfit):
+    with patch.object(column_writer, "records", side_effect=column_writer.NeedsRowWriter):
         return writer.encode_column(column)
 
 

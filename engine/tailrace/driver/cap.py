@@ -19,8 +19,10 @@ def next_cap(cap: int, *, taken: int, most: int, duration_s: float, was_capped: 
     """Aim for batches long enough to hide their fixed cost, and short enough to stop soon."""
     most = max(most, LEAST_BYTES)
     if not was_capped:
-        return min(cap, most)  # A batch that took everything shows mostly that fixed cost.
+        # A batch under the cap is mostly fixed cost, so its time says nothing about the rate.
+        return min(cap, most)
     wanted = taken * TARGET_S / max(duration_s, 1e-3)
-    if cap / _SLACK < wanted < cap * _SLACK:  # A source may have cut its next batch already.
+    # Skip small changes, since a source may have prepared its next batch for this cap.
+    if cap / _SLACK < wanted < cap * _SLACK:
         return min(cap, most)
     return min(most, int(max(LEAST_BYTES, cap / 2, min(wanted, cap * _MOST_GROWTH))))

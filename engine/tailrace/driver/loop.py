@@ -32,7 +32,7 @@ from tailrace.state.budget import Budget
 
 class Phase(Enum):
     PLANNED = auto()
-    """Only this driver knows the batch. After a failure, it is planned afresh."""
+    """Only this driver knows the batch. After a failure, a new one is planned."""
     LOGGED = auto()
     """`offsets/N` exists. After a failure, the batch is replayed with the same input."""
     EXECUTED = auto()
@@ -46,7 +46,7 @@ class Batch:
     offsets: Offsets
     phase: Phase
     result: BatchResult | None = None
-    """From EXECUTED on."""
+    """Set from the phase EXECUTED on."""
 
 
 class BatchLoop:
@@ -110,12 +110,12 @@ class BatchLoop:
         return batch.offsets
 
     def close(self) -> None:
-        """After a clean stop."""
+        """Called after a clean stop."""
         self._commit()
         self._committer.close()
 
     def release(self) -> None:
-        """However the run has ended."""
+        """Called at the end of every run, even a failed one."""
         self.stop_receiving()
         self._publisher.close()
 
@@ -138,7 +138,8 @@ class BatchLoop:
         """Whether a bounded run should wait before its first step, for half-written input."""
         with suppress(Unavailable):  # The first step will retry it.
             sources = (each for each in self._sources.values() if isinstance(each, AwaitsWriters))
-            waiting = [source.awaits_writer() for source in sources]  # Each starts its own timer.
+            # A list, so that every source is asked and starts its timer.
+            waiting = [source.awaits_writer() for source in sources]
             return any(waiting)
         return False
 
@@ -151,7 +152,7 @@ class BatchLoop:
         return False
 
     def runs_of(self, executors: int) -> list[list[list[Run]]]:
-        """The state that each of so many executors would own, for each operator."""
+        """For each of that many executors, the state runs of each operator that it would own."""
         return self.program.runs_of(self._committer.last, executors)
 
     def require_owner(self) -> None:
@@ -195,7 +196,8 @@ class BatchLoop:
             try:
                 logging_s = self._write_ahead(batch)
             except Exception:
-                with suppress(Exception):  # Recovery must not find an executor still at work.
+                # Wait, so that no executor is still working when recovery begins.
+                with suppress(Exception):
                     wait(meanwhile)
                 raise
             commit, results = wait(meanwhile)
@@ -216,7 +218,10 @@ class BatchLoop:
         )
 
     def _write_ahead(self, batch: Batch) -> float:
-        """`offsets/N` proves that batch N-1 is committed, so it comes second. Returns seconds."""
+        """Commits the previous batch, and then logs this one. Returns the seconds taken.
+
+        The order matters, because `offsets/N` proves that batch N-1 is committed.
+        """
         began, inputs = time.perf_counter(), batch.offsets.inputs
         self._commit()
         self.meter.plan({name: self._sources[name].units(part) for name, part in inputs.items()})
@@ -250,7 +255,7 @@ class BatchLoop:
         )
 
     def _may_defer_commit(self, result: BatchResult) -> bool:
-        """Only if the next batch is due at once, and can run without this one's commit."""
+        """Whether the next batch is due at once, and can run before this one has committed."""
         return (
             result.offsets.was_capped
             and self.program.is_pure
@@ -265,7 +270,8 @@ class BatchLoop:
         batch.phase, began = Phase.COMMITTING, self._clock()
         self._committer.commit(batch.result.commit, batch.result.reports)
         self._in_flight.remove(batch)
-        is_overlapped = bool(self._in_flight)  # Then the time counts as the next batch's.
+        # If so, the commit's time is counted in the next batch.
+        is_overlapped = bool(self._in_flight)
         self._report(batch.result, commit_s=0 if is_overlapped else self._clock() - began)
         for source in self._sources.values():
             self._committer.try_cleanup(source.committed)
@@ -273,7 +279,7 @@ class BatchLoop:
         self._committer.clean_up()
 
     def _report(self, result: BatchResult, commit_s: float) -> None:
-        """Once for each batch, when it is known to have committed."""
+        """Called once for each batch, when it is known to have committed."""
         self.meter.commit()
         event = summary(result, self.program, self._query.sources, self._totals)
         progress = replace(

@@ -86,7 +86,7 @@ class PlannedQuery:
         return [[each[n] for each in by_operator] for n in range(executors)]
 
     def _offsets(self, last: Commit, now_s: float, with_input: Collection[str]) -> Offsets:
-        """All but the input."""
+        """The next batch's offsets record, without its input ranges."""
         watermark = self._watermark(last, int(now_s * 1000), with_input)
         return Offsets(
             batch=last.batch + 1,
@@ -123,7 +123,8 @@ class PlannedQuery:
             key_encoding=self._statics.key_encoding,
         )
         state = [[run for r in results for run in r.runs[i.name]] for i in self._query.state_inputs]
-        return commit.model_copy(update={"state": state})  # Validation would copy every run.
+        # Pydantic's validation would copy every run.
+        return commit.model_copy(update={"state": state})
 
     def _tasks(self, last: Commit, offsets: Offsets) -> list[Task]:
         count = self._pool.size

@@ -77,7 +77,7 @@ class Database:
         self.held_bytes[name] = getattr(rows, "nbytes", sys.maxsize)
         for cursor in self._connection.cursors:
             if not cursor.is_busy:
-                cursor.clear()  # Or it would keep the old rows alive.
+                cursor.clear()  # Otherwise the cursor would keep the old rows alive.
 
     def run(
         self, statement: Statement, now_ms: int = 0, late_us: int = 0, **given: pa.Table | RowStream

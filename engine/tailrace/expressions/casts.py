@@ -88,7 +88,7 @@ def _between_times(time: Expr, target: Type, lenient: bool) -> Expr:
 
 
 def or_else_fail(attempt: Expr, error_class: str, message: str, *given: Expr) -> Expr:
-    """The attempt's value. It fails the query if that is null and none of `given` is."""
+    """The attempt's value. Fails the query if that is null although none of `given` is."""
     present = " AND ".join(f"${n + 1} IS NOT NULL" for n in range(len(given)))
     problem = raises(error_class, f"CASE WHEN {present} THEN '{message}' END")
     return call(attempt.type, f"coalesce($0, {problem})", attempt, *given)

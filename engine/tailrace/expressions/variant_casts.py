@@ -19,7 +19,7 @@ from tailrace.expressions.constants import folded
 from tailrace.expressions.decoding import DecodeCall, decoded
 from tailrace.expressions.escapes import repaired
 from tailrace.expressions.tree import Expr, call, in_python, literal
-from tailrace.expressions.variant_reader import Read, VariantReader
+from tailrace.expressions.variant_reader import PathRead, VariantReader
 from tailrace.formats.by_column import Warmup, filled_in
 from tailrace.formats.time_formatter import write_plain
 from tailrace.formats.variant import Temporal, binary, text
@@ -173,7 +173,7 @@ def _at(
     if (written := folded(path)) is None:
         return by_row(result, scalar, path, value, given=given)
     constants = quick, scalar, (*given, written), VARIANT, result
-    read = Read(Field(f"{written} as {label}", result), all_rows, constants)
+    read = PathRead(Field(f"{written} as {label}", result), all_rows, constants)
     return ex.field_of(decoded(VariantReader.of(read, session_zone(), may_fail=may_fail), value), 0)
 
 

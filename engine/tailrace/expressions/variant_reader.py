@@ -12,7 +12,7 @@ from tailrace.expressions.decoding import Decoder
 
 
 @dataclass(frozen=True)
-class Read:
+class PathRead:
     field: Field
     """Its name tells it from other reads."""
     function: Callable[..., pa.Array]
@@ -22,12 +22,12 @@ class Read:
 
 @dataclass(frozen=True, kw_only=True)
 class VariantReader(Decoder):
-    reads: tuple[Read, ...]
+    reads: tuple[PathRead, ...]
     zone: str
     is_light: bool = True
 
     @classmethod
-    def of(cls, read: Read, zone: str, *, may_fail: bool) -> Self:
+    def of(cls, read: PathRead, zone: str, *, may_fail: bool) -> Self:
         return cls(result=struct_of([read.field]), reads=(read,), zone=zone, may_fail=may_fail)
 
     @property
@@ -52,5 +52,5 @@ class VariantReader(Decoder):
     def _layout(self) -> pa.StructType:
         return self.result.arrow()
 
-    def _reading(self, *reads: Read) -> Self:
+    def _reading(self, *reads: PathRead) -> Self:
         return replace(self, reads=reads, result=struct_of(read.field for read in reads))

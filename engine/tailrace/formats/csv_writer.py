@@ -43,10 +43,11 @@ class CsvWriter:
         # Spark trims a line break at the end, but still quotes the field.
         tested = started.fill_null(self.null_value) if texts.null_count else started
         marks = (self.separator, self.quote, "\n", "\r")
+        comment_mark, comment_pattern = (b"#", "|^#") if is_first else (b"", "")
         if self.quotes_all:
             fields = self._quoted(fields)
-        elif has_any(tested, bytes(mark.encode()[0] for mark in marks) + b"#" * is_first):
-            special = "|".join(map(re.escape, marks)) + "|^#" * is_first
+        elif has_any(tested, bytes(mark.encode()[0] for mark in marks) + comment_mark):
+            special = "|".join(map(re.escape, marks)) + comment_pattern
             is_special = pc.match_substring_regex(tested, special)
             fields = pc.if_else(is_special, self._quoted(fields), fields)
         if pc.min(lengths := pc.binary_length(trimmed)).as_py() == 0:

@@ -37,7 +37,7 @@ _CLEAR_DATES = ["yyyy/M/d", "yyyy.M.d", "d.M.yyyy", "d MMM yyyy", "d MMMM yyyy",
 _CLEAR_DATES += ["MMM d[,] yyyy", "MMMM d[,] yyyy", "yyyyMMdd"]
 _MAY_BE_CLEAR = r"^(\d{4}[/.]|\d\d?\.|(\d\d?[ -])?[A-Za-z]{3,9}[ -]\d|\d{8}\b)"
 _BARE_NUMBER = r"^\s*\d{5,7}\s*$"
-"""A cast takes it for a year, but it is a spreadsheet's count of days, or else yyMMdd."""
+"""A cast would read it as a year, but it is more likely a spreadsheet's day count, or yyMMdd."""
 _CLEAR_CLOCKS = ["[[,] H:mm[:ss[.SSSSSS]]]", "[,] h:mm[:ss] a"]
 
 _OFFSETS = [r"\d\d(?:\d\d)?", r"\d{4}", r"\d\d:\d\d", r"\d{4}(?:\d\d)?", r"\d\d:\d\d(?::\d\d)?"]

@@ -11,7 +11,7 @@ _FEW_VALUES = 64
 
 
 def shaped(text: pa.Array) -> pa.Array:
-    """The shape of each value of a string column, as bytes."""
+    """Each value of a string column as bytes, with every digit replaced by 0."""
     validity, offsets, data = text.buffers()
     values = np.frombuffer(data, np.uint8)
     digits = values - np.uint8(ord("0"))

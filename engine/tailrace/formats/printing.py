@@ -41,7 +41,8 @@ def _has_usual_years(days: np.ndarray) -> bool:
 def _timestamps(times: pa.Array, zone_name: str | None) -> pa.Array:
     instants, zone = micros_of(times), zone_named(zone_name or "UTC")
     if not _has_usual_years(instants // DAY_US):
-        return time_formatter.write(zone_name or "UTC", _CLOCK + "XXXXX" * bool(zone_name), times)
+        pattern = _CLOCK + "XXXXX" if zone_name else _CLOCK
+        return time_formatter.write(zone_name or "UTC", pattern, times)
     offsets = zones.offsets(instants, zone)
     wall = array_of(pa.timestamp("ms"), validity(times), (instants + offsets) // 1000)
     texts = pc.binary_replace_slice(wall.cast(pa.string()), 10, 11, "T")

@@ -47,7 +47,7 @@ class Driver:
 
     def start(self, run: str, launch: Launch, scaling: Scaling) -> str:
         """Returns the query's id."""
-        # The extra room is for warnings at the start, which nobody reads until it has ended.
+        # The extra room is for warnings during the start, which are read only afterwards.
         events: queue.Queue[Event] = queue.Queue(
             _QUEUED_EVENTS + len(launch.query.spec.inputs()) * 3
         )
@@ -151,7 +151,7 @@ class Driver:
 
 
 def _sharing_group(run: str, launch: Launch) -> str:
-    """The user's Python may hold the interpreter's lock, so it gets processes of its own."""
+    """User code may hold the GIL, so a query that runs any gets processes of its own."""
     if launch.program:
         return _RDDS
     return run if launch.query.runs_user_code else ""

@@ -120,7 +120,7 @@ class Session:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is KeyboardInterrupt:  # Whoever pressed it will not wait. The checkpoint is safe.
+        if kind is KeyboardInterrupt:  # Do not wait for the current batch. The checkpoint is safe.
             self._queries = []
         self.close()
 

@@ -25,17 +25,18 @@ class BudgetConsumers:
     """What competes for the budget."""
 
     processes: int = 1
-    """On this host."""
+    """The executor processes on this host."""
     idle_processes: int = 0
-    """Those of them that have no query."""
+    """Those processes that have no query."""
     queries: int = 1
-    """In this process."""
+    """The queries in this process."""
     tasks: int = 1
-    """Running in this process. A query in continuous mode always has one."""
+    """The running tasks in this process. A query in continuous mode always has one."""
 
 
 SHARING = BudgetConsumers()
-"""Of this process. An executor keeps it up to date, and elsewhere nothing is shared."""
+"""This process's consumers. An executor keeps it up to date, and other processes keep the
+defaults."""
 
 
 @dataclass(frozen=True)
@@ -61,27 +62,28 @@ class Budget:
 
     @property
     def part_bytes(self) -> int:
-        """Of the rows that a statement hands on at once."""
+        """The size of the parts in which a statement returns its result."""
         return min(self._working_bytes // 32, _LARGEST_PART_BYTES)
 
     @property
     def buffer_bytes(self) -> int:
-        """Of rows that wait in memory, as in a shuffle. Beyond this, they spill."""
+        """How much may wait in memory, as in a shuffle, before it spills."""
         return self._working_bytes // 8
 
     @property
     def pass_bytes(self) -> int:
-        """Of the rows that a stateful operator or a sort takes at once. It copies them often."""
+        """How much a stateful operator or a sort takes at once. It makes several copies."""
         return self._working_bytes // 16
 
     @property
     def resident_bytes(self) -> int:
-        """Of state files that stay mapped between reads."""
+        """How much of the state files may stay mapped between reads."""
         spare = self._process_bytes
         return max(spare // 8, spare // 2 - (256 << 20)) // max(1, SHARING.queries)
 
     def batch_bytes(self, read: int = 0, sent: int = 0, *, is_long: bool = False) -> int:
-        """Of input, given what the last batch read and shuffled. It should fit in one pass."""
+        """A batch's input cap. Judging by the last batch, its shuffled rows should fit in one
+        pass."""
         working = self._working_bytes
         usual = working // 6 if is_long else min(working // 15, _LARGEST_BATCH_BYTES)
         if not (read and sent > 1 << 20):
@@ -90,12 +92,13 @@ class Budget:
 
     @property
     def file_bytes(self) -> int:
-        """Of one state file, and so of what a merge or a scan holds at once."""
+        """The size of one state file, and so of what a merge or a scan holds at once."""
         return min(self._process_bytes // 32, _LARGEST_FILE_BYTES)
 
     @property
     def _process_bytes(self) -> int:
-        """For data. Another query's larger budget may have allowed more processes than this one."""
+        """This process's share for data. It has a floor, because another query's larger budget may
+        have allowed more processes than this one does."""
         spare = self.total_bytes - SHARING.processes * _IDLE_PROCESS_BYTES
         least = min(self.total_bytes, LEAST_BUDGET_BYTES) - _IDLE_PROCESS_BYTES
         return max(least, spare // max(1, SHARING.processes - SHARING.idle_processes))

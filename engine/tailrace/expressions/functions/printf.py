@@ -48,7 +48,7 @@ def format_string(form: Expr, *values: Expr) -> Expr:
             text: Expr = literal("%" if conversion == "%" else "\n")
         else:
             if "<" not in piece["flags"]:
-                taken += not piece["index"]
+                taken += 0 if piece["index"] else 1
                 place = int(piece["index"] or taken)
             if not 0 < place <= len(values):
                 raise QueryError(f"the format has no argument for {piece[0]}.")

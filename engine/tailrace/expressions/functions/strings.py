@@ -36,7 +36,7 @@ _REPEATED = "CASE WHEN strlen({0}) * {1} > {2} THEN {3} ELSE repeat({0}, {1}) EN
 
 
 class _Omitted(str):
-    """A default that a rule can tell from the same text written out."""
+    """Marks a default value, so that a rule can tell it from the same text given explicitly."""
 
 
 simple(

@@ -14,16 +14,16 @@ _NUMBERS = {"int": pa.int32(), "long": pa.int64(), "float": pa.float32(), "doubl
 _DECIMAL_BYTES = 16
 
 
-class Unfit(Exception):
+class NeedsRowWriter(Exception):
     pass
 
 
 def records(head: bytes, shape: AvroType, kind: Type, values: pa.Array) -> pa.Array:
-    """A null value gives no record. Raises Unfit."""
+    """A null value gives no record. Raises NeedsRowWriter."""
     try:
         pieces = _value(shape, kind, values, values.null_count)
     except pa.ArrowInvalid:
-        raise Unfit from None
+        raise NeedsRowWriter from None
     return joined([head, *pieces, *null_where_null(values)], len(values))
 
 
@@ -31,13 +31,13 @@ def _value(shape: AvroType, kind: Type, values: pa.Array, hidden: int) -> list[P
     """`hidden` rows are null because their record is. What they give is of no meaning."""
     branches = shape.plain if isinstance(shape.plain, list) else []
     if shape.kind == "union" or len(branches) > 2 or any(isinstance(b, list) for b in branches):
-        raise Unfit
+        raise NeedsRowWriter
     if values.null_count == hidden == len(values):
         return []
     null = bytes([2 * branches.index("null")]) if "null" in branches else b""
-    other = bytes([2 * (null == b"\0")]) if branches else b""
+    other = bytes([2 if null == b"\0" else 0]) if branches else b""
     if values.null_count > hidden and not shape.is_optional:
-        raise Unfit
+        raise NeedsRowWriter
     if values.null_count == len(values):
         return [null]
     pieces = _present(shape, kind, values)
@@ -70,24 +70,24 @@ def _present(shape: AvroType, kind: Type, values: pa.Array) -> list[Piece]:
     if shape.kind == "enum":
         numbers = pc.index_in(values, pa.array(shape.symbols, pa.string()))
         if numbers.null_count > values.null_count:
-            raise Unfit
+            raise NeedsRowWriter
         return [_varints(_numbers(numbers))]
     sizes = pc.binary_length(values)
     if shape.kind != "fixed":
         return [_varints(_numbers(sizes)), values]
     if pc.any(pc.not_equal(sizes, shape.size)).as_py():
-        raise Unfit
+        raise NeedsRowWriter
     return [values]
 
 
 def _record(shape: AvroType, kind: Type, values: pa.Array) -> list[Piece]:
     given = {f.name: (f.type, v) for f, v in zip(kind.fields, values.flatten(), strict=True)}
     if len(given) < len(kind.fields):
-        raise Unfit
+        raise NeedsRowWriter
     pieces: list[Piece] = []
     for field, part in zip(shape.type.fields, shape.parts, strict=True):
         if field.name not in given and part.default not in (None, NO_DEFAULT):
-            raise Unfit
+            raise NeedsRowWriter
         own = given.get(field.name) or (dt.VOID, pa.nulls(len(values)))
         pieces += _value(part, *own, values.null_count)
     return pieces
@@ -96,7 +96,7 @@ def _record(shape: AvroType, kind: Type, values: pa.Array) -> list[Piece]:
 def _decimals(shape: AvroType, kind: Type, values: pa.Array) -> list[Piece]:
     """The highest byte comes first. Unless their size is fixed, they have as few as they need."""
     if kind.scale > shape.type.scale:
-        raise Unfit
+        raise NeedsRowWriter
     values = values.cast(shape.type.arrow())
     words = np.frombuffer(values.buffers()[1], np.uint8)[_DECIMAL_BYTES * values.offset :]
     digits = words[: _DECIMAL_BYTES * len(values)].reshape(-1, _DECIMAL_BYTES)[:, ::-1]
@@ -106,7 +106,7 @@ def _decimals(shape: AvroType, kind: Type, values: pa.Array) -> list[Piece]:
     if shape.size is None:
         return [_varints(sizes), _cut(digits, sizes)]
     if not sizes[validity(values)].max() <= shape.size <= _DECIMAL_BYTES:
-        raise Unfit
+        raise NeedsRowWriter
     return [_cut(digits[:, -shape.size :])]
 
 

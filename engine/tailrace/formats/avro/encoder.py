@@ -76,8 +76,9 @@ class AvroWriter:
 
     def encode_column(self, values: pa.Array, *, has_head: bool = True) -> pa.Array:
         """A null gives no record."""
-        with suppress(column_writer.Unfit):
-            return column_writer.records(self._head * has_head, self._shape, self._row, values)
+        with suppress(column_writer.NeedsRowWriter):
+            head = self._head if has_head else b""
+            return column_writer.records(head, self._shape, self._row, values)
         rows = _as_records(values.view(self._row.arrow()), self._row)
         start = 0 if has_head else _HEAD_BYTES
         return pa.array([r if r is None else self.encode(r)[start:] for r in rows], pa.binary())

@@ -106,7 +106,7 @@ def _time(moment: Temporal, zone: str) -> str:
     if moment.type == dt.DATE:
         return str(time_formatter.write_plain("UTC", pa.array([moment.number], pa.date32()))[0])
     is_instant, micros = moment.type == dt.TIMESTAMP, pa.array([moment.number])
-    pattern = "yyyy-MM-dd HH:mm:ss.SSSSSS" + "xxx" * is_instant
+    pattern = "yyyy-MM-dd HH:mm:ss.SSSSSS" + ("xxx" if is_instant else "")
     text = str(time_formatter.write(zone if is_instant else "UTC", pattern, micros)[0])
     return re.sub(r"\.0+\b|(\.\d+?)0+\b", r"\1", text)
 
