@@ -4,7 +4,7 @@ import math
 from contextlib import closing
 from unittest.mock import patch
 
-from pyarrow.types import is_timestamp
+from pyarrow.types import is_date32, is_timestamp
 from tailrace import QueryError
 from tailrace.duckdb_io.database import Database, public_table
 from tailrace.formats.by_column import Warmup
@@ -18,9 +18,13 @@ def plain(answer):
     """Comparable, even with NaN and far times."""
     if isinstance(answer, str):
         return answer
-    return [
-        repr((c.cast("int64") if is_timestamp(c.type) else c).to_pylist()) for c in answer.columns
-    ]
+    return [repr(_times_as_numbers(column).to_pylist()) for column in answer.columns]
+
+
+def _times_as_numbers(column):
+    if is_timestamp(column.type):
+        return column.cast("int64")
+    return column.cast("int32") if is_date32(column.type) else column
 
 
 def answers(schema, sql, tables):
