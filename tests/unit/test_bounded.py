@@ -188,6 +188,19 @@ def test_an_empty_write_keeps_its_columns(spark, tmp_path, name):
         assert len(list(tmp_path.glob("part-*"))) == 1
 
 
+def test_both_uses_of_a_shuffled_frame_have_the_same_random_values(spark, distributed, tmp_path):
+    rows = table_of(spark, tmp_path / "a", random.Random(1), 300)
+    frame = rows.withColumn("s", sf.max("s").over(Window.partitionBy("id"))).withColumn(
+        "u", sf.uuid()
+    )
+    unique = rows.dropDuplicates(["k", "s"]).select("id", sf.rand(1))
+    expected = unique.collect()
+    both = frame.join(frame.select(frame.id.alias("other"), "u"), "u")
+    with distributed():
+        assert [row.id - row.other for row in both.collect()] == [0] * 300
+        assert unique.collect() == expected
+
+
 def test_the_first_rows_need_no_executors(spark, distributed):
     with distributed(sizes=Sizes(local=1000, partition=1000)) as pools:
         assert spark.range(10**5).selectExpr("id + 1").take(2) == [(1,), (2,)]
@@ -311,6 +324,16 @@ def test_a_batch_keeps_its_order_on_the_executors(
     assert found[1] == sorted((n % 5, n) for n in range(1000))
     assert found[2] == (0, 9)
     assert seen.read_text() == str(list(range(1000)))
+
+
+def test_a_batch_in_a_remote_store_is_read_from_blobs(
+    spark, spark_host, distributed, project, monkeypatch
+):
+    monkeypatch.setattr("tailrace.spark.connect.batch_rows.LocalStore", type(None))
+    project.add([{"k": 0, "n": n} for n in range(1000)])
+    with distributed():
+        run_batch(spark, spark_host, project, lambda batch: batch.write.json(f"{project.root}/out"))
+    assert [row["n"] for row in project.written()] == list(range(1000))
 
 
 def test_a_view_keeps_a_batch_of_moderate_size(spark, spark_host, distributed, project):

@@ -30,7 +30,7 @@ class Sizes:
 
     local: int = 64 << 20
     """Up to this much input is computed in the job's own process."""
-    local_batch: int = 8 << 20
+    local_batch: int = 16 << 20
     """The same for rows that are spread over running executors, as a stream's batch is."""
     partition: int = 64 << 20
     """The input of one task."""

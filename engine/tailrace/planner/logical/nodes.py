@@ -216,7 +216,7 @@ class Deduplicate(Node):
     mark: Column | None = None
     """If given, duplicates are kept, and this column marks each key's first row."""
     ignores_order: bool = False
-    """Over static rows: any row of a key may count as its first, and they go on in any order."""
+    """Over static rows: whether they may go on in any order."""
 
     def _columns(self) -> tuple[Column, ...]:
         return (*self.child.columns, self.mark) if self.mark else self.child.columns

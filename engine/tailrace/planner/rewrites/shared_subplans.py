@@ -6,7 +6,9 @@ from collections.abc import Hashable
 from tailrace.expressions.time_zones import BATCH_TIME
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.nodes import Node
-from tailrace.planner.logical.python import EvalPython, calls_in
+from tailrace.planner.logical.python import EvalPython, MapGroups, calls_in
+
+_MOVES_ROWS = nodes.Join | nodes.Aggregate | nodes.Over | nodes.Repartition | MapGroups
 
 
 def with_shared_subplans(plan: Node) -> Node:
@@ -33,7 +35,8 @@ def _key_of(node: Node) -> Hashable:
 
 
 def _may_differ(node: nodes.AddPosition) -> bool:
-    """Static rows get the same positions each time, unless a join may change their order."""
-    joins = (isinstance(each, nodes.Join) or any(each.subqueries()) for each in node.walk())
+    """Static rows get the same positions each time, unless a join or a shuffle may change their
+    order. Those of a large frame depend on the size of the columns in use."""
+    moves = (isinstance(each, _MOVES_ROWS) or any(each.subqueries()) for each in node.walk())
     parts = (part for each in node.walk() for value in each.expressions() for part in value.walk())
-    return node.streaming or (any(joins) and BATCH_TIME not in parts)
+    return node.streaming or (any(moves) and BATCH_TIME not in parts)

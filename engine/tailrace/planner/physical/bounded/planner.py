@@ -24,7 +24,7 @@ class BoundedPlanner:
         self._shared: dict[Hashable, list[TaskOutput]] = {}
         self._copies: dict[Node, Node] = {}
         self._read_in_order: set[int] = set()
-        """The ids of the columns of aggregates that depend on the order of their rows."""
+        """The ids of columns whose rows must stay in order, for an aggregate or a position."""
 
     def last_stage(
         self, plan: Node, form: Callable[[Node], Node], *, is_concurrent: bool
@@ -57,6 +57,8 @@ class BoundedPlanner:
                 return sorts.top(stages, node, self._with_subqueries_run(order), rows)
             case nodes.Aggregate() if any(map(depends_on_order, node.calls)):
                 self._read_in_order.update(*(each.columns() for each in node.calls))
+            case nodes.AddPosition() if not isinstance(node, nodes.AddTaskOrdinal):
+                self._read_in_order.update(c.id for each in node.tree() for c in each.columns)
         frames = [self._visit(child) for child in node.children]
         if self._fit_one_task(frames):
             inputs = {name: table for each in frames for name, table in each.partitions[0].items()}
@@ -102,11 +104,12 @@ class BoundedPlanner:
         return self._stages.by_keys(frame.map(node.over), keys).map(merged.over)
 
     def _deduplicate(self, node: nodes.Deduplicate, frame: Frame) -> Frame:
-        """As in Spark, it leaves rows with different keys in any order. The exception is a mark
-        for DISTINCT beside an aggregate such as `first`."""
-        is_read_in_order = node.mark and node.mark.id in self._read_in_order
-        if not (is_read_in_order and any(map(_gives_order, node.tree()))):
-            return self._stages.by_keys(frame, node.keys).map(node.over)
+        """As in Spark, it leaves rows with different keys in any order, unless random values or
+        an aggregate such as `first` depend on it."""
+        if node.ignores_order or not (node.mark and node.mark.id in self._read_in_order):
+            return self._stages.by_keys(frame, node.keys).map(
+                replace(node, ignores_order=True).over
+            )
         ordinal = Position(type=dt.BIGINT, name="")
         numbered = frame.map(nodes.AddTaskOrdinal(position=ordinal).over)
         marked = self._stages.by_keys(numbered, node.keys).map(node.over)
@@ -158,8 +161,3 @@ def _divides_partitions(node: Node) -> bool:
     return (
         node.is_ordered if isinstance(node, Scan) else any(map(_divides_partitions, node.children))
     )
-
-
-def _gives_order(node: Node) -> bool:
-    is_batch = isinstance(node, Scan) and node.is_ordered
-    return is_batch or (isinstance(node, nodes.Sort) and bool(node.order))
