@@ -157,6 +157,21 @@ def test_what_the_sink_writes_the_source_reads_back(project, kafka, real_registr
     assert found.table().to_pylist() == expected.table().to_pylist()
 
 
+def test_each_row_is_written_with_the_schema_of_its_topic(project, kafka, registry):
+    topics = Topic(kafka, 1), Topic(kafka, 1)
+    kinds = ("long", "double")
+    heads = [
+        registry.add(f"{t.name}-value", record(v=k)) for t, k in zip(topics, kinds, strict=True)
+    ]
+    project.add([{"v": n, "topic": topics[n % 2].name} for n in range(4)])
+    chosen = sink(topics[0], registry, useLatestVersion=True)
+    del chosen["kafka"]["topic"]
+    run(project.spec(project.source("v INT, topic STRING"), sink=chosen))
+    for n, (topic, kind, head) in enumerate(zip(topics, kinds, heads, strict=True)):
+        expected = [encoded(record(v=kind), {"v": v}, head) for v in (n, n + 2)]
+        assert [message.value() for message in topic.messages()] == expected
+
+
 def test_the_subject_s_own_schema_and_refusals(project, kafka, registry, monkeypatch):
     out = Topic(kafka)
     schema = record(v="long", flag="boolean")

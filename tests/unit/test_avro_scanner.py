@@ -121,5 +121,5 @@ def test_from_avro_skips_unused_fields_and_finds_the_same_bad_records(rng):
     tables = [pa.table({"b": each}) for each in (good, mixed)]
     slow, quick = answers("b BINARY", f"SELECT r.flag, r.path.y FROM {rows}", tables)
     assert list(map(plain, quick)) == list(map(plain, slow))
-    _, whole = answers("b BINARY", f"SELECT r.flag, r.path.y, r FROM {rows}", tables[:1])
-    assert plain(whole[0])[:2] == plain(quick[0])
+    _, whole = answers("b BINARY", f"SELECT r.flag, r.path.y, r FROM {rows}", tables[1:])
+    assert plain(whole[0].select([0, 1])) == plain(quick[1])

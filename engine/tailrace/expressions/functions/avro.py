@@ -1,5 +1,6 @@
 """from_avro and to_avro, for bytes without a registry's header."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -34,7 +35,8 @@ def from_avro(data: Expr, schema: Expr, given: Expr) -> Expr:
         raise QueryError("the Avro schema has a record without fields, which is not supported.")
     data = cast(require(data, "binary", "void"), dt.BINARY)
     reader, may_fail = options["avroSchema"], options.fails_fast
-    return decoded(AvroDecoder(result=result, writer=text, reader=reader, may_fail=may_fail), data)
+    decoder = AvroDecoder(result=result, writer=text, reader=reader, may_fail=may_fail)
+    return replace(decoded(decoder, data), escapes=True)
 
 
 @function("to_avro", defaults=(None,))

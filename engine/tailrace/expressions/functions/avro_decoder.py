@@ -60,7 +60,7 @@ class AvroDecoder(Decoder):
         if len(rest := undecoded(parts, len(records))):
             parts += self._exact(dict(zip(rest, records.take(rest).to_pylist(), strict=True)))
         if len(bad := undecoded(parts, len(records))):
-            nulls = [{} if self.result.kind == "struct" else None] * len(bad)
+            nulls: list[object] = [{} if self.result.kind == "struct" else None] * len(bad)
             parts.append(DecodedPart(bad, [pa.array(nulls, self.result.arrow())]))
         return merged(parts).columns[0]
 

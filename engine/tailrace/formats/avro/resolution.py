@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tailrace import datatypes as dt
-from tailrace.datatypes import Field, Type
+from tailrace.datatypes import Field, Type, utf8
 from tailrace.formats.avro import columns
 from tailrace.formats.avro.columns import Convert
 from tailrace.formats.avro.defaults import raw_value
@@ -135,6 +135,8 @@ class Resolver:
             raw, convert = self._if_met(resolve, item, target.element)
             return Conversion(pa.list_(raw), partial(columns.lists, convert, target))
         convert = columns.scalars(self._as_meant(writer, reader, target), target, path)
+        if self._is_strict and target == dt.STRING:  # Spark keeps bytes that are not UTF-8.
+            convert = partial(utf8.decoded, utf8.escape)
         if reader and reader.kind == "enum" and (reader.default_symbol or self._is_strict):
             convert = columns.symbols(reader.symbols, reader.default_symbol, convert)
         return Conversion(writer.raw, convert)
