@@ -4,8 +4,10 @@ The driver computes it, so that every executor sees the same rows, a replacement
 streams through to a file on the driver's disk, from which the executors fetch it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
+
+import pyarrow as pa
 
 from tailrace.connectors.protocols.tables import TableVersion
 from tailrace.dataflow.blocks import store
@@ -128,7 +130,16 @@ def _large_version(
 
 def _own_copy(table: StaticRows) -> StaticRows:
     """Copies the rows to the driver's disk, since files may change and a cache may be lost."""
-    return SplitTable([store(table, 0).own()]) if isinstance(table, SplitTable) else table
+    if not isinstance(table, SplitTable):
+        return table
+    return SplitTable([store(_releasing_memory(table), 0).own()])
+
+
+def _releasing_memory(table: SplitTable) -> Iterator[pa.Table]:
+    """Arrow's allocator would keep a second's worth of freed rows, which is hundreds of MB."""
+    for rows in table:
+        yield rows
+        pa.default_memory_pool().release_unused()
 
 
 def _is_same(new: StaticRows, old: StaticRows) -> bool:

@@ -12,7 +12,7 @@ from tailrace.spec.manifest import LEAST_BUDGET_BYTES, State
 from tailrace.spec.pod_api import MEMORY_VARIABLE
 
 _DEFAULT_BYTES = 4 << 30
-_IDLE_PROCESS_BYTES = 256 << 20
+_IDLE_PROCESS_BYTES = 288 << 20
 _LEAST_WORKING_BYTES = 32 << 20
 _LEAST_DATABASE_BYTES = 128 << 20
 _LARGEST_BATCH_BYTES = 256 << 20
