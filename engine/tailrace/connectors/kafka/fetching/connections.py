@@ -4,6 +4,7 @@ Nothing runs in the background: only `poll` sends and receives.
 """
 
 import re
+import select
 import ssl
 import time
 from collections.abc import Iterable, Mapping
@@ -25,6 +26,7 @@ from tailrace.connectors.kafka.security import tls_context
 _SETUP_MS = 12_000
 _NO_TIMEOUT_MS = 2**31  # The client's clock runs on while rows are processed. The fetcher's stops.
 _LENGTH_BYTES = 4
+_NEXT_PIECE_MS = 1
 _SYSTEM_AUTHORITIES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -109,6 +111,8 @@ class _Frames:
         self._socket, self._parser = socket, parser
         self._length = self._unfilled = memoryview(bytearray(_LENGTH_BYTES))
         self._frame: memoryview | None = None
+        self._readable = select.poll()
+        self._readable.register(socket, select.POLLIN)
 
     @property
     def is_partial(self) -> bool:
@@ -117,7 +121,7 @@ class _Frames:
     def receive(self) -> tuple[list[memoryview], Exception | None]:
         whole: list[memoryview] = []
         try:
-            while count := self._socket.recv_into(self._unfilled):
+            while count := self._read():
                 self._unfilled = self._unfilled[count:]
                 if self._unfilled:
                     continue
@@ -133,6 +137,15 @@ class _Frames:
         except OSError as error:
             return [], errors.KafkaConnectionError(error)
         return [], errors.KafkaConnectionError("the broker closed the connection")
+
+    def _read(self) -> int:
+        """An answer comes in many pieces, and a turn of the client's loop costs more than one."""
+        while True:
+            try:
+                return int(self._socket.recv_into(self._unfilled))
+            except (BlockingIOError, ssl.SSLWantReadError):
+                if not (self.is_partial and self._readable.poll(_NEXT_PIECE_MS)):
+                    raise
 
     def parse(self, frames: list[memoryview]) -> list[Any]:
         for header in self._parser.in_flight_requests:
