@@ -160,3 +160,14 @@ print(sum(len(each.offsets) for each in fetcher.fetch({{({topic.name!r}, 0): ran
 """
     )
     assert subprocess.check_output([sys.executable, job], text=True) == "2\n"
+
+
+def test_short_ranges_of_many_long_partitions_fetch_little_else(kafka, monkeypatch):
+    monkeypatch.setattr(fetcher, "FETCH_BYTES", 200_000)
+    producer = (topic := Topic(kafka, 20)).producer(**{"batch.num.messages": 5})
+    for partition in range(20):
+        topic.send([b"x" * 1000] * 100, partition, producer)
+    with fetching(kafka) as source:
+        parts = list(source.fetch({(topic.name, n): range(5) for n in range(20)}))
+    assert sum(len(each.offsets) for each in parts) == 100
+    assert sum(each.batches.next_offset for each in parts) < 600

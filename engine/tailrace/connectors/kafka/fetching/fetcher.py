@@ -61,7 +61,8 @@ class Fetcher:
         self._leaders = Leaders(self._connections)
         self._cursors: dict[TopicPartitionKey, _Cursor] = {}
         self._requests: dict[int, _Request] = {}
-        self._sizes: dict[TopicPartitionKey, tuple[float, int]] = {}
+        self._sizes: dict[TopicPartitionKey | str, tuple[float, int]] = {}
+        """The bytes of an offset and of a batch, as last seen in a partition and in a topic."""
         self._throttled_until = 0.0
 
     def fetch(self, ranges: Mapping[TopicPartitionKey, range]) -> Iterator[Fetched]:
@@ -116,7 +117,8 @@ class Fetcher:
     def _wanted(self, node: int, place: TopicPartitionKey) -> Any:
         """A broker cuts the last batch off at the limit, unless it is the answer's first."""
         cursor = self._cursors[place]
-        offset_bytes, batch_bytes = self._sizes.get(place, (BLOCK_BYTES, 0))
+        usual = self._sizes.get(place[0], (BLOCK_BYTES, 0))
+        offset_bytes, batch_bytes = self._sizes.get(place, usual)
         likely = int(1.25 * offset_bytes * len(cursor.unread)) + batch_bytes
         return FetchRequest.FetchTopic.FetchPartition(
             partition=place[1],
@@ -162,7 +164,7 @@ class Fetcher:
             if not batches or batches.next_offset <= unread.start:
                 return None
             position, cursor.leader_epoch = batches.next_offset, batches.leader_epoch
-            self._sizes[place] = batches.offset_bytes, batches.largest_bytes
+            self._sizes[place] = self._sizes[place[0]] = batches.offset_bytes, batches.largest_bytes
         cursor.unread, cursor.leader = range(position, unread.stop), node
         del self._cursors[place]
         if cursor.unread:
