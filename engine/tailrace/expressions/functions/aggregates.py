@@ -139,7 +139,9 @@ def _extreme(name: str, value: Expr) -> Expr:
 
 def _edge(op: str, value: Expr, ignore_nulls: Expr | None = None) -> Expr:
     boxed: Expr = make_struct(["value"], [value])
-    name, sql = op, f"{op}($0) FILTER (WHERE $0 IS NOT NULL)"
+    # DuckDB would keep a struct as a sort key, which is slow and turns -0.0 into 0.0.
+    edge = f"{op}(struct_extract($0, 'f0')) FILTER (WHERE $0 IS NOT NULL)"
+    name, sql = op, f"CASE WHEN count($0) > 0 THEN struct_pack(f0 := {edge}) END"
     if ignore_nulls and constant(ignore_nulls, bool, "ignoreNulls"):
         boxed, name = unless_null(value, boxed), f"{op}_not_null"
     return field_of(state_value(name, boxed.type, sql, None, boxed, of=[value], op=op), 0)
