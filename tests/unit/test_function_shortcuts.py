@@ -19,6 +19,7 @@ from tailrace.spec.loader import load_manifest
 from tailrace.sql.compiler import compile_query
 
 from tests.support.local import Project, run
+from tests.unit.test_expressions import compiled
 
 EXACT = decimal.Context(prec=100, rounding=decimal.ROUND_HALF_UP)
 
@@ -108,6 +109,24 @@ def test_conv_agrees_with_python_on_short_and_long_numbers(chance):
         [f"{number:X}" for number in numbers],
         list(map(str, numbers)),
     ]
+
+
+def test_a_repeated_argument_is_computed_once_but_not_across_a_lambda_of_its_variable():
+    nested = (
+        "transform(xs, x -> if(upper(x) = 'A', concat_ws('', transform(xs, x -> upper(x))), ''))"
+    )
+    assert select(nested, xs=("ARRAY<STRING>", [["a", "b"]])) == [[["AB", ""]]]
+    assert (
+        compiled("initcap(translate(s, 'a', 'b'))").sink_plans[0].feed.sql.count("translate(") == 1
+    )
+
+
+def test_first_and_last_keep_the_sign_of_zero(tmp_path):
+    project = Project(tmp_path)
+    project.add([{"d": -0.0}, {"d": None}])
+    sql = "SELECT string(first(d)), string(last(d)), string(last(d, true)) FROM t"
+    query = run(project.spec(project.source("d DOUBLE"), sql, outputMode="complete"), executors=1)
+    assert query.rows() == [("-0.0", None, "-0.0")]
 
 
 def test_compiled_hashes_equal_those_that_python_runs(chance, monkeypatch):

@@ -4,22 +4,23 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tailrace import datatypes as dt
 from tailrace.duckdb_io.kernels import Kernel
 from tailrace.errors import QueryError
+from tailrace.expressions.repeats import repeated_first, replaced
 from tailrace.expressions.simplify import simplified
 from tailrace.expressions.tree import (
     AggregateCall,
     Call,
     Column,
     Expr,
-    GetField,
     Lambda,
     Literal,
     Subquery,
-    Variable,
     WindowCall,
+    variable,
 )
 from tailrace.expressions.unix_time import timestamp_literal
 
@@ -70,6 +71,10 @@ class SqlWriter:
         return self.kernels.setdefault(kernel, f"kernel_{len(self.kernels)}") if kernel else ""
 
     def _call(self, call: Call) -> str:
+        if first := repeated_first(call):
+            shared = variable(f"s{next(self._shared)}", first.type)
+            body = replace(call, args=tuple(replaced(arg, first, shared) for arg in call.args))
+            return f"invoke(lambda {shared.name}: {self._call(body)}, {self.expr(first)})"
         args = [self.expr(arg) for arg in call.args]
         kernel = self._name(call.kernel)
         self.templates.add(call.template)
@@ -79,7 +84,7 @@ class SqlWriter:
             n
             for n, sql in enumerate(args[: 1 if call.lazy else None])
             if uses[str(n)] > 1
-            and (len(sql) > _WORTH_SHARING_CHARS or _is_first_and_costly(call, n))
+            and len(sql) > _WORTH_SHARING_CHARS
             and not isinstance(call.args[n], Literal)
         ]
         if not repeated or any(isinstance(part, Subquery) for part in call.walk()):
@@ -89,26 +94,6 @@ class SqlWriter:
             args[n] = f"s{next(self._shared)}"
         body = _fill(call.template, args, kernel=kernel)
         return f"invoke(lambda {', '.join(args[n] for n in repeated)}: {body}, {', '.join(values)})"
-
-
-def _is_first_and_costly(call: Call, n: int) -> bool:
-    """Whether the template begins by evaluating this argument, which builds a text or an array.
-    DuckDB shares no work between the branches of a CASE."""
-    before, _, after = call.template.partition("$")
-    if not re.match(rf"{n}\b", after) or re.search(r"(?i)lambda|TRY\(", before):
-        return False
-    parts = list(call.args[n].walk())
-    return (
-        any(isinstance(part, Column | Variable) for part in parts)
-        and any(map(_builds_a_value, parts))
-        and not any(isinstance(part, AggregateCall | WindowCall) for part in call.walk())
-    )
-
-
-def _builds_a_value(part: Expr) -> bool:
-    if not isinstance(part, Call) or isinstance(part, GetField | Variable):
-        return False
-    return bool(part.kernel) or part.type.kind in ("string", "binary", "array", "map")
 
 
 def _fill(template: str, args: Sequence[str], **named: str) -> str:

@@ -71,7 +71,7 @@ def subscript(value: Expr, index: Expr) -> Expr:
         index.type == dt.STRING and value.type.element.kind == "struct"
     ):
         return member(value, constant(index, str, "a field's name"))
-    template = f"CASE WHEN $1 < 0 OR $1 >= len($0) THEN {_OUT_OF_RANGE} ELSE $0[$1 + 1] END"
+    template = f"CASE WHEN len($0) <= $1 OR $1 < 0 THEN {_OUT_OF_RANGE} ELSE $0[$1 + 1] END"
     return call(value.type.element, template, value, cast(integral(index), dt.BIGINT))
 
 
@@ -87,7 +87,7 @@ def _element_at(lenient: bool, value: Expr, index: Expr) -> Expr:
     zero = raises("INVALID_INDEX_OF_ZERO", "'element_at counts from 1, or back from -1.'")
     beyond = "NULL" if lenient else _OUT_OF_RANGE
     template = (
-        f"CASE WHEN $1 = 0 AND $0 IS NOT NULL THEN {zero} WHEN abs($1) > len($0) THEN {beyond} "
+        f"CASE WHEN $0 IS NOT NULL AND $1 = 0 THEN {zero} WHEN abs($1) > len($0) THEN {beyond} "
         "ELSE $0[$1] END"
     )
     return call(value.type.element, template, value, cast(integral(index), dt.BIGINT))
