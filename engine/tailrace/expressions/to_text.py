@@ -212,6 +212,7 @@ def java_digits(kind: dt.Type) -> str:
         forms = "[printf('%.7g', x), printf('%.8g', x), printf('%.9g', x)]"
         shortest = f"list_filter({forms}, lambda g: TRY_CAST(g AS FLOAT) = x)[1]::DOUBLE::VARCHAR"
         has_few_places = "x <> trunc(x) AND x * 65536 = trunc(x * 65536)"
+        has_few_places += f" AND length({text}) > 8"  # Such a number has eight digits or more.
         text = f"CASE WHEN {has_few_places} THEN {shortest} ELSE {text} END"
     return f"CASE WHEN abs(x) >= {2**bits} AND abs(x) < {2**63}e0 THEN {whole} ELSE {text} END"
 

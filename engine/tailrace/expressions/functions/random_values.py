@@ -154,8 +154,8 @@ def _as_uuid_bytes(words: np.ndarray) -> pa.Array:
 
 def _shuffle(position: Expr, array: Expr, seed: Expr | None = None) -> Expr:
     """Every order is as likely as in Spark, but a seed does not give Spark's."""
-    keys = "list_transform($0, lambda e, i: hash(hash($1) // 2 + i))"
-    template = f"list_select($0, list_grade_up({keys}))"
+    keys = "list_transform($0, lambda e, i: hash(drawn + i))"
+    template = f"invoke(lambda drawn: list_select($0, list_grade_up({keys})), hash($1) // 2)"
     return call(require(array, "array").type, template, array, _rand(position, seed))
 
 
