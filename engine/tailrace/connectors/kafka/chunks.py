@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -35,9 +36,9 @@ class Chunks:
                 same = pa.scalar(place[0 if field.name == "topic" else 1], field.type.arrow())
                 added.append(pa.repeat(same, len(decoded.origins)))
             else:
-                added.append(
-                    _typed(messages.column(field.name), field, place).take(decoded.origins)
-                )
+                column = _typed(messages.column(field.name), field, place)
+                is_in_line = np.array_equal(decoded.origins, np.arange(len(column)))
+                added.append(column if is_in_line else column.take(decoded.origins))
         where = f"topic {place[0]}, partition {place[1]}"
         offsets = messages.column("offset") if decoded.rejects else []
         bad = [
@@ -64,7 +65,7 @@ def _typed(column: pa.Array, field: Field, place: TopicPartitionKey) -> pa.Array
     if field.name != "timestamp":
         return column
     try:
-        return pc.multiply_checked(column, 1000).view(field.type.arrow())
+        return pc.multiply_checked(column, pa.scalar(1000, pa.int64())).view(field.type.arrow())
     except pa.ArrowInvalid:
         raise QueryError(
             f"A message of topic {place[0]}, partition {place[1]}, has a timestamp that no "

@@ -59,7 +59,8 @@ class JsonFormat:
         """Rows for the records that do not need the exact decoder."""
         if FEW_BYTES < records.nbytes <= tokens.MAX_BYTES:
             return self._scan(Block.of_column(records), selects)
-        return [self._parsed.decode(records.cast(pa.large_binary()).to_pylist())]
+        raw = records if records.type == pa.binary() else records.cast(pa.large_binary())
+        return [self._parsed.decode(raw.to_pylist())]
 
     def decode_plain_values(self, records: pa.Array) -> list[DecodedPart]:
         """The same, where each record is the array or map of the request's one field."""
