@@ -16,6 +16,7 @@ from tailrace.formats.printing import has_any, is_printable, printed
 from tailrace.spec.connectors.formats import CsvOutput
 
 _FOR_MESSAGES = CsvOutput.model_construct(escape_formulas=False)
+_GZIP_WINDOW_BITS = 16 + 15
 _DICTIONARY_BYTES = 256 << 10
 """A larger dictionary is slow to build, and seldom makes the file smaller."""
 # Numbers, phone numbers and @names also start with these signs, but call nothing.
@@ -35,9 +36,9 @@ def encode(
 
 def _gzipped(data: bytes) -> bytes:
     """As small as at zlib's usual level, in half the time."""
-    from zlib_ng import gzip_ng
+    from zlib_ng import zlib_ng
 
-    return gzip_ng.compress(data, compresslevel=5, mtime=0)
+    return zlib_ng.compress(data, level=5, wbits=_GZIP_WINDOW_BITS)
 
 
 def parquet(table: pa.Table, compression: str, *, store_schema: bool = True) -> bytes:
