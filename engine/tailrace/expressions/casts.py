@@ -99,7 +99,8 @@ def _is_lossless(source: Type, target: Type) -> bool:
     if source.is_integer and target.is_integer:
         return dt.INTEGER_BITS[source.kind] < dt.INTEGER_BITS[target.kind]
     if source.is_integer and target.kind == "decimal":
-        return 2 ** (dt.INTEGER_BITS[source.kind] - 1) < 10 ** (target.precision - target.scale)
+        digits = len(str(1 << dt.INTEGER_BITS[source.kind] - 1))
+        return digits <= target.precision - target.scale
     if source.is_integer or source == dt.FLOAT:
         return target.is_float
     if source.kind == target.kind == "decimal":

@@ -73,8 +73,8 @@ class SqlWriter:
     def _call(self, call: Call) -> str:
         if first := repeated_first(call):
             shared = variable(f"s{next(self._shared)}", first.type)
-            body = replace(call, args=tuple(replaced(arg, first, shared) for arg in call.args))
-            return f"invoke(lambda {shared.name}: {self._call(body)}, {self.expr(first)})"
+            rest = replace(call, args=tuple(replaced(arg, first, shared) for arg in call.args))
+            return f"invoke(lambda {shared.name}: {self._call(rest)}, {self.expr(first)})"
         args = [self.expr(arg) for arg in call.args]
         kernel = self._name(call.kernel)
         self.templates.add(call.template)
