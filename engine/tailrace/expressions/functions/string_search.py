@@ -91,7 +91,10 @@ def up_to_delimiter(text: Expr, delimiter: Expr, count: Expr) -> Expr:
         *args,
     )
     mark = args[1].value if isinstance(args[1], Literal) else None
-    if mark and mark[:1] not in mark[1:] and isinstance(count, Literal) and count.value in (1, -1):
+    if mark and isinstance(count, Literal) and count.value == 1:  # `split_part` splits all of it.
+        first = "CASE WHEN instr($0, $1) > 0 THEN left($0, instr($0, $1) - 1) ELSE $0 END"
+        return call(STRING, first, *args[:2])
+    if mark and mark[:1] not in mark[1:] and isinstance(count, Literal) and count.value == -1:
         return null_if_any_null(STRING, "split_part($0, $1, $2)", *args)
     if mark is not None and mark[:1] not in mark[1:]:
         return fast
