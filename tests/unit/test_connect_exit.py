@@ -12,4 +12,6 @@ def test_a_stopping_server_closes_the_clients_in_its_process():
         earlier = SparkSession.builder.remote(host.url).create()
         gc.freeze()  # As the driver does when the first query starts.
         later = SparkSession.builder.remote(host.url).create()
-    assert (earlier.client.is_closed, later.client.is_closed) == (True, True)
+    were_closed = earlier.client.is_closed, later.client.is_closed
+    earlier.stop(), later.stop()  # Or one would stay PySpark's default session for later tests.
+    assert were_closed == (True, True)

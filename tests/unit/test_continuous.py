@@ -155,7 +155,7 @@ def test_the_watermark_moves_between_epochs_with_no_more_input(project, server):
 
 
 def test_a_full_epoch_is_cut_early_and_takes_no_more(project, monkeypatch):
-    monkeypatch.setattr(Budget, "batch_bytes", lambda *_: 16 * 100)
+    monkeypatch.setattr(Budget, "batch_bytes", lambda *_, **__: 16 * 100)
     spec = project.spec({"name": "t", "rate": {"rowsPerSecond": 2000}}, trigger=NEVER)
     with running(spec) as query:
         flow_until(query, lambda: sum(batch.progress.is_epoch for batch in query.batches) > 3)

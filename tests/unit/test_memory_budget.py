@@ -255,7 +255,7 @@ def test_idle_queries_take_no_working_memory_from_a_busy_one(monkeypatch):
 
 def test_duckdbs_limit_follows_the_share(monkeypatch):
     limit = Statement("SELECT current_setting('memory_limit')", ())
-    with closing(Database({}, {}, Budget(2304 << 20))) as database:
+    with closing(Database({}, {}, Budget(2336 << 20))) as database:
         assert database.run(limit)[0].to_pylist() == ["1.0 GiB"]
         share(monkeypatch, tasks=4)
         assert database.run(limit)[0].to_pylist() == ["256.0 MiB"]

@@ -24,6 +24,8 @@ class Kernel:
     result: Type
     note: str = ""
     """For `explain`: the cases in which it works row by row."""
+    is_volatile: bool = False
+    """It must run for each row. Otherwise DuckDB may call it once for many equal rows."""
 
 
 def register_kernel(connection: duckdb.DuckDBPyConnection, name: str, kernel: Kernel) -> None:
@@ -46,4 +48,5 @@ def register_kernel(connection: duckdb.DuckDBPyConnection, name: str, kernel: Ke
         connection.sqltype(kernel.result.duckdb()),
         type=PythonUDFType.ARROW,
         null_handling=FunctionNullHandling.SPECIAL,
+        side_effects=kernel.is_volatile,
     )

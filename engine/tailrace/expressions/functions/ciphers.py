@@ -1,6 +1,7 @@
 """AES, with Spark's layout: the initialisation vector, then the text, then GCM's tag."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ from tailrace.datatypes import BINARY
 from tailrace.errors import QueryError, excerpt, requires_extra
 from tailrace.expressions.functions.binary import bytes_of, only_text
 from tailrace.expressions.functions.registry import function, row_by_row
-from tailrace.expressions.tree import Expr
+from tailrace.expressions.tree import Call, Expr
 
 _MODES = {"ECB": ("PKCS", 0), "CBC": ("PKCS", 16), "GCM": ("NONE", 12)}  # Padding, IV length.
 
@@ -76,14 +77,17 @@ def _decrypted(lenient: bool, data: bytes, key: bytes, mode: str, padding: str, 
     )
 
 
-def _apply(scalar: Any, given: tuple[bool, ...], *args: Expr) -> Expr:
+def _apply(scalar: Any, given: tuple[bool, ...], *args: Expr) -> Call:
     _library()
     typed = (only_text(arg) if n in (2, 3) else bytes_of(arg) for n, arg in enumerate(args))
     return row_by_row(BINARY, scalar, *typed, given=given, note="AES")
 
 
 def encrypt(data: Expr, key: Expr, mode: Expr, padding: Expr, vector: Expr, aad: Expr) -> Expr:
-    return _apply(_encrypted, (), data, key, mode, padding, vector, aad)
+    """Each row draws a vector of its own, or equal texts could be told from their ciphertexts."""
+    sealed = _apply(_encrypted, (), data, key, mode, padding, vector, aad)
+    assert sealed.kernel
+    return replace(sealed, kernel=replace(sealed.kernel, is_volatile=True))
 
 
 def decrypt(lenient: bool, data: Expr, key: Expr, mode: Expr, padding: Expr, aad: Expr) -> Expr:
