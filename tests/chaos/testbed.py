@@ -17,7 +17,7 @@ from tailrace.errors import Refused
 from tests.chaos import checker, workload
 from tests.chaos.proxy import Proxy
 from tests.support.local import LocalQuery, launch_of
-from tests.support.processes import actors, write_manifest
+from tests.support.processes import actors, kill_if_running, write_manifest
 from tests.support.servers import CACHE, wait_until
 from tests.support.topics import Topic
 
@@ -60,20 +60,19 @@ class Driver:
 
     def remember_children(self):
         with suppress(psutil.Error):
-            self._children.update(self.process.children(recursive=True))
+            if self.process.is_running():
+                self._children.update(self.process.children(recursive=True))
 
     def kill(self):
         """The driver alone. Its executors go on until they notice."""
         self.remember_children()
-        with suppress(psutil.Error):
-            self.process.kill()
+        kill_if_running(self.process)
         self.process.wait()
 
     def kill_with_children(self):
         self.kill()
         for process in self._children:
-            with suppress(psutil.Error):
-                process.kill()
+            kill_if_running(process)
 
 
 class ChaosTestbed:

@@ -100,3 +100,10 @@ class Run:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         self.process.wait()
+
+
+def kill_if_running(process):
+    """Once psutil has seen a process end, `kill` alone would hit whichever now has its id."""
+    with suppress(psutil.Error):
+        if process.is_running():
+            process.kill()
