@@ -8,17 +8,19 @@ bytes do, and valid text is unchanged.
 State holds strings in this form, so it is part of the checkpoint format.
 """
 
-import codecs
 import re
-from bisect import bisect_right
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-MARK = "\U0010ffff\ufdd0"
+from tailrace.datatypes import utf8_kernels
+from tailrace.native import run_loop
+
+MARK = utf8_kernels.MARK
+_COST_OF_A_BYTE = 20
 _MARK_BYTES = MARK.encode()
 _ESCAPE = re.compile(f"(?s).{MARK}([\x80-\xff])")
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]?")  # Java replaces these bytes as one.
@@ -27,8 +29,7 @@ Values = TypeVar("Values", pa.Array, pa.ChunkedArray, pa.Table)
 
 
 def escape(data: bytes) -> str:
-    parts = [part.decode(errors=__name__) for part in data.split(_MARK_BYTES)]
-    return parts[0] if len(parts) == 1 else _ESCAPED_MARK.join(parts)
+    return str(from_bytes(pa.array([data], pa.binary()))[0])
 
 
 def unescape(text: str) -> bytes:
@@ -45,33 +46,37 @@ def repair(text: str) -> str:
     return java_string(unescape(text)) if MARK in text else text
 
 
-@lru_cache(1 << 16)
-def _escape_first(data: bytes) -> str:
-    count = bisect_right(range(0x10FFFF), data, key=lambda n: chr(n).encode(errors="surrogatepass"))
-    return f"{chr(0xD7FF if 0xD800 < count <= 0xE000 else count - 1)}{MARK}{chr(data[0])}"
-
-
-def _on_fault(error: Any) -> tuple[str, int]:
-    return _escape_first(error.object[error.start : error.end + 1]), error.start + 1
-
-
-codecs.register_error(__name__, _on_fault)
-_ESCAPED_MARK = "".join(_escape_first(_MARK_BYTES[n:]) for n in range(4)) + MARK[1]
+def from_bytes(values: pa.Array) -> pa.Array:
+    """Binary values as strings, with escapes."""
+    if (texts := _if_plain(values)) is not None:
+        return texts
+    data, ends = _spans(values)
+    text, text_ends = np.empty(utf8_kernels.GROWTH * len(data), np.uint8), np.zeros_like(ends)
+    cost = _COST_OF_A_BYTE * len(data)
+    size = run_loop(utf8_kernels.escape_rows, cost, data, ends, text, text_ends)
+    if size != text_ends[-1]:
+        raise pa.ArrowCapacityError("Strings that are not UTF-8 take over 2 GiB once escaped.")
+    buffers = [values.is_valid().buffers()[1], *map(pa.py_buffer, (text_ends, text[:size].copy()))]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
 def decoded(decode: Callable[[bytes], str], values: pa.Array) -> pa.Array:
     """Binary values as strings. `decode` is needed only if some are not plain UTF-8."""
-    if not _has_mark(values):
-        try:
-            return values.cast(pa.string())
-        except pa.ArrowInvalid:
-            pass
+    if (texts := _if_plain(values)) is not None:
+        return texts
     return pa.array([v if v is None else decode(v) for v in values.to_pylist()], pa.string())
+
+
+def _if_plain(values: pa.Array) -> pa.Array | None:
+    try:
+        return None if _has_mark(values) else values.cast(pa.string())
+    except pa.ArrowInvalid:
+        return None
 
 
 def escaped(values: Values) -> Values:
     """Escapes the bytes that are not UTF-8, in strings at any depth."""
-    return _each_string(lambda texts: decoded(escape, texts.view(pa.binary())), values)
+    return _each_string(lambda texts: from_bytes(texts.view(pa.binary())), values)
 
 
 def unescaped(values: Values) -> Values:
@@ -92,12 +97,16 @@ def _changed(change: Callable[[str], str | bytes], texts: pa.Array) -> pa.Array:
 
 
 def _has_mark(values: pa.Array) -> bool:
-    _, offsets, buffer = values.buffers()
-    if not (len(values) and buffer):
+    if not (len(values) and values.buffers()[2]):
         return False
-    ends = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
-    data = np.frombuffer(buffer, np.uint8)[ends[0] : ends[-1]]
+    data, _ = _spans(values)
     return bool(data.max(initial=0) >= _MARK_BYTES[0]) and _MARK_BYTES in data.tobytes()
+
+
+def _spans(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    _, offsets, buffer = values.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
+    return np.frombuffer(buffer, np.uint8)[ends[0] : ends[-1]], ends - ends[0]
 
 
 def _each_string(change: Callable[[pa.Array], pa.Array], values: Any) -> Any:

@@ -9,8 +9,8 @@ from tailrace.datatypes import BINARY, STRING, utf8
 from tailrace.expressions.tree import Call, Expr, call, in_python, literal
 
 
-def from_bytes(data: Expr) -> Expr:
-    return replace(in_python(STRING, utf8.decoded, data, given=(utf8.escape,)), escapes=True)
+def from_bytes(data: Expr) -> Call:
+    return replace(in_python(STRING, utf8.from_bytes, data), escapes=True)
 
 
 def to_bytes(text: Expr) -> Expr:

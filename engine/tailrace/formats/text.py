@@ -55,6 +55,5 @@ def as_text(values: pa.Array) -> tuple[pa.Array, list[int]]:
         return values.cast(pa.string()), []
     except pa.ArrowInvalid:
         raw = values.to_pylist()
-        text = [None if value is None else utf8.escape(value) for value in raw]
         bad = [index for index, value in enumerate(raw) if value and not lines.is_utf8(value)]
-        return pa.array(text, pa.string()), bad
+        return utf8.from_bytes(values.cast(pa.binary())), bad

@@ -60,6 +60,14 @@ def is_worth_compiling(compiled: Callable[..., int], more_bytes: int) -> bool:
     return _bytes_seen[compiled] >= WORTH_COMPILING_BYTES
 
 
+def run_loop(loop: Callable[..., int], cost_bytes: int, *arguments: Any) -> int:
+    """Python itself runs the kernel until that is worth compiling, so it must mean the same in
+    both. Each NumPy array must have elements of the width that the kernel takes."""
+    if is_worth_compiling(loop, cost_bytes):
+        return loop(*arguments)
+    return int(inspect.unwrap(loop)(*(getattr(each, "data", each) for each in arguments)))
+
+
 @cache
 def _compile(function: Callable[..., int]) -> tuple[Callable[[Any], int], object]:
     """Returns the function and its LLVM engine, which must stay referenced."""

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 from tailrace.datatypes import BINARY, INT, STRING, Type, utf8
 from tailrace.errors import QueryError
 from tailrace.expressions.coercion import coerce
-from tailrace.expressions.escapes import if_escaped, repaired
+from tailrace.expressions.escapes import from_bytes, if_escaped, repaired
 from tailrace.expressions.functions.registry import WRAPPERS, Rule, row_by_row
 from tailrace.expressions.functions.strings import LONGEST, TOO_LONG
-from tailrace.expressions.tree import Expr, call, function_of, variable
+from tailrace.expressions.tree import Call, Expr, call, function_of, variable
 
 F = TypeVar("F", bound=Callable[..., Any])
 _CHARACTER = re.compile(rb"(?s)[\xc2-\xdf].?|[\xe0-\xef].{0,2}|[\xf0-\xf4].{0,3}|.")
@@ -57,12 +57,17 @@ def _of_bytes(
     if takes_binary and all(text.type == BINARY for text in texts):
         return usual
     typed = list(map(coerce, args, kinds))
-    return if_escaped(typed, row_by_row(usual.type, _on_bytes, *typed, given=(scalar,)), usual)
+    return if_escaped(typed, _on_bytes(usual.type, scalar, *typed), usual)
 
 
-def _on_bytes(scalar: Callable[..., Any], *values: Any) -> Any:
-    result = scalar(*(utf8.unescape(v) if isinstance(v, str) else v for v in values))
-    return utf8.escape(result) if isinstance(result, bytes) else result
+def _on_bytes(result: Type, scalar: Callable[..., Any], *args: Expr) -> Call:
+    if result != STRING:
+        return row_by_row(result, _unescaping, *args, given=(scalar,))
+    return from_bytes(_on_bytes(BINARY, scalar, *args))
+
+
+def _unescaping(scalar: Callable[..., Any], *values: Any) -> Any:
+    return scalar(*(utf8.unescape(v) if isinstance(v, str) else v for v in values))
 
 
 def _bytewise(names: str, *parameters: Type, takes_binary: bool = False) -> Callable[[F], F]:
@@ -200,7 +205,7 @@ def _joining(rule: Rule, *args: Expr) -> Expr:
     if (usual := rule(*args)).type != STRING or not usual.may_hold_escapes:
         return usual
     joined = variable("joined", STRING)
-    exact = row_by_row(STRING, _on_bytes, joined, given=(bytes,))
+    exact = _on_bytes(STRING, bytes, joined)
     body = function_of(if_escaped([joined], exact, joined), joined)
     return call(STRING, "invoke($0, $1)", body, usual, safe=True)
 

@@ -136,7 +136,7 @@ class Resolver:
             return Conversion(pa.list_(raw), partial(columns.lists, convert, target))
         convert = columns.scalars(self._as_meant(writer, reader, target), target, path)
         if self._is_strict and target == dt.STRING:  # Spark keeps bytes that are not UTF-8.
-            convert = partial(utf8.decoded, utf8.escape)
+            convert = utf8.from_bytes
         if reader and reader.kind == "enum" and (reader.default_symbol or self._is_strict):
             convert = columns.symbols(reader.symbols, reader.default_symbol, convert)
         return Conversion(writer.raw, convert)
