@@ -23,7 +23,9 @@ from tests.support.local import Project, run, run_stateless
 
 RECORDED = recording.recorded("expressions")
 SCALARS = [case for case in RECORDED if not case["aggregate"]]
-HAS_KERNELS = re.compile(r"regexp_|from_csv|get_json|split\(|hash|crc32|variant|parse_json|_avro")
+HAS_KERNELS = re.compile(
+    r"(?i)regexp_|from_csv|get_json|split\(|hash|crc32|variant|parse_json|_avro|soundex|jaro_"
+)
 COMPILED = [case for case in SCALARS if HAS_KERNELS.search(case["line"])]
 AGGREGATES = [case for case in RECORDED if case["aggregate"]]
 

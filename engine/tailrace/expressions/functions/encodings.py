@@ -4,7 +4,6 @@ import base64
 import hashlib
 import hmac
 import re
-import zlib
 from functools import partial
 
 from tailrace import datatypes as dt
@@ -74,11 +73,6 @@ def _hmac(key: bytes, message: bytes, algorithm: str) -> bytes:
             f"[INVALID_PARAMETER_VALUE] hmac needs a key, and one of {', '.join(_HMACS)}."
         )
     return hmac.digest(key, message, name)
-
-
-@function("crc32", nullable=nullability.if_any_is)
-def crc32(value: Expr) -> Expr:
-    return row_by_row(dt.BIGINT, zlib.crc32, bytes_of(value), note="crc32")
 
 
 @function("hex", nullable=nullability.if_any_is)

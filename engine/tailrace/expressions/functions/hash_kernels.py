@@ -3,13 +3,14 @@
 The loops mask their results, so they mean the same when Python runs them for a few rows.
 """
 
-import inspect
+import zlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.native import is_worth_compiling, kernel
+from tailrace.native import kernel, run_loop
 from tailrace.native.primitives import Bytes, Longs
 
 _32, _64 = 2**32 - 1, 2**64 - 1
@@ -25,16 +26,14 @@ class Strings(NamedTuple):
     ends: np.ndarray
 
 
-def hashes(loop: Callable[..., int], strings: Strings, seeds: np.ndarray) -> np.ndarray:
+def hashes(
+    loop: Callable[..., int], strings: Strings, seeds: np.ndarray, *tables: np.ndarray
+) -> np.ndarray:
     """The result has the seeds' type."""
     states = seeds.astype(np.uint64)
     bounds = (np.ascontiguousarray(each, np.int64) for each in strings[1:])
-    arrays: list[Any] = [strings.data, *bounds, states]
     cost = _COST_OF_A_BYTE * len(strings.data) + _COST_OF_A_ROW * len(strings.ends)
-    if is_worth_compiling(loop, cost):
-        loop(*arrays)
-    else:
-        inspect.unwrap(loop)(*(array.data for array in arrays))
+    run_loop(loop, cost, strings.data, *bounds, states, *tables)
     return states.astype(seeds.dtype, copy=False)
 
 
@@ -109,6 +108,22 @@ def xxhash64(data: Bytes, starts: Longs, ends: Longs, states: Longs) -> int:
         state = (state ^ _shifted(state, 33)) * _P2
         state = (state ^ _shifted(state, 29)) * _P3
         states[row] = (state ^ _shifted(state, 32)) & _64
+    return 0
+
+
+@cache
+def crc32_table() -> np.ndarray:
+    """What each byte adds to the remainder."""
+    return np.array([zlib.crc32(bytes([byte]), _32) ^ _32 for byte in range(256)], np.int64)
+
+
+@kernel
+def crc32(data: Bytes, starts: Longs, ends: Longs, states: Longs, table: Longs) -> int:
+    for row in range(len(ends)):
+        at, end, state = starts[row], ends[row], states[row] ^ _32
+        while at < end:
+            at, state = at + 1, table[(state ^ data[at]) & 0xFF] ^ state >> 8
+        states[row] = state ^ _32
     return 0
 
 

@@ -1,4 +1,4 @@
-"""hash and xxhash64. Each value is hashed as bytes, with the hash so far as its seed."""
+"""hash, xxhash64 and crc32. Each value is hashed as bytes, with the hash so far as its seed."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,10 +11,18 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import Type, utf8
 from tailrace.errors import QueryError
 from tailrace.expressions import nullability
-from tailrace.expressions.functions.binary import spans
-from tailrace.expressions.functions.hash_kernels import Strings, hashes, murmur3, xxhash64
+from tailrace.expressions.functions.binary import bytes_of, spans
+from tailrace.expressions.functions.hash_kernels import (
+    Strings,
+    crc32,
+    crc32_table,
+    hashes,
+    murmur3,
+    xxhash64,
+)
 from tailrace.expressions.functions.registry import function
 from tailrace.expressions.tree import Expr, in_python
+from tailrace.formats.by_column import array_of, validity
 
 _SEED = 42
 _Loop = Callable[..., int]
@@ -104,3 +112,14 @@ def _hash(result: Type, first: Expr, *others: Expr) -> Expr:
 
 function("hash", nullable=nullability.never)(partial(_hash, dt.INT))
 function("xxhash64", nullable=nullability.never)(partial(_hash, dt.BIGINT))
+
+
+@function("crc32", nullable=nullability.if_any_is)
+def checksum(value: Expr) -> Expr:
+    return in_python(dt.BIGINT, _checksums, bytes_of(value))
+
+
+def _checksums(column: pa.Array) -> pa.Array:
+    seeds = np.zeros(len(column), np.int64)
+    found = hashes(crc32, strings_of(column, dt.BINARY), seeds, crc32_table())
+    return array_of(pa.int64(), validity(column), found)

@@ -1,6 +1,7 @@
 """String distances, soundex, luhn_check and mask."""
 
 import unicodedata
+from string import ascii_letters
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,20 @@ from tailrace.errors import QueryError
 from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
 from tailrace.expressions.functions.binary import only_text, spans
-from tailrace.expressions.functions.registry import constant, function, row_by_row
+from tailrace.expressions.functions.registry import constant, function
+from tailrace.expressions.functions.similarity_kernels import (
+    CODE_SIZE,
+    count_matches,
+    encode_sounds,
+)
 from tailrace.expressions.text_casts import with_ascii_digits
 from tailrace.expressions.tree import Expr, Literal, call, in_python
+from tailrace.formats.by_column import array_of, validity
+from tailrace.native import run_loop
 
-_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-_SOUNDS = "0123012H02245501262301H202"  # Vowels separate equal sounds. H and W do not.
+_SOUNDS = np.zeros(256, np.uint8)
+_SOUNDS[list(ascii_letters.encode())] = list(b"0123012-02245501262301-202" * 2)
+_COST_OF_A_BYTE = 20
 _MASKED_KINDS = {"Lu": 0, "Ll": 1, "Nd": 2}
 
 
@@ -43,43 +52,46 @@ def levenshtein(first: Expr, second: Expr, most: Expr | None = None) -> Expr:
 
 @function("jaro_winkler_similarity")
 def jaro_winkler(first: Expr, second: Expr) -> Expr:
-    texts = coerce(first, STRING), coerce(second, STRING)
-    return row_by_row(DOUBLE, _jaro_winkler, *texts, note="jaro_winkler_similarity")
+    return in_python(DOUBLE, _jaro_winkler, coerce(first, STRING), coerce(second, STRING))
 
 
-def _jaro_winkler(first: str, second: str) -> float:
+def _jaro_winkler(first: pa.Array, second: pa.Array) -> pa.Array:
     """Unlike DuckDB's, it counts UTF-16 units and rewards a common prefix however low the score."""
-    if first == second:
-        return 1.0
-    units = (memoryview(text.encode("utf-16-le")).cast("H").tolist() for text in (first, second))
-    short, long = sorted(units, key=len)
-    reach = max(len(long) // 2 - 1, 0)
-    matches: dict[int, int] = {}
-    for place, unit in enumerate(short):
-        nearby = range(max(place - reach, 0), min(place + reach + 1, len(long)))
-        found = next((n for n in nearby if long[n] == unit and n not in matches), None)
-        if found is not None:
-            matches[found] = unit
-    if not (count := len(matches)):
-        return 0.0
-    swaps = sum(long[n] != unit for n, unit in zip(sorted(matches), matches.values(), strict=True))
-    jaro = (count / len(short) + count / len(long) + (count - swaps / 2) / count) / 3
-    prefix = sum(short[:n] == long[:n] for n in range(1, min(len(short), 4) + 1))
-    return jaro + 0.1 * prefix * (1 - jaro)
+    units, ends = _utf16(pa.concat_arrays([first, second]).fill_null(""))
+    matches, swaps, prefixes = counts = np.zeros((3, len(first)), np.int64)
+    taken = np.zeros(len(units), np.uint8)
+    run_loop(count_matches, _COST_OF_A_BYTE * len(units), units, ends, taken, *counts)
+    sizes = np.diff(ends).reshape(2, -1)
+    with np.errstate(invalid="ignore"):
+        jaro = (matches / sizes[0] + matches / sizes[1] + (matches - swaps / 2) / matches) / 3
+    scores = np.where(matches, jaro + 0.1 * prefixes * (1 - jaro), ~sizes.any(axis=0))
+    return array_of(pa.float64(), validity(first) & validity(second), scores)
+
+
+def _utf16(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Like `spans`, in Java's units."""
+    data, ends = spans(texts)
+    if data.max(initial=0) >= 0x80:
+        ends = np.append(0, np.cumsum((data >> 6 != 2).view(np.uint8) + (data >= 0xF0), dtype=int))[
+            ends
+        ]
+        data = np.frombuffer(data.tobytes().decode().encode("utf-16-le"), "<u2")
+    return data.astype(np.int32), ends
 
 
 @function("soundex", nullable=nullability.if_any_is)
 def soundex(text: Expr) -> Expr:
-    text = only_text(text)
-    letters = "upper(regexp_replace($0, '[^A-Za-z]', 'A', 'g'))"
-    codes = f"translate({letters}, '{_LETTERS}', '{_SOUNDS}')"
-    sounds = call(STRING, "$0[1] || replace($0[2:], 'H', '')", call(STRING, codes, text))
-    merged = r"regexp_replace($0, '(1)+|(2)+|(3)+|(4)+|(5)+|(6)+', '\1\2\3\4\5\6', 'g')[2:]"
-    template = (
-        "CASE WHEN regexp_matches($0, '^[A-Za-z]') THEN "
-        "upper($0[1]) || rpad(replace($1, '0', ''), 3, '0') ELSE $0 END"
-    )
-    return call(STRING, template, text, call(STRING, merged, sounds))
+    return in_python(STRING, _soundex, only_text(text))
+
+
+def _soundex(texts: pa.Array) -> pa.Array:
+    """Text that does not start with a letter is left as it is."""
+    data, ends = spans(texts.fill_null(""))
+    codes = np.full(CODE_SIZE * len(texts), ord("0"), np.uint8)
+    is_name = np.zeros(len(texts), np.uint8)
+    run_loop(encode_sounds, _COST_OF_A_BYTE * len(data), data, ends, _SOUNDS, codes, is_name)
+    offsets = CODE_SIZE * np.arange(len(ends), dtype=np.int32)
+    return pc.coalesce(array_of(pa.string(), is_name, offsets, codes), texts)
 
 
 @function("mask", defaults=("X", "x", "n", None))
