@@ -1,22 +1,11 @@
 """Decimal arithmetic with Spark's result types, and exact results rounded half up."""
 
-import decimal
-from decimal import Decimal
-
 from tailrace import datatypes as dt
 from tailrace.datatypes import MAX_PRECISION, Type
-from tailrace.errors import QueryError
 from tailrace.expressions.casts import NARROW_DIGITS, cast, is_below, wrapped
 from tailrace.expressions.coercion import decimal_type, operand_decimal_type
-from tailrace.expressions.functions.registry import row_by_row
-from tailrace.expressions.tree import Expr, call
-
-_EXACT = decimal.Context(prec=120, rounding=decimal.ROUND_DOWN)
-_OPERATIONS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder"}
-_OPERATIONS["div"] = "divide_int"
-BY_ZERO = dict.fromkeys(
-    ("/", "div"), "[DIVIDE_BY_ZERO] Division by zero. Use try_divide to get null instead."
-) | {"%": "[REMAINDER_BY_ZERO] Remainder by zero. Use try_mod to get null instead."}
+from tailrace.expressions.functions import wide_decimals
+from tailrace.expressions.tree import Expr, call, in_python
 
 
 def operate(symbol: str, left: Expr, right: Expr, *, lenient: bool = False) -> Expr:
@@ -43,8 +32,9 @@ def operate(symbol: str, left: Expr, right: Expr, *, lenient: bool = False) -> E
     )
     if precision <= MAX_PRECISION and symbol != "%":
         return call(result, native, left, right, safe=True)
-    native = native if scale <= MAX_PRECISION else "NULL"
-    return _native_or_exact(symbol, native, left, right, result, lenient=lenient)
+    # DuckDB takes ten times as long as Arrow to drop digits from a wide number.
+    attempt = native if scale == result.scale else None
+    return _native_or_exact(symbol, attempt, left, right, result, lenient=lenient)
 
 
 def quotient(left: Expr, right: Expr, result: Type, *, lenient: bool = False) -> Expr:
@@ -59,31 +49,22 @@ def whole_quotient(left: Expr, right: Expr) -> Expr:
     return call(dt.BIGINT, wrapped("CAST($0 AS HUGEINT)", 64), whole)
 
 
-def _divided(form: str, left: Type, right: Type, scale: int) -> str:
-    """DuckDB divides decimals as doubles, so divide their digits, in 64 bits where they fit."""
-    if abs(shift := scale + right.scale - left.scale) >= MAX_PRECISION:
-        return "NULL"
+def _divided(form: str, left: Type, right: Type, scale: int) -> str | None:
+    """DuckDB divides decimals as doubles, so divide their digits, where those fit in 64 bits."""
+    shift = scale + right.scale - left.scale
     sides = [("$0", left, max(shift, 0)), ("$1", right, max(-shift, 0))]
-
-    def signed(integer: str) -> str:
-        parts = (f"({_digits(slot, kind, integer)} * {10**zeros})" for slot, kind, zeros in sides)
-        return f"CAST(sign($0) * sign($1) * ({form.format(*parts)}) AS DECIMAL(38,0))"
-
-    whole = signed("HUGEINT")
     room = [(slot, kind, NARROW_DIGITS - max(zeros, kind.scale)) for slot, kind, zeros in sides]
-    if all(digits > kind.scale for _, kind, digits in room):
-        fits = " AND ".join(is_below(*side) for side in room)
-        whole = f"CASE WHEN {fits} THEN {signed('BIGINT')} ELSE {whole} END"
-    return f"{whole} * CAST('1e-{scale}' AS DECIMAL(38,{scale}))"
+    if any(digits <= kind.scale for _, kind, digits in room):
+        return None
+    parts = (f"({_digits(slot, kind)} * {10**zeros})" for slot, kind, zeros in sides)
+    signed = f"CAST(sign($0) * sign($1) * ({form.format(*parts)}) AS DECIMAL(38,0))"
+    fits = " AND ".join(is_below(*side) for side in room)
+    return f"CASE WHEN {fits} THEN {signed} END * CAST('1e-{scale}' AS DECIMAL(38,{scale}))"
 
 
-def _digits(slot: str, kind: Type, integer: str) -> str:
-    if integer == "BIGINT":
-        narrow = f"abs(CAST({slot} AS DECIMAL({NARROW_DIGITS},{kind.scale})))"
-        return f"CAST({narrow} * CAST({10**kind.scale} AS DECIMAL({NARROW_DIGITS},0)) AS BIGINT)"
-    if kind.precision + kind.scale < NARROW_DIGITS or not kind.scale:
-        return f"CAST(abs({slot}) * {10**kind.scale} AS HUGEINT)"
-    return f"CAST(replace(CAST(abs({slot}) AS VARCHAR), '.', '') AS HUGEINT)"
+def _digits(slot: str, kind: Type) -> str:
+    narrow = f"abs(CAST({slot} AS DECIMAL({NARROW_DIGITS},{kind.scale})))"
+    return f"CAST({narrow} * CAST({10**kind.scale} AS DECIMAL({NARROW_DIGITS},0)) AS BIGINT)"
 
 
 def _fitted(precision: int, scale: int) -> Type:
@@ -94,29 +75,15 @@ def _fitted(precision: int, scale: int) -> Type:
 
 
 def _native_or_exact(
-    symbol: str, native: str, left: Expr, right: Expr, result: Type, *, lenient: bool = False
+    symbol: str, native: str | None, left: Expr, right: Expr, result: Type, *, lenient: bool = False
 ) -> Expr:
+    given = symbol, result, lenient
+    if native is None:
+        return in_python(result, wide_decimals.operate, left, right, given=given)
     attempt = f"TRY(CAST({native.replace('$0', 'a').replace('$1', 'b')} AS {result.duckdb()}))"
-    note = "decimal arithmetic, for values that need over 38 digits on the way"
     a, b = call(left.type, "a"), call(right.type, "b")
-    exact = row_by_row(result, _exactly, a, b, given=(symbol, result, lenient), note=note)
-    divisor = "b <> 0" if lenient and symbol in BY_ZERO else "b IS NOT NULL"
+    exact = in_python(result, wide_decimals.operate, a, b, given=given)
+    divisor = "b <> 0" if lenient and symbol in wide_decimals.BY_ZERO else "b IS NOT NULL"
     value = f"CASE WHEN a IS NOT NULL AND {divisor} THEN coalesce({attempt}, $2) END"
     # The operands are evaluated outside TRY, so that their own errors are not swallowed.
     return call(result, f"invoke(lambda a, b: {value}, $0, $1)", left, right, exact, lazy=True)
-
-
-def _exactly(
-    symbol: str, result: Type, lenient: bool, left: Decimal, right: Decimal
-) -> Decimal | None:
-    if symbol in BY_ZERO and not right:
-        raise QueryError(BY_ZERO[symbol])
-    exact: Decimal = getattr(_EXACT, _OPERATIONS[symbol])(left, right)
-    rounded = exact.quantize(Decimal(1).scaleb(-result.scale), decimal.ROUND_HALF_UP, _EXACT)
-    if rounded.copy_abs() >= 10 ** (result.precision - result.scale):
-        if lenient:
-            return None
-        raise QueryError(
-            f"[NUMERIC_VALUE_OUT_OF_RANGE] {left} {symbol} {right} does not fit {result}."
-        )
-    return rounded
