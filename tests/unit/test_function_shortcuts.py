@@ -129,6 +129,20 @@ def test_first_and_last_keep_the_sign_of_zero(tmp_path):
     assert query.rows() == [("-0.0", None, "-0.0")]
 
 
+@pytest.mark.parametrize(
+    "nested", ["array(1D, d)", "named_struct('s', 'x', 'd', float(d))", "map(1, array(struct(d)))"]
+)
+def test_first_and_last_keep_the_sign_of_a_nested_zero(tmp_path, nested):
+    project = Project(tmp_path)
+    rows = [(1, -0.0), (1, 0.0), (2, 0.0), (2, -0.0)]
+    sql = f"SELECT k, string(first({nested})), string(last({nested})) FROM t GROUP BY k"
+    for _ in range(2):
+        project.add([{"k": k, "d": d} for k, d in rows])
+        spec = project.spec(project.source("k INT, d DOUBLE"), sql, outputMode="complete")
+        signs = [(k, "-0.0" in a, "-0.0" in b) for k, a, b in run(spec, executors=1).rows()]
+        assert signs == [(1, True, False), (2, False, True)]
+
+
 def test_compiled_hashes_equal_those_that_python_runs(chance, monkeypatch):
     data = ("BINARY", [chance.randbytes(size) for size in range(80)] + [None])
     monkeypatch.setattr(native, "WORTH_COMPILING_BYTES", 2**62)

@@ -141,10 +141,38 @@ def _edge(op: str, value: Expr, ignore_nulls: Expr | None = None) -> Expr:
     boxed: Expr = make_struct(["value"], [value])
     # DuckDB would keep a struct as a sort key, which is slow and turns -0.0 into 0.0.
     edge = f"{op}(struct_extract($0, 'f0')) FILTER (WHERE $0 IS NOT NULL)"
+    if value.type.is_nested and value.type.contains("float", "double"):
+        # It does so with a nested value in any case, so those that hold -0.0 are also listed.
+        is_signed = f"coalesce({_holds_negative_zero('$0', boxed.type)}, false)"
+        listed = f"(list($0) FILTER (WHERE {is_signed}))[{1 if op == 'first' else -1}]"
+        edge = (
+            f"CASE WHEN {op}({is_signed}) FILTER (WHERE $0 IS NOT NULL) "
+            f"THEN struct_extract({listed}, 'f0') ELSE {edge} END"
+        )
     name, sql = op, f"CASE WHEN count($0) > 0 THEN struct_pack(f0 := {edge}) END"
     if ignore_nulls and constant(ignore_nulls, bool, "ignoreNulls"):
         boxed, name = unless_null(value, boxed), f"{op}_not_null"
     return field_of(state_value(name, boxed.type, sql, None, boxed, of=[value], op=op), 0)
+
+
+def _holds_negative_zero(sql: str, kind: Type) -> str:
+    if kind.is_float:
+        return f"({sql} = 0 AND signbit({sql}))"
+    item = sql if kind.kind == "struct" else f"z{kind.depth}"
+    members = {"array": ["{}"], "map": ["struct_extract({}, 'key')", "struct_extract({}, 'value')"]}
+    forms = members.get(kind.kind) or [
+        f"struct_extract({{}}, 'f{n}')" for n in range(len(kind.fields))
+    ]
+    test = " OR ".join(
+        _holds_negative_zero(form.format(item), field.type)
+        for form, field in zip(forms, kind.fields, strict=True)
+        if field.type.contains("float", "double")
+    )
+    return (
+        test
+        if item is sql
+        else f"list_contains(list_transform({sql}, lambda {item}: {test}), true)"
+    )
 
 
 def collect(distinct: bool, value: Expr) -> Expr:
