@@ -10,6 +10,7 @@ from tailrace.errors import QueryError
 from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce, require
 from tailrace.expressions.functions.arrays import as_array, sort_nulls_last
+from tailrace.expressions.functions.comparators import sort_key
 from tailrace.expressions.functions.logic import condition
 from tailrace.expressions.functions.registry import apply, function
 from tailrace.expressions.tree import (
@@ -19,6 +20,7 @@ from tailrace.expressions.tree import (
     Variable,
     call,
     entries_of,
+    field_of,
     fields_of,
     function_of,
     literal,
@@ -153,11 +155,20 @@ def sort_by(array: Expr, compare: Expr | None = None) -> Expr:
         f"lambda c, j: (coalesce(c, {null}) < 0) = (j >= i)))"
     )
     places = f"list_transform(a, lambda e, i: struct_pack(f0 := {place}, f1 := i))"
-    template = (
-        f"invoke(lambda a: CASE WHEN len(a) > {_MOST_COMPARED} THEN {long} "
-        f"ELSE list_transform(list_sort({places}), lambda e: a[e.f1]) END, $0)"
+    ranked = (
+        f"CASE WHEN len(a) > {_MOST_COMPARED} THEN {long} "
+        f"ELSE list_transform(list_sort({places}), lambda e: a[e.f1]) END"
     )
-    return call(array.type, template, array, function_of(order, pair))
+    item, args = _variable(user, 1, array.type.element), [array, function_of(order, pair)]
+    if by := sort_key(order, *fields_of(pair)):
+        first = field_of(pair, 0)
+        args.append(function_of(by.key.rewrite(lambda e: item if e == first else None), item))
+        indexes = f"list_grade_up(ks, '{'DESC' if by.is_descending else 'ASC'}')"
+        ranked = (
+            "CASE WHEN len(a) < 2 THEN a ELSE invoke(lambda ks: CASE WHEN list_count(ks) = len(ks) "
+            f"THEN list_select(a, {indexes}) ELSE {ranked} END, list_transform(a, $2)) END"
+        )
+    return call(array.type, f"invoke(lambda a: {ranked}, $0)", *args)
 
 
 @function("map_zip_with")

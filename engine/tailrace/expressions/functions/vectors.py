@@ -13,11 +13,12 @@ _VECTOR = dt.array_of(FLOAT)
 # DuckDB fails on a null element, even in a row that a CASE leaves out.
 _A, _B = (f"list_transform(${n}, lambda part: coalesce(part, 0))" for n in (0, 1))
 _SQUARES = "list_inner_product({0}, {0})".format
-_PRODUCT = f"list_inner_product({_A}, {_B})"
 _MEASURES = {
-    "inner_product": _PRODUCT,
-    "l2_distance": f"list_distance({_A}, {_B})",
-    "cosine_similarity": (f"{_PRODUCT} / nullif(sqrt({_SQUARES(_A)} * {_SQUARES(_B)}), 0)"),
+    "inner_product": "list_inner_product(a, b)",
+    "l2_distance": "list_distance(a, b)",
+    "cosine_similarity": (
+        f"list_inner_product(a, b) / nullif(sqrt({_SQUARES('a')} * {_SQUARES('b')}), 0)"
+    ),
 }
 _UNEQUAL = raises("VECTOR_DIMENSION_MISMATCH", "'The vectors must have the same length.'")
 _BAD_DEGREE = raises("INVALID_VECTOR_NORM_DEGREE", "'The degree must be 1, 2 or infinity.'")
@@ -33,7 +34,8 @@ def _doubles(vector: Expr) -> Expr:
 def _measure(formula: str, left: Expr, right: Expr) -> Expr:
     template = (
         f"CASE WHEN len($0) <> len($1) THEN {_UNEQUAL} "
-        f"WHEN list_count($0) + list_count($1) = 2 * len($0) THEN {formula} END"
+        f"WHEN list_count($0) + list_count($1) = 2 * len($0) "
+        f"THEN invoke(lambda a, b: {formula}, {_A}, {_B}) END"
     )
     return cast(call(DOUBLE, template, _doubles(left), _doubles(right)), FLOAT)
 
