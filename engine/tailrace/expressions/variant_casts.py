@@ -22,12 +22,12 @@ from tailrace.expressions.tree import Expr, call, in_python, literal
 from tailrace.expressions.variant_reader import PathRead, VariantReader
 from tailrace.formats.by_column import Warmup, filled_in
 from tailrace.formats.time_formatter import write_plain
-from tailrace.formats.variant import Temporal, binary, text
+from tailrace.formats.variant import Temporal, binary, from_columns, text
 from tailrace.formats.variant.binary import EXACT, MISSING, Encoded
 from tailrace.formats.variant.paths import steps_of
 
 Cast = Callable[..., Expr]
-NOTE = "VARIANT values that are changed, described, made by a cast, or read at a path that varies"
+NOTE = "VARIANT values that are changed, described, made from a map, or read at a path that varies"
 _WARMUP = Warmup()
 _HELD = {bool: dt.BOOLEAN, int: dt.BIGINT, float: dt.DOUBLE, np.float32: dt.FLOAT}
 _HELD |= {str: STRING, bytes: dt.BINARY}
@@ -95,7 +95,9 @@ def _require_held(kind: Type, source: Type, target: Type) -> None:
 
 def to_variant(value: Expr) -> Expr:
     _require_held(value.type, value.type, VARIANT)
-    return by_row(VARIANT, _encoded, repaired(value), given=(value.type,))
+    if not from_columns.can_encode(value.type):
+        return by_row(VARIANT, _encoded, repaired(value), given=(value.type,))
+    return by_column(VARIANT, from_columns.encode, _encoded, repaired(value), (value.type,))
 
 
 def _encoded(kind: Type, value: Any) -> Encoded:

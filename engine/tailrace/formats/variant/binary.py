@@ -55,20 +55,20 @@ def encode(tree: Any) -> Encoded:
     value = _encoded(tree, keys, 0)
     if len(value) > MAX_BYTES:
         raise VariantTooLarge
-    return value, _metadata(tuple(keys))
+    return value, metadata_of(tuple(keys))
 
 
 @lru_cache(64)
-def _metadata(keys: tuple[str, ...]) -> bytes:
+def metadata_of(keys: tuple[str, ...]) -> bytes:
     texts = [key.encode() for key in keys]
     ends = [*accumulate(map(len, texts), initial=0)]
     if ends[-1] > MAX_BYTES:
         raise VariantTooLarge
-    width = _width(max(len(keys), ends[-1]))
+    width = width_of(max(len(keys), ends[-1]))
     return b"".join([bytes([1 | width - 1 << 6]), _packed([len(keys), *ends], width), *texts])
 
 
-def _width(greatest: int) -> int:
+def width_of(greatest: int) -> int:
     return (greatest.bit_length() + 7) // 8 or 1
 
 
@@ -87,13 +87,13 @@ def _encoded(tree: Any, keys: dict[str, int], depth: int) -> bytes:
             keys.setdefault(item, len(keys))
         parts.append(_encoded(tree[item] if kind is dict else item, keys, depth + 1))
     starts = [*accumulate(map(len, parts), initial=0)]
-    width, ids = _width(starts[-1]), b""
+    width, ids = width_of(starts[-1]), b""
     head = ARRAY | width - 1 << 2 | is_large << 4
     if kind is dict:
         members = sorted(zip(tree, starts, strict=False))
         numbers = [keys[key] for key, _ in members]
         starts[:-1] = [start for _, start in members]
-        ids = _packed(numbers, id_width := _width(max(numbers, default=0)))
+        ids = _packed(numbers, id_width := width_of(max(numbers, default=0)))
         head = OBJECT | width - 1 << 2 | id_width - 1 << 4 | is_large << 6
     count = _packed([len(tree)], 4 if is_large else 1)
     return b"".join([bytes([head]), count, ids, _packed(starts, width), *parts])
