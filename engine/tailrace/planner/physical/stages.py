@@ -31,6 +31,7 @@ from tailrace.planner.physical.encoding import without_encoding
 from tailrace.planner.physical.lowering import Lowering, parameters
 from tailrace.planner.physical.stateful import aggregates, joins, python, rows
 from tailrace.planner.physical.stateful.builder import Builder, BuiltOperator, scan_of, selected
+from tailrace.planner.rewrites.merged_subplans import with_copies_merged
 from tailrace.planner.rewrites.row_order import caching_for, with_row_order
 from tailrace.planner.rewrites.shared_decodes import decode_key
 
@@ -60,7 +61,9 @@ class Stages:
         """The columns that statements read from each table, by position."""
         self.step_outlines: dict[str, list[str]] = {}
         self._is_stream = plan.streaming
-        result = self._static_steps(plan if is_in_order else with_row_order(plan))
+        result = self._static_steps(
+            plan if is_in_order else with_copies_merged(with_row_order(plan))
+        )
         result = self._cut(result) if plan.streaming else result
         self.step_outlines["result" if len(forms) > 1 else ""] = step_outlines(result)
         if len(forms) > 1:

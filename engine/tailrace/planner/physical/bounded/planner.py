@@ -15,6 +15,7 @@ from tailrace.planner.physical.bounded import joins, positions, sorts
 from tailrace.planner.physical.bounded.frames import Frame
 from tailrace.planner.physical.bounded.partitioning import task_count
 from tailrace.planner.physical.bounded.stage_runner import StageRunner
+from tailrace.planner.rewrites.merged_subplans import with_copies_merged
 from tailrace.planner.rewrites.row_order import with_row_order
 
 
@@ -31,7 +32,7 @@ class BoundedPlanner:
     ) -> list[BoundedTask]:
         """Runs all earlier stages. `form` puts the rows as their sink takes them, and
         `is_concurrent` says that the rows of several tasks would reach it in any order."""
-        frame = self._visit(with_row_order(plan)).map(form)
+        frame = self._visit(with_copies_merged(with_row_order(plan))).map(form)
         is_serial = is_concurrent and _divides_partitions(plan)
         return self._stages.tasks(self._stages.by_keys(frame, []) if is_serial else frame)
 
