@@ -5,7 +5,7 @@ import json.decoder
 import json.scanner
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, SupportsFloat
 
 from tailrace.formats.numbers import java_text
@@ -39,7 +39,7 @@ class Members(tuple[tuple[str, Any], ...]):
 
 
 class _Repeating(dict[str, Any]):
-    """An object with equal keys. The last counts, but all are written out again."""
+    """An object with equal keys. Looking one up gives the last."""
 
     pairs: list[tuple[str, Any]]
 
@@ -49,6 +49,11 @@ def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         value = _Repeating(value)
         value.pairs = pairs
     return value
+
+
+def pairs_of(value: dict[str, Any]) -> Iterable[tuple[str, Any]]:
+    """All of an object's members, those with equal keys too."""
+    return getattr(value, "pairs", value.items())
 
 
 def _decoder(**options: Any) -> json.JSONDecoder:
@@ -64,6 +69,7 @@ def _remembering(parse: Callable[..., Any], kind: type[Object | Array]) -> Calla
     def parse_and_remember(state: tuple[str, int], *rest: Any) -> tuple[Any, int]:
         plain, end = parse(state, *rest)
         value = kind(plain)
+        vars(value).update(getattr(plain, "__dict__", {}))
         value.text = state[0][state[1] - 1 : end]
         return value, end
 
@@ -72,7 +78,7 @@ def _remembering(parse: Callable[..., Any], kind: type[Object | Array]) -> Calla
 
 _QUICK = _decoder(object_pairs_hook=_as_object)
 _FOR_PATHS = _decoder(strict=False, parse_constant=_refuse, object_pairs_hook=Members)
-_REMEMBERING: Any = _decoder()
+_REMEMBERING: Any = _decoder(object_pairs_hook=_as_object)
 _REMEMBERING.parse_object = _remembering(_REMEMBERING.parse_object, Object)
 _REMEMBERING.parse_array = _remembering(_REMEMBERING.parse_array, Array)
 _REMEMBERING.scan_once = json.scanner.py_make_scanner(_REMEMBERING)  # type: ignore[attr-defined]
@@ -120,7 +126,7 @@ def compact(value: Any) -> str:
         whole = "0" if value.text == "-0" else value.text
         return whole if value.is_whole else java_double(float(value.text))
     if isinstance(value, dict | Members):
-        pairs = getattr(value, "pairs", value.items()) if isinstance(value, dict) else value
+        pairs = pairs_of(value) if isinstance(value, dict) else value
         return "{" + ",".join(f"{compact(k)}:{compact(v)}" for k, v in pairs) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(compact, value)) + "]"

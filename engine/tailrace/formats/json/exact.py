@@ -106,10 +106,8 @@ class Converter:
         if target.kind == "array" and isinstance(value, list):
             return [self.convert(item, target.element) for item in value]
         if target.kind == "map" and isinstance(value, dict):
-            item_type = target.fields[1].type
-            return list(
-                {well_formed(k): self.convert(v, item_type) for k, v in value.items()}.items()
-            )
+            pairs, item_type = document.pairs_of(value), target.fields[1].type
+            return [(well_formed(key), self.convert(item, item_type)) for key, item in pairs]
         if target.is_datetime and isinstance(value, str):
             converted = self._times[value, target]
         else:
@@ -146,7 +144,8 @@ class Converter:
                 if field.type.is_datetime or field.type.is_nested:
                     yield from self._times_in(self._member(value, field.name), field.type)
         elif target.is_nested and isinstance(value, list | dict):
-            for item in value.values() if isinstance(value, dict) else value:
+            items = [v for _, v in document.pairs_of(value)] if isinstance(value, dict) else value
+            for item in items:
                 yield from self._times_in(item, target.fields[-1].type)
 
 

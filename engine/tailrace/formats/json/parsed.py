@@ -20,7 +20,6 @@ from tailrace.formats.json.document import Number
 Column = tuple[pa.Array, list[int]]
 """A column, and the places of the values that are left to the exact decoder."""
 
-_KEEPING_DIGITS = json.JSONDecoder(parse_float=Number, parse_constant=int)  # `int` refuses NaN.
 _MINUS_ZERO = re.compile(rb"-0[\s,\]}]")
 _AS_THEY_ARE: dict[str, type] = {"string": str, "boolean": bool, "float": float, "double": float}
 _QUICKLY = partial(from_json, allow_inf_nan=False, cache_strings="keys")
@@ -30,9 +29,9 @@ _UNREADABLE = (ValueError, TypeError, RecursionError)
 class ParsedDecoder:
     def __init__(self, request: Request) -> None:
         self._request = request
-        has_decimals = any(field.type.contains("decimal") for field in request.fields)
+        is_careful = any(field.type.contains("decimal", "map") for field in request.fields)
         self._records: Sequence[bytes | None] = ()
-        self._parse: Callable[[Any], Any] = _with_digits if has_decimals else _QUICKLY
+        self._parse: Callable[[Any], Any] = _carefully if is_careful else _QUICKLY
 
     def decode(self, records: Sequence[bytes | None]) -> DecodedPart:
         """Decodes the records that it can, and leaves the rest."""
@@ -124,8 +123,21 @@ class ParsedDecoder:
         return column, odd
 
 
-def _with_digits(record: bytes) -> Any:
-    return _KEEPING_DIGITS.decode(str(record, "utf-8"))
+def _without_equal_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(value := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return value
+
+
+# `int` refuses NaN.
+_CAREFUL = json.JSONDecoder(
+    parse_float=Number, parse_constant=int, object_pairs_hook=_without_equal_keys
+)
+
+
+def _carefully(record: bytes) -> Any:
+    """A decimal needs all its digits, and a map all its keys, which the exact decoder keeps."""
+    return _CAREFUL.decode(str(record, "utf-8"))
 
 
 def _only(kind: type, values: list[Any], filler: Any) -> tuple[list[Any], list[int]]:
