@@ -12,6 +12,7 @@ from tests.bench.workload import TOPIC
 FILES = 10
 PARTITIONS = 4
 _VOCABULARY, _WORDS_IN_A_LINE = 20_000, 10
+_LINES_TO_A_BAD_ONE = 1000
 
 
 def generate(folder, rows, varied=False, files=FILES):
@@ -42,6 +43,15 @@ def generate(folder, rows, varied=False, files=FILES):
                 FROM range({number * rows // files}, {(number + 1) * rows // files}) AS t(n)
             ) TO '{path}'
         """)
+
+
+def add_bad_records(folder):
+    """One line in a thousand is followed by its own first half."""
+    for path in folder.iterdir():
+        lines = path.read_bytes().splitlines()
+        for n in range(_LINES_TO_A_BAD_ONE - 1, len(lines), _LINES_TO_A_BAD_ONE):
+            lines[n] += b"\n" + lines[n][: len(lines[n]) // 2]
+        path.write_bytes(b"\n".join([*lines, b""]))
 
 
 def repeat(folder, target, copies):

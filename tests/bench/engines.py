@@ -165,7 +165,7 @@ class Spark:
     def _stream(self, job, name, schema):
         reader, path = self._spark.readStream, f"{job.root}/{name}"
         if not job.topic:
-            return reader.schema(schema).json(path) if schema else reader.text(path)
+            return reader.json(path, schema, mode="DROPMALFORMED") if schema else reader.text(path)
         reader = reader.format("kafka").option("kafka.bootstrap.servers", job.brokers)
         messages = reader.load(subscribe=job.topic, startingOffsets="earliest")
         return messages.selectExpr(f"from_json(string(value), '{schema}') AS e").select("e.*")

@@ -5,7 +5,7 @@ from pathlib import Path
 from tests.bench.engines import has_time
 from tests.support.servers import maven_jars, run_tool
 
-VERSION = "2.2.0"
+VERSION = "2.3.0"
 _MODULES = ["clients", "table-api-java-bridge", "table-planner-loader", "table-runtime"]
 _MODULES += ["connector-files", "json", "csv", "parquet"]
 _JARS = [
@@ -15,6 +15,7 @@ _JARS = [
     "org.apache.hadoop:hadoop-client-runtime:3.4.1",
 ]
 _SOURCE = Path(__file__).with_name("FlinkJobs.java")
+_JSON = {"format": "json", "json.ignore-parse-errors": "true"}
 _PARQUET = {
     "parquet.compression": "SNAPPY",
     "parquet.write.int64.timestamp": "true",
@@ -84,6 +85,6 @@ def _table(job, name, schema):
             "scan.startup.mode": "earliest-offset",
             "scan.bounded.mode": "latest-offset",
         }
-    options["format"] = "json" if schema else "raw"
+    options |= _JSON if schema else {"format": "raw"}
     listed = ", ".join(f"'{key}' = '{value}'" for key, value in options.items())
     return f"CREATE TABLE {name} ({columns}) WITH ({listed})"

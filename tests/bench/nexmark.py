@@ -17,13 +17,16 @@ STREAMS = {
     "event_time BIGINT, extra STRING",
 }
 QUERIES = {}
+MORE_EVENTS = 4
+"""The quicker queries get this many times the input, so that starting is a small part of a run."""
+_SLOWER = (4, 5, 7, 9, 16, 18, 19, 20)
 
 
 def _query(number, title, sql, flink=None, **options):
     read = re.findall(r"(?:FROM|JOIN) (\w+)", sql)
     QUERIES[f"q{number}"] = Workload(
         title=f"q{number} {title}",
-        data="events",
+        data="events" if number in _SLOWER else "more_events",
         streams={name: schema for name, schema in STREAMS.items() if name in read},
         sql=sql,
         flink=flink,

@@ -2,6 +2,7 @@
 
 from statistics import geometric_mean
 
+from tests.bench import batch_engine
 from tests.bench.nexmark import QUERIES
 from tests.bench.suite import BARE, DUCKDB, ENGINES, WORKLOADS
 
@@ -26,7 +27,7 @@ def checked(results):
             if "error" in result
         ]
         done = {name: result for name, result in by_engine.items() if "error" not in result}
-        answers = {name: result["answer"] for name, result in done.items() if name in ENGINES}
+        answers = {name: result["answer"] for name, result in done.items() if "answer" in result}
         if part.startswith("cores"):
             others = results.get("files", {}) | {"two": results.get("cores-2", {}).get(OURS, {})}
             answers |= {f"{n} again": r["answer"] for n, r in others.items() if "answer" in r}
@@ -66,7 +67,7 @@ def tables(results):
 
     for first, rows in [
         (heads("M rows or words/s"), speeds(HEADLINES)),
-        (["M rows/s", OURS, "Bare", f"{OURS} / bare"], list(_ceilings(results))),
+        (["M rows/s", OURS, "Peer", f"{OURS} / peer"], list(_ceilings(results))),
         (["M rows/s", "One core", "Two cores", "Ratio"], list(_scaling(results))),
         (heads("Nexmark, M events/s"), [*speeds(QUERIES), *_means(results)]),
         (heads(""), list(_costs(results))),
@@ -76,6 +77,9 @@ def tables(results):
 
 
 def _ceilings(results):
+    if (name := batch_engine.NAME) in results.get("files", {}):
+        title = f"{WORKLOADS['files'].title}, beside the same query on {name}"
+        yield compared(title, rates(results["files"]), peers=[name])
     for part, name in [("files", DUCKDB), ("files", BARE), ("cores-2", BARE), ("kafka", BARE)]:
         if bare := results.get(part, {}).get(name):
             title = WORKLOADS[part].title if part in WORKLOADS else "The same over a long backlog"

@@ -9,12 +9,12 @@ import traceback
 from contextlib import ExitStack
 from functools import cache, cached_property, partial
 
-from tests.bench import bare, data, nexmark, nexmark_events, scaling, workload
+from tests.bench import bare, batch_engine, data, nexmark, nexmark_events, scaling, workload
 from tests.bench.trial import CORES, MOST_RUNS, Engine, Failed
 from tests.support import servers
 
 ENGINES, BARE, DUCKDB = ("Tailrace", "Spark", "Flink"), "Bare", "DuckDB"
-SIZES = {"ads": 5_000_000, "messages": 2_000_000, "words": 30_000_000, "events": 1_000_000}
+SIZES = {"ads": 5_000_000, "messages": 2_000_000, "words": 30_000_000, "events": 2_500_000}
 WORKLOADS = {
     "files": workload.ADS,
     "startup": workload.FEW_ADS,
@@ -27,6 +27,7 @@ EXTRAS = ["varied", "small", "cold", "memory"]
 DEFAULT = [name for name in [*WORKLOADS, "scaling"] if name not in EXTRAS]
 _SMALL_ROWS, _SMALL_BATCHES = 100, 60
 _WARM_TOPIC = "few-ads"
+_WITH_BAD_RECORDS = {"varied": ["ads"], "events": nexmark.STREAMS, "more_events": nexmark.STREAMS}
 
 
 class Suite(ExitStack):
@@ -37,6 +38,7 @@ class Suite(ExitStack):
         self._folder, self._results, self._path = folder, results, path
         self._repeats, self._timeout_s = repeats, timeout_s
         self._sizes = sizes | {"varied": sizes["ads"], "few": _SMALL_ROWS}
+        self._sizes["more_events"] = sizes["events"] * nexmark.MORE_EVENTS
         self._sizes["batches"] = _SMALL_ROWS * _SMALL_BATCHES
         self._input, self._began = cache(self._generate), time.monotonic()
 
@@ -62,6 +64,8 @@ class Suite(ExitStack):
             decode = partial(bare.decode, self._input("ads"), self._sizes["ads"], CORES)
             self._note("files", BARE, decode)
             self._note("files", DUCKDB, partial(decode, among=[DUCKDB]))
+            whole_query = partial(batch_engine.ad_count, self._input("ads"), CORES)
+            self._note("files", batch_engine.NAME, whole_query)
         if "kafka" in parts:
             rows = self._sizes["messages"]
             self._note("kafka", BARE, lambda: bare.consume(self._kafka.address, rows, CORES))
@@ -100,11 +104,14 @@ class Suite(ExitStack):
         generate = {
             "words": data.generate_words,
             "events": nexmark_events.generate,
+            "more_events": nexmark_events.generate,
             "varied": partial(data.generate, varied=True),
             "few": partial(data.generate, files=1),
             "batches": partial(data.generate, files=_SMALL_BATCHES),
         }.get(name, data.generate)
         generate(self._folder / name, self._sizes[name])
+        for stream in _WITH_BAD_RECORDS.get(name, ()):
+            data.add_bad_records(self._folder / name / stream)
         return self._folder / name
 
     @cached_property
