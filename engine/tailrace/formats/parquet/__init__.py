@@ -107,12 +107,14 @@ def read_group(
     reader: pq.ParquetFile, group: int, columns: list[str], row_bytes: float
 ) -> Iterator[pa.RecordBatch]:
     """Each batch is sized by the larger of the footer's estimate and the last batch's rows."""
-    batches = reader.iter_batches(_FIRST_ROWS, [group], columns, use_threads=False)
+    # With no columns, Arrow keeps to the first size.
+    size = _FIRST_ROWS if columns else _MOST_ROWS
+    batches = reader.iter_batches(size, [group], columns, use_threads=False)
     first = None
     for n, batch in enumerate(batches):
         rows = int(_BATCH_BYTES / max(row_bytes, batch.nbytes / len(batch), 1))
         reader.reader.set_batch_size(max(1, min(rows, _MOST_ROWS)))
-        if n == 0:
+        if n == 0 and columns:
             first = batch  # Too small to be worth a chunk of its own.
         else:
             yield batch if first is None else pa.concat_batches([first, batch])
