@@ -1,5 +1,6 @@
 """Runs a job's main file against a local Connect server, and stops its queries on a signal."""
 
+import gc
 import os
 import runpy
 import signal
@@ -39,6 +40,7 @@ class JobRunner:
             signal.signal(number, self._receive)
         with self._host.runtime, serving(self._host, Address()):
             allow_classic_jobs(self._host)
+            gc.freeze()  # Otherwise each full garbage collection would scan all imported modules.
             try:
                 self._run_main()
             except _Interrupted:
