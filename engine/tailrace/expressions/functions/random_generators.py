@@ -1,21 +1,33 @@
 """Spark's generators of random numbers. Each gives the first values that follow from a seed."""
 
-from functools import cache
-
 import numpy as np
 
 from tailrace.expressions.functions.strict_maths import log
+from tailrace.native import kernel, run_loop
+from tailrace.native.primitives import Longs
 
 _U = np.uint64
-_MASK = 2**32 - 1
+_MASK, _WORD = 2**32 - 1, 2**64 - 1
+_COST_OF_A_WORD = 20
 
 
 def words(seed: int, count: int) -> np.ndarray:
-    """The states of XORShiftRandom. A step is linear, so each pass jumps ahead to double them."""
-    states = _leap(np.array([_scrambled(seed)], _U), 0)
-    while len(states) < count:
-        states = np.append(states, _leap(states, len(states).bit_length() - 1))
-    return states[:count]
+    """The states of XORShiftRandom."""
+    states = np.full(count + 1, _scrambled(seed), _U)
+    run_loop(_shift, _COST_OF_A_WORD * count, states)
+    return states[1:]
+
+
+@kernel
+def _shift(states: Longs) -> int:
+    """Each state from the one before it."""
+    state = states[0]
+    for n in range(len(states) - 1):
+        state ^= state << 21 & _WORD
+        state ^= state >> 35 & (1 << 29) - 1
+        state ^= state << 4 & _WORD
+        states[n + 1] = state
+    return 0
 
 
 def doubles(seed: int, count: int) -> np.ndarray:
@@ -36,24 +48,6 @@ def twisted(seed: int, count: int) -> np.ndarray:
     """32-bit words from the Mersenne Twister, seeded as Commons Math seeds it."""
     generator = np.random.RandomState([seed >> 32 & _MASK, seed & _MASK])
     return generator.randint(0, 2**32, count, np.uint32)
-
-
-def _leap(states: np.ndarray, power: int) -> np.ndarray:
-    """Each state after 2 ** power more steps."""
-    if power == 0:
-        states = states ^ (states << _U(21))
-        states ^= states >> _U(35)
-        return np.asarray(states ^ (states << _U(4)))
-    result = np.zeros_like(states)
-    for place, table in enumerate(_leaps_of_bytes(power)):
-        result ^= table[states.view(np.uint8)[place::8]]
-    return result
-
-
-@cache
-def _leaps_of_bytes(power: int) -> np.ndarray:
-    alone = np.arange(256, dtype=_U) << np.arange(0, 64, 8, dtype=_U)[:, None]
-    return _leap(_leap(alone.ravel(), power - 1), power - 1).reshape(8, 256)
 
 
 def _scrambled(seed: int) -> int:

@@ -35,7 +35,10 @@ class _SeededValues:
     known: dict[int, np.ndarray] = field(default_factory=dict, compare=False)
 
     def at(self, positions: pa.Array) -> np.ndarray:
-        partitions, rows = np.divmod(np.asarray(positions.fill_null(0)), 1 << PARTITION_SHIFT)
+        numbers = np.asarray(positions.fill_null(0))
+        partitions, rows = numbers >> PARTITION_SHIFT, numbers & (1 << PARTITION_SHIFT) - 1
+        if (partitions == partitions[0]).all():
+            return self._of(int(partitions[0]), rows)
         order = np.argsort(partitions, kind="stable")
         parts = [self._of(int(p), rows[partitions == p]) for p in np.unique(partitions)]
         return np.asarray(np.concatenate(parts)[np.argsort(order)])
@@ -44,7 +47,7 @@ class _SeededValues:
         if (last := int(rows.max())) >= len(self.known.get(partition, ())):
             values = self.generate(self.seed + partition, 2 * (last + 1) * self.width)
             self.known[partition] = values.reshape(2 * (last + 1), self.width)
-        return np.asarray(self.known[partition][rows])
+        return self.known[partition].take(rows, axis=0)
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,8 @@ def _values(
     result: dt.Type,
     positions: pa.Array,
 ) -> pa.Array:
-    return pa.array(form(source.at(positions))).cast(result.arrow())
+    values = form(source.at(positions))
+    return (values if isinstance(values, pa.Array) else pa.array(values)).cast(result.arrow())
 
 
 def _rand(position: Expr, seed: Expr | None = None) -> Expr:
@@ -136,9 +140,10 @@ def _randstr(position: Expr, length: Expr, seed: Expr | None = None) -> Expr:
     return _drawn(dt.STRING, _as_letters, random_generators.words, width, position, seed)
 
 
-def _as_letters(words: np.ndarray) -> np.ndarray:
-    places = abs(words.astype(np.int32).astype(np.int64)) % len(_LETTERS)
-    return np.ascontiguousarray(_LETTERS[places]).view(f"S{words.shape[1]}").ravel()
+def _as_letters(words: np.ndarray) -> pa.Array:
+    places = abs(words.astype(np.int32)).view(np.uint32) % np.uint32(len(_LETTERS))
+    buffers = [None, pa.py_buffer(_LETTERS.take(places))]
+    return pa.Array.from_buffers(pa.binary(words.shape[1]), len(words), buffers)
 
 
 def _uuid(position: Expr, seed: Expr | None = None) -> Expr:
