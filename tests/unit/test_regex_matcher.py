@@ -42,6 +42,8 @@ def test_random_patterns(request):
         found = [list(regex.matches(text)) for text in texts]
         firsts = [{f"f{n}": (each and each[0][n]) or "" for n in groups} for each in found]
         checks = [(regex_matcher.first_groups(regex, groups, column), firsts)]
+        places = [each[0].start() + 1 if each else 0 for each in found]
+        checks.append((regex_matcher.first_places(regex, column), places))
         if not regex.may_be_empty:
             lasts = [[match[regex.groups] or "" for match in each] for each in found]
             checks += [

@@ -179,7 +179,10 @@ def place_of_match(text: Expr, pattern: Expr, group: Expr) -> Expr:
         place = "CASE WHEN regexp_matches($0, $1) THEN length(regexp_extract($0, $2, 1)) + 1"
         return [f"{place} WHEN $0 IS NOT NULL THEN 0 END", rf"\A((?s:.*?))(?:{regex.re2})"]
 
-    return _run(INT, native, _place, text, pattern, coerce(group, INT))
+    def matcher(*_: Any) -> tuple[Any, ...]:
+        return (regex_matcher.first_places,)
+
+    return _run(INT, native, _place, text, pattern, coerce(group, INT), matcher=matcher)
 
 
 def _place(regex: Regex, text: str, _: int) -> int:

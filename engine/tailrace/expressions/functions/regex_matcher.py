@@ -96,6 +96,16 @@ class GroupsDecoder(Decoder):
         return first_groups(self.regex, groups, as_valid_text(records)).view(self.result.arrow())
 
 
+def first_places(regex: Regex, texts: pa.Array) -> pa.Array:
+    """Where the first match starts, in characters from 1, or 0 if there is none."""
+    if not (found := _matches(regex, texts, (0,), every=False)):
+        return pa.nulls(len(texts), pa.int32())
+    bounds, is_found = np.repeat(found.offsets[:-1], 2).reshape(-1, 2), found.counts > 0
+    bounds[is_found, 1] = found.places[:, 0, 0]
+    places = pc.utf8_length(found.pieces(bounds)).to_numpy() + is_found
+    return pa.array(places, mask=found.unknown)
+
+
 def each_group(regex: Regex, group: int, texts: pa.Array) -> pa.Array:
     if not (found := _matches(regex, texts, (group,), every=True)):
         return pa.nulls(len(texts), pa.list_(pa.string()))
