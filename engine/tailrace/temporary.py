@@ -44,7 +44,7 @@ def directory(prefix: str) -> tempfile.TemporaryDirectory[str]:
 
 
 @contextmanager
-def file_of(data: bytes) -> Iterator[str]:
+def file_of(data: bytes | memoryview) -> Iterator[str]:
     """The path of a file that holds the data until the block ends."""
     with translating_errors():
         descriptor, path = tempfile.mkstemp(dir=folder())
@@ -56,7 +56,7 @@ def file_of(data: bytes) -> Iterator[str]:
         Path(path).unlink(missing_ok=True)
 
 
-def mapped(data: bytes) -> pa.Buffer:
+def mapped(data: bytes | memoryview) -> pa.Buffer:
     """Maps the data from an unlinked file, which nothing can truncate."""
     with file_of(data) as path, translating_errors(), pa.memory_map(path) as file:
         return file.read_buffer()

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from hdfs_native import Client
 from tailrace import QueryError
@@ -53,6 +54,11 @@ def test_it_keeps_the_promises_of_a_store(hdfs, store):
     assert open_store(hdfs.url).create("erasure-coded/empty", b"")  # Data needs more DataNodes.
     with pytest.raises(FileNotFoundError):
         store.get(odd)
+
+
+def test_arrows_memory_is_written_as_it_is(store):
+    store.put("a", memoryview(pa.py_buffer(b"rows")).cast("B"))
+    assert store.get("a") == b"rows"
 
 
 def test_f20_one_of_many_creates_a_key_and_none_sees_it_half_done(store):

@@ -88,6 +88,11 @@ def test_state_is_kept_and_cleaned_up(bucket, store):
     assert len(store.entries("checkpoint")) < 20
 
 
+def test_arrows_memory_is_written_as_it_is(store):
+    store.put("a", memoryview(pa.py_buffer(b"rows")).cast("B"))
+    assert store.get("a") == b"rows"
+
+
 def test_folders_of_one_bucket_share_their_connections(bucket, minio):
     def connections():
         found = psutil.Process().net_connections()

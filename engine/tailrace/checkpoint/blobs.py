@@ -2,9 +2,10 @@
 
 import re
 import uuid
-import zlib
 from collections.abc import Callable, Collection
 from typing import TypeVar
+
+from zlib_ng import zlib_ng
 
 from tailrace.checkpoint.records import Blob, corrupt_record
 from tailrace.storage import Store
@@ -27,9 +28,9 @@ def leading_number(key: str) -> int | None:
     return int(digits[0]) if digits else None
 
 
-def new_blob(batch: int, suffix: str, data: bytes) -> Blob:
+def new_blob(batch: int, suffix: str, data: bytes | memoryview) -> Blob:
     return Blob(
-        key=f"{FOLDER}/{unique_name(batch)}.{suffix}", size=len(data), crc32=zlib.crc32(data)
+        key=f"{FOLDER}/{unique_name(batch)}.{suffix}", size=len(data), crc32=zlib_ng.crc32(data)
     )
 
 
@@ -43,7 +44,7 @@ def read_blob(store: Store, blob: Blob) -> bytes:
         data = store.get(blob.key)
     except FileNotFoundError:
         raise corrupt_record(f"{store.url}/{blob.key}", "is missing") from None
-    if len(data) != blob.size or zlib.crc32(data) != blob.crc32:
+    if len(data) != blob.size or zlib_ng.crc32(data) != blob.crc32:
         raise corrupt_record(f"{store.url}/{blob.key}", "is truncated or corrupt")
     return data
 

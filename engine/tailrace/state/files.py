@@ -13,7 +13,7 @@ from tailrace import temporary
 from tailrace.checkpoint.blobs import leading_number, new_blob, read_blob
 from tailrace.checkpoint.records import Run
 from tailrace.errors import QueryError
-from tailrace.state.rows import TIME, HashRange, from_bytes, to_buffer, to_bytes
+from tailrace.state.rows import TIME, HashRange, from_bytes, to_buffer
 from tailrace.state.runs import range_of
 from tailrace.storage import Store
 from tailrace.storage.concurrency import map_concurrently
@@ -27,7 +27,7 @@ _MOST_UNWRITTEN_BYTES = 16 << 20
 class _Loaded(NamedTuple):
     rows: pa.Table
     mapped: pa.Buffer | None = None
-    unmapped: bytes | None = None
+    unmapped: memoryview | None = None
     """A large new file's bytes, which stay in memory while the budget has room."""
 
     def release(self) -> None:
@@ -109,13 +109,11 @@ class RunFiles:
         may_wait: bool = False,
     ) -> Run:
         """Cleanup spares the file until the batch `keep_until` has committed."""
-        data = to_bytes(rows.combine_chunks())
+        data = memoryview(to_buffer(rows.combine_chunks())).cast("B")
         blob = new_blob(keep_until, "arrows", data)
-        if (
-            may_wait
-            and sum(map(len, [data, *self._unwritten.values()])) < self._most_unwritten_bytes
-        ):
-            self._unwritten[blob.key] = data
+        unwritten_bytes = len(data) + sum(map(len, self._unwritten.values()))
+        if may_wait and unwritten_bytes < self._most_unwritten_bytes:
+            self._unwritten[blob.key] = bytes(data)
         else:
             self._checkpoint.put(blob.key, data)
         # Do not map it yet, since it may soon be merged away.
@@ -163,7 +161,7 @@ class RunFiles:
         return loaded
 
 
-def _open(data: bytes) -> _Loaded:
+def _open(data: bytes | memoryview) -> _Loaded:
     if len(data) < _MAP_FROM_BYTES:
         return _Loaded(from_bytes(data))
     buffer = temporary.mapped(data)

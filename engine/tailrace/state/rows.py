@@ -180,5 +180,5 @@ def to_buffer(rows: pa.Table) -> pa.Buffer:
     return buffer
 
 
-def from_bytes(data: bytes | pa.Buffer) -> pa.Table:
+def from_bytes(data: bytes | memoryview | pa.Buffer) -> pa.Table:
     return pa.ipc.open_stream(data).read_all()

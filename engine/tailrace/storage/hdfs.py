@@ -57,7 +57,7 @@ class HdfsStore:
 
         return self._call("read", key, read)
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes | memoryview) -> None:
         self._call("write", key, partial(_write, data, replace=True))
 
     def create(self, key: str, data: bytes) -> bool:
@@ -148,7 +148,7 @@ class HdfsStore:
         )
 
 
-def _write(data: bytes, hdfs: Client, path: str, *, replace: bool) -> bool:
+def _write(data: bytes | memoryview, hdfs: Client, path: str, *, replace: bool) -> bool:
     # Named after its target, so that cleanup also removes one that a crash has left.
     temp = f"{path}.{uuid.uuid4().hex}.draft"
     try:

@@ -42,7 +42,7 @@ class LocalStore:
         except OSError as error:
             raise _failure("read", self._root / key, error) from None
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes | memoryview) -> None:
         with self._writing(key) as path, _temp_file(path, data) as temp:
             temp.replace(path)
 
@@ -153,7 +153,7 @@ def _entry(key: str, facts: os.stat_result) -> FileStatus:
 
 
 @contextmanager
-def _temp_file(path: Path, data: bytes) -> Iterator[Path]:
+def _temp_file(path: Path, data: bytes | memoryview) -> Iterator[Path]:
     # Named after its target, so that cleanup also removes one that a crash has left.
     temp = path.with_name(f"{path.name}.{uuid.uuid4().hex}.draft")
     try:

@@ -70,7 +70,7 @@ class S3Store:
                     return b""
                 raise
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes | memoryview) -> None:
         with self._calling("write", key) as path:
             self._bucket.put(path, data, use_multipart=False)
 

@@ -40,7 +40,7 @@ class Store(Protocol):
     def get_range(self, key: str, start: int, end: int) -> bytes:
         """Fewer bytes than asked for mean that the file ends there."""
 
-    def put(self, key: str, data: bytes) -> None: ...
+    def put(self, key: str, data: bytes | memoryview) -> None: ...
 
     def create(self, key: str, data: bytes) -> bool:
         """Write only if the key is absent, and say whether it now holds this data."""
