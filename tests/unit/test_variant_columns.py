@@ -140,7 +140,7 @@ def test_json_is_encoded_to_the_same_bytes(chance):
 
 
 def variants(chance, count):
-    rare = [np.float32(1.5), b"x", UUID(int=1), Decimal(5), float("nan"), -(2**63)]
+    rare = [np.float32(1.5), b"x", UUID(int=1), Decimal(5), float("nan"), -np.inf, -(2**63)]
     rare += [Temporal(kind, 19_000) for kind in (dt.DATE, dt.TIMESTAMP, dt.TIMESTAMP_NTZ)]
     rare.append(Temporal(dt.DATE, 2**31 - 2))
     trees = [*rare, *({"a": each} for each in rare), *([each] for each in rare)]
@@ -166,6 +166,8 @@ def test_a_path_gives_the_same_value(chance, target):
     "sql",
     [
         "to_json(v)",
+        "schema_of_variant(v), is_valid_variant(v)",
+        "variant_strip_nulls(v)",
         "v::boolean",
         "v:a::string",
         "v:a",
@@ -188,6 +190,28 @@ def test_damage_and_misfits_give_the_same_answer_or_error(chance, sql):
     assert {type(each) for each in slow} == {str, pa.Table}
     for pair, one, other in zip(pairs, slow, quick, strict=True):
         assert plain(one) == plain(other), pair
+
+
+@pytest.mark.parametrize("path", ["$.a", "$[0]", "$[2]", "$.b[1]", "$['']", "$[1].é", "$['q\"\n']"])
+def test_a_change_gives_the_same_bytes(chance, path):
+    at = "'" + path.replace("'", "\\'") + "'"
+    calls = [f"try_variant_{name}(v, {at}, w)" for name in ("set", "insert", "array_append")]
+    calls += [f"try_variant_set(v, {at}, w, false)", f"variant_delete(v, {at}, '$.b', '$[0]')"]
+    calls += ["try_variant_array_append(v, '$', w)"]
+    table = as_table(pairs := variants(chance, 400))
+    table = table.append_column("w", as_table(chance.sample(pairs, len(pairs)))["v"])
+    slow, quick = answers("v VARIANT, w VARIANT", f"SELECT {', '.join(calls)} FROM t", [table])
+    assert slow[0].column(0).null_count < len(table)
+    assert plain(quick[0]) == plain(slow[0])
+
+
+def test_schemas_and_stripped_nulls_are_the_same(chance):
+    sql = """SELECT schema_of_variant(v), is_valid_variant(v), variant_strip_nulls(v),
+        variant_strip_nulls(v, false) FROM t"""
+    nulls = ['[null,{"a":null,"b":[null],"null":"null"},null,null,1,null]', "null", '{"a":null}']
+    table = as_table([*variants(chance, 1500), *map(encoded, [*nulls, *NUMBERS])])
+    slow, quick = answers("v VARIANT", sql, [table])
+    assert plain(quick[0]) == plain(slow[0])
 
 
 def test_a_text_is_parsed_once_and_its_paths_are_read_together():

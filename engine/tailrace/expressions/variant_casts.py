@@ -27,7 +27,7 @@ from tailrace.formats.variant.binary import EXACT, MISSING, Encoded
 from tailrace.formats.variant.paths import steps_of
 
 Cast = Callable[..., Expr]
-NOTE = "VARIANT values that are changed, described, made from a map, or read at a path that varies"
+NOTE = "VARIANT values that are made from a map, or read or changed at a path that varies"
 _WARMUP = Warmup()
 _HELD = {bool: dt.BOOLEAN, int: dt.BIGINT, float: dt.DOUBLE, np.float32: dt.FLOAT}
 _HELD |= {str: STRING, bytes: dt.BINARY}
@@ -45,11 +45,12 @@ def by_column(
     result: Type,
     quick: Callable[..., pa.Array],
     scalar: Callable[..., Any],
-    value: Expr,
+    *args: Expr,
     given: Any = (),
 ) -> Expr:
-    """Like `by_row`, but `quick` first gets the whole column, and an array to mark odd rows in."""
-    return in_python(result, all_rows, value, given=(quick, scalar, given, value.type, result))
+    """Like `by_row` for arguments of one type, but `quick` first gets their whole columns, and an
+    array to mark odd rows in."""
+    return in_python(result, all_rows, *args, given=(quick, scalar, given, args[0].type, result))
 
 
 def all_rows(
@@ -58,12 +59,13 @@ def all_rows(
     given: Any,
     kind: Type,
     result: Type,
-    column: pa.Array,
+    *columns: pa.Array,
 ) -> pa.Array:
-    if not _WARMUP.is_over(len(column)):
-        return _rows(scalar, given, (kind,), result, column)
-    found = quick(*given, column, odd := np.zeros(len(column), bool))
-    return filled_in(found, odd, lambda n: _rows(scalar, given, (kind,), result, column.take(n)))
+    exact = partial(_rows, scalar, given, (kind,) * len(columns), result)
+    if not _WARMUP.is_over(len(columns[0])):
+        return exact(*columns)
+    found = quick(*given, *columns, odd := np.zeros(len(columns[0]), bool))
+    return filled_in(found, odd, lambda rows: exact(*(column.take(rows) for column in columns)))
 
 
 def _rows(
@@ -97,7 +99,7 @@ def to_variant(value: Expr) -> Expr:
     _require_held(value.type, value.type, VARIANT)
     if not from_columns.can_encode(value.type):
         return by_row(VARIANT, _encoded, repaired(value), given=(value.type,))
-    return by_column(VARIANT, from_columns.encode, _encoded, repaired(value), (value.type,))
+    return by_column(VARIANT, from_columns.encode, _encoded, repaired(value), given=(value.type,))
 
 
 def _encoded(kind: Type, value: Any) -> Encoded:

@@ -23,6 +23,11 @@ def as_json(zone: str, variants: pa.Array, odd: np.ndarray) -> pa.Array:
     return Places.at(variants, (), odd).text(JSON, odd)
 
 
+def is_valid(variants: pa.Array, odd: np.ndarray) -> pa.Array:
+    """The kernels take no damaged row."""
+    return pc.if_else(as_json("UTC", variants, odd).is_valid(), True, None)
+
+
 def as_string(zone: str, path: str, variants: pa.Array, odd: np.ndarray) -> pa.Array:
     places = Places.at(variants, steps_of(path), odd)
     kinds, numbers, _ = places.scalars(odd)

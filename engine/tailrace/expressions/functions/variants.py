@@ -13,7 +13,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import BOOLEAN, STRING, VARIANT
 from tailrace.datatypes.ddl import parse_type
 from tailrace.errors import QueryError, excerpt
-from tailrace.expressions import variant_casts
+from tailrace.expressions import variant_casts, variant_columns
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import require
 from tailrace.expressions.constants import folded
@@ -23,9 +23,12 @@ from tailrace.expressions.functions.binary import only_text
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.functions.sketch_base import sketch_aggregate
 from tailrace.expressions.tree import Expr, call, slots
-from tailrace.expressions.variant_casts import all_rows, by_row
-from tailrace.formats.variant import VariantTooLarge, binary, columns, paths, text
+from tailrace.expressions.variant_casts import all_rows, by_column, by_row
+from tailrace.formats.variant import VariantTooLarge, binary, columns, edits, paths, text
 from tailrace.formats.variant.binary import Encoded
+
+_BY_COLUMN: dict[Any, Callable[..., pa.Array]] = {paths.put: edits.put, paths.insert: edits.insert}
+_BY_COLUMN[paths.append] = edits.append
 
 
 def _variant(value: Expr) -> Expr:
@@ -78,8 +81,8 @@ def _changed(
     change: Callable[..., None],
     lenient: bool,
     flags: tuple[bool, ...],
-    variant: Encoded,
     path: str,
+    variant: Encoded,
     value: Encoded,
 ) -> Encoded | None:
     tree, steps = binary.decode(variant), paths.steps_of(path, change is paths.append)
@@ -92,9 +95,18 @@ def _changed(
     return binary.encode(tree)
 
 
+def _changed_column(
+    change: Callable[..., None], lenient: bool, flags: tuple[bool, ...], path: str, *columns: Any
+) -> pa.Array:
+    return _BY_COLUMN[change](paths.steps_of(path), *columns, *flags)
+
+
 def _change(change: Any, lenient: bool, flags: Any, into: Expr, path: Expr, value: Expr) -> Expr:
-    args = _variant(into), _path(path, change is paths.append), cast(value, VARIANT)
-    return by_row(VARIANT, _changed, *args, given=(change, lenient, flags))
+    into, path, value = _variant(into), _path(path, change is paths.append), cast(value, VARIANT)
+    if (written := folded(path)) is None:
+        return by_row(VARIANT, _changed, path, into, value, given=(change, lenient, flags))
+    given = change, lenient, flags, written
+    return by_column(VARIANT, _changed_column, _changed, into, value, given=given)
 
 
 def _set(lenient: bool, into: Expr, path: Expr, value: Expr, may_create: Expr) -> Expr:
@@ -115,11 +127,17 @@ for _prefix, _lenient in {"": False, "try_": True}.items():
 @function("variant_delete")
 def delete(value: Expr, first: Expr, *others: Expr) -> Expr:
     given = [_path(path, may_be_root=False) for path in (first, *others)]
+    if None not in (written := tuple(map(folded, given))):
+        return by_column(VARIANT, _column_without, _without, _variant(value), given=(written,))
     listed = call(dt.array_of(STRING), f"[{slots(given)}]", *given)
-    return by_row(VARIANT, _without, _variant(value), listed)
+    return by_row(VARIANT, _without, listed, _variant(value))
 
 
-def _without(variant: Encoded, given: list[str | None]) -> Encoded:
+def _column_without(given: Sequence[str], variants: pa.Array, odd: np.ndarray) -> pa.Array:
+    return edits.delete(list(map(paths.steps_of, given)), variants, odd)
+
+
+def _without(given: Sequence[str | None], variant: Encoded) -> Encoded:
     tree = binary.decode(variant)
     for path in given:
         if path is not None:
@@ -130,7 +148,7 @@ def _without(variant: Encoded, given: list[str | None]) -> Encoded:
 @function("variant_strip_nulls", defaults=(True,))
 def strip_nulls(value: Expr, in_arrays: Expr) -> Expr:
     given = (constant(in_arrays, bool, "include_arrays"),)
-    return by_row(VARIANT, _stripped, _variant(value), given=given)
+    return by_column(VARIANT, edits.without_nulls, _stripped, _variant(value), given=given)
 
 
 def _stripped(in_arrays: bool, variant: Encoded) -> Encoded:
@@ -160,16 +178,22 @@ def _schema(written: Callable[[Any], str], variant: Encoded) -> str:
     return written(text.schema_of(binary.decode(variant)))
 
 
-function("is_valid_variant")(lambda value: by_row(BOOLEAN, _is_valid, _variant(value)))
-function("schema_of_variant")(
-    lambda value: by_row(STRING, _schema, _variant(value), given=(text.schema_text,))
-)
+def _described(written: Callable[[Any], str], value: Expr) -> Expr:
+    return by_column(STRING, edits.schemas, _schema, _variant(value), given=(written,))
+
+
+@function("is_valid_variant")
+def is_valid(value: Expr) -> Expr:
+    return by_column(BOOLEAN, variant_columns.is_valid, _is_valid, _variant(value))
+
+
+function("schema_of_variant")(partial(_described, text.schema_text))
 
 
 @function("schema_of_variant_agg")
 def common_schema(value: Expr) -> Expr:
     """The state is a schema as JSON."""
-    own = cast(by_row(STRING, _schema, _variant(value), given=(json.dumps,)), dt.BINARY)
+    own = cast(_described(json.dumps, value), dt.BINARY)
     state = sketch_aggregate("variant_schema", own, None, _common, (), [value], b'"VOID"')
     return by_row(STRING, _schema_text, state)
 

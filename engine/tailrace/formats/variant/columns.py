@@ -6,7 +6,7 @@ meaning.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -144,9 +144,7 @@ class Places:
                 room = min(4 * room, _MOST_TEXT_BYTES)
             elif doubles[0] and not len(printed):
                 found = doubles[1 : doubles[0] + 1]
-                write: Callable[[float], str] = (
-                    "{:.17e}".format if manner == LOSSLESS else java_double
-                )
+                write = _in_full if manner == LOSSLESS else java_double
                 printed, ends = bytes_of(pa.array(map(write, found.view(np.float64).tolist())))
                 found[:] = tokens_of(ends)
             else:
@@ -155,6 +153,11 @@ class Places:
     def _walk(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         marks = np.zeros(len(self.data) + 1, np.uint8)
         return self.data, self.spans, self.metadata, self.dictionaries, marks
+
+
+def _in_full(number: float) -> str:
+    """NaN is not JSON, so its row becomes odd when it is parsed."""
+    return f"{number:.17e}" if math.isfinite(number) else "NaN"
 
 
 def _checked(texts: pa.Array, odd: np.ndarray) -> pa.Array:
