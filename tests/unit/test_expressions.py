@@ -25,6 +25,7 @@ RECORDED = recording.recorded("expressions")
 SCALARS = [case for case in RECORDED if not case["aggregate"]]
 HAS_KERNELS = re.compile(
     r"(?i)regexp_|from_csv|get_json|split\(|hash|crc32|variant|parse_json|_avro|soundex|jaro_"
+    r"|base32|wkb"
 )
 COMPILED = [case for case in SCALARS if HAS_KERNELS.search(case["line"])]
 AGGREGATES = [case for case in RECORDED if case["aggregate"]]

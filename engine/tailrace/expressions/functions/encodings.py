@@ -1,9 +1,7 @@
 """Digests, encodings and character sets."""
 
-import base64
 import hashlib
 import hmac
-import re
 from functools import partial
 
 from tailrace import datatypes as dt
@@ -21,7 +19,6 @@ from tailrace.expressions.tree import Expr, Literal, call, literal, raises
 _CHARSETS = ("utf-8", "us-ascii", "iso-8859-1", "utf-16", "utf-16be", "utf-16le", "utf-32")
 _HMACS = ("sha224", "sha256", "sha384", "sha512", "sha1", "md5")
 _SHA2 = {bits: getattr(hashlib, f"sha{bits or 256}") for bits in (0, 224, 256, 384, 512)}
-_BASE32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
 _BASE64 = "[A-Za-z0-9+/]"
 _WHOLE_BASE64 = f"({_BASE64}{{4}})*({_BASE64}{{2}}(==)?|{_BASE64}{{3}}=?)?"
 
@@ -105,23 +102,6 @@ def unbase64(text: Expr) -> Expr:
     is_tidy = f"strlen($0) % 4 = 0 AND regexp_full_match($0, '{_BASE64}*={{0,2}}')"
     template = f"CASE WHEN {is_tidy} THEN from_base64($0) ELSE $1 END"
     return call(BINARY, template, text, untidy, lazy=True)
-
-
-@function("to_base32")
-def to_base32(value: Expr) -> Expr:
-    return row_by_row(STRING, base64.b32encode, bytes_of(value), note="to_base32")
-
-
-@function("from_base32")
-def from_base32(text: Expr) -> Expr:
-    return row_by_row(BINARY, _from_base32, coerce(text, STRING), note="from_base32")
-
-
-def _from_base32(text: str) -> bytes:
-    digits = re.sub("[^A-Za-z2-7]", "", text.partition("=")[0]).upper()
-    if len(digits) % 8 == 1:  # Too few bits for a byte, but Spark makes one of them.
-        return _from_base32(digits[:-1]) + bytes([_BASE32.index(digits[-1]) >> 2])
-    return base64.b32decode(digits + "A" * (-len(digits) % 8))[: len(digits) * 5 // 8]
 
 
 def _to_binary(lenient: bool, text: Expr, form: Expr | None = None) -> Expr:

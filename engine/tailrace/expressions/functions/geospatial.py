@@ -1,5 +1,9 @@
 """GEOMETRY and GEOGRAPHY, which Spark only stores: an SRID, and a shape as WKB."""
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from tailrace import datatypes as dt
 from tailrace.datatypes import BINARY, INT, Type
 from tailrace.errors import QueryError
@@ -7,11 +11,10 @@ from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import coerce, require
 from tailrace.expressions.constants import folded
 from tailrace.expressions.functions.binary import only_text
-from tailrace.expressions.functions.registry import function, row_by_row
-from tailrace.expressions.tree import Expr, call, literal, raises
+from tailrace.expressions.functions.registry import function
+from tailrace.expressions.tree import Expr, call, in_python, literal, raises
 from tailrace.formats import wkb
 
-_NOTE = "shapes"
 _SYSTEMS = {"geometry": (0, 3857, 4326), "geography": (4326,)}
 
 
@@ -29,8 +32,12 @@ def _shape(kind: str, data: Expr, system: Expr) -> Expr:
 
 
 def _from_bytes(kind: str, data: Expr, system: Expr) -> Expr:
-    data, given = cast(require(data, "binary", "void"), BINARY), (kind == "geography", "<")
-    return _shape(kind, row_by_row(BINARY, wkb.rewritten, data, given=given, note=_NOTE), system)
+    data, given = cast(require(data, "binary", "void"), BINARY), (kind == "geography",)
+    return _shape(kind, in_python(BINARY, _checked, data, given=given), system)
+
+
+def _checked(is_on_earth: bool, shapes: pa.Array) -> pa.Array:
+    return wkb.rewritten(is_on_earth, shapes, np.ones(len(shapes), bool))
 
 
 def _bytes(shape: Expr) -> Expr:
@@ -43,10 +50,12 @@ def _part(kind: Type, index: int, shape: Expr) -> Expr:
     return call(kind, f"struct_extract($0, 'f{index}')", shape)
 
 
-def _in_order(data: bytes, name: str) -> bytes:
-    if not (order := {"NDR": "<", "XDR": ">"}.get(name.upper())):
+def _in_order(shapes: pa.Array, names: pa.Array) -> pa.Array:
+    shapes = pc.if_else(names.is_valid(), shapes, None)
+    orders = pc.index_in(pc.ascii_upper(names), pa.array(["XDR", "NDR"]))
+    if pc.and_(shapes.is_valid(), orders.is_null()).true_count:
         raise QueryError("[ST_INVALID_ENDIANNESS_VALUE] The byte order must be NDR or XDR.")
-    return wkb.rewritten(False, order, data)
+    return wkb.rewritten(False, shapes, np.asarray(orders.fill_null(0), bool))
 
 
 function("st_geomfromwkb", defaults=(0,))(lambda data, srid: _from_bytes("geometry", data, srid))
@@ -56,5 +65,5 @@ function("st_setsrid")(
 )
 function("st_srid")(lambda shape: _part(INT, 0, shape))
 function("st_asbinary", defaults=("NDR",))(
-    lambda shape, order: row_by_row(BINARY, _in_order, _bytes(shape), only_text(order), note=_NOTE)
+    lambda shape, order: in_python(BINARY, _in_order, _bytes(shape), only_text(order))
 )
