@@ -1,12 +1,15 @@
 """Functions that work on whole columns agree with plain Python, on seeded random values."""
 
+import base64
 import decimal
 import random
+import struct
 import zlib
 from bisect import bisect_right
 from decimal import Decimal
 from functools import cmp_to_key
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from tailrace import QueryError, native
@@ -14,6 +17,7 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import utf8
 from tailrace.datatypes.ddl import parse_type
 from tailrace.expressions.functions import wide_decimals
+from tailrace.formats import wkb
 
 from tests.support.statements import answers, plain
 from tests.unit.test_function_shortcuts import decimals, rounded, select
@@ -56,6 +60,51 @@ def test_an_escape_starts_with_the_greatest_character_before_its_bytes(chance):
         before = 0xD7FF if 0xD800 < count <= 0xE000 else count - 1
         assert text.startswith(f"{chr(before)}{utf8.MARK}{chr(data[0])}"), data
         assert utf8.unescape(text) == data
+
+
+@pytest.mark.usefixtures("either_way")
+def test_base32_is_pythons(chance):
+    values = [chance.randbytes(size) for size in range(30)]
+    sql = "to_base32(b), from_base32(to_base32(b)), from_base32('é ' || lower(to_base32(b)))"
+    assert select(sql, b=("BINARY", [None, *values])) == [
+        [None, *(base64.b32encode(value).decode() for value in values)],
+        *[[None, *values]] * 2,
+    ]
+
+
+def shape(chance, order, extra, kind):
+    def points(count):
+        drawn = [
+            [chance.uniform(-90, 90) for _ in range(2 + (extra + 1) // 2)] for _ in range(count)
+        ]
+        numbers = [number for point in drawn[:-1] + drawn[:1] for number in point]
+        return struct.pack(f"{order}{len(numbers)}d", *numbers)
+
+    def counted(count):
+        return struct.pack(f"{order}I", count)
+
+    head, count = bytes([order == "<"]) + counted(1000 * extra + kind), chance.randrange(3)
+    if kind <= 2:
+        return head + (points(1) if kind == 1 else counted(2 * count) + points(2 * count))
+    if kind == 3:
+        return head + counted(count) + b"".join(counted(4) + points(4) for _ in range(count))
+    kinds = [chance.randint(1, 7) if kind == 7 else kind - 3 for _ in range(count)]
+    return head + counted(count) + b"".join(shape(chance, order, extra, each) for each in kinds)
+
+
+@pytest.mark.usefixtures("either_way")
+def test_shapes_change_their_byte_order_and_must_be_whole(chance):
+    kinds = [(chance.random(), extra, kind) for extra in range(4) for kind in range(1, 8)]
+    little, big = ([shape(random.Random(s), order, *rest) for s, *rest in kinds] for order in "<>")
+    sql = "st_asbinary(st_geogfromwkb(b)), st_asbinary(st_geomfromwkb(b || X'00'), 'xdr')"
+    assert select(sql, b=("BINARY", [None, *little, *big])) == [
+        [None, *little * 2],
+        [None, *big * 2],
+    ]
+    for data in little:
+        cut = pa.array([data[: chance.randrange(len(data))], data])
+        with pytest.raises(QueryError, match="WKB_PARSE_ERROR"):
+            wkb.rewritten(False, cut, np.ones(2, bool))
 
 
 def jaro_winkler(first, second):
@@ -125,6 +174,15 @@ def test_wide_decimals_fail_only_on_a_row_that_has_both_operands(sql, problem):
     assert run(None) == [[None]]
     with pytest.raises(QueryError, match=problem):
         run(Decimal(10**19))
+
+
+@pytest.mark.parametrize("kind", [(12, 4), (17, 2), (19, 6), (30, 16), (38, 18)])
+def test_decimals_are_rounded_in_every_mode_at_every_size(chance, kind):
+    values = decimals(chance, *kind)
+    modes = decimal.ROUND_HALF_EVEN, decimal.ROUND_CEILING, decimal.ROUND_FLOOR
+    assert select("bround(m, 1), ceil(m, 1), floor(m, 1)", m=(f"DECIMAL{kind}", values)) == [
+        [value.quantize(Decimal("0.1"), mode, EXACT) for value in values] for mode in modes
+    ]
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -21,9 +21,11 @@ _FROM_FIELDS = (
     f"* 60 + s) * {SECOND_NS} + CAST(rpad(p.f, 9, '0') AS BIGINT) END"
 )
 _READ = (
+    "CASE WHEN regexp_full_match($0, '([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]') "
+    "THEN epoch_us(CAST($0 AS TIME)) * 1000 ELSE "
     f"invoke(lambda p: invoke(lambda h, m, s: {_FROM_FIELDS}, "
     "CAST('0' || p.h AS BIGINT), CAST('0' || p.m AS BIGINT), CAST('0' || p.s AS BIGINT)), "
-    f"regexp_extract($0, '{_WRITTEN}', ['t', 'h', 'm', 's', 'f', 'half']))"
+    f"regexp_extract($0, '{_WRITTEN}', ['t', 'h', 'm', 's', 'f', 'half'])) END"
 )
 
 

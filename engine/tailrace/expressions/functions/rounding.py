@@ -84,23 +84,30 @@ def _round_decimal(mode: str, value: Expr, scale: int, result: Type) -> Expr:
     own = value.type.scale
     if scale >= own:
         return cast(value, result)
-    wide = f"CAST($0 AS DECIMAL(38,{own}))"
-    template, cut = f"round({wide}, {scale})", f"trunc({wide}, {scale})"
-    if mode == _HALF_UP and scale >= 0 and own < NARROW_DIGITS - 1:
-        narrow = f"round(CAST($0 AS DECIMAL({NARROW_DIGITS},{own})), {scale})"
-        template = if_narrow(value.type, narrow, template)
+    template = _rounding(mode, MAX_PRECISION, own, scale, result)
+    if scale >= 0 and own < NARROW_DIGITS - 1:
+        template = if_narrow(
+            value.type, _rounding(mode, NARROW_DIGITS, own, scale, result), template
+        )
+    return call(result, template, value)
+
+
+def _rounding(mode: str, precision: int, own: int, scale: int, result: Type) -> str:
+    """SQL that rounds from one scale to another, in a type of this precision."""
+    kind = f"DECIMAL({precision},{own})"
+    number = f"CAST($0 AS {kind})"
+    nearest, cut = f"round({number}, {scale})", f"trunc({number}, {scale})"
     if mode == _HALF_EVEN and own - scale <= MAX_PRECISION:
-        half = f"CAST('{_digit_at(5, scale + 1)}' AS DECIMAL(38,{own}))"
-        double = f"TRY_CAST('{_digit_at(2, scale)}' AS DECIMAL(38,{own}))"
-        is_tie = f"coalesce(abs({wide}) % {double}, abs({wide})) = {half}"
-        template = f"CASE WHEN {is_tie} THEN {cut} ELSE {template} END"
+        half = f"CAST('{_digit_at(5, scale + 1)}' AS {kind})"
+        double = f"TRY_CAST('{_digit_at(2, scale)}' AS {kind})"
+        is_tie = f"coalesce(abs({number}) % {double}, abs({number})) = {half}"
+        return f"CASE WHEN {is_tie} THEN {cut} ELSE {nearest} END"
     if mode in ("ceil", "floor"):
         beyond, sign = (">", "+") if mode == "ceil" else ("<", "-")
-        cut = f"CAST({cut} AS {result.duckdb()})"
+        whole = f"CAST({cut} AS {result.duckdb()})"
         unit = f"CAST('{_digit_at(1, scale)}' AS {result.duckdb()})"
-        is_beyond = f"{wide} {beyond} trunc({wide}, {scale})"
-        template = f"CASE WHEN {is_beyond} THEN {cut} {sign} {unit} ELSE {cut} END"
-    return call(result, template, value)
+        return f"CASE WHEN {number} {beyond} {cut} THEN {whole} {sign} {unit} ELSE {whole} END"
+    return nearest
 
 
 def _digit_at(digit: int, scale: int) -> str:

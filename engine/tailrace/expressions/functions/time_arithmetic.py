@@ -8,10 +8,11 @@ from tailrace.errors import QueryError, excerpt, suggest
 from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, wrapped
 from tailrace.expressions.coercion import coerce, integral, unify
+from tailrace.expressions.constants import is_constant
 from tailrace.expressions.functions import time_intervals, time_of_day
 from tailrace.expressions.functions.registry import constant, function, simple
 from tailrace.expressions.time_zones import in_local_time, session_offset
-from tailrace.expressions.tree import Expr, Literal, call, literal, raises
+from tailrace.expressions.tree import Expr, Literal, call, function_of, literal, raises, variable
 from tailrace.expressions.unix_time import (
     changed_date,
     days_since_epoch,
@@ -88,17 +89,11 @@ def _moved(symbol: str, time: Expr, span: Expr) -> Expr:
     """Months and whole days are added on the calendar, and the rest as elapsed time."""
     kind = span.type
     if kind == dt.CALENDAR_INTERVAL:
-        months, days, micros = time_intervals.calendar_parts(span)
-        if time.type == DATE:
-            problem = raises(
-                "INVALID_INTERVAL_WITH_MICROSECONDS_ADDITION",
-                "'An interval that is added to a date must be whole days. Cast it to TIMESTAMP.'",
-            )
-            moved = f"$0 {symbol} to_months($1) {symbol} to_days($2)"
-            template = f"CASE WHEN $3 <> 0 AND $0 IS NOT NULL THEN {problem} ELSE {moved} END"
-            return call(DATE, template, time, months, days, micros)
-        time = in_local_time(time, f"$0 {symbol} to_months($1)", months)
-        return _elapsed(symbol, in_local_time(time, f"$0 {symbol} to_days($1)", days), micros)
+        if is_constant(span):
+            return _moved_by_parts(symbol, time, span)
+        bound = variable("moved", time.type), variable("span", kind)  # Each part would compute it.
+        body = function_of(_moved_by_parts(symbol, *bound), *bound)
+        return call(time.type, "invoke($0, $1, $2)", body, time, span)
     if time.type == DATE and kind == dt.day_time(DAY_US):
         return _days_on(symbol, time, call(INT, f"$0 // {DAY_US}", span))
     if kind.kind == dt.YEAR_MONTH:
@@ -111,6 +106,20 @@ def _moved(symbol: str, time: Expr, span: Expr) -> Expr:
         return _elapsed(symbol, time, span)
     time = in_local_time(time, f"$0 {symbol} to_microseconds($1 - $1 % {DAY_US})", span)
     return _elapsed(symbol, time, call(BIGINT, f"$0 % {DAY_US}", span))
+
+
+def _moved_by_parts(symbol: str, time: Expr, span: Expr) -> Expr:
+    months, days, micros = time_intervals.calendar_parts(span)
+    if time.type == DATE:
+        problem = raises(
+            "INVALID_INTERVAL_WITH_MICROSECONDS_ADDITION",
+            "'An interval that is added to a date must be whole days. Cast it to TIMESTAMP.'",
+        )
+        moved = f"$0 {symbol} to_months($1) {symbol} to_days($2)"
+        template = f"CASE WHEN $3 <> 0 AND $0 IS NOT NULL THEN {problem} ELSE {moved} END"
+        return call(DATE, template, time, months, days, micros)
+    time = in_local_time(time, f"$0 {symbol} to_months($1)", months)
+    return _elapsed(symbol, in_local_time(time, f"$0 {symbol} to_days($1)", days), micros)
 
 
 def _elapsed(symbol: str, time: Expr, micros: Expr) -> Expr:

@@ -10,7 +10,7 @@ from tailrace.expressions import nullability
 from tailrace.expressions.casts import cast, or_else_fail
 from tailrace.expressions.coercion import coerce, require
 from tailrace.expressions.functions.registry import function
-from tailrace.expressions.functions.time_of_day import any_time
+from tailrace.expressions.functions.time_of_day import any_time, micros_in_minute
 from tailrace.expressions.time_casts import on_day
 from tailrace.expressions.time_zones import BATCH_TIME, instant_at, wall_clock
 from tailrace.expressions.tree import Expr, call, literal
@@ -48,8 +48,8 @@ def _near_date(year: Expr, month: Expr, day: Expr) -> tuple[Expr, Expr]:
         cycles,
     )
     template = (
-        "CASE WHEN $1 BETWEEN 1 AND 12 THEN CASE WHEN $2 BETWEEN 1 AND "
-        "day(last_day(make_date($0, $1, 1))) THEN make_date($0, $1, $2) END END"
+        "CASE WHEN $1 BETWEEN 1 AND 12 THEN CASE WHEN $2 BETWEEN 1 AND CASE WHEN $2 <= 28 THEN 28 "
+        "ELSE day(last_day(make_date($0, $1, 1))) END THEN make_date($0, $1, $2) END END"
     )
     return call(DATE, template, near, month, day), cycles
 
@@ -92,7 +92,7 @@ def _make_timestamp(suffix: str, lenient: bool, *args: Expr) -> Expr:
     wall: Expr = call(
         TIMESTAMP_NTZ,
         "CASE WHEN $1 BETWEEN 0 AND 23 AND $2 BETWEEN 0 AND 59 AND $3 BETWEEN 0 AND 60 THEN "
-        "$0 + to_minutes($1 * 60 + $2) + to_microseconds(CAST($3 * 1000000 AS BIGINT)) END",
+        f"$0 + to_microseconds(($1 * 60 + $2) * 60000000::BIGINT + {micros_in_minute('$3')}) END",
         day,
         *map(coerce, args[3:6], [INT, INT, dt.decimal(16, 6)]),
     )

@@ -68,11 +68,16 @@ def current_time(digits: Expr) -> Expr:
     return cast(BATCH_TIME, dt.time_of_day(precision))
 
 
+def micros_in_minute(seconds: str) -> str:
+    """SQL for a decimal below 100. The narrow types keep DuckDB from working in 128 bits."""
+    return f"CAST(CAST({seconds} AS DECIMAL(8,6)) * CAST(1000000 AS DECIMAL(7,0)) AS BIGINT)"
+
+
 @function("make_time")
 def make_time(hour: Expr, minute: Expr, second: Expr) -> Expr:
     template = (
         "CASE WHEN $0 BETWEEN 0 AND 23 AND $1 BETWEEN 0 AND 59 AND $2 >= 0 AND $2 < 60 THEN "
-        f"CAST($0 * 60 + $1 AS BIGINT) * {60 * SECOND_NS} + CAST($2 * 1000000 AS BIGINT) * 1000 END"
+        f"CAST($0 * 60 + $1 AS BIGINT) * {60 * SECOND_NS} + {micros_in_minute('$2')} * 1000 END"
     )
     fields = coerce(hour, INT), coerce(minute, INT), coerce(second, dt.decimal(16, 6))
     problem = "DATETIME_FIELD_OUT_OF_BOUNDS", "There is no such time."
