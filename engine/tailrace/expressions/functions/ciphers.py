@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from tailrace.datatypes import BINARY
@@ -14,6 +14,7 @@ from tailrace.expressions.tree import Call, Expr
 _MODES = {"ECB": ("PKCS", 0), "CBC": ("PKCS", 16), "GCM": ("NONE", 12)}  # Padding, IV length.
 
 
+@cache
 def _library() -> Any:
     with requires_extra("crypto"):
         import cryptography.hazmat.primitives.ciphers.aead

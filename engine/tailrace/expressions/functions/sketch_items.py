@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tailrace import datatypes as dt
@@ -41,7 +42,12 @@ def _parts(record: Expr) -> list[Expr]:
 
 
 def _built(kind: str, bits: int, values: NDArray[Any]) -> bytes:
-    counts = Counter(frequent.item_of(kind, value) for value in values.tolist())
+    if kind == "string":
+        tally = list(Counter(values.tolist()).items())
+    else:  # By their bits, so that -0.0 and NaN are items like any other.
+        words, sizes = np.unique(values.view(f"u{values.itemsize}"), return_counts=True)
+        tally = list(zip(words.view(values.dtype).tolist(), sizes.tolist(), strict=True))
+    counts = {frequent.item_of(kind, value): size for value, size in tally}
     return frequent.write(frequent.merged(bits, [Sketch(bits, counts, len(values))]))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from tailrace.datatypes import Type
@@ -12,6 +13,7 @@ _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 _IN_TEXT = re.compile(r"[&<\r\x7f-\x9f]|(?<=\])>|^>")
 _IN_ATTRIBUTE = re.compile(r'[&<"\t\n\r\x7f-\x9f]')
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_UNUSUAL = re.compile('[\x00-\x1f&<>"\x7f-\x9f\ufffe\uffff]')
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Writer:
     null: str | None
 
     def element(self, name: str, kind: Type, value: Any, indent: str = "") -> str:
+        if isinstance(value, str):
+            return f"<{_checked(name)}>{_escaped(_IN_TEXT, value)}</{name}>"
         attributes, content, inner, has_children = "", "", indent + "    ", False
         for key, own, member in self._members(kind, value):
             if (member := self.null if member is None else member) is None:
@@ -34,7 +38,7 @@ class Writer:
             else:
                 content += f"\n{inner}{self.element(key, own, member, inner)}"
                 has_children = True
-        if not content and not isinstance(value, str):
+        if not content:
             return f"<{_checked(name)}{attributes}/>"
         if has_children:
             content += f"\n{indent}"
@@ -45,8 +49,6 @@ class Writer:
 
     def _members(self, kind: Type, value: Any) -> list[tuple[str, Type, Any]]:
         """An array in a record stands for one element for each item."""
-        if isinstance(value, str):
-            return [(self.value_tag, kind, value)]
         if kind.kind == "array":
             return [(self.item_tag, kind.element, item) for item in value]
         if kind.kind == "map":
@@ -62,6 +64,7 @@ class Writer:
         return members
 
 
+@lru_cache(1024)
 def _checked(name: str) -> str:
     if not _NAME.fullmatch(name):
         raise QueryError(f"[INVALID_XML_NAME] XML does not allow the name {excerpt(name)}.")
@@ -69,6 +72,8 @@ def _checked(name: str) -> str:
 
 
 def _escaped(special: re.Pattern[str], text: str) -> str:
+    if not _UNUSUAL.search(text):
+        return text
     if _FORBIDDEN.search(text):
         raise QueryError(f"[INVALID_XML_TEXT] XML cannot hold a character of {excerpt(text)}.")
     return special.sub(lambda found: _ESCAPES.get(found[0], f"&#x{ord(found[0]):x};"), text)
