@@ -1,7 +1,9 @@
-"""The benchmark sweep leaves out no function, and its report can be trusted."""
+"""The benchmark sweep leaves out no function, format or sink, and its report can be trusted."""
+
+import pytest
 
 from tests.answers import catalog
-from tests.bench.sweep import calls, manifests, report, rows
+from tests.bench.sweep import calls, manifests, report, rows, streams
 
 
 def test_every_function_has_a_case():
@@ -15,6 +17,27 @@ def test_a_case_runs_as_a_manifest(tmp_path):
     folder = rows.write(tmp_path / "orders", 50)
     [case] = [case for case in calls.functions() if case["subject"] == "crc32"]
     assert manifests.time_sql(str(folder), 1, case).keys() == {"baseline", "wall", "cpu"}
+
+
+def test_every_format_and_sink_has_a_case():
+    """For a new one, add a line to a table in streams.py."""
+    ways = {(case["subject"], case["reads"]) for case in streams.formats()}
+    assert ways == {(name, reads) for name in streams.format_names() for reads in (True, False)}
+    assert [case["subject"] for case in streams.sinks()] == streams.sink_names()
+
+
+@pytest.mark.parametrize("name", ["read csv, flat", "delta sink"])
+def test_a_stream_runs_as_a_manifest(tmp_path, name):
+    folder = str(rows.write(tmp_path / "orders", 50))
+    [case] = [case for case in [*streams.formats(), *streams.sinks()] if case["name"] == name]
+    with manifests.written(folder, case) as given:
+        assert manifests.time_stream(folder, 1, case | {"input": given}).keys() == {"wall", "cpu"}
+
+
+def test_the_report_names_what_an_engine_lacks():
+    ours, spark = {"delta sink": {"wall": 1}}, {"delta sink": {"lacks": "It has none."}}
+    *_, last = report.lines(ours, spark, 1, "wall", 9)
+    assert last == "Not run on Spark: delta sink: It has none."
 
 
 def test_the_report_is_net_of_the_scan_with_the_worst_first():

@@ -1,4 +1,4 @@
-"""Times every function and cast beside Spark, and lists the worst first.
+"""Times every function, cast, format, sink and Python interface beside Spark, worst first.
 
 Results are saved. Spark runs only the cases for which it has none at that size.
 """
@@ -9,17 +9,21 @@ import os
 import re
 import subprocess
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.answers.python import spark_environment
-from tests.bench.sweep import calls, manifests, report, rows
+from tests.bench.everyday.measure import avro_jar
+from tests.bench.sweep import calls, manifests, places, python, report, rows, streams
 from tests.bench.sweep.timing import measured
-from tests.support import servers
+from tests.support import servers, spark
 from tests.support.processes import TAILRACE
 
 FAMILIES = {"function": calls.functions, "cast": calls.casts}
+FAMILIES |= {"format": streams.formats, "sink": streams.sinks, "python": python.interfaces}
 """What lists each family's cases. `job.TIMERS` and `manifests.TIMERS` say how to time one."""
 JOB = Path(__file__).with_name("job.py")
+_STREAMING = "org.apache.spark.sql.execution.streaming"
 _SPARK_SETTINGS = {
     "spark.sql.shuffle.partitions": 1,
     "spark.sql.timeType.enabled": "true",
@@ -28,6 +32,14 @@ _SPARK_SETTINGS = {
     "spark.driver.memory": "4g",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # transformWithState works with no other store.
+    "spark.sql.streaming.stateStore.providerClass": f"{_STREAMING}.state.RocksDBStateStoreProvider",
+    # Without Hadoop's native library, the default manager starts processes for each file.
+    "spark.sql.streaming.checkpointFileManagerClass": (
+        f"{_STREAMING}.checkpointing.FileSystemBasedCheckpointFileManager"
+    ),
+    "spark.sql.streaming.checkpoint.fileChecksum.enabled": "false",
 }
 
 
@@ -54,10 +66,12 @@ def chosen(only):
 
 def results_of(side, cases, folder, runs):
     """Each engine gets one task at a time, so that a ratio is one of cores."""
-    if side == "manifest":
+    lacks = {case["name"]: case["lacks"][side] for case in cases if side in case.get("lacks", {})}
+    yield from ((name, {"lacks": reason}) for name, reason in lacks.items())
+    cases = [case for case in cases if case["name"] not in lacks]
+    if side == "manifest" or not cases:
         for case in cases:
-            if timer := manifests.TIMERS.get(case["family"]):
-                yield case["name"], measured(timer, str(folder), runs, case)
+            yield case["name"], measured(manifests.TIMERS[case["family"]], str(folder), runs, case)
         return
     command = [*TAILRACE, "submit", "--executors", "1"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3]), "TZ": "UTC"}
@@ -65,6 +79,10 @@ def results_of(side, cases, folder, runs):
         environment = spark_environment()
         command = [Path(environment["SPARK_HOME"], "bin", "spark-submit"), "--master=local[1]"]
         command += [f"--conf={key}={value}" for key, value in _SPARK_SETTINGS.items()]
+        if any("kafka" in case.get("servers", ()) for case in cases):
+            command += [
+                f"--driver-class-path={spark.environment()['SPARK_KAFKA_JARS']}:{avro_jar()}"
+            ]
     (listed := folder.with_suffix(".json")).write_text(json.dumps(cases))
     command += [JOB, listed, folder, str(runs)]
     with (
@@ -81,12 +99,17 @@ def results_of(side, cases, folder, runs):
 
 def sweep(given, cases, count, saved):
     """Adds to the results that are saved for this size."""
-    known = saved.setdefault("spark", {}) if given.spark == "missing" else {}
+    known = saved.get("spark", {}) if given.spark == "missing" else {}
+    known = {name for name, result in known.items() if "lacks" not in result}
     work = dict.fromkeys(given.interfaces, cases)
     if given.spark != "never" and (new := [case for case in cases if case["name"] not in known]):
         work["spark"] = new
-    with tempfile.TemporaryDirectory(prefix="sweep-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="sweep-") as scratch, ExitStack() as stack:
         folder = rows.write(Path(scratch, "orders"), count)
+        places.with_servers(cases, stack)
+        for case in cases:
+            if case.get("reads") and not case["lacks"]:
+                case["input"] = stack.enter_context(manifests.written(str(folder), case))
         for side, its_cases in work.items():
             for name, result in results_of(side, its_cases, folder, given.runs):
                 saved.setdefault(side, {})[name] = result
@@ -110,8 +133,8 @@ def main():
             done = saved.get(interface, {})
             ours = {case["name"]: done[case["name"]] for case in cases if case["name"] in done}
             print(f"\n{count:,} rows through {interface}, by {given.clock} time\n")
-            spark = saved.get("spark", {})
-            print("\n".join(report.lines(ours, spark, count, given.clock, given.worst)))
+            theirs = saved.get("spark", {})
+            print("\n".join(report.lines(ours, theirs, count, given.clock, given.worst)))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from tests.bench.sweep.timing import measured, shortest
+from tests.bench.sweep import places, writers
+from tests.bench.sweep.timing import family_cpu_s, least, measured, shortest, timed
 
 
 def time_sql(spark, folder, runs, case):
@@ -31,7 +32,33 @@ def _baseline(spark, runs, sql):
     return shortest(runs + 1, lambda: spark.sql(sql).collect())
 
 
+def time_stream(spark, folder, runs, case):
+    """The first run warms the engine up, and gives the answer."""
+    spark.conf.set("spark.sql.session.timeZone", "UTC")
+    with places.fresh_run(folder, case) as run:
+        _drain(spark, case, run)
+        found = {}
+        if case["reads"]:
+            found["answer"] = str(spark.table(run.name).collect())
+        elif case["sink"] == "files":
+            found["answer"] = places.digest(case, run)
+    return found | least([_time_run(spark, folder, case) for _ in range(runs)])
+
+
+def _time_run(spark, folder, case):
+    with places.fresh_run(folder, case) as run:
+        return timed(lambda: _drain(spark, case, run), family_cpu_s)
+
+
+def _drain(spark, case, run):
+    writer = writers.writer_of(spark, case, run).trigger(availableNow=True)
+    writer.start(checkpointLocation=run.checkpoint).awaitTermination()
+    if case["sink"] == "memory":
+        spark.catalog.dropTempView(run.name)
+
+
 TIMERS = {"function": time_sql, "cast": time_sql}
+TIMERS |= dict.fromkeys(["format", "sink", "python"], time_stream)
 """By a case's family."""
 
 

@@ -28,7 +28,7 @@ def is_same(ours, theirs):
 
 def lines(ours, spark, rows, clock, most):
     """Both engines' results are by case. A case that Spark has not run is ranked by its time."""
-    timed = {name: result for name, result in ours.items() if "error" not in result}
+    timed = {name: result for name, result in ours.items() if clock in result}
     peers = {name: spark[name] for name in timed if clock in spark.get(name, {})}
     ratios = {name: net_s(peer, clock) / net_s(timed[name], clock) for name, peer in peers.items()}
     yield "| Case | Tailrace, net ns a row | Spark | Times Spark, net | Whole query |"
@@ -55,3 +55,5 @@ def lines(ours, spark, rows, clock, most):
     for engine, results in (("Tailrace", ours), ("Spark", spark)):
         failed = [name for name in ours if "error" in results.get(name, {})]
         yield from (f"Failed on {engine}: {name}: {results[name]['error']}" for name in failed)
+        lacking = [name for name in ours if "lacks" in results.get(name, {})]
+        yield from (f"Not run on {engine}: {name}: {results[name]['lacks']}" for name in lacking)

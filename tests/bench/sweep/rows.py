@@ -69,7 +69,13 @@ COLUMNS = {
     "attrs": ("MAP<STRING,INT>", f"MAP {{'size': {_draw(34, 50)}::INTEGER, {_word(35)}: 1}}"),
     "address": ("STRUCT<zip:INT,street:STRING>", f"{{zip: n::INTEGER, street: {_word(36)}}}"),
 }
-SCHEMA = ", ".join(f"{name} {kind}" for name, (kind, _) in COLUMNS.items())
+
+
+def schema_of(names):
+    return ", ".join(f"{name} {COLUMNS[name][0]}" for name in names)
+
+
+SCHEMA = schema_of(COLUMNS)
 
 
 def table(count):

@@ -22,10 +22,19 @@ def _cpu_s():
     return time.process_time()
 
 
-def timed(action):
-    wall_s, cpu_s = time.perf_counter(), _cpu_s()
+def family_cpu_s():
+    """A stream also runs in Ray's actors, or in Spark's Python workers."""
+    head, total = _engine() or psutil.Process(), 0
+    for member in [head, *head.children(recursive=True)]:
+        with suppress(psutil.Error):
+            total += sum(member.cpu_times()[:4])
+    return total
+
+
+def timed(action, cpu_s=_cpu_s):
+    before_s, began_s = cpu_s(), time.perf_counter()
     action()
-    return {"wall": time.perf_counter() - wall_s, "cpu": _cpu_s() - cpu_s}
+    return {"wall": time.perf_counter() - began_s, "cpu": cpu_s() - before_s}
 
 
 def least(times):

@@ -1,0 +1,84 @@
+"""Where a stream reads and writes: servers, and a fresh folder, topic or table for each run."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from tests.support.apicurio import Apicurio
+from tests.support.postgres import Postgres
+from tests.support.servers import CannotSetUp, Kafka
+
+_SERVERS = {
+    "kafka": (Kafka, lambda server: server.address),
+    "registry": (Apicurio, lambda server: server.url),
+    "postgres": (Postgres, lambda server: server.port),
+}
+
+
+def with_servers(cases, stack):
+    """Starts those that the cases need. Gives each case their addresses, or says what it lacks."""
+    addresses, missing = {}, {}
+    for name in {name for case in cases for name in case.get("servers", ())}:
+        kind, address_of = _SERVERS[name]
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="sweep-"))
+        try:
+            addresses[name] = address_of(stack.enter_context(kind(folder).running()))
+        except CannotSetUp as error:
+            missing[name] = f"There is no {name} server: {str(error).strip()[-100:]}"
+    os.environ.update(Postgres.variables if "postgres" in addresses else {})
+    for case in cases:
+        if reasons := [missing[name] for name in case.get("servers", ()) if name in missing]:
+            case["lacks"] = dict.fromkeys(["spark", "pyspark", "manifest"], reasons[0])
+        case["addresses"] = addresses
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: str
+    """Holds the orders."""
+    root: str
+
+    @property
+    def out(self):
+        return f"{self.root}/out"
+
+    @property
+    def checkpoint(self):
+        return f"{self.root}/checkpoint"
+
+    @property
+    def name(self):
+        """Of its topic or table."""
+        return Path(self.root).name
+
+
+@contextmanager
+def fresh_run(folder, case):
+    with tempfile.TemporaryDirectory(prefix="sweep_") as root:
+        run = Run(folder, root)
+        if case["sink"] != "kafka":
+            yield run
+            return
+        admin = AdminClient({"bootstrap.servers": case["addresses"]["kafka"], "log_level": 0})
+        admin.create_topics([NewTopic(run.name, 1)])[run.name].result()
+        try:
+            yield run
+        finally:
+            admin.delete_topics([run.name])[run.name].result()
+
+
+def digest(case, run):
+    """Of the rows in the files that it wrote, in any order. Text must be equal to the byte."""
+    files = f"'{run.out}/**/part-*'"
+    rows = f"read_parquet({files})"
+    if case["format"] != "parquet":
+        rows = f"(SELECT unnest(split(content, chr(10))) AS v FROM read_text({files})) WHERE v > ''"
+    with duckdb.connect() as connection:
+        connection.execute("SET TimeZone = 'UTC'")
+        hashed = f"SELECT count(*), sum(hash(r::VARCHAR)) FROM (FROM {rows}) r"
+        return "{} rows, {}".format(*connection.sql(hashed).fetchall()[0])

@@ -1,0 +1,67 @@
+"""A case for each format and each sink that the manifest declares. Each is a whole stream."""
+
+from typing import get_args
+
+from tailrace.spec.connectors import declared
+from tailrace.spec.connectors.files import FilesSink
+from tailrace.spec.inputs import Format
+
+FLAT = ["id", "shop", "customer", "price", "amount", "paid", "title", "city", "note", "ts", "day"]
+NESTED = ["id", "ts", "tags", "items", "attrs", "address"]
+AVRO = {"id": "long", "shop": "int", "price": "double", "paid": "boolean"}
+AVRO |= dict.fromkeys(["title", "city", "note"], "string")
+_SHAPES = {
+    "parquet": {"flat": FLAT, "nested": NESTED},
+    "json": {"flat": FLAT, "nested": NESTED},
+    "csv": {"flat": FLAT},
+    "avro": {"flat": list(AVRO)},
+    "text": {"one column": ["js"]},
+    "binary": {"one column": ["bytes"]},
+}
+_NOT_IN_SPARK = {"spark": "Apache Spark has no such streaming sink."}
+_SINKS = {
+    "console": {},
+    "memory": {},
+    "files": {"format": "parquet", "partition_by": ["paid"]},
+    "kafka": {"format": "json", "servers": ["kafka"]},
+    "delta": {"lacks": _NOT_IN_SPARK},
+    "dashboard": {"lacks": _NOT_IN_SPARK},
+    "postgres": {"lacks": _NOT_IN_SPARK, "servers": ["postgres"]},
+    "custom": {"lacks": dict.fromkeys(["spark", "pyspark", "manifest"], "It is the user's code.")},
+}
+
+
+def format_names():
+    return get_args(get_args(Format)[0])
+
+
+def sink_names():
+    return [each.name for each in declared() if each.sink]
+
+
+def formats():
+    """A format that the files sink lacks goes through Kafka."""
+    for name in format_names():
+        place = {"sink": "files", "format": name}
+        if name not in FilesSink.formats:
+            place |= {"sink": "kafka", "servers": ["kafka", *["registry"] * (name == "avro")]}
+        for shape, columns in _SHAPES[name].items():
+            for verb in ("read", "write"):
+                title = f"{verb} {name}, {shape}"
+                yield case(title, "format", name, columns=columns, reads=verb == "read", **place)
+
+
+def sinks():
+    return [case(f"{name} sink", "sink", name, sink=name, **_SINKS[name]) for name in sink_names()]
+
+
+def case(name, family, subject, **own):
+    """One that `reads` takes in what it would otherwise write. `lacks` says why a side cannot."""
+    usual = {"sink": "files", "format": "parquet", "columns": FLAT, "reads": False}
+    usual |= {"partition_by": [], "servers": [], "lacks": {}}
+    return {"name": name, "family": family, "subject": subject, **usual, **own}
+
+
+def summary(case):
+    """Needs every value of what is read."""
+    return ["count(*) AS n", *(f"last({name}) IS NULL AS {name}" for name in case["columns"])]
