@@ -10,12 +10,13 @@ from unittest.mock import patch
 import numpy as np
 import pyarrow as pa
 import pytest
-from tailrace import QueryError
+from tailrace import QueryError, native
 from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import parse_type
 from tailrace.formats import time_formatter, writers
 from tailrace.formats.avro import column_writer
 from tailrace.formats.avro.encoder import AvroWriter, schema_for
+from tailrace.formats.csv_writer import without
 from tailrace.formats.json.writer import JsonWriter
 from tailrace.formats.numbers import java_text
 from tailrace.formats.printing import printed
@@ -30,6 +31,11 @@ LEAVES = [dt.BOOLEAN, dt.TINYINT, dt.INT, dt.BIGINT, dt.DOUBLE, dt.STRING, dt.de
 @pytest.fixture
 def chance(request):
     return random.Random(request.config.getoption("--seed"))
+
+
+@pytest.fixture(autouse=True, params=[0, math.inf], ids=["compiled", "by Arrow"])
+def _each_way(request, monkeypatch):
+    monkeypatch.setattr(native, "WORTH_COMPILING_BYTES", request.param)
 
 
 def random_type(chance, depth):
@@ -121,6 +127,41 @@ def test_floats_are_printed_as_a_cast_prints_them(chance, kind):
     values = pa.concat_arrays([*map(pa.array, [edges, *beside, drawn]), pa.nulls(1, kind.arrow())])
     [cast], _ = answers(f"x {kind}", "SELECT string(x) FROM t", [pa.table({"x": values})])
     assert printed(kind, "UTC", values).to_pylist() == cast.column(0).to_pylist()
+
+
+def test_doubles_with_few_places(chance):
+    drawn = [round(chance.uniform(-1, 1) * 10 ** chance.randint(-4, 8), 3) for _ in range(2000)]
+    drawn += [round(chance.random(), places) for places in range(12)]
+    drawn += [0.0, -0.0, 0.001, 0.000999, 9999999.999999, 1e7, 1e308, math.nan, math.inf, None]
+    texts = printed(dt.DOUBLE, "UTC", pa.array([1.0, *drawn])[1:])
+    assert texts.to_pylist() == [n if n is None else java_text(n) for n in drawn]
+
+
+@pytest.mark.parametrize(
+    ("precision", "scale"), [(18, 0), (18, 6), (2, 2), (12, 2), (19, 2), (9, 8)]
+)
+def test_decimals(chance, precision, scale):
+    limits = [10 ** chance.randint(0, precision) - 1 for _ in range(200)]
+    unscaled = [n for limit in limits for n in (limit, -limit, chance.randint(-limit, limit))]
+    kind = dt.decimal(precision, scale)
+    values = pa.array([*(Decimal(n).scaleb(-scale) for n in unscaled), None], kind.arrow())[1:]
+    assert printed(kind, "UTC", values) == values.cast(pa.string())
+
+
+def test_dates(chance):
+    for limit in (3, 700_000):
+        days = pa.array([None, *(chance.randint(-limit, limit) for _ in range(50))], pa.date32())
+        for each in (days, days[:1], days[:0]):
+            assert printed(dt.DATE, "UTC", each) == each.cast(pa.string())
+
+
+@pytest.mark.parametrize("side", ["leading", "trailing", "both"])
+def test_trimming(chance, side):
+    strip = {"leading": str.lstrip, "trailing": str.rstrip, "both": str.strip}[side]
+    for _ in range(200):
+        texts = ["".join(chance.choices("aaé \t\n", k=chance.randrange(4))) for _ in range(3)]
+        trimmed = without(" \t", side, pa.array([*texts, None])[1:])
+        assert trimmed.to_pylist() == [*(strip(text, " \t") for text in texts[1:]), None]
 
 
 @pytest.mark.parametrize("zone", ["UTC", "+05:30", "Europe/Amsterdam"])

@@ -3,13 +3,26 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.datatypes import Type, utf8
+from tailrace.formats.by_column import bytes_of, validity
+from tailrace.formats.pieces import joined
 from tailrace.formats.printing import has_any, is_printable, printed
 
 _BLANKS = "".join(map(chr, range(33)))
+_TRIMS = {"leading": pc.ascii_ltrim, "trailing": pc.ascii_rtrim, "both": pc.ascii_trim}
+
+
+def without(blanks: str, side: str, texts: pa.Array) -> pa.Array:
+    """Few columns have blanks at their ends, so it looks before it copies."""
+    data, ends = bytes_of(texts := utf8.repaired(texts))
+    if not len(data) or data.min() > ord(" "):
+        return texts
+    edges = data.take([ends[:-1], ends[1:] - 1], mode="clip")
+    return _TRIMS[side](texts, blanks) if edges.min() <= ord(" ") else texts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,12 +46,13 @@ class CsvWriter:
             for kind, values in zip(self.kinds, columns, strict=True)
         )
         fields = [self._field(each, is_first=not n) for n, each in enumerate(texts)]
-        lines = pc.binary_join_element_wise(*fields, self.separator)
+        pieces = [piece for field in fields for piece in (self.separator.encode(), field)]
+        lines = joined(pieces[1:], len(columns[0])).view(pa.string())
         return lines if len(fields) > 1 else pc.if_else(pc.equal(lines, ""), None, lines)
 
     def _field(self, texts: pa.Array, *, is_first: bool) -> pa.Array:
-        started = pc.ascii_ltrim(texts, _BLANKS) if self.trims_leading else texts
-        trimmed = pc.ascii_rtrim(started, _BLANKS) if self.trims_trailing else started
+        started = without(_BLANKS, "leading", texts) if self.trims_leading else texts
+        trimmed = without(_BLANKS, "trailing", started) if self.trims_trailing else started
         fields = trimmed.fill_null(self.null_value) if texts.null_count else trimmed
         # Spark trims a line break at the end, but still quotes the field.
         tested = started.fill_null(self.null_value) if texts.null_count else started
@@ -50,8 +64,8 @@ class CsvWriter:
             special = "|".join(map(re.escape, marks)) + comment_pattern
             is_special = pc.match_substring_regex(tested, special)
             fields = pc.if_else(is_special, self._quoted(fields), fields)
-        if pc.min(lengths := pc.binary_length(trimmed)).as_py() == 0:
-            fields = pc.if_else(pc.equal(lengths, 0).fill_null(False), self.empty_value, fields)
+        if (is_empty := (np.diff(bytes_of(trimmed)[1]) == 0) & validity(trimmed)).any():
+            fields = pc.if_else(is_empty, self.empty_value, fields)
         return fields
 
     def _quoted(self, texts: pa.Array) -> pa.Array:

@@ -13,10 +13,16 @@ from tailrace.formats import time_formatter, zones
 from tailrace.formats.by_column import array_of, bytes_of, filled_in, validity
 from tailrace.formats.datetimes import micros_of
 from tailrace.formats.numbers import java_text
+from tailrace.formats.piece_kernels import write_decimals
+from tailrace.formats.pieces import written_by
+from tailrace.native import is_worth_compiling
 
 _CLOCK = "yyyy-MM-dd'T'HH:mm:ss.SSS"
 _FIRST_DAY, _LAST_DAY = np.array(["0001-01-02", "9999-12-30"], "M8[D]").view(np.int64).tolist()
 _LEAST_EXPONENT = -324
+_FEW_PLACES = 6
+_LONG_DIGITS = 18
+_NUMBER_BYTES = _LONG_DIGITS + len("-0.")
 
 
 def is_printable(kind: Type) -> bool:
@@ -25,13 +31,46 @@ def is_printable(kind: Type) -> bool:
 
 def printed(kind: Type, zone: str, values: pa.Array) -> pa.Array:
     """A decimal below a millionth gets an exponent, as in Java."""
+    if kind == dt.DOUBLE and _is_worth_compiling(values):
+        return _doubles(values)
     if kind.is_float:
         return _floats(values)
+    is_short = kind.kind == "decimal" and kind.precision <= _LONG_DIGITS
+    if is_short and kind.scale <= _FEW_PLACES and _is_worth_compiling(values):
+        words = np.frombuffer(values.buffers()[1], np.int64, 2 * len(values), 16 * values.offset)
+        return _decimals(words[::2], validity(values), kind.scale, kind.scale)
     if kind.is_timestamp:
         return _timestamps(values, zone if kind == dt.TIMESTAMP else None)
-    if kind == dt.DATE and not _has_usual_years(np.asarray(values.view(pa.int32()).fill_null(0))):
-        return time_formatter.write_plain("UTC", values)
+    if kind == dt.DATE:
+        if not _has_usual_years(days := np.asarray(values.view(pa.int32()).fill_null(0))):
+            return time_formatter.write_plain("UTC", values)
+        return _side_by_side(validity(values), _days(days))
     return values.cast(pa.string())
+
+
+def _is_worth_compiling(numbers: pa.Array) -> bool:
+    return len(numbers) > 0 and is_worth_compiling(write_decimals, numbers.nbytes)
+
+
+def _decimals(unscaled: np.ndarray, is_valid: np.ndarray, scale: int, fewest: int) -> pa.Array:
+    given = np.where(is_valid, unscaled, 0), scale, fewest
+    texts = written_by(write_decimals, is_valid, _NUMBER_BYTES * len(is_valid), *given)
+    return texts.view(pa.string())
+
+
+def _doubles(values: pa.Array) -> pa.Array:
+    """No two decimals of up to 15 digits give the same double. So if one gives it, that is the
+    shortest."""
+    numbers, is_valid = np.asarray(values.fill_null(0)), validity(values)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sizes, unscaled = np.abs(numbers), np.rint(numbers * 10**_FEW_PLACES)
+        is_short = (unscaled / 10**_FEW_PLACES == numbers) & (sizes >= 0.001) & (sizes < 1e7)
+        is_short |= numbers.view(np.int64) == 0
+        unscaled = unscaled.astype(np.int64)
+    if 2 * np.count_nonzero(is_short) < len(values):
+        return _floats(values)
+    texts = _decimals(unscaled, is_short & is_valid, _FEW_PLACES, 1)
+    return filled_in(texts, ~is_short, lambda rows: _floats(values.take(rows)))
 
 
 def _has_usual_years(days: np.ndarray) -> bool:
@@ -44,17 +83,46 @@ def _timestamps(times: pa.Array, zone_name: str | None) -> pa.Array:
         pattern = _CLOCK + "XXXXX" if zone_name else _CLOCK
         return time_formatter.write(zone_name or "UTC", pattern, times)
     offsets = zones.offsets(instants, zone)
-    wall = array_of(pa.timestamp("ms"), validity(times), (instants + offsets) // 1000)
-    texts = pc.binary_replace_slice(wall.cast(pa.string()), 10, 11, "T")
+    days, millis = np.divmod((instants + offsets) // 1000, DAY_US // 1000)
+    minutes, millis = np.divmod(millis.astype(np.int32), 60_000)
+    parts = [_days(days), _minute_texts().take(minutes), _second_texts().take(millis)]
     if not zone_name or not len(times):
-        return texts
+        return _side_by_side(validity(times), *parts)
     if offsets.min() == offsets.max():
-        marks = time_formatter.zone_text("XXXXX", zone, int(offsets[0]))
-    else:
-        distinct, positions = np.unique(offsets, return_inverse=True)
-        known = [time_formatter.zone_text("XXXXX", zone, each) for each in distinct.tolist()]
-        marks = pa.array(known).take(positions)
-    return pc.binary_join_element_wise(texts, marks, "")
+        mark = time_formatter.zone_text("XXXXX", zone, int(offsets[0]))
+        return _side_by_side(validity(times), *parts, np.array(mark.encode()))
+    distinct, positions = np.unique(offsets, return_inverse=True)
+    known = [time_formatter.zone_text("XXXXX", zone, each) for each in distinct.tolist()]
+    texts = _side_by_side(validity(times), *parts)
+    return pc.binary_join_element_wise(texts, pa.array(known, pa.string()).take(positions), "")
+
+
+def _days(days: np.ndarray) -> np.ndarray:
+    """Prints each day only once, if they lie close together."""
+    if len(days) and (last := days.max()) - (first := days.min()) + 1 < len(days):
+        return _days(np.arange(first, last + 1)).take(days - first)
+    return bytes_of(pa.array(days.astype(np.int32), pa.date32()).cast(pa.string()))[0].view("S10")
+
+
+@cache
+def _minute_texts() -> np.ndarray:
+    return np.array([b"T%02d:%02d:" % divmod(minute, 60) for minute in range(24 * 60)])
+
+
+@cache
+def _second_texts() -> np.ndarray:
+    """For each millisecond of a minute."""
+    seconds = np.array([b"%02d." % n for n in range(60)])
+    return np.strings.add(seconds[:, None], np.array([b"%03d" % n for n in range(1000)])).ravel()
+
+
+def _side_by_side(is_valid: np.ndarray, *parts: np.ndarray) -> pa.Array:
+    """Each part has a fixed width."""
+    rows = np.empty(len(is_valid), [("", part.dtype) for part in parts])
+    for name, part in zip(rows.dtype.names or (), parts, strict=True):
+        rows[name] = part
+    ends = np.arange(len(rows) + 1, dtype=np.int32) * rows.itemsize
+    return array_of(pa.string(), is_valid, ends, rows.view(np.uint8))
 
 
 def _floats(values: pa.Array) -> pa.Array:

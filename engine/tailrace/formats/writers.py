@@ -4,7 +4,7 @@ The plan has already put values in Spark's text forms: for JSON and text the tab
 finished lines, and for CSV every column is text.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from tailrace.datatypes import Type, utf8
 from tailrace.formats.by_column import bytes_of, filled_in, validity
+from tailrace.formats.pieces import Piece, joined, only_where
 from tailrace.formats.printing import has_any, is_printable, printed
 from tailrace.spec.connectors.formats import CsvOutput
 
@@ -30,7 +31,7 @@ def encode(
         return parquet(table, compression or "snappy")
     if format_name == "text":
         table = utf8.unescaped(table)
-    data = _csv(table, options) if format_name == "csv" else _lines(table.column(0).fill_null(""))
+    data = b"".join(_csv(table, options) if format_name == "csv" else _lines(table))
     return _gzipped(data) if compression == "gzip" else data
 
 
@@ -61,15 +62,18 @@ def extension(format_name: str, compression: str | None) -> str:
     return f"{plain}.gz" if compression == "gzip" and format_name != "parquet" else plain
 
 
-def _csv(table: pa.Table, options: CsvOutput) -> bytes:
+def _lines(table: pa.Table) -> Iterator[memoryview]:
+    for [texts] in (rows.columns for rows in table.to_batches()):
+        yield bytes_of(joined([*only_where(validity(texts), texts), b"\n"], len(texts)))[0].data
+
+
+def _csv(table: pa.Table, options: CsvOutput) -> Iterator[memoryview]:
     if options.header:
         header = pa.table([[name] for name in table.column_names], schema=table.schema)
         table = pa.concat_tables([header, table])
-    fields = [
-        pa.chunked_array([_field(chunk, options) for chunk in column.chunks], pa.string())
-        for column in table.columns
-    ]
-    return _lines(_joined(fields, options))
+    for rows in table.to_batches():
+        pieces = _record([_field(texts, options) for texts in rows.columns], options)
+        yield bytes_of(joined([*pieces, b"\n"], len(rows)))[0].data
 
 
 def csv_messages(kinds: tuple[Type, ...], zone: str, *columns: pa.Array) -> pa.Array:
@@ -79,18 +83,22 @@ def csv_messages(kinds: tuple[Type, ...], zone: str, *columns: pa.Array) -> pa.A
         for kind, values in zip(kinds, columns, strict=True)
     )
     fields = [_field(each, _FOR_MESSAGES, b'\r\n",') for each in texts]
-    return _joined(fields, _FOR_MESSAGES)
+    return joined(_record(fields, _FOR_MESSAGES), len(columns[0])).view(pa.string())
 
 
-def _joined(fields: Sequence[utf8.Values], options: CsvOutput) -> utf8.Values:
+def _record(fields: Sequence[pa.Array], options: CsvOutput) -> list[Piece]:
     # A lone null must not leave a blank line, which readers skip.
-    null = options.null_value or ('""' if len(fields) == 1 else "")
-    joining = {"null_handling": "replace", "null_replacement": null}
-    return pc.binary_join_element_wise(*fields, options.separator, **joining)
+    null = (options.null_value or ('""' if len(fields) == 1 else "")).encode()
+    pieces: list[Piece] = []
+    for texts in fields:
+        pieces += options.separator.encode(), *only_where(is_valid := validity(texts), texts)
+        pieces += only_where(~is_valid, null) if null else []
+    return pieces[1:]
 
 
 def _field(texts: pa.Array, options: CsvOutput, signs: bytes = b'\t\r\n",;') -> pa.Array:
     """Patterns are slow, so the bytes show which values need quotes."""
+    texts = utf8.repaired(texts)
     if options.escape_formulas and has_any(texts, b"=(|!"):  # Each formula has one of these.
         texts = pc.replace_substring_regex(texts, _FORMULA, r"'\1", max_replacements=1)
     (data, ends), is_valid = bytes_of(texts), validity(texts)
@@ -110,11 +118,3 @@ def _quoted(texts: pa.Array, options: CsvOutput) -> pa.Array:
     inside = texts if escape == '"' else pc.replace_substring(texts, escape, escape * 2)
     inside = pc.replace_substring(inside, '"', f'{escape}"')
     return pc.binary_join_element_wise('"', inside, '"', "")
-
-
-def _lines(column: pa.ChunkedArray) -> bytes:
-    parts = []
-    for chunk in pc.binary_join_element_wise(column, "", "\n").chunks:
-        size = pc.sum(pc.binary_length(chunk), min_count=0).as_py()
-        parts.append(chunk.buffers()[2][:size])
-    return b"".join(parts)

@@ -8,10 +8,20 @@ from tailrace import datatypes as dt
 from tailrace.datatypes import Type
 from tailrace.formats.avro.schemas import NO_DEFAULT, AvroType
 from tailrace.formats.by_column import array_of, validity
-from tailrace.formats.pieces import Piece, if_present, items_of, joined, listed, null_where_null
+from tailrace.formats.piece_kernels import write_varints
+from tailrace.formats.pieces import (
+    Piece,
+    items_of,
+    joined,
+    listed,
+    null_where_null,
+    only_where,
+    written_by,
+)
 
 _NUMBERS = {"int": pa.int32(), "long": pa.int64(), "float": pa.float32(), "double": pa.float64()}
 _DECIMAL_BYTES = 16
+_VARINT_BYTES = 10
 
 
 class NeedsRowWriter(Exception):
@@ -43,8 +53,8 @@ def _value(shape: AvroType, kind: Type, values: pa.Array, hidden: int) -> list[P
     pieces = _present(shape, kind, values)
     if values.null_count == hidden:
         return [other, *pieces]
-    tags = np.where(validity(values), np.uint8(other[0]), np.uint8(null[0]))
-    return [_cut(tags[:, None]), if_present([*pieces, *null_where_null(values)], len(values))]
+    is_valid = validity(values)
+    return [*only_where(is_valid, other, *pieces), *only_where(~is_valid, null)]
 
 
 def _present(shape: AvroType, kind: Type, values: pa.Array) -> list[Piece]:
@@ -54,8 +64,8 @@ def _present(shape: AvroType, kind: Type, values: pa.Array) -> list[Piece]:
         offsets, items = items_of(values)
         inside = joined(_value(shape.parts[0], kind.element, items, 0) or [b""], len(items))
         sizes = np.diff(offsets)
-        ending = _cut(np.zeros((len(sizes), 1), np.uint8), np.minimum(sizes, 1))
-        return [_varints(sizes), listed(values, offsets, inside, b""), ending]
+        ending = only_where(sizes > 0, b"\0")
+        return [_varints(sizes), listed(values, offsets, inside, b""), *ending]
     if kind.kind == "decimal":
         return _decimals(shape, kind, values)
     if shape.kind == "boolean":
@@ -115,19 +125,10 @@ def _numbers(values: pa.Array) -> np.ndarray:
 
 
 def _varints(numbers: np.ndarray) -> pa.Array:
-    """Seven bits to a byte, from the lowest on, with the sign in the very lowest."""
-    numbers = numbers.astype(np.int64)
-    rest = (numbers << 1 ^ numbers >> 63).view(np.uint64)
-    if (width := -(-int(rest.max()).bit_length() // 7)) <= 1:
-        return _cut(rest.astype(np.uint8)[:, None])
-    groups, is_used = np.empty((len(rest), width), np.uint8), np.ones((len(rest), width), bool)
-    sizes = np.ones(len(rest), np.int32)
-    for place in range(width):
-        has_more = rest > 0x7F
-        groups[:, place] = rest.astype(np.uint8) & 0x7F | has_more.view(np.uint8) << 7
-        is_used[:, place + 1 : place + 2], rest = has_more[:, None], rest >> 7
-        sizes += has_more
-    return _binary(groups[is_used], sizes)
+    numbers, count = np.ascontiguousarray(numbers, np.int64), len(numbers)
+    if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < 64:
+        return _cut((numbers << 1).astype(np.uint8)[:, None])
+    return written_by(write_varints, np.ones(count, bool), _VARINT_BYTES * count, numbers)
 
 
 def _cut(rows: np.ndarray, sizes: np.ndarray | None = None) -> pa.Array:

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type, utf8
-from tailrace.formats.by_column import bytes_of
-from tailrace.formats.pieces import Piece, if_present, items_of, joined, listed, null_where_null
+from tailrace.formats.by_column import bytes_of, validity
+from tailrace.formats.pieces import Piece, items_of, joined, listed, null_where_null, only_where
 from tailrace.formats.printing import has_any, is_printable, printed
 
 _ESCAPES = {"\\": "\\\\", '"': '\\"'} | {chr(code): f"\\u{code:04X}" for code in range(32)}
@@ -62,28 +62,30 @@ class JsonWriter:
         pieces = self._pieces(kind, values)
         if values.null_count == hidden:
             return pieces
-        return [joined(pieces, len(values)).fill_null(b"null")]
+        is_valid = validity(values)
+        return [*only_where(is_valid, *pieces), *only_where(~is_valid, b"null")]
 
     def _object(
         self, fields: Sequence[Field], columns: Sequence[pa.Array], hidden: int
     ) -> list[Piece]:
         """`hidden` rows are null in each column because their struct is."""
-        pieces: list[Piece] = []
+        pieces: list[Piece] = [b"{"]
+        has_members = np.zeros(len(columns[0]), bool)
+        every_row = ~has_members
         for field, values in zip(fields, columns, strict=True):
             if self.keeps_nulls or values.null_count == hidden:
-                pieces += _key(field.name), *self._or_null(field.type, values, hidden)
+                is_present, value = every_row, self._or_null(field.type, values, hidden)
             else:
-                member = [_key(field.name), *self._pieces(field.type, values)]
-                pieces.append(if_present(member, len(values)))
-        # Each member begins with a comma. The brace replaces the first.
-        if isinstance(pieces[0], bytes):
-            return [b"{" + pieces[0][1:], *pieces[1:], b"}"]
-        return [pc.binary_replace_slice(joined(pieces, len(columns[0])), 0, 1, "{"), b"}"]
+                is_present, value = validity(values), self._pieces(field.type, values)
+            comma = only_where(has_members, b",") if (is_present > has_members).any() else [b","]
+            pieces += only_where(is_present, *comma, _key(field.name), *value)
+            has_members = has_members | is_present
+        return [*pieces, b"}"]
 
 
 @lru_cache(1 << 14)
 def _key(name: str) -> bytes:
-    return f',"{utf8.repair(name).translate(str.maketrans(_ESCAPES))}":'.encode()
+    return f'"{utf8.repair(name).translate(str.maketrans(_ESCAPES))}":'.encode()
 
 
 def quoted(texts: pa.Array) -> list[Piece]:

@@ -63,4 +63,6 @@ def encoded(columns: Sequence[Column], format_name: str) -> Sequence[NamedExpr]:
             f"spec.sql: the column {nested.name} is {nested.type}, which CSV cannot hold. Select "
             "its fields, or use to_json."
         )
-    return list(map(NamedExpr.named, map(as_field, columns), names))
+    # The writer repairs strings itself, which spares them a trip through DuckDB.
+    fields = (column if column.type == dt.STRING else as_field(column) for column in columns)
+    return list(map(NamedExpr.named, fields, names))

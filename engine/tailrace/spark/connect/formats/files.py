@@ -8,7 +8,8 @@ from tailrace import datatypes as dt
 from tailrace.connectors.files.listing import FileSet
 from tailrace.errors import QueryError, excerpt
 from tailrace.expressions.functions import apply
-from tailrace.expressions.tree import Column, literal
+from tailrace.expressions.tree import Column, encoding, literal
+from tailrace.formats.csv_writer import without
 from tailrace.formats.json.exact import CORRUPT_RECORD
 from tailrace.spark.connect.formats import FORMATS, Fields, Format, FormatContext, Read, Write
 from tailrace.spark.connect.options import Options
@@ -44,7 +45,6 @@ _PATTERNS = {
     "timestamp": "timestampFormat",
     "timestamp_ntz": "timestampNTZFormat",
 }
-_TRIMS = {"leading": "ltrim", "trailing": "rtrim", "both": "trim"}
 _WHITE_SPACE = " \t\r\n"
 _REBASING = dict.fromkeys(["datetimeRebaseMode", "int96RebaseMode"], ("CORRECTED", "EXCEPTION"))
 
@@ -183,10 +183,12 @@ def _write(write: Write) -> Fields:
         _write_times(write)
     if name != "csv":
         return {"files": files, "format": name}
-    if function := _TRIMS.get(_trimmed_ends(options, default=True)):
+    if (side := _trimmed_ends(options, default=True)) != "none":
         for column in _content(write):
             if column.type == dt.STRING:
-                write.values[column] = apply(function, literal(_WHITE_SPACE), column)
+                write.values[column] = encoding(
+                    dt.STRING, without, column, given=(_WHITE_SPACE, side)
+                )
     csv = _csv_signs(options) | {"header": options.flag("header")} | options.same("escapeFormulas")
     return {"files": files, "format": name, "csv": csv}
 
