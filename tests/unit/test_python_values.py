@@ -1,9 +1,11 @@
 """Converting by column gives exactly what Arrow, PySpark and pandas give value by value."""
 
+import gc
 import random
 import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pandas as pd
 import pyarrow as pa
@@ -92,6 +94,11 @@ def test_arguments_are_those_of_pyspark(ddl, machine_zone):
         ("struct<a: string, b: int>", [("x", 1), {"a": "y"}], False),
         ("struct<a: string, b: int>", [("x", 1), ("y",)], False),
         ("struct<a: string, b: int>", [(1.0, 1)], False),
+        ("struct<a: string, b: int>", [{"b": 1, "c": 2}, None, {"a": "y"}], True),
+        ("array<string>", [["a", None], None, []], True),
+        ("array<string>", [["a", 1]], False),
+        ("array<int>", [(1, 2)], False),
+        ("binary", [bytearray(b"a")], False),
         ("struct<a: decimal(5,1)>", [(Decimal("1.25"),)], False),
     ],
 )
@@ -102,6 +109,29 @@ def test_results_that_need_coercion_are_left_to_pyspark(ddl, values, is_plain):
     if is_plain:
         convert = conversion.LocalDataToArrowConversion._create_converter(field.dataType)
         assert made.equals(pa.array(list(map(convert, values)), layout))
+
+
+@pytest.mark.parametrize(
+    "ddl", ["timestamp", "array<array<binary>>", "array<struct<a: timestamp, b: array<string>>>"]
+)
+def test_results_are_those_of_pyspark(ddl, machine_zone):
+    field, draw = columns_of(f"x {ddl}").spark[0], random.Random(ddl)
+    convert = conversion.LocalDataToArrowConversion._create_converter(field.dataType)
+    layout = to_arrow_type(field.dataType, timezone="Asia/Tokyo")
+    for moment in MOMENTS[:-1]:
+        values = [drawn(field.dataType, draw, datetime(*moment)) for _ in range(60)]
+        if ddl == "timestamp":
+            values += [datetime(*moment), datetime(*moment, tzinfo=ZoneInfo("Asia/Kolkata"))]
+        if (made := plain_array(values, field, layout)) is None:
+            assert "timestamp" in ddl
+            assert time.tzname[0] != "UTC"
+        else:
+            assert made.equals(pa.array(list(map(convert, values)), layout))
+
+
+def test_the_collector_is_left_as_it_was():
+    udf_values(pa.array([{"a": 1}]), columns_of("a int").spark)
+    assert gc.isenabled()
 
 
 def test_frames_are_converted_together_as_they_would_be_alone():

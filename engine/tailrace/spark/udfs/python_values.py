@@ -4,11 +4,13 @@ Arrow and PySpark convert times, decimals and nested values one by one, which ta
 UDFs do. This gives the same values a column at a time, and leaves unusual columns to them.
 """
 
+import gc
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from itertools import pairwise, repeat
-from operator import methodcaller
+from itertools import chain, pairwise, repeat
+from operator import is_, itemgetter, methodcaller
 from types import NoneType
 from typing import Any
 
@@ -23,6 +25,18 @@ from pyspark.sql import conversion, types  # isort: skip
 _HOUR_S = 3600
 _USUAL_DAYS = range(-25_567, 2_932_000)  # From 1900 to 9997.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Converting makes many containers but no cycles, so looking for those would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def pylist(values: pa.Array) -> list[Any]:
@@ -40,6 +54,7 @@ def pylist(values: pa.Array) -> list[Any]:
     return list(values.to_pylist())
 
 
+@collector_paused()
 def udf_values(values: pa.Array, kind: types.DataType) -> list[Any]:
     """As a plain UDF gets them: Rows, dicts, and times in the machine's zone."""
     match kind:
@@ -63,6 +78,7 @@ def udf_values(values: pa.Array, kind: types.DataType) -> list[Any]:
     return list(map(convert, values.to_pylist())) if convert else pylist(values)
 
 
+@collector_paused()
 def rows_of(fields: Any, tuples: Iterable[tuple[Any, ...]]) -> list[types.Row]:
     """Bypasses Row's constructor and `__setattr__`, which cost several times as much."""
     rows: list[types.Row] = list(map(tuple.__new__, repeat(types.Row), tuples))
@@ -73,14 +89,24 @@ def rows_of(fields: Any, tuples: Iterable[tuple[Any, ...]]) -> list[types.Row]:
 
 def plain_array(values: Sequence[Any], field: types.StructField, layout: Any) -> pa.Array | None:
     """A UDF's results, if none of them needs PySpark's coercions."""
-    given, kind = set(map(type, values)), field.dataType
+    given = set(map(type, values))
     if NoneType in given and not field.nullable:
         return None
     given.discard(NoneType)
-    if isinstance(kind, types.StructType):
-        return _struct_array(values, kind, layout) if given <= {tuple, types.Row} else None
-    if isinstance(kind, types.StringType):
-        return pa.array(values, layout) if given <= {str} else None
+    match kind := field.dataType:
+        case types.StructType():
+            is_record = given <= {tuple, types.Row} or given == {dict}
+            return _struct_array(values, kind, layout, dict in given) if is_record else None
+        case types.ArrayType():
+            return _list_array(values, kind, layout) if given <= {list} else None
+        case types.StringType():
+            return pa.array(values, layout) if given <= {str} else None
+        case types.BinaryType():
+            return pa.array(values, layout) if given <= {bytes} else None
+        case types.TimestampType() if given <= {datetime} and time.tzname == ("UTC", "UTC"):
+            # Arrow takes a time without a zone as UTC, and PySpark as the machine's.
+            times = pa.array(values, layout)
+            return times if _are_usual(times) and not time.timezone else None
     if conversion.LocalDataToArrowConversion._need_converter(kind):
         return None
     try:
@@ -89,16 +115,39 @@ def plain_array(values: Sequence[Any], field: types.StructField, layout: Any) ->
         return None
 
 
-def _struct_array(values: Sequence[Any], kind: types.StructType, layout: Any) -> pa.Array | None:
-    blank = (None,) * len(kind)
-    filled = [blank if value is None else value for value in values]
-    if not blank or set(map(len, filled)) != {len(blank)}:
+def _struct_array(
+    values: Sequence[Any], kind: types.StructType, layout: Any, by_name: bool
+) -> pa.Array | None:
+    filled, is_null = _filled(values, {} if by_name else (None,) * len(kind))
+    if not kind.fields or not (by_name or set(map(len, filled)) == {len(kind)}):
         return None
-    members = list(map(plain_array, zip(*filled, strict=True), kind, (f.type for f in layout)))
-    if any(member is None for member in members):
-        return None
-    is_null = pa.array([value is None for value in values], pa.bool_())
+    members = []
+    for n, field in enumerate(kind):
+        picked = (
+            map(dict.get, filled, repeat(field.name)) if by_name else map(itemgetter(n), filled)
+        )
+        if (member := plain_array(list(picked), field, layout[n].type)) is None:
+            return None
+        members.append(member)
     return pa.StructArray.from_arrays(members, fields=layout, mask=is_null)
+
+
+def _list_array(values: Sequence[Any], kind: types.ArrayType, layout: Any) -> pa.Array | None:
+    filled, is_null = _filled(values, [])
+    element = types.StructField("", kind.elementType, kind.containsNull)
+    items = plain_array(list(chain.from_iterable(filled)), element, layout.value_type)
+    if items is None:
+        return None
+    offsets = np.fromiter(chain([0], map(len, filled)), np.int32).cumsum(dtype=np.int32)
+    return pa.ListArray.from_arrays(offsets, items, layout, mask=is_null)
+
+
+def _filled(values: Sequence[Any], blank: Any) -> tuple[Sequence[Any], pa.Array | None]:
+    """The values with `blank` for None, and where those were."""
+    is_null = np.frombuffer(bytes(map(is_, values, repeat(None))), bool)
+    if not is_null.any():
+        return values, None
+    return [blank if value is None else value for value in values], pa.array(is_null)
 
 
 def _converter(kind: types.DataType) -> Any:

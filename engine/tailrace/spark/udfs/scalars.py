@@ -11,7 +11,7 @@ from tailrace.operators.python.base import CallContext, in_batches, user_code
 from tailrace.spark.udfs.coercion import coercion
 from tailrace.spark.udfs.columns import Columns, expect
 from tailrace.spark.udfs.pickled import Pickled, enter
-from tailrace.spark.udfs.python_values import plain_array
+from tailrace.spark.udfs.python_values import collector_paused, plain_array
 
 from pyspark.sql.conversion import LocalDataToArrowConversion  # isort: skip
 from pyspark.util import PythonEvalType as Kind  # isort: skip
@@ -76,7 +76,8 @@ class ScalarUdf(Udf):
         with user_code():  # Within a generator, a StopIteration would be reported as our own.
             values = [function(*row) for row in each_row]
         convert = self._through_arrow if self.kind == Kind.SQL_ARROW_BATCHED_UDF else self._coerced
-        return convert(values)
+        with collector_paused():
+            return convert(values)
 
     def _through_arrow(self, values: Sequence[Any]) -> pa.Table:
         kind, layout = self.result.spark[0].dataType, self.result.schema.types[0]
