@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from tailrace import QueryError, native
 from tailrace import datatypes as dt
@@ -262,3 +263,16 @@ def test_csv_messages():
         '"say ""a,b""",1970-01-03',
     ]
     assert writers.csv_messages((dt.DATE,), "UTC", days[:2]).to_pylist() == ["1970-01-01", '""']
+
+
+def test_snappy_skips_only_the_columns_that_it_cannot_shrink(chance):
+    numbers = range(40_000)
+    rows = {
+        "a.b": [{"id": chance.randbytes(16).hex(), "tags": [f"tag number {n}"]} for n in numbers],
+        "late": [f"note {n}" if n > 30_000 else None for n in numbers],
+    }
+    for codec, first in ("snappy", "UNCOMPRESSED"), ("zstd", "ZSTD"):
+        file = pq.ParquetFile(pa.BufferReader(writers.parquet(pa.table(rows), codec)))
+        codecs = [file.metadata.row_group(0).column(n).compression for n in range(3)]
+        assert codecs == [first, codec.upper(), codec.upper()]
+        assert file.read().to_pydict() == rows

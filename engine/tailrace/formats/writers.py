@@ -4,6 +4,7 @@ The plan has already put values in Spark's text forms: for JSON and text the tab
 finished lines, and for CSV every column is text.
 """
 
+import io
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -20,6 +21,8 @@ _FOR_MESSAGES = CsvOutput.model_construct(escape_formulas=False)
 _GZIP_WINDOW_BITS = 16 + 15
 _DICTIONARY_BYTES = 256 << 10
 """A larger dictionary is slow to build, and seldom makes the file smaller."""
+_SAMPLE_ROWS = 1024
+_WORTH_SAMPLING_ROWS = 32 * _SAMPLE_ROWS
 # Numbers, phone numbers and @names also start with these signs, but call nothing.
 _FORMULA = r"^(\s*(?:=|[+@-][^\pL]*\pL[\w.$]*[(|!]|[+@-].*[A-Za-z]\())"
 
@@ -31,8 +34,10 @@ def encode(
         return parquet(table, compression or "snappy")
     if format_name == "text":
         table = utf8.unescaped(table)
-    data = b"".join(_csv(table, options) if format_name == "csv" else _lines(table))
-    return _gzipped(data) if compression == "gzip" else data
+    (file := io.BytesIO()).writelines(
+        _csv(table, options) if format_name == "csv" else _lines(table)
+    )
+    return _gzipped(file.getvalue()) if compression == "gzip" else file.getvalue()
 
 
 def _gzipped(data: bytes) -> bytes:
@@ -44,17 +49,37 @@ def _gzipped(data: bytes) -> bytes:
 
 def parquet(table: pa.Table, compression: str, *, store_schema: bool = True) -> bytes:
     """As in Spark, a decimal of up to 18 digits is stored as an integer."""
+    table = utf8.unescaped(table)
+    is_sampled = compression == "snappy" and len(table) >= _WORTH_SAMPLING_ROWS
+    return _parquet_file(
+        table,
+        compression=_codecs(table) if is_sampled else compression,
+        store_schema=store_schema,
+        dictionary_pagesize_limit=_DICTIONARY_BYTES,
+    ).getvalue()
+
+
+def _parquet_file(table: pa.Table, **options: object) -> io.BytesIO:
     import pyarrow.parquet as pq
 
-    pq.write_table(
-        utf8.unescaped(table),
-        sink := pa.BufferOutputStream(),
-        compression=compression,
-        store_schema=store_schema,
-        store_decimal_as_integer=True,
-        dictionary_pagesize_limit=_DICTIONARY_BYTES,
-    )
-    return bytes(sink.getvalue())
+    file = io.BytesIO()  # It grows in place, and gives its bytes without a copy.
+    pq.write_table(table, file, store_decimal_as_integer=True, write_batch_size=8192, **options)
+    return file
+
+
+def _codecs(table: pa.Table) -> dict[str, str]:
+    """Snappy is slowest on what it cannot shrink, such as UUIDs and hashes. So a column is left as
+    it is if a sample shrinks by less than an eighth."""
+    import pyarrow.parquet as pq
+
+    sample = table.slice(len(table) // 2, _SAMPLE_ROWS)
+    file = _parquet_file(sample, compression="snappy", use_dictionary=False, write_statistics=False)
+    group, codecs = pq.read_metadata(file).row_group(0), {}
+    for column in map(group.column, range(group.num_columns)):
+        size = column.total_uncompressed_size
+        is_dense = size > 8 * _SAMPLE_ROWS and column.total_compressed_size > size * 7 / 8
+        codecs[column.path_in_schema] = "none" if is_dense else "snappy"
+    return codecs
 
 
 def extension(format_name: str, compression: str | None) -> str:
