@@ -14,7 +14,7 @@ import pytest
 from tailrace import QueryError, native
 from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import parse_type
-from tailrace.formats import time_formatter, writers
+from tailrace.formats import pieces, time_formatter, writers
 from tailrace.formats.avro import column_writer
 from tailrace.formats.avro.encoder import AvroWriter, schema_for
 from tailrace.formats.csv_writer import without
@@ -107,6 +107,12 @@ def as_json(kind, value, keeps_nulls):
     if kind.is_float:
         return java_text(value) if math.isfinite(value) else f'"{java_text(value)}"'
     return str(value)
+
+
+def test_columns_without_bytes_are_joined():
+    texts, nulls = pa.array(["", ""]), pa.nulls(2, pa.string())
+    assert pieces.joined([texts, texts], 2).to_pylist() == [b"", b""]
+    assert pieces.joined([nulls, nulls], 2).to_pylist() == [None, None]
 
 
 def test_json(chance):

@@ -99,9 +99,10 @@ def written_by(
     kernel: Callable[..., int], is_valid: np.ndarray, most_bytes: int, *arguments: Any
 ) -> pa.Array:
     """The binary column that one of `piece_kernels` writes."""
-    out, ends = pa.allocate_buffer(most_bytes + WIDTH), np.zeros(len(is_valid) + 1, np.int32)
+    out = np.frombuffer(pa.allocate_buffer(most_bytes + WIDTH), np.uint8)
+    ends = np.zeros(len(is_valid) + 1, np.int32)
     size = kernel(*arguments, out, ends)
-    return array_of(pa.binary(), is_valid, ends, np.frombuffer(out, np.uint8, size))
+    return array_of(pa.binary(), is_valid, ends, out[:size])
 
 
 def null_where_null(values: pa.Array) -> list[Piece]:

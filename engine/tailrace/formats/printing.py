@@ -100,7 +100,7 @@ def _timestamps(times: pa.Array, zone_name: str | None) -> pa.Array:
 def _days(days: np.ndarray) -> np.ndarray:
     """Prints each day only once, if they lie close together."""
     if len(days) and (last := days.max()) - (first := days.min()) + 1 < len(days):
-        return _days(np.arange(first, last + 1)).take(days - first)
+        return np.asarray(_days(np.arange(first, last + 1)).take(days - first))
     return bytes_of(pa.array(days.astype(np.int32), pa.date32()).cast(pa.string()))[0].view("S10")
 
 

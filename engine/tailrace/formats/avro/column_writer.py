@@ -1,5 +1,7 @@
 """Encodes Avro by column. Rare kinds of schema and rows that do not fit are left to fastavro."""
 
+from inspect import unwrap
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +20,7 @@ from tailrace.formats.pieces import (
     only_where,
     written_by,
 )
+from tailrace.native import is_worth_compiling
 
 _NUMBERS = {"int": pa.int32(), "long": pa.int64(), "float": pa.float32(), "double": pa.float64()}
 _DECIMAL_BYTES = 16
@@ -128,7 +131,12 @@ def _varints(numbers: np.ndarray) -> pa.Array:
     numbers, count = np.ascontiguousarray(numbers, np.int64), len(numbers)
     if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < 64:
         return _cut((numbers << 1).astype(np.uint8)[:, None])
-    return written_by(write_varints, np.ones(count, bool), _VARINT_BYTES * count, numbers)
+    write = (
+        write_varints
+        if is_worth_compiling(write_varints, numbers.nbytes)
+        else unwrap(write_varints)
+    )
+    return written_by(write, np.ones(count, bool), _VARINT_BYTES * count, numbers)
 
 
 def _cut(rows: np.ndarray, sizes: np.ndarray | None = None) -> pa.Array:
