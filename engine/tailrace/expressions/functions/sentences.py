@@ -23,6 +23,14 @@ _WORD, _NUMBER = r"[aA]++(?:[-'.][aA]++)*+", r"0++(?:[',.]0++)*+"
 _TOKEN = re.compile(rf"(?:[#.](?=0)|{_WORD}|(?=0))(?:{_NUMBER}{_WORD})*+(?:{_NUMBER}%?)?")
 
 
+class _Classes(dict[int, str]):
+    def __missing__(self, point: int) -> str:
+        return self.setdefault(point, _class_of(chr(point)))
+
+
+_CLASSES = _Classes()
+
+
 @function("sentences", defaults=("", ""))
 def sentences(text: Expr, language: Expr, country: Expr) -> Expr:
     """Only Thai has rules of its own, and its script is refused."""
@@ -31,7 +39,7 @@ def sentences(text: Expr, language: Expr, country: Expr) -> Expr:
 
 
 def _sentences(text: str) -> list[list[str]]:
-    classes = text.translate({ord(each): _class_of(each) for each in set(text)})
+    classes = text.translate(_CLASSES)
     if odd := _ERRATIC.search(classes):  # Java breaks such text by no documented rule.
         raise _unsupported(text[odd.start() : odd.end()])
     ends = sorted({0, len(text), *(found.end() for found in _SENTENCE_END.finditer(classes))})

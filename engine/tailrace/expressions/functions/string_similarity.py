@@ -1,6 +1,7 @@
 """String distances, soundex, luhn_check and mask."""
 
 import unicodedata
+from functools import lru_cache
 from string import ascii_letters
 
 import numpy as np
@@ -11,7 +12,7 @@ from tailrace.datatypes import BOOLEAN, DOUBLE, INT, STRING
 from tailrace.errors import QueryError
 from tailrace.expressions import nullability
 from tailrace.expressions.coercion import coerce
-from tailrace.expressions.functions.binary import only_text, spans
+from tailrace.expressions.functions.binary import column_of, only_text, spans
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.functions.similarity_kernels import (
     CODE_SIZE,
@@ -109,14 +110,22 @@ def _mark(given: Expr) -> str | None:
 
 
 def _masked(marks: tuple[str | None, ...], texts: pa.Array) -> pa.Array:
-    data = texts.fill_null("")
-    points = np.frombuffer(spans(data)[0].tobytes().decode().encode("utf-32-le"), np.uint32)
-    distinct, places = np.unique(points, return_inverse=True)
-    table = pa.array([_hidden(marks, chr(point)) for point in distinct.tolist()], pa.string())
-    offsets = np.append(0, np.cumsum(pc.utf8_length(data).to_numpy())).astype(np.int32)
+    data, ends = spans(texts)
+    if data.max(initial=0) < 0x80 and all(mark is None or mark.isascii() for mark in marks):
+        return column_of(pa.string(), _masked_ascii(marks).take(data), ends, texts)
+    filled = texts.fill_null("")
+    points = np.frombuffer(spans(filled)[0].tobytes().decode().encode("utf-32-le"), np.uint32)
+    found = pa.array(points).dictionary_encode()
+    table = pa.array([_hidden(marks, chr(n)) for n in found.dictionary.to_pylist()], pa.string())
+    offsets = np.append(0, np.cumsum(pc.utf8_length(filled).to_numpy())).astype(np.int32)
     return pc.binary_join(
-        pa.ListArray.from_arrays(offsets, table.take(places), mask=texts.is_null()), ""
+        pa.ListArray.from_arrays(offsets, table.take(found.indices), mask=texts.is_null()), ""
     )
+
+
+@lru_cache(64)
+def _masked_ascii(marks: tuple[str | None, ...]) -> np.ndarray:
+    return np.array([ord(_hidden(marks, chr(n))) for n in range(0x80)], np.uint8)
 
 
 def _hidden(marks: tuple[str | None, ...], character: str) -> str:
