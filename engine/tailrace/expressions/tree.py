@@ -291,6 +291,15 @@ def raises(error_class: str, message: str) -> str:
     return f"error('[{error_class}] ' || {message})"
 
 
+def or_raises(error_class: str, message: str) -> str:
+    """SQL for $0, which fails as `raises` does if that is null.
+
+    DuckDB computes what two calls of coalesce share for every row, here the message. It leaves
+    alone what is in a CASE that it cannot work out beforehand.
+    """
+    return f"coalesce($0, CASE WHEN random() <= 1 THEN {raises(error_class, message)} END)"
+
+
 def variable(name: str, kind: Type, source: Expr | None = None) -> Variable:
     """`source` is the expression that its values come from, if that is known."""
     escapes = not source or source.may_hold_escapes

@@ -14,7 +14,7 @@ from tailrace.expressions.escapes import repaired
 from tailrace.expressions.functions.binary import as_latin1, bytes_of
 from tailrace.expressions.functions.logic import case
 from tailrace.expressions.functions.registry import apply, constant, function, row_by_row
-from tailrace.expressions.tree import Expr, Literal, call, literal, raises
+from tailrace.expressions.tree import Expr, Literal, call, literal, or_raises
 
 _CHARSETS = ("utf-8", "us-ascii", "iso-8859-1", "utf-16", "utf-16be", "utf-16le", "utf-32")
 _HMACS = ("sha224", "sha256", "sha384", "sha512", "sha1", "md5")
@@ -25,8 +25,8 @@ _WHOLE_BASE64 = f"({_BASE64}{{4}})*({_BASE64}{{2}}(==)?|{_BASE64}{{3}}=?)?"
 
 def or_fail(attempt: Expr, source: Expr, error_class: str, complaint: str) -> Expr:
     """The attempt's value. It fails the query if that is null and its source is not."""
-    failure = raises(error_class, "'''' || left(CAST($1 AS VARCHAR), 80) || ''' ' || $2")
-    return call(attempt.type, f"coalesce($0, {failure})", attempt, source, literal(complaint))
+    template = or_raises(error_class, "'''' || left(CAST($1 AS VARCHAR), 80) || ''' ' || $2")
+    return call(attempt.type, template, attempt, source, literal(complaint))
 
 
 def _of_bytes(template: str, value: Expr) -> Expr:

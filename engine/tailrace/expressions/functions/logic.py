@@ -155,7 +155,13 @@ def if_else(test: Expr, then: Expr, otherwise: Expr) -> Expr:
 @function("coalesce", nullable=nullability.if_all_are)
 def coalesce(first: Expr, *others: Expr) -> Expr:
     values = unify([first, *others])
-    return call(values[0].type, f"coalesce({slots(values)})", *values, safe=True, lazy=True)
+    # DuckDB computes what two calls of coalesce share for every row, unless it is in a CASE.
+    start = next((n for n, value in enumerate(values) if not isinstance(value, Literal)), 0)
+    parts = (
+        f"CASE WHEN ${start} IS NULL THEN ${n} END" if n > start and value.may_fail() else f"${n}"
+        for n, value in enumerate(values)
+    )
+    return call(values[0].type, f"coalesce({', '.join(parts)})", *values, safe=True, lazy=True)
 
 
 @function("nvl ifnull", nullable=nullability.if_all_are)

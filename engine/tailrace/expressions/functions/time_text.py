@@ -14,7 +14,7 @@ from tailrace.expressions.functions import time_of_day
 from tailrace.expressions.functions.registry import function
 from tailrace.expressions.time_to_text import formatted
 from tailrace.expressions.time_zones import BATCH_TIME, for_each_text
-from tailrace.expressions.tree import Expr, Literal, call, raises
+from tailrace.expressions.tree import Expr, Literal, call, or_raises
 from tailrace.expressions.unix_time import micros_since_epoch, time_at
 from tailrace.formats import datetimes
 
@@ -50,8 +50,7 @@ def _parse(target: Type, lenient: bool, value: Expr, pattern: Expr | None = None
             "'''' || left($1, 80) || ''' does not fit ' || $2 || '. Use "
             f"try_to_{'date' if target == dt.DATE else 'timestamp'} to get null instead.'"
         )
-        problem = raises("CANNOT_PARSE_TIMESTAMP", message)
-        parsed = call(kind, f"coalesce($0, {problem})", parsed, text, pattern)
+        parsed = call(kind, or_raises("CANNOT_PARSE_TIMESTAMP", message), parsed, text, pattern)
     return cast(parsed, target)
 
 
