@@ -16,7 +16,7 @@ from tailrace import QueryError, native
 from tailrace import datatypes as dt
 from tailrace.datatypes import utf8
 from tailrace.datatypes.ddl import parse_type
-from tailrace.expressions.functions import wide_decimals
+from tailrace.expressions import wide_decimals
 from tailrace.formats import wkb
 
 from tests.support.statements import answers, plain
@@ -157,6 +157,24 @@ def test_wide_decimals_are_exact_or_null(chance, symbol):
         assert found == [v if v.copy_abs() < 10 ** (38 - result.scale) else None for v in exact] + [
             None
         ]
+
+
+def test_quotients_just_below_a_power_of_two_are_exact(chance):
+    """Arrow's long division gets many of these wrong."""
+    divisors = [chance.choice([10**17, chance.getrandbits(n) + 1]) for n in range(20, 60)]
+    pairs = [
+        (d * 2**bits - less, d) for d in divisors for bits in (32, 62, 64) for less in (1, d // 2)
+    ]
+    a, b = ([Decimal(number) for number in side] for side in zip(*pairs, strict=True))
+    sides, whole = [pa.array(side, pa.decimal128(38, 0)) for side in (a, b)], dt.decimal(38, 0)
+    for symbol, operate in {"div": EXACT.divide_int, "%": EXACT.remainder}.items():
+        found = wide_decimals.operate(symbol, whole, False, *sides)
+        assert found.to_pylist() == list(map(operate, a, b))
+    for scale in (9, 17, 18):
+        halves = [EXACT.subtract(Decimal(2**bits), Decimal("0.5")) for bits in range(1, 64)]
+        sql = "bigint(m), CAST(m - 0.1 AS DECIMAL(20,0))"
+        wholes = list(map(int, halves))
+        assert select(sql, m=(f"DECIMAL(38,{scale})", halves)) == [wholes, wholes]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_decimals_are_divided_exactly_at_every_size(chance, left, right, scale):
     assert quotients == [rounded(EXACT.divide(x, y), scale) for x, y in zip(a, b, strict=True)]
 
 
-@pytest.mark.parametrize("kind", [(12, 4), (17, 4), (18, 4), (25, 6), (38, 14), (38, 17)])
+@pytest.mark.parametrize("kind", [(12, 4), (17, 4), (18, 4), (25, 6), (38, 14), (38, 17), (38, 30)])
 def test_decimals_are_rounded_and_cast_exactly_at_every_size(chance, kind):
     values = decimals(chance, *kind)
     sql = "round(m, 2), try_cast(m AS DECIMAL(14,1)), double(m), try_cast(m AS BIGINT)"
@@ -76,6 +76,19 @@ def test_decimals_are_rounded_and_cast_exactly_at_every_size(chance, kind):
         list(map(float, values)),
         [int(value) if -(2**63) <= int(value) < 2**63 else None for value in values],
     ]
+
+
+@pytest.mark.parametrize("kind", [(38, 18), (38, 38), (20, 17)])
+def test_wide_decimals_are_written_without_an_exponent(chance, kind):
+    values = [*decimals(chance, *kind), Decimal(f"0e-{kind[1]}")]
+    assert select("string(m)", m=(f"DECIMAL{kind}", [None, *values])) == [
+        [None, *(f"{value:f}" for value in values)]
+    ]
+
+
+def test_a_later_argument_that_two_calls_of_coalesce_share_is_still_skipped():
+    columns = {"a": ("INT", [1, None]), "i": ("INT", [2**31 - 1, 3])}
+    assert select("coalesce(a, i * i), nvl(-a, i * i)", **columns) == [[1, 9], [-1, 9]]
 
 
 @pytest.mark.parametrize("kind", ["TINYINT", "BIGINT", "FLOAT", "DOUBLE", "DECIMAL(6,2)"])

@@ -5,7 +5,14 @@ from dataclasses import replace
 from tailrace import datatypes as dt
 from tailrace.datatypes import Type
 from tailrace.errors import QueryError
-from tailrace.expressions import interval_casts, text_casts, time_casts, unix_time, variant_casts
+from tailrace.expressions import (
+    interval_casts,
+    text_casts,
+    time_casts,
+    unix_time,
+    variant_casts,
+    wide_decimals,
+)
 from tailrace.expressions.time_zones import instant_at, wall_clock
 from tailrace.expressions.to_text import as_text, java_digits
 from tailrace.expressions.tree import (
@@ -19,12 +26,12 @@ from tailrace.expressions.tree import (
     literal,
     make_struct,
     map_of_entries,
+    or_raises,
     raises,
     unless_null,
 )
+from tailrace.expressions.wide_decimals import NARROW_DIGITS
 
-NARROW_DIGITS = 18
-"""What DuckDB holds in 64 bits."""
 NULL_KEY = raises("NULL_MAP_KEY", "'The key of a map cannot be null.'")
 
 
@@ -59,6 +66,8 @@ def _cast(value: Expr, target: Type, lenient: bool) -> Expr:
         if isinstance(value, Literal) and source.is_integer and target.is_integer:
             return literal(value.value, target)
         return call(target, "$0", value, safe=True)
+    if wide_decimals.is_never_narrow(value) and target.is_float:
+        return wide_decimals.as_float(value, target)
     if source.kind == "decimal" and target.is_float:  # Even the greatest decimal fits a FLOAT.
         return call(target, _between_numbers(source, target), value, safe=True)
     attempt = _attempt(value, target)
@@ -75,7 +84,7 @@ def _cast(value: Expr, target: Type, lenient: bool) -> Expr:
         f"'''' || left(CAST($1 AS VARCHAR), 80) || ''' cannot be cast to {str(target).upper()}. "
         "Use try_cast to get null instead.'"
     )
-    return call(target, f"coalesce($0, {raises(problem, message)})", attempt, value)
+    return call(target, or_raises(problem, message), attempt, value)
 
 
 def _between_times(time: Expr, target: Type, lenient: bool) -> Expr:
@@ -156,6 +165,10 @@ def _attempt(value: Expr, target: Type) -> Expr:
     if source.is_float and target.kind == "decimal":  # Java rounds the printed digits.
         digits = call(dt.STRING, f"invoke(lambda x: {java_digits(dt.DOUBLE)}, $0::DOUBLE)", value)
         return call(target, text_casts.as_decimal(target, target.precision == target.scale), digits)
+    if wide_decimals.is_never_narrow(value) and target.is_integer:
+        return cast(wide_decimals.as_bigint(value), target, lenient=True)
+    if wide_decimals.is_never_narrow(value) and target.kind == "decimal":
+        return wide_decimals.rescaled(value, target)
     if (source.is_numeric or source == dt.BOOLEAN) and target.is_numeric:
         return call(target, _between_numbers(source, target), value)
     raise QueryError(f"cannot cast {source} to {target}.")
@@ -172,8 +185,7 @@ def _micros_in(seconds: Expr) -> Expr:
             f"-{unix_time.MOST_US} - 1 ELSE $0 * {dt.SECOND_US} END"
         )
         return call(dt.BIGINT, template, cast(seconds, dt.BIGINT))
-    micros = "CAST(trunc(TRY_CAST(trunc($0, 6) AS DECIMAL(31,6)) * 1000000) AS HUGEINT)"
-    return call(dt.BIGINT, wrapped(micros, 64), seconds)
+    return wide_decimals.as_bigint(seconds, 6, wraps=True)
 
 
 def wrapped(number: str, bits: int) -> str:

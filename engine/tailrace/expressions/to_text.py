@@ -6,7 +6,7 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.datatypes.zone import session_zone
 from tailrace.errors import QueryError
-from tailrace.expressions import time_to_text, variant_casts
+from tailrace.expressions import time_to_text, variant_casts, wide_decimals
 from tailrace.expressions.escapes import from_bytes, repaired
 from tailrace.expressions.simplify import simplified
 from tailrace.expressions.tree import (
@@ -55,6 +55,8 @@ def as_text(value: Expr, member: Callable[[Expr], Expr] | None = None) -> Expr:
         return _java_float(value)
     if kind == dt.BINARY:
         return from_bytes(value)
+    if wide_decimals.is_never_narrow(value):
+        return wide_decimals.as_text(value)
     if kind.kind == "decimal" and kind.precision == kind.scale:
         return call(dt.STRING, r"regexp_replace(CAST($0 AS VARCHAR), '^(-?)\.', '\10.')", value)
     if kind.kind == "array":

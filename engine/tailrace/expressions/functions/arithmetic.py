@@ -9,8 +9,8 @@ from tailrace.expressions.casts import cast, wrapped
 from tailrace.expressions.coercion import decimal_type, integral, numeric, unify_operands, wider
 from tailrace.expressions.functions import decimals, time_arithmetic, time_intervals
 from tailrace.expressions.functions.registry import Rule, function
-from tailrace.expressions.functions.wide_decimals import BY_ZERO
 from tailrace.expressions.tree import Call, Expr, Literal, call, function_of, unless_null, variable
+from tailrace.expressions.wide_decimals import BY_ZERO
 
 _BY_ZERO = {symbol: f"error('{message}')" for symbol, message in BY_ZERO.items()}
 _SMALL_NODES = 10

@@ -2,10 +2,11 @@
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import MAX_PRECISION, Type
-from tailrace.expressions.casts import NARROW_DIGITS, cast, is_below, wrapped
+from tailrace.expressions import wide_decimals
+from tailrace.expressions.casts import cast, is_below, wrapped
 from tailrace.expressions.coercion import decimal_type, operand_decimal_type
-from tailrace.expressions.functions import wide_decimals
 from tailrace.expressions.tree import Expr, call, in_python
+from tailrace.expressions.wide_decimals import NARROW_DIGITS
 
 
 def operate(symbol: str, left: Expr, right: Expr, *, lenient: bool = False) -> Expr:

@@ -8,10 +8,11 @@ from functools import partial
 from tailrace import datatypes as dt
 from tailrace.datatypes import DOUBLE, MAX_PRECISION, Type
 from tailrace.errors import QueryError
-from tailrace.expressions.casts import NARROW_DIGITS, cast, if_narrow
+from tailrace.expressions.casts import cast, if_narrow
 from tailrace.expressions.coercion import coerce, decimal_type, numeric
 from tailrace.expressions.functions.registry import constant, function, row_by_row, simple
 from tailrace.expressions.tree import Expr, Literal, call, literal
+from tailrace.expressions.wide_decimals import NARROW_DIGITS, is_never_narrow
 
 _HALF_UP, _HALF_EVEN = decimal.ROUND_HALF_UP, decimal.ROUND_HALF_EVEN
 _DOUBLE_DIGITS = 17
@@ -82,7 +83,7 @@ def _round_printed(mode: str, scale: int, value: float) -> float:
 
 def _round_decimal(mode: str, value: Expr, scale: int, result: Type) -> Expr:
     own = value.type.scale
-    if scale >= own:
+    if scale >= own or (mode == _HALF_UP and scale == result.scale and is_never_narrow(value)):
         return cast(value, result)
     template = _rounding(mode, MAX_PRECISION, own, scale, result)
     if scale >= 0 and own < NARROW_DIGITS - 1:

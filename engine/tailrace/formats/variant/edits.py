@@ -107,7 +107,7 @@ def without_nulls(in_arrays: bool, variants: pa.Array, odd: np.ndarray) -> pa.Ar
 def schemas(write: Callable[[text.Schema], str], variants: pa.Array, odd: np.ndarray) -> pa.Array:
     """Python describes one row of each shape."""
     shapes = _shortened(edit_kernels.blank_values, _written(variants, odd)).dictionary_encode()
-    described = []
+    described: list[str | None] = []
     for shape in shapes.dictionary.to_pylist():
         try:
             described.append(write(text.schema_of(text.parse(shape))))
