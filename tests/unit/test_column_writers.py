@@ -37,6 +37,7 @@ def chance(request):
 @pytest.fixture(autouse=True, params=[0, math.inf], ids=["compiled", "by Arrow"])
 def _each_way(request, monkeypatch):
     monkeypatch.setattr(native, "WORTH_COMPILING_BYTES", request.param)
+    monkeypatch.setattr(pieces, "FEWEST_ROWS", 1)
 
 
 def random_type(chance, depth):
@@ -155,13 +156,6 @@ def test_decimals(chance, precision, scale):
     assert printed(kind, "UTC", values) == values.cast(pa.string())
 
 
-def test_dates(chance):
-    for limit in (3, 700_000):
-        days = pa.array([None, *(chance.randint(-limit, limit) for _ in range(50))], pa.date32())
-        for each in (days, days[:1], days[:0]):
-            assert printed(dt.DATE, "UTC", each) == each.cast(pa.string())
-
-
 @pytest.mark.parametrize("side", ["leading", "trailing", "both"])
 def test_trimming(chance, side):
     strip = {"leading": str.lstrip, "trailing": str.rstrip, "both": str.strip}[side]
@@ -174,7 +168,7 @@ def test_trimming(chance, side):
 @pytest.mark.parametrize("zone", ["UTC", "+05:30", "Europe/Amsterdam"])
 def test_timestamps(chance, zone):
     for limit in (10**4, 10**15, 6 * 10**16, 10**18):
-        micros = [None, *(chance.randint(-limit, limit) for _ in range(50))]
+        micros = [None, *(chance.randint(-limit, limit) for _ in range(300))]
         times = pa.array(micros, pa.timestamp("us"))
         expected = time_formatter.write(zone, "yyyy-MM-dd'T'HH:mm:ss.SSSXXXXX", times)
         assert printed(dt.TIMESTAMP, zone, times) == expected

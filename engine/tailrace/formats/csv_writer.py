@@ -17,12 +17,14 @@ _TRIMS = {"leading": pc.ascii_ltrim, "trailing": pc.ascii_rtrim, "both": pc.asci
 
 
 def without(blanks: str, side: str, texts: pa.Array) -> pa.Array:
-    """Few columns have blanks at their ends, so it looks before it copies."""
-    data, ends = bytes_of(texts := utf8.repaired(texts))
-    if not len(data) or data.min() > ord(" "):
-        return texts
-    edges = data.take([ends[:-1], ends[1:] - 1], mode="clip")
-    return _TRIMS[side](texts, blanks) if edges.min() <= ord(" ") else texts
+    texts = utf8.repaired(texts)
+    return _TRIMS[side](texts, blanks) if _has_blank_ends(texts) else texts
+
+
+def _has_blank_ends(texts: pa.Array) -> bool:
+    """Whether a value may have one. Few columns do, and looking costs less than trimming."""
+    data, ends = bytes_of(texts)
+    return len(data) > 0 and bool(data.take([ends[:-1], ends[1:] - 1], mode="clip").min() <= 32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,18 +43,21 @@ class CsvWriter:
 
     def write_fields(self, *columns: pa.Array) -> pa.Array:
         """An empty line is null."""
-        texts = (
-            printed(kind, self.zone, values) if is_printable(kind) else utf8.repaired(values)
-            for kind, values in zip(self.kinds, columns, strict=True)
-        )
-        fields = [self._field(each, is_first=not n) for n, each in enumerate(texts)]
+        fields = [
+            self._field(kind, values, is_first=not n)
+            for n, (kind, values) in enumerate(zip(self.kinds, columns, strict=True))
+        ]
         pieces = [piece for field in fields for piece in (self.separator.encode(), field)]
         lines = joined(pieces[1:], len(columns[0])).view(pa.string())
         return lines if len(fields) > 1 else pc.if_else(pc.equal(lines, ""), None, lines)
 
-    def _field(self, texts: pa.Array, *, is_first: bool) -> pa.Array:
-        started = without(_BLANKS, "leading", texts) if self.trims_leading else texts
-        trimmed = without(_BLANKS, "trailing", started) if self.trims_trailing else started
+    def _field(self, kind: Type, values: pa.Array, *, is_first: bool) -> pa.Array:
+        is_text = not is_printable(kind)
+        texts = utf8.repaired(values) if is_text else printed(kind, self.zone, values)
+        started = trimmed = texts
+        if is_text and _has_blank_ends(texts):
+            started = pc.ascii_ltrim(texts, _BLANKS) if self.trims_leading else texts
+            trimmed = pc.ascii_rtrim(started, _BLANKS) if self.trims_trailing else started
         fields = trimmed.fill_null(self.null_value) if texts.null_count else trimmed
         # Spark trims a line break at the end, but still quotes the field.
         tested = started.fill_null(self.null_value) if texts.null_count else started
@@ -64,7 +69,7 @@ class CsvWriter:
             special = "|".join(map(re.escape, marks)) + comment_pattern
             is_special = pc.match_substring_regex(tested, special)
             fields = pc.if_else(is_special, self._quoted(fields), fields)
-        if (is_empty := (np.diff(bytes_of(trimmed)[1]) == 0) & validity(trimmed)).any():
+        if is_text and (is_empty := (np.diff(bytes_of(trimmed)[1]) == 0) & validity(trimmed)).any():
             fields = pc.if_else(is_empty, self.empty_value, fields)
         return fields
 

@@ -1,7 +1,6 @@
 """Builds records by column. A record is a row of pieces, each a constant or a binary column."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from tailrace.native import is_worth_compiling
 from tailrace.native.primitives import WIDTH
 
 Piece: TypeAlias = "bytes | pa.Array | _Masked"
+FEWEST_ROWS = 256
 _MOST_BYTES = (1 << 31) - 1
 
 
@@ -25,39 +25,38 @@ class _Masked(NamedTuple):
 def only_where(mask: np.ndarray, *pieces: Piece) -> list[Piece]:
     """The other rows get no bytes from these pieces, which may be null only there."""
     count = np.count_nonzero(mask)
-    return list(pieces) if count == len(mask) else [_Masked(mask, pieces)] if count else []
+    return list(pieces) if count == len(mask) else [_Masked(mask, _merged(pieces))] if count else []
+
+
+def suits_kernel(kernel: Callable[..., int], rows: int, values_in_row: int = 1) -> bool:
+    """Arrow is quicker for a few rows, as in a step of continuous mode."""
+    return rows >= FEWEST_ROWS and is_worth_compiling(kernel, 8 * rows * values_in_row)
 
 
 def joined(pieces: Sequence[Piece], count: int) -> pa.Array:
     """A row is null if one of its pieces is."""
-    pieces = list(_merged(pieces))
-    is_whole = len(pieces) == 1 and isinstance(pieces[0], pa.Array)
-    size = 0 if is_whole else _size(pieces, count)
-    if count and 0 < size < _MOST_BYTES and is_worth_compiling(interleave, size):
-        return _interleaved(pieces, count, size)
+    pieces = _merged(pieces)
+    is_whole = len(pieces) == 1 and not isinstance(pieces[0], _Masked)
+    if not is_whole and suits_kernel(interleave, count, len(pieces)):
+        return _interleaved(pieces, count)
     whole = _joined_by_arrow(pieces)
     return pa.repeat(whole, count) if isinstance(whole, pa.Scalar) else whole
 
 
-def _merged(pieces: Sequence[Piece]) -> Iterator[Piece]:
-    for is_constant, group in groupby(pieces, lambda piece: isinstance(piece, bytes)):
-        run: list[Any] = list(group)
-        yield from [b"".join(run)] if is_constant else run
-
-
-def _size(pieces: Sequence[Piece], count: int) -> int:
-    """At least that of the records."""
-    return sum(
-        len(piece) * count
-        if isinstance(piece, bytes)
-        else (_size(piece.pieces, count) if isinstance(piece, _Masked) else piece.nbytes)
-        for piece in pieces
-    )
+def _merged(pieces: Sequence[Piece]) -> list[Piece]:
+    """With no constant next to another."""
+    merged: list[Piece] = []
+    for piece in pieces:
+        if type(piece) is bytes and merged and type(merged[-1]) is bytes:
+            merged[-1] += piece
+        else:
+            merged.append(piece)
+    return merged or [b""]
 
 
 def _joined_by_arrow(pieces: Sequence[Piece]) -> pa.Array | pa.Scalar:
     nothing, parts = _scalar(b""), []
-    for piece in _merged(pieces or [b""]):
+    for piece in pieces:
         if isinstance(piece, _Masked):
             parts.append(pc.if_else(piece.mask, _joined_by_arrow(piece.pieces), nothing))
         else:
@@ -65,7 +64,7 @@ def _joined_by_arrow(pieces: Sequence[Piece]) -> pa.Array | pa.Scalar:
     return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, nothing)
 
 
-def _interleaved(pieces: Sequence[Piece], count: int, size: int) -> pa.Array:
+def _interleaved(pieces: Sequence[Piece], count: int) -> pa.Array:
     is_valid = np.ones(count, bool)
     for piece in pieces:
         if isinstance(piece, pa.Array) and piece.null_count:
@@ -78,7 +77,7 @@ def _interleaved(pieces: Sequence[Piece], count: int, size: int) -> pa.Array:
     def add(mask: np.ndarray, group: Sequence[Piece]) -> None:
         mask_start = len(masks) * count
         masks.append(mask)
-        for piece in _merged(group):
+        for piece in group:
             if isinstance(piece, _Masked):
                 add(mask & piece.mask, piece.pieces)
             elif isinstance(piece, bytes):
@@ -92,6 +91,7 @@ def _interleaved(pieces: Sequence[Piece], count: int, size: int) -> pa.Array:
     layout = np.array(places, np.int64)
     layout[:, 0] += layout[:, 1] * len(constants)
     _, starts, data = pa.concat_arrays([pa.array(constants, pa.binary()), *columns]).buffers()
+    size = len(data) + count * sum(map(len, constants))
     return written_by(interleave, is_valid, size, data, starts, layout, np.concatenate(masks))
 
 
@@ -102,6 +102,8 @@ def written_by(
     out = np.frombuffer(pa.allocate_buffer(most_bytes + WIDTH), np.uint8)
     ends = np.zeros(len(is_valid) + 1, np.int32)
     size = kernel(*arguments, out, ends)
+    if size > _MOST_BYTES:
+        raise pa.ArrowCapacityError(f"{size} bytes are too many for one column.")
     return array_of(pa.binary(), is_valid, ends, out[:size])
 
 

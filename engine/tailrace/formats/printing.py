@@ -14,8 +14,7 @@ from tailrace.formats.by_column import array_of, bytes_of, filled_in, validity
 from tailrace.formats.datetimes import micros_of
 from tailrace.formats.numbers import java_text
 from tailrace.formats.piece_kernels import write_decimals
-from tailrace.formats.pieces import written_by
-from tailrace.native import is_worth_compiling
+from tailrace.formats.pieces import FEWEST_ROWS, suits_kernel, written_by
 
 _CLOCK = "yyyy-MM-dd'T'HH:mm:ss.SSS"
 _FIRST_DAY, _LAST_DAY = np.array(["0001-01-02", "9999-12-30"], "M8[D]").view(np.int64).tolist()
@@ -31,25 +30,19 @@ def is_printable(kind: Type) -> bool:
 
 def printed(kind: Type, zone: str, values: pa.Array) -> pa.Array:
     """A decimal below a millionth gets an exponent, as in Java."""
-    if kind == dt.DOUBLE and _is_worth_compiling(values):
+    if kind == dt.DOUBLE and suits_kernel(write_decimals, len(values)):
         return _doubles(values)
     if kind.is_float:
         return _floats(values)
     is_short = kind.kind == "decimal" and kind.precision <= _LONG_DIGITS
-    if is_short and kind.scale <= _FEW_PLACES and _is_worth_compiling(values):
+    if is_short and kind.scale <= _FEW_PLACES and suits_kernel(write_decimals, len(values)):
         words = np.frombuffer(values.buffers()[1], np.int64, 2 * len(values), 16 * values.offset)
         return _decimals(words[::2], validity(values), kind.scale, kind.scale)
     if kind.is_timestamp:
         return _timestamps(values, zone if kind == dt.TIMESTAMP else None)
-    if kind == dt.DATE:
-        if not _has_usual_years(days := np.asarray(values.view(pa.int32()).fill_null(0))):
-            return time_formatter.write_plain("UTC", values)
-        return _side_by_side(validity(values), _days(days))
+    if kind == dt.DATE and not _has_usual_years(np.asarray(values.view(pa.int32()).fill_null(0))):
+        return time_formatter.write_plain("UTC", values)
     return values.cast(pa.string())
-
-
-def _is_worth_compiling(numbers: pa.Array) -> bool:
-    return len(numbers) > 0 and is_worth_compiling(write_decimals, numbers.nbytes)
 
 
 def _decimals(unscaled: np.ndarray, is_valid: np.ndarray, scale: int, fewest: int) -> pa.Array:
@@ -99,7 +92,7 @@ def _timestamps(times: pa.Array, zone_name: str | None) -> pa.Array:
 
 def _days(days: np.ndarray) -> np.ndarray:
     """Prints each day only once, if they lie close together."""
-    if len(days) and (last := days.max()) - (first := days.min()) + 1 < len(days):
+    if len(days) >= FEWEST_ROWS and (last := days.max()) - (first := days.min()) + 1 < len(days):
         return np.asarray(_days(np.arange(first, last + 1)).take(days - first))
     return bytes_of(pa.array(days.astype(np.int32), pa.date32()).cast(pa.string()))[0].view("S10")
 

@@ -79,7 +79,7 @@ def results_of(side, cases, folder, runs):
         environment = spark_environment()
         command = [Path(environment["SPARK_HOME"], "bin", "spark-submit"), "--master=local[1]"]
         command += [f"--conf={key}={value}" for key, value in _SPARK_SETTINGS.items()]
-        if any("kafka" in case.get("servers", ()) for case in cases):
+        if any("kafka" in case.get("servers", ()) or "avro" in case["name"] for case in cases):
             command += [
                 f"--driver-class-path={spark.environment()['SPARK_KAFKA_JARS']}:{avro_jar()}"
             ]

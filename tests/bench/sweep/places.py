@@ -80,5 +80,6 @@ def digest(case, run):
         rows = f"(SELECT unnest(split(content, chr(10))) AS v FROM read_text({files})) WHERE v > ''"
     with duckdb.connect() as connection:
         connection.execute("SET TimeZone = 'UTC'")
-        hashed = f"SELECT count(*), sum(hash(r::VARCHAR)) FROM (FROM {rows}) r"
+        compared = f"SELECT {case['compared']} FROM {rows}"
+        hashed = f"SELECT count(*), sum(hash(r::VARCHAR)) FROM ({compared}) r"
         return "{} rows, {}".format(*connection.sql(hashed).fetchall()[0])

@@ -173,6 +173,7 @@ INTERFACES = {
     "DataSource, written": _sink,
 }
 _IN_MANIFESTS = {"udf": "plain", "pandas_udf": "pandas", "arrow_udf": "arrow"}
+_SAVE_A_TOTAL_FOR_EACH_TASK = ("foreach", "DataSource, written")
 _MORE_COLUMNS = {"udf, of times": "ts", "udf, of decimals": "amount"}
 _MORE_COLUMNS |= {"udf, of nested values": "items"}
 
@@ -183,4 +184,5 @@ def interfaces():
         lacks = {} if kind else {"manifest": "It is PySpark's alone."}
         columns = ["id", "code % 2000 AS code", _MORE_COLUMNS.get(name, "title")]
         subject = name.partition(",")[0]
-        yield streams.case(name, "python", subject, columns=columns, kind=kind, lacks=lacks)
+        own = {"compared": "sum(total)"} if name in _SAVE_A_TOTAL_FOR_EACH_TASK else {}
+        yield streams.case(name, "python", subject, columns=columns, kind=kind, lacks=lacks, **own)

@@ -58,10 +58,10 @@ def sinks():
 def case(name, family, subject, **own):
     """One that `reads` takes in what it would otherwise write. `lacks` says why a side cannot."""
     usual = {"sink": "files", "format": "parquet", "columns": FLAT, "reads": False}
-    usual |= {"partition_by": [], "servers": [], "lacks": {}}
+    usual |= {"partition_by": [], "servers": [], "lacks": {}, "compared": "*"}
     return {"name": name, "family": family, "subject": subject, **usual, **own}
 
 
 def summary(case):
     """Needs every value of what is read."""
-    return ["count(*) AS n", *(f"last({name}) IS NULL AS {name}" for name in case["columns"])]
+    return ["count(*) AS n", *(f"last({name}, true) IS NULL AS {name}" for name in case["columns"])]

@@ -77,9 +77,11 @@ class JsonWriter:
                 is_present, value = every_row, self._or_null(field.type, values, hidden)
             else:
                 is_present, value = validity(values), self._pieces(field.type, values)
-            comma = only_where(has_members, b",") if (is_present > has_members).any() else [b","]
+            comma: list[Piece] = [b","]
+            if has_members is not every_row and (is_present > has_members).any():
+                comma = only_where(has_members, *comma)
             pieces += only_where(is_present, *comma, _key(field.name), *value)
-            has_members = has_members | is_present
+            has_members = every_row if is_present is every_row else has_members | is_present
         return [*pieces, b"}"]
 
 
