@@ -43,13 +43,13 @@ class Reporter:
 
 def test_processes_split_the_budget_and_start_only_where_it_has_room(session, tmp_path):
     first = Reporter(session, tmp_path / "first", 1280)
-    assert first.share_mib() == (1280 - 256) // 2
+    assert first.share_mib() == (1280 - 288) // 2
     second = Reporter(session, tmp_path / "second", 1280)
-    halved = (1280 - 2 * 256) // 2 // 2
+    halved = (1280 - 2 * 288) // 2 // 2
     wait_until(lambda: first.share_mib() == second.share_mib() == halved, "equal shares")
     third = Reporter(session, tmp_path / "third", 1280)
     assert third.share_mib() == halved
     assert len(session.driver(1)._executors._slots) == 2
     second.query.stop()
     third.query.stop()
-    wait_until(lambda: first.share_mib() == (1280 - 2 * 256) // 2, "the share to grow again")
+    wait_until(lambda: first.share_mib() == (1280 - 2 * 288) // 2, "the share to grow again")
