@@ -59,9 +59,9 @@ def insert(array: Expr, place: Expr, item: Expr) -> Expr:
     template = (
         f"CASE WHEN $0 IS NULL OR $1 IS NULL THEN NULL WHEN $1 = 0 THEN {zero} "
         f"WHEN abs($1) > {MAX_ELEMENTS} THEN {_TOO_LONG} "
-        "WHEN $1 > 0 THEN list_resize($0, $1 - 1) || [$2] || $0[$1:] "
+        "WHEN $1 > 0 THEN list_concat(list_resize($0, $1 - 1), [$2], $0[$1:]) "
         "WHEN -$1 > len($0) THEN list_resize([$2], -$1 - len($0)) || $0 "
-        "ELSE $0[:len($0) + $1 + 1] || [$2] || $0[len($0) + $1 + 2:] END"
+        "ELSE list_concat($0[:len($0) + $1 + 1], [$2], $0[len($0) + $1 + 2:]) END"
     )
     return call(array.type, template, array, cast(coerce(place, INT), BIGINT), item)
 

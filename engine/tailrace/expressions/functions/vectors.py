@@ -11,7 +11,7 @@ from tailrace.expressions.tree import Expr, call, literal, raises
 
 _VECTOR = dt.array_of(FLOAT)
 # DuckDB fails on a null element, even in a row that a CASE leaves out.
-_A, _B = (f"list_transform(${n}, lambda part: coalesce(part, 0))" for n in (0, 1))
+_A, _B = (f"list_transform(${n}, lambda part: CAST(coalesce(part, 0) AS DOUBLE))" for n in (0, 1))
 _SQUARES = "list_inner_product({0}, {0})".format
 _MEASURES = {
     "inner_product": "list_inner_product(a, b)",
@@ -22,13 +22,13 @@ _MEASURES = {
 }
 _UNEQUAL = raises("VECTOR_DIMENSION_MISMATCH", "'The vectors must have the same length.'")
 _BAD_DEGREE = raises("INVALID_VECTOR_NORM_DEGREE", "'The degree must be 1, 2 or infinity.'")
-_SIZES = "list_transform($0, lambda size: abs(size))"
+_SIZES = "list_transform($0, lambda size: abs(CAST(size AS DOUBLE)))"
 
 
-def _doubles(vector: Expr) -> Expr:
+def _checked(vector: Expr) -> Expr:
     if vector.type != _VECTOR:
         raise mismatch(vector, str(_VECTOR))
-    return call(dt.array_of(DOUBLE), "$0", vector, safe=True)
+    return vector
 
 
 def _measure(formula: str, left: Expr, right: Expr) -> Expr:
@@ -37,7 +37,7 @@ def _measure(formula: str, left: Expr, right: Expr) -> Expr:
         f"WHEN list_count($0) + list_count($1) = 2 * len($0) "
         f"THEN invoke(lambda a, b: {formula}, {_A}, {_B}) END"
     )
-    return cast(call(DOUBLE, template, _doubles(left), _doubles(right)), FLOAT)
+    return cast(call(DOUBLE, template, _checked(left), _checked(right)), FLOAT)
 
 
 def _norm(vector: Expr, degree: Expr | None) -> Expr:
@@ -45,10 +45,11 @@ def _norm(vector: Expr, degree: Expr | None) -> Expr:
         "CASE WHEN $0 IS NULL OR $1 IS NULL THEN NULL "
         f"WHEN $1 NOT IN (1, 2, CAST('inf' AS FLOAT)) THEN {_BAD_DEGREE} "
         "WHEN list_count($0) < len($0) THEN NULL WHEN len($0) = 0 THEN 0 "
-        f"WHEN $1 = 1 THEN list_sum({_SIZES}) WHEN $1 = 2 THEN sqrt({_SQUARES(_A)}) "
+        f"WHEN $1 = 1 THEN list_sum({_SIZES}) "
+        f"WHEN $1 = 2 THEN sqrt(invoke(lambda a: {_SQUARES('a')}, {_A})) "
         f"ELSE list_max({_SIZES}) END"
     )
-    return call(DOUBLE, template, _doubles(vector), require(degree or literal(2.0, FLOAT), "float"))
+    return call(DOUBLE, template, _checked(vector), require(degree or literal(2.0, FLOAT), "float"))
 
 
 def _shown(name: str, vector: str, degree: str = "2.0") -> str:
