@@ -11,7 +11,7 @@ from confluent_kafka import KafkaException
 from kafka.future import Future
 from kafka.protocol.consumer import FetchRequest
 from tailrace.connectors.kafka.fetching import batches, fetcher, kernels
-from tailrace.connectors.kafka.fetching.connections import Connections
+from tailrace.connectors.kafka.network.connections import Connections
 from tailrace.connectors.kafka.polled import Polled
 
 from tests.support.local import run
@@ -142,7 +142,7 @@ def test_a_quota_is_waited_out(kafka, monkeypatch):
     monkeypatch.setattr(fetcher, "FETCH_BYTES", 1)
     with fetching(kafka) as source:
         source._connections.config["client_id"] = topic.name
-        while not source._throttled_until:
+        while not source._connections.throttled_until:
             parts = source.fetch({(topic.name, 0): range(6)})
             assert [offset for each in parts for offset in each.offsets] == list(range(6))
 

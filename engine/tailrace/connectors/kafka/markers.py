@@ -45,6 +45,7 @@ class MarkerEntry(NamedTuple):
 
 
 Found = dict[str, MarkerEntry]
+Headers = list[tuple[str, str]]
 
 
 class KafkaMarkers:
@@ -93,7 +94,7 @@ class KafkaMarkers:
                 span *= 16
         return found
 
-    def headers(self, marker: Marker | None) -> list[tuple[str, str | bytes | None]]:
+    def headers(self, marker: Marker | None) -> Headers:
         """All but the batch's number, which is the message's value."""
         if marker is None:
             return []

@@ -1,8 +1,7 @@
-"""Tables of messages as the arguments of the client's `produce`."""
+"""Tables of messages, and what their topics allow."""
 
 import re
 from functools import cache
-from itertools import pairwise, repeat
 from typing import Any
 
 import pyarrow as pa
@@ -10,10 +9,11 @@ import pyarrow.compute as pc
 from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.connectors.kafka.cluster import Cluster
+from tailrace.connectors.row_buffer import partitioned
 from tailrace.errors import QueryError, excerpt
 from tailrace.spec.connectors.kafka import TOPIC_NAME, KafkaSink
 
-_ANY_PARTITION = -1
+BATCH_BYTES = 1_000_000
 _FRAMING_BYTES = 70  # The least that a message takes besides its key and value, if sent alone.
 
 
@@ -29,34 +29,29 @@ class Messages:
     def __init__(self, options: KafkaSink, brokers: Cluster) -> None:
         self._topic, self._brokers = options.topic, brokers
         self._is_compressed = options.properties.get("compression.type", "none") != "none"
+        self._batch_bytes = options.properties.get("batch.size")
         self._setting = cache(brokers.setting)
         self.partitions: dict[str, int] = {}
         """How many each topic has, of those met so far."""
 
-    def arguments(self, rows: pa.Table) -> list[Any]:
-        """By position."""
-        given = dict(zip(rows.column_names, rows.columns, strict=True))
-        topics = given.get("topic")
-        names = self._topics(rows)
-        arguments = [
-            repeat(self._topic) if topics is None else topics.to_pylist(),
-            given["value"].to_pylist(),
-            given["key"].to_pylist() if "key" in given else repeat(None),
-            repeat(_ANY_PARTITION),
-        ]
-        if "partition" in given:
-            for name in names:
-                self._check_partitions(name, _of_topic(rows, name, names))
-            arguments[3] = given["partition"].fill_null(_ANY_PARTITION).to_pylist()
-        if "headers" in given:
-            arguments += [repeat(None), repeat(None), repeat(0), _headers(given["headers"])]
-        return arguments
+    def by_topic(self, rows: pa.Table) -> list[tuple[str, pa.Table]]:
+        """Raises if a row cannot be a message."""
+        names = rows.column_names
+        if "headers" in names and pc.list_flatten(rows["headers"]).flatten()[0].null_count:
+            raise QueryError("A row has a header whose key is null, which Kafka does not allow.")
+        found: list[tuple[Any, pa.Table]] = [(self._topic, rows)]
+        if "topic" in names:
+            found = [(own["topic"][0].as_py(), own) for own in partitioned(rows, [rows["topic"]])]
+        for topic, own in found:
+            if topic not in self.partitions:
+                self._meet(topic)
+            if "partition" in names:
+                self._check_partitions(topic, own)
+        return found
 
     def check(self, rows: pa.Table) -> None:
         """Raises what sending would, as far as the topics' settings tell."""
-        self.arguments(rows)
-        for name in (names := self._topics(rows)):
-            own = _of_topic(rows, name, names)
+        for name, own in self.by_topic(rows):
             keys = own["key"] if "key" in own.column_names else pa.nulls(len(own), pa.binary())
             if keys.null_count and "compact" in (self._setting(name, "cleanup.policy") or ""):
                 raise KafkaException(KafkaError(KafkaError.INVALID_RECORD))
@@ -65,12 +60,12 @@ class Messages:
             if limit and pc.max(sizes).as_py() + _FRAMING_BYTES > int(limit):
                 raise KafkaException(KafkaError(KafkaError.MSG_SIZE_TOO_LARGE))
 
-    def _topics(self, rows: pa.Table) -> list[str]:
-        has_column = "topic" in rows.column_names
-        names: list[Any] = rows["topic"].unique().to_pylist() if has_column else [self._topic]
-        for name in set(names) - self.partitions.keys():
-            self._meet(name)
-        return names
+    def batch_bytes(self, topic: str | None) -> int:
+        """A batch that turns out to be too large for its topic is never split."""
+        if self._batch_bytes:
+            return int(self._batch_bytes)
+        limit = topic and self._setting(topic, "max.message.bytes")
+        return min(BATCH_BYTES, int(limit or BATCH_BYTES))
 
     def _meet(self, topic: str) -> None:
         require_topic_name(topic)
@@ -86,16 +81,3 @@ class Messages:
                 f"partitions 0 to {self.partitions[topic] - 1}. Add partitions, or change "
                 "the column. Null leaves the choice to the key."
             )
-
-
-def _of_topic(rows: pa.Table, topic: str, topics: list[str]) -> pa.Table:
-    return rows.filter(pc.field("topic") == topic) if len(topics) > 1 else rows
-
-
-def _headers(column: pa.ChunkedArray) -> list[list[tuple[str, bytes | None]]]:
-    keys, values = pc.list_flatten(column).flatten()
-    if keys.null_count:
-        raise QueryError("A row has a header whose key is null, which Kafka does not allow.")
-    pairs = list(zip(keys.to_pylist(), values.to_pylist(), strict=True))
-    ends = pc.list_value_length(column).fill_null(0).to_numpy().cumsum().tolist()
-    return [pairs[start:end] for start, end in pairwise([0, *ends])]

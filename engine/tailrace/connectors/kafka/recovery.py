@@ -14,7 +14,7 @@ from tailrace.checkpoint.records import Marker
 from tailrace.connectors.guard import Guard
 from tailrace.connectors.kafka.cluster import Cluster
 from tailrace.connectors.kafka.markers import Found, KafkaMarkers
-from tailrace.connectors.kafka.sender import Sender
+from tailrace.connectors.kafka.sender import TransactionalSender
 from tailrace.connectors.kafka.task_producer import (
     CLAIM,
     fence,
@@ -57,7 +57,7 @@ def _move(context: SinkContext, brokers: Cluster, old: KafkaMarkers, new: KafkaM
     context.checkpoint.put(moving_note(context), b"")
 
 
-def _claim(context: SinkContext, sender: Sender, markers: KafkaMarkers) -> None:
+def _claim(context: SinkContext, sender: TransactionalSender, markers: KafkaMarkers) -> None:
     headers = markers.headers(context.signature)
     sender.commit(markers.topic, transactional_id(context, CLAIM), "0", headers)
 

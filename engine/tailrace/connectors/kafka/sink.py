@@ -37,7 +37,7 @@ def check_sink(destination: Destination) -> None:
     if options.guarantee == "exactlyOnce":
         KafkaMarkers(options, brokers).provide(pretend=True)
         settings["transactional.id"] = "unused"
-    try:
+    try:  # The properties are librdkafka's, and so is the judgement of their values.
         Producer(settings | {"bootstrap.servers": ""})
     except KafkaException as error:
         raise Refused(f"kafka.properties of the sink {name}: {error.args[0].str()}.") from None

@@ -9,7 +9,7 @@ from tailrace.checkpoint.log import numbered
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.kafka.cluster import Cluster
 from tailrace.connectors.kafka.markers import Found, KafkaMarkers, MarkerValue
-from tailrace.connectors.kafka.sender import Sender
+from tailrace.connectors.kafka.sender import TransactionalSender
 from tailrace.connectors.outbox import read_outbox
 from tailrace.connectors.protocols.sinks import SinkContext
 from tailrace.errors import QueryError, Unavailable
@@ -40,9 +40,11 @@ def transactional_id(context: SinkContext, task: int | str) -> str:
     return f"tailrace-{context.query_id}-{context.spec.label}-{task}"
 
 
-def fence(context: SinkContext, brokers: Cluster, task: int | str) -> Sender:
+def fence(context: SinkContext, brokers: Cluster, task: int | str) -> TransactionalSender:
     """A transaction that was left open is aborted, and one that is committing is waited for."""
-    return Sender(context.spec.options_as(KafkaSink), brokers, transactional_id(context, task))
+    return TransactionalSender(
+        context.spec.options_as(KafkaSink), brokers, transactional_id(context, task)
+    )
 
 
 class TaskProducer:

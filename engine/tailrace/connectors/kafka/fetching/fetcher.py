@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.connectors.kafka.fetching.batches import Batches
-from tailrace.connectors.kafka.fetching.client import FetchRequest, Future, errors
 from tailrace.connectors.kafka.fetching.compression import Damaged
-from tailrace.connectors.kafka.fetching.connections import Connections
-from tailrace.connectors.kafka.fetching.leaders import Leaders
+from tailrace.connectors.kafka.network.client import FetchRequest, Future, errors
+from tailrace.connectors.kafka.network.connections import Connections
+from tailrace.connectors.kafka.network.leaders import Leaders
 from tailrace.connectors.kafka.topics import TopicPartitionKey
 from tailrace.errors import QueryError
 from tailrace.formats.lines import BLOCK_BYTES
@@ -63,7 +63,6 @@ class Fetcher:
         self._requests: dict[int, _Request] = {}
         self._sizes: dict[TopicPartitionKey | str, tuple[float, int]] = {}
         """The bytes of an offset and of a batch, as last seen in a partition and in a topic."""
-        self._throttled_until = 0.0
 
     def fetch(self, ranges: Mapping[TopicPartitionKey, range]) -> Iterator[Fetched]:
         self._cursors = {place: _Cursor(each) for place, each in ranges.items() if each}
@@ -80,7 +79,7 @@ class Fetcher:
                     yield fetched.pop()
                 heard_at = time.monotonic()
             else:
-                self._watch(time.monotonic() - max(heard_at, self._throttled_until))
+                self._watch(time.monotonic() - max(heard_at, self._connections.throttled_until))
 
     def close(self) -> None:
         self._connections.shut_down()
@@ -137,9 +136,6 @@ class Fetcher:
             if answer.failed():
                 self._retry(places, answer.exception)
                 continue
-            if throttle_ms := answer.value.throttle_time_ms:
-                until = time.monotonic() + throttle_ms / 1000
-                self._throttled_until = max(self._throttled_until, until)
             if code := answer.value.error_code:
                 self._fail(node, places, code)
             for topic in answer.value.responses:

@@ -4,9 +4,9 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tailrace.connectors.kafka.fetching.client import DefaultRecordBatchBuilder
 from tailrace.connectors.kafka.fetching.compression import CODEC_BITS, Damaged, unpacked
 from tailrace.connectors.kafka.fetching.kernels import MAGIC_AT, PREFIX_BYTES
+from tailrace.connectors.kafka.network.client import DefaultRecordBatchBuilder
 
 APPEND_TIME_BIT = 0x08
 NO_TIME_BIT = 0x4000

@@ -5,6 +5,7 @@ Nothing runs in the background: only `poll` sends and receives.
 
 import re
 import select
+import socket
 import ssl
 import time
 from collections.abc import Iterable, Mapping
@@ -14,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailrace.connectors.kafka.fetching.client import (
+from tailrace.connectors.kafka.network.client import (
     FetchRequest,
     Future,
     KafkaConnectionManager,
@@ -24,7 +25,7 @@ from tailrace.connectors.kafka.fetching.client import (
 from tailrace.connectors.kafka.security import tls_context
 
 _SETUP_MS = 12_000
-_NO_TIMEOUT_MS = 2**31  # The client's clock runs on while rows are processed. The fetcher's stops.
+_NO_TIMEOUT_MS = 2**31  # The client's clock runs on while rows are processed. Ours stops.
 _LENGTH_BYTES = 4
 _NEXT_PIECE_MS = 1
 _SYSTEM_AUTHORITIES = (
@@ -36,17 +37,23 @@ _SYSTEM_AUTHORITIES = (
 
 
 class Connections(KafkaConnectionManager):  # type: ignore[misc]
-    def __init__(self, servers: str, security: Mapping[str, str]) -> None:
-        """`security` has librdkafka's settings."""
+    def __init__(self, servers: str, settings: Mapping[str, Any]) -> None:
+        """`settings` are librdkafka's."""
+        self.throttled_until = 0.0
+        """A broker enforces a quota by not answering, and says beforehand for how long."""
+        options = list(self.DEFAULT_CONFIG["socket_options"])
+        if size := int(settings.get("socket.send.buffer.bytes", 0)):
+            options.append((socket.SOL_SOCKET, socket.SO_SNDBUF, size))
         self._loop = NetworkSelector(slow_task_threshold_secs=0)
         super().__init__(
             self._loop,
             bootstrap_servers=re.split(", ?", servers),
-            client_id="tailrace",
+            client_id=str(settings.get("client.id", "tailrace")),
+            socket_options=options,
             reconnect_backoff_max_ms=1000,
             request_timeout_ms=_SETUP_MS,
             socket_connection_setup_timeout_ms=_SETUP_MS,
-            **_translated(security),
+            **_translated(settings),
         )
 
     def is_free(self, node: int | str) -> bool:
@@ -57,12 +64,18 @@ class Connections(KafkaConnectionManager):  # type: ignore[misc]
             )
         return not self.connection_delay(node)
 
+    def has_room(self, node: int) -> bool:
+        """For one more request. A connection that is being made takes one."""
+        if (connection := self._conns.get(node)) and connection.connected:
+            return not connection.paused and not connection._reauth.is_reauthenticating
+        return self.is_free(node)
+
     def request(self, node: int | str, request: Any) -> Future:
         try:
             connection = self.get_connection(node, refresh_metadata_on_err=False)
         except errors.KafkaError as error:
             return Future().failure(error)
-        return connection.send_request(request, _NO_TIMEOUT_MS)
+        return connection.send_request(request, _NO_TIMEOUT_MS).add_callback(self._note_throttle)
 
     def silence_s(self, node: int | str) -> float:
         """A connection that is being made has its own time limit."""
@@ -80,6 +93,10 @@ class Connections(KafkaConnectionManager):  # type: ignore[misc]
         """Returns as soon as anything has happened."""
         self._loop.poll(timeout_s * 1000)
 
+    def wake(self) -> None:
+        """Makes `poll` return. Any thread may call it."""
+        self._loop.wakeup()
+
     def flush(self) -> None:
         """Writing takes two turns of the loop."""
         self.poll(0)
@@ -95,6 +112,10 @@ class Connections(KafkaConnectionManager):  # type: ignore[misc]
         self.close()
         self._loop.close()
 
+    def _note_throttle(self, answer: Any) -> None:
+        if throttle_ms := getattr(answer, "throttle_time_ms", 0):
+            self.throttled_until = max(self.throttled_until, time.monotonic() + throttle_ms / 1000)
+
     async def _connect(self, node: Any, connection: Any, **options: Any) -> None:
         await super()._connect(node, connection, **options)
         if connection.connected:
@@ -107,12 +128,12 @@ class _Frames:
     """Receives each answer straight into one buffer. The client would take 4 KB at a time, and
     copy them five times more, which costs as much as all the rest of reading."""
 
-    def __init__(self, socket: Any, parser: Any) -> None:
-        self._socket, self._parser = socket, parser
+    def __init__(self, source: Any, parser: Any) -> None:
+        self._socket, self._parser = source, parser
         self._length = self._unfilled = memoryview(bytearray(_LENGTH_BYTES))
         self._frame: memoryview | None = None
         self._readable = select.poll()
-        self._readable.register(socket, select.POLLIN)
+        self._readable.register(source, select.POLLIN)
 
     @property
     def is_partial(self) -> bool:

@@ -12,11 +12,15 @@ from pathlib import Path
 
 __all__ = [
     "DefaultRecordBatchBuilder",
+    "EndTxnHandler",
     "FetchRequest",
     "Future",
     "KafkaConnectionManager",
     "MetadataRequest",
     "NetworkSelector",
+    "ProduceRequest",
+    "TopicPartition",
+    "TransactionManager",
     "errors",
 ]
 
@@ -48,10 +52,13 @@ with _unshadowed():
     from kafka import errors
     from kafka.future import Future
     from kafka.net import KafkaConnectionManager, NetworkSelector
+    from kafka.producer.transaction_manager import EndTxnHandler, TransactionManager
     from kafka.protocol.consumer import FetchRequest
     from kafka.protocol.metadata import MetadataRequest
+    from kafka.protocol.producer import ProduceRequest
     from kafka.record.default_records import DefaultRecordBatchBuilder
+    from kafka.structs import TopicPartition
 
 # They log each routine failure as an error, and at the lowest level a login's bytes.
-for _name in ("kafka.net", "kafka.cluster", "kafka.protocol.parser"):
+for _name in ("kafka.net", "kafka.cluster", "kafka.protocol.parser", TransactionManager.__module__):
     logging.getLogger(_name).setLevel(logging.CRITICAL)

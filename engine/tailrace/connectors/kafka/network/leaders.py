@@ -8,8 +8,8 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from tailrace.connectors.kafka.fetching.client import Future, MetadataRequest
-from tailrace.connectors.kafka.fetching.connections import Connections
+from tailrace.connectors.kafka.network.client import Future, MetadataRequest
+from tailrace.connectors.kafka.network.connections import Connections
 from tailrace.connectors.kafka.topics import TopicPartitionKey
 
 _AFTER_ANSWER_S, _AFTER_SILENCE_S = 0.1, 1.0
@@ -21,6 +21,9 @@ class Leaders:
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
         self.known: dict[TopicPartitionKey, int] = {}
+        self.counts: dict[str, int] = {}
+        """Of each topic's partitions."""
+        self.seen_at: dict[str, float] = {}
         self._asked: Future | None = None
         self._asked_at, self._turn = -math.inf, 0
         self.forget_failures()
@@ -36,13 +39,18 @@ class Leaders:
         pause_s = _AFTER_ANSWER_S if self._asked and self._asked.is_done else _AFTER_SILENCE_S
         if time.monotonic() < self._asked_at + pause_s:
             return
+        if (node := self.free_broker()) is not None:
+            self._send(node, topics)
+
+    def free_broker(self) -> int | str | None:
         cluster = self._connections.cluster
+        nodes: list[int | str]
         nodes = [each.node_id for each in (*cluster.brokers(), *cluster.bootstrap_brokers())]
         for _ in nodes:
             self._turn += 1
             if self._connections.is_free(node := nodes[self._turn % len(nodes)]):
-                self._send(node, topics)
-                return
+                return node
+        return None
 
     def _send(self, node: int | str, topics: Collection[str]) -> None:
         names = [MetadataRequest.MetadataRequestTopic(name=name) for name in topics]
@@ -60,6 +68,9 @@ class Leaders:
         unknown = KafkaError.UNKNOWN_TOPIC_OR_PART
         self.missing_topics = {name for name, code in codes.items() if code == unknown}
         for topic in answer.topics:
+            if topic.partitions:
+                self.counts[topic.name] = len(topic.partitions)
+                self.seen_at[topic.name] = time.monotonic()
             for each in topic.partitions:
                 if each.leader_id >= 0:
                     self.known[topic.name, each.partition_index] = each.leader_id

@@ -1,0 +1,1 @@
+"""The brokers through kafka-python, for fetching and producing whole record batches."""

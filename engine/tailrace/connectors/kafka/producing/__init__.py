@@ -1,0 +1,1 @@
+"""Producing messages from Arrow columns."""
