@@ -13,7 +13,7 @@ from tailrace.connectors.kafka.fetching.fetcher import Fetcher
 from tailrace.driver.startup.launch import prepare
 from tailrace.spec.loader import load_manifest
 
-from tests.support.local import run
+from tests.support.local import run, running
 from tests.support.servers import wait_until
 from tests.support.topics import Topic
 
@@ -81,6 +81,29 @@ def test_a_reader_logs_in_again_when_its_session_expires(kafka):
         for pause_s in (0, 1.95, 2.1):  # Just before the session ends, and after.
             time.sleep(pause_s)
             assert fetched(fetcher, topic) == fetched(fetcher, topic) == [[b"a"]]
+
+
+def test_a_sink_logs_in_again_when_its_session_expires(project, kafka, monkeypatch, caplog):
+    monkeypatch.setenv("KAFKA_USERNAME", scram_user(kafka, "SCRAM-SHA-512"))
+    monkeypatch.setenv("KAFKA_PASSWORD", SCRAM_PASSWORD)
+    login = {"sasl": {"mechanism": "SCRAM-SHA-512"}, "tls": {"enabled": False}}
+    sink = (out := Topic(kafka)).sink(bootstrapServers=kafka.addresses["SASL_PLAINTEXT"], **login)
+    caplog.set_level(logging.DEBUG)
+    with running(project.spec(project.source("v INT"), sink=sink), executors=1) as query:
+        for v, pause_s in enumerate([0, 1.7, 2.1]):
+            time.sleep(pause_s)
+            project.add([{"v": v}])
+            query.drain()
+    assert out.values() == [0, 1, 2]
+    assert [each for each in caplog.records if each.name.startswith("kafka")] == []
+
+
+def test_a_sink_sends_large_messages_over_tls(spec, kafka):
+    secure = {"bootstrapServers": kafka.secure_address, "sasl": {"mechanism": "PLAIN"}}
+    sink = (out := Topic(kafka, 8)).sink(**secure, properties={"socket.send.buffer.bytes": 65536})
+    sql = "SELECT string(n) AS key, n AS v, repeat('x', 900000) FROM t "
+    run(spec | {"sink": sink, "sql": sql + "LATERAL VIEW explode(sequence(1, 8)) AS n"})
+    assert out.values() == sorted([*range(1, 9)] * 2)
 
 
 def test_a_reader_whose_password_is_no_longer_valid_says_so(kafka):

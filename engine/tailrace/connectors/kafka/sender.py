@@ -5,7 +5,7 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from confluent_kafka import KafkaError, KafkaException
@@ -14,10 +14,12 @@ from tailrace.connectors.kafka import cluster
 from tailrace.connectors.kafka.failures import REFUSALS, SECURITY_FAULTS, SILENCES
 from tailrace.connectors.kafka.markers import Headers
 from tailrace.connectors.kafka.messages import BATCH_BYTES, Messages
-from tailrace.connectors.kafka.producing.by_column import ColumnProducer
 from tailrace.connectors.kafka.producing.by_message import MessageProducer
 from tailrace.errors import QueryError, Unavailable
 from tailrace.spec.connectors.kafka import KafkaSink
+
+if TYPE_CHECKING:
+    from tailrace.connectors.kafka.producing.by_column import ColumnProducer
 
 SILENCE_S = 15.0
 _SLICE_ROWS = 16_384
@@ -68,6 +70,8 @@ def producer_settings(
 class Sender:
     """After any error it is good only for closing."""
 
+    _id: str | None = None
+
     def __init__(
         self, options: KafkaSink, brokers: cluster.Cluster, *, is_urgent: bool = False
     ) -> None:
@@ -81,7 +85,10 @@ class Sender:
             own = {"batch.size": self._messages.batch_bytes(self._topic), **_URGENT}
             self._producer = MessageProducer(producer_settings(options, brokers, **own))
         else:
-            self._producer = self._connect(producer_settings(options, brokers))
+            # Imported late, because a query that only reads has no use for it.
+            from tailrace.connectors.kafka.producing import by_column
+
+            self._producer = by_column.ColumnProducer(producer_settings(options, brokers), self._id)
             weakref.finalize(self, self._producer.stop)
 
     def send(self, messages: pa.Table) -> int:
@@ -115,9 +122,6 @@ class Sender:
     def close(self) -> None:
         self._producer.close()
 
-    def _connect(self, settings: dict[str, Any]) -> ColumnProducer:
-        return ColumnProducer(settings)
-
     def _add(self, topic: str, rows: pa.Table) -> None:
         if isinstance(self._producer, MessageProducer):
             self._producer.add(topic, rows)
@@ -150,7 +154,7 @@ class Sender:
 class TransactionalSender(Sender):
     """Making one fences the id's last user."""
 
-    _producer: ColumnProducer
+    _producer: "ColumnProducer"
 
     def __init__(self, options: KafkaSink, brokers: cluster.Cluster, transactional_id: str) -> None:
         self._id, self._may_abort = transactional_id, False
@@ -200,9 +204,6 @@ class TransactionalSender(Sender):
 
     def close(self) -> None:
         self._producer.close(abort=self._may_abort)
-
-    def _connect(self, settings: dict[str, Any]) -> ColumnProducer:
-        return ColumnProducer(settings, self._id)
 
     def _drain(self) -> None:
         """The queue holds about what the brokers take in a moment, so that a transaction can end
