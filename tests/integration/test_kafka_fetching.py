@@ -13,6 +13,7 @@ from kafka.protocol.consumer import FetchRequest
 from tailrace.connectors.kafka.fetching import batches, fetcher, kernels
 from tailrace.connectors.kafka.network.connections import Connections
 from tailrace.connectors.kafka.polled import Polled
+from tailrace.errors import Unavailable
 
 from tests.support.local import run
 from tests.support.topics import Topic
@@ -135,9 +136,10 @@ def test_a_new_connection_goes_on_unless_the_log_has_changed(kafka, monkeypatch,
             list(parts)
 
 
-def test_a_quota_is_waited_out(kafka, monkeypatch):
-    topic = Topic(kafka, 1)  # A broker never serves a batch that is larger than a whole burst.
+def test_a_quota_is_waited_out_unless_a_batch_exceeds_its_burst(kafka, monkeypatch):
+    topic = Topic(kafka, 1)
     topic.send([b"x" * 100_000] * 6, producer=topic.producer(**{"batch.num.messages": 1}))
+    topic.send([b"x" * 500_000])
     kafka.limit(topic.name, bytes_per_s=150_000)
     monkeypatch.setattr(fetcher, "FETCH_BYTES", 1)
     with fetching(kafka) as source:
@@ -145,6 +147,9 @@ def test_a_quota_is_waited_out(kafka, monkeypatch):
         while not source._connections.throttled_until:
             parts = source.fetch({(topic.name, 0): range(6)})
             assert [offset for each in parts for offset in each.offsets] == list(range(6))
+        monkeypatch.setattr(fetcher, "_HOPELESS_S", 0)
+        with pytest.raises(Unavailable, match=r"quota lets nothing through .* 0, at offset 6"):
+            list(source.fetch({(topic.name, 0): range(6, 7)}))
 
 
 @pytest.mark.parametrize("imported", ["", "import kafka"])

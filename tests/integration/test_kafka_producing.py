@@ -2,6 +2,8 @@
 
 import gc
 import random
+import subprocess
+import sys
 import threading
 import time
 from collections import Counter, defaultdict
@@ -232,3 +234,19 @@ def test_a_sender_that_is_dropped_ends_its_thread(kafka):
     gc.collect()
     thread.join(30)
     assert not thread.is_alive()
+
+
+def test_a_job_that_writes_may_have_its_own_module_named_kafka(kafka, tmp_path):
+    out = Topic(kafka)
+    (tmp_path / "kafka.py").write_text(f"SINK = {out.sink()['kafka']!r}")
+    (job := tmp_path / "job.py").write_text(
+        """from kafka import SINK
+from tailrace.connectors.kafka.sender import KafkaSink, TransactionalSender, cluster
+brokers = cluster.Cluster(SINK["bootstrapServers"], {"security.protocol": "PLAINTEXT"})
+sender = TransactionalSender(KafkaSink.model_validate(SINK), brokers, SINK["topic"])
+sender.begin()
+sender.commit(SINK["topic"], "task", '{"v": 1}', [])
+"""
+    )
+    subprocess.run([sys.executable, job], check=True)
+    assert out.values() == [1]

@@ -17,7 +17,7 @@ from tailrace.connectors.kafka.network.client import FetchRequest, Future, error
 from tailrace.connectors.kafka.network.connections import Connections
 from tailrace.connectors.kafka.network.leaders import Leaders
 from tailrace.connectors.kafka.topics import TopicPartitionKey
-from tailrace.errors import QueryError
+from tailrace.errors import QueryError, Unavailable
 from tailrace.formats.lines import BLOCK_BYTES
 
 FETCH_BYTES = 8 << 20
@@ -26,6 +26,9 @@ FETCH_BYTES = 8 << 20
 # that when the wait is over.
 WAIT_MS = 8_000
 _DOUBT_S, _HUNG_S, _GIVE_UP_S = 1.5, 12.0, 30.0
+# A quota refuses an answer whole. After some refusals in a row we ask for a single batch, which
+# others who share the quota would not keep out for long.
+_MODEST_AFTER, _HOPELESS_AFTER, _HOPELESS_S = 2, 5, 45.0
 _READ_COMMITTED = 1
 _VERSIONS = {"min_version": 4, "max_version": 12}  # With transactions, and with topics' names.
 Skip = Callable[[TopicPartitionKey, range], int]
@@ -63,6 +66,8 @@ class Fetcher:
         self._requests: dict[int, _Request] = {}
         self._sizes: dict[TopicPartitionKey | str, tuple[float, int]] = {}
         """The bytes of an offset and of a batch, as last seen in a partition and in a topic."""
+        self._refusals: dict[int, list[float]] = {}
+        """When each broker's quota has refused an answer, since the last that it let through."""
 
     def fetch(self, ranges: Mapping[TopicPartitionKey, range]) -> Iterator[Fetched]:
         self._cursors = {place: _Cursor(each) for place, each in ranges.items() if each}
@@ -95,7 +100,9 @@ class Fetcher:
             assert node is not None
             places = [place for place in places if place not in taken]
             if places and node not in self._requests and self._connections.is_free(node):
-                request = self._request(node, places, FETCH_BYTES // len(by_leader))
+                is_modest = len(self._refusals.get(node, ())) >= _MODEST_AFTER
+                most_bytes = 1 if is_modest else FETCH_BYTES // len(by_leader)
+                request = self._request(node, places, most_bytes)
                 self._requests[node] = _Request(self._connections.request(node, request), places)
 
     def _request(self, node: int, places: list[TopicPartitionKey], most_bytes: int) -> FetchRequest:
@@ -136,12 +143,26 @@ class Fetcher:
             if answer.failed():
                 self._retry(places, answer.exception)
                 continue
+            self._watch_quota(node, places[0], answer.value)
             if code := answer.value.error_code:
                 self._fail(node, places, code)
             for topic in answer.value.responses:
                 for each in topic.partitions:
                     fetched.append(self._take(node, (topic.topic, each.partition_index), each))
         return list(filter(None, fetched))
+
+    def _watch_quota(self, node: int, first: TopicPartitionKey, answer: Any) -> None:
+        if answer.responses or not answer.throttle_time_ms:
+            self._refusals.pop(node, None)
+            return
+        (times := self._refusals.setdefault(node, [])).append(time.monotonic())
+        if len(times) >= _HOPELESS_AFTER and times[-1] - times[_MODEST_AFTER] >= _HOPELESS_S:
+            raise Unavailable(
+                f"Kafka's quota lets nothing through from {_named(first)}, at offset "
+                f"{self._cursors[first].unread.start}. A broker never sends a batch of records "
+                "that is larger than the quota's burst, by default ten seconds' worth. Raise "
+                "consumer_byte_rate for this user, or for the client id tailrace."
+            )
 
     def _take(self, node: int, place: TopicPartitionKey, answer: Any) -> Fetched | None:
         unread, batches = (cursor := self._cursors[place]).unread, None
