@@ -25,7 +25,7 @@ class Leaders:
         """Of each topic's partitions."""
         self.seen_at: dict[str, float] = {}
         self._asked: Future | None = None
-        self._asked_at, self._turn = -math.inf, 0
+        self._asked_at, self._turn, self._ever_asked = -math.inf, 0, set[str]()
         self.forget_failures()
 
     def forget_failures(self) -> None:
@@ -33,11 +33,11 @@ class Leaders:
         self.missing_topics, self._is_refused = set[str](), False
 
     def ask(self, topics: Collection[str]) -> None:
-        """Does nothing if the last question is too recent."""
+        """Does nothing if the last question is too recent, unless a topic is new."""
         if self._is_refused:
             raise KafkaException(KafkaError(KafkaError.TOPIC_AUTHORIZATION_FAILED))
         pause_s = _AFTER_ANSWER_S if self._asked and self._asked.is_done else _AFTER_SILENCE_S
-        if time.monotonic() < self._asked_at + pause_s:
+        if time.monotonic() < self._asked_at + pause_s and self._ever_asked.issuperset(topics):
             return
         if (node := self.free_broker()) is not None:
             self._send(node, topics)
@@ -53,6 +53,7 @@ class Leaders:
         return None
 
     def _send(self, node: int | str, topics: Collection[str]) -> None:
+        self._ever_asked.update(topics)
         names = [MetadataRequest.MetadataRequestTopic(name=name) for name in topics]
         request = MetadataRequest(topics=names, allow_auto_topic_creation=False, min_version=4)
         self._asked, self._asked_at = self._connections.request(node, request), time.monotonic()
