@@ -119,10 +119,11 @@ class SketchFamily:
         """One entry for each hash, in order, and how many sketches have it."""
         theta = min(sketch.theta for sketch in sketches)
         entries = np.concatenate([sketch.entries for sketch in sketches])
-        entries = entries[entries["hash"] < theta]
-        entries = entries[np.argsort(entries["hash"], kind="stable")]
+        # Indexing copies records field by field, and `take` copies them whole.
+        order = np.argsort(entries["hash"], kind="stable")
+        entries = entries.take(order[: np.count_nonzero(entries["hash"] < theta)])
         starts = np.flatnonzero(np.diff(entries["hash"], prepend=-1))
-        firsts, counts = entries[starts], np.diff(starts, append=len(entries))
+        firsts, counts = entries.take(starts), np.diff(starts, append=len(entries))
         if self.summary and self.mode == "alwaysone":
             firsts["value"][counts > 1] = 1
         elif self.summary and len(starts):
