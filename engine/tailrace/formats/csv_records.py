@@ -16,6 +16,7 @@ from pyarrow.csv import ParseOptions
 from tailrace.formats import lines
 from tailrace.formats.csv_tokenizer import Tokenizer, regex_for
 from tailrace.formats.lines import OversizedRecord
+from tailrace.native import WORTH_COMPILING_BYTES
 from tailrace.spec.connectors.formats import CsvInput
 
 _BREAK = r"(?:\r\n|\r|\n)"
@@ -124,9 +125,11 @@ class Splitter:
 
     def arrow_options(self, block: bytes) -> ParseOptions | None:
         """None if Arrow might misread the block."""
+        has_quotes = bool(self._quote) and self._quote in block
+        if has_quotes and not self.tokenizer.multi_line and len(block) >= WORTH_COMPILING_BYTES:
+            return None  # To check its quotes costs as much as Arrow would save.
         if not self._is_tidy(block):
             return None
-        has_quotes = bool(self._quote) and self._quote in block
         if self.edges and has_quotes and _matches(block, self._padded):
             return None
         return ParseOptions(
