@@ -81,7 +81,7 @@ class Engine:
             self._start()
         request = flink.request(job, len(self._cores)) if self.name == "Flink" else asdict(job)
         (timer := threading.Timer(self._timeout_s, self._kill)).start()
-        before, line = self.total(_cpu_s), None
+        before, line = self._cpu_times(), None
         try:
             with suppress(BrokenPipeError):
                 print(json.dumps(request), file=self._process.stdin, flush=True)
@@ -97,7 +97,16 @@ class Engine:
         reply = json.loads(line.removeprefix(REPLY))
         if "error" in reply:
             raise Failed(reply["error"])
-        return reply | {"cpu_s": self.total(_cpu_s) - before, "began": self._began}
+        # A process that has ended since, as Spark's idle Python workers do, is left out.
+        cpu_s = sum(now - before.get(member, 0) for member, now in self._cpu_times().items())
+        return reply | {"cpu_s": cpu_s, "began": self._began}
+
+    def _cpu_times(self):
+        times = {}
+        for member in self._family():
+            with suppress(psutil.Error):
+                times[member] = sum(member.cpu_times()[:4])
+        return times
 
     def total(self, figure):
         """Over all its processes."""
@@ -156,10 +165,6 @@ def summary(runs):
     return {"seconds": statistics.median(times), "runs": times, "cpu_s": cpu_s} | {
         "answer": answers.pop()
     }
-
-
-def _cpu_s(process):
-    return sum(process.cpu_times()[:4])
 
 
 @contextmanager
