@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from kafka.partitioner.default import murmur2
 from kafka.record.default_records import DefaultRecordBatch
-from tailrace.connectors.kafka.producing import kernels
+from tailrace import native
 from tailrace.connectors.kafka.producing.batches import Stamp, batches_of
 from tailrace.connectors.kafka.producing.compression import Compression
 from tailrace.connectors.kafka.producing.partitioner import partitions_of
@@ -18,7 +18,7 @@ from tests.support.messages import fields_of, random_messages
 
 @pytest.fixture(params=[True, False], ids=["compiled", "interpreted"])
 def chance(request, monkeypatch):
-    monkeypatch.setattr(kernels, "is_worth_compiling", lambda *_: request.param)
+    monkeypatch.setattr(native, "is_worth_compiling", lambda *_: request.param)
     return random.Random(request.config.getoption("--seed"))
 
 

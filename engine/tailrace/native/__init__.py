@@ -65,7 +65,8 @@ def run_loop(loop: Callable[..., int], cost_bytes: int, *arguments: Any) -> int:
     both. Each NumPy array must have elements of the width that the kernel takes."""
     if is_worth_compiling(loop, cost_bytes):
         return loop(*arguments)
-    return int(inspect.unwrap(loop)(*(getattr(each, "data", each) for each in arguments)))
+    flat = (each.reshape(-1).data if hasattr(each, "reshape") else each for each in arguments)
+    return int(inspect.unwrap(loop)(*flat))
 
 
 @cache

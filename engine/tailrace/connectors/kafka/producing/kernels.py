@@ -1,12 +1,9 @@
 """Loops that write Kafka's records, format 2, and hash their keys."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from tailrace.native import is_worth_compiling, kernel
+from tailrace.native import kernel, run_loop
 from tailrace.native.primitives import WIDTH, Bytes, Longs, put, window
 
 KEY, KEY_LENGTH, VALUE, VALUE_LENGTH, FIELDS_WIDTH = range(5)
@@ -23,11 +20,7 @@ _COST_OF_A_BYTE = 4
 
 
 def run(loop: Callable[..., int], size_bytes: int, *arguments: Any) -> int:
-    """Runs it as Python until it has met so much data that compiling pays."""
-    if is_worth_compiling(loop, _COST_OF_A_BYTE * size_bytes):
-        return loop(*arguments)
-    flat = (each.reshape(-1).data if isinstance(each, np.ndarray) else each for each in arguments)
-    return int(inspect.unwrap(loop)(*flat))
+    return run_loop(loop, _COST_OF_A_BYTE * size_bytes, *arguments)
 
 
 @kernel
