@@ -4,7 +4,7 @@ Each use has its own copy, with the columns and filters of that use. Copies that
 same rows are merged into one with the columns of all, so no call sees a row that it would not have.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -114,29 +114,27 @@ def _merged(first: Node, second: Node) -> _Merged | None:
         return None
     columns = {n: column for each in below for n, column in each.columns.items()}
     first = first.over(*(each.node for each in below))
-    return _merged_over_same_rows(first, second, columns, lambda value: value.substitute(columns))
+    return _merged_over_same_rows(first, second, columns)
 
 
-def _merged_over_same_rows(
-    first: Node, second: Node, columns: dict[int, Column], renamed: Callable[[Expr], Expr]
-) -> _Merged | None:
-    """`columns` has what the children's merge gave, and `renamed` applies it."""
-    is_alike = list(first.expressions()) == list(map(renamed, second.expressions()))
+def _merged_over_same_rows(first: Node, second: Node, columns: dict[int, Column]) -> _Merged | None:
+    """`columns` has what the children's merge gave."""
+    is_alike = list(first.expressions()) == [e.substitute(columns) for e in second.expressions()]
     match first, second:
         case Project(), Project():
-            items, own = _united(first.items, second.items, renamed)
+            items, own = _united(first.items, second.items, columns)
             return _Merged(replace(first, items=items), own)
         case Decode(), Decode() if first.wanted != second.wanted:
             return None
         case EvalPython(), EvalPython():
-            calls, own = _united(first.calls, second.calls, renamed)
+            calls, own = _united(first.calls, second.calls, columns)
             carried = dict.fromkeys([*first.carried, *(columns[c.id] for c in second.carried)])
             # Calls of different kinds cannot share a node. One call in common rules that out.
             if len(calls) < len(first.calls) + len(second.calls):
                 return _Merged(replace(first, carried=tuple(carried), calls=calls), columns | own)
         case nodes.Aggregate(), nodes.Aggregate() if not (first.streaming or first.session):
-            keys, own = _united(first.keys, second.keys, renamed)
-            values, more = _united(first.values, second.values, renamed)
+            keys, own = _united(first.keys, second.keys, columns)
+            values, more = _united(first.values, second.values, columns)
             if len(first.keys) == len(keys) == len(set(own.values())) and not second.session:
                 return _Merged(replace(first, values=values), own | more)
         case nodes.Filter(), nodes.Filter() if is_alike:
@@ -157,12 +155,12 @@ def _as_projection(node: Node) -> Node:
 
 
 def _united(
-    first: Sequence[NamedExpr], second: Sequence[NamedExpr], renamed: Callable[[Expr], Expr]
+    first: Sequence[NamedExpr], second: Sequence[NamedExpr], below: dict[int, Column]
 ) -> tuple[tuple[NamedExpr, ...], dict[int, Column]]:
     """The items of both, and the column that holds each of the second's."""
     items, columns = list(first), {}
     for column, value in second:
-        value = renamed(value)
+        value = value.substitute(below)
         found = next((item.column for item in items if _is_same(item.value, value)), None)
         if not found:
             items.append(NamedExpr(found := Column.holding(value, column.name), value))
