@@ -81,7 +81,7 @@ class Engine:
             self._start()
         request = flink.request(job, len(self._cores)) if self.name == "Flink" else asdict(job)
         (timer := threading.Timer(self._timeout_s, self._kill)).start()
-        before, line = self._cpu_times(), None
+        before, line = self._each(_cpu_s), None
         try:
             with suppress(BrokenPipeError):
                 print(json.dumps(request), file=self._process.stdin, flush=True)
@@ -98,23 +98,19 @@ class Engine:
         if "error" in reply:
             raise Failed(reply["error"])
         # A process that has ended since, as Spark's idle Python workers do, is left out.
-        cpu_s = sum(now - before.get(member, 0) for member, now in self._cpu_times().items())
+        cpu_s = sum(now - before.get(member, 0) for member, now in self._each(_cpu_s).items())
         return reply | {"cpu_s": cpu_s, "began": self._began}
-
-    def _cpu_times(self):
-        times = {}
-        for member in self._family():
-            with suppress(psutil.Error):
-                times[member] = sum(member.cpu_times()[:4])
-        return times
 
     def total(self, figure):
         """Over all its processes."""
-        total = 0
+        return sum(self._each(figure).values())
+
+    def _each(self, figure):
+        figures = {}
         for member in self._family():
             with suppress(psutil.Error):
-                total += figure(member)
-        return total
+                figures[member] = figure(member)
+        return figures
 
     def _family(self):
         with suppress(psutil.Error):
@@ -165,6 +161,10 @@ def summary(runs):
     return {"seconds": statistics.median(times), "runs": times, "cpu_s": cpu_s} | {
         "answer": answers.pop()
     }
+
+
+def _cpu_s(process):
+    return sum(process.cpu_times()[:4])
 
 
 @contextmanager

@@ -125,9 +125,8 @@ def test_a_call_that_can_fail_sees_no_more_rows(tmp_path, sql):
         run(spec_of(tmp_path / "b", sql.replace("'2%'", "'%'"), outputMode="update"))
 
 
-def test_a_udf_that_a_filter_tests_is_called_once_for_a_row(spark, spark_host, project):
-    project.add([{"js": f'{{"n": {n}, "m": 1}}'} for n in range(10)])
-    calls = project.root / "calls"
+def logged_doubling(calls):
+    """A UDF that notes each of its arguments in the file."""
 
     @F.udf("int")
     def doubled(n):
@@ -135,6 +134,12 @@ def test_a_udf_that_a_filter_tests_is_called_once_for_a_row(spark, spark_host, p
             print(n, file=log)
         return 2 * n
 
+    return doubled
+
+
+def test_a_udf_that_a_filter_tests_is_called_once_for_a_row(spark, spark_host, project):
+    project.add([{"js": f'{{"n": {n}, "m": 1}}'} for n in range(10)])
+    doubled = logged_doubling(calls := project.root / "calls")
     rows = spark.readStream.schema("js STRING").json(str(project.inbox))
     parsed = rows.select(F.from_json("js", "n INT, m INT").alias("e"))
     large = parsed.select(doubled("e.n").alias("twice"), "e.m").where("twice > 12")

@@ -4,14 +4,13 @@ import random
 from contextlib import contextmanager
 
 import pytest
-from pyspark.sql import functions as F
 from tailrace.planner.physical import stages
 from tailrace.planner.physical.bounded import planner
 
 from tests.support import local_spark
 from tests.support.local import Project, run
 from tests.unit.test_bounded import distributed, table_of  # noqa: F401
-from tests.unit.test_common_calls import MASKED, PARTS, matched, spec_of  # noqa: F401
+from tests.unit.test_common_calls import MASKED, PARTS, logged_doubling, matched, spec_of  # noqa: F401
 
 # Each takes a relation with the columns id, k and s, and gives another.
 BODIES = [
@@ -127,13 +126,7 @@ def test_the_state_does_not_change(tmp_path):
 
 def test_a_udf_is_called_once_for_all_uses(spark, spark_host, project):
     project.add([{"n": n} for n in range(4)])
-    calls = project.root / "calls"
-
-    @F.udf("int")
-    def doubled(n):
-        with calls.open("a") as log:
-            print(n, file=log)
-        return 2 * n
+    doubled = logged_doubling(calls := project.root / "calls")
 
     def split(rows):
         rows = rows.withColumn("twice", doubled("n"))
