@@ -17,6 +17,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -284,13 +285,20 @@ class Minio(Server):
         run_tool("curl", "-fsS", "-X", "PUT", *signing, *unsigned, f"{self.endpoint}/{name}")
 
 
-def main(action):
-    from tests.support import apicurio, flume, hdfs, postgres, seaweedfs, spark
+def installers():
+    """The `install` function of each module here that has one."""
+    modules = sorted(Path(__file__).parent.glob("*.py"))
+    names = [each.stem for each in modules if "\ndef install()" in each.read_text()]
+    return [import_module(f"tests.support.{name}").install for name in names]
 
-    others = [each.install for each in (apicurio, flume, hdfs, postgres)]
+
+def main(action):
+    from tests.support import seaweedfs, spark
+
     with ThreadPoolExecutor(3) as threads:  # Maven goes in turn: its runs share a repository.
         programs = (spark.install_examples, minio_program, seaweedfs.install)
         beside = [threads.submit(each) for each in programs]
+        others = [each for each in installers() if each not in programs]
         for install in (partial(maven_jars, "kafka", KAFKA_JARS), *others):
             install()
         for each in beside:

@@ -20,6 +20,10 @@ from tailrace.storage import Storage, Store
 Form = Literal["rows", "encoded", "messages", "text"]
 """How a sink gets the result. `rows`: typed columns. `encoded`: as `formats.writers` takes them
 for the sink's format. `messages`: as Kafka takes them. `text`: each column cast to STRING."""
+DELETED = "__deleted"
+"""In the output mode `changes`, rows have this last column, which `Destination.columns` leaves out.
+True deletes the row's key, and false inserts or replaces it. A batch has one row for a key at most,
+and a key stays on one executor."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +33,8 @@ class Destination:
     """The columns of the tables that writers are given."""
     output_mode: str
     storage: Storage
+    key: tuple[str, ...] = ()
+    """In the output mode `changes`, the columns that tell rows apart. They may hold nulls."""
     supplied: "SinkConnector | None" = field(default=None, repr=False)
     """The connector, if a job made it. Otherwise the spec names it."""
 

@@ -64,6 +64,8 @@ class SourceOptions(ConnectorOptions):
 class SinkOptions(ConnectorOptions):
     is_durable: ClassVar[bool] = True
     is_append_only: ClassVar[bool] = False
+    takes_changes: ClassVar[bool] = False
+    """Whether it can replace and delete rows by key, as the output mode `changes` needs."""
     is_table_format: ClassVar[bool] = False
     """Whether its folder is a table with a log, which takes `txnAppId` and is never cleared."""
     refused_save_modes: ClassVar[tuple[str, ...]] = ()
