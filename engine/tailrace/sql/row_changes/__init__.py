@@ -1,0 +1,1 @@
+"""Planning MERGE, UPDATE and DELETE, for any table format."""
