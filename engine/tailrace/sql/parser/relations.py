@@ -16,10 +16,10 @@ _TIME_TRAVEL = [
 def from_clause(tokens: Tokens) -> dict[str, exp.Expr | list[exp.Expr]]:
     """The arguments of a Select. Its `joins` are all that follows the first table, in order."""
     tokens.expect("FROM")
-    first, steps = _primary(tokens), _steps(tokens)
+    first, steps = primary(tokens), _steps(tokens)
     while comma := tokens.at(",") and tokens.take():
         steps += [
-            with_position(exp.Join(this=_primary(tokens), kind="CROSS"), comma),
+            with_position(exp.Join(this=primary(tokens), kind="CROSS"), comma),
             *_steps(tokens),
         ]
     return {"from_": exp.From(this=first), "joins": steps}
@@ -51,7 +51,7 @@ def _join(tokens: Tokens) -> exp.Join:
     if method and kind in ("CROSS", "SEMI", "ANTI"):
         raise tokens.unsupported(f"NATURAL {kind} JOIN")
     tokens.expect("JOIN")
-    join = exp.Join(this=_primary(tokens), method=method, side=side, kind=kind)
+    join = exp.Join(this=primary(tokens), method=method, side=side, kind=kind)
     tokens.refuse("APPROX NEAREST", "EXACT NEAREST")
     if not method and tokens.accept("ON"):
         join.set("on", expressions.expression(tokens))
@@ -60,7 +60,7 @@ def _join(tokens: Tokens) -> exp.Join:
     return join
 
 
-def _primary(tokens: Tokens) -> exp.Expr:
+def primary(tokens: Tokens) -> exp.Expr:
     first = tokens[0]
     if tokens.accept("LATERAL"):
         if not (tokens.at("(") or tokens.at("(", ahead=1)):
@@ -103,7 +103,7 @@ def _holds_query(tokens: Tokens) -> bool:
 
 def _bracketed(tokens: Tokens) -> exp.Expr:
     tokens.expect("(")
-    node = exp.Table(this=_primary(tokens), joins=_steps(tokens))
+    node = exp.Table(this=primary(tokens), joins=_steps(tokens))
     tokens.expect(")")
     return node
 

@@ -98,6 +98,12 @@ class Tokens(Cursor):
         token = self.take()
         return with_position(exp.Identifier(this=token.text, quoted=token.kind == "quoted"), token)
 
+    def dotted(self) -> tuple[str, ...]:
+        parts = [self.name().name]
+        while self.accept("."):
+            parts.append(self.name().name)
+        return tuple(parts)
+
     def table_name(self) -> exp.Table:
         parts = [self.name()]
         while len(parts) < 3 and self.accept("."):

@@ -52,37 +52,43 @@ def _save(session: ClientSession, message: Message) -> None:
             partition_by=list(message.partitioning_columns),
             command=message,
         )
-        sink = sink_of(planner, format_named(session, name), write)
-        transaction = _transaction(options) if sink.options.is_table_format else None
-        truncate = options.flag("truncate", default=True) if sink.console else False
-        overwrites = options.take("partitionOverwriteMode") or session.settings.get(_OVERWRITES)
-        options.finish(session.warned)
-        require_read(message)
-        storage = session.storage_for(planner.spec(sink=sink), planner.secrets)
-        folder = storage.open(path) if (path := sink.options.location()) else None
-        if not _may_write(sink, mode, folder):
-            return
-        if sink.console and name == "console":
-            most = sink.console.num_rows
-            cells = table_of(planner, as_cells(Limit(count=most + 1).over(frame_to_write(write))))
-            print(console_text(cells, most, truncate, cells.num_rows), flush=True)
-            return
-        output_mode = "complete" if mode == "overwrite" and not folder else "append"
-        bounded = BoundedWrite(planner, frame_to_write(write), sink, output_mode)
-        writer = uuid.uuid5(uuid.UUID(session.own_id), sink.model_dump_json()).hex
-        with _LOCKS[folder.url if folder else name] if sink.options.is_durable else nullcontext():
-            session.writes[writer] = session.writes.get(writer, 0) + 1
-            published = bounded.run(
-                *(transaction or (writer, session.writes[writer])), even_if_empty=bool(transaction)
-            )
-            if folder and sink.files:
-                if mode == "overwrite":
-                    is_dynamic = write.partition_by and (overwrites or "").lower() == "dynamic"
-                    _delete_older(folder, published, all_folders=not is_dynamic)
-                is_new = not published and (mode != "append" or not folder.stat("_SUCCESS"))
-                if is_new and not write.partition_by:
-                    _keep_columns(folder, sink, bounded.columns)
-                folder.put("_SUCCESS", b"")
+        save(planner, write)
+
+
+def save(planner: ConnectPlanner, write: Write) -> None:
+    session, options, mode = write.session, write.options, write.mode
+    name = options.format_name
+    sink = sink_of(planner, format_named(session, name), write)
+    transaction = _transaction(options) if sink.options.is_table_format else None
+    truncate = options.flag("truncate", default=True) if sink.console else False
+    overwrites = options.take("partitionOverwriteMode") or session.settings.get(_OVERWRITES)
+    options.finish(session.warned)
+    require_read(write.command)
+    storage = session.storage_for(planner.spec(sink=sink), planner.secrets)
+    folder = storage.open(path) if (path := sink.options.location()) else None
+    if not _may_write(sink, mode, folder):
+        return
+    if sink.console and name == "console":
+        most = sink.console.num_rows
+        cells = table_of(planner, as_cells(Limit(count=most + 1).over(frame_to_write(write))))
+        print(console_text(cells, most, truncate, cells.num_rows), flush=True)
+        return
+    output_mode = "complete" if mode == "overwrite" and not folder else "append"
+    bounded = BoundedWrite(planner, frame_to_write(write), sink, output_mode)
+    writer = uuid.uuid5(uuid.UUID(session.own_id), sink.model_dump_json()).hex
+    with _LOCKS[folder.url if folder else name] if sink.options.is_durable else nullcontext():
+        session.writes[writer] = session.writes.get(writer, 0) + 1
+        published = bounded.run(
+            *(transaction or (writer, session.writes[writer])), even_if_empty=bool(transaction)
+        )
+        if folder and sink.files:
+            if mode == "overwrite":
+                is_dynamic = write.partition_by and (overwrites or "").lower() == "dynamic"
+                _delete_older(folder, published, all_folders=not is_dynamic)
+            is_new = not published and (mode != "append" or not folder.stat("_SUCCESS"))
+            if is_new and not write.partition_by:
+                _keep_columns(folder, sink, bounded.columns)
+            folder.put("_SUCCESS", b"")
 
 
 def _keep_columns(folder: Store, sink: Sink, columns: Sequence[Field]) -> None:
