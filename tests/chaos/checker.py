@@ -114,7 +114,9 @@ class Checker(threading.Thread):
 
     def look(self, whole=None):
         for sink, read in self._readers.items():
-            if (rows := read()) is not None:
+            if (rows := read()) is None and whole:
+                self.harm.setdefault(sink, "unreadable at the end")
+            elif rows is not None:
                 now = Counter(rows)
                 found = {
                     "duplicated": [row for row, count in now.items() if count > 1],

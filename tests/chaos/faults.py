@@ -78,9 +78,22 @@ def pause_broker(testbed, chance):
         time.sleep(chance.uniform(0.5, 2 * cluster.TIMEOUT_S))
 
 
-def restart_postgres(testbed, chance):
-    with testbed.postgres.down():
+def restart_database(testbed, chance):
+    with chance.choice(testbed.servers).down():
         time.sleep(chance.random())
+
+
+def restart_all_databases(testbed, chance):
+    """One by one, since the query would wait at the first and never notice the others."""
+    for server in testbed.servers:
+        with server.down():
+            time.sleep(chance.random() / 2)
+        testbed.wait_for_output()
+
+
+def pause_database(testbed, chance):
+    with paused(chance.choice(testbed.servers).process):
+        time.sleep(chance.uniform(0.5, 12))
 
 
 def trouble(testbed, kind, requests, times, stall_s=0):
@@ -118,14 +131,18 @@ WEIGHTS = {
     rescale: 4,
     restart_broker: 1,
     pause_broker: 1,
-    restart_postgres: 2,
+    restart_database: 4,
+    pause_database: 1,
     s3_fails: 6,
     s3_stalls: 3,
     s3_loses_replies: 6,
 }
 SHORT_RUN = {
     "continuous": [kill_executor, pause_executor, rescale, restart_broker, s3_fails],
-    "batches": [kill_executor, pause_driver, s3_fails, s3_stalls, s3_loses_replies],
+    "batches": [
+        *(kill_executor, pause_driver, restart_all_databases),
+        *(s3_fails, s3_stalls, s3_loses_replies),
+    ],
 }
 SHORT_RUN_CHANGES = [(kill_driver, "batches"), (second_driver_then_the_first_wakes, "continuous")]
 """Each of these follows one of the lists above, and starts a driver in the other mode."""

@@ -1,19 +1,30 @@
 import random
 import time
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 
-from tests.chaos import faults, mistakes
+from tests.chaos import faults, mistakes, sinks
 from tests.chaos.testbed import ChaosTestbed
 
 
 @pytest.fixture
 def testbed_with(tmp_path, kafka, minio, bucket, postgres):
-    def start(mode, *arguments):
-        return ChaosTestbed(tmp_path, kafka, minio, bucket, postgres, mode, arguments).running()
+    def start(mode, *arguments, joined=None):
+        servers = kafka, minio, bucket, postgres
+        return ChaosTestbed(tmp_path, *servers, mode, arguments, joined=joined).running()
 
     return start
+
+
+@pytest.fixture
+def joined(tmp_path, minio, bucket, request):
+    with ExitStack() as stack:
+        yield {
+            name: stack.enter_context(sinks.joining(name, tmp_path, minio, bucket))
+            for name in sinks.chosen(request.config)
+        }
 
 
 def drawn(weights, count, chance):
@@ -60,10 +71,10 @@ def endure(testbed, plan, chance):
 
 
 @pytest.mark.timeout(0)  # Each wait has its own.
-def test_no_row_is_lost_duplicated_or_withdrawn(testbed_with, request):
+def test_no_row_is_lost_duplicated_or_withdrawn(testbed_with, joined, request):
     chance = random.Random(request.config.getoption("--seed"))
     plan = planned_faults(request.config, chance)
-    with testbed_with(plan[0][1]) as testbed:
+    with testbed_with(plan[0][1], joined=joined) as testbed:
         endure(testbed, plan, chance)
 
 

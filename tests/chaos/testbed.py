@@ -76,11 +76,25 @@ class Driver:
 
 
 class ChaosTestbed:
-    def __init__(self, folder, kafka, minio, bucket, postgres, mode, arguments=(), has_files=False):
-        self.folder, self.kafka, self.postgres, self.arguments = folder, kafka, postgres, arguments
-        self.sizes = cycle([["large"], []])
+    def __init__(
+        self,
+        folder,
+        kafka,
+        minio,
+        bucket,
+        postgres,
+        mode,
+        arguments=(),
+        has_files=False,
+        joined=None,
+    ):
+        self.folder, self.kafka, self.arguments = folder, kafka, arguments
+        self.sizes, joined = cycle([["large"], []]), joined or {}
         self.proxy, self.drivers, self.mode = Proxy(minio.port), [], mode
         self.variables = postgres.variables | {"AWS_ENDPOINT_URL": self.proxy.endpoint}
+        for each in joined.values():
+            self.variables |= each.variables
+        self.servers = [postgres, *(each.server for each in joined.values() if each.server)]
         source, output = Topic(kafka, _PARTITIONS), Topic(kafka, _PARTITIONS)
         database, parquet = postgres.make_database(), checker.Parquet(minio, bucket)
         self.spec = {
@@ -91,6 +105,7 @@ class ChaosTestbed:
                 {"kafka": {"bootstrapServers": kafka.address, "topic": output.name}},
                 {"postgres": postgres.options(database, table="output")},
                 {"delta": {"path": f"{bucket}/delta"}},
+                *({"name": name} | each.sink for name, each in joined.items()),
             ],
             "checkpoint": {"location": f"{bucket}/checkpoint"},
         }
@@ -106,6 +121,7 @@ class ChaosTestbed:
                 "postgres": partial(checker.in_table, postgres, database),
                 "delta": parquet.in_delta_table,
             }
+            | {name: each.read for name, each in joined.items()}
         )
 
     @contextmanager
