@@ -18,6 +18,7 @@ from tailrace.datatypes import Field
 from tailrace.errors import QueryError
 
 Mask = NDArray[np.bool_]
+Operation = Literal["MERGE", "UPDATE", "DELETE", "WRITE"]
 
 
 class Conflict(QueryError):
@@ -79,7 +80,7 @@ class RowWriter(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Rewrite:
-    operation: Literal["MERGE", "UPDATE", "DELETE", "WRITE"]
+    operation: Operation
     removed: Sequence[DataFile]
     parts: Sequence[Part]
     """From all the writers."""

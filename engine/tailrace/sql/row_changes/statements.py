@@ -58,3 +58,14 @@ class ReplaceWhere:
 
 
 RowChange = Merge | Update | Delete | ReplaceWhere
+
+
+def trees_of(change: RowChange) -> list[exp.Expr]:
+    """All its expressions."""
+    parts: Sequence[Clause | Update | Delete | ReplaceWhere]
+    parts, trees = (change.clauses, [change.on]) if isinstance(change, Merge) else ([change], [])
+    for part in parts:
+        trees += [] if part.condition is None else [part.condition]
+        if isinstance(part, Clause | Update):
+            trees += (assignment.value for assignment in part.assignments or ())
+    return trees

@@ -1,0 +1,64 @@
+"""Conditions on a table's rows, as conditions on the bounds of its files."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from tailrace.connectors.mutable.skipping import is_bounded
+from tailrace.expressions.functions import apply, logic
+from tailrace.expressions.tree import Call, Column, Expr, Subquery, literal, op_of
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "<=>": "<=>"}
+
+
+def bounded_column(value: Expr) -> Column | None:
+    """The column that the value is, perhaps as a wider number, if files have bounds for it."""
+    if isinstance(value, Call) and value.template == "$0" and value.safe:
+        is_widened = value.type.is_numeric and value.args[0].type.is_numeric
+        return bounded_column(value.args[0]) if is_widened and is_bounded(value.type) else None
+    return value if type(value) is Column and is_bounded(value.type) else None
+
+
+class BoundsFilter:
+    """`conditions` hold for each file that may have a row which meets the given ones."""
+
+    def __init__(self, conditions: Sequence[Expr]) -> None:
+        self.bounds: dict[Column, tuple[Column, Column]] = {}
+        """The columns for the lower and the upper bound of each of the table's that is tested."""
+        self.conditions = [test for each in conditions if (test := self._possible(each))]
+
+    def _possible(self, condition: Expr) -> Expr | None:
+        """None if any file may meet it."""
+        match op_of(condition), condition.args:
+            case "and", parts:
+                tests = list(filter(None, map(self._possible, parts)))
+                return reduce(logic.both, tests) if tests else None
+            case "or", parts:
+                return _any(list(map(self._possible, parts)))
+            case "in", (value, *options) if options:
+                return self._within(value, options)
+            case op, (left, right) if op in _MIRRORED:
+                return self._compared(op, left, right) or self._compared(_MIRRORED[op], right, left)
+        return None
+
+    def _within(self, value: Expr, options: Sequence[Expr]) -> Expr | None:
+        tests = [self._compared("=", value, option) for option in options]
+        while len(tests) > 1:  # A balanced tree, since the list may be long.
+            tests = [_any(tests[n : n + 2]) for n in range(0, len(tests), 2)]
+        return tests[0]
+
+    def _compared(self, op: str, value: Expr, constant: Expr) -> Expr | None:
+        column = bounded_column(value)
+        if not column or any(isinstance(part, Column | Subquery) for part in constant.walk()):
+            return None
+        if column not in self.bounds:
+            self.bounds[column] = Column.holding(column, "lower"), Column.holding(column, "upper")
+        lower, upper = (value.substitute({column.id: bound}) for bound in self.bounds[column])
+        if op in ("=", "<=>"):
+            test = logic.both(apply("<=", lower, constant), apply(">=", upper, constant))
+        else:
+            test = apply(op, lower if "<" in op else upper, constant)
+        return logic.coalesce(test, literal(True))
+
+
+def _any(tests: Sequence[Expr | None]) -> Expr | None:
+    return reduce(logic.either, filter(None, tests)) if all(tests) else None
