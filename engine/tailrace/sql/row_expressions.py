@@ -1,12 +1,12 @@
 """SQL that a table keeps about its own rows: constraints, generated columns and defaults."""
 
 import time
-from collections.abc import Callable
 from contextlib import closing
 from functools import lru_cache
 
 import pyarrow as pa
 
+from tailrace.connectors.protocols.expressions import RowExpression
 from tailrace.datatypes import Field
 from tailrace.datatypes.semantics import Semantics, using
 from tailrace.duckdb_io.database import Database, public_table
@@ -31,8 +31,7 @@ def resolved(sql: str, place: str, row: Relation | None) -> Expr:
 @lru_cache(256)
 def compiled(
     semantics: Semantics, sql: str, fields: tuple[Field, ...], result: Field
-) -> Callable[[pa.Table], pa.ChunkedArray]:
-    """The function needs only those of the fields that the SQL uses. Errors name `result`."""
+) -> RowExpression:
     with using(semantics), planning(SqlText(result.name, sql), semantics.zone):
         columns = (Column(type=field.type, name=field.name) for field in fields)
         scan = Scan(table="given", stream=False, fields=dict(enumerate(columns)))
@@ -48,4 +47,4 @@ def compiled(
             values = database.run(statement, int(time.time() * 1000), given=rows.select(names))
         return public_table(values, [result])[0]
 
-    return evaluate
+    return RowExpression([fields[n] for n in used], evaluate)

@@ -1,9 +1,8 @@
-"""How a sink evaluates its table's own SQL. Executors load the planner only if one does."""
+"""Gives sinks the means to compile their tables' SQL. Executors load the planner only for that."""
 
 from dataclasses import dataclass
 
-import pyarrow as pa
-
+from tailrace.connectors.protocols.expressions import RowExpression
 from tailrace.datatypes import Field
 from tailrace.datatypes.semantics import Semantics
 
@@ -12,9 +11,7 @@ from tailrace.datatypes.semantics import Semantics
 class TableSql:
     semantics: Semantics
 
-    def __call__(
-        self, sql: str, fields: tuple[Field, ...], result: Field, rows: pa.Table
-    ) -> pa.ChunkedArray:
+    def __call__(self, sql: str, fields: tuple[Field, ...], result: Field) -> RowExpression:
         from tailrace.sql.row_expressions import compiled
 
-        return compiled(self.semantics, sql, fields, result)(rows)
+        return compiled(self.semantics, sql, fields, result)

@@ -58,7 +58,7 @@ def touched_files(
 
 
 def conformed(rows: pa.Table, fields: Sequence[Field]) -> pa.Table:
-    """The rows with these fields, matched by name. Values are widened, and missing ones are null."""
+    """The rows with these fields, by name. Values are widened, and missing ones are null."""
     if rows.schema == (schema := arrow_schema(fields)):
         return rows
     given = dict(zip(map(str.lower, rows.column_names), rows.columns, strict=True))

@@ -32,7 +32,9 @@ class Inputs:
     def __init__(self, planner: ConnectPlanner, plan: ChangePlan) -> None:
         self._planner, self._plan = planner, plan
         keys = (key for each in plan.selections for key in each.keys)
-        self._keys = {k: NamedExpr.named(k.sides[1], "") for k in keys if _may_skip(k)}
+        self._keys = {
+            k: NamedExpr.named(k.sides[1], "") for k in keys if bounded_column(k.sides[0])
+        }
 
     def may_match(self, files: Files) -> Mask:
         if not len(files):
@@ -84,8 +86,9 @@ class Inputs:
 
     def _may_select(self, files: Files, selection: Selection) -> Mask:
         wanted = self._may_meet(files, selection.conditions)
-        for key in filter(_may_skip, selection.keys):
-            assert (column := bounded_column(key.sides[0]))
+        for key in selection.keys:
+            if (column := bounded_column(key.sides[0])) is None:
+                continue
             bounds, found = bounds_of(files, _field(column)), np.zeros(len(files), bool)
             for values in self._values_of(key):
                 found |= may_hold(bounds, values, matches_null=key.matches_null)
@@ -107,10 +110,6 @@ class Inputs:
         kept = nodes.where(self._scan(columns, rows), test.conditions)
         found = table_of(self._planner, nodes.project(kept, nodes.kept([index])))
         return np.isin(np.arange(len(files)), found[0].to_numpy())
-
-
-def _may_skip(key: Key) -> bool:
-    return bounded_column(key.sides[0]) is not None
 
 
 def _field(column: Column) -> Field:

@@ -97,7 +97,7 @@ def change_rows(
     change: statements.RowChange,
     context: QueryContext | None = None,
 ) -> dict[str, int]:
-    """Returns the row of counts that Spark's statement gives. `context` has the statement's text."""
+    """Returns the counts that Spark's statement gives. `context` has the statement's text."""
     context = context or planner.sql_planner(planner.text)
     tally = despite_conflicts(partial(_attempt, planner, target, change, context))
     return tally.result(_OPERATIONS[type(change)])
