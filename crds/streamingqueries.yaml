@@ -331,8 +331,8 @@ spec:
                       - path
                       properties:
                         path:
-                          description: 'A file, folder or glob: local, `s3://` or `hdfs://`. Names that
-                            start with `_` or `.` are skipped.'
+                          description: 'A file, folder or glob: local, `s3://`, `abfss://`, `gs://` or
+                            `hdfs://`. Names that start with `_` or `.` are skipped.'
                           type: string
                           maxLength: 1024
                         nameGlob:
@@ -395,12 +395,14 @@ spec:
                             the same bucket. Below it, each keeps its whole path.
                           type: string
                       x-kubernetes-validations:
-                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                        message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
                         fieldPath: .path
-                      - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                        message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
-                          on a volume of spec.podTemplate. A pod's own disk does not outlive it
+                      - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                          self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
                         fieldPath: .path
                     flume:
                       description: Take events from Flume's Avro sink.
@@ -927,8 +929,8 @@ spec:
                       - path
                       properties:
                         path:
-                          description: 'A file, folder or glob: local, `s3://` or `hdfs://`. Names that
-                            start with `_` or `.` are skipped.'
+                          description: 'A file, folder or glob: local, `s3://`, `abfss://`, `gs://` or
+                            `hdfs://`. Names that start with `_` or `.` are skipped.'
                           type: string
                           maxLength: 1024
                         nameGlob:
@@ -958,12 +960,14 @@ spec:
                           description: Read only files that last changed before this time.
                           type: string
                       x-kubernetes-validations:
-                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                        message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
                         fieldPath: .path
-                      - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                        message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
-                          on a volume of spec.podTemplate. A pod's own disk does not outlive it
+                      - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                          self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
                         fieldPath: .path
                     postgres:
                       description: A table or query in PostgreSQL.
@@ -1405,12 +1409,14 @@ spec:
                         items:
                           type: string
                     x-kubernetes-validations:
-                    - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                      message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                    - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                      message: must not hold a user name or password. Use a credentialsSecret in spec.storage
                       fieldPath: .path
-                    - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                      message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
-                        on a volume of spec.podTemplate. A pod's own disk does not outlive it
+                    - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                        self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                      message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                        hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate. A
+                        pod's own disk does not outlive it
                       fieldPath: .path
                   files:
                     description: Write files, exactly once. Needs append mode.
@@ -1419,7 +1425,7 @@ spec:
                     - path
                     properties:
                       path:
-                        description: 'The folder to write to: local, `s3://` or `hdfs://`.'
+                        description: 'The folder to write to: local, `s3://`, `abfss://`, `gs://` or `hdfs://`.'
                         type: string
                         maxLength: 1024
                       partitionBy:
@@ -1447,12 +1453,14 @@ spec:
                         type: string
                         default: utf-8
                     x-kubernetes-validations:
-                    - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                      message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                    - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                      message: must not hold a user name or password. Use a credentialsSecret in spec.storage
                       fieldPath: .path
-                    - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                      message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
-                        on a volume of spec.podTemplate. A pod's own disk does not outlive it
+                    - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                        self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                      message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                        hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate. A
+                        pod's own disk does not outlive it
                       fieldPath: .path
                   kafka:
                     description: Write to a Kafka topic, exactly once.
@@ -1861,12 +1869,14 @@ spec:
                           items:
                             type: string
                       x-kubernetes-validations:
-                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                        message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
                         fieldPath: .path
-                      - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                        message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
-                          on a volume of spec.podTemplate. A pod's own disk does not outlive it
+                      - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                          self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
                         fieldPath: .path
                     files:
                       description: Write files, exactly once. Needs append mode.
@@ -1875,7 +1885,8 @@ spec:
                       - path
                       properties:
                         path:
-                          description: 'The folder to write to: local, `s3://` or `hdfs://`.'
+                          description: 'The folder to write to: local, `s3://`, `abfss://`, `gs://` or
+                            `hdfs://`.'
                           type: string
                           maxLength: 1024
                         partitionBy:
@@ -1903,12 +1914,14 @@ spec:
                           type: string
                           default: utf-8
                       x-kubernetes-validations:
-                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                        message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
                         fieldPath: .path
-                      - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                        message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
-                          on a volume of spec.podTemplate. A pod's own disk does not outlive it
+                      - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                          self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
                         fieldPath: .path
                     kafka:
                       description: Write to a Kafka topic, exactly once.
@@ -2134,16 +2147,18 @@ spec:
                     - path
                     properties:
                       path:
-                        description: 'The folder to write to: local, `s3://` or `hdfs://`.'
+                        description: 'The folder to write to: local, `s3://`, `abfss://`, `gs://` or `hdfs://`.'
                         type: string
                         maxLength: 1024
                     x-kubernetes-validations:
-                    - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                      message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                    - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                      message: must not hold a user name or password. Use a credentialsSecret in spec.storage
                       fieldPath: .path
-                    - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                      message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path
-                        on a volume of spec.podTemplate. A pod's own disk does not outlive it
+                    - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                        self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                      message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                        hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate. A
+                        pod's own disk does not outlive it
                       fieldPath: .path
                   kafka:
                     description: Write each to this topic as it came, with its position and the reason
@@ -2281,16 +2296,17 @@ spec:
                 - path
                 properties:
                   path:
-                    description: 'The folder to write to: local, `s3://` or `hdfs://`.'
+                    description: 'The folder to write to: local, `s3://`, `abfss://`, `gs://` or `hdfs://`.'
                     type: string
                     maxLength: 1024
                 x-kubernetes-validations:
-                - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                  message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                  message: must not hold a user name or password. Use a credentialsSecret in spec.storage
                   fieldPath: .path
-                - rule: self.path.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                  message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path on a
-                    volume of spec.podTemplate. A pod's own disk does not outlive it
+                - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') || self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                  message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                    hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate. A pod's
+                    own disk does not outlive it
                   fieldPath: .path
               state:
                 description: Limits on what aggregates, joins and deduplication keep.
@@ -2339,12 +2355,14 @@ spec:
                     items:
                       type: string
                 x-kubernetes-validations:
-                - rule: '!self.location.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
-                  message: must not hold a user name or password. Use spec.storage.s3.credentialsSecret
+                - rule: '!self.location.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.location.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                  message: must not hold a user name or password. Use a credentialsSecret in spec.storage
                   fieldPath: .location
-                - rule: self.location.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')
-                  message: must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path on a
-                    volume of spec.podTemplate. A pod's own disk does not outlive it
+                - rule: self.location.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                    self.location.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                  message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                    hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate. A pod's
+                    own disk does not outlive it
                   fieldPath: .location
               storage:
                 description: Object store settings.
@@ -2387,6 +2405,89 @@ spec:
                       fieldPath: .endpoint
                     - rule: '!self.workloadIdentity || !(has(self.credentialsSecret) || self.anonymous)'
                       message: workloadIdentity goes with neither credentialsSecret nor anonymous
+                  azure:
+                    description: How to reach every `abfss://` and `wasbs://` path of the query.
+                    type: object
+                    properties:
+                      endpoint:
+                        description: The URL of the account's blob service, for Azurite or a private endpoint.
+                          By default `AZURE_STORAGE_ENDPOINT`, else the connection string's, else the
+                          account that a path names.
+                        type: string
+                        maxLength: 1024
+                      credentialsSecret:
+                        description: The Secret with one of the keys `AZURE_STORAGE_KEY`, `AZURE_STORAGE_SAS_TOKEN`
+                          and `AZURE_STORAGE_CONNECTION_STRING`, or with `AZURE_TENANT_ID`, `AZURE_CLIENT_ID`
+                          and `AZURE_CLIENT_SECRET`. `tailrace run` takes the variables of those names
+                          instead.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      workloadIdentity:
+                        description: Use the identity of the pods' service account, by Microsoft Entra
+                          Workload ID. `tailrace run` takes the Azure variables instead.
+                        type: boolean
+                        default: false
+                      managedIdentity:
+                        description: Ask the metadata service for the machine's identity. `AZURE_CLIENT_ID`
+                          picks among several.
+                        type: boolean
+                        default: false
+                      anonymous:
+                        description: Send unsigned requests, for public containers.
+                        type: boolean
+                        default: false
+                    x-kubernetes-validations:
+                    - rule: '!has(self.endpoint) || !self.endpoint.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                      message: must not hold a user name or password. Use credentialsSecret
+                      fieldPath: .endpoint
+                    - rule: '!has(self.endpoint) || self.endpoint.matches(r''^https?://[^\s?]+$'')'
+                      message: must start with http:// or https://, and have no ? part
+                      fieldPath: .endpoint
+                    - rule: '(has(self.credentialsSecret) ? 1 : 0) + (self.workloadIdentity ? 1 : 0) +
+                        (self.managedIdentity ? 1 : 0) + (self.anonymous ? 1 : 0) <= 1'
+                      message: takes at most one of credentialsSecret, workloadIdentity, managedIdentity,
+                        anonymous
+                  gcs:
+                    description: How to reach every `gs://` path of the query.
+                    type: object
+                    properties:
+                      endpoint:
+                        description: The URL of the XML API, for a private endpoint. By default Google's.
+                        type: string
+                        maxLength: 1024
+                      credentialsSecret:
+                        description: The Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service
+                          account's JSON key. `tailrace run` takes that variable, or the Application Default
+                          Credentials file, instead.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      workloadIdentity:
+                        description: Use the pods' service account, by Workload Identity Federation for
+                          GKE, which answers at the metadata server. `tailrace run` takes a key instead.
+                        type: boolean
+                        default: false
+                      attachedServiceAccount:
+                        description: Ask the metadata server for the machine's service account, also outside
+                          a pod.
+                        type: boolean
+                        default: false
+                      anonymous:
+                        description: Send unsigned requests, for public buckets.
+                        type: boolean
+                        default: false
+                    x-kubernetes-validations:
+                    - rule: '!has(self.endpoint) || !self.endpoint.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                      message: must not hold a user name or password. Use credentialsSecret
+                      fieldPath: .endpoint
+                    - rule: '!has(self.endpoint) || self.endpoint.matches(r''^https?://[^\s?]+$'')'
+                      message: must start with http:// or https://, and have no ? part
+                      fieldPath: .endpoint
+                    - rule: '(has(self.credentialsSecret) ? 1 : 0) + (self.workloadIdentity ? 1 : 0) +
+                        (self.attachedServiceAccount ? 1 : 0) + (self.anonymous ? 1 : 0) <= 1'
+                      message: takes at most one of credentialsSecret, workloadIdentity, attachedServiceAccount,
+                        anonymous
               image:
                 description: An image with Tailrace in it. By default, the operator's. All pods of a query
                   need the same versions of Tailrace and Python.

@@ -57,7 +57,7 @@ def project(tmp_path):
 @pytest.fixture(autouse=True)
 def no_aws_settings(monkeypatch):
     """No test may pick up the keys or the endpoint of whoever runs it."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)

@@ -27,6 +27,8 @@ _SECTIONS = {
     "executor": "executors",
     "receiver": "receivers",
 }
+# Azure's webhook gives a token only to pods with this label.
+_AZURE_IDENTITY = {"azure.workload.identity/use": "true"}
 _RESTRICTED = {
     "allowPrivilegeEscalation": False,
     "capabilities": {"drop": ["ALL"]},
@@ -78,7 +80,8 @@ def build_pod(plan: PodPlan, spec: Spec, names: Names, settings: Settings, token
             limits["nvidia.com/gpu"] = math.ceil(spec.gpus)
     for container in (*containers, *pod["spec"].get("initContainers", ())):
         container["securityContext"] = _RESTRICTED | container.get("securityContext", {})
-    ours = names.metadata(plan.name, plan.labels | {ROLE_LABEL: plan.role})
+    identity = _AZURE_IDENTITY if spec.storage.azure.workload_identity else {}
+    ours = names.metadata(plan.name, plan.labels | identity | {ROLE_LABEL: plan.role})
     theirs = {key: pod["metadata"].get(key, {}) for key in ("labels", "annotations")}
     return {
         "apiVersion": "v1",

@@ -50,7 +50,7 @@ more = rows.select(
     .format("mongodb")  # mongodb
     .start()
 )
-rows.sort("a").writeStream.format("json").start("gs://b/c", checkpointLocation="c")  # gs://; sorted
+rows.sort("a").writeStream.format("json").start("ab://b/c", checkpointLocation="c")  # ab://; sorted
 
 
 def each(batch, number):

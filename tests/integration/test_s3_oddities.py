@@ -9,7 +9,7 @@ import pytest
 from tailrace import QueryError
 from tailrace.connectors.delta.log import DeltaLog
 from tailrace.spec.storage import S3
-from tailrace.storage import Storage, s3
+from tailrace.storage import Storage, object_store
 from tailrace.storage.credentials import s3_access
 
 from tests.integration.test_s3 import lines, spec_in
@@ -45,7 +45,7 @@ def test_the_manifests_endpoint_wins_over_every_variable(bucket, minio, stand_in
     others = {"VIRTUAL_HOSTED_STYLE_REQUEST": "true", "SKIP_SIGNATURE": "true", "BUCKET": "other"}
     for name, value in (others | {"CONDITIONAL_PUT": "disabled", "REGION": "eu-west-3"}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
-    s3._client.cache_clear()
+    object_store._client.cache_clear()
     settings = {"s3": {"endpoint": minio.endpoint, "region": "us-east-1"}}
     query = run(spec_in(bucket, sink={"delta": {"path": f"{bucket}/out"}}, storage=settings))
     assert len(DeltaLog(f"{bucket}/out", query.launch.storage).open().file_uris()) == 1
@@ -56,7 +56,7 @@ def test_a_jobs_keys_are_not_mixed_with_the_machines_token(bucket, minio, monkey
     Storage(Path(), access := s3_access(S3())).open(bucket).put("in/a.json", lines(1))
     run(spec_in(bucket, sink={"delta": {"path": f"{bucket}/out"}}))
     monkeypatch.setenv("AWS_SESSION_TOKEN", "of-other-keys")
-    s3._client.cache_clear()
+    object_store._client.cache_clear()
     storage = Storage(Path(), replace(s3_access(S3()), carried=access.carried))
     assert storage.open(bucket).get("in/a.json") == lines(1)
     assert len(DeltaLog(f"{bucket}/out", storage).open().file_uris()) == 1

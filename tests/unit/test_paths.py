@@ -15,6 +15,11 @@ SPELLINGS = {
     "/here/run:1/x y%20": ["run:1/x y%20", "./run:1/x y%20", "file:/here/run:1/x y%20"],
     "s3://b/x/y": ["s3://b/x/y", "s3a://b/x/y/", "s3n://b//x//y", "S3A://b/x/./z/../y"],
     "s3://b": ["s3a://b", "s3a://b/"],
+    "gs://b/x": ["gs://b/x", "GS://b//x/"],
+    "abfss://c@a.dfs.core.windows.net/x@y": [
+        "abfs://c@a.dfs.core.windows.net/x@y/",
+        "wasbs://c@A.blob.core.windows.net//x@y",
+    ],
     "hdfs://n:8020/x": ["hdfs://n:8020/x", "hdfs://n:8020//x/"],
 }
 
@@ -27,9 +32,13 @@ def test_each_place_has_one_spelling():
 @pytest.mark.parametrize(
     ("path", "advice"),
     [
-        *((path, "is not supported") for path in ("dbfs:/mnt/x", "gs://b/x", "C:\\x", " s3://b")),
+        *((path, "is not supported") for path in ("dbfs:/mnt/x", "adl://b/x", "C:\\x", " s3://b")),
         *((path, "three slashes") for path in ("file:x", "file://tmp/x", "file://")),
         *((path, "its bucket") for path in ("s3a:/b/x", "s3:///x", "s3:b")),
+        *(
+            (f"abfss://{root}/x", "its container and account")
+            for root in ("c", "a.dfs.core.windows.net", "c@a.dfs.core.windows.net.example")
+        ),
         *((path, "its NameNode") for path in ("hdfs:/x", "hdfs:///x")),
     ],
 )

@@ -137,7 +137,7 @@ def test_secrets_are_not_shown(spark):
     assert "hunter2" not in str(refusal.value)
     for reader in (
         spark.read.format("jdbc").option("url", "jdbc:postgresql://127.0.0.1:1/d;password=hunter2"),
-        spark.read.format("json").options(path=".", basePath="wasb://me:hunter2@b"),
+        spark.read.format("json").options(path=".", basePath="adl://me:hunter2@b"),
     ):
         with pytest.raises(AnalysisException, match="supported") as refusal:
             _ = reader.load().schema

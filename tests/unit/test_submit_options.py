@@ -118,7 +118,7 @@ def test_what_has_no_effect_is_said_once(launch, caplog):
         ("--spark-version 5", "3.5"),
         ("--properties-file none.conf", "none.conf: No such file"),
         ("--py-files none.zip", "none.zip does not exist"),
-        ("--files gs://bucket/a", "gs:// is not supported"),
+        ("--files adl://store/a", "adl:// is not supported"),
         (f"--archives {__file__}", "as a tar or zip"),
     ],
 )

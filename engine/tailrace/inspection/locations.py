@@ -8,9 +8,8 @@ from tailrace.errors import QueryError, suggest
 from tailrace.inspection.reader import Checkpoint
 from tailrace.spec.loader import Manifest, load_manifest
 from tailrace.spec.pod_api import MANIFEST_PATH
-from tailrace.spec.storage import S3
-from tailrace.storage import Storage, Store, is_s3
-from tailrace.storage.credentials import s3_access
+from tailrace.spec.storage import Storage as StorageSettings
+from tailrace.storage import Storage, Store
 
 _FRESH_STARTS = "fresh-starts"
 
@@ -29,13 +28,11 @@ def locate(given: str, query: str | None = None) -> Checkpoint:
 
 
 def storage_of(paths: list[str], manifest: Manifest | None = None) -> Storage:
-    """In a head pod, S3 is reached as the pod's query reaches it."""
+    """In a head pod, a cloud is reached as the pod's query reaches it."""
     mounted = _mounted()
-    settings = known.spec.storage.s3 if (known := manifest or mounted) else S3()
-    return Storage(
-        manifest.folder if manifest else Path.cwd(),
-        s3_access(settings, in_pod=bool(mounted)) if any(map(is_s3, paths)) else None,
-    )
+    settings = known.spec.storage if (known := manifest or mounted) else StorageSettings()
+    folder = manifest.folder if manifest else Path.cwd()
+    return Storage.for_paths(paths, settings, folder, in_pod=bool(mounted))
 
 
 def _mounted() -> Manifest | None:

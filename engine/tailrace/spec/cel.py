@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tailrace.spec.paths import AZURE_FORM, AZURE_ROOT
+
 Schema = dict[str, Any]
 
 _PASSWORD = "^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)"
@@ -42,17 +44,20 @@ def url(field: str) -> list[Schema]:
 
 
 def location(field: str) -> list[Schema]:
+    in_azure = f"self.{field}.matches('{AZURE_ROOT}')"
     # On the parent, because the API server would quote a string that fails a rule of its own.
     return [
         rule(
-            f"!self.{field}.matches('{_PASSWORD}')",
-            "must not hold a user name or password. Use spec.storage.s3.credentialsSecret",
+            f"!self.{field}.matches('{_PASSWORD}') || {in_azure}",
+            "must not hold a user name or password. Use a credentialsSecret in spec.storage",
             field,
         ),
         rule(
-            f"self.{field}.matches('^((s3[an]?|hdfs)://[^/]|/|file:/[^/]|file:///)')",
-            "must be s3://bucket/prefix, hdfs://host:port/path, or an absolute path on a volume of "
-            "spec.podTemplate. A pod's own disk does not outlive it",
+            f"self.{field}.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') "
+            f"|| {in_azure}",
+            f"must be s3://bucket/prefix, gs://bucket/prefix, {AZURE_FORM}, hdfs://host:port/path, "
+            "or an absolute path on a volume of spec.podTemplate. A pod's own disk does not "
+            "outlive it",
             field,
         ),
     ]

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from tailrace.errors import excerpt, suggest
 from tailrace.spec.cel import Schema
 from tailrace.spec.durations import duration_us
-from tailrace.spec.paths import plain_path
+from tailrace.spec.paths import AZURE_CONTAINER, plain_path
 
 
 def _duration(value: Any) -> str:
@@ -27,7 +27,8 @@ def _above_zero(text: str) -> str:
 
 
 def no_password(url: str | None) -> str | None:
-    if url and re.match(r"\w+://[^/]*@|\w+://[^/:]*:[^@]*@", url):
+    rest = re.sub(AZURE_CONTAINER, "abfss://", url or "", flags=re.I)
+    if re.match(r"\w+://[^/]*@|\w+://[^/:]*:[^@]*@", rest):
         raise ValueError(
             "must not hold a user name or password. Put S3 keys in AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY."

@@ -1,15 +1,23 @@
-"""Folders on disk, in S3 and on HDFS, behind one interface."""
+"""Folders on disk, in S3, Azure or Google Cloud Storage, and on HDFS, behind one interface."""
 
 import os
 import posixpath
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
+from urllib.parse import quote
 
 from tailrace.errors import QueryError, excerpt, requires_extra
+from tailrace.spec import storage as spec
 from tailrace.spec.connectors.options import ConnectorOptions
 from tailrace.spec.paths import is_remote, plain_path, scheme_of
 from tailrace.spec.variables import variables_for
-from tailrace.storage.credentials import S3Access
+from tailrace.storage.azure_access import AzureAccess, azure_access
+from tailrace.storage.clients import RETRIES, RETRY_S, TIMEOUTS, without_other_keys
+from tailrace.storage.credentials import S3Access, s3_access
+from tailrace.storage.gcs_access import GcsAccess, gcs_access
 from tailrace.storage.local import LocalStore
 from tailrace.storage.store import FileStatus, Store
 
@@ -28,6 +36,30 @@ class Storage:
     s3: S3Access | None = None
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     """Variables of the process that started the query. Empty in pods, which each have their own."""
+    s3_settings: spec.S3 = field(default_factory=spec.S3)
+    in_pod: bool = False
+    azure: AzureAccess = field(default_factory=AzureAccess)
+    gcs: GcsAccess = field(default_factory=GcsAccess)
+
+    @classmethod
+    def for_paths(
+        cls, paths: Iterable[str], settings: spec.Storage, folder: Path, *, in_pod: bool
+    ) -> Self:
+        """Outside pods, it carries this process's keys for the clouds that the paths are in."""
+        schemes = set(map(scheme_of, paths))
+        return cls(
+            folder,
+            s3_access(settings.s3, in_pod=in_pod) if "s3" in schemes else None,
+            s3_settings=settings.s3,
+            in_pod=in_pod,
+            azure=azure_access(settings.azure, in_pod=in_pod, is_used="abfss" in schemes),
+            gcs=gcs_access(settings.gcs, in_pod=in_pod, is_used="gs" in schemes),
+        )
+
+    @property
+    def s3_access(self) -> S3Access:
+        """A path may turn up later, as that of a catalog's table does."""
+        return self.s3 or s3_access(self.s3_settings, in_pod=self.in_pod)
 
     def secrets_of(self, owner: str, options: ConnectorOptions) -> dict[str, str]:
         """The secret settings that are set for the source, table or sink named `owner`."""
@@ -60,14 +92,40 @@ class Storage:
         return f"{scheme}//{server}{below.rstrip('/')}"
 
     def open(self, path: str) -> Store:
-        url = self.resolve(path)
-        if scheme_of(url) == "hdfs":
-            with requires_extra("hdfs"):
-                from tailrace.storage.hdfs import HdfsStore
-            return HdfsStore(url)
-        if not is_s3(url):
-            return LocalStore(url)
-        from tailrace.storage.s3 import S3Store  # Most runs never need obstore.
+        # Most runs never need obstore, so each kind is imported when it is used.
+        match scheme_of(url := self.resolve(path)):
+            case "hdfs":
+                with requires_extra("hdfs"):
+                    from tailrace.storage.hdfs import HdfsStore
+                return HdfsStore(url)
+            case "s3":
+                from tailrace.storage.s3 import S3Store
 
-        assert self.s3 is not None
-        return S3Store(url, self.s3)
+                return S3Store(url, self.s3_access)
+            case "abfss":
+                from tailrace.storage.azure import AzureStore
+
+                return AzureStore(url, self.azure)
+            case "gs":
+                from tailrace.storage.gcs import GcsStore
+
+                return GcsStore(url, self.gcs)
+        return LocalStore(url)
+
+    @contextmanager
+    def library_access(self, path: str) -> Iterator[tuple[str, dict[str, str]]]:
+        """The URI and options for a library that is built on Rust's object_store, as deltalake is.
+        Make its client inside the block, where it cannot see other keys."""
+        match scheme_of(url := self.resolve(path)):
+            case "s3":
+                url, config = self.s3_access.for_library(url)
+            case "abfss":
+                url, config = self.azure.for_library(url)
+            case "gs":
+                url, config = self.gcs.for_library(url)
+            case _:
+                yield url if is_remote(url) else Path(url).as_uri(), {}
+                return
+        config |= TIMEOUTS | {"max_retries": RETRIES, "retry_timeout": f"{RETRY_S}s"}
+        with without_other_keys(config):
+            yield quote(url, safe=":/"), {name: str(value) for name, value in config.items()}

@@ -5,10 +5,7 @@ assume the role of the whole machine.
 """
 
 import configparser
-import os
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,16 +13,15 @@ from urllib.parse import urlsplit
 
 from tailrace.errors import QueryError
 from tailrace.spec.storage import S3
+from tailrace.storage.clients import variables, without_other_keys
+
+__all__ = ["AwsEnvironment", "S3Access", "s3_access", "without_other_keys"]
 
 _KEYS = ("access_key_id", "secret_access_key", "session_token")
 _WORKLOAD_IDENTITIES = (
     ("web_identity_token_file", "role_arn"),
     ("container_credentials_full_uri", "container_authorization_token_file"),
 )
-# obstore and deltalake read these from the environment unless they are given, and there is no value
-# that means "none".
-_NOT_INHERITED = (*_KEYS, "token", "force_credential_load", "s3_locking_provider")
-_ENVIRONMENT = threading.Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,31 +45,18 @@ class S3Access:
                 config["virtual_hosted_style_request"] = False
         return {f"aws_{name}": value for name, value in (config | self.identity()).items()}
 
-
-@contextmanager
-def without_other_keys(config: Mapping[str, Any]) -> Iterator[None]:
-    """Hides unwanted AWS variables from native code while a client is made."""
-    unwanted = {f"AWS_{name.upper()}" for name in _NOT_INHERITED if f"aws_{name}" not in config}
-    if not (hidden := unwanted.intersection(os.environ)):
-        yield
-        return
-    with _ENVIRONMENT:
-        for name in hidden:
-            os.unsetenv(name)
-        try:
-            yield
-        finally:
-            for name in hidden.intersection(os.environ):
-                os.putenv(name, os.environ[name])
+    def for_library(self, url: str) -> tuple[str, dict[str, Any]]:
+        # Without an endpoint, deltalake searches for credentials itself, even in instance metadata.
+        own = {"aws_endpoint": f"https://s3.{self.region}.amazonaws.com"}
+        careful = {"aws_allow_http": True, "AWS_EC2_METADATA_DISABLED": "true"}
+        return url, own | self.config(url.split("/")[2]) | careful
 
 
 class AwsEnvironment:
     """The variables, with those carried from the process that started the query, and the files."""
 
     def __init__(self, carried: Mapping[str, str] = {}) -> None:
-        given = {**os.environ, **carried}
-        # A Secret made from a file often ends in a newline.
-        self._variables = {k.lower(): v.strip() for k, v in given.items() if v.strip()}
+        self._variables = {name.lower(): value for name, value in variables(carried).items()}
 
     def endpoint(self, service: str) -> str | None:
         older = ["endpoint"] if service == "s3" else []  # obstore's own name.

@@ -27,6 +27,11 @@ def delay(text):
 GOOD = [
     *map(delay, ["0", "10 seconds", "1h30m", "INTERVAL 1.5 Days", " 5 min ", "500ms", "3 sec"]),
     {"outputMode": "Complete"},
+    {
+        "checkpoint": {"location": "abfss://c@lake.dfs.core.windows.net/c"},
+        "sink": {"files": {"path": "gs://b/out"}},
+        "storage": {"azure": {"workloadIdentity": True}, "gcs": {"credentialsSecret": "key"}},
+    },
     {"sources": [FILES | {"format": "CSV", "schema": "a INT", "csv": {"separator": ";"}}]},
     {
         "sources": [
@@ -54,7 +59,7 @@ BAD = [
     ({"sources": [RATE | {"name": "my-source"}]}, "letters, digits"),
     ({"sources": [RATE | {"schema": "a INT"}]}, "fixed columns"),
     ({"sources": [kafka() | {"format": "json"}]}, "needs a schema"),
-    ({"sources": [FILES | {"files": {"path": "gs://b/x"}}]}, "s3://bucket/prefix"),
+    ({"sources": [FILES | {"files": {"path": "adl://b/x"}}]}, "s3://bucket/prefix"),
     ({"sources": [kafka() | {"format": "parquet", "schema": "a INT"}]}, "only files"),
     ({"sources": [kafka(topics=["a b"])]}, "topics"),
     ({"sources": [kafka(topicPattern="x.*")]}, "exactly one"),
@@ -77,6 +82,7 @@ BAD = [
     ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "minReplicas"),
     ({"autoscaling": {"maxReplicas": 2, "cooldown": "0s"}}, "zero"),
     ({"storage": {"s3": {"workloadIdentity": True, "anonymous": True}}}, "neither"),
+    ({"storage": {"azure": {"workloadIdentity": True, "managedIdentity": True}}}, "at most one"),
 ]
 WITH_PASSWORD = [
     {"checkpoint": {"location": "s3://key:hunter2@b/c"}},
@@ -86,6 +92,7 @@ WITH_PASSWORD = [
     {"storage": {"s3": {"endpoint": "http://minio:9000/?token=hunter2"}}},
     {"sink": {"kafka": {"bootstrapServers": "user:hunter2@kafka:9092"}}},
     {"sink": {"postgres": POSTGRES | {"host": "user:hunter2@db"}}},
+    {"checkpoint": {"location": "wasbs://c:hunter2@lake.blob.core.windows.net/c"}},
     {"lateRows": {"path": "s3://key:hunter2@b/late"}},
     {"sources": [kafka(schemaRegistry={"url": "https://user:hunter2@registry"})]},
     {"sources": [kafka(bootstrapServers="user:hunter2@kafka:9092")]},

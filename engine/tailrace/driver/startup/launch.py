@@ -33,8 +33,7 @@ from tailrace.spec.loader import Manifest
 from tailrace.spec.manifest import UNNAMED, Spec
 from tailrace.spec.sinks import DEAD_LETTERS, LATE_ROWS, Sink, json_files
 from tailrace.spec.variables import connector_variables
-from tailrace.storage import Storage, is_s3
-from tailrace.storage.credentials import s3_access
+from tailrace.storage import Storage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,12 +140,11 @@ class Launch:
 def storage_for(
     spec: Spec, folder: Path, *, in_pod: bool = False, secrets: Mapping[str, str] = {}
 ) -> Storage:
-    uses_s3 = any(map(is_s3, (spec.read_paths() | spec.written_paths()).values()))
+    paths = (spec.read_paths() | spec.written_paths()).values()
     carried = [] if in_pod else [name for name in connector_variables(spec) if name in os.environ]
-    return Storage(
-        folder,
-        s3_access(spec.storage.s3, in_pod=in_pod) if uses_s3 else None,
-        {name: os.environ[name] for name in carried} | dict(secrets),
+    return replace(
+        Storage.for_paths(paths, spec.storage, folder, in_pod=in_pod),
+        secrets={name: os.environ[name] for name in carried} | dict(secrets),
     )
 
 

@@ -14,6 +14,8 @@ OPTIONS = {
     "spec.checkpoint.renamedFrom": "the writer's option renamedFrom",
     "spec.outputMode": "outputMode",
     "spec.state.memoryBudget": "spark.tailrace.state.memoryBudget",
+    "spec.storage.azure.endpoint": "AZURE_STORAGE_ENDPOINT",
+    "spec.storage.gcs.endpoint": "fs.gs.storage.root.url",
     "spec.storage.s3.endpoint": "fs.s3a.endpoint",
     "spec.storage.s3.region": "fs.s3a.endpoint.region",
     "spec.timeParserPolicy": "spark.sql.legacy.timeParserPolicy",
@@ -33,6 +35,8 @@ ADVICE = {
     "POSTGRES_USER and POSTGRES_PASSWORD, or credentialsSecret": "the options user and password",
     "Set csv.decimalMark to say which mark starts a fraction": "Read it as a STRING",
     "spec.lateRows would save them": "They are not saved",
+    "spec.storage.azure.anonymous for a public container": "fs.azure.account.key.HOST",
+    "spec.storage.gcs.anonymous": "fs.gs.auth.type to UNAUTHENTICATED",
     "spec.storage.s3.anonymous": "fs.s3a.aws.credentials.provider to "
     "org.apache.hadoop.fs.s3a.AnonymousAWSCredentialsProvider",
     "the manifest's folder": "the job's working folder",

@@ -35,7 +35,8 @@ class Files(SourceOptions):
     crd_rules = cel.location("path")
 
     path: Location
-    """A file, folder or glob: local, `s3://` or `hdfs://`. Names that start with
+    """A file, folder or glob: local, `s3://`, `abfss://`, `gs://` or `hdfs://`. Names that
+    start with
     `_` or `.` are skipped."""
     name_glob: str | None = None
     """Read only files whose own name fits this glob, such as `*.json`. Spark's `pathGlobFilter`."""
@@ -93,7 +94,7 @@ class Folder(Model):
     crd_rules = cel.location("path")
 
     path: Location
-    """The folder to write to: local, `s3://` or `hdfs://`."""
+    """The folder to write to: local, `s3://`, `abfss://`, `gs://` or `hdfs://`."""
 
 
 class FilesSink(SinkOptions, Folder):
