@@ -27,9 +27,11 @@ def sizes_of(rows: pa.Table | pa.RecordBatch) -> np.ndarray:
 
 
 def last_of_each_key(request: Request) -> Request:
-    numbered = pa.table({KEY: request.rows[KEY], "n": np.arange(len(request))})
+    keys = request.rows[KEY]
+    numbered = pa.table({KEY: keys, "n": np.arange(len(request))})
     last = numbered.group_by(KEY, use_threads=False).aggregate([("n", "max")])["n_max"]
-    return request if len(last) == len(request) else request.only(np.sort(last))
+    kept = np.union1d(last, np.flatnonzero(keys.is_null()))
+    return request if len(kept) == len(request) else request.only(kept)
 
 
 def within(limits: Limits, whole: Request) -> Iterator[Request]:
@@ -43,8 +45,9 @@ def within(limits: Limits, whole: Request) -> Iterator[Request]:
 
 
 class Sender:
-    def __init__(self, store: KeyedStore, lease: Lease, patience_s: float) -> None:
+    def __init__(self, store: KeyedStore, lease: Lease, patience_s: float, is_replay: bool) -> None:
         self._store, self._lease, self._patience_s = store, lease, patience_s
+        self._is_repeat = is_replay
         self._failing_since: float | None = None
         self.unanswered_until = 0.0
         """The last deadline of a request that may still be on its way."""
@@ -55,12 +58,11 @@ class Sender:
             try:
                 return self._store.clear(version, deadline)
             except Unavailable as error:
-                self.unanswered_until = deadline
-                self._pause(error)
+                self._pause(error, deadline)
 
     def send(self, request: Request) -> None:
         while len(request):
-            request = replace(request, deadline=self._require_lease())
+            request = replace(request, deadline=self._require_lease(), is_repeat=self._is_repeat)
             try:
                 failures = self._store.send(request)
             except TooLarge as error:
@@ -70,8 +72,7 @@ class Sender:
                 request = request.only(slice(half, None))
                 continue
             except Unavailable as error:
-                self.unanswered_until = request.deadline
-                self._pause(error)
+                self._pause(error, request.deadline)
                 continue
             if rejected := [each for each in failures if not each.is_transient]:
                 rows = "a row" if len(rejected) == 1 else f"{len(rejected):,} rows"
@@ -83,7 +84,7 @@ class Sender:
                 self._failing_since = None
             if failures:
                 busy = f"Cannot write to {self._store.place} for now"
-                self._pause(Unavailable(busy, detail=failures[0].reason))
+                self._pause(Unavailable(busy, detail=failures[0].reason), request.deadline)
             request = left
 
     def _left(self, request: Request, failed: np.ndarray) -> Request:
@@ -99,8 +100,8 @@ class Sender:
             raise Superseded
         return deadline
 
-    def _pause(self, error: Unavailable) -> None:
-        now = time.monotonic()
+    def _pause(self, error: Unavailable, deadline: float) -> None:
+        now, self.unanswered_until, self._is_repeat = time.monotonic(), deadline, True
         if self._failing_since is None:
             self._failing_since = now
         if (waited_s := now - self._failing_since) >= self._patience_s:

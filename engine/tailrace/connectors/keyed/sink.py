@@ -111,7 +111,8 @@ class KeyedSink(Sink):
         context, store = self._context, self._store
         own = self._lease if self._lease and self._lease.batch == batch else None
         lease = own or Lease(context.checkpoint, self._notes, batch)
-        sender = Sender(store, lease, STREAM_PATIENCE_S if context.is_stream else WRITE_PATIENCE_S)
+        patience_s = STREAM_PATIENCE_S if context.is_stream else WRITE_PATIENCE_S
+        sender = Sender(store, lease, patience_s, is_replay=not own)
         with suppress(Superseded):
             for part in parts:
                 if part.value.get("clears"):

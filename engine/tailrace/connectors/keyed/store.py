@@ -15,7 +15,7 @@ from tailrace.datatypes import SECOND_US
 from tailrace.errors import Unavailable
 
 KEY = "key"
-"""The column of encoded rows that identifies a row, as text or bytes."""
+"""The column of encoded rows that identifies a row, as text or bytes. It may be null."""
 ID_BYTES = 12
 SALT_BITS = 44
 
@@ -43,6 +43,8 @@ class Request:
     and greater than that of every earlier row."""
     salt: int
     """Random for each batch, since another query may use the same versions."""
+    is_repeat: bool = False
+    """Whether these rows, or earlier ones of the batch, may have been sent before."""
     deadline: float = float("inf")
     """By `time.monotonic`. A request that takes effect later might undo a newer batch."""
 
