@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -54,11 +55,20 @@ def matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _instant(value: object) -> str:
+    try:
+        time = datetime.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError("must be a time, such as 2024-03-01T13:00:00Z.") from None
+    return (time if time.tzinfo else time.replace(tzinfo=UTC)).isoformat()
+
+
 def lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
 Duration = Annotated[str, BeforeValidator(_duration)]
+Instant = Annotated[str, BeforeValidator(_instant)]
 Location = Annotated[
     str, BeforeValidator(_path_as_text), AfterValidator(no_password), AfterValidator(_location)
 ]

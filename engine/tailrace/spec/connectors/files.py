@@ -1,9 +1,8 @@
 """Files as a source, a table and a sink."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from tailrace.spec import cel
 from tailrace.spec.connectors.formats import TYPED_FORMATS, Charset
@@ -14,18 +13,7 @@ from tailrace.spec.connectors.options import (
     SinkOptions,
     SourceOptions,
 )
-from tailrace.spec.fields import Location, Model
-
-
-def _instant(value: object) -> str:
-    try:
-        time = datetime.fromisoformat(str(value))
-    except ValueError:
-        raise ValueError("must be a time, such as 2024-03-01T13:00:00Z.") from None
-    return (time if time.tzinfo else time.replace(tzinfo=UTC)).isoformat()
-
-
-_Instant = Annotated[str, BeforeValidator(_instant)]
+from tailrace.spec.fields import Instant, Location, Model
 
 
 class Files(SourceOptions):
@@ -56,9 +44,9 @@ class Files(SourceOptions):
 
 
 class FilesTable(Files):
-    modified_after: _Instant | None = None
+    modified_after: Instant | None = None
     """Read only files that last changed after this time. Without an offset, it is in UTC."""
-    modified_before: _Instant | None = None
+    modified_before: Instant | None = None
     """Read only files that last changed before this time."""
 
 
