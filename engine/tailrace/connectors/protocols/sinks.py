@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tailrace.checkpoint.records import Marker, Part, StagedFile
 from tailrace.connectors.guard import Guard
+from tailrace.connectors.protocols.expressions import CompileExpression
 from tailrace.connectors.protocols.sources import UserCode
 from tailrace.datatypes import Field
 from tailrace.spec import sinks
@@ -37,6 +38,7 @@ class Destination:
     """In the output mode `changes`, the columns that tell rows apart. They may hold nulls."""
     supplied: "SinkConnector | None" = field(default=None, repr=False)
     """The connector, if a job made it. Otherwise the spec names it."""
+    compile_expression: CompileExpression | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
