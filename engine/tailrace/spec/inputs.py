@@ -83,6 +83,8 @@ class Input(HasConnector[SourceOptions]):
 
     @property
     def format_name(self) -> str:
+        if self.options.is_table_format:
+            return "parquet"
         return self.format or ("json" if self.columns else "text")
 
     @property

@@ -41,6 +41,8 @@ class SourceOptions(ConnectorOptions):
     is_pushed: ClassVar[bool] = False
     """Whether a receiver takes in what a server sends, so that there is no end to run to."""
     has_fixed_columns: ClassVar[bool] = False
+    is_table_format: ClassVar[bool] = False
+    """Whether it is a table of Parquet files that keeps its own schema, as Delta Lake's do."""
     address_fields: ClassVar[set[str]] = set()
     """Those that say where the input is, and may change while the input stays the same."""
 
