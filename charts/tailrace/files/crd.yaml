@@ -463,19 +463,92 @@ spec:
                               - PLAIN
                               - SCRAM-SHA-256
                               - SCRAM-SHA-512
+                              - OAUTHBEARER
+                              - AWS_MSK_IAM
                             credentialsSecret:
-                              description: The Secret with the keys `username` and `password`. `tailrace
-                                run` takes `KAFKA_USERNAME` and `KAFKA_PASSWORD` instead.
+                              description: The Secret with the keys `username` and `password`. For `OAUTHBEARER`
+                                they are `clientId` and `clientSecret`, and for `AWS_MSK_IAM`, `AWS_ACCESS_KEY_ID`
+                                and `AWS_SECRET_ACCESS_KEY`. `tailrace run` takes variables instead, such
+                                as `KAFKA_USERNAME` and `KAFKA_CLIENT_ID`.
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            oauth:
+                              description: Where `OAUTHBEARER` gets its tokens.
+                              type: object
+                              properties:
+                                tokenEndpoint:
+                                  description: The identity provider's address for tokens.
+                                  type: string
+                                  maxLength: 1024
+                                scope:
+                                  description: The scope to ask for.
+                                  type: string
+                                audience:
+                                  description: The audience to ask for.
+                                  type: string
+                                assertionFile:
+                                  description: A file with a JWT that stands in for the client's secret,
+                                    such as a service account's token. It is read again for each request.
+                                  type: string
+                                tokenFile:
+                                  description: 'In place of `tokenEndpoint`: a file with the token itself,
+                                    which something else renews.'
+                                  type: string
+                                extensions:
+                                  description: Sent to the brokers with the token, such as `logicalCluster`
+                                    and `identityPoolId`.
+                                  type: object
+                                  additionalProperties:
+                                    type: string
+                                caSecret:
+                                  description: The Secret whose `ca.crt` signed the identity provider's
+                                    certificate. `tailrace run` takes that text from `KAFKA_OAUTH_CA_CERT`
+                                    instead.
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              x-kubernetes-validations:
+                              - rule: '!has(self.tokenEndpoint) || !self.tokenEndpoint.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                                message: must not hold a user name or password. Use credentialsSecret
+                                fieldPath: .tokenEndpoint
+                              - rule: '!has(self.tokenEndpoint) || self.tokenEndpoint.matches(r''^https?://[^\s?]+$'')'
+                                message: must start with http:// or https://, and have no ? part
+                                fieldPath: .tokenEndpoint
+                            iam:
+                              description: Options for `AWS_MSK_IAM`.
+                              type: object
+                              properties:
+                                region:
+                                  description: The cluster's region. By default the one in the brokers'
+                                    names, else `AWS_REGION`.
+                                  type: string
+                                workloadIdentity:
+                                  description: Use the role of the pods' service account, by IRSA or EKS
+                                    Pod Identity. `tailrace run` takes keys from the AWS variables and
+                                    files instead.
+                                  type: boolean
+                                  default: false
+                                profile:
+                                  description: The profile in the AWS files whose keys to use.
+                                  type: string
+                                roleArn:
+                                  description: A role to assume before logging in.
+                                  type: string
+                                roleSessionName:
+                                  description: The name of that role's session.
+                                  type: string
+                                  default: tailrace
+                                externalId:
+                                  description: The external id that the role asks for.
+                                  type: string
                         tls:
                           description: Connect with TLS.
                           type: object
                           properties:
                             enabled:
-                              description: If false, traffic is not encrypted, and mechanism `PLAIN` shows
-                                the password to anyone on the network.
+                              description: If false, traffic is not encrypted, and anyone on the network
+                                can read a token, or the password of mechanism `PLAIN`.
                               type: boolean
                               default: true
                             caSecret:
@@ -492,6 +565,55 @@ spec:
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            trustStore:
+                              description: 'In place of `caSecret`: a store with the authorities to trust.'
+                              type: object
+                              required:
+                              - path
+                              properties:
+                                path:
+                                  description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                    `spec.podTemplate`.
+                                  type: string
+                                passwordSecret:
+                                  description: The Secret with the store's password. `tailrace run` takes
+                                    it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD`
+                                    instead.
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                passwordKey:
+                                  description: The password's key in that Secret.
+                                  type: string
+                                  default: password
+                            keyStore:
+                              description: 'In place of `clientCertificateSecret`: a store with the client''s
+                                key. If the key has a password of its own, that is the Secret''s `keyPassword`,
+                                or `KAFKA_KEY_PASSWORD`.'
+                              type: object
+                              required:
+                              - path
+                              properties:
+                                path:
+                                  description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                    `spec.podTemplate`.
+                                  type: string
+                                passwordSecret:
+                                  description: The Secret with the store's password. `tailrace run` takes
+                                    it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD`
+                                    instead.
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                passwordKey:
+                                  description: The password's key in that Secret.
+                                  type: string
+                                  default: password
+                            verifyHostName:
+                              description: If false, a broker's certificate may be for any name, so long
+                                as it is trusted.
+                              type: boolean
+                              default: true
                         schemaRegistry:
                           description: 'Holds the schemas for `format: avro`.'
                           type: object
@@ -539,6 +661,12 @@ spec:
                           - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
                             message: must start with http:// or https://, and have no ? part
                             fieldPath: .url
+                        properties:
+                          description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
+                            Only those that cannot change results are taken.
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
                         topics:
                           description: The topics to read.
                           type: array
@@ -583,6 +711,11 @@ spec:
                           - error
                           - latest
                           default: error
+                        failOnDataLoss:
+                          description: Stop if unread offsets are gone or a topic was deleted. If false,
+                            reading goes on from the first offset left, and the skipped offsets are counted.
+                          type: boolean
+                          default: true
                         groupId:
                           description: The consumer group whose offsets show the query's progress to lag
                             tools. By default `tailrace-` and the query's name. It is never joined, and
@@ -595,11 +728,6 @@ spec:
                             or without it.
                           type: integer
                           minimum: 1
-                        failOnDataLoss:
-                          description: Stop if unread offsets are gone or a topic was deleted. If false,
-                            reading goes on from the first offset left, and the skipped offsets are counted.
-                          type: boolean
-                          default: true
                       x-kubernetes-validations:
                       - rule: self.bootstrapServers.matches(r'^[\w.\-\[\]:, ]+$')
                         message: must be host:port, or several. Credentials go in kafka.sasl
@@ -969,6 +1097,304 @@ spec:
                           hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
                           A pod's own disk does not outlive it
                         fieldPath: .path
+                    kafka:
+                      description: Read what Kafka topics hold now. Without a `format` or a `schema`,
+                        the columns are `key`, `value`, `topic`, `partition`, `offset`, `timestamp`, `timestampType`
+                        and `headers`.
+                      type: object
+                      required:
+                      - bootstrapServers
+                      properties:
+                        bootstrapServers:
+                          description: Brokers as `host:port`, separated by commas.
+                          type: string
+                          maxLength: 4096
+                        sasl:
+                          description: Log in to the brokers. This turns TLS on too.
+                          type: object
+                          required:
+                          - mechanism
+                          properties:
+                            mechanism:
+                              description: How to log in.
+                              type: string
+                              enum:
+                              - PLAIN
+                              - SCRAM-SHA-256
+                              - SCRAM-SHA-512
+                              - OAUTHBEARER
+                              - AWS_MSK_IAM
+                            credentialsSecret:
+                              description: The Secret with the keys `username` and `password`. For `OAUTHBEARER`
+                                they are `clientId` and `clientSecret`, and for `AWS_MSK_IAM`, `AWS_ACCESS_KEY_ID`
+                                and `AWS_SECRET_ACCESS_KEY`. `tailrace run` takes variables instead, such
+                                as `KAFKA_USERNAME` and `KAFKA_CLIENT_ID`.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            oauth:
+                              description: Where `OAUTHBEARER` gets its tokens.
+                              type: object
+                              properties:
+                                tokenEndpoint:
+                                  description: The identity provider's address for tokens.
+                                  type: string
+                                  maxLength: 1024
+                                scope:
+                                  description: The scope to ask for.
+                                  type: string
+                                audience:
+                                  description: The audience to ask for.
+                                  type: string
+                                assertionFile:
+                                  description: A file with a JWT that stands in for the client's secret,
+                                    such as a service account's token. It is read again for each request.
+                                  type: string
+                                tokenFile:
+                                  description: 'In place of `tokenEndpoint`: a file with the token itself,
+                                    which something else renews.'
+                                  type: string
+                                extensions:
+                                  description: Sent to the brokers with the token, such as `logicalCluster`
+                                    and `identityPoolId`.
+                                  type: object
+                                  additionalProperties:
+                                    type: string
+                                caSecret:
+                                  description: The Secret whose `ca.crt` signed the identity provider's
+                                    certificate. `tailrace run` takes that text from `KAFKA_OAUTH_CA_CERT`
+                                    instead.
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              x-kubernetes-validations:
+                              - rule: '!has(self.tokenEndpoint) || !self.tokenEndpoint.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                                message: must not hold a user name or password. Use credentialsSecret
+                                fieldPath: .tokenEndpoint
+                              - rule: '!has(self.tokenEndpoint) || self.tokenEndpoint.matches(r''^https?://[^\s?]+$'')'
+                                message: must start with http:// or https://, and have no ? part
+                                fieldPath: .tokenEndpoint
+                            iam:
+                              description: Options for `AWS_MSK_IAM`.
+                              type: object
+                              properties:
+                                region:
+                                  description: The cluster's region. By default the one in the brokers'
+                                    names, else `AWS_REGION`.
+                                  type: string
+                                workloadIdentity:
+                                  description: Use the role of the pods' service account, by IRSA or EKS
+                                    Pod Identity. `tailrace run` takes keys from the AWS variables and
+                                    files instead.
+                                  type: boolean
+                                  default: false
+                                profile:
+                                  description: The profile in the AWS files whose keys to use.
+                                  type: string
+                                roleArn:
+                                  description: A role to assume before logging in.
+                                  type: string
+                                roleSessionName:
+                                  description: The name of that role's session.
+                                  type: string
+                                  default: tailrace
+                                externalId:
+                                  description: The external id that the role asks for.
+                                  type: string
+                        tls:
+                          description: Connect with TLS.
+                          type: object
+                          properties:
+                            enabled:
+                              description: If false, traffic is not encrypted, and anyone on the network
+                                can read a token, or the password of mechanism `PLAIN`.
+                              type: boolean
+                              default: true
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the brokers' certificates.
+                                `tailrace run` takes that text from `KAFKA_CA_CERT` instead. By default,
+                                the system's authorities are trusted.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`. `tailrace
+                                run` takes their text from `KAFKA_CLIENT_CERT` and `KAFKA_CLIENT_KEY`
+                                instead.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            trustStore:
+                              description: 'In place of `caSecret`: a store with the authorities to trust.'
+                              type: object
+                              required:
+                              - path
+                              properties:
+                                path:
+                                  description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                    `spec.podTemplate`.
+                                  type: string
+                                passwordSecret:
+                                  description: The Secret with the store's password. `tailrace run` takes
+                                    it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD`
+                                    instead.
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                passwordKey:
+                                  description: The password's key in that Secret.
+                                  type: string
+                                  default: password
+                            keyStore:
+                              description: 'In place of `clientCertificateSecret`: a store with the client''s
+                                key. If the key has a password of its own, that is the Secret''s `keyPassword`,
+                                or `KAFKA_KEY_PASSWORD`.'
+                              type: object
+                              required:
+                              - path
+                              properties:
+                                path:
+                                  description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                    `spec.podTemplate`.
+                                  type: string
+                                passwordSecret:
+                                  description: The Secret with the store's password. `tailrace run` takes
+                                    it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD`
+                                    instead.
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                passwordKey:
+                                  description: The password's key in that Secret.
+                                  type: string
+                                  default: password
+                            verifyHostName:
+                              description: If false, a broker's certificate may be for any name, so long
+                                as it is trusted.
+                              type: boolean
+                              default: true
+                        schemaRegistry:
+                          description: 'Holds the schemas for `format: avro`.'
+                          type: object
+                          required:
+                          - url
+                          properties:
+                            url:
+                              description: The address of a registry that has Confluent's API.
+                              type: string
+                              maxLength: 1024
+                            subject:
+                              description: Where a sink's schema is kept, and where a source finds the
+                                schema to read messages as. By default `TOPIC-value`.
+                              type: string
+                              minLength: 1
+                              maxLength: 255
+                            useLatestVersion:
+                              description: A sink writes with the subject's latest schema, and registers
+                                none of its own.
+                              type: boolean
+                              default: false
+                            credentialsSecret:
+                              description: The Secret with the keys `username` and `password`. `tailrace
+                                run` takes `KAFKA_REGISTRY_USERNAME` and `KAFKA_REGISTRY_PASSWORD` instead.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the registry's certificate.
+                                `tailrace run` takes that text from `KAFKA_REGISTRY_CA_CERT` instead.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`. `tailrace
+                                run` takes their text from `KAFKA_REGISTRY_CLIENT_CERT` and `KAFKA_REGISTRY_CLIENT_KEY`
+                                instead.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          x-kubernetes-validations:
+                          - rule: '!has(self.url) || !self.url.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                            message: must not hold a user name or password. Use credentialsSecret
+                            fieldPath: .url
+                          - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
+                            message: must start with http:// or https://, and have no ? part
+                            fieldPath: .url
+                        properties:
+                          description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
+                            Only those that cannot change results are taken.
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                        topics:
+                          description: The topics to read.
+                          type: array
+                          minItems: 1
+                          items:
+                            type: string
+                            pattern: ^[A-Za-z0-9._-]{1,249}$
+                        topicPattern:
+                          description: 'In place of `topics`: read every topic whose whole name matches
+                            this regular expression. Topics that appear later are read from their start.'
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                        assign:
+                          description: 'In place of `topics`: the partitions to read, such as `{ads: [0,
+                            1]}`.'
+                          type: object
+                          additionalProperties:
+                            type: array
+                            minItems: 1
+                            items:
+                              type: integer
+                              minimum: 0
+                        startingOffsets:
+                          x-kubernetes-preserve-unknown-fields: true
+                        startingTimestamp:
+                          x-kubernetes-preserve-unknown-fields: true
+                        startingOffsetsByTimestamp:
+                          description: 'A starting time in milliseconds for every partition, such as `{ads:
+                            {"0": 1709294400000}}`. It overrides `startingOffsets`.'
+                          type: object
+                          additionalProperties:
+                            type: object
+                            additionalProperties:
+                              type: integer
+                              minimum: 0
+                        startingOffsetsByTimestampStrategy:
+                          description: What to do if a partition has no message at or after the starting
+                            time.
+                          type: string
+                          enum:
+                          - error
+                          - latest
+                          default: error
+                        failOnDataLoss:
+                          description: Stop if unread offsets are gone or a topic was deleted. If false,
+                            reading goes on from the first offset left, and the skipped offsets are counted.
+                          type: boolean
+                          default: true
+                        endingOffsets:
+                          x-kubernetes-preserve-unknown-fields: true
+                        endingTimestamp:
+                          x-kubernetes-preserve-unknown-fields: true
+                        endingOffsetsByTimestamp:
+                          description: An ending time in milliseconds for every partition. It overrides
+                            `endingOffsets`.
+                          type: object
+                          additionalProperties:
+                            type: object
+                            additionalProperties:
+                              type: integer
+                              minimum: 0
+                      x-kubernetes-validations:
+                      - rule: self.bootstrapServers.matches(r'^[\w.\-\[\]:, ]+$')
+                        message: must be host:port, or several. Credentials go in kafka.sasl
+                        fieldPath: .bootstrapServers
+                      - rule: '(has(self.topics) ? 1 : 0) + (has(self.topicPattern) ? 1 : 0) + (has(self.assign)
+                          ? 1 : 0) == 1'
+                        message: needs exactly one of topics, topicPattern, assign
                     postgres:
                       description: A table or query in PostgreSQL.
                       type: object
@@ -1033,9 +1459,9 @@ spec:
                       - rule: '(has(self.table) ? 1 : 0) + (has(self.query) ? 1 : 0) == 1'
                         message: needs exactly one of table, query
                   x-kubernetes-validations:
-                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.postgres)
-                      ? 1 : 0) == 1'
-                    message: needs exactly one of custom, files, postgres
+                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.kafka) ?
+                      1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                    message: needs exactly one of custom, files, kafka, postgres
               sql:
                 description: One Spark SQL query.
                 type: string
@@ -1485,19 +1911,92 @@ spec:
                             - PLAIN
                             - SCRAM-SHA-256
                             - SCRAM-SHA-512
+                            - OAUTHBEARER
+                            - AWS_MSK_IAM
                           credentialsSecret:
-                            description: The Secret with the keys `username` and `password`. `tailrace
-                              run` takes `KAFKA_USERNAME` and `KAFKA_PASSWORD` instead.
+                            description: The Secret with the keys `username` and `password`. For `OAUTHBEARER`
+                              they are `clientId` and `clientSecret`, and for `AWS_MSK_IAM`, `AWS_ACCESS_KEY_ID`
+                              and `AWS_SECRET_ACCESS_KEY`. `tailrace run` takes variables instead, such
+                              as `KAFKA_USERNAME` and `KAFKA_CLIENT_ID`.
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          oauth:
+                            description: Where `OAUTHBEARER` gets its tokens.
+                            type: object
+                            properties:
+                              tokenEndpoint:
+                                description: The identity provider's address for tokens.
+                                type: string
+                                maxLength: 1024
+                              scope:
+                                description: The scope to ask for.
+                                type: string
+                              audience:
+                                description: The audience to ask for.
+                                type: string
+                              assertionFile:
+                                description: A file with a JWT that stands in for the client's secret,
+                                  such as a service account's token. It is read again for each request.
+                                type: string
+                              tokenFile:
+                                description: 'In place of `tokenEndpoint`: a file with the token itself,
+                                  which something else renews.'
+                                type: string
+                              extensions:
+                                description: Sent to the brokers with the token, such as `logicalCluster`
+                                  and `identityPoolId`.
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              caSecret:
+                                description: The Secret whose `ca.crt` signed the identity provider's
+                                  certificate. `tailrace run` takes that text from `KAFKA_OAUTH_CA_CERT`
+                                  instead.
+                                type: string
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            x-kubernetes-validations:
+                            - rule: '!has(self.tokenEndpoint) || !self.tokenEndpoint.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                              message: must not hold a user name or password. Use credentialsSecret
+                              fieldPath: .tokenEndpoint
+                            - rule: '!has(self.tokenEndpoint) || self.tokenEndpoint.matches(r''^https?://[^\s?]+$'')'
+                              message: must start with http:// or https://, and have no ? part
+                              fieldPath: .tokenEndpoint
+                          iam:
+                            description: Options for `AWS_MSK_IAM`.
+                            type: object
+                            properties:
+                              region:
+                                description: The cluster's region. By default the one in the brokers'
+                                  names, else `AWS_REGION`.
+                                type: string
+                              workloadIdentity:
+                                description: Use the role of the pods' service account, by IRSA or EKS
+                                  Pod Identity. `tailrace run` takes keys from the AWS variables and files
+                                  instead.
+                                type: boolean
+                                default: false
+                              profile:
+                                description: The profile in the AWS files whose keys to use.
+                                type: string
+                              roleArn:
+                                description: A role to assume before logging in.
+                                type: string
+                              roleSessionName:
+                                description: The name of that role's session.
+                                type: string
+                                default: tailrace
+                              externalId:
+                                description: The external id that the role asks for.
+                                type: string
                       tls:
                         description: Connect with TLS.
                         type: object
                         properties:
                           enabled:
-                            description: If false, traffic is not encrypted, and mechanism `PLAIN` shows
-                              the password to anyone on the network.
+                            description: If false, traffic is not encrypted, and anyone on the network
+                              can read a token, or the password of mechanism `PLAIN`.
                             type: boolean
                             default: true
                           caSecret:
@@ -1513,6 +2012,53 @@ spec:
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          trustStore:
+                            description: 'In place of `caSecret`: a store with the authorities to trust.'
+                            type: object
+                            required:
+                            - path
+                            properties:
+                              path:
+                                description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                  `spec.podTemplate`.
+                                type: string
+                              passwordSecret:
+                                description: The Secret with the store's password. `tailrace run` takes
+                                  it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD` instead.
+                                type: string
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              passwordKey:
+                                description: The password's key in that Secret.
+                                type: string
+                                default: password
+                          keyStore:
+                            description: 'In place of `clientCertificateSecret`: a store with the client''s
+                              key. If the key has a password of its own, that is the Secret''s `keyPassword`,
+                              or `KAFKA_KEY_PASSWORD`.'
+                            type: object
+                            required:
+                            - path
+                            properties:
+                              path:
+                                description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                  `spec.podTemplate`.
+                                type: string
+                              passwordSecret:
+                                description: The Secret with the store's password. `tailrace run` takes
+                                  it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD` instead.
+                                type: string
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              passwordKey:
+                                description: The password's key in that Secret.
+                                type: string
+                                default: password
+                          verifyHostName:
+                            description: If false, a broker's certificate may be for any name, so long
+                              as it is trusted.
+                            type: boolean
+                            default: true
                       schemaRegistry:
                         description: 'Holds the schemas for `format: avro`.'
                         type: object
@@ -1560,6 +2106,12 @@ spec:
                         - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
                           message: must start with http:// or https://, and have no ? part
                           fieldPath: .url
+                      properties:
+                        description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
+                          Only those that cannot change results are taken.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
                       topic:
                         description: The topic to write to. Without it, each row goes to the one that
                           its `topic` column names.
@@ -1576,12 +2128,6 @@ spec:
                         description: The compacted topic that records which batches have arrived. By default
                           `tailrace-markers-TOPIC`. It is created if need be, and queries may share one.
                         type: string
-                      properties:
-                        description: Producer settings of librdkafka, such as `compression.type`. Only
-                          those that cannot change results are taken.
-                        type: object
-                        additionalProperties:
-                          x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
                     - rule: self.bootstrapServers.matches(r'^[\w.\-\[\]:, ]+$')
                       message: must be host:port, or several. Credentials go in kafka.sasl
@@ -1946,19 +2492,92 @@ spec:
                               - PLAIN
                               - SCRAM-SHA-256
                               - SCRAM-SHA-512
+                              - OAUTHBEARER
+                              - AWS_MSK_IAM
                             credentialsSecret:
-                              description: The Secret with the keys `username` and `password`. `tailrace
-                                run` takes `KAFKA_USERNAME` and `KAFKA_PASSWORD` instead.
+                              description: The Secret with the keys `username` and `password`. For `OAUTHBEARER`
+                                they are `clientId` and `clientSecret`, and for `AWS_MSK_IAM`, `AWS_ACCESS_KEY_ID`
+                                and `AWS_SECRET_ACCESS_KEY`. `tailrace run` takes variables instead, such
+                                as `KAFKA_USERNAME` and `KAFKA_CLIENT_ID`.
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            oauth:
+                              description: Where `OAUTHBEARER` gets its tokens.
+                              type: object
+                              properties:
+                                tokenEndpoint:
+                                  description: The identity provider's address for tokens.
+                                  type: string
+                                  maxLength: 1024
+                                scope:
+                                  description: The scope to ask for.
+                                  type: string
+                                audience:
+                                  description: The audience to ask for.
+                                  type: string
+                                assertionFile:
+                                  description: A file with a JWT that stands in for the client's secret,
+                                    such as a service account's token. It is read again for each request.
+                                  type: string
+                                tokenFile:
+                                  description: 'In place of `tokenEndpoint`: a file with the token itself,
+                                    which something else renews.'
+                                  type: string
+                                extensions:
+                                  description: Sent to the brokers with the token, such as `logicalCluster`
+                                    and `identityPoolId`.
+                                  type: object
+                                  additionalProperties:
+                                    type: string
+                                caSecret:
+                                  description: The Secret whose `ca.crt` signed the identity provider's
+                                    certificate. `tailrace run` takes that text from `KAFKA_OAUTH_CA_CERT`
+                                    instead.
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              x-kubernetes-validations:
+                              - rule: '!has(self.tokenEndpoint) || !self.tokenEndpoint.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                                message: must not hold a user name or password. Use credentialsSecret
+                                fieldPath: .tokenEndpoint
+                              - rule: '!has(self.tokenEndpoint) || self.tokenEndpoint.matches(r''^https?://[^\s?]+$'')'
+                                message: must start with http:// or https://, and have no ? part
+                                fieldPath: .tokenEndpoint
+                            iam:
+                              description: Options for `AWS_MSK_IAM`.
+                              type: object
+                              properties:
+                                region:
+                                  description: The cluster's region. By default the one in the brokers'
+                                    names, else `AWS_REGION`.
+                                  type: string
+                                workloadIdentity:
+                                  description: Use the role of the pods' service account, by IRSA or EKS
+                                    Pod Identity. `tailrace run` takes keys from the AWS variables and
+                                    files instead.
+                                  type: boolean
+                                  default: false
+                                profile:
+                                  description: The profile in the AWS files whose keys to use.
+                                  type: string
+                                roleArn:
+                                  description: A role to assume before logging in.
+                                  type: string
+                                roleSessionName:
+                                  description: The name of that role's session.
+                                  type: string
+                                  default: tailrace
+                                externalId:
+                                  description: The external id that the role asks for.
+                                  type: string
                         tls:
                           description: Connect with TLS.
                           type: object
                           properties:
                             enabled:
-                              description: If false, traffic is not encrypted, and mechanism `PLAIN` shows
-                                the password to anyone on the network.
+                              description: If false, traffic is not encrypted, and anyone on the network
+                                can read a token, or the password of mechanism `PLAIN`.
                               type: boolean
                               default: true
                             caSecret:
@@ -1975,6 +2594,55 @@ spec:
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            trustStore:
+                              description: 'In place of `caSecret`: a store with the authorities to trust.'
+                              type: object
+                              required:
+                              - path
+                              properties:
+                                path:
+                                  description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                    `spec.podTemplate`.
+                                  type: string
+                                passwordSecret:
+                                  description: The Secret with the store's password. `tailrace run` takes
+                                    it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD`
+                                    instead.
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                passwordKey:
+                                  description: The password's key in that Secret.
+                                  type: string
+                                  default: password
+                            keyStore:
+                              description: 'In place of `clientCertificateSecret`: a store with the client''s
+                                key. If the key has a password of its own, that is the Secret''s `keyPassword`,
+                                or `KAFKA_KEY_PASSWORD`.'
+                              type: object
+                              required:
+                              - path
+                              properties:
+                                path:
+                                  description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                    `spec.podTemplate`.
+                                  type: string
+                                passwordSecret:
+                                  description: The Secret with the store's password. `tailrace run` takes
+                                    it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD`
+                                    instead.
+                                  type: string
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                passwordKey:
+                                  description: The password's key in that Secret.
+                                  type: string
+                                  default: password
+                            verifyHostName:
+                              description: If false, a broker's certificate may be for any name, so long
+                                as it is trusted.
+                              type: boolean
+                              default: true
                         schemaRegistry:
                           description: 'Holds the schemas for `format: avro`.'
                           type: object
@@ -2022,6 +2690,12 @@ spec:
                           - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
                             message: must start with http:// or https://, and have no ? part
                             fieldPath: .url
+                        properties:
+                          description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
+                            Only those that cannot change results are taken.
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
                         topic:
                           description: The topic to write to. Without it, each row goes to the one that
                             its `topic` column names.
@@ -2039,12 +2713,6 @@ spec:
                             default `tailrace-markers-TOPIC`. It is created if need be, and queries may
                             share one.
                           type: string
-                        properties:
-                          description: Producer settings of librdkafka, such as `compression.type`. Only
-                            those that cannot change results are taken.
-                          type: object
-                          additionalProperties:
-                            x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
                       - rule: self.bootstrapServers.matches(r'^[\w.\-\[\]:, ]+$')
                         message: must be host:port, or several. Credentials go in kafka.sasl
@@ -2184,19 +2852,92 @@ spec:
                             - PLAIN
                             - SCRAM-SHA-256
                             - SCRAM-SHA-512
+                            - OAUTHBEARER
+                            - AWS_MSK_IAM
                           credentialsSecret:
-                            description: The Secret with the keys `username` and `password`. `tailrace
-                              run` takes `KAFKA_USERNAME` and `KAFKA_PASSWORD` instead.
+                            description: The Secret with the keys `username` and `password`. For `OAUTHBEARER`
+                              they are `clientId` and `clientSecret`, and for `AWS_MSK_IAM`, `AWS_ACCESS_KEY_ID`
+                              and `AWS_SECRET_ACCESS_KEY`. `tailrace run` takes variables instead, such
+                              as `KAFKA_USERNAME` and `KAFKA_CLIENT_ID`.
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          oauth:
+                            description: Where `OAUTHBEARER` gets its tokens.
+                            type: object
+                            properties:
+                              tokenEndpoint:
+                                description: The identity provider's address for tokens.
+                                type: string
+                                maxLength: 1024
+                              scope:
+                                description: The scope to ask for.
+                                type: string
+                              audience:
+                                description: The audience to ask for.
+                                type: string
+                              assertionFile:
+                                description: A file with a JWT that stands in for the client's secret,
+                                  such as a service account's token. It is read again for each request.
+                                type: string
+                              tokenFile:
+                                description: 'In place of `tokenEndpoint`: a file with the token itself,
+                                  which something else renews.'
+                                type: string
+                              extensions:
+                                description: Sent to the brokers with the token, such as `logicalCluster`
+                                  and `identityPoolId`.
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              caSecret:
+                                description: The Secret whose `ca.crt` signed the identity provider's
+                                  certificate. `tailrace run` takes that text from `KAFKA_OAUTH_CA_CERT`
+                                  instead.
+                                type: string
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            x-kubernetes-validations:
+                            - rule: '!has(self.tokenEndpoint) || !self.tokenEndpoint.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')'
+                              message: must not hold a user name or password. Use credentialsSecret
+                              fieldPath: .tokenEndpoint
+                            - rule: '!has(self.tokenEndpoint) || self.tokenEndpoint.matches(r''^https?://[^\s?]+$'')'
+                              message: must start with http:// or https://, and have no ? part
+                              fieldPath: .tokenEndpoint
+                          iam:
+                            description: Options for `AWS_MSK_IAM`.
+                            type: object
+                            properties:
+                              region:
+                                description: The cluster's region. By default the one in the brokers'
+                                  names, else `AWS_REGION`.
+                                type: string
+                              workloadIdentity:
+                                description: Use the role of the pods' service account, by IRSA or EKS
+                                  Pod Identity. `tailrace run` takes keys from the AWS variables and files
+                                  instead.
+                                type: boolean
+                                default: false
+                              profile:
+                                description: The profile in the AWS files whose keys to use.
+                                type: string
+                              roleArn:
+                                description: A role to assume before logging in.
+                                type: string
+                              roleSessionName:
+                                description: The name of that role's session.
+                                type: string
+                                default: tailrace
+                              externalId:
+                                description: The external id that the role asks for.
+                                type: string
                       tls:
                         description: Connect with TLS.
                         type: object
                         properties:
                           enabled:
-                            description: If false, traffic is not encrypted, and mechanism `PLAIN` shows
-                              the password to anyone on the network.
+                            description: If false, traffic is not encrypted, and anyone on the network
+                              can read a token, or the password of mechanism `PLAIN`.
                             type: boolean
                             default: true
                           caSecret:
@@ -2212,6 +2953,53 @@ spec:
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          trustStore:
+                            description: 'In place of `caSecret`: a store with the authorities to trust.'
+                            type: object
+                            required:
+                            - path
+                            properties:
+                              path:
+                                description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                  `spec.podTemplate`.
+                                type: string
+                              passwordSecret:
+                                description: The Secret with the store's password. `tailrace run` takes
+                                  it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD` instead.
+                                type: string
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              passwordKey:
+                                description: The password's key in that Secret.
+                                type: string
+                                default: password
+                          keyStore:
+                            description: 'In place of `clientCertificateSecret`: a store with the client''s
+                              key. If the key has a password of its own, that is the Secret''s `keyPassword`,
+                              or `KAFKA_KEY_PASSWORD`.'
+                            type: object
+                            required:
+                            - path
+                            properties:
+                              path:
+                                description: A JKS or PKCS12 file. On Kubernetes, mount its Secret with
+                                  `spec.podTemplate`.
+                                type: string
+                              passwordSecret:
+                                description: The Secret with the store's password. `tailrace run` takes
+                                  it from `KAFKA_TRUST_STORE_PASSWORD` or `KAFKA_KEY_STORE_PASSWORD` instead.
+                                type: string
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              passwordKey:
+                                description: The password's key in that Secret.
+                                type: string
+                                default: password
+                          verifyHostName:
+                            description: If false, a broker's certificate may be for any name, so long
+                              as it is trusted.
+                            type: boolean
+                            default: true
                       schemaRegistry:
                         description: 'Holds the schemas for `format: avro`.'
                         type: object
@@ -2259,6 +3047,12 @@ spec:
                         - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
                           message: must start with http:// or https://, and have no ? part
                           fieldPath: .url
+                      properties:
+                        description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
+                          Only those that cannot change results are taken.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
                       topic:
                         description: The topic to write to. Without it, each row goes to the one that
                           its `topic` column names.
@@ -2275,12 +3069,6 @@ spec:
                         description: The compacted topic that records which batches have arrived. By default
                           `tailrace-markers-TOPIC`. It is created if need be, and queries may share one.
                         type: string
-                      properties:
-                        description: Producer settings of librdkafka, such as `compression.type`. Only
-                          those that cannot change results are taken.
-                        type: object
-                        additionalProperties:
-                          x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
                     - rule: self.bootstrapServers.matches(r'^[\w.\-\[\]:, ]+$')
                       message: must be host:port, or several. Credentials go in kafka.sasl

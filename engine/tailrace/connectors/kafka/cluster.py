@@ -12,11 +12,13 @@ from confluent_kafka import (
     IsolationLevel,
     KafkaError,
     KafkaException,
+    Producer,
     TopicCollection,
     TopicPartition,
 )
 from confluent_kafka.admin import (
     AdminClient,
+    ClusterMetadata,
     ConfigResource,
     ConfigSource,
     NewTopic,
@@ -28,7 +30,7 @@ from confluent_kafka.admin import (
 from tailrace.connectors.kafka.admin import Admin, Futures
 from tailrace.connectors.kafka.failures import REFUSALS, SILENCES, failure, shortage, unreachable
 from tailrace.connectors.kafka.topics import Topic, TopicPartitionKey
-from tailrace.errors import QueryError, Unavailable, suggest
+from tailrace.errors import QueryError, Refused, Unavailable, suggest
 
 Seen = TypeVar("Seen")
 
@@ -57,6 +59,7 @@ _CREATION_REFUSALS = REFUSALS | {
     KafkaError.INVALID_REQUEST,
     KafkaError.TOPIC_EXCEPTION,
 }
+_CREATING = {"allow.auto.create.topics": True}
 _LEADERLESS = {KafkaError.LEADER_NOT_AVAILABLE, KafkaError._UNKNOWN_PARTITION, KafkaError._NOENT}
 
 
@@ -79,12 +82,15 @@ def fetch_limit(size_bytes: int | None) -> dict[str, Any]:
 
 
 class Cluster:
-    def __init__(self, servers: str, security: Mapping[str, str] = {}) -> None:
+    def __init__(self, servers: str, own: Mapping[str, Any] = {}) -> None:
+        """`own` has the settings for logging in, and the user's properties."""
         self.servers, self._addresses = servers, dict[int, str]()
-        self._settings = partial(_settings, servers, security, self._addresses)
+        self._settings = partial(_settings, servers, own, self._addresses)
         try:
             self._admin = Admin(self._settings)
         except KafkaException as error:
+            if error.args[0].code() == KafkaError._INVALID_ARG and "onfiguration" in str(error):
+                raise Refused(f"kafka.properties: {error.args[0].str().rstrip('.')}.") from None
             raise QueryError(
                 f"The TLS settings for Kafka at {servers} cannot be used: {error.args[0].str()}. "
                 "Give certificates and the key as PEM text, the key without a passphrase."
@@ -96,11 +102,12 @@ class Cluster:
         return self._settings()
 
     def names(self) -> list[str]:
-        return sorted(self._listing())
+        return sorted(self._metadata().topics)
 
     def most_replicas(self) -> int:
         """Of any topic."""
-        partitions = (p for topic in self._listing().values() for p in topic.partitions.values())
+        topics = self._metadata().topics.values()
+        partitions = (each for topic in topics for each in topic.partitions.values())
         return max((len(each.replicas) for each in partitions), default=1)
 
     def find(self, names: list[str]) -> dict[str, Topic]:
@@ -123,9 +130,36 @@ class Cluster:
             )
         return topics
 
+    def provide(self, name: str, *, pretend: bool = False) -> Topic | None:
+        """A topic to write to. Brokers may create one when a producer first asks about it.
+
+        None only in pretence, if it does not exist yet."""
+        if found := self.find([name]):
+            return found[name]
+        if self._creates_topics():
+            if pretend:
+                return None
+            asking = Producer(self.settings | _CREATING)
+            with self.asking():
+                refusal = asking.list_topics(name, TIMEOUT_S).topics[name].error
+            if refusal and refusal.code() in _CREATION_REFUSALS:
+                raise QueryError(
+                    f"The topic {name} does not exist at {self.servers}, and the brokers did not "
+                    f"create it: {refusal.str().rstrip('.')}. Create it, or correct its name."
+                )
+            settled(lambda: self.find([name]), bool)
+        return self.describe([name])[name]
+
     def setting(self, topic: str, name: str, *, only_own: bool = False) -> str | None:
         """None if the brokers do not tell, which takes a right of its own."""
-        asked = ConfigResource(ResourceType.TOPIC, topic)
+        return self._setting(ConfigResource(ResourceType.TOPIC, topic), name, only_own)
+
+    def _creates_topics(self) -> bool:
+        """True too if the brokers do not tell."""
+        broker = ConfigResource(ResourceType.BROKER, str(min(self._metadata().brokers)))
+        return self._setting(broker, "auto.create.topics.enable", only_own=False) != "false"
+
+    def _setting(self, asked: ConfigResource, name: str, only_own: bool) -> str | None:
         with suppress(KafkaException, KeyError):
             entry = self._admin.ask(
                 lambda admin, left_s: admin.describe_configs([asked], request_timeout=left_s),
@@ -189,6 +223,10 @@ class Cluster:
 
     def explained(self, error: KafkaError, topics: Iterable[str] = ()) -> QueryError:
         """After silence about some topics, the brokers are asked what is wrong with those."""
+        try:
+            self._settings()
+        except QueryError as lack_of_token:
+            return lack_of_token
         if error.code() not in SILENCES | _LEADERLESS:
             return failure(self.servers, error)
         if not (names := sorted(set(topics))):
@@ -224,14 +262,14 @@ class Cluster:
             self._addresses[node.id] = f"{host}:{node.port}"
         return found
 
-    def _listing(self) -> dict[str, Any]:
+    def _metadata(self) -> ClusterMetadata:
         def send(admin: AdminClient, left_s: float) -> Futures:
             return {"": admin.describe_cluster(request_timeout=left_s)}
 
         with self.asking():
             # The listing cannot be sent twice at once. This finds a client that gets answers.
             self._admin.ask(send, lambda answers: answers[""].result(), TIMEOUT_S)
-            return self._admin.client.list_topics(timeout=TIMEOUT_S).topics
+            return self._admin.client.list_topics(timeout=TIMEOUT_S)
 
 
 def settled(look: Callable[[], Seen], is_expected: Callable[[Seen], bool]) -> Seen:
@@ -243,9 +281,11 @@ def settled(look: Callable[[], Seen], is_expected: Callable[[Seen], bool]) -> Se
     return look()
 
 
-def _settings(servers: str, security: Mapping[str, str], seen: dict[int, str]) -> dict[str, Any]:
+def _settings(servers: str, own: Mapping[str, Any], seen: dict[int, str]) -> dict[str, Any]:
+    if tokens := own.get("oauth_cb"):
+        tokens.current()  # It says why there is none, where a new client would only time out.
     every = dict.fromkeys([*re.split(", ?", servers), *list(seen.values())])
-    return {**client_settings(",".join(every)), **security}
+    return {**client_settings(",".join(every)), **own}
 
 
 def _existing(answers: Futures) -> dict[str, Any]:

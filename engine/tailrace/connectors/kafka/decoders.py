@@ -13,7 +13,7 @@ from tailrace.connectors.kafka.values import registry_of
 from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.formats import record_format
 from tailrace.formats.decoding import Decoded, Reject
-from tailrace.spec.connectors.kafka import KafkaSource
+from tailrace.spec.connectors.kafka import KafkaInput
 
 _HEADER_BYTES = 5
 _HEADER_AND_JSON = r'(?s)^\x00.{4}\s*(\[\s*)?(\{\s*["}]|\]\s*$)'
@@ -36,9 +36,9 @@ def without_headers(values: pa.Array) -> pa.Array:
 class Decoders:
     def __init__(self, context: ReaderContext) -> None:
         spec, self._request = context.spec, context.request
-        self._options, self._format = spec.options_as(KafkaSource), spec.format_name
+        self._options, self._format = spec.options_as(KafkaInput), spec.format_name
         self._registry = registry_of(
-            spec.name, spec.options_as(KafkaSource), spec.format_name, context.storage
+            spec.name, spec.options_as(KafkaInput), spec.format_name, context.storage
         )
         self._readers = self._registry and ReaderSchemas(spec, self._registry)
         self._by_subject: dict[str, Decoder] = {}

@@ -121,7 +121,8 @@ class KafkaMarkers:
 
     def _replicas(self) -> int:
         brokers, data = self._brokers, self._data_topic
-        return brokers.describe([data])[data].replicas if data else brokers.most_replicas()
+        found = data and brokers.provide(data, pretend=True)
+        return found.replicas if found else brokers.most_replicas()
 
     def _settled_end(self) -> int:
         """Another's open transaction would hide what follows it, so it is waited for."""

@@ -69,7 +69,9 @@ class Messages:
 
     def _meet(self, topic: str) -> None:
         require_topic_name(topic)
-        self.partitions[topic] = self._brokers.describe([topic])[topic].partitions
+        found = self._brokers.provide(topic)
+        assert found
+        self.partitions[topic] = found.partitions
 
     def _check_partitions(self, topic: str, rows: pa.Table) -> None:
         low, high = (each or 0 for each in pc.min_max(rows["partition"]).as_py().values())

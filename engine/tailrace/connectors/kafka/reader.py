@@ -9,12 +9,12 @@ from confluent_kafka.admin import OffsetSpec
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.kafka.chunks import Chunks
 from tailrace.connectors.kafka.cluster import Cluster
-from tailrace.connectors.kafka.security import security_settings
+from tailrace.connectors.kafka.security import own_settings
 from tailrace.connectors.kafka.topics import TopicPartitionKey
 from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.errors import QueryError
 from tailrace.formats.decoding import Chunk
-from tailrace.spec.connectors.kafka import KafkaSource
+from tailrace.spec.connectors.kafka import KafkaInput
 
 if TYPE_CHECKING:
     from tailrace.connectors.kafka.fetching.fetcher import Fetcher
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 class KafkaReader:
     def __init__(self, context: ReaderContext) -> None:
-        self._options, self._chunks = context.spec.options_as(KafkaSource), Chunks(context)
-        self._security = security_settings(context.spec.name, self._options, context.storage)
+        self._options, self._chunks = context.spec.options_as(KafkaInput), Chunks(context)
+        self._settings = own_settings(context.spec.name, self._options, context.storage)
         self._servers = self._options.bootstrap_servers
         self._idle: Fetcher | None = None
 
@@ -34,7 +34,7 @@ class KafkaReader:
         self._servers = share.get("servers", self._servers)
         self._chunks.decoders.follow(share)
         ranges = {(topic, n): range(start, end) for topic, n, start, end in share["read"]}
-        fetcher = self._idle or Fetcher(self._servers, self._security, self._skip_missing)
+        fetcher = self._idle or Fetcher(self._servers, self._settings, self._skip_missing)
         self._idle = None
         try:
             for place, offsets, batches in fetcher.fetch(ranges):
@@ -46,7 +46,7 @@ class KafkaReader:
                         yield self._chunks.decode(place, records)
             self._idle = fetcher
         except KafkaException as error:
-            brokers = Cluster(self._options.bootstrap_servers, self._security)
+            brokers = Cluster(self._options.bootstrap_servers, self._settings)
             raise brokers.explained(error.args[0], [topic for topic, _ in ranges]) from None
         finally:
             if self._idle is not fetcher:
@@ -58,7 +58,7 @@ class KafkaReader:
             fetcher.close()
 
     def _skip_missing(self, place: TopicPartitionKey, unread: range) -> int:
-        brokers = Cluster(self._servers, self._security)
+        brokers = Cluster(self._servers, self._settings)
         ends = (OffsetSpec.earliest(), OffsetSpec.latest())
         low, high = (brokers.look_up({place: each})[place] for each in ends)
         if low <= unread.start <= high:

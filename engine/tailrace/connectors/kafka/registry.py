@@ -1,21 +1,15 @@
 """A schema registry with Confluent's API."""
 
-import base64
 import json
 import re
-import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.kafka.security import tls_context
+from tailrace.connectors.kafka.web import Endpoint, basic_login
 from tailrace.errors import QueryError, Unavailable, excerpt
 
-TIMEOUT_S = 10.0
-_MOST_BYTES = 16 << 20
 _MOST_REFERENCES = 1_000
 _MOST_VERSIONS = 100
 _NO_SUCH = (40401, 40402, 40403)  # Subject, version and schema.
@@ -34,15 +28,13 @@ class RegisteredSchema(NamedTuple):
 
 
 class Registry:
-    """It follows no redirect, so the login goes nowhere else."""
-
     def __init__(self, url: str, secrets: Mapping[str, str]) -> None:
-        self.url, self._parts = url, urlsplit(url)
-        self._tls = _tls(url, secrets) if self._parts.scheme == "https" else None
+        names = ("REGISTRY_CA_CERT", "REGISTRY_CLIENT_CERT", "REGISTRY_CLIENT_KEY")
+        self.url = url
+        self._server = Endpoint("the schema registry", url.rstrip("/"), *map(secrets.get, names))
         self._headers = {"Accept": f"{_MEDIA_TYPE}, application/json", "Content-Type": _MEDIA_TYPE}
         if user := secrets.get("REGISTRY_USERNAME"):
-            login = f"{user}:{secrets.get('REGISTRY_PASSWORD', '')}".encode()
-            self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+            self._headers |= basic_login(user, secrets.get("REGISTRY_PASSWORD", ""))
 
     def check(self) -> None:
         self._ask("/schemas/types")
@@ -112,7 +104,9 @@ class Registry:
 
     def _ask(self, path: str, body: Json | None = None) -> Any:
         """None if the registry says that it has no such thing."""
-        status, data = self._exchange(path, body)
+        status, data = self._server.exchange(
+            path, json.dumps(body) if body else None, self._headers
+        )
         if status in (401, 403):
             raise (_Denied if status == 403 else Unavailable)(
                 f"The schema registry at {self.url} did not allow {path} (status {status}). Check "
@@ -140,24 +134,6 @@ class Registry:
             "Correct kafka.schemaRegistry.url."
         )
 
-    def _exchange(self, path: str, body: Json | None) -> tuple[int, bytes]:
-        place = self._parts.netloc
-        connection = (
-            HTTPSConnection(place, timeout=TIMEOUT_S, context=self._tls)
-            if self._tls
-            else HTTPConnection(place, timeout=TIMEOUT_S)
-        )
-        method, data = ("POST", json.dumps(body)) if body else ("GET", None)
-        try:
-            with closing(connection):
-                connection.request(method, self._parts.path.rstrip("/") + path, data, self._headers)
-                response = connection.getresponse()
-                if len(answer := response.read(_MOST_BYTES)) < _MOST_BYTES and response.length:
-                    raise HTTPException("the answer was cut short")
-                return response.status, answer
-        except (OSError, HTTPException, OverflowError) as error:
-            raise Unavailable(f"Cannot reach the schema registry at {self.url}: {error}.") from None
-
 
 def _context(subject: str) -> str:
     """`:.prod:` of `:.prod:orders-value`."""
@@ -166,14 +142,3 @@ def _context(subject: str) -> str:
 
 def _version_path(subject: str, version: int | str) -> str:
     return f"/subjects/{quote(subject, safe='')}/versions/{quote(str(version), safe='')}"
-
-
-def _tls(url: str, secrets: Mapping[str, str]) -> ssl.SSLContext:
-    try:
-        names = ("REGISTRY_CA_CERT", "REGISTRY_CLIENT_CERT", "REGISTRY_CLIENT_KEY")
-        return tls_context(*map(secrets.get, names))
-    except (ssl.SSLError, TypeError):
-        raise QueryError(
-            f"The TLS settings for the schema registry at {url} cannot be used. Give certificates "
-            "and the key as PEM text, the key without a passphrase."
-        ) from None

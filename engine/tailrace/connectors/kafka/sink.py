@@ -30,7 +30,7 @@ def check_sink(destination: Destination) -> None:
     Encoder(destination).check()
     brokers = connect(name, options, destination.storage)
     if options.topic:
-        brokers.describe([options.topic])
+        brokers.provide(options.topic, pretend=True)
     elif all(column.name != "topic" for column in destination.columns):
         raise Refused(f"The sink {name} needs kafka.topic.")
     settings = producer_settings(options, brokers)
@@ -63,6 +63,10 @@ class _Connected(Sink):
         self.context, self._options = context, context.spec.options_as(KafkaSink)
         self.encode = Encoder(context).encode
 
+    def recover(self) -> None:
+        if self._options.topic:
+            self._brokers.provide(self._options.topic)
+
     @cached_property
     def _brokers(self) -> Cluster:
         return connect(self.context.spec.label, self._options, self.context.storage)
@@ -81,6 +85,7 @@ class ExactlyOnce(_Connected):
             checked_markers(self.context, self._brokers, markers)
 
     def recover(self) -> None:
+        super().recover()
         recover(self.context, self._brokers)
 
     def writer(self, batch: int, task: int) -> Writer:

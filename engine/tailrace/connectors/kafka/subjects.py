@@ -16,7 +16,7 @@ from tailrace.datatypes import Type
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.formats.avro.schema_match import Layout, layout, position_of
 from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
-from tailrace.spec.connectors.kafka import KafkaConnection, KafkaSource
+from tailrace.spec.connectors.kafka import KafkaConnection, KafkaInput
 from tailrace.spec.inputs import Source
 
 _ABSENT_S = 60.0
@@ -38,7 +38,7 @@ def avro_texts(found: RegisteredSchema | None) -> list[str]:
 class ReaderSchemas:
     def __init__(self, spec: Source, registry: Registry) -> None:
         assert spec.columns
-        self._options, self._registry = spec.options_as(KafkaSource), registry
+        self._options, self._registry = spec.options_as(KafkaInput), registry
         self._declared = dt.struct_of(parse_schema(spec.columns))
         self._columns = zlib.crc32(spec.columns.encode())
         self._chosen: dict[str, tuple[int, int]] = {}

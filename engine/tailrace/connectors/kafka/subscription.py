@@ -8,14 +8,14 @@ from tailrace.connectors.kafka import markers
 from tailrace.connectors.kafka.cluster import Cluster
 from tailrace.connectors.kafka.topics import Topic, TopicPartitionKey
 from tailrace.errors import QueryError
-from tailrace.spec.connectors.kafka import KafkaSource
+from tailrace.spec.connectors.kafka import KafkaInput
 from tailrace.spec.inputs import Source
 
 _INTERNAL = ("__", markers.PREFIX)
 
 
 def identity(spec: Source) -> str:
-    options = spec.options_as(KafkaSource)
+    options = spec.options_as(KafkaInput)
     if assigned := options.assign:
         places = (f"{name}-{n}" for name in sorted(assigned) for n in sorted(set(assigned[name])))
         return f"Kafka partitions {', '.join(places)}"
@@ -25,7 +25,7 @@ def identity(spec: Source) -> str:
 
 
 class Subscription:
-    def __init__(self, options: KafkaSource, brokers: Cluster) -> None:
+    def __init__(self, options: KafkaInput, brokers: Cluster) -> None:
         self._pattern, self._brokers = options.topic_pattern, brokers
         self._assigned = {name: set(each) for name, each in (options.assign or {}).items()}
         self._names = sorted(set(options.topics or self._assigned))

@@ -12,7 +12,7 @@ from tailrace.connectors.kafka import cluster
 from tailrace.connectors.kafka.chunks import Chunks
 from tailrace.connectors.kafka.failures import failure
 from tailrace.connectors.kafka.polled import Polled, offset_of
-from tailrace.connectors.kafka.security import security_settings
+from tailrace.connectors.kafka.security import own_settings
 from tailrace.connectors.kafka.topics import TopicPartitionKey, name_of, place_named
 from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.connectors.protocols.taps import TapStart
@@ -31,19 +31,19 @@ _WAITING = {
 
 class KafkaTap:
     def __init__(self, context: ReaderContext, start: TapStart) -> None:
-        self._servers = context.spec.options_as(KafkaSource).bootstrap_servers
+        options = context.spec.options_as(KafkaSource)
+        self._servers = options.bootstrap_servers
         self._chunks, self._messages_per_call = Chunks(context), 100
         self._chunks.decoders.follow(start.position)
         self.marks = dict(start.marks)
         self._held: list[Message] = []
         self._consumer = Consumer(
             cluster.client_settings(self._servers)
-            | security_settings(
-                context.spec.name, context.spec.options_as(KafkaSource), context.storage
-            )
+            | own_settings(context.spec.name, options, context.storage)
             | cluster.RANGE_READING
             | cluster.fetch_limit(start.position.get("fetchBytes"))
             | _WAITING
+            | options.properties
         )
         places = (TopicPartition(*place_named(name), n) for name, n in self.marks.items())
         self._consumer.assign(list(places))

@@ -18,7 +18,7 @@ from tailrace.datatypes import Field
 from tailrace.errors import QueryError, Refused, requires_extra
 from tailrace.formats.avro.schemas import InvalidSchema, avro_type_of, columns_of, declaration
 from tailrace.spec import inputs
-from tailrace.spec.connectors.kafka import KafkaConnection, KafkaSink, KafkaSource
+from tailrace.spec.connectors.kafka import KafkaConnection, KafkaInput, KafkaSink
 from tailrace.storage import Storage
 
 
@@ -39,8 +39,7 @@ def registry_of(
 
 def find_schema(spec: inputs.Input, storage: Storage) -> str:
     """The columns of the latest schema of each topic."""
-    assert isinstance(spec, inputs.Source)
-    kafka = spec.options_as(KafkaSource)
+    kafka = spec.options_as(KafkaInput)
     registry = registry_of(spec.name, kafka, spec.format_name, storage)
     assert registry
     topics = Subscription(kafka, connect(spec.name, kafka, storage)).required()

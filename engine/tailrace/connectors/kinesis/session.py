@@ -1,14 +1,12 @@
 """Clients that sign with keys that we found, and never ask the cloud's metadata address."""
 
 import os
-from functools import cache
 from typing import Any
 
-import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError
-from botocore.loaders import create_loader
 
+from tailrace.connectors.aws import aws_session, use_workload_identity
 from tailrace.errors import QueryError
 from tailrace.spec.connectors.kinesis import KinesisSource
 from tailrace.spec.pod_api import POD_IP_VARIABLE
@@ -16,8 +14,6 @@ from tailrace.storage import Storage
 from tailrace.storage.credentials import AwsEnvironment
 
 CONNECTIONS = 32
-_WORKLOAD_PROVIDERS = ("assume-role-with-web-identity", "container-role")
-_service_models = cache(create_loader)
 
 
 def make_clients(name: str, options: KinesisSource, storage: Storage) -> tuple[Any, Any]:
@@ -25,16 +21,10 @@ def make_clients(name: str, options: KinesisSource, storage: Storage) -> tuple[A
     aws, in_pod = AwsEnvironment(storage.secrets), POD_IP_VARIABLE in os.environ
     arn_region = options.stream.split(":")[3] if ":" in options.stream else None
     region = options.region or arn_region or aws.region()
-    session = botocore.session.Session()
-    session.set_config_variable("region", region)
-    # `auto` would query instance metadata.
-    session.set_config_variable("defaults_mode", "standard")
-    session.register_component("data_loader", _service_models())
     try:
+        session = aws_session(region)
         if options.workload_identity and in_pod:
-            aws.workload_identity("kinesis")
-            chain = session.get_component("credential_provider")
-            chain.providers = [p for p in chain.providers if p.METHOD in _WORKLOAD_PROVIDERS]
+            use_workload_identity(session, aws, "kinesis")
         elif keys := aws.keys(name):
             session.set_credentials(*keys.values())
         else:

@@ -58,7 +58,7 @@ class _Request(NamedTuple):
 class Fetcher:
     """After an error, or a `fetch` that was not run to its end, it is good only for closing."""
 
-    def __init__(self, servers: str, security: Mapping[str, str], skip: Skip) -> None:
+    def __init__(self, servers: str, security: Mapping[str, Any], skip: Skip) -> None:
         """`skip` is told of a range whose start is out of bounds, and says where to go on."""
         self._connections, self._skip = Connections(servers, security), skip
         self._leaders = Leaders(self._connections)

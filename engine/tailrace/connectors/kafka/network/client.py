@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 __all__ = [
+    "AbstractTokenProvider",
     "DefaultRecordBatchBuilder",
     "EndTxnHandler",
     "FetchRequest",
@@ -52,6 +53,7 @@ with _unshadowed():
     from kafka import errors
     from kafka.future import Future
     from kafka.net import KafkaConnectionManager, NetworkSelector
+    from kafka.net.sasl.oauth import AbstractTokenProvider
     from kafka.producer.transaction_manager import EndTxnHandler, TransactionManager
     from kafka.protocol.consumer import FetchRequest
     from kafka.protocol.metadata import MetadataRequest

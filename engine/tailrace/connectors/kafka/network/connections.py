@@ -15,19 +15,34 @@ from typing import Any
 
 import pyarrow as pa
 
+from tailrace.connectors.kafka.login.tokens import Tokens
 from tailrace.connectors.kafka.network.client import (
+    AbstractTokenProvider,
     FetchRequest,
     Future,
     KafkaConnectionManager,
     NetworkSelector,
     errors,
 )
-from tailrace.connectors.kafka.security import tls_context
+from tailrace.connectors.kafka.web import tls_context
+from tailrace.errors import QueryError
 
 _SETUP_MS = 12_000
 _NO_TIMEOUT_MS = 2**31  # The client's clock runs on while rows are processed. Ours stops.
 _LENGTH_BYTES = 4
 _NEXT_PIECE_MS = 1
+_BUFFERS = {
+    "socket.send.buffer.bytes": socket.SO_SNDBUF,
+    "socket.receive.buffer.bytes": socket.SO_RCVBUF,
+}
+_NUMBERS = {
+    name: name.replace(".", "_")
+    for name in (
+        *("connections.max.idle.ms", "reconnect.backoff.ms", "reconnect.backoff.max.ms"),
+        "socket.connection.setup.timeout.ms",
+    )
+}
+_DEFAULTS = {"reconnect_backoff_max_ms": 1000, "socket_connection_setup_timeout_ms": _SETUP_MS}
 _SYSTEM_AUTHORITIES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -42,17 +57,17 @@ class Connections(KafkaConnectionManager):  # type: ignore[misc]
         self.throttled_until = 0.0
         """A broker enforces a quota by not answering, and says beforehand for how long."""
         options = list(self.DEFAULT_CONFIG["socket_options"])
-        if size := int(settings.get("socket.send.buffer.bytes", 0)):
-            options.append((socket.SOL_SOCKET, socket.SO_SNDBUF, size))
+        for name, option in _BUFFERS.items():
+            if size := int(settings.get(name, 0)):
+                options.append((socket.SOL_SOCKET, option, size))
         self._loop = NetworkSelector(slow_task_threshold_secs=0)
         super().__init__(
             self._loop,
             bootstrap_servers=re.split(", ?", servers),
             client_id=str(settings.get("client.id", "tailrace")),
             socket_options=options,
-            reconnect_backoff_max_ms=1000,
+            client_dns_lookup=settings.get("client.dns.lookup", "use_all_dns_ips"),
             request_timeout_ms=_SETUP_MS,
-            socket_connection_setup_timeout_ms=_SETUP_MS,
             **_translated(settings),
         )
 
@@ -201,29 +216,48 @@ class _Frame:
         self._at = at
 
 
-def _translated(security: Mapping[str, str]) -> dict[str, Any]:
+class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+
+    def token(self) -> str:
+        try:
+            return self._tokens.current().value
+        except QueryError as error:
+            raise errors.SaslAuthenticationFailedError(str(error)) from None
+
+    def extensions(self) -> Mapping[str, str]:
+        return self._tokens.extensions
+
+
+def _translated(given: Mapping[str, Any]) -> dict[str, Any]:
+    settings = {own: int(given[name]) for name, own in _NUMBERS.items() if int(given.get(name, 0))}
+    return _DEFAULTS | settings | _security(given)
+
+
+def _security(security: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {"security_protocol": security["security.protocol"]}
-    if mechanism := security.get("sasl.mechanism"):
+    settings["sasl_mechanism"] = mechanism = security.get("sasl.mechanism")
+    if mechanism == "OAUTHBEARER":
+        settings["sasl_oauth_token_provider"] = _TokenProvider(security["oauth_cb"])
+    elif mechanism:
         user = security["sasl.username"]
         if mechanism.startswith("SCRAM"):  # The client leaves out these escapes of RFC 5802.
             user = user.replace("=", "=3D").replace(",", "=2C")
-        settings["sasl_mechanism"], settings["sasl_plain_username"] = mechanism, user
+        settings["sasl_plain_username"] = user
         settings["sasl_plain_password"] = security["sasl.password"]
     if security["security.protocol"].endswith("SSL"):
-        settings["ssl_context"] = _tls(security)
+        settings["ssl_context"] = context = _tls(security)
+        is_checked = security.get("ssl.endpoint.identification.algorithm") != "none"
+        settings["ssl_check_hostname"] = context.check_hostname = is_checked
     return settings
 
 
 def _tls(security: Mapping[str, str]) -> ssl.SSLContext:
     """It trusts what librdkafka does, which makes the query's other connections."""
     names = ("ssl.ca.pem", "ssl.certificate.pem", "ssl.key.pem")
-    authority, certificate, key = map(security.get, names)
-    # Python takes only ASCII, and bundles name their authorities in comments, in any language.
-    context = tls_context(
-        authority and authority.encode("ascii", "ignore").decode(), certificate, key
-    )
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    is_empty = not (authority or context.cert_store_stats()["x509_ca"])
+    context = tls_context(*map(security.get, names))
+    is_empty = not (security.get("ssl.ca.pem") or context.cert_store_stats()["x509_ca"])
     if is_empty and (found := next(filter(Path.is_file, map(Path, _SYSTEM_AUTHORITIES)), None)):
         context.load_verify_locations(found)
     return context

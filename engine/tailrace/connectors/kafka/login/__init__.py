@@ -1,0 +1,1 @@
+"""What logging in to the brokers takes: tokens, and the keys in Java's stores."""
