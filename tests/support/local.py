@@ -63,9 +63,7 @@ class LocalQuery:
         return "\n".join(event.message for event in self.events if isinstance(event, Notice))
 
     def table(self):
-        batches = (
-            self.batches[-1:] if self.launch.query.spec.output_mode == "complete" else self.batches
-        )
+        batches = self.batches[-1:] if self.launch.query.spec.shows_whole_result else self.batches
         empty = arrow_schema(self.launch.query.columns).empty_table()
         return pa.concat_tables([empty, *(b.rows for b in batches if b.rows is not None)])
 

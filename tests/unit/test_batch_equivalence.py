@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 from tailrace.duckdb_io.database import Database
-from tailrace.operators import join
+from tailrace.operators import pairs
 from tailrace.planner.physical.stateful import builder
 from tailrace.state import compaction, keyed
 from tailrace.state.budget import Budget
@@ -132,7 +132,7 @@ def tiny_files(monkeypatch):
     monkeypatch.setattr(Budget, "file_bytes", 3000)
     monkeypatch.setattr(keyed, "ABSORB_BYTES", 500)
     monkeypatch.setattr(compaction, "MOST_DEPTH", 6)
-    monkeypatch.setattr(join, "_PAIRS_AT_ONCE", 200)
+    monkeypatch.setattr(pairs, "_PAIRS_AT_ONCE", 200)
 
 
 @pytest.mark.parametrize("name", CASES)

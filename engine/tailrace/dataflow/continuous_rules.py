@@ -20,6 +20,8 @@ def _obstacle(query: CompiledQuery) -> str | None:
             return f"the source {name} with {option}"
     if query.spec.output_mode == "complete":
         return "the output mode complete, which gives the whole result each time"
+    if query.spec.output_mode == "changes":
+        return "the output mode changes, in which each batch is one consistent step"
     for stage in query.stages:
         if not stage.operator.supports_continuous:
             return (

@@ -78,6 +78,10 @@ class SinkPlan:
     feed: Statement
     columns: tuple[Field, ...]
     """The columns of `feed`. For a text sink they are all strings."""
+    output_mode: str
+    """The query's, except that a sink may take `changes` as appended rows or as a whole result."""
+    key: tuple[str, ...] = ()
+    """If its mode is `changes`. Its last column is then `DELETED`."""
     chart: Chart | None = None
     supplied: SinkConnector | None = field(default=None, repr=False)
 

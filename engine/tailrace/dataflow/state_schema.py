@@ -26,6 +26,16 @@ Kind = Literal[
     "rdd_window_totals",
     "rdd_keyed",
     "model",
+    "last_rows",
+    "table_rows",
+    "stored_results",
+    "changing_aggregate",
+    "aggregate_arguments",
+    "changing_join_left",
+    "changing_join_right",
+    "window_rows",
+    "window_results",
+    "result",
 ]
 Options = dict[str, bool | int | str]
 
@@ -38,6 +48,16 @@ _TITLES: dict[Kind, str] = {
     "distinct_values": "a DISTINCT",
     "ranking": "a window function",
     "row_limit": "a LIMIT",
+    "last_rows": "a source with a primary key",
+    "table_rows": "a static table",
+    "stored_results": "a call that may not repeat its results",
+    "changing_aggregate": "an aggregate of changes",
+    "aggregate_arguments": "an aggregate that cannot subtract",
+    "changing_join_left": "the left side of {join} JOIN",
+    "changing_join_right": "the right side of {join} JOIN",
+    "window_rows": "the input of a window function",
+    "window_results": "a window function",
+    "result": "the result",
     "rdd_window": "a window",
     "rdd_inverse_window": "a window with an inverse function",
     "rdd_window_totals": "its totals",
@@ -136,6 +156,9 @@ class StateSchema(Record):
     """In the order of `Commit.state`."""
     source_types: dict[str, str] = Field(default_factory=dict)
     """The type of each source column that the operators read."""
+    query: str = ""
+    """In the output mode `changes`, a digest of all that the query computes. A row can only be
+    taken back by the query that gave it."""
 
     @classmethod
     def of(cls, operators: Iterable[OperatorState], source_types: Mapping[str, str] = {}) -> Self:

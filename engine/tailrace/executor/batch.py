@@ -50,6 +50,7 @@ class Batch:
     """How far ahead of the batch's time a row may be without counting as dated in the future."""
     few_rows = 0
     """Up to this many rows are sent without partial aggregation."""
+    has_new_tables = False
 
     def __init__(
         self,
@@ -76,7 +77,13 @@ class Batch:
     def _context(self) -> TaskContext:
         task = self.task
         return TaskContext(
-            task.batch, task.executor, self._transform, self._folder, task.touched_ms
+            task.batch,
+            task.executor,
+            self._transform,
+            self._folder,
+            task.touched_ms,
+            pass_bytes=self._budget.pass_bytes,
+            has_new_tables=self.has_new_tables,
         )
 
     @property

@@ -88,6 +88,8 @@ class Worker:
                 rows = buffers[name] = SpillBuffer(room, rows)
             self._database.hold(name, rows)
         self._tables = buffers
+        self._tables_since: int | None = None
+        """The first batch that had these tables. It or an earlier one may be run again."""
 
     def trim(self) -> None:
         """Shrink to a smaller share of the budget. A busy worker does so at the end of its task."""
@@ -119,6 +121,8 @@ class Worker:
         output = TaskWriters(self._sinks, task.batch, task.executor)
         self._reports = deque([output.report], maxlen=2)
         batch = Batch(self._job, task, self._database, self._state, output, exchange)
+        if self._tables_since is None or task.batch <= self._tables_since:
+            self._tables_since, batch.has_new_tables = task.batch, True
         with redirect_stdout(printed), self._accumulators.collecting():
             for name, share in task.shares.items():
                 batch.read(self._query.sources[name], self._readers[name].read(share))

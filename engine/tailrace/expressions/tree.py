@@ -230,6 +230,8 @@ class IsFirst(Expr):
 class Subquery(Expr):
     template: str
     """DuckDB SQL, with $plan for the subquery."""
+    op: str = field(default="scalar", compare=False)
+    """What it gives: `scalar`, `exists`, `in` or `list`."""
     escapes: bool | None = field(default=True, compare=False)
     plan: Any
     outer: tuple[int, ...]

@@ -75,6 +75,10 @@ class TaskContext:
     """The batch's time, on a clock that never goes back."""
     late_before_ms: int = 0
     watermark_ms: int = 0
+    pass_bytes: int = 1 << 26
+    """How much state an operator should read at once."""
+    has_new_tables: bool = False
+    """Whether the static tables may differ from those of the last committed batch."""
 
     @property
     def place(self) -> CallContext:

@@ -15,14 +15,13 @@ from tailrace.operators.base import (
     from_column,
     side_by_side,
 )
+from tailrace.operators.pairs import pairs_at_once, pairs_in_parts
 from tailrace.state.keyed import KeyedState
-from tailrace.state.rows import HASH, spans, with_column
+from tailrace.state.rows import HASH, with_column
 
 CLOCK, MATCHED = "f3", "f4"
 OWN_COLUMNS = 5
 FAR_US = 1 << 61
-_PAIRS_AT_ONCE = 1 << 17
-_OUTPUT_BYTES = 32 << 20
 _CLOCK_BITS = 32
 
 
@@ -65,7 +64,7 @@ class StreamJoin(Operator):
         self, new: Sequence[pa.Table], states: Sequence[KeyedState], context: TaskContext
     ) -> Iterator[pa.Table]:
         left, right = (_Side(new[n], states[n], wanted=new[1 - n]) for n in (0, 1))
-        most = min(_PAIRS_AT_ONCE, _OUTPUT_BYTES // (left.row_bytes + right.row_bytes) + 1)
+        most = pairs_at_once(left.values, right.values)
         for lefts, rights in ((left.new, right.all), (left.old, right.new)):
             for at_left, at_right in _candidates(left, lefts, right, rights, self.band_us, most):
                 yield from self._matches(left, at_left, right, at_right, context)
@@ -111,7 +110,6 @@ class _Side:
         self.rows = (new if old is None else pa.concat_tables([old, new])).combine_chunks()
         self._state, self._old_count = state, len(self.rows) - len(new)
         self.values = from_column(self.rows, OWN_COLUMNS)
-        self.row_bytes = self.values.nbytes // max(1, len(self.rows)) + 1
         self._matched_before = self.rows[MATCHED].to_numpy()
         self.matched = self._matched_before.copy()
         self.clocks = self.rows[CLOCK].fill_null(0).to_numpy()
@@ -161,16 +159,4 @@ def _candidates(
     sorted_places = places(right, rights, 0)
     starts = np.searchsorted(sorted_places, places(left, lefts, band_us[0]), side="left")
     ends = np.searchsorted(sorted_places, places(left, lefts, band_us[1], -1), side="right")
-    counts = np.maximum(ends - starts, 0)
-    totals = np.cumsum(counts)
-    for first in range(0, totals[-1], most):
-        last = min(first + most, totals[-1]) - 1
-        start, end = np.searchsorted(totals, [first, last], side="right")
-        part = slice(start, end + 1)
-        begins, sizes = starts[part].copy(), counts[part].copy()
-        # The first and the last left row may have more pairs, in the parts before and after.
-        done = first - (totals[start] - counts[start])
-        begins[0] += done
-        sizes[0] -= done
-        sizes[-1] -= totals[end] - 1 - last
-        yield np.repeat(lefts[part], sizes), rights[spans(begins, sizes)]
+    yield from pairs_in_parts(lefts, rights, starts, np.maximum(ends - starts, 0), most)

@@ -175,7 +175,7 @@ class Query:
         if (sink := self._sink) is None:
             return
         is_new = progress.batch > self._shown_early
-        if sink.memory and self.spec.output_mode == "complete":
+        if sink.memory and self.spec.shows_whole_result:
             self._rows = [] if rows is None else [rows]
         elif sink.memory and rows is not None:
             with self._changed:

@@ -116,6 +116,9 @@ class Source(Input):
     computed: dict[str, str] = {}
     """Extra columns, each a SQL expression over the others. On Kubernetes, which sorts a mapping,
     `*` gives them in alphabetical order."""
+    primary_key: list[str] = Field(default=[], max_length=32)
+    """For `outputMode: changes`: a row replaces the one before it with the same values in these
+    columns. A tombstone deletes its key, and so does a row whose column `__deleted` is true."""
     watermark: Watermark | None = None
     """Declares the event time, which lets windows close."""
     drop_duplicates: DropDuplicates | None = None
@@ -128,6 +131,11 @@ class Source(Input):
     def _parts_fit_together(self) -> Self:
         if self.options.has_fixed_columns and self.columns:
             raise ValueError(f"a {self.kind} source has fixed columns. Remove its schema.")
+        if self.primary_key and (self.watermark or self.drop_duplicates):
+            raise ValueError(
+                "a row with a primaryKey may change at any time, and a repeated one changes "
+                "nothing. Remove watermark and dropDuplicates."
+            )
         if self.drop_duplicates and self.drop_duplicates.within_watermark and not self.watermark:
             raise ValueError("dropDuplicates.withinWatermark needs a watermark. Add one.")
         return self

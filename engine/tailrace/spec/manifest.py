@@ -26,7 +26,7 @@ LEAST_BUDGET_BYTES = 512 << 20
 UNNAMED = "query"
 SPARK_VERSIONS = r"[34](\.[0-9]{1,2}){0,2}"
 
-OutputMode = Annotated[Literal["append", "update", "complete"], BeforeValidator(lower)]
+OutputMode = Annotated[Literal["append", "update", "complete", "changes"], BeforeValidator(lower)]
 TimeParserPolicy = Annotated[Literal["corrected", "legacy", "exception"], BeforeValidator(lower)]
 SparkVersion = Annotated[
     str, BeforeValidator(str), matching(SPARK_VERSIONS, 'must be "3.5" or "4".')
@@ -122,7 +122,8 @@ class Query(Model):
     """`legacy` reads and writes times as Spark 2 did. `exception` fails on a text that only that
     parser reads. By default `corrected`, or `exception` with `sparkVersion: "3.5"`."""
     output_mode: OutputMode = "append"
-    """Which rows each batch emits: final ones, changed ones, or the whole result."""
+    """Which rows each batch emits: final ones, changed ones, or the whole result. With `changes`,
+    rows are also replaced and deleted, so that a sink's table equals the batch answer."""
     trigger: Trigger = Trigger.model_validate({"processingTime": "0s"})
     """When batches start. By default `processingTime: 0s`."""
     sink: Sink | None = None
@@ -189,6 +190,11 @@ class Query(Model):
         return next((s for s in self.result_sinks().values() if not s.options.is_durable), None)
 
     @property
+    def shows_whole_result(self) -> bool:
+        """Whether each batch replaces all that a memory or dashboard sink has."""
+        return self.output_mode in ("complete", "changes")
+
+    @property
     def code(self) -> Sequence[PythonCode]:
         """The user's own Python."""
         return [self.python] if self.python else self.functions
@@ -219,6 +225,10 @@ class Query(Model):
             raise ValueError(f"a {pushed} source has no end to run to. Use trigger.processingTime.")
         for sink in self.result_sinks().values():
             sink.check_mode(self.output_mode)
+        if self.output_mode == "changes" and self.state.ttl:
+            raise ValueError(
+                "state.ttl would forget rows that outputMode changes must take back. Remove it."
+            )
 
     def _require_only_a_job(self) -> None:
         is_timed = self.trigger.interval_s or self.trigger.continuous

@@ -54,6 +54,11 @@ class Sink(HasConnector[SinkOptions]):
                 f"{self.kind} cannot take outputMode {output_mode}, because written rows never "
                 "change. Use append, with a watermark and a window if the query aggregates."
             )
+        if output_mode == "changes" and self.options.is_durable and not self.options.takes_changes:
+            raise ValueError(
+                f"{self.kind} cannot take outputMode changes, because it cannot delete rows. Use "
+                "a database, a table format or Kafka."
+            )
         self.options.check_mode(output_mode)
 
     @model_validator(mode="after")

@@ -24,11 +24,13 @@ from tailrace.datatypes.semantics import using
 from tailrace.datatypes.zone import in_zone
 from tailrace.expressions.seeds import repeatable
 from tailrace.expressions.tree import Column
+from tailrace.planner.changes.endings import Ending
+from tailrace.planner.changes.query import incremental_plan, query_digest
 from tailrace.planner.logical import nodes, streaming_rules
 from tailrace.planner.logical.outline import outline
 from tailrace.planner.physical.dashboard_form import chart_of
 from tailrace.planner.physical.group_keys import with_group_key
-from tailrace.planner.physical.sink_form import for_sink
+from tailrace.planner.physical.sink_form import for_changes, for_sink
 from tailrace.planner.physical.stages import Stages
 from tailrace.planner.physical.state_schema import state_schema
 from tailrace.planner.rewrites.column_pruning import prune
@@ -87,20 +89,36 @@ def compile_plan(
     `supplied` is the connector of the only sink, if the job made it.
     """
     names = {name: name for name in given} | {each.table: each.spec.name for each in declared}
-    sinks, width = spec.result_sinks().values(), len(plan.columns)
+    sinks = spec.result_sinks().values()
     charts = {sink.label: chart_of(plan, sink.dashboard) for sink in sinks if sink.dashboard}
-    plan = optimized(
-        plan,
-        adds_group_key=bool(charts) and spec.output_mode == "update",
-        late_rows_of=names if spec.late_rows and plan.streaming else None,
-    )
-    if partly_read := {each.table: len(each.schema) for each in declared if each.prunes_fields}:
-        plan = with_unused_fields_pruned(plan, partly_read)
+    partly_read = {each.table: len(each.schema) for each in declared if each.prunes_fields}
+
+    def optimize(plan: nodes.Node) -> nodes.Node:
+        plan = optimized(
+            plan,
+            adds_group_key=bool(charts) and spec.output_mode == "update",
+            late_rows_of=names if spec.late_rows and plan.streaming else None,
+        )
+        return with_unused_fields_pruned(plan, partly_read) if partly_read else plan
+
+    columns, digest = plan.columns, ""
+    if spec.output_mode == "changes":
+        digest, is_sorted = query_digest(plan), any(s.memory or s.dashboard for s in sinks)
+        refreshed = {each.table for each in declared if getattr(each.spec, "refresh_interval", "")}
+        plan, result = incremental_plan(plan, optimize, refreshed, is_sorted=is_sorted)
+        endings, width = [result.ending_for(sink) for sink in sinks], None
+    else:
+        plan, width = optimize(plan), len(columns)
+        endings = [Ending(output_mode=spec.output_mode)] * len(sinks)
     forms = [
-        partial(for_sink, sink=sink, connector=supplied or sink_connector(sink.kind), width=width)
-        for sink in sinks
+        partial(
+            for_changes if ending.key else partial(for_sink, width=width),
+            sink=sink,
+            connector=supplied or sink_connector(sink.kind),
+        )
+        for sink, ending in zip(sinks, endings, strict=True)
     ]
-    stages = Stages(plan, spec.output_mode, forms)
+    stages = Stages(plan, spec.output_mode, forms, endings=[e.rows for e in endings if e.rows])
     used = {table: sorted(layout.keys() - {ORDINAL}) for table, layout in stages.layouts.items()}
     read = [
         _input(each, {n: stages.layouts[each.table][n] for n in used[each.table]}, plan)
@@ -109,7 +127,7 @@ def compile_plan(
     ]
     return CompiledQuery(
         spec=spec,
-        columns=_fields(plan.columns[:width]),
+        columns=_fields(columns),
         sources={each.spec.name: each for each in read if isinstance(each, StreamInput)},
         watermarks=_watermarks(plan, names),
         tables=[each for each in read if isinstance(each, TableInput)],
@@ -123,17 +141,19 @@ def compile_plan(
             SinkPlan(
                 spec=sink,
                 feed=feed,
-                columns=_fields(columns),
+                columns=_fields(made),
+                output_mode=ending.output_mode,
+                key=ending.key,
                 chart=charts.get(sink.label),
                 supplied=supplied,
             )
-            for sink, (feed, columns) in zip(sinks, stages.outputs, strict=True)
+            for sink, ending, (feed, made) in zip(sinks, endings, stages.outputs, strict=True)
         ],
         layouts=stages.layouts,
         kernels=stages.kernels,
         outline=list(outline(plan, names)),
         step_outlines=stages.step_outlines,
-        state_schema=state_schema(plan, stages.stages),
+        state_schema=state_schema(plan, stages.stages).model_copy(update={"query": digest}),
     )
 
 

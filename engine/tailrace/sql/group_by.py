@@ -27,7 +27,7 @@ from tailrace.expressions.tree import (
     unless_null,
 )
 from tailrace.planner.logical.nodes import Aggregate, Explode, NamedExpr, Node
-from tailrace.planner.logical.session_windows import SessionWindow
+from tailrace.planner.logical.session_windows import SessionWindow, with_sessions_merged
 from tailrace.planner.logical.windows import Window
 from tailrace.planner.rewrites.distinct import with_distinct_marks
 from tailrace.sql.equivalence import is_equivalent
@@ -138,10 +138,6 @@ class Grouping:
             finest = apply("=", self._level, literal(min(levels), dt.BIGINT))
             counted = apply("and", counted, finest) if counted else finest
         keys, values = tuple(self._key_items or self._make_keys()), tuple(self._values)
-        if isinstance(window, SessionWindow) and not child.streaming:
-            child, span = window.merged(child, [k.value for k in keys if k.value != session])
-            keys = tuple(k._replace(value=span) if k.value == session else k for k in keys)
-            session = None
         node = Aggregate(
             children=(child,),
             keys=keys,
@@ -150,7 +146,7 @@ class Grouping:
             session=session,
             place=place,
         )
-        return with_distinct_marks(node)
+        return with_distinct_marks(node if child.streaming else with_sessions_merged(node))
 
     def _levels(self) -> list[int]:
         """Each set's `grouping_id`. Higher bits keep the copies of a repeated set apart."""

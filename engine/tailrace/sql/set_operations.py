@@ -66,8 +66,6 @@ def _widened(column: Column, value: Expr) -> NamedExpr:
 
 def except_or_intersect(word: str, sides: Sequence[Node], *, distinct: bool) -> Node:
     """EXCEPT or INTERSECT. With ALL, a row's copies are numbered, so that each matches only one."""
-    if any(side.streaming for side in sides):
-        raise QueryError(f"{word} on a stream is not supported.")
     plain = union_all(sides, "").children
     left, right = plain if distinct else map(_with_copies_numbered, plain)
     pairs = zip(left.columns, right.columns, strict=True)
@@ -75,6 +73,7 @@ def except_or_intersect(word: str, sides: Sequence[Node], *, distinct: bool) -> 
         children=(left, right),
         kind="anti" if word == "EXCEPT" else "semi",
         conditions=tuple(apply("<=>", a, b) for a, b in pairs),
+        set_operation=word,
     )
     names = (column.name for column in sides[0].columns)
     named = nodes.project(matched, list(map(NamedExpr.named, plain[0].columns, names)))
@@ -82,6 +81,6 @@ def except_or_intersect(word: str, sides: Sequence[Node], *, distinct: bool) -> 
 
 
 def _with_copies_numbered(node: Node) -> Node:
-    number = NamedExpr.named(call(dt.BIGINT, "row_number() OVER w"), "")
+    number = NamedExpr.named(call(dt.BIGINT, "row_number() OVER w", op="row_number"), "")
     keys = tuple(map(nodes.as_key, node.columns))
     return nodes.Over(children=(node,), items=(number,), partition=keys, order=(), closing=None)

@@ -9,6 +9,7 @@ from tailrace.datatypes.semantics import semantics
 from tailrace.datatypes.terms import Term
 from tailrace.errors import QueryError
 from tailrace.expressions.coercion import unify
+from tailrace.expressions.functions.logic import negation
 from tailrace.expressions.tree import (
     Column,
     Expr,
@@ -67,7 +68,7 @@ def resolved(resolver: Resolver, node: exp.Expr, *, negated: bool = False) -> Ex
 
 def exists(plan: Node, source: exp.Expr) -> Expr:
     shown = _shown("exists", plan)
-    return _subquery(project(plan, []), source, shown, dt.BOOLEAN, "EXISTS ($plan)")
+    return _subquery(project(plan, []), source, shown, dt.BOOLEAN, "EXISTS ($plan)", op="exists")
 
 
 def scalar(plan: Node, source: exp.Expr) -> Expr:
@@ -78,7 +79,8 @@ def scalar(plan: Node, source: exp.Expr) -> Expr:
 def collect_subquery(plan: Node) -> Expr:
     """The values of the plan's one column, or null if it has no rows."""
     kind, template = dt.array_of(plan.columns[0].type), "(SELECT list(v) FROM ($plan) t(v))"
-    if has_aggregate(value := _subquery(plan, exp.var("lateral"), "lateral()", kind, template)):
+    value = _subquery(plan, exp.var("lateral"), "lateral()", kind, template, op="list")
+    if has_aggregate(value):
         raise QueryError("a lateral subquery cannot aggregate the columns of the rows before it.")
     return value
 
@@ -98,10 +100,11 @@ def contains(plan: Node, source: exp.Expr, probes: list[Expr], negated: bool) ->
         test = "({} = ${}) IS NOT FALSE" if _is_negated(source) else "{} = ${}"
         tests = " AND ".join(map(test.format, names, range(len(names))))
         template = f"EXISTS (SELECT 1 FROM ($plan) t({', '.join(names)}) WHERE {tests})"
-    value = _subquery(plan, source, shown, dt.BOOLEAN, template, *(probe for probe, _ in pairs))
+    probes = [probe for probe, _ in pairs]
+    value = _subquery(plan, source, shown, dt.BOOLEAN, template, *probes, op="in")
     spelling = value.spelling.showing(f"(NOT {shown})" if negated else shown)
     value = _null_for_null(value) if is_null else _never_null(value, _is_negated(source))
-    return (call(dt.BOOLEAN, "NOT $0", value, safe=True) if negated else value).spelled(spelling)
+    return (negation(value) if negated else value).spelled(spelling)
 
 
 def _null_for_null(test: Expr) -> Expr:
@@ -112,7 +115,8 @@ def _null_for_null(test: Expr) -> Expr:
 
 
 def _never_null(test: Expr, instead: bool) -> Expr:
-    return call(dt.BOOLEAN, f"coalesce($0, {instead})", test, op="in_subquery", safe=True)
+    op = "in_subquery_or_true" if instead else "in_subquery"
+    return call(dt.BOOLEAN, f"coalesce($0, {instead})", test, op=op, safe=True)
 
 
 def with_join_null_semantics(node: Join) -> Join:
@@ -123,7 +127,8 @@ def with_join_null_semantics(node: Join) -> Join:
     """
 
     def rule(part: Expr) -> Expr | None:
-        if not (op_of(part) == "in_subquery" and isinstance(inner := part.args[0], Subquery)):
+        is_in = op_of(part).startswith("in_subquery")
+        if not (is_in and isinstance(inner := part.args[0], Subquery)):
             return None
         if inner.outer or not _is_constant(inner, node):
             return _never_null(inner, False).spelled(part.spelling)
@@ -207,7 +212,13 @@ def _require_width(plan: Node, count: int) -> None:
 
 
 def _subquery(
-    plan: Node, source: exp.Expr, shown: str, result: dt.Type, template: str, *args: Expr
+    plan: Node,
+    source: exp.Expr,
+    shown: str,
+    result: dt.Type,
+    template: str,
+    *args: Expr,
+    op: str = "scalar",
 ) -> Expr:
     plan = prune(with_sorts_at_limits(plan))
     outer = plan.outer_columns()
@@ -219,6 +230,7 @@ def _subquery(
         type=result,
         args=(*args, *values),
         template=template,
+        op=op,
         plan=plan,
         outer=tuple(outer),
         spelling=Spelling(shown, Term.of("subquery", terms, text)),

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.state import rows as state_rows
 from tailrace.state.keyed import Expiry, KeyedState
-from tailrace.state.rows import HEADER, TIME
+from tailrace.state.rows import HEADER, LOW_BITS, TIME
 from tailrace.state.runs import runs_within
 
 NO_EXPIRY = Expiry(-(1 << 63), -(1 << 63))
@@ -21,6 +22,27 @@ class ErasableState(KeyedState):
         super().put(rows)
         erased = rows.columns[-1].null_count
         self.rows_put, self.rows_removed = self.rows_put - erased, self.rows_removed + erased
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(run.size for run in self._runs) + sum(rows.nbytes for rows in self._fresh)
+
+    def under(self, prefixes: np.ndarray) -> pa.Table | None:
+        """The rows whose hashes have the prefixes, which are distinct and sorted."""
+        found = [
+            state_rows.with_hashes(rows, prefixes[part], LOW_BITS)
+            for rows, part in self._to_search(prefixes, LOW_BITS)
+        ]
+        return self._live(found, self._expiry.before_us)
+
+    def bytes_under(self, prefixes: np.ndarray) -> np.ndarray:
+        """About how much `under` reads for each prefix."""
+        sizes = np.zeros(len(prefixes), np.int64)
+        for rows, part in self._to_search(prefixes, LOW_BITS):
+            if rows.num_rows:
+                found, _, counts = state_rows.places_of(rows, prefixes[part], LOW_BITS)
+                sizes[part][found] += counts * (rows.nbytes // len(rows))
+        return sizes
 
     def due_timers(self, until_us: int) -> Iterator[pa.Table]:
         """The rows whose timers are due. The caller must put each again, changed or not."""

@@ -214,14 +214,19 @@ class KeyedState:
         return hashes.pieces(sum(run.size for run in runs), self._files.file_bytes)
 
     def _with_hashes(self, wanted: pa.Table) -> list[pa.Table]:
-        hashes = np.sort(wanted[HASH].to_numpy())
-        hashes = hashes[np.diff(hashes, prepend=-1) != 0]
-        found = []
+        hashes = state_rows.distinct(wanted[HASH].to_numpy())
+        return [
+            state_rows.with_hashes(rows, hashes[part]) for rows, part in self._to_search(hashes)
+        ]
+
+    def _to_search(self, hashes: np.ndarray, low_bits: int = 0) -> Iterator[tuple[pa.Table, slice]]:
+        """The tables that may have some of the sorted hashes, oldest first, each with those."""
         for run in self._runs:
-            start = np.searchsorted(hashes, run.low_hash, side="left")
+            start = np.searchsorted(hashes, run.low_hash & ~low_bits, side="left")
             if start < (end := np.searchsorted(hashes, run.high_hash, side="right")):
-                found.append(state_rows.with_hashes(self._files.read(run), hashes[start:end]))
-        return found + [state_rows.with_hashes(rows, hashes) for rows in self._fresh]
+                yield self._files.read(run), slice(start, end)
+        for rows in self._fresh:
+            yield rows, slice(None)
 
     def _live(self, tables: list[pa.Table], expired_us: int) -> pa.Table | None:
         if not tables:

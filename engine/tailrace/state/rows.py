@@ -16,6 +16,8 @@ import pyarrow.compute as pc
 HEADER = [HASH, KEY, TIME] = ["f0", "f1", "f2"]
 _HASHES = 1 << 63
 _FEW_SHARES = 4
+LOW_BITS = (1 << 24) - 1
+"""Hashes that differ only in these bits have one prefix, and belong to one executor."""
 
 
 class HashRange(NamedTuple):
@@ -25,7 +27,8 @@ class HashRange(NamedTuple):
 
     @classmethod
     def share(cls, index: int, count: int) -> "HashRange":
-        return cls(index * _HASHES // count, (index + 1) * _HASHES // count - 1)
+        low, end = (n * _HASHES // count & ~LOW_BITS for n in (index, index + 1))
+        return cls(low, end - 1)
 
     @property
     def width(self) -> int:
@@ -87,6 +90,12 @@ def partitioned(rows: pa.Table, count: int) -> list[pa.Table]:
     return [rows.slice(end - size, size) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
 
 
+def distinct(hashes: np.ndarray) -> np.ndarray:
+    """In order."""
+    hashes = np.sort(hashes)
+    return np.asarray(hashes[np.diff(hashes, prepend=-1) != 0])
+
+
 def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Concatenates `range(start, start + count)` for each pair."""
     numbers: np.ndarray = np.repeat(starts - np.cumsum(counts) + counts, counts)
@@ -94,15 +103,19 @@ def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def with_hashes(rows: pa.Table, hashes: np.ndarray) -> pa.Table:
-    """The rows whose hash is among the given distinct ones, found by binary search."""
-    if not rows.num_rows:
-        return rows
+def with_hashes(rows: pa.Table, hashes: np.ndarray, low_bits: int = 0) -> pa.Table:
+    """The rows whose hash, without `low_bits`, is among the given distinct ones."""
+    return rows.take(spans(*places_of(rows, hashes, low_bits)[1:])) if rows.num_rows else rows
+
+
+def places_of(rows: pa.Table, hashes: np.ndarray, low_bits: int) -> tuple[np.ndarray, ...]:
+    """Whether each hash is among some rows, and where the rows of those that are begin and how
+    many they are."""
     stored = rows[HASH].to_numpy()
     starts = np.searchsorted(stored, hashes, side="left")
-    found = stored[np.minimum(starts, len(stored) - 1)] == hashes
-    starts = starts[found]
-    return rows.take(spans(starts, np.searchsorted(stored, hashes[found], side="right") - starts))
+    found = stored[np.minimum(starts, len(stored) - 1)] & ~low_bits == hashes
+    ends = np.searchsorted(stored, hashes[found] | low_bits, side="right")
+    return found, starts[found], ends - starts[found]
 
 
 def has_unique_hash(rows: pa.Table) -> np.ndarray:

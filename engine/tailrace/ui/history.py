@@ -94,7 +94,7 @@ class QueryHistory:
         for sink_plan in query.sink_plans:
             if settings := sink_plan.spec.dashboard:
                 self.result = DashboardResult(
-                    len(self.columns), settings.max_rows, spec.output_mode
+                    len(self.columns), settings.max_rows, sink_plan.output_mode
                 )
                 self.chart = sink_plan.chart
         self.control: Callable[[], DriverStatus | None] | None = None

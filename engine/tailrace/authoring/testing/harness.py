@@ -100,7 +100,7 @@ class QueryHarness:
             pass
         batches = [event for event in self._events if isinstance(event, Committed)]
         self._events.clear()
-        is_whole = self._query.spec.output_mode == "complete"
+        is_whole = self._query.spec.shows_whole_result
         for batch in batches:
             if is_whole:
                 self.so_far.tables = []

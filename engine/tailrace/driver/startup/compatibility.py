@@ -44,6 +44,12 @@ def require_compatible(location: str, saved: QueryShape, wanted: QueryShape) -> 
             "spec.checkpoint.location, with new or emptied sinks, to start over."
             + (f" {change}" if (change := changed_rules(saved, wanted)) else "")
         )
+    if old.query != new.query:
+        raise Refused(
+            f"The query has changed since it wrote the checkpoint at {location}. With outputMode "
+            "changes, it could not take back the rows that the old one gave. Nothing was written. "
+            "Undo the change, or set a new spec.checkpoint.location, with new or emptied sinks."
+        )
     pairs = list(zip(matched, new.operators, strict=True))
     operators = tuple(now.model_copy(update={"id": before.id}) for before, now in pairs)
     return StateMatch(

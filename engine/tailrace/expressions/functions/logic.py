@@ -133,7 +133,7 @@ def conjuncts(value: Expr) -> list[Expr]:
 
 @function("not", shown="(NOT {})", nullable=nullability.if_any_is)
 def negation(value: Expr) -> Expr:
-    return call(BOOLEAN, "NOT $0", boolean(value), safe=True)
+    return call(BOOLEAN, "NOT $0", boolean(value), op="not", safe=True)
 
 
 @function("isnull", shown="({} IS NULL)", nullable=nullability.never)

@@ -139,6 +139,8 @@ class Explode(Node):
 class Join(Node):
     kind: JoinKind
     conditions: tuple[Expr, ...]
+    set_operation: str = ""
+    """EXCEPT or INTERSECT, if it stands for one."""
 
     def _columns(self) -> tuple[Column, ...]:
         left, right = self.children
@@ -312,8 +314,6 @@ def project(child: Node, items: Sequence[NamedExpr]) -> Project:
 
 
 def with_offset(child: Node, count: int) -> Node:
-    if child.streaming:
-        raise QueryError("OFFSET is not supported on a stream.")
     return Limit(children=(child,), count=2**61, skipped=count)
 
 

@@ -5,6 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from tailrace.expressions.cost import is_costly_call
 from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.logical import nodes
+from tailrace.planner.logical.changes import (
+    Incremental,
+    KeyedRows,
+    MarkJoin,
+    ResultChanges,
+    Unrepeatable,
+    WholeResult,
+)
 from tailrace.planner.logical.decoding import Decode
 from tailrace.planner.logical.nodes import Node
 from tailrace.planner.logical.python import EvalPython, PythonOperator
@@ -43,8 +51,23 @@ def _describe(node: Node, names: Mapping[str, str]) -> str:
         case nodes.Filter():
             stated = _listed(node.conditions, " AND ")
             return stated and f"Filter {stated}"
+        case Incremental():
+            own = (
+                _describe(node.operation, names) if node.operation.streaming else "Track the table"
+            )
+            given = ", ".join("changes" if weight else "new rows" for weight in node.weights)
+            return f"{own} [{f'{given} in, ' * node.operation.streaming}changes out]"
+        case KeyedRows():
+            return f"Keep the last row of each {_listed(node.keys)}"
+        case Unrepeatable():
+            return "Store the results"
+        case ResultChanges():
+            return f"Combine the changes of each {_listed(node.keys)}"
+        case WholeResult():
+            return "Keep the whole result"
         case nodes.Join():
-            return f"Join ({node.kind}) on {_listed(node.conditions, ' AND ') or 'nothing'}"
+            kind = "mark" if isinstance(node, MarkJoin) else node.kind
+            return f"Join ({kind}) on {_listed(node.conditions, ' AND ') or 'nothing'}"
         case nodes.Aggregate():
             keys = _listed(key.value for key in node.keys) or "nothing"
             return f"Aggregate {_listed(node.calls) or 'nothing'} by {keys}"

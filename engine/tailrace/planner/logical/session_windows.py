@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -27,7 +27,15 @@ from tailrace.expressions.tree import (
     not_null,
 )
 from tailrace.expressions.unix_time import micros_since_epoch
-from tailrace.planner.logical.nodes import NamedExpr, Node, Over, SortOrder, extend, where
+from tailrace.planner.logical.nodes import (
+    Aggregate,
+    NamedExpr,
+    Node,
+    Over,
+    SortOrder,
+    extend,
+    where,
+)
 from tailrace.planner.logical.windows import span_type
 from tailrace.spec.durations import calendar_parts, in_words
 
@@ -48,28 +56,6 @@ class SessionWindow:
         span = make_struct(["start", "end"], [self.time, self._end()])
         return extend(where(child, tests), NamedExpr(self.column, span))
 
-    def merged(self, child: Node, keys: Sequence[Expr]) -> tuple[Node, Expr]:
-        """For static rows: a plan, and each row's merged session among rows with the same keys."""
-        start, end = (field_of(self.column, n) for n in range(2))
-
-        def added(kind: dt.Type, template: str, by: Sequence[Expr], *args: Expr) -> Column:
-            nonlocal child
-            item = NamedExpr.named(WindowCall(type=kind, template=template, args=args), "")
-            order = (SortOrder(start, False, True),)
-            child = Over(
-                children=(child,), items=(item,), partition=(*by,), order=order, closing=None
-            )
-            return item.column
-
-        earlier = "max($1) OVER (w ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
-        opens = added(
-            start.type, f"CASE WHEN $0 <= {earlier} THEN NULL ELSE $0 END", keys, start, end
-        )
-        first = added(start.type, "max($0) OVER w", keys, opens)
-        whole = "max($0) OVER (w ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
-        last = added(end.type, whole, [*keys, first], end)
-        return child, make_struct(["start", "end"], [first, last])
-
     def _end(self) -> Expr:
         def after(micros: Expr) -> Expr:
             start = micros_since_epoch(self.time)
@@ -83,6 +69,35 @@ class SessionWindow:
 
         is_micros = self.gap.type == dt.BIGINT
         return after(self.gap) if is_micros else evaluating_once(on_the_calendar, self.gap)
+
+
+def with_sessions_merged(node: Aggregate) -> Aggregate:
+    """Finds the sessions with window functions, so that they are a key like any other."""
+    if not node.session:
+        return node
+    others = [key.value for key in node.keys if key.value != node.session]
+    rows, span = _merged(node.session, node.child, others)
+    keys = (key._replace(value=span) if key.value == node.session else key for key in node.keys)
+    return replace(node, children=(rows,), keys=tuple(keys), session=None)
+
+
+def _merged(session: Column, child: Node, keys: Sequence[Expr]) -> tuple[Node, Expr]:
+    """A plan, and each row's merged session among rows with the same keys."""
+    start, end = (field_of(session, n) for n in range(2))
+
+    def added(kind: dt.Type, template: str, by: Sequence[Expr], *args: Expr) -> Column:
+        nonlocal child
+        item = NamedExpr.named(WindowCall(type=kind, template=template, args=args), "")
+        order = (SortOrder(start, False, True),)
+        child = Over(children=(child,), items=(item,), partition=(*by,), order=order, closing=None)
+        return item.column
+
+    earlier = "max($1) OVER (w ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+    opens = added(start.type, f"CASE WHEN $0 <= {earlier} THEN NULL ELSE $0 END", keys, start, end)
+    first = added(start.type, "max($0) OVER w", keys, opens)
+    whole = "max($0) OVER (w ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
+    last = added(end.type, whole, [*keys, first], end)
+    return child, make_struct(["start", "end"], [first, last])
 
 
 def session_window(*args: Expr) -> SessionWindow:

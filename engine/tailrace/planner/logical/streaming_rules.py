@@ -5,6 +5,7 @@ a time window bounds them.
 """
 
 from tailrace.errors import QueryError
+from tailrace.planner.logical.changes import KeyedRows
 from tailrace.planner.logical.join_terms import JoinTerms
 from tailrace.planner.logical.nodes import (
     Aggregate,
@@ -18,15 +19,29 @@ from tailrace.planner.logical.nodes import (
 )
 from tailrace.planner.logical.python import MapWithState
 
+_OR_CHANGES = " With outputMode changes it runs as written, for a sink that can delete rows."
 _BOUNDED_SIDES = {"left": [0], "semi": [0], "right": [1], "full": [0, 1]}
 
 
 def check(plan: Node, mode: str) -> None:
-    if not plan.streaming:
+    if not any(node.streaming for node in plan.walk()):
         raise QueryError("spec.sql reads none of spec.sources. Name one in its FROM clause.")
+    if mode == "changes":
+        return
+    for node in plan.walk():
+        if isinstance(node, KeyedRows):
+            raise QueryError(
+                f"rows with a primary key may be replaced or deleted, which {mode} cannot pass on. "
+                "Use outputMode changes.",
+                place=node.place,
+            )
+        if isinstance(node, Join) and node.set_operation and node.streaming:
+            problem = f"{node.set_operation} on a stream is not supported."
+            raise QueryError(problem + _OR_CHANGES, place="spec.sql")
     for node in reversed(list(plan.walk())):
-        if problem := _problem(node, mode, plan):
-            raise QueryError(problem, place=node.place or "spec.sql")
+        if found := _problem(node, mode, plan):
+            advice = "" if isinstance(node, MapWithState) else _OR_CHANGES
+            raise QueryError(found + advice, place=node.place or "spec.sql")
     if mode == "complete" and not _aggregates(plan):
         raise QueryError(
             "spec.outputMode: complete needs an aggregate, as the whole result must be kept. "
@@ -71,6 +86,8 @@ def _problem(node: Node, mode: str, plan: Node) -> str | None:
             return "UNION cannot mix a stream with static rows."
         case Sort() if mode != "complete" or not _aggregates(node):
             return "a stream can be sorted only after an aggregate, with outputMode complete."
+        case Limit() if node.skipped:
+            return "OFFSET is not supported on a stream."
         case Limit() if mode == "update":
             return "LIMIT on a stream needs outputMode append or complete."
     return None

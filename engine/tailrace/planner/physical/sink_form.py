@@ -1,12 +1,12 @@
 """The result in the form that a sink takes, so that making text is part of the last statement."""
 
 from tailrace import datatypes as dt
-from tailrace.connectors.protocols.sinks import SinkConnector
+from tailrace.connectors.protocols.sinks import DELETED, SinkConnector
 from tailrace.errors import QueryError
 from tailrace.expressions.casts import cast
 from tailrace.expressions.escapes import if_escaped, repaired
 from tailrace.expressions.tree import Column, Expr, call, literal, raises
-from tailrace.planner.logical.nodes import NamedExpr, Node, kept, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, Project, kept, project
 from tailrace.planner.physical.dashboard_form import for_dashboard
 from tailrace.planner.physical.file_form import for_files
 from tailrace.planner.physical.message_form import for_messages
@@ -41,6 +41,21 @@ def for_sink(plan: Node, sink: Sink, connector: SinkConnector, width: int | None
     keys = {name.lower() for name in sink.options.key_columns()}
     values = (_as_key(c) if c.name.lower() in keys else repaired(c) for c in plan.columns)
     return project(plan, list(map(NamedExpr.named, values, (c.name for c in plan.columns))))
+
+
+def for_changes(plan: Node, sink: Sink, connector: SinkConnector) -> Node:
+    """The plan's last column says whether a row is deleted. It stays last in any form."""
+    *columns, deleted = plan.columns
+    if clash := next((c for c in columns if c.name.lower() == DELETED), None):
+        raise QueryError(f"spec.sql: the name {clash.name} is reserved. Rename it with AS.")
+
+    def carrying(node: Node) -> Node:
+        if node is plan:
+            return node
+        assert isinstance(node, Project)
+        return project(carrying(node.child), [*node.items, *kept([deleted])])
+
+    return carrying(for_sink(plan, sink, connector, len(columns)))
 
 
 def _as_key(column: Column) -> Expr:

@@ -22,11 +22,13 @@ from tailrace.errors import QueryError
 from tailrace.expressions.tree import Column
 from tailrace.operators.base import Statement
 from tailrace.planner.logical import nodes
+from tailrace.planner.logical.changes import Incremental, ResultChanges, WholeResult
 from tailrace.planner.logical.decoding import Decode
 from tailrace.planner.logical.nodes import Node, Scan
 from tailrace.planner.logical.outline import step_outlines
 from tailrace.planner.logical.python import EvalPython, MapGroups, MapRows, MapWithState
 from tailrace.planner.physical.bypass import bypass_for
+from tailrace.planner.physical.changes import incremental, outputs
 from tailrace.planner.physical.encoding import without_encoding
 from tailrace.planner.physical.lowering import Lowering, parameters
 from tailrace.planner.physical.stateful import aggregates, joins, python, rows
@@ -43,16 +45,18 @@ class Stages:
         mode: str,
         forms: Sequence[Callable[[Node], Node]],
         *,
+        endings: Sequence[Callable[[Node], Node]] = (),
         is_in_order: bool = False,
     ) -> None:
-        """Each of `forms` prepares the result for one sink. `is_in_order` says that
-        `with_row_order` has been applied already."""
+        """Each of `forms` prepares the result for one sink, after any of `endings`, which may have
+        state. `is_in_order` says that `with_row_order` has been applied already."""
         self._lowering, self._mode = Lowering(), mode
         self._rounds: dict[str, int] = {}
         self._lags_ms: dict[str, int] = {}
         self._whole: set[str] = set()
         """Tables that hold a whole result in every batch, rather than what is new."""
         self._shared: dict[Hashable, str] = {}
+        self._static_scans: set[Node] = set()
         self.steps: list[Step] = []
         self.stages: list[Stage] = []
         self.statics: list[Step] = []
@@ -69,20 +73,23 @@ class Stages:
         if len(forms) > 1:
             self.steps.append(SharedStep(name="result", feed=self._statement(result)))
             result = scan_of("result", result.columns)
-        self.outputs = [
-            (self._statement(node), node.columns) for node in (f(result) for f in forms)
-        ]
+        results = [self._cut(end(result)) for end in endings] or [result] * len(forms)
+        finished = (form(rows) for form, rows in zip(forms, results, strict=True))
+        self.outputs = [(self._statement(node), node.columns) for node in finished]
         self.kernels = self._lowering.kernels
 
     def _cut(self, node: Node) -> Node:
         if not node.streaming:
-            if parameters(node):
+            if parameters(node) or node in self._static_scans:
                 return node
             self.statics.append(
                 Step(name=f"static_{len(self.statics)}", feed=self._statement(node))
             )
             self.step_outlines[self.statics[-1].name] = step_outlines(node)
-            return scan_of(self.statics[-1].name, node.columns, stream=False)
+            self._static_scans.add(
+                scan := scan_of(self.statics[-1].name, node.columns, stream=False)
+            )
+            return scan
         if isinstance(node, nodes.SharedSubplan) and node.key in self._shared:
             if any(each.streaming and _builder_of(each) for each in node.walk()):
                 # Each use of a stateful operator has its own state in the checkpoint.
@@ -184,13 +191,14 @@ class Stages:
 
     def _stage(self, name: str, node: Node, build: Callable[[Any, Builder], BuiltOperator]) -> Node:
         built, inputs = build(node, Builder(name, self._mode, self._statement)), _streams(node)
-        lag_ms = max(self._lags_ms.get(table, 0) for table in inputs)
+        lag_ms = max((self._lags_ms.get(table, 0) for table in inputs), default=0)
         self._rounds[name], self._lags_ms[name] = (
             self._next_round(node),
             lag_ms + built.holds_back_ms,
         )
         passes_whole = isinstance(node, MapGroups) and self._whole & inputs
-        if passes_whole or (self._mode == "complete" and isinstance(node, nodes.Aggregate)):
+        is_complete = self._mode == "complete" and isinstance(node, nodes.Aggregate)
+        if passes_whole or is_complete or isinstance(node, WholeResult):
             self._whole.add(name)
         self.steps += built.state_inputs
         self.step_outlines[name] = step_outlines(node)[-1:]
@@ -219,15 +227,15 @@ class Stages:
         return node.over(scan_of(name, node.child.columns))
 
     def _next_round(self, node: Node) -> int:
-        return 1 + max(self._rounds.get(table, 0) for table in _streams(node))
+        return 1 + max((self._rounds.get(table, 0) for table in _streams(node)), default=0)
 
     def _statement(self, node: Node) -> Statement:
         for scan in node.walk():
             if isinstance(scan, Scan):
                 used = self.layouts.setdefault(scan.table, {})
                 used |= {position: column.type for position, column in scan.fields.items()}
-        node, outputs = without_encoding(node)
-        return replace(self._lowered(node), outputs=outputs, bypass=bypass_for(node, self._lowered))
+        node, encoded = without_encoding(node)
+        return replace(self._lowered(node), outputs=encoded, bypass=bypass_for(node, self._lowered))
 
     def _lowered(self, node: Node) -> Statement:
         return replace(self._lowering.statement(node), caching=caching_for(node))
@@ -253,4 +261,10 @@ def _builder_of(node: Node) -> Callable[[Any, Builder], BuiltOperator] | None:
             return python.each_group
         case MapWithState():
             return python.with_state
+        case Incremental():
+            return incremental
+        case ResultChanges():
+            return outputs.result_changes
+        case WholeResult():
+            return outputs.whole_result
     return None

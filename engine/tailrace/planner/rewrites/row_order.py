@@ -19,6 +19,7 @@ from tailrace.expressions.tree import (
 )
 from tailrace.operators.base import Caching
 from tailrace.planner.logical import nodes
+from tailrace.planner.logical.changes import Incremental, KeyedRows
 from tailrace.planner.logical.nodes import NamedExpr, Node, kept, project
 from tailrace.planner.logical.python import EvalPython, PythonOperator
 from tailrace.planner.rewrites.hoist import with_values_below
@@ -169,6 +170,11 @@ def _needs_order(node: Node, *, matters: bool) -> bool:
     match node:
         case nodes.Aggregate():
             return any(map(depends_on_order, node.calls))
+        case Incremental():  # Rows that may be taken back have no order.
+            is_keyed = isinstance(node.operation, KeyedRows)
+            return is_keyed or (
+                node.weights == (None,) and _needs_order(node.operation, matters=False)
+            )
         case nodes.Observe():
             return matters or any(depends_on_order(item.value) for item in node.values)
         case nodes.Deduplicate() if node.ignores_order:

@@ -67,7 +67,7 @@ def aggregation(node: Aggregate, builder: Builder) -> BuiltOperator:
     operator = Aggregation(
         folds=folds if len(folds) == len(node.calls) else None,
         mode=builder.mode,
-        merge=builder.statement(_merging(stored, [*head, *keys], node)),
+        merge=builder.statement(merging(stored, [*head, *keys], node)),
         without_input=None if keys else state_input.feed,
     )
     # Spark runs a batch whenever the watermark moves, but only these cases give it output.
@@ -105,7 +105,7 @@ def sessions(node: Aggregate, builder: Builder) -> BuiltOperator:
             Aggregate(children=(rows,), keys=kept([number]), values=node.values)
         ),
         merge=builder.statement(
-            _merging(builder.scan("_values", [number, *values]), [number], node)
+            merging(builder.scan("_values", [number, *values]), [number], node)
         ),
     )
     times = [call(span.column.type.fields[0].type, "make_timestamp($0)", each) for each in bounds]
@@ -136,7 +136,7 @@ def _ungrouped(node: Aggregate) -> Node:
     return project(node.child, [*node.keys, *values])
 
 
-def _merging(rows: Node, keys: Sequence[Column], node: Aggregate) -> Node:
+def merging(rows: Node, keys: Sequence[Column], node: Aggregate) -> Node:
     """Merges rows of partial values into one row for each key."""
     values = (
         NamedExpr.named(replace(value, args=(item.column,), partial=value.merge), "")

@@ -1,5 +1,7 @@
 """Joins of two streams."""
 
+from collections.abc import Sequence
+
 from tailrace import datatypes as dt
 from tailrace.dataflow.state_schema import OperatorState, Options, StateColumn
 from tailrace.dataflow.steps import StateInput
@@ -26,7 +28,7 @@ from tailrace.planner.physical.stateful.builder import (
     unnamed,
 )
 
-_SIDES = ("left", "right")
+SIDES = ("left", "right")
 
 
 def stream_join(node: Join, builder: Builder) -> BuiltOperator:
@@ -36,25 +38,18 @@ def stream_join(node: Join, builder: Builder) -> BuiltOperator:
             f"{node.place}: a join of two streams needs an equality between a column of each, "
             "such as a.id = b.id. Add one to ON."
         )
-    columns = [child.columns for child in node.children]
     clocks, band_us = _band(terms)
     state_inputs, empty = zip(
         *(_side(node, side, terms, clocks[side], builder) for side in (0, 1)), strict=True
     )
-    [number] = unnamed(dt.BIGINT)
-    # The keys are tested first, so that a hash collision cannot raise an error in another
-    # condition.
     shared = [each for each in node.conditions if terms.side_of(each) is None]
-    shared.sort(key=lambda each: terms.key_of(each) is None)
-    used = {id_ for each in shared for id_ in each.columns()}
-    tested = [[n for n, column in enumerate(own) if column.id in used] for own in columns]
-    pairs = builder.scan("_pairs", [*(columns[s][n] for s in (0, 1) for n in tested[s]), number])
+    test, tested = pair_test(node, terms, shared, builder)
     operator = StreamJoin(
         keeps_unmatched=(node.kind in ("left", "full"), node.kind in ("right", "full")),
         is_semi=node.kind == "semi",
         band_us=band_us,
-        test=builder.statement(project(where(pairs, shared), kept([number]))),
-        tested=(tested[0], tested[1]),
+        test=test,
+        tested=tested,
         empty=(empty[0], empty[1]),
     )
     lags = [closing.lag_ms for side in (0, 1) if (closing := terms.closing(side))]
@@ -65,6 +60,21 @@ def stream_join(node: Join, builder: Builder) -> BuiltOperator:
         wakes=bool(lags),
         holds_back_ms=max([0, *lags]),
     )
+
+
+def pair_test(
+    node: Join, terms: JoinTerms, conditions: Sequence[Expr], builder: Builder
+) -> tuple[Statement, tuple[list[int], list[int]]]:
+    """A statement that gives the numbers of the pairs that match, and the columns that it takes."""
+    # The keys are tested first, so that a hash collision cannot raise an error in another
+    # condition.
+    conditions = sorted(conditions, key=lambda each: terms.key_of(each) is None)
+    used, [number] = {id_ for each in conditions for id_ in each.columns()}, unnamed(dt.BIGINT)
+    columns = [child.columns for child in node.children]
+    tested = [[n for n, column in enumerate(own) if column.id in used] for own in columns]
+    pairs = builder.scan("_pairs", [*(columns[s][n] for s in (0, 1) for n in tested[s]), number])
+    test = builder.statement(project(where(pairs, conditions), kept([number])))
+    return test, (tested[0], tested[1])
 
 
 def _band(terms: JoinTerms) -> tuple[list[Expr], tuple[int, int]]:
@@ -85,7 +95,7 @@ def _band(terms: JoinTerms) -> tuple[list[Expr], tuple[int, int]]:
 def _side(
     node: Join, side: int, terms: JoinTerms, clock: Expr, builder: Builder
 ) -> tuple[StateInput, Statement]:
-    child, closing, name = node.children[side], terms.closing(side), _SIDES[side]
+    child, closing, name = node.children[side], terms.closing(side), SIDES[side]
     keys = [key.sides[side] for key in terms.keys]
     time = micros(closing.time, closing.lag_ms * 1000) if closing else NEVER
     for key in terms.keys:

@@ -1,0 +1,50 @@
+"""From a query's logical plan to the plan that keeps its result up to date."""
+
+import hashlib
+from collections.abc import Callable, Collection
+
+from tailrace.expressions.tree import Column, Expr
+from tailrace.planner.changes.endings import Result
+from tailrace.planner.changes.keys import unique_keys
+from tailrace.planner.changes.preparation import prepared
+from tailrace.planner.changes.weights import with_weights
+from tailrace.planner.logical.nodes import Join, Limit, Node, Over, Sort, kept, project
+from tailrace.planner.rewrites.limits import unsorted
+
+
+def incremental_plan(
+    plan: Node, optimize: Callable[[Node], Node], refreshed: Collection[str], *, is_sorted: bool
+) -> tuple[Node, Result]:
+    """`is_sorted` says whether a sink shows the rows in their order."""
+    columns = plan.columns
+    plan, order = (unsorted(plan) if is_sorted else None) or (plan, ())
+    plan = optimize(project(prepared(plan), kept(plan.columns)))
+    places = {column.id: n for n, column in reversed(list(enumerate(columns)))}
+    keys = [sorted(map(places.__getitem__, key)) for key in unique_keys(plan) if key <= set(places)]
+    rows, weight = with_weights(plan, refreshed)
+    return rows, Result(
+        columns=columns,
+        keys=[tuple(key) for key in keys],
+        order=[(len(columns) + n, each) for n, each in enumerate(order)],
+        only_grows=weight is None,
+    )
+
+
+def query_digest(plan: Node) -> str:
+    """It stays the same if only names change, or columns that nothing reads."""
+    parts = [f"{_meaning(column)} {column.type}" for column in plan.columns]
+    for node in plan.walk():
+        parts += [_meaning(v) for v in node.expressions() if type(v) is not Column]
+        match node:
+            case Join():
+                parts.append(node.kind)
+            case Limit():
+                parts.append(f"{node.count} {node.skipped}")
+            case Sort() | Over():
+                parts += (f"{_meaning(by)} {rest}" for by, *rest in node.order)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _meaning(value: Expr) -> str:
+    """The text may be abridged, and the fingerprint leaves casts out."""
+    return f"{value.spelling.origin} {value.spelling.term.fingerprint}"
