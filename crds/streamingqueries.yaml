@@ -241,6 +241,14 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                    primaryKey:
+                      description: 'For `outputMode: changes`: a row replaces the one before it with the
+                        same values in these columns. A tombstone deletes its key, and so does a row whose
+                        column `__deleted` is true.'
+                      type: array
+                      maxItems: 32
+                      items:
+                        type: string
                     watermark:
                       description: Declares the event time, which lets windows close.
                       type: object
@@ -1604,7 +1612,9 @@ spec:
                 - legacy
                 - exception
               outputMode:
-                description: 'Which rows each batch emits: final ones, changed ones, or the whole result.'
+                description: 'Which rows each batch emits: final ones, changed ones, or the whole result.
+                  With `changes`, rows are also replaced and deleted, so that a sink''s table equals the
+                  batch answer.'
                 type: string
                 default: append
                 maxLength: 16
