@@ -121,6 +121,8 @@ class SinkConnector:
     """Refuses a query before it starts, or before it replaces a running one. Writes nothing."""
     place: Callable[[Destination], str | None] = _nothing
     """Names the destination, if the sink keeps markers for a guard. Checkpoints store the name."""
+    has_rows: Callable[[Destination], bool | None] = _nothing
+    """For the modes `error` and `ignore` of `DataFrame.write`, if the destination is no folder."""
     form: Form = "rows"
     republishes: bool = False
     """If the destination has lost only the last commit's rows, `publish` can write them again."""
