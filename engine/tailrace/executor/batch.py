@@ -82,6 +82,7 @@ class Batch:
             self._transform,
             self._folder,
             task.touched_ms,
+            executors=task.executors,
             pass_bytes=self._budget.pass_bytes,
             has_new_tables=self.has_new_tables,
         )

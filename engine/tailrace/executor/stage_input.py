@@ -33,6 +33,11 @@ class StageInput:
         if self._head_bytes <= self._pass_bytes:
             yield [_whole(tables) for tables in inputs]
             return
+        if operator.takes_rows_in_order:
+            for rows in coalesced(inputs[0], self._pass_bytes):
+                yield [rows]
+                states[0].flush(states[0].hashes)
+            return
         for bucket in buckets(inputs, HEADER.index(HASH), *states[0].hashes, self._pass_bytes):
             if bucket.nbytes <= self._pass_bytes * operator.whole_key_passes:
                 yield [_whole(bucket.rows(n)) for n in range(len(inputs))]

@@ -75,6 +75,7 @@ class TaskContext:
     """The batch's time, on a clock that never goes back."""
     late_before_ms: int = 0
     watermark_ms: int = 0
+    executors: int = 1
     pass_bytes: int = 1 << 26
     """How much state an operator should read at once."""
     has_new_tables: bool = False
@@ -102,6 +103,8 @@ class Operator:
     """Whether `run` may be called for each of many parts of a batch, as continuous mode does."""
     whole_key_passes: ClassVar[float] = 1
     """A key's rows in a batch come together, unless they would fill more than so many passes."""
+    takes_rows_in_order: ClassVar[bool] = False
+    """Whether the passes over its one input must keep the order of rows with different keys."""
     runs_user_code: ClassVar[bool] = False
 
     def prepare(self, rows: pa.Table, context: TaskContext) -> pa.Table:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tailrace import datatypes as dt
-from tailrace.connectors.protocols.sinks import DELETED
+from tailrace.datatypes.changes import CHANGE_COLUMNS, DELETED, TRUNCATED, UNCHANGED
 from tailrace.errors import QueryError, suggest
 from tailrace.expressions.casts import cast
 from tailrace.expressions.tree import Column, literal
@@ -13,15 +13,25 @@ from tailrace.sql.scope import Relation
 
 
 def with_primary_key(relation: Relation, names: Sequence[str], place: str) -> Relation:
-    """The column `DELETED`, if there is one, is used up."""
+    """Any of `CHANGE_COLUMNS` are used up."""
     keys = tuple(dict.fromkeys(_key(relation, name, place) for name in names))
-    found = relation.find([DELETED])
-    if found and found[0].type not in (dt.BOOLEAN, dt.STRING):
-        raise QueryError(f"{place}: {DELETED} must be a BOOLEAN, not {found[0].type}. Cast it.")
-    deleted = cast(found[0], dt.BOOLEAN) if found else literal(False)
-    node = KeyedRows(children=(relation.node,), keys=keys, deleted=deleted, place=place)
-    entries = (each for each in relation.entries if each.column.name.lower() != DELETED)
-    return Relation(node, tuple(entries))
+    given = {entry.column.name: entry.column for entry in relation.entries}
+    for name, field in CHANGE_COLUMNS.items():
+        # Debezium's flattened events have the text true or false.
+        if name in given and given[name].type not in (
+            field.type,
+            *[dt.STRING] * (field == DELETED),
+        ):
+            raise QueryError(f"{place}: {name} must be {field.type}, not {given[name].type}.")
+    node = KeyedRows(
+        children=(relation.node,),
+        keys=keys,
+        deleted=cast(given.get(DELETED.name, literal(False)), dt.BOOLEAN),
+        truncated=given.get(TRUNCATED.name),
+        unchanged=given.get(UNCHANGED.name),
+        place=place,
+    )
+    return Relation(node, tuple(e for e in relation.entries if e.column.name not in CHANGE_COLUMNS))
 
 
 def _key(relation: Relation, name: str, place: str) -> Column:

@@ -146,11 +146,16 @@ def newest(tables: Sequence[pa.Table]) -> pa.Table:
     order = np.argsort(hashes, kind="stable")
     keep = _unlike_neighbours(hashes[order])
     if len(rivals := np.flatnonzero(~keep)):
-        numbers = key_numbers(rows[KEY].take(order[rivals]))
-        last = np.zeros(numbers.max() + 1, np.int64)
-        np.maximum.at(last, numbers, rivals)
-        keep[last] = True
+        keep[last_rivals(rows[KEY].take(order[rivals]), rivals)] = True
     return rows.take(order[keep])
+
+
+def last_rivals(keys: pa.ChunkedArray, places: np.ndarray) -> np.ndarray:
+    """The highest place of each distinct key."""
+    numbers = key_numbers(keys)
+    last = np.zeros(numbers.max() + 1, np.int64)
+    np.maximum.at(last, numbers, places)
+    return last
 
 
 def with_column(rows: pa.Table, name: str, values: pa.Array | np.ndarray) -> pa.Table:

@@ -14,14 +14,14 @@ from tailrace.checkpoint.records import Marker, Part, StagedFile
 from tailrace.connectors.guard import Guard
 from tailrace.connectors.protocols.expressions import CompileExpression
 from tailrace.connectors.protocols.sources import UserCode
-from tailrace.datatypes import Field
+from tailrace.datatypes import Field, changes
 from tailrace.spec import sinks
 from tailrace.storage import Storage, Store
 
 Form = Literal["rows", "encoded", "messages", "text"]
 """How a sink gets the result. `rows`: typed columns. `encoded`: as `formats.writers` takes them
 for the sink's format. `messages`: as Kafka takes them. `text`: each column cast to STRING."""
-DELETED = "__deleted"
+DELETED = changes.DELETED.name
 """In the output mode `changes`, rows have this last column, which `Destination.columns` leaves out.
 True deletes the row's key, and false inserts or replaces it. A batch has one row for a key at most,
 and a key stays on one executor."""

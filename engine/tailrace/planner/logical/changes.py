@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from tailrace.datatypes.changes import CHANGE_COLUMNS
 from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.logical.nodes import Join, Node
 
@@ -15,9 +16,16 @@ class KeyedRows(Node):
     keys: tuple[Column, ...]
     deleted: Expr
     """True for a row that removes its key."""
+    truncated: Column | None = None
+    """True for a row that removes every row before it."""
+    unchanged: Column | None = None
+    """The names of the columns that keep the values of the key's previous row."""
+
+    def _columns(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.child.columns if column.name not in CHANGE_COLUMNS)
 
     def expressions(self) -> Sequence[Expr]:
-        return (*self.keys, self.deleted)
+        return (*self.keys, self.deleted, *filter(None, [self.truncated, self.unchanged]))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -2,8 +2,9 @@
 
 from tailrace import datatypes as dt
 from tailrace.errors import QueryError
-from tailrace.expressions.tree import call
-from tailrace.operators.changes.inputs import LastRows, StoredResults, TableChanges
+from tailrace.expressions.tree import call, literal
+from tailrace.operators.changes.last_rows import LastRows
+from tailrace.operators.changes.remembered import StoredResults, TableChanges
 from tailrace.planner.logical.changes import Incremental, KeyedRows, Unrepeatable
 from tailrace.planner.physical.changes.multisets import (
     ONE,
@@ -29,14 +30,28 @@ def last_rows(node: Incremental, keyed: KeyedRows, builder: Builder) -> BuiltOpe
         raise QueryError("a primary key can be given only to rows that have none yet.")
     columns, head = keyed.columns, header(keyed.keys, NEVER)
     weight = call(dt.BIGINT, "CASE WHEN $0 THEN NULL ELSE 1 END", keyed.deleted)
+    key, flags = head[1], {}
+    if keyed.truncated:
+        key = call(dt.BINARY, "CASE WHEN $0 THEN NULL ELSE $1 END", keyed.truncated, key)
+    for n, column in enumerate(columns, len(head)):
+        if keyed.unchanged and _may_be_large(column.type):
+            test = "coalesce(list_contains($0, $1) AND $2 = 1, false)"
+            flags[n] = call(dt.BOOLEAN, test, keyed.unchanged, literal(column.name), weight)
     stored = stored_rows(builder, "", columns)
     about = f"the last row of each {shown(keyed.keys)}"
     state_input = Held(kind="last_rows", keys=keyed.keys, values=columns, about=about).state_input(
         builder,
-        selected(node.child, [*head, *columns, weight]),
+        selected(node.child, [head[0], key, head[2], *columns, weight, *flags.values()]),
         selected(stored, [*head, *stored.columns[len(head) :]]),
     )
-    return built(node, builder, LastRows(), state_input)
+    operator = LastRows(
+        may_be_unchanged={n: columns[n - len(head)].name for n in flags},
+    )
+    return built(node, builder, operator, state_input)
+
+
+def _may_be_large(kind: dt.Type) -> bool:
+    return kind.is_nested or kind.contains("string", "binary", "decimal", *dt.OPAQUE)
 
 
 def table_changes(node: Incremental, builder: Builder) -> BuiltOperator:

@@ -1,4 +1,4 @@
-"""Where changes begin: a source with a primary key, and a static table."""
+"""Operators that remember rows, so that they can be taken back as they were given."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,46 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tailrace.operators.base import Inputs, Operator, Statement, TaskContext
+from tailrace.operators.base import Inputs, Statement, TaskContext
 from tailrace.operators.changes import multiset
 from tailrace.operators.changes.multiset import Changed, ChangeOperator, joined, negated, values_of
 from tailrace.state.erasable import ErasableState
 from tailrace.state.keyed import KeyedState
-from tailrace.state.rows import KEY, by_hash, has_unique_hash, key_numbers
-
-
-@dataclass(frozen=True, kw_only=True)
-class LastRows(Operator):
-    """Keeps each key's last row, and takes the one before it back. A delete has no weight.
-
-    Sources are split in their own order, and executors' rows are received in that order too.
-    """
-
-    def condense(self, rows: pa.Table, context: TaskContext) -> pa.Table:
-        return _last_of_each(rows)
-
-    def run(
-        self, passes: Iterable[Inputs], states: Sequence[KeyedState], context: TaskContext
-    ) -> Iterator[pa.Table]:
-        [state] = states
-        for [rows] in passes:
-            if rows is not None:
-                rows = _last_of_each(rows)
-                if (old := state.get(rows)) is not None:
-                    yield values_of(negated(old))
-                state.put(rows)
-                yield values_of(rows.filter(rows.columns[-1].is_valid()))
-
-
-def _last_of_each(rows: pa.Table) -> pa.Table:
-    is_last = has_unique_hash(rows)
-    if not len(rivals := np.flatnonzero(~is_last)):
-        return rows
-    numbers = key_numbers(rows[KEY].take(rivals))
-    last = np.zeros(numbers.max() + 1, np.int64)
-    np.maximum.at(last, numbers, rivals)
-    is_last[last] = True
-    return rows.filter(is_last)
+from tailrace.state.rows import by_hash
 
 
 @dataclass(frozen=True, kw_only=True)
