@@ -332,6 +332,76 @@ spec:
                         credentialsSecret:
                           description: The Secret that has the keys in `secretKeys`.
                           type: string
+                    delta:
+                      description: Read a Delta Lake table's rows, and then each new version's.
+                      type: object
+                      required:
+                      - path
+                      properties:
+                        path:
+                          description: The table's folder.
+                          type: string
+                          maxLength: 1024
+                        readChangeFeed:
+                          description: Read the change data feed, which adds the columns `_change_type`,
+                            `_commit_version` and `_commit_timestamp`.
+                          type: boolean
+                          default: false
+                        startingTimestamp:
+                          description: Begin with the first version that was committed at or after this
+                            time. Without an offset, it is in UTC.
+                          type: string
+                        startingVersion:
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxFilesPerTrigger:
+                          description: The most files in one batch. Batches are capped by size with or
+                            without it.
+                          type: integer
+                          minimum: 1
+                        maxBytesPerTrigger:
+                          description: A batch takes no further file once it has this many bytes, as stored.
+                          type: integer
+                          minimum: 1
+                        skipChangeCommits:
+                          description: Pass over each version that updates or deletes rows, instead of
+                            stopping.
+                          type: boolean
+                          default: false
+                        ignoreDeletes:
+                          description: Pass over each version that only removes whole files, such as a
+                            partition's.
+                          type: boolean
+                          default: false
+                        ignoreChanges:
+                          description: Read the files that an update or delete has rewritten. Their unchanged
+                            rows come again.
+                          type: boolean
+                          default: false
+                        excludeRegex:
+                          description: Pass over files whose path in the log has a match for this regular
+                            expression.
+                          type: string
+                        failOnDataLoss:
+                          description: Stop if versions have expired from the log before they were read.
+                            If false, they are skipped with a warning.
+                          type: boolean
+                          default: true
+                        allowSourceColumnRename:
+                          x-kubernetes-preserve-unknown-fields: true
+                        allowSourceColumnDrop:
+                          x-kubernetes-preserve-unknown-fields: true
+                        allowSourceColumnTypeChange:
+                          x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                        fieldPath: .path
+                      - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                          self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
+                        fieldPath: .path
                     files:
                       description: Read files as they appear and grow.
                       type: object
@@ -834,12 +904,12 @@ spec:
                         message: must be a host's name or address alone
                         fieldPath: .host
                   x-kubernetes-validations:
-                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.flume) ?
-                      1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.kinesis) ? 1 : 0) + (has(self.rate)
-                      ? 1 : 0) + (has(self.socket) ? 1 : 0) == 1'
-                    message: needs exactly one of custom, files, flume, kafka, kinesis, rate, socket
+                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ?
+                      1 : 0) + (has(self.flume) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.kinesis)
+                      ? 1 : 0) + (has(self.rate) ? 1 : 0) + (has(self.socket) ? 1 : 0) == 1'
+                    message: needs exactly one of custom, delta, files, flume, kafka, kinesis, rate, socket
                   - rule: '!has(self.format) || !(self.format.lowerAscii() in [''json'', ''csv'']) ||
-                      has(self.schema) || has(self.custom) || has(self.files)'
+                      has(self.schema) || has(self.custom) || has(self.delta) || has(self.files)'
                     message: this format needs a schema, such as 'id INT, name STRING'
                   - rule: '!has(self.rate) || !(has(self.format) || has(self.schema))'
                     message: a rate source has fixed columns. Remove its format and schema
@@ -1058,6 +1128,55 @@ spec:
                         credentialsSecret:
                           description: The Secret that has the keys in `secretKeys`.
                           type: string
+                    delta:
+                      description: One version of a Delta Lake table, or a range of its changes.
+                      type: object
+                      required:
+                      - path
+                      properties:
+                        path:
+                          description: The table's folder.
+                          type: string
+                          maxLength: 1024
+                        readChangeFeed:
+                          description: Read the change data feed, which adds the columns `_change_type`,
+                            `_commit_version` and `_commit_timestamp`.
+                          type: boolean
+                          default: false
+                        startingTimestamp:
+                          description: Begin with the first version that was committed at or after this
+                            time. Without an offset, it is in UTC.
+                          type: string
+                        versionAsOf:
+                          description: Read this version instead of the newest.
+                          type: integer
+                          minimum: 0
+                        timestampAsOf:
+                          description: Read the version that was the newest at this time.
+                          type: string
+                        startingVersion:
+                          description: The first version whose changes `readChangeFeed` reads.
+                          type: integer
+                          minimum: 0
+                        endingVersion:
+                          description: The last version whose changes `readChangeFeed` reads. By default,
+                            the newest.
+                          type: integer
+                          minimum: 0
+                        endingTimestamp:
+                          description: With `readChangeFeed`, read no version that was committed after
+                            this time.
+                          type: string
+                      x-kubernetes-validations:
+                      - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                        fieldPath: .path
+                      - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
+                          self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
+                        fieldPath: .path
                     files:
                       description: The files to read when the query starts.
                       type: object
@@ -1467,9 +1586,9 @@ spec:
                       - rule: '(has(self.table) ? 1 : 0) + (has(self.query) ? 1 : 0) == 1'
                         message: needs exactly one of table, query
                   x-kubernetes-validations:
-                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.kafka) ?
-                      1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
-                    message: needs exactly one of custom, files, kafka, postgres
+                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ?
+                      1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                    message: needs exactly one of custom, delta, files, kafka, postgres
               sql:
                 description: One Spark SQL query.
                 type: string

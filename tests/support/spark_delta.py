@@ -23,6 +23,7 @@ _QUICK = {
     "spark.log.level": "OFF",
     "spark.sql.shuffle.partitions": "1",
     "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism": "1",
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.driver.extraJavaOptions": QUICK_JAVA_OPTIONS,
 }

@@ -95,18 +95,19 @@ def test_a_job_follows_a_delta_table_and_reads_appends_alone(
         rows = pa.table({"k": [k], "v": [v], **more})
         write_deltalake(path, rows, mode=mode, partition_by=folders, schema_mode="merge")
 
-    path, read, reads = project.root / "names", delta_table.read_version, []
-    monkeypatch.setattr(delta_table, "read_version", lambda *a: reads.append(1) or read(*a))
+    path, read, reads = project.root / "names", delta_table._files, []
+    monkeypatch.setattr(delta_table, "_files", lambda *a: reads.append(1) or read(*a))
     write(1, "a", unused=[0])
     with joining(spark, spark_host, project, spark.read.load(str(path), "delta")) as join:
         assert join.next_batch() == {1: "a"}
+        reads.clear()
         write(2, "b: 50%", unused=[0])
         write(2, "b: 50%", unused=[0])
         assert join.next_batch() == {1: "a", 2: "b: 50%"}
         DeltaTable(path).optimize.compact()
         assert join.next_batch() == {1: "a", 2: "b: 50%"}
         assert len(join.query.batches[-1].rows) == 3
-        assert len(reads) == 1
+        assert not reads
         DeltaTable(path).update(new_values={"v": "c"}, predicate="k = 1")
         assert join.next_batch() == {1: "c", 2: "b: 50%"}
         write(3, "d", "overwrite", more=[0])

@@ -15,31 +15,32 @@ from tailrace.errors import QueryError, Refused, excerpt
 from tailrace.formats import csv_values
 from tailrace.formats.decoding import Request
 
+_ID = "delta.columnMapping.id"
 _ABSENT = "\0"
 """No file has a column of this name."""
 
 
 def columns_of(snapshot: Snapshot) -> tuple[Field, ...]:
     try:
-        return _type_of(snapshot.struct, "").fields
+        return type_of(snapshot.struct).fields
     except QueryError as error:
         raise Refused(f"The Delta table at {snapshot.folder.url} cannot be read: {error}") from None
 
 
-def _type_of(kind: Any, path: str) -> Type:
+def type_of(kind: Any, path: str = "") -> Type:
     if isinstance(kind, str):
         return dt.VOID if kind == "void" else parse_type(kind, computed=True)
     if kind["type"] == "udt":
-        return _type_of(kind["sqlType"], path)
+        return type_of(kind["sqlType"], path)
     if kind["type"] == "array":
-        return dt.array_of(_type_of(kind["elementType"], path))
+        return dt.array_of(type_of(kind["elementType"], path))
     if kind["type"] == "map":
-        return dt.map_of(_type_of(kind["keyType"], path), _type_of(kind["valueType"], path))
+        return dt.map_of(type_of(kind["keyType"], path), type_of(kind["valueType"], path))
     for field in kind["fields"]:
         if "__COLLATIONS" in (field.get("metadata") or ()):
             raise Refused(f"{path}{field['name']} has a collation, which is not supported.")
     return dt.struct_of(
-        Field(f["name"], _type_of(f["type"], f"{path}{f['name']}.")) for f in kind["fields"]
+        Field(f["name"], type_of(f["type"], f"{path}{f['name']}.")) for f in kind["fields"]
     )
 
 
@@ -78,8 +79,9 @@ def stored_type(wanted: Type, kind: Any, mode: str, in_file: pa.DataType | None)
     by_id, fields = {(f.metadata or {}).get(b"PARQUET:field_id"): f for f in inner}, []
     for each in wanted.fields:
         name, found = _ABSENT, None
-        if (field := field_named(kind, each.name)) and mode == "id":
-            found = by_id.get(str(field["metadata"].get("delta.columnMapping.id")).encode())
+        field = field_named(kind, each.name)
+        if field and mode == "id" and (number := field["metadata"].get(_ID)) is not None:
+            found = by_id.get(b"%d" % number)
             name = found.name if found else _ABSENT
         elif field:
             name = physical_name(field, mode)

@@ -2,8 +2,9 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import BinaryIO, Self, cast
 
 import numpy as np
@@ -23,7 +24,7 @@ from tailrace.formats.parquet.calendar import CalendarRebase
 from tailrace.formats.parquet.columns import conformed, find, paths_in
 from tailrace.formats.parquet.footer import Footer
 from tailrace.formats.parquet.int96 import Int96Repair
-from tailrace.storage.file_reader import StoredFile
+from tailrace.storage.file_reader import Prefetcher, PrefetchRequest, StoredFile
 
 _ONE_REQUEST_BYTES = 8 << 20
 
@@ -62,17 +63,19 @@ class FileScan:
         *,
         only: Positions | None = None,
         constants: Mapping[str, pa.Scalar] = {},
+        content: bytes | None = None,
     ) -> Iterator[pa.Table]:
         """The live rows of the file that an action names, a few megabytes at a time.
 
         `span` limits them to the row groups that begin in a range of the file's bytes. `only` has
         the positions of the rows to read instead of the live ones. `constants` fill columns.
         """
+        is_listed = only is not None
+        listed = self.deleted_rows(file.get("deletionVector")) if only is None else only
+        constants = {**self._partition_values(file), **constants}
         try:
-            is_listed = only is not None
-            listed = deleted_rows(self.folder, file.get("deletionVector")) if only is None else only
-            constants = {**self._partition_values(file), **constants}
-            for first, count, stored in self._stored_rows(file, span, constants):
+            opened = self._open(file) if content is None else io.BytesIO(content)
+            for first, count, stored in self._stored_rows(opened, file["path"], span, constants):
                 values = [
                     pa.repeat(constants[f.name], count)
                     if f.name in constants
@@ -87,9 +90,33 @@ class FileScan:
                     rows = rows.filter(keep)
                 if len(rows):
                     yield rows
+        except FileNotFoundError:
+            raise MissingFile(self.folder, file["path"]) from None
+
+    def contents(self, files: Sequence[Json]) -> Iterator[bytes | None]:
+        """Each file's `content` for `read`, or None. A remote store gets many requests at once."""
+        if not self.folder.store.is_remote or len(files) < 2:
+            yield from [None] * len(files)
+            return
+
+        def fetch(file: Json) -> bytes | None:
+            store, key = self.folder.locate(file["path"])
+            with suppress(FileNotFoundError):
+                return store.get(key) if _is_small(file) else None
+            return None
+
+        requests = (
+            PrefetchRequest((n, 0), partial(fetch, file), file["size"] * _is_small(file))
+            for n, file in enumerate(files)
+        )
+        with closing(Prefetcher(requests)) as ahead:
+            yield from (ahead.result((n, 0)) for n in range(len(files)))
+
+    def deleted_rows(self, vector: Json | None) -> Positions:
+        try:
+            return deleted_rows(self.folder, vector)
         except FileNotFoundError as error:
-            is_vector = str(error).endswith(".bin")
-            raise MissingFile(self.folder, str(error) if is_vector else file["path"]) from None
+            raise MissingFile(self.folder, str(error)) from None
 
     @cached_property
     def _partition_fields(self) -> list[tuple[Field, str]]:
@@ -100,6 +127,8 @@ class FileScan:
 
     def _partition_values(self, file: Json) -> dict[str, pa.Scalar]:
         texts = {name.lower(): text for name, text in (file.get("partitionValues") or {}).items()}
+        if self._partition_fields and not texts:  # An old writer's `remove` may lack them.
+            raise QueryError(f"The log of {self.folder} has no partition for {file['path']}.")
         return {
             field.name: columns.partition_value(texts.get(name), field, self.request.zone)
             for field, name in self._partition_fields
@@ -107,25 +136,29 @@ class FileScan:
 
     def _open(self, file: Json) -> BinaryIO:
         store, key = self.folder.locate(file["path"])
-        if (size := file.get("size") or 0) <= _ONE_REQUEST_BYTES:
+        if _is_small(file):
             return io.BytesIO(store.get(key))
-        return cast(BinaryIO, StoredFile(store, key, size))
+        return cast(BinaryIO, StoredFile(store, key, file["size"]))
 
     def _stored_rows(
-        self, action: Json, span: Sequence[int] | None, constants: Mapping[str, pa.Scalar]
+        self,
+        file: BinaryIO,
+        path: str,
+        span: Sequence[int] | None,
+        constants: Mapping[str, pa.Scalar],
     ) -> Iterator[tuple[int, int, Iterator[pa.ChunkedArray]]]:
         """For each batch, its first row's position, its length and its stored columns."""
-        file, name = self._open(action), f"{self.folder.url}/{action['path']}"
+        name = f"{self.folder.url}/{path}"
         with reading_as("Parquet", name):
             reader = open_parquet(file)
-            schema, footer = reader.schema_arrow, Footer(reader.metadata, file.seek(0, 2))
+            schema, footer = reader.schema_arrow, Footer(reader.metadata, size := file.seek(0, 2))
             request = self._as_stored(schema, constants)
             found = [find(schema.names, field.name) for field in request.fields]
             wanted = [(n, f.type) for n, f in zip(found, request.fields, strict=True) if n]
             paths = [path for each in wanted for path in paths_in(schema, *each)]
             sizes = footer.decoded_sizes({column.lower() for column, _ in wanted})
             every_row = range(footer.first_rows[-1])
-            starts = range(*map(footer.row_at, span)) if span else every_row
+            starts = range(*(footer.row_at(min(at, size)) for at in span)) if span else every_row
             int96 = Int96Repair(file, footer, every_row)
             calendar = CalendarRebase.of(reader.metadata.metadata or {}, request.zone, int96)
             for group, first in enumerate(footer.first_rows[:-1]):
@@ -143,3 +176,7 @@ class FileScan:
         if wanted.fields == self.request.fields:
             return self.request
         return replace(self.request, fields=wanted.fields)
+
+
+def _is_small(file: Json) -> bool:
+    return bool(file["size"] <= _ONE_REQUEST_BYTES)

@@ -83,6 +83,10 @@ class Snapshot:
             found._files.extend([] if files is None else [files])
         return found
 
+    def without_files(self) -> Self:
+        """So that following the log does not keep a list of them up to date."""
+        return replace(self, _files=[])
+
     def is_intact(self) -> bool:
         """False if its commit has expired, or the table was deleted or made again."""
         return bool(self.head) and self.folder.head(self.version) == self.head

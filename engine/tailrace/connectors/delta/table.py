@@ -1,103 +1,155 @@
-"""Reading a Delta table as a static one: whole at first, and then only what was appended."""
+"""A Delta table as a static one: a version, or a range of the change data feed."""
 
-import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from urllib.parse import unquote
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from deltalake.exceptions import DeltaError
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.delta.log import DeltaLog
-from tailrace.errors import QueryError
+from tailrace.connectors.delta import pieces
+from tailrace.connectors.delta.actions import data_changes, of_kind, stored_rows
+from tailrace.connectors.delta.inputs import chosen_snapshot, require_columns
+from tailrace.connectors.delta.replay import VersionExpired, commits_between
+from tailrace.connectors.delta.scan import FileScan
+from tailrace.connectors.delta.schema_changes import schema_changes
+from tailrace.connectors.delta.snapshot import Snapshot, at_version
+from tailrace.connectors.delta.versions import Timeline, instant_ms
+from tailrace.connectors.protocols.tables import (
+    TableVersion,
+    prefers_whole_read,
+    require_table_size,
+)
+from tailrace.errors import Refused
+from tailrace.formats.decoding import Request
+from tailrace.spec.connectors.delta_inputs import DeltaTable
+from tailrace.spec.inputs import Table
+from tailrace.storage import Storage
 
-_USUAL_COMPRESSION, _VALUE_BYTES = 4, 16
+_VALUE_BYTES = 16
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    version: int
-    commit: bytes
-    """Distinguishes this version from the same one of a table that was deleted and recreated."""
-    has_plain_files: bool
-    """Whether files name their columns as the table does."""
+class _Version(TableVersion):
+    snapshot: Snapshot
 
 
-def size_of(log: DeltaLog, columns: int) -> int:
-    """The estimated size in memory of that many columns. The log must be loaded."""
-    table = log.open(log.version)
-    files = pa.table(table.get_add_actions(flatten=True))
-    stored, rows = (pc.sum(files[name]).as_py() or 0 for name in ("size_bytes", "num_records"))
-    share = max(1, columns) / len(table.schema().fields)
-    return int(max(stored * share * _USUAL_COMPRESSION, rows * max(1, columns) * _VALUE_BYTES))
+@dataclass(frozen=True)
+class _Split:
+    scan: FileScan = field(compare=False)
+    pieces: list[Json]
+    size_bytes: int
+
+    def read(self) -> Iterator[pa.Table]:
+        return pieces.read_pieces(self.scan, self.pieces)
 
 
-def read_version(
-    log: DeltaLog, schema: pa.Schema, version: int | None = None
-) -> tuple[Snapshot, Iterator[pa.Table]]:
-    """Reads the given columns of a version, by default the newest."""
-    table = log.open(version)
-    present = [field.name for field in table.schema().fields]
-    if lost := next((name for name in schema.names if name not in present), None):
-        raise QueryError(f"{log.store.url} has lost the column {lost}. Start the query again.")
-
-    def rows() -> Iterator[pa.Table]:
-        try:
-            for batch in pa.RecordBatchReader.from_stream(table.scan(schema.names or present[:1])):
-                yield _as(schema, pa.Table.from_batches([batch]))
-        except (DeltaError, pa.ArrowException, OSError) as error:
-            raise log.unreadable(error) from None
-
-    mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
-    return Snapshot(table.version(), log.commit(table.version()), mapping == "none"), rows()
-
-
-def appended(
-    log: DeltaLog, schema: pa.Schema, since: Snapshot
-) -> tuple[Snapshot, list[pa.Table]] | None:
-    """The newest version and its new rows, unless the table has changed in another way."""
-    if not since.commit or log.commit(since.version) != since.commit:
-        return None
-    adds: list[Json] = []
-    while commit := log.commit(since.version + 1):
-        since = replace(since, version=since.version + 1, commit=commit)
-        actions = [json.loads(line) for line in commit.splitlines() if line]
-        if _changes(actions, "remove") or any({"metaData", "protocol"} & {*a} for a in actions):
-            return None
-        adds += _changes(actions, "add")
-    if adds and not (since.has_plain_files and all(map(_is_plain, adds))):
-        return None
-    try:
-        return since, [_rows_of(log, add, schema) for add in adds]
-    # Fall back to deltalake, which reads more kinds of file.
-    except (pa.ArrowException, KeyError, FileNotFoundError):
-        return None
-
-
-def _changes(actions: Iterable[Json], kind: str) -> list[Json]:
-    """The actions that change rows. Those of a compaction do not."""
-    return [each[kind] for each in actions if kind in each and each[kind].get("dataChange", True)]
-
-
-def _is_plain(add: Json) -> bool:
-    return not (add.get("deletionVector") or ":" in add["path"] or add["path"].startswith("/"))
-
-
-def _rows_of(log: DeltaLog, add: Json, schema: pa.Schema) -> pa.Table:
-    data, folders = pa.BufferReader(log.store.get(unquote(add["path"]))), add["partitionValues"]
-    stored = [name for name in schema.names if name not in folders]
-    rows = pq.ParquetFile(data, coerce_int96_timestamp_unit="us").read(stored, use_threads=False)
-    for name in folders.keys() & schema.names:
-        rows = rows.append_column(
-            name, pa.repeat(pa.scalar(folders[name] or None, "utf8"), len(rows))
+def split_table(spec: Table, storage: Storage, request: Request, target_bytes: int) -> list[_Split]:
+    options = spec.options_as(DeltaTable)
+    snapshot = _snapshot(options, storage, request)
+    sized = [(p, _decoded_size(p, snapshot, request)) for p in _files(snapshot, options)]
+    if prefers_whole_read(spec, sum(size for _, size in sized)):
+        return []
+    scan, splits, held, held_bytes = FileScan.of(snapshot, request), [], list[Json](), 0
+    for file, size in sized:
+        piece, count = (
+            file if "version" in file else pieces.piece_of(file),
+            1 + size // target_bytes,
         )
-    return _as(schema, rows)
+        for n in range(count):
+            span = [piece["size"] * at // count for at in (n, n + 1)]
+            held.append(piece | {"span": span} if count > 1 else piece)
+            if (held_bytes := held_bytes + size // count) > target_bytes // 2:
+                splits.append(_Split(scan, held, held_bytes))
+                held, held_bytes = [], 0
+    return [*splits, _Split(scan, held, held_bytes)] if held else splits
 
 
-def _as(schema: pa.Schema, rows: pa.Table) -> pa.Table:
-    rows = rows.select(schema.names)
-    # Casting to no columns would lose the row count.
-    return rows.cast(schema) if schema.names else rows
+def read_table(
+    spec: Table, storage: Storage, request: Request, known: TableVersion | None
+) -> TableVersion:
+    options = spec.options_as(DeltaTable)
+    is_fixed = options.version_as_of is not None or options.timestamp_as_of
+    if isinstance(known, _Version) and is_fixed:
+        return known
+    snapshot, parts, files = _snapshot(options, storage, request), [request.empty()], None
+    if isinstance(known, _Version):
+        files = _appended(known.snapshot, snapshot, options)
+        parts = parts if files is None else [known.rows]
+    files = _files(snapshot, options) if files is None else files
+    size = parts[0].nbytes
+    for rows in pieces.read_pieces(FileScan.of(snapshot, request), files):
+        parts.append(rows)
+        require_table_size(size := size + rows.nbytes)
+    rows = pa.concat_tables(parts) if parts[1:] else parts[0]
+    return _Version(rows, f"version {snapshot.version}", snapshot)
+
+
+def _snapshot(options: DeltaTable, storage: Storage, request: Request) -> Snapshot:
+    snapshot = chosen_snapshot(options, storage)
+    require_columns(snapshot, options, request.fields)
+    return snapshot
+
+
+def _files(snapshot: Snapshot, options: DeltaTable) -> Sequence[Json]:
+    if options.read_change_feed:
+        return list(_changes(snapshot, options))
+    return pieces.oldest_first(snapshot.files)
+
+
+def _decoded_size(file: Json, snapshot: Snapshot, request: Request) -> int:
+    columns = max(1, len(request.fields))
+    stored = file["size"] * columns // max(columns, len(snapshot.struct["fields"]))
+    counted = (stored_rows(file) or 0) * columns * _VALUE_BYTES
+    return int(max(stored * pieces.USUAL_COMPRESSION, counted))
+
+
+def _appended(old: Snapshot, new: Snapshot, options: DeltaTable) -> list[Json] | None:
+    """The files with the new rows, unless the table has changed in another way."""
+    if (old.version, old.head) == (new.version, new.head):
+        return []
+    if options.read_change_feed or old.metadata != new.metadata or not old.is_intact():
+        return None
+    adds = []
+    for commit in commits_between(new.folder, old.version, new.version):
+        if data_changes("remove", commit.actions):
+            return None
+        adds += data_changes("add", commit.actions)
+    return adds
+
+
+def _changes(newest: Snapshot, options: DeltaTable) -> Iterator[Json]:
+    """They are read with the newest schema, which each version's must fit."""
+    folder, timeline = newest.folder, Timeline(newest)
+    first, last = _range(timeline, options)
+    with suppress(VersionExpired):
+        _require_same_columns(newest, at_version(folder, first).metadata, first)
+    for commit in commits_between(folder, first - 1, last):
+        for metadata in of_kind("metaData", commit.actions):
+            _require_same_columns(newest, metadata, commit.version)
+        yield from pieces.change_pieces(folder, commit, timeline.time_ms(commit.version))
+
+
+def _range(timeline: Timeline, options: DeltaTable) -> tuple[int, int]:
+    first, last, newest = options.starting_version or 0, options.ending_version, timeline.newest
+    if options.starting_timestamp:
+        first = timeline.first_from(instant_ms(options.starting_timestamp))
+    if options.ending_timestamp:
+        last = timeline.newest_at(instant_ms(options.ending_timestamp))
+    timeline.require(first, timeline.versions)
+    if last is not None and last < first:
+        raise Refused(
+            f"[DELTA_INVALID_CDC_RANGE] The changes would start at version {first} and end at "
+            f"version {last}. Give an end that is no earlier than the start."
+        )
+    return first, newest if last is None else min(last, newest)
+
+
+def _require_same_columns(newest: Snapshot, metadata: Json, version: int) -> None:
+    pieces.require_change_feed(newest.folder, metadata, version)
+    for change in schema_changes(metadata, newest.metadata):
+        if change.kind not in ("add", "widen"):
+            raise Refused(
+                f"[DELTA_CHANGE_DATA_FEED_INCOMPATIBLE_SCHEMA_CHANGE] After version {version} of "
+                f"{newest.folder}, {change.description}. Start from a later version."
+            )

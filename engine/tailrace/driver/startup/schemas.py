@@ -30,6 +30,8 @@ def with_schema(entry: AnyInput, storage: Storage, saved: str | None = None) -> 
     if not entry.finds_schema:
         return entry
     is_source = isinstance(entry, Source)
+    if entry.options.is_table_format:
+        saved = None  # As in Spark, a restart takes the columns that the table has then.
     find = (source_connector if is_source else table_connector)(entry.kind).find_schema
     try:
         if find is None and entry.format_name not in ("text", "binary"):

@@ -1,8 +1,9 @@
-"""Delta Lake as a sink."""
+"""Delta Lake as a sink, and its three roles."""
 
 from typing import Annotated
 
 from tailrace.spec import cel
+from tailrace.spec.connectors.delta_inputs import DeltaSource, DeltaTable
 from tailrace.spec.connectors.options import Declaration, Role, SinkOptions
 from tailrace.spec.fields import Location, matching
 
@@ -25,6 +26,8 @@ class DeltaSink(SinkOptions):
 CONNECTORS = [
     Declaration(
         name="delta",
+        source=Role(DeltaSource, "Read a Delta Lake table's rows, and then each new version's."),
+        table=Role(DeltaTable, "One version of a Delta Lake table, or a range of its changes."),
         sink=Role(DeltaSink, "Add rows to a Delta Lake table, exactly once. Needs append mode."),
     )
 ]
