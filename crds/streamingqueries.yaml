@@ -1947,7 +1947,7 @@ spec:
                         maximum: 10000
                         default: 1000
                   delta:
-                    description: Add rows to a Delta Lake table, exactly once. Needs append mode.
+                    description: Add or update rows in a Delta Lake table, exactly once.
                     type: object
                     required:
                     - path
@@ -1963,6 +1963,38 @@ spec:
                         type: array
                         items:
                           type: string
+                      key:
+                        description: Columns that identify a row. A row with a key that the table has
+                          replaces the old one. Update mode needs it.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                      mergeSchema:
+                        description: Add the query's columns and struct fields to a table that lacks them.
+                        type: boolean
+                        default: false
+                      overwriteSchema:
+                        description: In complete mode, give the table the query's columns and `partitionBy`.
+                        type: boolean
+                        default: false
+                      partitionOverwriteMode:
+                        description: With `dynamic`, complete mode replaces only the partitions that the
+                          result has rows in.
+                        type: string
+                        enum:
+                        - static
+                        - dynamic
+                        default: static
+                      properties:
+                        description: 'The properties of a new table, such as `delta.enableChangeDataFeed:
+                          "true"`.'
+                        type: object
+                        additionalProperties:
+                          type: string
+                      userMetadata:
+                        description: A note for each commit, which the table's history shows.
+                        type: string
                     x-kubernetes-validations:
                     - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
                       message: must not hold a user name or password. Use a credentialsSecret in spec.storage
@@ -2527,7 +2559,7 @@ spec:
                           maximum: 10000
                           default: 1000
                     delta:
-                      description: Add rows to a Delta Lake table, exactly once. Needs append mode.
+                      description: Add or update rows in a Delta Lake table, exactly once.
                       type: object
                       required:
                       - path
@@ -2543,6 +2575,39 @@ spec:
                           type: array
                           items:
                             type: string
+                        key:
+                          description: Columns that identify a row. A row with a key that the table has
+                            replaces the old one. Update mode needs it.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        mergeSchema:
+                          description: Add the query's columns and struct fields to a table that lacks
+                            them.
+                          type: boolean
+                          default: false
+                        overwriteSchema:
+                          description: In complete mode, give the table the query's columns and `partitionBy`.
+                          type: boolean
+                          default: false
+                        partitionOverwriteMode:
+                          description: With `dynamic`, complete mode replaces only the partitions that
+                            the result has rows in.
+                          type: string
+                          enum:
+                          - static
+                          - dynamic
+                          default: static
+                        properties:
+                          description: 'The properties of a new table, such as `delta.enableChangeDataFeed:
+                            "true"`.'
+                          type: object
+                          additionalProperties:
+                            type: string
+                        userMetadata:
+                          description: A note for each commit, which the table's history shows.
+                          type: string
                       x-kubernetes-validations:
                       - rule: '!self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
                         message: must not hold a user name or password. Use a credentialsSecret in spec.storage
@@ -3955,10 +4020,13 @@ spec:
               message: a Python job sets its own sql and sinks
             - rule: '!has(self.sink) || !has(self.sinks)'
               message: takes sink or sinks, not both
-            - rule: self.outputMode.lowerAscii() == 'append' || (!has(self.sink) || !(has(self.sink.delta)
-                || has(self.sink.files))) && (!has(self.sinks) || self.sinks.all(s, !(has(s.delta) ||
-                has(s.files))))
-              message: delta and files take only outputMode append, as written rows never change
+            - rule: self.outputMode.lowerAscii() == 'append' || (!has(self.sink) || !(has(self.sink.files)))
+                && (!has(self.sinks) || self.sinks.all(s, !(has(s.files))))
+              message: files take only outputMode append, as written rows never change
+            - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.delta)
+                || has(self.sink.delta.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.delta) ||
+                has(s.delta.key)))
+              message: delta needs a key in outputMode update, to know which row to replace
             - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.postgres)
                 || has(self.sink.postgres.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.postgres)
                 || has(s.postgres.key)))

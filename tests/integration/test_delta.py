@@ -170,17 +170,17 @@ def test_a_table_with_column_mapping_gets_its_own_names(project):
 
 
 def test_what_cannot_be_kept_intact_is_refused_at_the_start(project):
-    k, generated = column("k", "integer"), {"delta.generationExpression": "k + 1"}
+    k, generated = column("k", "integer"), {"delta.generationExpression": "no_such(k)"}
     for fields, options, message in [
         ([column("k", "short")], {}, "k as short, which cannot keep every int"),
         ([column("k", "float")], {}, "k as float"),
         ([column("kk", "integer")], {}, "has no column k"),
         ([k, column("w", "long", False)], {}, "needs a value for w"),
         ([k, column("p", "long")], {"partition_by": ["p"]}, "partitioned by p. Select it"),
-        ([k, column("g", "integer", **generated)], {}, "generated column g"),
+        ([k, column("g", "integer", **generated)], {}, "column g, line 1.*no_such"),
         ([k, column("i", "long", **{"delta.identity.start": 1})], {}, "identity column i"),
         ([k], {"features": ["rowTracking", "domainMetadata"]}, "uses rowTracking,"),
-        ([k], {"settings": {"delta.constraints.c": "k / 2 > 0"}}, "constraint c .* cannot check"),
+        ([k], {"settings": {"delta.constraints.c": "j > 0"}}, "constraint c .* no column j"),
     ]:
         create(project.out, *fields, **options)
         with pytest.raises(Refused, match=f"The Delta table at {project.out} .*{message}"):
@@ -189,7 +189,6 @@ def test_what_cannot_be_kept_intact_is_refused_at_the_start(project):
     for options, message in [
         ({"sql": "SELECT k + 1 FROM t"}, "cannot have a column named"),
         ({"sql": "SELECT INTERVAL 1 DAY AS i FROM t"}, "no type for i"),
-        ({"path": f"{project.out}%20"}, "for an escape"),
         ({"partitionBy": ["k"]}, "a column that it is not partitioned by"),
         ({"partitionBy": ["x"]}, "'x', which is no column"),
     ]:
@@ -204,17 +203,19 @@ def test_what_cannot_be_kept_intact_is_refused_at_the_start(project):
 
 
 def test_rival_drivers_add_a_batch_once_among_other_writers(project, monkeypatch):
-    append, spec = DeltaLog.append, into(project)
+    commit, spec = DeltaLog.commit, into(project)
 
-    def overtaken(log, *batch):
-        monkeypatch.setattr(DeltaLog, "append", append)
+    def overtaken(log, transaction):
+        if not log.snapshot:
+            return commit(log, transaction)
+        monkeypatch.setattr(DeltaLog, "commit", commit)
         write_deltalake(project.out, pa.table({"k": pa.array([0], pa.int32())}), mode="append")
         project.add([{"k": 2}])
         run(spec)
-        return append(log, *batch)
+        return commit(log, transaction)
 
     project.add([{"k": 1}])
-    monkeypatch.setattr(DeltaLog, "append", overtaken)
+    monkeypatch.setattr(DeltaLog, "commit", overtaken)
     with pytest.raises(Fenced):
         run(spec)
     assert read(project.out) == [(0,), (1,), (2,)]

@@ -80,7 +80,7 @@ def test_a_deleted_table_is_made_again_only_with_a_new_checkpoint(project, outpu
 def test_a_vacuum_that_began_before_the_restart_takes_no_file_in_use(project, output, monkeypatch):
     feed(project, spec := spec_of(project, output), 1)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(DeltaLog, "append", lambda *_: 1 / 0)
+        patch.setattr(DeltaLog, "commit", lambda *_: 1 / 0)
         feed(project, spec, 2)
     unused = DeltaTable(project.out).vacuum(0, enforce_retention_duration=False, full=True)
     assert len(unused) == 1
@@ -136,8 +136,9 @@ def test_a_writer_that_only_the_log_s_checkpoint_knows_is_noticed(spark, project
 @pytest.mark.parametrize("commit_is", ["there", "expired", "expired and compacted"])
 def test_a_table_whose_transactions_are_one_ahead_loses_no_batch(spark, tmp_path, commit_is):
     """As 0.2.0 left it after version 5."""
+    write_deltalake(tmp_path, pa.table({"k": pa.array([], pa.int64())}))
     save(spark, tmp_path, 5)
-    (file,), commit = tmp_path.glob("*.parquet"), tmp_path / f"_delta_log/{1:020}.json"
+    (file,), commit = tmp_path.glob("part-000000*.parquet"), tmp_path / f"_delta_log/{1:020}.json"
     file = file.rename(file.with_name(file.name.replace("0000000000", "0000000006", 1)))
     about, transaction, add = map(json.loads, commit.read_text().splitlines())
     about["commitInfo"]["operation"], transaction["txn"]["version"] = "STREAMING UPDATE", 6

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from tailrace import QueryError
-from tailrace.connectors.delta.log import DeltaLog
+from tailrace.connectors.delta.folder import TableFolder
+from tailrace.connectors.delta.snapshot import at_version
 from tailrace.spec.storage import S3
 from tailrace.storage import Storage, object_store
 from tailrace.storage.credentials import s3_access
@@ -48,7 +49,7 @@ def test_the_manifests_endpoint_wins_over_every_variable(bucket, minio, stand_in
     object_store._client.cache_clear()
     settings = {"s3": {"endpoint": minio.endpoint, "region": "us-east-1"}}
     query = run(spec_in(bucket, sink={"delta": {"path": f"{bucket}/out"}}, storage=settings))
-    assert len(DeltaLog(f"{bucket}/out", query.launch.storage).open().file_uris()) == 1
+    assert len(at_version(TableFolder(f"{bucket}/out", query.launch.storage), 1).files) == 1
     assert stand_in.asked == []
 
 
@@ -59,7 +60,7 @@ def test_a_jobs_keys_are_not_mixed_with_the_machines_token(bucket, minio, monkey
     object_store._client.cache_clear()
     storage = Storage(Path(), replace(s3_access(S3()), carried=access.carried))
     assert storage.open(bucket).get("in/a.json") == lines(1)
-    assert len(DeltaLog(f"{bucket}/out", storage).open().file_uris()) == 1
+    assert len(at_version(TableFolder(f"{bucket}/out", storage), 1).files) == 1
 
 
 def test_folder_markers_are_no_files(bucket, minio):

@@ -11,6 +11,10 @@ from tailrace.datatypes.semantics import Semantics
 class TableSql:
     semantics: Semantics
 
+    @property
+    def zone(self) -> str:
+        return self.semantics.zone
+
     def __call__(self, sql: str, fields: tuple[Field, ...], result: Field) -> RowExpression:
         from tailrace.sql.row_expressions import compiled
 

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable
 
-from tailrace.checkpoint.records import Json
-
-Actions = list[Json]
+from tailrace.connectors.delta.actions import Actions, commit_info, of_kind
 
 
 def transactions(commit: Actions) -> dict[str, int]:
-    return {each["appId"]: each["version"] for each in _of_kind("txn", commit)}
+    return {each["appId"]: each["version"] for each in of_kind("txn", commit)}
 
 
-def operation(commit: Actions) -> str:
-    return str(_about(commit).get("operation", ""))
+def bears_on(app_id: str, commit: Actions) -> bool:
+    """Whether it may change which of the writer's transactions survive."""
+    return _operation(commit) == "RESTORE" or app_id in transactions(commit)
 
 
 def has_incremented_version(commit: Actions) -> bool:
@@ -20,7 +19,8 @@ def has_incremented_version(commit: Actions) -> bool:
 
     Release 0.2.0 did that, and logged the write as a streaming update.
     """
-    return _about(commit).get("engineInfo") == "Tailrace" and operation(commit) != "WRITE"
+    is_ours = commit_info(commit).get("engineInfo") == "Tailrace"
+    return is_ours and _operation(commit) == "STREAMING UPDATE"
 
 
 def surviving_transactions(newest_first: Iterable[Actions], app_id: str) -> dict[str, int] | None:
@@ -32,22 +32,19 @@ def surviving_transactions(newest_first: Iterable[Actions], app_id: str) -> dict
     back: set[str] = set()
     surviving = None
     for commit in newest_first:
-        added, removed = ({a["path"] for a in _of_kind(kind, commit)} for kind in ("add", "remove"))
+        added, removed = ({a["path"] for a in of_kind(kind, commit)} for kind in ("add", "remove"))
+        is_undone = added & gone or removed & back
         if app_id in (recorded := transactions(commit)):
-            if not added & gone:
+            if not is_undone:
                 return surviving and recorded
             surviving = {app_id: recorded[app_id] - 1}
-        elif operation(commit) == "RESTORE":
+        if _operation(commit) == "RESTORE":
             back |= added - gone
             gone |= removed - back
-        elif added & gone:  # Such as an OPTIMIZE, whose file held the rows of those it removed.
+        elif is_undone:  # Such as an OPTIMIZE, whose file held the rows of those it removed.
             gone |= removed - back
     return surviving
 
 
-def _of_kind(kind: str, commit: Actions) -> list[Json]:
-    return [action[kind] for action in commit if action.get(kind)]
-
-
-def _about(commit: Actions) -> Json:
-    return next(iter(_of_kind("commitInfo", commit)), {})
+def _operation(commit: Actions) -> str:
+    return str(commit_info(commit).get("operation", ""))

@@ -1,71 +1,156 @@
-"""What a table asks of the files that are added to it, and the features that we refuse."""
+"""What a table asks of the files that are added to it, and the changes that a write makes to it."""
 
 import json
+import uuid
 import zlib
-from collections.abc import Collection, Sequence
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Self
 
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json, Record
 from tailrace.connectors.columns import find_name
-from tailrace.connectors.delta import constraints, schema
+from tailrace.connectors.delta import protocol_versions, schema
+from tailrace.connectors.delta.actions import now_ms
+from tailrace.connectors.delta.folder import TableFolder
+from tailrace.connectors.delta.settings import is_on
+from tailrace.connectors.delta.snapshot import Snapshot
+from tailrace.connectors.delta.statistics import as_json, indexed_paths
 from tailrace.datatypes import Field
 from tailrace.errors import Refused, excerpt, suggest
 
-# Features that do not affect an append, and those that are handled or refused where they apply.
-_KNOWN_FEATURES = {
-    *("appendOnly", "changeDataFeed", "deletionVectors", "domainMetadata", "v2Checkpoint"),
-    *("typeWidening", "vacuumProtocolCheck", "timestampNtz", "variantType", "clustering"),
-    *("invariants", "checkConstraints", "columnMapping", "allowColumnDefaults"),
-    *("generatedColumns", "identityColumns"),
-}
-_REFUSED_COLUMNS = {"delta.generationExpression": "generated", "delta.identity.start": "identity"}
+MAPPING_MODE, CONSTRAINT = "delta.columnMapping.mode", "delta.constraints."
+_LAST_ID = "delta.columnMapping.maxColumnId"
+_OF_THE_FEED = ("_change_type", "_commit_version", "_commit_timestamp")
+
+
+@contextmanager
+def naming(folder: TableFolder) -> Iterator[None]:
+    """A layout's refusals lack their subject."""
+    try:
+        yield
+    except Refused as error:
+        if not str(error)[:1].islower():
+            raise
+        raise Refused(f"The Delta table at {folder.url} {error}") from None
+
+
+def require_writable(snapshot: Snapshot) -> None:
+    with naming(snapshot.folder):
+        TableLayout.of(snapshot).require_features()
 
 
 class TableLayout(Record):
-    writer_version: int
-    features: list[str]
+    protocol: Json = {}  # noqa: RUF012  Pydantic copies a default.
     struct: Json
     partition_by: list[str]
     settings: dict[str, str]
 
     @classmethod
-    def for_new_table(cls, columns: Sequence[Field], partition_by: Sequence[str]) -> "TableLayout":
-        names, has_ntz = [f.name for f in columns], dt.struct_of(columns).contains("timestamp_ntz")
-        for wanted in partition_by:
-            if not find_name(wanted, names):
-                raise Refused(
-                    f"cannot be partitioned by {excerpt(wanted)}, which is no column of the result."
-                    + suggest(wanted, names)
-                )
+    def of(cls, snapshot: Snapshot) -> Self:
         return cls(
-            writer_version=7 if has_ntz else 1,
-            features=["timestampNtz"] if has_ntz else [],
-            struct=schema.new_type(dt.struct_of(columns)),
-            partition_by=list({find_name(name, names) or name: None for name in partition_by}),
-            settings={},
+            protocol=snapshot.protocol,
+            struct=snapshot.struct,
+            partition_by=snapshot.partition_by,
+            settings=snapshot.settings,
         )
+
+    @classmethod
+    def new(cls, struct: Json, partition_by: Sequence[str], settings: Mapping[str, str]) -> Self:
+        return cls(struct={}, partition_by=[], settings={}).changed(struct, partition_by, settings)
+
+    def changed(
+        self,
+        struct: Json | None = None,
+        partition_by: Sequence[str] | None = None,
+        settings: Mapping[str, str] | None = None,
+    ) -> Self:
+        """With ids for new columns, and the protocol that it then needs."""
+        given = dict(self.settings if settings is None else settings)
+        struct = json.loads(json.dumps(struct or self.struct))
+        if given.get(MAPPING_MODE, "none").lower() == "none":
+            schema.require_plain_names(struct)
+        else:
+            last_id = int(self.settings.get(_LAST_ID, 0))
+            # Files that were written without mapping keep their columns' names.
+            keeps_names = bool(self.struct) and not self.is_mapped
+            given[_LAST_ID] = str(schema.assign_ids(struct, last_id, keeps_names=keeps_names))
+        names = [field["name"] for field in struct["fields"]]
+        wanted = self.partition_by if partition_by is None else partition_by
+        if unknown := next((name for name in wanted if not find_name(name, names)), None):
+            raise Refused(
+                f"cannot be partitioned by {excerpt(unknown)}, which is no column of it."
+                + suggest(unknown, names)
+            )
+        layout = type(self)(
+            protocol=protocol_versions.protocol_for(struct, given, self.protocol),
+            struct=struct,
+            partition_by=list({find_name(name, names) or name: None for name in wanted}),
+            settings=protocol_versions.without_protocol(given),
+        )
+        layout._require_valid()
+        return layout
+
+    def evolved(self, columns: Sequence[Field]) -> Self:
+        """With those of the columns and their struct fields that it lacks."""
+        struct = schema.evolved(self.struct, dt.struct_of(columns))
+        return self if struct == self.struct else self.changed(struct)
+
+    def actions_after(self, snapshot: Snapshot | None, **metadata: str | None) -> list[Json]:
+        """The actions that give the table this layout, and such metadata as a description."""
+        old = snapshot.metadata if snapshot else {"id": str(uuid.uuid4()), "createdTime": now_ms()}
+        new = {"format": {"provider": "parquet", "options": {}}} | old | metadata
+        if not snapshot or self != TableLayout.of(snapshot):
+            new["schemaString"], new["configuration"] = as_json(self.struct), self.settings
+            new["partitionColumns"] = self.partition_by
+        new = {name: value for name, value in new.items() if value is not None}
+        is_same = snapshot and snapshot.protocol == self.protocol
+        actions = [] if is_same else [{"protocol": self.protocol}]
+        is_kept = all(new.get(name) == old.get(name) for name in new | old)
+        return actions if is_kept else [*actions, {"metaData": new}]
+
+    @property
+    def features(self) -> list[str]:
+        return self.protocol.get("writerFeatures") or []
 
     @property
     def is_mapped(self) -> bool:
-        return self.settings.get("delta.columnMapping.mode", "none").lower() != "none"
+        return self.settings.get(MAPPING_MODE, "none").lower() != "none"
+
+    @property
+    def records_changes(self) -> bool:
+        return is_on(self.settings, "delta.enableChangeDataFeed")
+
+    @property
+    def is_append_only(self) -> bool:
+        return is_on(self.settings, "delta.appendOnly")
 
     def fields(self, names: Collection[str]) -> list[Json]:
         folded = {name.lower() for name in names}
         return [field for field in self.struct["fields"] if field["name"].lower() in folded]
 
+    def expressions(self, key: str) -> dict[str, str]:
+        """By column, the SQL under a key of its metadata."""
+        return {
+            f["name"]: f["metadata"][key] for f in self.struct["fields"] if key in f["metadata"]
+        }
+
     def conditions(self) -> dict[str, str]:
         found = {
-            key.removeprefix("delta.constraints."): condition
+            key.removeprefix(CONSTRAINT): condition
             for key, condition in self.settings.items()
-            if key.startswith("delta.constraints.")
+            if key.startswith(CONSTRAINT)
         }
         for path, field in schema.walk(self.struct):
             if invariant := field["metadata"].get("delta.invariants"):
                 found[f"on {'.'.join(path)}"] = json.loads(invariant)["expression"]["expression"]
         return found
+
+    def indexed(self) -> list[list[str]]:
+        """The paths of the columns and struct fields that get statistics, as files name them."""
+        fields = [f for f in self.struct["fields"] if f["name"] not in self.partition_by]
+        wants_all = "clustering" in self.features
+        return indexed_paths(fields, self.settings, is_mapped=self.is_mapped, wants_all=wants_all)
 
     def fingerprint(self, names: Collection[str]) -> int:
         """Changes if files with these columns may no longer be right for the table."""
@@ -76,11 +161,12 @@ class TableLayout(Record):
             for _, f in schema.walk({"type": "struct", "fields": self.fields(names)})
         ]
         required = [field["name"] for field in self.struct["fields"] if not field["nullable"]]
-        rules = [written, required, self.partition_by, sorted(self.conditions().values())]
+        conditions = [*self.conditions().values(), *self.expressions(schema.GENERATED).values()]
+        rules = [written, required, self.partition_by, sorted(conditions)]
         return zlib.crc32(json.dumps(rules).encode())
 
     def require_fit(self, columns: Sequence[Field], partition_by: Sequence[str]) -> None:
-        self._require_features()
+        self.require_features()
         schema.require_assignable(dt.struct_of(columns), self.struct)
         ours, theirs = ([n.lower() for n in names] for names in (partition_by, self.partition_by))
         if ours and list(dict.fromkeys(ours)) != theirs:
@@ -90,44 +176,36 @@ class TableLayout(Record):
             )
         given = {column.name.lower() for column in columns}
         for field in self.fields(theirs):
-            if field["name"].lower() not in given:
+            if field["name"].lower() not in given and not schema.is_computed(field):
                 raise Refused(f"is partitioned by {field['name']}. Select it in the query.")
-            if not isinstance(field["type"], str) or field["type"] == "binary":
-                raise Refused(f"cannot be partitioned by {field['name']}, as it is no plain value.")
         if given <= set(theirs):
             raise Refused("needs a column that it is not partitioned by. Select one.")
-        self.fitted(dt.arrow_schema(columns).empty_table())
 
-    def fitted(self, rows: pa.Table) -> pa.Table:
-        """Checks the rows against the table's rules, and converts them to its names and types."""
-        given, columns = {name.lower(): name for name in rows.column_names}, {}
-        for field in self.fields(given):
-            name = field["name"]
-            values = pa.concat_arrays(rows[given[name.lower()]].chunks)
-            if name in self.partition_by and values.type == pa.string():
-                values = pc.if_else(pc.equal(values, ""), None, values)  # As Spark.
-            schema.require_values(values, field, name)
-            columns[name] = schema.conform(values, field, name)
-        for name, condition in self.conditions().items():
-            absent = self.fields(constraints.names_in(name, condition) - given.keys())
-            nulls = {f["name"]: pa.nulls(len(rows), schema.arrow_field(f).type) for f in absent}
-            constraints.enforce_constraint(name, condition, pa.table(columns | nulls))
-        return pa.table(columns)
-
-    def _require_features(self) -> None:
-        unknown = sorted(set(self.features) - _KNOWN_FEATURES)
-        if unknown or self.writer_version > 7:
-            what = ", ".join(unknown) or f"writer version {self.writer_version}"
-            raise Refused(
-                f"uses {what}, which Tailrace cannot keep intact. Write to another table, or "
-                "remove it with ALTER TABLE ... DROP FEATURE."
-            )
+    def require_features(self) -> None:
+        protocol_versions.require_writable(self.protocol["minWriterVersion"], self.features)
         for path, field in schema.walk(self.struct):
-            kinds = [kind for key, kind in _REFUSED_COLUMNS.items() if key in field["metadata"]]
-            if not (declared := schema.declared_text_type(field)).startswith("varchar("):
-                kinds += filter(None, [declared])
-            if kinds:
+            declared = schema.declared_text_type(field)
+            kind = "identity" if "delta.identity.start" in field["metadata"] else declared
+            if kind and not kind.startswith("varchar("):
                 raise Refused(
-                    f"has the {kinds[0]} column {'.'.join(path)}, which Tailrace cannot fill as "
-                    "Spark would. Write to a table in which it is a plain column."
+                    f"has the {kind} column {'.'.join(path)}, which Tailrace cannot fill as Spark "
+                    "would. Write to a table in which it is a plain column."
                 )
+        for field in self.fields(self.partition_by):
+            if not isinstance(field["type"], str) or field["type"] == "binary":
+                raise Refused(f"cannot be partitioned by {field['name']}, as it is no plain value.")
+
+    def require_plain_types(self) -> None:
+        """To replace a file, every column must be written."""
+        for field in self.struct["fields"]:
+            schema.arrow_field(field)
+
+    def _require_valid(self) -> None:
+        self.require_features()
+        if len(self.partition_by) == len(self.struct["fields"]):
+            raise Refused("needs a column that it is not partitioned by. Add one.")
+        if self.records_changes and (taken := self.fields(_OF_THE_FEED)):
+            raise Refused(
+                f"cannot have a change data feed and the column {taken[0]['name']}, which the feed "
+                "adds. Drop or rename the column."
+            )

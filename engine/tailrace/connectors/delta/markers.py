@@ -14,37 +14,29 @@ _EXPIRY = "delta.setTransactionRetentionDuration"
 
 class DeltaMarkers:
     def __init__(self, log: DeltaLog, guard: Guard) -> None:
-        self._log, self._guard, self._folder = log, guard, MarkerFolder(log.store)
+        self._log, self._guard, self._folder = log, guard, MarkerFolder(log.folder.store)
         self._run_key = f"{guard.query_id}-run"
         self._related: list[Marker] = []
-        self._writers: set[str] = set()
+        self._unlisted: list[Marker] = []
+        self._writers: set[str] | None = None
         self._is_listed = False
-        self._unlisted: list[Marker] | None = None
 
-    def look_for_writers(self) -> None:
-        """Finds related queries. Call it before loading the log, and when the log shows a new
-        writer."""
-        origin, listed = self._guard.identity.origin, self._folder.read()
-        if origin:
-            listed.append(Marker(query_id=origin.query_id, batch=0))
-        self._is_listed = self._entry in listed
-        self._related = list(filter(self._guard.is_related, listed))
-        self._log.watched |= {self._run_key, *(marker.query_id for marker in self._related)}
-        self._writers = {*self._log.watched, *self._log.transactions}
+    def forget_writers(self) -> None:
+        self._writers = None
 
     def check(self) -> None:
-        log, recorded = self._log, self._log.transactions
-        if not self._writers.issuperset(recorded):
-            self.look_for_writers()
+        snapshot, recorded = self._log.snapshot, self._log.transactions
+        if self._writers is None or not self._writers.issuperset(recorded):
+            self._look_for_writers(set(recorded))
         found = [m.at(recorded[m.query_id]) for m in self._related if m.query_id in recorded]
-        if log.batch > 0:
+        if (batch := self._log.batch) > 0:
             run = recorded.get(self._run_key)
             run_id = f"{run:0{RUN_ID_DIGITS}x}" if run else ""
-            found.append(Marker(query_id=self._guard.query_id, batch=log.batch, run_id=run_id))
-        if self._guard.is_new and log.version >= 0:
-            found += self._unlisted_writers()
-        expires = log.version >= 0 and _EXPIRY in log.layout.settings
-        self._guard.check(found, lambda *_: bool(log.open().file_uris()), may_empty=expires)
+            found.append(Marker(query_id=self._guard.query_id, batch=batch, run_id=run_id))
+        if self._guard.is_new:
+            found += self._guard.untraceable(self._unlisted)
+        expires = bool(snapshot and _EXPIRY in snapshot.settings)
+        self._guard.check(found, lambda *_: bool(snapshot and snapshot.files), may_empty=expires)
 
     def for_batch(self, batch: int) -> dict[str, int]:
         """The transactions to commit along with the batch's own."""
@@ -53,13 +45,16 @@ class DeltaMarkers:
             self._is_listed = True
         return {self._run_key: int(self._guard.marker(batch).run_id or "0", 16)}
 
-    def _unlisted_writers(self) -> list[Marker]:
-        if self._unlisted is None:
-            # Read before the folder, because a query adds its marker before it writes.
-            writers = self._log.all_writers()
-            writers -= {marker.query_id for marker in self._folder.read()}
-            self._unlisted = [Marker(query_id=writer, batch=1) for writer in writers]
-        return self._guard.untraceable(self._unlisted)
+    def _look_for_writers(self, recorded: set[str]) -> None:
+        """The folder is read after the log, because a query adds its marker before it writes."""
+        origin, listed = self._guard.identity.origin, self._folder.read()
+        unlisted = recorded - {marker.query_id for marker in listed}
+        self._unlisted = [Marker(query_id=writer, batch=1) for writer in unlisted]
+        if origin:
+            listed.append(Marker(query_id=origin.query_id, batch=0))
+        self._is_listed = self._entry in listed
+        self._related = list(filter(self._guard.is_related, listed))
+        self._writers = {*recorded, self._guard.query_id, self._run_key}
 
     @property
     def _entry(self) -> Marker:

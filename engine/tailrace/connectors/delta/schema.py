@@ -1,6 +1,7 @@
 """Delta's types, which are Spark's in JSON, and fitting a query's values to them by name."""
 
 import re
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from tailrace.errors import BadInput, Refused, excerpt, suggest
 DeltaType = Any
 """A name, or a mapping for a nested type."""
 
+GENERATED, DEFAULT = "delta.generationExpression", "CURRENT_DEFAULT"
+_ID, _PHYSICAL_NAME = "delta.columnMapping.id", "delta.columnMapping.physicalName"
 _PLAIN = (
     r"boolean|byte|short|integer|long|float|double|decimal\(.*|string|binary|date|timestamp(_ntz)?"
 )
@@ -25,7 +28,9 @@ _EXACT_DIGITS = {"float": 7, "double": 15}
 
 def new_type(kind: Type, path: str = "") -> DeltaType:
     if kind.kind == "struct":
-        return {"type": "struct", "fields": [_new_field(field, path) for field in kind.fields]}
+        if len({field.name.lower() for field in kind.fields}) < len(kind.fields):
+            raise Refused(f"cannot tell two fields of {path or 'a row'} apart. Rename one.")
+        return {"type": "struct", "fields": [new_field(field, path) for field in kind.fields]}
     inner = [new_type(field.type, path) for field in kind.fields]
     if kind.kind == "array":
         return {"type": "array", "elementType": inner[0], "containsNull": True}
@@ -37,19 +42,52 @@ def new_type(kind: Type, path: str = "") -> DeltaType:
     return json_name(kind)
 
 
-def _new_field(field: Field, path: str) -> Json:
-    path = _below(path, field.name)
-    if not re.fullmatch(r"[^ ,;{}()\n\t=\0]+", field.name):
-        raise Refused(
-            f"cannot have a column named {excerpt(path)}, because Spark takes no spaces or any of "
-            ",;{}()= there. Rename it with AS."
-        )
-    return {
-        "name": field.name,
-        "type": new_type(field.type, path),
-        "nullable": True,
-        "metadata": {},
-    }
+def new_field(field: Field, path: str = "") -> Json:
+    kind = new_type(field.type, _below(path, field.name))
+    return {"name": field.name, "type": kind, "nullable": True, "metadata": {}}
+
+
+def evolved(target: DeltaType, kind: Type, path: str = "") -> DeltaType:
+    """The type, with the struct fields of `kind` that it lacks."""
+    if isinstance(target, str) or target["type"] != kind.kind:
+        return target
+    if kind.kind != "struct":
+        keys = ["elementType"] if kind.kind == "array" else ["keyType", "valueType"]
+        inner = zip(keys, kind.fields, strict=True)
+        return target | {key: evolved(target[key], field.type, path) for key, field in inner}
+    given, fields = {field.name.lower(): field for field in kind.fields}, []
+    for field in target["fields"]:
+        if found := given.pop(field["name"].lower(), None):
+            field = field | {"type": evolved(field["type"], found.type, _below(path, found.name))}
+        fields.append(field)
+    return target | {"fields": [*fields, *(new_field(field, path) for field in given.values())]}
+
+
+def require_plain_names(struct: Json) -> None:
+    for path, field in walk(struct):
+        if not re.fullmatch(r"[^ ,;{}()\n\t=\0]+", field["name"]):
+            raise Refused(
+                f"cannot have a column named {excerpt('.'.join(path))}, because Spark takes no "
+                "spaces or any of ,;{}()= there. Rename it with AS, or set the table's property "
+                "delta.columnMapping.mode to name."
+            )
+
+
+def assign_ids(struct: Json, last_id: int, *, keeps_names: bool) -> int:
+    """Gives new fields what column mapping needs, in place. Returns the last id."""
+    inner = (field["type"] for _, field in walk(struct) if not isinstance(field["type"], str))
+    for field in (field for each in (struct, *inner) for field in each.get("fields", ())):
+        if _ID not in field["metadata"]:
+            # Not random, so that a restart finds the name that a staged file has.
+            unique = uuid.uuid5(uuid.NAMESPACE_OID, f"{(last_id := last_id + 1)} {field['name']}")
+            name = field["name"] if keeps_names else f"col-{unique}"
+            field["metadata"] |= {_ID: last_id, _PHYSICAL_NAME: name}
+    return last_id
+
+
+def is_computed(field: Json) -> bool:
+    """Whether it gets a value even if a row has none."""
+    return GENERATED in field["metadata"] or DEFAULT in field["metadata"]
 
 
 def children(target: DeltaType) -> list[Json]:
@@ -73,7 +111,7 @@ def walk(target: DeltaType, path: Sequence[str] = ()) -> Iterator[tuple[list[str
 
 
 def stored_name(field: Json) -> str:
-    return str(field["metadata"].get("delta.columnMapping.physicalName", field["name"]))
+    return str(field["metadata"].get(_PHYSICAL_NAME, field["name"]))
 
 
 def arrow_field(field: Json, *, stored: bool = False) -> pa.Field:
@@ -88,7 +126,7 @@ def arrow_field(field: Json, *, stored: bool = False) -> pa.Field:
         layout = pa.map_(inner[0].with_nullable(False), inner[1])
     else:
         layout = pa.struct(inner) if target["type"] == "struct" else pa.list_(inner[0])
-    if stored and (number := field["metadata"].get("delta.columnMapping.id")) is not None:
+    if stored and (number := field["metadata"].get(_ID)) is not None:
         return pa.field(stored_name(field), layout, metadata={"PARQUET:field_id": str(number)})
     return pa.field(field["name"], layout)
 
@@ -108,11 +146,11 @@ def require_assignable(kind: Type, target: DeltaType, path: str = "") -> None:
         place = _below(path, field["name"])
         if found := given.pop(field["name"].lower(), None):
             require_assignable(found.type, field["type"], place)
-        elif not field["nullable"] or "CURRENT_DEFAULT" in field["metadata"]:
+        elif not (field["nullable"] or is_computed(field)):
             raise Refused(f"needs a value for {place}. Select one in the query.")
     if extra := next(iter(given.values()), None):
         raise Refused(
-            f"has no column {_below(path, extra.name)}. Add it with ALTER TABLE, or leave it out "
+            f"has no column {_below(path, extra.name)}. Set mergeSchema to add it, or leave it out "
             f"of the query.{suggest(extra.name, (field['name'] for field in wanted))}"
         )
 

@@ -1,152 +1,247 @@
 """The Delta Lake sink. Each batch is one version of the table, which records the batch's number."""
 
+import json
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import cache
 from urllib.parse import unquote
 
-from tailrace.checkpoint.records import Json, Part, decode, encode
+from tailrace.checkpoint.records import Json, Part, Record, decode, encode
+from tailrace.connectors.delta import checkpoints
+from tailrace.connectors.delta.actions import now_ms, removal, stored_rows
+from tailrace.connectors.delta.destination import (
+    folder_of,
+    key_of,
+    layout_for,
+    options_of,
+    replaces_all,
+    sql_of,
+)
+from tailrace.connectors.delta.fitting import RowFitter
 from tailrace.connectors.delta.layout import TableLayout
 from tailrace.connectors.delta.log import DeltaLog
 from tailrace.connectors.delta.markers import DeltaMarkers
-from tailrace.connectors.delta.writer import FileWriter
+from tailrace.connectors.delta.mutable import DeltaRows, recording
+from tailrace.connectors.delta.overwrites import Replaced
+from tailrace.connectors.delta.snapshot import Snapshot, latest
+from tailrace.connectors.delta.transaction import Transaction
+from tailrace.connectors.delta.writer import AppendWriter
 from tailrace.connectors.files.staging import unshared_folder_error
-from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext
+from tailrace.connectors.mutable.protocol import Conflict
+from tailrace.connectors.mutable.rewriting import despite_conflicts
+from tailrace.connectors.mutable.upserts import UpsertWriter, upsert
+from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext, Writer
 from tailrace.errors import QueryError, Refused, Unavailable
-from tailrace.spec.connectors import delta
-from tailrace.storage import is_s3
 
 _FRESH_S = 60.0
 """For so long after `prepare`, a batch's files are taken to be safe from VACUUM."""
 
 
-def _options(destination: Destination) -> delta.DeltaSink:
-    return destination.spec.options_as(delta.DeltaSink)
+class _Note(Record):
+    """What the driver saves in the checkpoint, so that executors need not read the table's log."""
 
-
-@contextmanager
-def _naming(log: DeltaLog) -> Iterator[None]:
-    try:
-        yield
-    except Refused as error:
-        raise Refused(f"The Delta table at {log.store.url} {error}") from None
-
-
-def _new_layout(log: DeltaLog, destination: Destination) -> TableLayout | None:
-    """Loads the table if it exists. Otherwise returns the layout that a new one would have."""
-    if log.load():
-        return None
-    # Empty objects are only folder markers, left by S3 consoles and Hadoop.
-    found = [e.key for e in log.store.entries() if e.size and not e.key.startswith((".", "_"))]
-    if log.load():  # Another writer may have created it and added those files since.
-        return None
-    with _naming(log):
-        if found:
-            raise Refused(
-                f"has no log, but its folder has files, such as {found[0]}, which VACUUM would "
-                "delete. Use an empty folder, or run CONVERT TO DELTA first."
-            )
-        return TableLayout.for_new_table(destination.columns, _options(destination).partition_by)
-
-
-def _require_fit(log: DeltaLog, layout: TableLayout, destination: Destination) -> None:
-    with _naming(log):
-        layout.require_fit(destination.columns, _options(destination).partition_by)
+    layout: TableLayout
+    alters_table: bool
 
 
 def _adds(parts: Sequence[Part]) -> dict[str, Json]:
     return {unquote(add["path"]): add for part in parts for add in part.value["adds"]}
 
 
+def _are_upserts(parts: Sequence[Part]) -> bool:
+    return any("adds" not in part.value for part in parts)
+
+
 def check_table(destination: Destination) -> None:
-    log = DeltaLog(_options(destination).path, destination.storage)
-    _require_fit(log, _new_layout(log, destination) or log.layout, destination)
+    layout_for(destination, latest(folder_of(destination)))
 
 
 def place_of(destination: Destination) -> str:
-    return f"the Delta table at {destination.storage.resolve(_options(destination).path)}"
+    return str(folder_of(destination))
 
 
 class DeltaSink(Sink):
     def __init__(self, context: SinkContext) -> None:
-        self._context, path = context, _options(context).path
-        self._log = DeltaLog(path, context.storage, context.query_id, is_stream=context.is_stream)
+        self._context, self._options = context, options_of(context)
+        self._folder, self._sql = folder_of(context), sql_of(context)
+        self._log = DeltaLog(self._folder, context.query_id, is_stream=context.is_stream)
         self._markers = DeltaMarkers(self._log, context.guard) if context.guard else None
         self._note = f"sinks/{context.spec.label}/layout"
+        self._known: tuple[object, TableLayout] | None = None
+        self._start: Snapshot | None = None
         self._prepared: int | None = None
         self._prepared_at = 0.0
 
     def check_markers(self) -> None:
-        if self._markers:
-            self._markers.look_for_writers()
-            if self._log.load():
-                self._markers.check()
+        self._log.catch_up()
+        if self._markers and self._log.snapshot:
+            self._markers.check()
 
     def recover(self) -> None:
-        """Saves the table's layout in the checkpoint, so that executors need not read its log."""
-        log, self._prepared, layout = self._log, None, None
+        self._prepared = None
         if self._markers:
-            self._markers.look_for_writers()
-        if log.version >= 0:
-            log.catch_up()
-        else:
-            layout = _new_layout(log, self._context)
-        self._require_known()
-        if layout:
-            log.create(layout)
-            log.reload()
-        self._adopt_layout()
-        self._context.checkpoint.put(self._note, encode(log.layout))
+            self._markers.forget_writers()
+        despite_conflicts(self._set_up)
+        self._start = self._log.snapshot
+        note = _Note(layout=self._layout(), alters_table=bool(self._alterations()))
+        self._context.checkpoint.put(self._note, encode(note))
 
-    def writer(self, batch: int, task: int) -> FileWriter:
-        def read_layout() -> TableLayout:
-            checkpoint = self._context.checkpoint
-            return decode(checkpoint.get(self._note), TableLayout, f"{checkpoint.url}/{self._note}")
+    def writer(self, batch: int, task: int) -> Writer:
+        context, checkpoint = self._context, self._context.checkpoint
 
-        return FileWriter(self._log.store, read_layout, batch if self._context.is_stream else 0)
+        @cache
+        def note() -> _Note:
+            return decode(checkpoint.get(self._note), _Note, f"{checkpoint.url}/{self._note}")
+
+        @cache
+        def fitter() -> RowFitter:
+            return RowFitter(self._folder.url, note().layout, self._sql)
+
+        if key_of(context):
+            return UpsertWriter(checkpoint, batch, lambda rows: fitter()(rows))
+        replaces = replaces_all(context)
+        return AppendWriter(
+            self._folder.store,
+            fitter,
+            batch if context.is_stream else 0,
+            replaces=replaces,
+            even_if_empty=not task
+            and (replaces or (not context.is_stream and note().alters_table)),
+        )
 
     def prepare(self, batch: int, parts: Sequence[Part]) -> None:
-        log, url = self._log, self._log.store.url
-        log.catch_up()
-        self._require_known()
-        if not self._fits(parts):
-            raise Unavailable(f"The Delta table at {url} was altered during batch {batch}.")
-        if not is_s3(url) and not all(map(log.store.stat, _adds(parts))):
-            raise unshared_folder_error(url)
+        self._catch_up()
+        self._layout()
+        if not _are_upserts(parts):
+            if not self._fits(parts):
+                raise Unavailable(
+                    f"The Delta table at {self._folder.url} was altered during batch {batch}."
+                )
+            store = self._folder.store
+            if not store.is_object_store and not all(map(store.stat, _adds(parts))):
+                raise unshared_folder_error(store.url)
         self._prepared, self._prepared_at = batch, time.time()
 
     def publish(self, batch: int, parts: Sequence[Part]) -> None:
-        log, prepared, self._prepared = self._log, self._prepared, None
+        prepared, self._prepared = self._prepared, None
+        if _are_upserts(parts):
+            self._upsert(batch, parts)
+            return
         adds = list(_adds(parts).values())
         if prepared != batch or time.time() - self._prepared_at > _FRESH_S:
-            log.catch_up()
-            self._require_known()
-            if log.has(batch):
+            self._catch_up()
+            if self._log.has(batch):
                 return
             adds = self._copied(batch, parts)
-        while not log.has(batch):
+        while not self._log.has(batch):
             if not self._fits(parts):
                 raise QueryError(
-                    f"Batch {batch} is committed, but the Delta table at {log.store.url} was "
-                    "altered before it took the batch's files, and they no longer fit. Undo that "
-                    "change, run the query, and then alter the table."
+                    f"Batch {batch} is committed, but {self._folder} was altered before it took "
+                    "the batch's files, and they no longer fit. Undo that change, run the query, "
+                    "and then alter the table."
                 )
-            if not log.append(batch, adds, self._markers.for_batch(batch) if self._markers else {}):
-                log.catch_up()
-                self._require_known()
+            replaces = any(part.value.get("replaces") for part in parts)
+            try:
+                self._log.commit(self._transaction(batch, adds, replaces=replaces))
+            except Conflict:
+                self._catch_up()
 
     def close(self) -> None:
-        self._log.close()
+        checkpoints.wait(self._folder)
 
-    def _require_known(self) -> None:
+    def _set_up(self) -> None:
+        """A stream's table is made or widened at the start, so that others can begin to read it.
+        A single write does that along with its rows."""
+        self._catch_up()
+        is_replaced = self._log.snapshot and replaces_all(self._context)
+        if self._context.is_stream and not is_replaced and (actions := self._alterations()):
+            operation = "ADD COLUMNS" if self._log.snapshot else "CREATE TABLE"
+            self._log.commit(Transaction(operation, {}, actions))
+
+    def _catch_up(self) -> None:
+        self._log.catch_up()
         if self._markers:
             self._markers.check()
+
+    def _layout(self) -> TableLayout:
+        """The layout that the table must have when it takes the next rows."""
+        snapshot = self._log.snapshot
+        current = snapshot and (snapshot.protocol, snapshot.metadata)
+        if not self._known or self._known[0] != current:
+            self._known = current, layout_for(self._context, snapshot)
+        return self._known[1]
+
+    def _alterations(self) -> list[Json]:
+        return self._layout().actions_after(self._log.snapshot)
+
+    def _fits(self, parts: Sequence[Part]) -> bool:
+        fingerprint, filled = (
+            self._layout().fingerprint,
+            (p.value for p in parts if p.value["adds"]),
+        )
+        return all(part["layout"] == fingerprint(part["columns"]) for part in filled)
+
+    def _recorded(self, batch: int) -> dict[str, int]:
+        markers = self._markers.for_batch(batch) if self._markers else {}
+        return {self._context.query_id: batch, **markers}
+
+    def _transaction(self, batch: int, adds: list[Json], *, replaces: bool) -> Transaction:
+        context, snapshot, replaced = self._context, self._log.snapshot, None
+        removed: list[Json] = []
+        if snapshot and replaces:
+            is_dynamic = self._options.partition_overwrite_mode == "dynamic"
+            replaced = Replaced(snapshot, adds if is_dynamic else None, self._sql.zone)
+            removed = replaced.among(snapshot.files)
+            if self._start and not context.is_stream:
+                replaced.require_unchanged_since(self._start)
+        if context.is_stream:
+            operation, mode = "STREAMING UPDATE", "Complete" if replaces else "Append"
+            parameters = {"outputMode": mode, "queryId": context.query_id, "epochId": str(batch)}
+        else:
+            operation, mode = "WRITE", "Overwrite" if replaces else "Append"
+            parameters = {"mode": mode, "partitionBy": json.dumps(self._options.partition_by)}
+        actions = [*self._alterations(), *recording(self._recorded(batch)), *map(removal, removed)]
+        return Transaction(
+            operation,
+            parameters,
+            [*actions, *({"add": add} for add in adds)],
+            metrics={
+                "numFiles": len(adds),
+                "numOutputRows": sum(stored_rows(add) or 0 for add in adds),
+                "numOutputBytes": sum(add["size"] for add in adds),
+            },
+            would_read=replaced.any_of if replaced else None,
+            user_metadata=self._options.user_metadata,
+        )
+
+    def _upsert(self, batch: int, parts: Sequence[Part]) -> None:
+        context, log = self._context, self._log
+        if not (key := key_of(context)):
+            raise Refused(
+                f"Batch {batch} is committed, and replaces rows of {self._folder} by a key that "
+                "the sink no longer has. Run the query once with that key."
+            )
+
+        def open_table() -> DeltaRows | None:
+            self._set_up()
+            assert log.snapshot
+            if log.has(batch):
+                return None
+            return DeltaRows(
+                log.snapshot,
+                self._sql,
+                recorded=self._recorded(batch),
+                user_metadata=self._options.user_metadata,
+                on_commit=log.follow,
+            )
+
+        upsert(open_table, key, context.checkpoint, parts)
 
     def _copied(self, batch: int, parts: Sequence[Part]) -> list[Json]:
         """Copies the files under new names, since a running VACUUM may have listed them as
         unused."""
-        store, copies = self._log.store, []
+        store, copies = self._folder.store, []
         for key, add in _adds(parts).items():
             try:
                 data = store.get(key)
@@ -160,15 +255,5 @@ class DeltaSink(Sink):
             if data:
                 path = f"{add['path'].removesuffix('.parquet')}-{uuid.uuid4().hex[:8]}.parquet"
                 store.put(unquote(path), data)
-                copies.append(add | {"path": path, "modificationTime": int(time.time() * 1000)})
+                copies.append(add | {"path": path, "modificationTime": now_ms()})
         return copies
-
-    def _adopt_layout(self) -> None:
-        _require_fit(self._log, self._log.layout, self._context)
-        self._checked = self._log.layout
-
-    def _fits(self, parts: Sequence[Part]) -> bool:
-        if self._log.layout is not self._checked:
-            self._adopt_layout()
-        fingerprint = self._log.layout.fingerprint
-        return all(part.value["layout"] == fingerprint(part.value["columns"]) for part in parts)

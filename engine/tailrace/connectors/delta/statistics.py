@@ -1,7 +1,8 @@
 """Column minima and maxima, by which readers skip a file. Any that JSON cannot hold is omitted."""
 
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.checkpoint.records import Json
+from tailrace.connectors.delta import schema
 from tailrace.datatypes import utf8
 
-_PREFIX_CHARS = 32
+_CHOSEN = "delta.dataSkippingStatsColumns"
 _LAST_CHAR = "\U0010ffff"
 
 
@@ -20,10 +23,24 @@ def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def statistics(rows: pa.Table, most_columns: int | None) -> str:
+def indexed_paths(
+    fields: Sequence[Json], settings: Mapping[str, str], *, is_mapped: bool, wants_all: bool
+) -> list[list[str]]:
+    """The leaves that the table's settings choose, by the names that files have."""
+    leaves = list(_leaves(fields, is_mapped))
+    if not wants_all and (chosen := settings.get(_CHOSEN)) is not None:
+        prefixes = [_name_parts(name) for name in re.findall(r"(?:`[^`]*`|[^`,])+", chosen)]
+        leaves = [(own, s) for own, s in leaves if any(own[: len(p)] == p for p in prefixes)]
+    elif not wants_all and (most := int(settings.get("delta.dataSkippingNumIndexedCols", 32))) >= 0:
+        leaves = leaves[:most]
+    return [stored for _, stored in leaves]
+
+
+def statistics(rows: pa.Table, paths: Sequence[Sequence[str]], prefix_chars: int) -> str:
     found: dict[str, Any] = {"minValues": {}, "maxValues": {}, "nullCount": {}}
-    for path, values in list(_leaves(rows.column_names, rows.columns))[:most_columns]:
-        texts = (*_bounds(values), str(values.null_count))
+    for path in (path for path in paths if path[0] in rows.column_names):
+        values = pc.struct_field(rows[path[0]], path[1:]) if path[1:] else rows[path[0]]
+        texts = (*_bounds(values, prefix_chars), str(values.null_count))
         for branch, text in zip(found.values(), texts, strict=True):
             if text is not None:
                 for name in path[:-1]:
@@ -38,18 +55,22 @@ def _object(members: dict[str, Any]) -> str:
     return "{" + ",".join(f"{as_json(name)}:{text}" for name, text in texts) + "}"
 
 
-def _leaves(
-    names: Iterable[str], columns: Iterable[pa.ChunkedArray]
-) -> Iterator[tuple[list[str], pa.ChunkedArray]]:
-    for name, values in zip(names, columns, strict=True):
-        if pa.types.is_struct(values.type):
-            for path, leaf in _leaves(values.type.names, values.flatten()):
-                yield [name, *path], leaf
-        else:
-            yield [name], values
+def _leaves(fields: Sequence[Json], is_mapped: bool) -> Iterator[tuple[list[str], list[str]]]:
+    """Each one's path in lower case, and as it is stored."""
+    for field in fields:
+        own, kind = field["name"].lower(), field["type"]
+        stored = schema.stored_name(field) if is_mapped else field["name"]
+        is_struct = not isinstance(kind, str) and kind["type"] == "struct"
+        for below, below_stored in _leaves(kind["fields"], is_mapped) if is_struct else [([], [])]:
+            yield [own, *below], [stored, *below_stored]
 
 
-def _bounds(values: pa.ChunkedArray) -> tuple[str | None, str | None]:
+def _name_parts(name: str) -> list[str]:
+    parts = re.findall(r"`((?:[^`]|``)*)`|([^`.\s]+)", name.lower())
+    return [quoted.replace("``", "`") or plain for quoted, plain in parts]
+
+
+def _bounds(values: pa.ChunkedArray, prefix_chars: int) -> tuple[str | None, str | None]:
     kind, is_a = values.type, pa.types
     if (
         is_a.is_nested(kind)
@@ -67,8 +88,8 @@ def _bounds(values: pa.ChunkedArray) -> tuple[str | None, str | None]:
         if is_a.is_string(kind):
             if utf8.MARK in low + high:
                 return None, None
-            kept = high[:_PREFIX_CHARS] + (_LAST_CHAR if len(high) > _PREFIX_CHARS else "")
-            return as_json(low[:_PREFIX_CHARS]), as_json(kept) if kept >= high else None
+            kept = high[:prefix_chars] + (_LAST_CHAR if len(high) > prefix_chars else "")
+            return as_json(low[:prefix_chars]), as_json(kept) if kept >= high else None
         spelling = '"{}"' if is_a.is_date(kind) else "{:f}" if is_a.is_decimal(kind) else "{}"
         return spelling.format(low), spelling.format(high)
     return None, None

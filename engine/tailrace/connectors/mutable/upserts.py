@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.columns import evaluate
-from tailrace.connectors.mutable.positions import ROW_BITS, RowSets
+from tailrace.connectors.mutable.positions import ROW_BITS, Numbers, RowSets
 from tailrace.connectors.mutable.protocol import Files, Mask, OpenTable, Rewrite, RowKind
 from tailrace.connectors.mutable.rewriting import conformed, despite_conflicts, touched_files
 from tailrace.connectors.mutable.skipping import bounds_of, is_bounded, may_hold
@@ -81,11 +81,11 @@ class _Batch:
                 wanted &= may_hold(bounds_of(files, column), values, matches_null=True)
         return wanted
 
-    def last_with(self, keys: pa.Table | None = None) -> np.ndarray:
+    def last_with(self, keys: pa.Table | None = None) -> Numbers:
         """For each key, the number of the batch's last row that has it, or -1."""
         wanted = self._reversed[::-1] if keys is None else _comparable(keys, self._key)
         count = len(self._reversed)
-        found: np.ndarray = pc.index_in(wanted, self._reversed).fill_null(count).to_numpy()
+        found: Numbers = pc.index_in(wanted, self._reversed).fill_null(count).to_numpy()
         return count - 1 - found
 
     def new_rows(self, is_update: Mask) -> Iterator[tuple[pa.Table, RowKind]]:

@@ -1,7 +1,7 @@
 """How a sink evaluates SQL that its table keeps, such as a constraint, with Spark's meaning."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -14,5 +14,10 @@ class RowExpression(NamedTuple):
     """The rows must have the columns that it uses."""
 
 
-CompileExpression = Callable[[str, tuple[Field, ...], Field], RowExpression]
-"""It takes the SQL, the table's columns, and the result's type with its name for messages."""
+class CompileExpression(Protocol):
+    @property
+    def zone(self) -> str:
+        """The query's time zone."""
+
+    def __call__(self, sql: str, fields: tuple[Field, ...], result: Field) -> RowExpression:
+        """`fields` are the table's columns. The result's name is for messages."""

@@ -33,6 +33,7 @@ from tailrace.spec.loader import Manifest
 from tailrace.spec.manifest import UNNAMED, Spec
 from tailrace.spec.sinks import DEAD_LETTERS, LATE_ROWS, Sink, json_files
 from tailrace.spec.variables import connector_variables
+from tailrace.sql.table_sql import TableSql
 from tailrace.storage import Storage
 
 
@@ -73,20 +74,23 @@ class Launch:
     def destinations(self) -> dict[str, Destination]:
         spec = self.query.spec
         sinks = [
-            (sink_plan.spec, sink_plan.columns, spec.output_mode)
-            for sink_plan in self.query.sink_plans
+            (each.spec, each.columns[: -1 if each.key else None], each.output_mode)
+            for each in self.query.sink_plans
         ]
         sinks.append((self.dead_letters, dead_letter_columns(self.dead_letters), "append"))
         if spec.late_rows:
             sinks.append((json_files(LATE_ROWS, spec.late_rows.path), JSON_LINES, "append"))
         supplied = {sink_plan.label: sink_plan.supplied for sink_plan in self.query.sink_plans}
+        keys = {sink_plan.label: sink_plan.key for sink_plan in self.query.sink_plans}
         return {
             sink.label: Destination(
                 spec=sink,
                 columns=columns,
                 output_mode=mode,
                 storage=self.storage,
+                key=keys.get(sink.label, ()),
                 supplied=supplied.get(sink.label),
+                compile_expression=TableSql(self.query.semantics),
             )
             for sink, columns, mode in sinks
         }

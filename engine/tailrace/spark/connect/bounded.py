@@ -36,6 +36,7 @@ from tailrace.spec.connectors.trial import MemorySink
 from tailrace.spec.paths import is_remote
 from tailrace.spec.sinks import Sink
 from tailrace.sql.compiler import optimized
+from tailrace.sql.table_sql import TableSql
 from tailrace.storage import Storage
 
 T = TypeVar("T")
@@ -108,6 +109,7 @@ class BoundedWrite:
             output_mode=output_mode,
             storage=execution.storage,
             supplied=execution.sink_plan.supplied,
+            compile_expression=TableSql(execution.query.semantics),
         )
         stop_if_dry(planner.session.host)
         execution.sink_plan.connector.check(self._destination)

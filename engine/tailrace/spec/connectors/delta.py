@@ -1,6 +1,8 @@
 """Delta Lake as a sink, and its three roles."""
 
-from typing import Annotated
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from tailrace.spec import cel
 from tailrace.spec.connectors.delta_inputs import DeltaSource, DeltaTable
@@ -9,7 +11,7 @@ from tailrace.spec.fields import Location, matching
 
 
 class DeltaSink(SinkOptions):
-    is_append_only = True
+    takes_changes = True
     is_table_format = True
     crd_fields = {"path": cel.PATH}
     crd_rules = cel.location("path")
@@ -19,8 +21,32 @@ class DeltaSink(SinkOptions):
     partition_by: list[str] = []
     """Columns to partition a new table by. A table that exists keeps its own partitioning."""
 
+    key: list[str] = Field(default=[], max_length=32)
+    """Columns that identify a row. A row with a key that the table has replaces the old one.
+    Update mode needs it."""
+    merge_schema: bool = False
+    """Add the query's columns and struct fields to a table that lacks them."""
+    overwrite_schema: bool = False
+    """In complete mode, give the table the query's columns and `partitionBy`."""
+    partition_overwrite_mode: Literal["static", "dynamic"] = "static"
+    """With `dynamic`, complete mode replaces only the partitions that the result has rows in."""
+    properties: dict[str, str] = {}
+    """The properties of a new table, such as `delta.enableChangeDataFeed: "true"`."""
+    user_metadata: str | None = None
+    """A note for each commit, which the table's history shows."""
+
     def location(self) -> str:
         return self.path
+
+    def key_columns(self) -> list[str]:
+        return self.key
+
+    def check_mode(self, output_mode: str) -> None:
+        if output_mode == "update" and not self.key:
+            raise ValueError(
+                "delta needs a key in outputMode update, to know which row to replace. Set key to "
+                "the columns that the query groups by. In PySpark, use MERGE in foreachBatch."
+            )
 
 
 CONNECTORS = [
@@ -28,6 +54,13 @@ CONNECTORS = [
         name="delta",
         source=Role(DeltaSource, "Read a Delta Lake table's rows, and then each new version's."),
         table=Role(DeltaTable, "One version of a Delta Lake table, or a range of its changes."),
-        sink=Role(DeltaSink, "Add rows to a Delta Lake table, exactly once. Needs append mode."),
+        sink=Role(DeltaSink, "Add or update rows in a Delta Lake table, exactly once."),
+        spec_rules=[
+            cel.of_every_sink(
+                "!has({0}.delta) || has({0}.delta.key)",
+                unless="self.outputMode.lowerAscii() != 'update'",
+                message="delta needs a key in outputMode update, to know which row to replace",
+            )
+        ],
     )
 ]

@@ -15,6 +15,7 @@ from tailrace.expressions.tree import (
     each,
     entries_of,
     field_of,
+    fields_of,
     literal,
     make_struct,
     map_of_entries,
@@ -44,6 +45,16 @@ def type_at(path: Sequence[str], kind: Type) -> Type | None:
             return None
         kind = kind.fields[index].type
     return kind
+
+
+def spelled_as_in(kind: Type, path: Sequence[str]) -> list[str]:
+    """The names of a path that the type has, in the type's own letter case."""
+    names = []
+    for name in path:
+        field = kind.fields[index_of(name, kind.fields) or 0]
+        names.append(field.name)
+        kind = field.type
+    return names
 
 
 def evolved(kind: Type, given: Type, path: Sequence[str] = ()) -> Type:
@@ -88,8 +99,7 @@ def _assigned(
         elif kind.kind != "struct":
             raise QueryError(f"{place} is {kind}, so it has no field to assign.")
         else:
-            members = [field_of(old[index], n) for n in range(len(kind.fields))]
-            members = _assigned(members, kind.fields, own, fills, at + 1)
+            members = _assigned(fields_of(old[index]), kind.fields, own, fills, at + 1)
             values[index] = make_struct([field.name for field in kind.fields], members)
     return values
 

@@ -19,6 +19,7 @@ from tailrace.sql.row_changes.assignments import (
     Setting,
     evolved,
     index_of,
+    spelled_as_in,
     type_at,
 )
 from tailrace.sql.row_changes.statements import Assignment, Clause, When
@@ -120,7 +121,8 @@ class ClauseResolver:
             given = dt.struct_of(Field(column.name, column.type) for column in self._source.shown())
             if (kind := type_at(path, given)) and not self._evolves:
                 raise QueryError(f"the table has no column {'.'.join(path)}. {EVOLUTION_ADVICE}")
-            self._schema = evolved(self._schema, kind, path) if kind else self._schema
+            if kind:
+                self._schema = evolved(self._schema, kind, spelled_as_in(given, path))
         return Setting(path, value)
 
     def _unqualified(self, name: Sequence[str]) -> Sequence[str]:

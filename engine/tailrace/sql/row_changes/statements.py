@@ -62,9 +62,8 @@ RowChange = Merge | Update | Delete | ReplaceWhere
 
 def trees_of(change: RowChange) -> list[exp.Expr]:
     """All its expressions."""
-    parts: Sequence[Clause | Update | Delete | ReplaceWhere]
-    parts, trees = (change.clauses, [change.on]) if isinstance(change, Merge) else ([change], [])
-    for part in parts:
+    trees = [change.on] if isinstance(change, Merge) else []
+    for part in change.clauses if isinstance(change, Merge) else [change]:
         trees += [] if part.condition is None else [part.condition]
         if isinstance(part, Clause | Update):
             trees += (assignment.value for assignment in part.assignments or ())

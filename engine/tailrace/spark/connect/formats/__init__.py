@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from tailrace.connectors.mutable.protocol import OpenTable
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
@@ -74,6 +75,8 @@ class Format:
     write: Callable[[Write], Fields] | None = None
     """The fields of a manifest's sink."""
     needs_checkpoint: bool = True
+    open_rows: Callable[[ClientSession, Options], OpenTable] | None = None
+    """For MERGE, UPDATE and DELETE, if it is a table format."""
 
 
 FORMATS: dict[str, Format] = {}

@@ -1,6 +1,5 @@
 """`DataFrame.write`, which sends a static frame through an ordinary sink as one batch."""
 
-import re
 import threading
 import uuid
 from collections import defaultdict
@@ -16,9 +15,10 @@ from tailrace.planner.logical.nodes import Limit
 from tailrace.spark.connect.bounded import BoundedWrite, table_of
 from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.formats import Write, format_named
-from tailrace.spark.connect.options import Options
+from tailrace.spark.connect.formats.delta import transaction_of
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
+from tailrace.spark.connect.row_changes.replace_where import replace_where
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.show import as_cells, console_text
 from tailrace.spark.connect.unread import require_read
@@ -59,7 +59,8 @@ def save(planner: ConnectPlanner, write: Write) -> None:
     session, options, mode = write.session, write.options, write.mode
     name = options.format_name
     sink = sink_of(planner, format_named(session, name), write)
-    transaction = _transaction(options) if sink.options.is_table_format else None
+    transaction = transaction_of(session, options) if sink.options.is_table_format else None
+    replaced = options.take("replaceWhere") if sink.kind == "delta" else None
     truncate = options.flag("truncate", default=True) if sink.console else False
     overwrites = options.take("partitionOverwriteMode") or session.settings.get(_OVERWRITES)
     options.finish(session.warned)
@@ -73,7 +74,10 @@ def save(planner: ConnectPlanner, write: Write) -> None:
         cells = table_of(planner, as_cells(Limit(count=most + 1).over(frame_to_write(write))))
         print(console_text(cells, most, truncate, cells.num_rows), flush=True)
         return
-    output_mode = "complete" if mode == "overwrite" and not folder else "append"
+    if replaced:
+        replace_where(planner, write, sink, replaced, transaction)
+        return
+    output_mode = "complete" if mode == "overwrite" and not sink.files else "append"
     bounded = BoundedWrite(planner, frame_to_write(write), sink, output_mode)
     writer = uuid.uuid5(uuid.UUID(session.own_id), sink.model_dump_json()).hex
     with _LOCKS[folder.url if folder else name] if sink.options.is_durable else nullcontext():
@@ -107,18 +111,6 @@ def _delete_older(folder: Store, published: list[StagedFile], *, all_folders: bo
     folder.delete([key for key in older if all_folders or dirname(key) in filled])
 
 
-def _transaction(options: Options) -> tuple[str, int] | None:
-    """Delta Lake ignores a repeated write that has the same txnAppId and txnVersion."""
-    writer, version = options.take("txnAppId"), options.take("txnVersion")
-    if writer is None and version is None:
-        return None
-    if not (writer and version and re.fullmatch("[0-9]{1,19}", version) and int(version) < 2**63):
-        raise QueryError(
-            "txnAppId and txnVersion go together, and the version is a BIGINT from 0 up."
-        )
-    return writer, int(version)
-
-
 def _data_files(folder: Store, *, only_filled: bool = False) -> list[str]:
     entries = (entry for entry in folder.entries() if entry.size or not only_filled)
     return [entry.key for entry in entries if not entry.key.startswith("_staging/")]
@@ -126,12 +118,12 @@ def _data_files(folder: Store, *, only_filled: bool = False) -> list[str]:
 
 def _may_write(sink: Sink, mode: str, folder: Store | None) -> bool:
     # A folder marker in S3 does not count as an existing table.
-    is_table = sink.options.is_table_format
-    exists = bool(mode != "append" and folder and _data_files(folder, only_filled=is_table))
+    is_table, matters = sink.options.is_table_format, mode in ("error", "ignore")
+    exists = bool(matters and folder and _data_files(folder, only_filled=is_table))
     if exists and folder and mode == "error":
         raise QueryError(
             f"[PATH_ALREADY_EXISTS] {folder.url} has files. Set mode to append or overwrite."
         )
-    if mode in sink.options.refused_save_modes or (mode == "overwrite" and exists and is_table):
+    if mode in sink.options.refused_save_modes:
         raise QueryError(f"the mode {mode} is not supported for {sink.kind}. Set mode to append.")
     return not (exists and mode == "ignore")

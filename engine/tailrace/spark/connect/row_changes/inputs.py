@@ -37,10 +37,10 @@ class Inputs:
         }
 
     def may_match(self, files: Files) -> Mask:
-        if not len(files):
-            return np.zeros(0, bool)
-        masks = [self._may_select(files, each) for each in self._plan.selections]
-        return np.any(masks, axis=0)
+        wanted = np.zeros(len(files), bool)
+        for selection in self._plan.selections if len(files) else ():
+            wanted |= self._may_select(files, selection)
+        return wanted
 
     def run(self, query: Node, files: Files, wanted: Wanted) -> Rows:
         used = _used([query])

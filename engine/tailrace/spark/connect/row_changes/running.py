@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from tailrace.catalog.tables import Table
 from tailrace.connectors.mutable.positions import Numbers, RowSets
 from tailrace.connectors.mutable.protocol import (
     Conflict,
@@ -26,11 +27,14 @@ from tailrace.dataflow.splits import as_splits, parts_of
 from tailrace.errors import ExecutorLost, QueryError
 from tailrace.spark.connect.bounded import ExecutionError
 from tailrace.spark.connect.dry_run import stop_if_dry
+from tailrace.spark.connect.formats import format_named
 from tailrace.spark.connect.frames import Rows
+from tailrace.spark.connect.options import Options
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.row_changes.inputs import Inputs, Wanted
 from tailrace.spark.connect.row_changes.splits import NewRows, OldRows
 from tailrace.spark.connect.row_changes.writing import write_files
+from tailrace.spark.connect.session import ClientSession
 from tailrace.sql.query_context import QueryContext
 from tailrace.sql.row_changes import statements
 from tailrace.sql.row_changes.planning import ChangePlan, ChangePlanner
@@ -89,6 +93,12 @@ class _Tally:
         return {"num_affected_rows": sum(counts.values())} | (
             counts if operation == "MERGE" else {}
         )
+
+
+def opener(session: ClientSession, table: Table) -> OpenTable:
+    if not (open_rows := format_named(session, table.format).open_rows):
+        table.refuse("Changing rows")
+    return open_rows(session, Options(table.format, table.spark_options()))
 
 
 def change_rows(
