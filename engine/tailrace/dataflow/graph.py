@@ -89,6 +89,10 @@ class SinkPlan:
     def connector(self) -> SinkConnector:
         return self.supplied or sink_connector(self.spec.kind)
 
+    @property
+    def table_columns(self) -> tuple[Field, ...]:
+        return self.columns[:-1] if self.output_mode == "changes" else self.columns
+
     @cached_property
     def label(self) -> str:
         return self.spec.label

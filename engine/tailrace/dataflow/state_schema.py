@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
@@ -10,6 +10,18 @@ from tailrace.checkpoint.records import Json, Record
 from tailrace.datatypes import Type
 from tailrace.datatypes.terms import Term
 
+WeightedKind = Literal[
+    "last_rows",
+    "table_rows",
+    "stored_results",
+    "changing_aggregate",
+    "aggregate_arguments",
+    "changing_join_left",
+    "changing_join_right",
+    "window_rows",
+    "window_results",
+    "result",
+]
 Kind = Literal[
     "aggregate",
     "sessions",
@@ -26,16 +38,7 @@ Kind = Literal[
     "rdd_window_totals",
     "rdd_keyed",
     "model",
-    "last_rows",
-    "table_rows",
-    "stored_results",
-    "changing_aggregate",
-    "aggregate_arguments",
-    "changing_join_left",
-    "changing_join_right",
-    "window_rows",
-    "window_results",
-    "result",
+    WeightedKind,
 ]
 Options = dict[str, bool | int | str]
 
@@ -131,6 +134,11 @@ class OperatorState(Record):
     @property
     def title(self) -> str:
         return _TITLES.get(self.kind, "{function}").format_map(self.options)
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether its last column counts a row's copies, and is null if the row is gone."""
+        return self.kind in get_args(WeightedKind)
 
     @property
     def is_aggregate(self) -> bool:

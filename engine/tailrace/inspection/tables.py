@@ -50,12 +50,14 @@ class StateTable:
         """The column in which a null marks a deleted row."""
         if self.state.kind == "function_state":
             return _FIRST + len(self.state.keys)
+        if self.state.is_weighted:
+            return max(self._columns()[0])
         return _SESSION_END if self.state.kind == "sessions" else None
 
     def live(self, rows: pa.Table, commit: Commit) -> pa.Table:
         if self.tombstone:
             rows = rows.filter(rows[f"f{self.tombstone}"].is_valid())
-        if self.state.kind == "function_state":
+        if self.state.kind == "function_state" or self.state.is_weighted:
             return rows
         watermark_ms = max(0, commit.watermark_ms - self.state.lag_ms)
         expired_ms = watermark_ms if self.state.expires else commit.forgotten_ms
@@ -90,6 +92,11 @@ class StateTable:
                 columns = [_internal("rows_passed", dt.BIGINT)]
             case "function_state":
                 columns = [*keys, _internal("state", dt.BINARY)]
+            case "changing_aggregate":
+                columns = [*keys, *values]
+            case kind if self.state.is_weighted:
+                matches = [_internal("matches", dt.BIGINT)] * kind.startswith("changing_join")
+                columns = [*(values or keys), *matches, _internal("copies", dt.BIGINT)]
             case _:
                 columns = keys
         return dict(enumerate(columns, first)), [column for column in columns if column]

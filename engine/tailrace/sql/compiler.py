@@ -101,22 +101,23 @@ def compile_plan(
         )
         return with_unused_fields_pruned(plan, partly_read) if partly_read else plan
 
+    connectors = [supplied or sink_connector(sink.kind) for sink in sinks]
     columns, digest = plan.columns, ""
     if spec.output_mode == "changes":
         digest, is_sorted = query_digest(plan), any(s.memory or s.dashboard for s in sinks)
         refreshed = {each.table for each in declared if getattr(each.spec, "refresh_interval", "")}
         plan, result = incremental_plan(plan, optimize, refreshed, is_sorted=is_sorted)
-        endings, width = [result.ending_for(sink) for sink in sinks], None
+        endings, width = list(map(result.ending_for, sinks, connectors)), None
     else:
         plan, width = optimize(plan), len(columns)
         endings = [Ending(output_mode=spec.output_mode)] * len(sinks)
     forms = [
         partial(
-            for_changes if ending.key else partial(for_sink, width=width),
+            for_changes if ending.output_mode == "changes" else partial(for_sink, width=width),
             sink=sink,
-            connector=supplied or sink_connector(sink.kind),
+            connector=connector,
         )
-        for sink, ending in zip(sinks, endings, strict=True)
+        for sink, connector, ending in zip(sinks, connectors, endings, strict=True)
     ]
     stages = Stages(plan, spec.output_mode, forms, endings=[e.rows for e in endings if e.rows])
     used = {table: sorted(layout.keys() - {ORDINAL}) for table, layout in stages.layouts.items()}

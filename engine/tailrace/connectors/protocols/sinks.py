@@ -129,6 +129,8 @@ class SinkConnector:
     takes_escapes: bool = False
     """Whether rows keep bytes that are not UTF-8, as `datatypes.utf8` escapes them in strings.
     Otherwise such bytes are replaced."""
+    takes_changes: bool = False
+    """For another package's connector: whether it takes the output mode `changes`."""
     publishes_from_executors: bool = False
     """Each executor publishes its own task's parts. After a failure, the driver publishes all."""
     writes_from_executors: bool = False

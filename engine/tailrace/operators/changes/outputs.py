@@ -18,13 +18,13 @@ from tailrace.state.rows import HASH, HEADER, TIME
 
 @dataclass(frozen=True, kw_only=True)
 class NetChanges(ChangeOperator):
-    """Rows with one hash stay together, with those that are taken back first."""
+    """The rows that are taken back come first."""
 
     def changes(
         self, inputs: Inputs, states: Sequence[ErasableState], context: TaskContext
     ) -> Iterator[pa.Table]:
         rows = multiset.consolidated(inputs[0])
-        yield values_of(rows.take(np.lexsort([weights_of(rows), rows[HASH].to_numpy()])))
+        yield values_of(rows.take(np.argsort(weights_of(rows) > 0, kind="stable")))
 
 
 @dataclass(frozen=True, kw_only=True)

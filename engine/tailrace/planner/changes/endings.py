@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from tailrace import datatypes as dt
-from tailrace.connectors.protocols.sinks import DELETED
+from tailrace.connectors.protocols.sinks import DELETED, SinkConnector
 from tailrace.errors import QueryError, suggest
-from tailrace.expressions.tree import Column, call
+from tailrace.expressions.tree import Column, call, literal
 from tailrace.planner.changes.weights import Weighted
 from tailrace.planner.logical import nodes
 from tailrace.planner.logical.changes import ResultChanges, ResultUpserts, WholeResult
-from tailrace.planner.logical.nodes import NamedExpr, Node, kept, project
+from tailrace.planner.logical.nodes import NamedExpr, Node, extend, kept, project
 from tailrace.spec.sinks import Sink
 
 CHANGE = "change"
@@ -36,10 +36,17 @@ class Result:
     """The ORDER BY, with the position of each term's column. Those come after the result's."""
     only_grows: bool
 
-    def ending_for(self, sink: Sink) -> Ending:
+    def ending_for(self, sink: Sink, connector: SinkConnector) -> Ending:
+        if sink.custom and not connector.takes_changes:
+            raise QueryError(
+                f"The sink {sink.custom.type} cannot take outputMode changes, because it cannot "
+                "delete rows. Use foreachBatch, a database, a table format or Kafka."
+            )
         if sink.memory or sink.dashboard:
             return Ending(output_mode="complete", rows=self._whole)
-        if self.only_grows and not sink.options.key_columns():
+        if self.only_grows and sink.custom and not self.keys:
+            return Ending(output_mode="changes", rows=self._never_deleted)
+        if self.only_grows and not (sink.options.key_columns() or sink.custom):
             return Ending(output_mode="append", rows=self._plain)
         if sink.console:
             return Ending(output_mode="append", rows=self._listed)
@@ -74,6 +81,9 @@ class Result:
     def _plain(self, result: Node) -> Node:
         return project(result, kept(result.columns[: len(self.columns)]))
 
+    def _never_deleted(self, result: Node) -> Node:
+        return extend(self._plain(result), NamedExpr.named(literal(False), DELETED))
+
     def _weighted(self, result: Node, width: int) -> Node:
         rows = Weighted(result, None if self.only_grows else result.columns[-1]).with_weight().rows
         return project(rows, kept([*rows.columns[:width], rows.columns[-1]]))
@@ -88,9 +98,10 @@ class Result:
 
     def _listed(self, result: Node) -> Node:
         *columns, weight = (rows := self._weighted(result, len(self.columns))).columns
-        keys = tuple(columns[n] for n in self.keys[0]) if self.keys else tuple(columns)
         change = NamedExpr.named(call(dt.STRING, "printf('%+d', $0)", weight), CHANGE)
-        return project(ResultChanges(children=(rows,), keys=keys), [change, *kept(columns)])
+        return project(
+            ResultChanges(children=(rows,), keys=tuple(columns)), [change, *kept(columns)]
+        )
 
     def _upserts(self, key: Places, repeated_key: str | None, result: Node) -> Node:
         return ResultUpserts(

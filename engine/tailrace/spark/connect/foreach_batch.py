@@ -55,4 +55,4 @@ class ForeachBatchSink(Sink):
 
 def foreach_batch_connector(function: BatchCallback, schema: str) -> SinkConnector:
     sink = partial(ForeachBatchSink, _OnDriver(function), schema)
-    return SinkConnector(sink=sink, takes_escapes=True, user_code="driver")
+    return SinkConnector(sink=sink, takes_escapes=True, takes_changes=True, user_code="driver")

@@ -21,6 +21,7 @@ class Custom(SourceOptions, SinkOptions):
     formats = RECORD_FORMATS
     variable_prefix = "CUSTOM"
     address_fields = {"options"}
+    takes_changes = True  # Only the connector knows, and it is asked when the query starts.
 
     type: Annotated[str, matching(r"[\w.-]{1,64}", "must be the name of an entry point.")]
     """The name under which the package has registered the connector."""

@@ -25,6 +25,7 @@ from tailrace.sql.catalog import deduplicated, watermarked
 from tailrace.sql.collations import sort_key
 from tailrace.sql.file_names import with_file_metadata
 from tailrace.sql.over import order_of
+from tailrace.sql.primary_keys import with_primary_key
 from tailrace.sql.scope import Relation, ScopeColumn, Visibility
 
 _SEEN_THROUGH = (
@@ -33,8 +34,14 @@ _SEEN_THROUGH = (
 
 
 @relation("hint")
-def _unchanged(planner: ConnectPlanner, message: Message) -> Relation:
-    return planner.relation(message.input)
+def _hint(planner: ConnectPlanner, message: Message) -> Relation:
+    """Spark's own hints change no answer. A static frame needs no key."""
+    child = planner.relation(message.input)
+    if message.name.lower().replace("_", "") != "primarykey" or not child.node.streaming:
+        return child
+    if not (names := [planner.tree(each).name for each in message.parameters]):
+        raise QueryError('the hint primary_key needs columns, as in hint("primary_key", "id").')
+    return with_primary_key(child, names, "the hint primary_key")
 
 
 @relation("repartition")
