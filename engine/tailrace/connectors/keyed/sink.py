@@ -119,6 +119,7 @@ class KeyedSink(Sink):
                     sender.clear(part.value["version"] - 1)
                 for request in self._requests(part):
                     sender.send(request)
+            store.published()
         last_deadline = sender.unanswered_until if own else lease.revoke_all()
         if store.needs_deadline or context.output_mode == "complete":
             time.sleep(max(0, last_deadline - time.monotonic()))

@@ -117,5 +117,9 @@ class KeyedStore(Protocol):
         """Removes all rows, in complete mode and for an overwrite. `version` is below the batch's
         own, and above all earlier ones."""
 
+    def published(self) -> None:
+        """This process has sent all of its rows of a batch."""
+        return
+
     def close(self) -> None:
         return
