@@ -100,6 +100,12 @@ def _unescaped(written: str, start: int, for_two_quotes: str) -> str:
     return paired.encode(errors="replace").decode()
 
 
+def quoted(text: str) -> str:
+    """The string literal for the text. `$` is escaped, or `${name}` would be substituted."""
+    escaped = text.replace("\\", "\\\\").replace("'", "\\'").replace("${", "$\\{")
+    return f"'{escaped}'"
+
+
 class Cursor:
     """A position in a list of tokens, for a recursive-descent parser."""
 

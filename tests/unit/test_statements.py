@@ -7,7 +7,7 @@ from tailrace import QueryError
 from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import as_ddl, parse_schema, parse_type
 from tailrace.sql.parser import statements
-from tailrace.sql.parser.statements import CreateView, Describe, DropView, Setting, Show
+from tailrace.sql.parser.statements import CreateView, DropView, Setting, Show
 from tailrace.sql.syntax import SqlText
 
 LEAVES = [dt.INT, dt.STRING, dt.TIMESTAMP_NTZ, dt.decimal(7, 2), dt.time_of_day(3), dt.VARIANT]
@@ -40,6 +40,12 @@ def test_a_schema_may_have_comments_and_names_that_are_numbers():
     assert parse_schema(text) == (dt.Field("2024", dt.INT), dt.Field("1d", dt.TIMESTAMP_NTZ))
 
 
+def statement(sql):
+    if statements.is_query(sql):
+        return None
+    return statements.setting(sql) or SqlText("sql", sql).parsed(statements.statement, {})
+
+
 @pytest.mark.parametrize(
     ("sql", "parsed"),
     [
@@ -50,28 +56,28 @@ def test_a_schema_may_have_comments_and_names_that_are_numbers():
             ),
         ),
         ("DROP -- Why.\nVIEW IF EXISTS global_temp.v;;", DropView("global_temp.v", True)),
-        ('SHOW VIEWS IN global_temp LIKE "a*"', Show("view", "global_temp", "a*")),
-        ("SHOW TABLES 'a*'", Show("table", None, "a*")),
-        ("DESC TABLE table", Describe("table")),
-        ("DESC table", Describe("table")),
+        ('SHOW VIEWS IN global_temp LIKE "a*"', Show("views", ("global_temp",), "a*")),
+        ("SHOW TABLES 'a*'", Show("tables", (), "a*")),
+        ("DESC TABLE table", Show("table", ("table",))),
+        ("DESC table", Show("table", ("table",))),
         ("SET a.b = it's;", Setting(False, "a.b = it's")),
         ("-- DROP VIEW v\nSELECT 1", None),
     ],
 )
 def test_a_statement_is_parsed(sql, parsed):
-    assert statements.statement(sql) == parsed
+    assert statement(sql) == parsed
 
 
 @pytest.mark.parametrize(
     ("sql", "problem"),
     [
         ("CREATE OR REPLACE VIEW v AS SELECT 1", "CREATE OR REPLACE VIEW is not supported"),
-        ("DROP VIEW v CASCADE", "DROP VIEW is not supported"),
-        ("DESCRIBE QUERY SELECT 1", "DESCRIBE is not supported"),
+        ("DROP VIEW v CASCADE", "syntax error at 'CASCADE'"),
+        ("DESCRIBE FUNCTION abs", "DESCRIBE FUNCTION is not supported"),
         ("DROP VIEW 'v", "a quote that is never closed"),
-        ("CREATE TEMP VIEW v () AS SELECT 1", "A name is needed"),
+        ("CREATE TEMP VIEW v () AS SELECT 1", r"syntax error at '\)'"),
     ],
 )
 def test_another_statement_is_refused(sql, problem):
     with pytest.raises(QueryError, match=problem):
-        statements.statement(sql)
+        statement(sql)

@@ -1,10 +1,13 @@
 """What the statements ask of a catalog."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
+
+import pyarrow as pa
 
 from tailrace.catalog.definitions import TableDefinition
 from tailrace.catalog.tables import Table
+from tailrace.errors import QueryError, Refused
 
 Namespace = tuple[str, ...]
 
@@ -46,3 +49,18 @@ class Catalog(Protocol):
     def rename_table(
         self, namespace: Namespace, name: str, new_namespace: Namespace, new_name: str
     ) -> None: ...
+
+    def call(self, procedure: str, positional: list[Any], named: dict[str, Any]) -> pa.Table:
+        """Runs `CALL system.procedure(...)`. A timestamp has its zone, and a map is a dict."""
+        raise Refused("CALL is supported only in a catalog of Iceberg tables.")
+
+
+def missing_table(name: str, advice: str = "") -> QueryError:
+    return QueryError(f"[TABLE_OR_VIEW_NOT_FOUND] there is no table or view {name}.{advice}")
+
+
+def missing_namespace(namespace: Namespace) -> QueryError:
+    name = ".".join(namespace)
+    return QueryError(
+        f"[SCHEMA_NOT_FOUND] there is no database {name}. Correct the name, or CREATE DATABASE it."
+    )

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tailrace.datatypes import Field, Type
+from tailrace.datatypes.ddl import as_ddl
+from tailrace.lexer import quoted
 
 Path = tuple[str, ...]
 """A column's name, and then those of the struct fields that lead to a nested one."""
@@ -17,6 +19,17 @@ class ColumnDefinition:
     comment: str | None = None
     generated: str | None = None
     """The SQL after GENERATED ALWAYS AS."""
+
+    @property
+    def sql(self) -> str:
+        return "".join(
+            [
+                as_ddl([Field(self.name, self.type)]),
+                "" if self.nullable else " NOT NULL",
+                f" GENERATED ALWAYS AS ({self.generated})" if self.generated else "",
+                f" COMMENT {quoted(self.comment)}" if self.comment else "",
+            ]
+        )
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,10 @@ class Table(Protocol):
     def restore(self, *, version: int | None, timestamp_us: int | None) -> pa.Table:
         self.refuse("RESTORE")
 
+    def metadata_table(self, name: str) -> pa.Table | None:
+        """The rows of `TABLE.name`, such as Iceberg's `snapshots`."""
+        return None
+
     def refuse(self, what: str) -> NoReturn:
         raise Refused(f"{what} is not supported for a {self.format} table.")
 

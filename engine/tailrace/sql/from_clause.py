@@ -90,23 +90,30 @@ def _all_rows(context: QueryContext, source: exp.Expr) -> Relation:
 
 def _table(context: QueryContext, source: exp.Expr) -> Relation:
     assert isinstance(source, exp.Table)
-    name = ".".join(part.name for part in source.parts)
-    if name.lower() not in context.tables:
-        if name.lower() == "stream" and source.alias.lower() in context.tables:
-            raise context.text.unsupported(source, "the keyword STREAM")
-        if source.db and source.db.lower() != "global_temp":
-            raise context.text.unsupported(
-                source, f"a table of a database or a path, as {name} is,"
-            )
-        problem = f"there is no source or table {name}.{suggest(name, context.tables)}"
-        raise context.text.error(source, problem)
+    parts, version = [part.name for part in source.parts], source.args.get("version")
+    known = context.tables.get((name := ".".join(parts)).lower())
+    if not known and name.lower() == "stream" and source.alias.lower() in context.tables:
+        raise context.text.unsupported(source, "the keyword STREAM")
+    if version and (known or not context.catalog):
+        raise context.text.unsupported(version, f"VERSION AS OF or TIMESTAMP AS OF for {name}")
     if next(context.reads) >= MAX_TABLE_READS:
         raise context.text.error(
             source,
             f"with its CTEs written out, the query reads over {MAX_TABLE_READS:,} tables. "
             "Simplify it.",
         )
-    return context.tables[name.lower()]()
+    if known:
+        return known()
+    if context.catalog:
+        resolver = context.resolver()
+        options = {version.this: resolver.per_row(version.expression, "AS OF")} if version else {}
+        with context.text.at(source):
+            return context.catalog(parts, options)
+    if source.db:
+        advice = " Declare it in sources or tables, and use the name that it has there."
+    else:
+        advice = suggest(name, context.tables)
+    raise context.text.error(source, f"there is no source or table {name}.{advice}")
 
 
 def _values(context: QueryContext, values: exp.Values) -> Relation:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
+from tailrace.expressions.tree import Expr
 from tailrace.planner.logical import nodes
 from tailrace.sql import time_bounds
 from tailrace.sql.expressions import ExpressionResolver
@@ -23,6 +24,8 @@ class QueryContext(ABC):
     outer: Resolver | None = None
     functions: UserFunctions = field(default_factory=dict)
     table_functions: Mapping[str, "TableFunction"] = field(default_factory=dict)
+    catalog: Callable[[Sequence[str], Mapping[str, Expr]], Relation] | None = None
+    """Reads any other table, by the parts of its name and the reader's options."""
     reads: Iterator[int] = field(default_factory=itertools.count)
 
     @abstractmethod

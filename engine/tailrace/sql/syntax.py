@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
+from typing import TypeVar
 
 from sqlglot import exp
 
@@ -15,6 +17,18 @@ from tailrace.sql.trees import Pipeline, sql_of
 _GRAMMAR = Grammar(
     queries.query, expressions.expression, expressions.named_expression, expressions.value
 )
+_Parsed = TypeVar("_Parsed")
+
+
+def trees_in(parsed: object) -> Iterator[exp.Expr]:
+    """The tree itself, or those that a statement holds."""
+    if isinstance(parsed, exp.Expr):
+        yield parsed
+    elif is_dataclass(parsed):
+        yield from trees_in(vars(parsed))
+    elif isinstance(parsed, dict | list | tuple):
+        for part in parsed.values() if isinstance(parsed, dict) else parsed:
+            yield from trees_in(part)
 
 
 class PlacedError(QueryError):
@@ -29,14 +43,14 @@ class SqlText:
 
     def query(self, texts: Mapping[str, str] = {}) -> exp.Expr:
         """`texts` has the parameters that are strings, by name or by position."""
-        return self._parsed(queries.query, texts)
+        return self.parsed(queries.query, texts)
 
     def expression(self) -> exp.Expr:
-        return self._parsed(expressions.named_expression, {})
+        return self.parsed(expressions.named_expression, {})
 
-    def _parsed(self, rule: Callable[[Tokens], exp.Expr], texts: Mapping[str, str]) -> exp.Expr:
+    def parsed(self, rule: Callable[[Tokens], _Parsed], texts: Mapping[str, str]) -> _Parsed:
         try:
-            tree = rule(tokens := Tokens(self.sql, texts, _GRAMMAR))
+            result = rule(tokens := Tokens(self.sql, texts, _GRAMMAR))
             is_ended = tokens.at(";")
             while tokens.accept(";"):
                 pass
@@ -46,9 +60,10 @@ class SqlText:
             raise PlacedError(str(error), place=self._place_of(error.offset)) from None
         except RecursionError:
             raise self.too_deep() from None
-        self._require_shallow(tree)
-        unread.track_reads(tree)
-        return tree
+        for tree in trees_in(result):
+            self._require_shallow(tree)
+            unread.track_reads(tree)
+        return result
 
     def require_read(self, tree: exp.Expr) -> None:
         """Refuse any part of a planned tree that planning did not look at."""

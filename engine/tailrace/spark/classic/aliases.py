@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from functools import cache, partial
+from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import pyspark
 
 from tailrace.spark import dstream
-from tailrace.spark.classic import delta, findspark
+from tailrace.spark.classic import findspark
 from tailrace.spark.classic.jvm import gateway, java_object
 
 _CORE = {
@@ -37,6 +38,7 @@ _NAMES = {
     "mllib.regression": "LabeledPoint LinearRegressionModel StreamingLinearRegressionWithSGD",
     "mllib.classification": "LogisticRegressionModel StreamingLogisticRegressionWithSGD",
 }
+_OF_DELTA = ("delta.tables", "delta.pip_utils", "delta.exceptions")
 _TOP = ["SparkContext", "RDD", "Broadcast", "Accumulator", "SparkFiles"]
 
 
@@ -52,7 +54,7 @@ class _Aliases(MetaPathFinder, Loader):
 
 class _Delta(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name in ("delta.tables", "delta.pip_utils") and sys.modules["delta"].__loader__ is self:
+        if name in _OF_DELTA and sys.modules["delta"].__loader__ is self:
             return ModuleSpec(name, self)
         if name != "delta":
             return None
@@ -62,7 +64,10 @@ class _Delta(MetaPathFinder, Loader):
         return None if is_jobs else ModuleSpec(name, self, is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update({name: getattr(delta, name) for name in delta.__all__})
+        ours = vars(import_module(f"tailrace.spark.{module.__name__}"))
+        vars(module).update({k: v for k, v in ours.items() if k == "__all__" or k[0] != "_"})
+        if module.__name__ == "delta":
+            import_module("delta.tables")
 
 
 def _find(module: str, names: Sequence[str], name: str) -> Any:

@@ -22,12 +22,25 @@ def persist(planner: ConnectPlanner, plan: Message, level: Message) -> None:
         return
     if planner.relation(plan).node.streaming:
         raise Refused("A stream cannot be cached. Cache its batches, in foreachBatch.")
-    planner.session.caches[plan.common.plan_id] = CachedFrame(plan, level, _from_cache)
+    planner.session.caches[plan.common.plan_id] = CachedFrame(
+        plan, level, _from_cache, planner.used_tables
+    )
 
 
 def unpersist(session: ClientSession, plan: Message) -> None:
     if session.cached(plan):
         session.caches.pop(plan.common.plan_id, None)
+
+
+def refresh(session: ClientSession) -> None:
+    """Each action lists its files anyway, so only caches can be stale."""
+    if any(table.spec.files for query in session.queries.active for table in query.compiled.tables):
+        raise Refused(
+            "a refresh is not supported while a stream joins static files, since it would not see "
+            "new ones. Read and join them in foreachBatch, or use a Delta table."
+        )
+    for entry in list(session.caches.values()):
+        entry.rows = None
 
 
 def checkpoint(session: ClientSession, plan: Message) -> str:

@@ -5,8 +5,6 @@ from typing import Any
 
 from tailrace.errors import QueryError
 
-_NO_CATALOG = "There is no catalog of tables. Write to a path, with format(...).save(PATH)."
-_UPSERT = "To upsert, write to jdbc with the option key."
 _NO_JVM = "It needs a JVM. Use PySpark's own functions, or a Python UDF."
 _NO_PROFILES = "Leave it out. A manifest's spec.python.gpus gives executors their GPUs."
 _AS_SQL = "Write it as SQL, in expr(...)."
@@ -19,20 +17,20 @@ FEATURES = {
         "Pass it to spark.dataSource.register.",
     ),
     "transpose": ("transpose", "Use unpivot, and then pivot."),
-    "relation_changes": ("reading a table's changes", "Read a Kafka topic or a folder of them."),
+    "relation_changes": ("the reader's method changes", "Use the option readChangeFeed."),
     "nearest_by_join": ("nearestByJoin", "Join the frames, and rank the matches with row_number."),
     "zip": ("DataFrame.zip", "Select all the columns from one frame."),
-    "extension": ("a plugin of Spark's server, such as DeltaTable,", _NO_JVM),
+    "extension": (
+        "a plugin of Spark's server",
+        "For DeltaTable, import it from tailrace.spark.delta.",
+    ),
     "unknown": ("an operation that the client could not express", "Leave it out."),
     # Commands.
-    "write_operation_v2": ("writeTo", _NO_CATALOG),
-    "merge_into_table_command": ("mergeInto", _UPSERT),
     "get_resources_command": ("listing the cluster's resources", _NO_PROFILES),
     "create_resource_profile_command": ("a ResourceProfile", _NO_PROFILES),
     "execute_external_command": ("executeCommand", "Call the other system's Python client."),
     "pipeline_command": ("pyspark.pipelines", "Start each flow with writeStream."),
     # Expressions.
-    "merge_action": ("mergeInto", _UPSERT),
     "typed_aggregate_expression": ("a Scala Aggregator", _NO_JVM),
     "direct_shuffle_partition_id": ("repartitionById", "Use repartition."),
     "calendar_interval": ("a literal of a calendar interval", _AS_SQL),

@@ -1,6 +1,6 @@
 """The frames that outlast a request: rows that the server holds, caches and views."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,6 +29,8 @@ class CachedFrame:
     level: Message
     read: Callable[..., Relation]
     """Builds a scan of the cache from this entry, the planner and the planned frame."""
+    tables: Collection[str] = ()
+    """The locations of the named tables that it reads."""
     rows: Rows | None = None
     """Filled in when the frame is first used."""
 

@@ -20,9 +20,13 @@ def short_name(format_name: str) -> str:
 
 
 class Options:
-    def __init__(self, format_name: str, given: Mapping[str, str]) -> None:
-        self.format_name = short_name(format_name)
-        self._left = {name.lower(): (name, value) for name, value in given.items()}
+    def __init__(
+        self, format_name: str, given: Mapping[str, str], of_table: Mapping[str, str] = {}
+    ) -> None:
+        """A table's own options are for reading and for writing, so some may go unused."""
+        self.format_name, self._of_table = short_name(format_name), list(of_table)
+        pairs = [*of_table.items(), *given.items()]
+        self._left = {name.lower(): (name, value) for name, value in pairs}
 
     def take(self, *names: str) -> str | None:
         """Takes the value of the first of these options that is set."""
@@ -78,7 +82,7 @@ class Options:
         """Spark ignores an unknown option, so it gets a warning and not an error."""
         if name := next((own for key, (own, _) in self._left.items() if key[:3] == "fs."), None):
             raise QueryError(f"{name} is not honoured as an option. Set it with spark.conf.set.")
-        self.take(*_OF_ANY_SINK)
+        self.take(*_OF_ANY_SINK, *self._of_table)
         for name in self.take_all():
             warn_once(warned, f"{self.format_name} has no option {excerpt(name)}. It is ignored.")
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlglot import exp
 
+from tailrace.catalog.names import dotted
 from tailrace.connectors.files.metadata import METADATA
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
@@ -28,8 +29,9 @@ from tailrace.planner.rewrites.positions import with_positions
 from tailrace.spark.connect.expressions import EXPRESSIONS
 from tailrace.spark.connect.frames import Rows, View
 from tailrace.spark.connect.lineage import Lineage
-from tailrace.spark.connect.protocol import Message, handler_decorator
+from tailrace.spark.connect.protocol import Message, handler_decorator, pb
 from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.tables.constants import option_text
 from tailrace.spark.connect.trees import (
     aliased,
     column_tree,
@@ -53,6 +55,15 @@ from tailrace.sql.syntax import PlacedError, SqlText
 Translate = Callable[["ConnectPlanner", Message], Relation]
 RELATIONS: dict[str, Translate] = {}
 relation = handler_decorator(RELATIONS)
+TABLE_FUNCTIONS: dict[str, Callable[..., nodes.Node]] = {}
+"""Those that need the planner, which comes before their usual arguments."""
+
+
+class _WholeName(NamedTuple):
+    parts: Sequence[str]
+
+
+_Names = Mapping[str, Callable[[], Relation] | _WholeName]
 
 
 class _NoText(SqlText):
@@ -75,6 +86,10 @@ class ConnectPlanner:
         self.supplied_sink: SinkConnector | None = None
         """The connector of the sink, if the job made it."""
         self.used_views: dict[str, Message] = {}
+        self.used_names: dict[str, Sequence[str]] = {}
+        """By the name that it was given, the whole name of each table of a catalog."""
+        self.used_tables: set[str] = set()
+        """Their locations."""
         self.used_rows: dict[str, Rows] = {}
         self.references: dict[int, Message] = {}
         """Plans that subqueries name by their ids."""
@@ -93,7 +108,7 @@ class ConnectPlanner:
         self._declared: dict[Any, DeclaredInput] = {}
         self._given: dict[str, StaticRows] = {}
         self._refreshers: dict[str, TableRefresher] = {}
-        self._named: Mapping[str, Callable[[], Relation]] = {}
+        self._named: _Names = {}
         self._depth, self._makes_names = 0, False
 
     @classmethod
@@ -149,8 +164,15 @@ class ConnectPlanner:
         return [self.resolver(child).name(name_parts(n)) for n in names] or list(child.shown())
 
     def sql_planner(self, text: SqlText) -> Planner:
-        session = self.session
-        return Planner(text, self.tables(), self.outer, session.functions, session.table_functions)
+        own = {name: partial(each, self) for name, each in TABLE_FUNCTIONS.items()}
+        return Planner(
+            text,
+            self.tables(),
+            self.outer,
+            self.session.functions,
+            {**own, **self.session.table_functions},
+            self._table_in_sql,
+        )
 
     def resolver(self, child: Relation) -> Resolver:
         return self.sql_planner(self.text).resolver(child)
@@ -176,14 +198,33 @@ class ConnectPlanner:
     def tables(self) -> Mapping[str, Callable[[], Relation]]:
         views = self.session.views | self.session.host.global_views
         own = {name: partial(self._view, name, view) for name, view in views.items()}
-        return {**own, **self._named}
+        return {
+            name: each
+            for name, each in {**own, **self._named}.items()
+            if not isinstance(each, _WholeName)
+        }
+
+    def whole_name(self, parts: Sequence[str]) -> Sequence[str]:
+        """A view keeps the table that it first found, whatever is the current database later."""
+        bound = self._named.get(key := ".".join(parts).lower())
+        if isinstance(bound, _WholeName):
+            return bound.parts
+        self.used_names[key] = self.session.catalogs.resolve(parts).parts
+        return parts
+
+    def _table_in_sql(self, parts: Sequence[str], given: Mapping[str, Expr]) -> Relation:
+        options = {name: option_text(name, value) for name, value in given.items()}
+        table = {"unparsed_identifier": dotted(parts), "options": options}
+        return self.relation(pb.Relation(read={"named_table": table}))
 
     @contextmanager
-    def naming(self, named: Mapping[str, Message]) -> Iterator[None]:
-        """Adds temporary names for plans. Those plans cannot see the new names."""
+    def naming(
+        self, named: Mapping[str, Message], tables: Mapping[str, Sequence[str]] = {}
+    ) -> Iterator[None]:
+        """Adds temporary names for plans, which cannot see the new names, and for tables."""
         before = self._named
         added = {name: partial(self._within, before, each) for name, each in named.items()}
-        self._named = {**before, **added}
+        self._named = {**before, **added, **{n: _WholeName(each) for n, each in tables.items()}}
         try:
             yield
         finally:
@@ -280,7 +321,7 @@ class ConnectPlanner:
         self.used_views = used
         return made
 
-    def _within(self, named: Mapping[str, Callable[[], Relation]], message: Message) -> Relation:
+    def _within(self, named: _Names, message: Message) -> Relation:
         before, self._named = self._named, named
         try:
             return Relation.of(self.plan(message))

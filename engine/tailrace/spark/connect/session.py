@@ -2,30 +2,22 @@
 
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
-from tailrace.driver.startup.launch import storage_for
+from tailrace.catalog.names import Catalogs
 from tailrace.expressions.tree import Expr
 from tailrace.spark.connect.artifacts import Artifacts
 from tailrace.spark.connect.frames import GLOBAL, CachedFrame, Rows, View
+from tailrace.spark.connect.hadoop_storage import job_storage
 from tailrace.spark.connect.host import Host
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.queries import Queries
 from tailrace.spec.loader import validated_as
 from tailrace.spec.manifest import Checkpoint, Spec
-from tailrace.spec.storage import S3
 from tailrace.sql.query_context import TableFunction
 from tailrace.storage import Storage
-from tailrace.storage.credentials import S3Access
 
 from pyspark.sql.connect.session import SparkSession  # isort: skip
-
-_S3_KEYS = {
-    "access_key_id": ("s3a.access.key", "s3n.awsAccessKeyId", "s3.awsAccessKeyId"),
-    "secret_access_key": ("s3a.secret.key", "s3n.awsSecretAccessKey", "s3.awsSecretAccessKey"),
-    "session_token": ("s3a.session.token",),
-}
 
 
 class ClientSession:
@@ -43,12 +35,25 @@ class ClientSession:
         """The schemas inferred for recent reads, so that a DataFrame keeps its columns."""
         self.writes: dict[str, int] = {}
         """How many batches each destination has been given by `DataFrame.write`."""
+        self.created: set[int] = set()
+        """The plan ids of the calls of `catalog.createTable` that have been carried out."""
         self.warned: set[str] = set()
+        self.catalogs = Catalogs(
+            lambda: host.hadoop | self.settings.changed,
+            self.storage_at,
+            in_pod=host.runtime.in_pod,
+        )
         self.artifacts, self.queries = Artifacts(), Queries()
 
     def cached(self, plan: Message) -> CachedFrame | None:
         found = self.caches.get(plan.common.plan_id)
         return found if found and found.plan == plan else None
+
+    def drop_cached_rows(self, location: str) -> None:
+        """As in Spark, the caches of a table are filled again once this session has changed it."""
+        for entry in list(self.caches.values()):
+            if location in entry.tables:
+                entry.rows = None
 
     def stored_views(self) -> list[View]:
         """All that it sees, except the tables of memory sinks."""
@@ -60,33 +65,7 @@ class ClientSession:
         return self.host.global_views if name.startswith(GLOBAL) else self.views
 
     def storage_for(self, spec: Spec, secrets: Mapping[str, str]) -> Storage:
-        """Hadoop's settings for S3 win over the manifest's and the machine's."""
-
-        def get(*names: str) -> str:
-            own, shared = self.settings.get, self.host.hadoop.get
-            found = (
-                own(f"fs.{n}") or shared(f"fs.{n}") or own(f"spark.hadoop.fs.{n}") for n in names
-            )
-            return next(filter(None, found), "")
-
-        s3 = spec.storage.s3
-        endpoint = get("s3a.endpoint")
-        if endpoint and "://" not in endpoint:
-            is_plain = get("s3a.connection.ssl.enabled").lower() == "false"
-            endpoint = f"{'http' if is_plain else 'https'}://{endpoint}"
-        given = {"endpoint": endpoint, "region": get("s3a.endpoint.region")}
-        fields = s3.model_dump(by_alias=True) | {k: v for k, v in given.items() if v}
-        s3 = validated_as(S3, fields, "fs.s3a.endpoint")
-        keys = {name: value for name, names in _S3_KEYS.items() if (value := get(*names))}
-        providers = get("s3a.aws.credentials.provider").split(",")
-        is_public = "Anonymous" in providers[0]
-        # The job gave its own keys, so the machine need not have any.
-        s3 = s3.model_copy(update={"anonymous": True}) if keys or is_public else s3
-        spec = spec.model_copy(update={"storage": spec.storage.model_copy(update={"s3": s3})})
-        in_pod = self.host.runtime.in_pod
-        storage = storage_for(spec, self.host.folder, in_pod=in_pod, secrets=secrets)
-        access: S3Access | None = storage.s3
-        return replace(storage, s3=replace(access, carried=keys)) if access and keys else storage
+        return job_storage(self.host, self.settings, spec, secrets)
 
     def storage_at(self, path: str) -> Storage:
         named = {"checkpoint": validated_as(Checkpoint, {"location": path}, "The path")}

@@ -3,14 +3,28 @@
 from collections.abc import Callable
 from dataclasses import asdict
 
+from tailrace.catalog.catalogs import missing_table
 from tailrace.errors import QueryError
+from tailrace.spark.connect.cache import refresh
 from tailrace.spark.connect.frames import GLOBAL, View, view_key
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
-from tailrace.spark.connect.relations.catalog import known_view, local_relation, view_names
+from tailrace.spark.connect.relations.leaves import parameters_of, referring_to
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings.routes import run_reset, run_set
-from tailrace.sql.parser import statements
+from tailrace.spark.connect.tables import creating, maintaining, namespaces, showing, writing
+from tailrace.spark.connect.tables.names import target_table
+from tailrace.spark.connect.tables.results import (
+    arrow_relation,
+    counts_relation,
+    local_relation,
+    no_result,
+)
+from tailrace.sql.parameters import with_parameters
+from tailrace.sql.parser import maintenance, row_changes, statements, table_definitions
+from tailrace.sql.planner import Planner
+from tailrace.sql.scope import Relation
+from tailrace.sql.syntax import SqlText
 
 Result = Callable[[ClientSession, Message], View]
 
@@ -20,37 +34,89 @@ def run_statement(session: ClientSession, message: Message, made: Result) -> Mes
     query."""
     query = message.with_relations.root.sql if message.HasField("with_relations") else message.sql
     query.query = session.settings.substituted(query.query)
-    match statements.statement(query.query):
-        case None:
-            return None
-        case statements.CreateView() as wanted:
-            if isinstance(wanted.query, str):
-                query.query = wanted.query
-            else:
-                message = pb.Relation(read={"data_source": asdict(wanted.query)})
-            # Unlike a DataFrame, a SQL view gets new random values at each use.
-            message.ClearField("common")
-            if wanted.columns:
-                message = pb.Relation(to_df={"input": message, "column_names": wanted.columns})
-            name = GLOBAL + wanted.name if wanted.is_global else wanted.name
-            create_view(session, name, made(session, message), replace=wanted.replace)
+    if statements.is_query(query.query):
+        return None
+    if setting := statements.setting(query.query):
+        if not setting.is_reset:
+            return local_relation(
+                "key string, value string", run_set(session.settings, setting.text)
+            )
+        run_reset(session.settings, setting.text)
+        return no_result()
+    text = SqlText("The SQL", query.query)
+    with (
+        ConnectPlanner.of(session) as planner,
+        referring_to(planner, message.with_relations.references),
+    ):
+        wanted = with_parameters(text, parameters_of(planner, query), statements.statement)
+        if not isinstance(wanted, statements.CreateView):
+            return execute(planner, wanted, planner.sql_planner(text))
+    if isinstance(wanted.query, str):
+        query.query = wanted.query
+    else:
+        message = pb.Relation(read={"data_source": asdict(wanted.query)})
+    # Unlike a DataFrame, a SQL view gets new random values at each use.
+    message.ClearField("common")
+    if wanted.columns:
+        message = pb.Relation(to_df={"input": message, "column_names": wanted.columns})
+    name = GLOBAL + wanted.name if wanted.is_global else wanted.name
+    create_view(session, name, made(session, message), replace=wanted.replace)
+    return no_result()
+
+
+def execute(planner: ConnectPlanner, wanted: object, sql: Planner) -> Message:
+    """`sql` plans the statement's queries and expressions."""
+    session = planner.session
+    match wanted:
+        case statements.Show():
+            return showing.show(planner, wanted)
+        case statements.DescribeQuery(query):
+            columns = showing.columns_of(sql.plan(query))
+            return local_relation(showing.DESCRIBED, showing.described(columns))
+        case row_changes.ChangeRows():
+            return counts_relation(writing.run_change(planner, sql, wanted))
+        case maintenance.History(table, limit):
+            return arrow_relation(target_table(session, table).history(limit))
+        case maintenance.Detail(table):
+            return arrow_relation(target_table(session, table).detail())
+        case maintenance.Optimize():
+            return arrow_relation(maintaining.optimize(planner, sql, wanted))
+        case maintenance.Vacuum():
+            return arrow_relation(maintaining.vacuum(session, wanted))
+        case maintenance.Restore():
+            return arrow_relation(maintaining.restore(planner, sql, wanted))
+        case maintenance.Call():
+            return arrow_relation(maintaining.call(planner, sql, wanted))
+        case row_changes.Insert():
+            writing.insert(planner, sql, wanted)
+        case maintenance.Truncate():
+            writing.truncate(planner, sql, wanted)
+        case table_definitions.CreateTable(query=query) if query:
+            creating.create_with_rows(planner, wanted, Relation.of(sql.plan(query)))
+        case table_definitions.CreateTable():
+            creating.create_table(planner, wanted)
+        case table_definitions.AlterTable():
+            maintaining.alter(planner, wanted)
+        case table_definitions.RenameTable():
+            maintaining.rename(session, wanted)
+        case statements.DropTable():
+            creating.drop_table(session, wanted)
+        case statements.CreateNamespace():
+            namespaces.create(session, wanted)
+        case statements.AlterNamespace():
+            namespaces.alter(session, wanted)
+        case statements.DropNamespace():
+            namespaces.drop(session, wanted)
+        case statements.Use(name):
+            session.catalogs.use(name)
+        case statements.Refresh(name):
+            showing.definition_of(planner, name)
+            refresh(session)
         case statements.DropView(written, if_exists):
-            name = view_key(written) if if_exists else known_view(session, written)
-            session.views_beside(name).pop(name, None)
-        case statements.Setting(is_reset=True, text=text):
-            run_reset(session.settings, text)
-        case statements.Setting(text=text):
-            return local_relation("key string, value string", run_set(session.settings, text))
-        case statements.Show(kind, database, pattern):
-            parts = (name.rpartition(".") for name in view_names(session, database, pattern))
-            schema = f"namespace string, {kind}Name string, isTemporary boolean"
-            return local_relation(schema, [(space, name, True) for space, _, name in parts])
-        case statements.Describe(written):
-            with ConnectPlanner.of(session) as planner:
-                columns = planner.tables()[known_view(session, written)]().shown()
-            rows = [(column.name, str(column.type), None) for column in columns]
-            return local_relation("col_name string, data_type string, comment string", rows)
-    return pb.Relation(limit={"input": {"project": {}}, "limit": 0})
+            key = view_key(written)
+            if not (session.views_beside(key).pop(key, None) or if_exists):
+                raise missing_table(written)
+    return no_result()
 
 
 def create_view(session: ClientSession, name: str, view: View, *, replace: bool) -> None:

@@ -14,8 +14,6 @@ from tailrace.spec.sinks import Sink
 
 
 def options_of(name: str, given: Mapping[str, str], command: Message) -> Options:
-    if {"table", "table_name"} & {field.name for field, _ in command.ListFields()}:
-        raise QueryError("writing to a table is not supported: there is no catalog. Give a path.")
     if any(getattr(command, f, None) for f in ("clustering_column_names", "clustering_columns")):
         raise QueryError("clusterBy is not supported. Use partitionBy.")
     return Options(name, {**given, **({"path": command.path} if command.path else {})})

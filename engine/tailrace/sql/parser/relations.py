@@ -1,16 +1,17 @@
 """The FROM clause: tables, and the joins, lateral views and pivots that follow them."""
 
+import re
+
 from sqlglot import exp
 
 from tailrace.sql.parser import calls, constants, expressions
 from tailrace.sql.parser.tokens import JOIN_WORDS, SET_OPERATORS, Tokens, with_position
 
 _NEVER_ALIASES = {*JOIN_WORDS, *SET_OPERATORS, "ON", "USING", "LATERAL"} - {"ASOF"}
-_TIME_TRAVEL = [
-    f"{start}{word} AS OF"
-    for word in ("VERSION", "TIMESTAMP", "SYSTEM_VERSION", "SYSTEM_TIME")
-    for start in ("", "FOR ")
-]
+_TIME_TRAVEL = {
+    **dict.fromkeys(["VERSION", "SYSTEM_VERSION"], "versionAsOf"),
+    **dict.fromkeys(["TIMESTAMP", "SYSTEM_TIME"], "timestampAsOf"),
+}
 
 
 def from_clause(tokens: Tokens) -> dict[str, exp.Expr | list[exp.Expr]]:
@@ -110,8 +111,26 @@ def _bracketed(tokens: Tokens) -> exp.Expr:
 
 def table(tokens: Tokens) -> exp.Table:
     node = tokens.table_name()
-    tokens.refuse(*_TIME_TRAVEL, "CHANGES FROM", "WITH (")
+    node.set("version", time_travel(tokens))
+    tokens.refuse("CHANGES FROM", "WITH (")
     return node
+
+
+def time_travel(tokens: Tokens) -> exp.Version | None:
+    """Its `this` is the reader's option that means the same."""
+    first, ahead = tokens[0], int(tokens.at("FOR"))
+    value: exp.Expr
+    if tokens.at("@") and re.fullmatch("V[0-9]{1,18}", tokens[1].key):
+        tokens.take()
+        option, value = "versionAsOf", exp.Literal.number(tokens.take().text[1:])
+    elif tokens[ahead].key in _TIME_TRAVEL and tokens.at("AS", "OF", ahead=ahead + 1):
+        tokens.accept("FOR")
+        option = _TIME_TRAVEL[tokens.take().key]
+        tokens.expect("AS", "OF")
+        value = expressions.value(tokens)
+    else:
+        return None
+    return with_position(exp.Version(this=option, expression=value), first)
 
 
 def values(tokens: Tokens) -> exp.Values:

@@ -1,133 +1,141 @@
-"""MERGE, UPDATE and DELETE."""
+"""INSERT, MERGE, UPDATE and DELETE."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from sqlglot import exp
 
-from tailrace.sql.parser import expressions, relations
+from tailrace.sql.parser import expressions, queries, relations
 from tailrace.sql.parser.tokens import Tokens
-
-Assignment = tuple[exp.Expr, exp.Expr]
-"""The column or field as written, perhaps with the table's alias in front, and its value."""
+from tailrace.sql.row_changes.statements import Assignment, Clause, Delete, Update, When
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clause:
-    when: Literal["matched", "not matched", "not matched by source"]
-    action: Literal["update", "delete", "insert"]
-    condition: exp.Expr | None = None
-    assignments: tuple[Assignment, ...] | None = ()
-    """None for `SET *` and `INSERT *`."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Merge:
+class Insert:
     table: tuple[str, ...]
-    alias: str
-    """The table's alias, or else the last part of its name."""
+    query: exp.Expr
+    overwrites: bool
+    columns: list[str]
+    by_name: bool
+    partition: dict[str, exp.Expr | None]
+    """The columns after PARTITION. Those with no value get theirs from the query."""
+    replace_where: exp.Expr | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeInto:
     source: exp.Expr
     """An item of a FROM clause."""
     on: exp.Expr
-    clauses: tuple[Clause, ...]
-    evolves_schema: bool = False
+    clauses: list[Clause]
+    evolves_schema: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Update:
+@dataclass(frozen=True)
+class ChangeRows:
     table: tuple[str, ...]
     alias: str
-    assignments: tuple[Assignment, ...]
-    where: exp.Expr | None
+    """The table's alias, or else the last part of its name."""
+    change: MergeInto | Update | Delete
 
 
-@dataclass(frozen=True, kw_only=True)
-class Delete:
-    table: tuple[str, ...]
-    alias: str
-    where: exp.Expr | None
+def insert(tokens: Tokens) -> Insert:
+    tokens.refuse("OVERWRITE DIRECTORY", "OVERWRITE LOCAL DIRECTORY")
+    overwrites = tokens.expect_one(("INTO", "OVERWRITE")) == "OVERWRITE"
+    tokens.accept("TABLE")
+    table = tokens.dotted()
+    partition = partition_values(tokens)
+    tokens.refuse("IF NOT EXISTS", "WITH (")
+    has_names = tokens.at("(") and not tokens.starts_query(1)
+    columns = [name.name for name in tokens.bracketed(Tokens.name)] if has_names else []
+    by_name = not has_names and tokens.accept("BY", "NAME")
+    is_partial = not (overwrites or partition) and tokens.accept("REPLACE", "WHERE")
+    return Insert(
+        table=table,
+        overwrites=overwrites,
+        columns=columns,
+        by_name=by_name,
+        partition=partition,
+        replace_where=expressions.expression(tokens) if is_partial else None,
+        query=queries.query(tokens),
+    )
 
 
-def merge(tokens: Tokens) -> Merge:
+def partition_values(tokens: Tokens) -> dict[str, exp.Expr | None]:
+    def item(tokens: Tokens) -> tuple[str, exp.Expr | None]:
+        return tokens.name().name, expressions.value(tokens) if tokens.accept("=") else None
+
+    return dict(tokens.bracketed(item)) if tokens.accept("PARTITION") else {}
+
+
+def merge(tokens: Tokens) -> ChangeRows:
     evolves = tokens.accept("WITH", "SCHEMA", "EVOLUTION")
     tokens.expect("INTO")
-    table, alias = _target(tokens, "USING")
+    table, alias = aliased_table(tokens, "USING")
     tokens.expect("USING")
     source = relations.primary(tokens)
     tokens.expect("ON")
     on, clauses = expressions.expression(tokens), [_clause(tokens)]
     while tokens.at("WHEN"):
         clauses.append(_clause(tokens))
-    return Merge(
-        table=table,
-        alias=alias,
-        source=source,
-        on=on,
-        clauses=tuple(clauses),
-        evolves_schema=evolves,
-    )
+    change = MergeInto(source=source, on=on, clauses=clauses, evolves_schema=evolves)
+    return ChangeRows(table, alias, change)
 
 
-def update(tokens: Tokens) -> Update:
-    table, alias = _target(tokens, "SET")
+def update(tokens: Tokens) -> ChangeRows:
+    table, alias = aliased_table(tokens, "SET")
     tokens.expect("SET")
-    assignments = tuple(tokens.listed(_assignment))
-    return Update(table=table, alias=alias, assignments=assignments, where=_after(tokens, "WHERE"))
+    change = Update(assignments=tokens.listed(_assignment), condition=after(tokens, "WHERE"))
+    return ChangeRows(table, alias, change)
 
 
-def delete(tokens: Tokens) -> Delete:
+def delete(tokens: Tokens) -> ChangeRows:
     tokens.expect("FROM")
-    table, alias = _target(tokens, "WHERE")
-    return Delete(table=table, alias=alias, where=_after(tokens, "WHERE"))
+    table, alias = aliased_table(tokens, "WHERE")
+    return ChangeRows(table, alias, Delete(condition=after(tokens, "WHERE")))
 
 
-def _target(tokens: Tokens, then: str) -> tuple[tuple[str, ...], str]:
+def after(tokens: Tokens, word: str) -> exp.Expr | None:
+    return expressions.expression(tokens) if tokens.accept(word) else None
+
+
+def aliased_table(tokens: Tokens, then: str = "WHERE") -> tuple[tuple[str, ...], str]:
     table = tokens.dotted()
     has_alias = tokens.accept("AS") or (tokens[0].is_name and not tokens.at(then))
     return table, tokens.name().name if has_alias else table[-1]
 
 
-def _after(tokens: Tokens, word: str) -> exp.Expr | None:
-    return expressions.expression(tokens) if tokens.accept(word) else None
-
-
-def _column(tokens: Tokens) -> exp.Expr:
-    return expressions.value(tokens)
-
-
 def _assignment(tokens: Tokens) -> Assignment:
-    column = _column(tokens)
+    column = tokens.dotted()
     tokens.expect("=")
-    return column, expressions.expression(tokens)
+    return Assignment(column, expressions.expression(tokens))
 
 
 def _clause(tokens: Tokens) -> Clause:
     tokens.expect("WHEN")
-    when: Literal["matched", "not matched by source"] = "matched"
+    when: When = "MATCHED"
     if tokens.accept("NOT", "MATCHED", "BY", "SOURCE"):
-        when = "not matched by source"
+        when = "NOT MATCHED BY SOURCE"
     elif tokens.accept("NOT", "MATCHED"):
         tokens.accept("BY", "TARGET")
-        return _insert(tokens)
+        return _insert_clause(tokens)
     else:
         tokens.expect("MATCHED")
-    condition = _after(tokens, "AND")
+    condition = after(tokens, "AND")
     tokens.expect("THEN")
     if tokens.accept("DELETE"):
-        return Clause(when=when, action="delete", condition=condition)
+        return Clause(when=when, action="DELETE", condition=condition)
     tokens.expect("UPDATE", "SET")
-    is_star = when == "matched" and tokens.accept("*")
-    assignments = None if is_star else tuple(tokens.listed(_assignment))
-    return Clause(when=when, action="update", condition=condition, assignments=assignments)
+    assignments = None if when == "MATCHED" and tokens.accept("*") else tokens.listed(_assignment)
+    return Clause(when=when, action="UPDATE", condition=condition, assignments=assignments)
 
 
-def _insert(tokens: Tokens) -> Clause:
-    condition, assignments = _after(tokens, "AND"), None
+def _insert_clause(tokens: Tokens) -> Clause:
+    condition, assignments = after(tokens, "AND"), None
     tokens.expect("THEN", "INSERT")
     if not tokens.accept("*"):
-        columns = tokens.bracketed(_column)
+        columns = tokens.bracketed(Tokens.dotted)
         tokens.expect("VALUES")
         if len(values := tokens.bracketed(expressions.expression)) != len(columns):
             raise tokens.error(f"INSERT has {len(columns)} columns and {len(values)} values.")
-        assignments = tuple(zip(columns, values, strict=True))
-    return Clause(when="not matched", action="insert", condition=condition, assignments=assignments)
+        assignments = list(map(Assignment, columns, values))
+    return Clause(when="NOT MATCHED", action="INSERT", condition=condition, assignments=assignments)

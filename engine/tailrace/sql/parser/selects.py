@@ -4,8 +4,8 @@ from typing import Any
 
 from sqlglot import exp
 
-from tailrace.sql.parser import calls, expressions, groups, relations, statements, windows
-from tailrace.sql.parser.tokens import Tokens, with_position
+from tailrace.sql.parser import calls, expressions, groups, relations, windows
+from tailrace.sql.parser.tokens import STATEMENTS, Tokens, with_position
 
 SET_OPERATIONS: dict[str, type[exp.SetOperation]] = {
     "UNION": exp.Union,
@@ -24,7 +24,7 @@ def primary(tokens: Tokens) -> exp.Expr:
     first = tokens[0]
     if tokens.at("("):
         return tokens.subquery()
-    if first.key in statements.KEYWORDS:
+    if first.key in STATEMENTS:
         raise tokens.unsupported(
             f"{first.key}, like any statement other than a query, one that starts with SELECT or "
             "WITH,"

@@ -1,18 +1,28 @@
-"""The statements for temporary views and settings, which `spark.sql` runs beside queries."""
+"""The statements that `spark.sql` runs beside queries."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-from tailrace.errors import QueryError
-from tailrace.lexer import Cursor, SqlError, tokenize
+from sqlglot import exp
 
-KEYWORDS = {"ALTER", "ANALYZE", "BEGIN", "CACHE", "CALL", "COMMENT", "CREATE", "DECLARE", "DELETE"}
-KEYWORDS |= {"DESC", "DESCRIBE", "DROP", "EXECUTE", "EXPLAIN", "INSERT", "LOAD", "MERGE"}
-KEYWORDS |= {"OPTIMIZE", "REFRESH", "REPLACE", "RESET", "SET", "SHOW", "TRUNCATE", "UNCACHE"}
-KEYWORDS |= {"UPDATE", "USE", "VACUUM"}
-_NAMED_BY_TWO_WORDS = {"ALTER", "ANALYZE", "CACHE", "CREATE", "DELETE", "DROP", "INSERT", "MERGE"}
-_NAMED_BY_TWO_WORDS |= {"REFRESH", "REPLACE", "SHOW", "TRUNCATE", "UNCACHE"}
+from tailrace.catalog.definitions import SetProperties
+from tailrace.errors import QueryError
+from tailrace.lexer import SqlError, tokenize
+from tailrace.sql.parser import maintenance, queries, row_changes
+from tailrace.sql.parser.table_definitions import (
+    AlterTable,
+    alter_table,
+    create_table,
+    properties,
+    property_key,
+)
+from tailrace.sql.parser.tokens import STATEMENTS, Tokens
+
+Name = tuple[str, ...]
+_NAMESPACE = ("DATABASE", "SCHEMA", "NAMESPACE")
+_NAMED_BY_TWO_WORDS = {"ALTER", "ANALYZE", "CACHE", "CREATE", "DESC", "DESCRIBE", "DROP", "REFRESH"}
+_NAMED_BY_TWO_WORDS |= {"REPLACE", "SHOW", "UNCACHE", "COMMENT", "CONVERT"}
 
 
 @dataclass(frozen=True)
@@ -40,16 +50,54 @@ class DropView:
 
 
 @dataclass(frozen=True)
-class Show:
-    kind: str
-    """`table` or `view`"""
-    database: str | None
-    pattern: str | None
+class DropTable:
+    name: Name
+    if_exists: bool
+    purge: bool
 
 
 @dataclass(frozen=True)
-class Describe:
-    name: str
+class CreateNamespace:
+    name: Name
+    if_missing: bool
+    properties: dict[str, str]
+
+
+@dataclass(frozen=True)
+class AlterNamespace:
+    name: Name
+    properties: dict[str, str]
+
+
+@dataclass(frozen=True)
+class DropNamespace:
+    name: Name
+    if_exists: bool
+    cascade: bool
+
+
+@dataclass(frozen=True)
+class Use:
+    name: Name
+
+
+@dataclass(frozen=True)
+class Refresh:
+    name: Name
+
+
+@dataclass(frozen=True)
+class Show:
+    kind: str
+    """A key of `show_statements.SHOWN`."""
+    name: Name = field(default=())
+    pattern: str | None = None
+    """For properties, one key."""
+
+
+@dataclass(frozen=True)
+class DescribeQuery:
+    query: exp.Expr
 
 
 @dataclass(frozen=True)
@@ -59,140 +107,203 @@ class Setting:
     """What follows SET or RESET. As in Spark, it need not be made of SQL's tokens."""
 
 
-Statement = CreateView | DropView | Show | Describe | Setting
-
-
-def statement(sql: str) -> Statement | None:
-    """None for a query, or for invalid text, which the query parser then reports."""
+def is_query(sql: str) -> bool:
+    """True for invalid text too, which the query parser then reports."""
     try:
         first = next(tokenize(sql), None)
-        if first is None or first.key not in KEYWORDS:
-            return None
-        if first.key in ("SET", "RESET"):
-            return Setting(first.key == "RESET", sql[first.end :].rstrip("; \t\r\n").lstrip())
-        tokens = Cursor(sql)
     except SqlError as error:
         raise QueryError(str(error)) from None
-    rule = _RULES.get(tokens.take().key)
-    if found := rule and rule(tokens):
+    return first is None or first.key not in STATEMENTS
+
+
+def setting(sql: str) -> Setting | None:
+    if (first := next(tokenize(sql))).key not in ("SET", "RESET"):
+        return None
+    return Setting(first.key == "RESET", sql[first.end :].rstrip("; \t\r\n").lstrip())
+
+
+def statement(tokens: Tokens) -> object:
+    """One of the dataclasses of this module, or of those whose rules it uses."""
+    words = [(first := tokens.take()).key]
+    if first.key in _NAMED_BY_TWO_WORDS:
+        is_long = tokens.at("OR", "REPLACE")
+        words += [tokens[n].key for n in range(3 if is_long else 1)]
+    if found := first.key in _RULES and _RULES[first.key](tokens):
         return found
-    raise QueryError(
-        f"the statement {_name_of(Cursor(sql))} is not supported: there are only temporary views, "
-        "and no catalog of tables. Read and write by path."
-    )
+    advice = " Make a TEMPORARY VIEW." if words[0] == "CREATE" and words[-1] == "VIEW" else ""
+    raise SqlError(first.start, f"the statement {' '.join(words)} is not supported.{advice}")
 
 
-def _name_of(tokens: Cursor) -> str:
-    words = [tokens.take().key]
-    if words[0] in _NAMED_BY_TWO_WORDS:
-        words += ["OR REPLACE"] if tokens.accept("OR", "REPLACE") else []
-        words.append(tokens.take().key)
-    return " ".join(filter(None, words))
-
-
-def _create_view(tokens: Cursor) -> CreateView | None:
-    replace, is_global = tokens.accept("OR", "REPLACE"), tokens.accept("GLOBAL")
+def _create(tokens: Tokens) -> object:
+    replace = tokens.accept("OR", "REPLACE")
+    if tokens.accept("TABLE") or tokens.accept("EXTERNAL", "TABLE"):
+        return create_table(tokens, replaces=replace)
+    if not replace and tokens.accept_one(_NAMESPACE):
+        return _create_namespace(tokens)
+    is_global = tokens.accept("GLOBAL")
     if not (tokens.accept_one(("TEMP", "TEMPORARY")) and tokens.accept("VIEW")):
         return None
-    name, columns = _view_name(tokens), list[str]()
+    name, columns = ".".join(tokens.dotted()), list[str]()
     made = partial(CreateView, name=name, is_global=is_global, replace=replace, columns=columns)
     is_typed = tokens.at("(") and tokens[1].is_name and tokens[2].key not in (",", ")", "COMMENT")
     if is_typed or tokens.at("USING"):
-        source = _data_source(tokens)
-        return made(query=source) if source and _is_ended(tokens) else None
-    if tokens.accept("("):
-        while not columns or tokens.accept(","):
-            columns.append(_name(tokens))
-            _skip_comment(tokens)
-        if not tokens.accept(")"):
-            return None
-    _skip_comment(tokens)
-    return made(query=tokens.sql[tokens[-1].end :]) if tokens.accept("AS") else None
+        return made(query=_data_source(tokens))
+    columns += tokens.bracketed(_view_column) if tokens.at("(") else []
+    _comment(tokens)
+    tokens.expect("AS")
+    return made(query=tokens.written(queries.query))
 
 
-def _skip_comment(tokens: Cursor) -> None:
-    if tokens[1].kind == "string" and tokens.accept("COMMENT"):
-        tokens.take()
+def _view_column(tokens: Tokens) -> str:
+    name = tokens.name().name
+    _comment(tokens)
+    return name
 
 
-def _data_source(tokens: Cursor) -> DataSource | None:
-    schema, options = "", dict[str, str]()
-    if tokens.accept("("):
-        start = tokens[0].start
-        while not (tokens.at(")", "USING") or tokens[0].kind == "end"):
-            tokens.take()
-        schema = tokens.sql[start : tokens.take().start]
-    if not tokens.accept("USING"):
+def _comment(tokens: Tokens) -> str | None:
+    return tokens.text() if tokens.accept("COMMENT") else None
+
+
+def _data_source(tokens: Tokens) -> DataSource:
+    schema = ""
+    if tokens.at("("):
+        count = tokens.after_brackets()
+        schema = tokens.written(lambda tokens: [tokens.take() for _ in range(count)])[1:-1]
+    tokens.expect("USING")
+    name = ".".join(tokens.dotted())
+    return DataSource(name, schema, properties(tokens) if tokens.accept("OPTIONS") else {})
+
+
+def _create_namespace(tokens: Tokens) -> CreateNamespace:
+    if_missing, name = tokens.accept("IF", "NOT", "EXISTS"), tokens.dotted()
+    given: dict[str, str] = {}
+    while word := tokens.accept_one(("COMMENT", "LOCATION", "WITH")):
+        if word == "WITH":
+            tokens.expect_one(("DBPROPERTIES", "PROPERTIES"))
+        given |= properties(tokens) if word == "WITH" else {word.lower(): tokens.text()}
+    return CreateNamespace(name, if_missing, given)
+
+
+def _replace(tokens: Tokens) -> object:
+    return tokens.accept("TABLE") and create_table(tokens, replaces=True, may_create=False)
+
+
+def _alter(tokens: Tokens) -> object:
+    if tokens.accept("TABLE"):
+        if tokens.at("RECOVER", "PARTITIONS", ahead=_name_length(tokens)):
+            return _refresh(tokens, "RECOVER", "PARTITIONS")
+        return alter_table(tokens)
+    if not tokens.accept_one(_NAMESPACE):
         return None
-    name = _dotted(tokens)
-    if tokens.accept("OPTIONS", "("):
-        while not options or tokens.accept(","):
-            key = tokens.take().text if tokens[0].kind == "string" else _dotted(tokens)
-            tokens.accept("=")
-            if tokens[0].kind not in ("string", "number") and tokens[0].key not in (
-                "TRUE",
-                "FALSE",
-            ):
-                raise QueryError(f"syntax error at {tokens.next_text()}. {key} needs a value.")
-            options[key] = tokens.take().text
-        if not tokens.accept(")"):
-            return None
-    return DataSource(name, schema, options)
+    name = tokens.dotted()
+    tokens.expect("SET")
+    if tokens.expect_one(("DBPROPERTIES", "PROPERTIES", "LOCATION")) == "LOCATION":
+        return AlterNamespace(name, {"location": tokens.text()})
+    return AlterNamespace(name, properties(tokens))
 
 
-def _dotted(tokens: Cursor) -> str:
-    parts = [_name(tokens)]
-    while tokens.accept("."):
-        parts.append(_name(tokens))
-    return ".".join(parts)
+def _name_length(tokens: Tokens) -> int:
+    length = 1
+    while tokens.at(".", ahead=length):
+        length += 2
+    return length
 
 
-def _drop_view(tokens: Cursor) -> DropView | None:
-    if not tokens.accept("VIEW"):
+def _comment_on(tokens: Tokens) -> object:
+    if not (kind := tokens.accept("ON") and tokens.accept_one(("TABLE", *_NAMESPACE))):
         return None
-    if_exists, name = tokens.accept("IF", "EXISTS"), _view_name(tokens)
-    return DropView(name, if_exists) if _is_ended(tokens) else None
+    name = tokens.dotted()
+    tokens.expect("IS")
+    text = None if tokens.accept("NULL") else tokens.text()
+    if kind == "TABLE":
+        return AlterTable(name, [SetProperties({"comment": text})])
+    return AlterNamespace(name, {"comment": text or ""})
 
 
-def _show(tokens: Cursor) -> Show | None:
-    if not (word := tokens.accept_one(("TABLES", "VIEWS"))):
+def _drop(tokens: Tokens) -> object:
+    if not (kind := tokens.accept_one(("VIEW", "TABLE", *_NAMESPACE))):
         return None
-    database = _name(tokens) if tokens.accept_one(("IN", "FROM")) else None
-    if tokens[1].kind == "string":
-        tokens.accept("LIKE")
-    pattern = tokens.take().text if tokens[0].kind == "string" else None
-    return Show(word.lower().removesuffix("s"), database, pattern) if _is_ended(tokens) else None
+    if_exists, name = tokens.accept("IF", "EXISTS"), tokens.dotted()
+    if kind == "VIEW":
+        return DropView(".".join(name), if_exists)
+    if kind == "TABLE":
+        return DropTable(name, if_exists, tokens.accept("PURGE"))
+    return DropNamespace(name, if_exists, tokens.accept_one(("CASCADE", "RESTRICT")) == "CASCADE")
 
 
-def _describe(tokens: Cursor) -> Describe | None:
+def _use(tokens: Tokens) -> Use:
     if tokens[1].is_name:
-        tokens.accept("TABLE")
-    name = _view_name(tokens) if tokens[0].is_name else ""
-    return Describe(name) if name and _is_ended(tokens) else None
+        tokens.accept_one((*_NAMESPACE, "CATALOG"))
+    return Use(tokens.dotted())
 
 
-def _view_name(tokens: Cursor) -> str:
-    name = _name(tokens)
-    is_global = name.lower() == "global_temp" and tokens.accept(".")
-    return f"{name}.{_name(tokens)}" if is_global else name
+def _refresh(tokens: Tokens, *then: str) -> Refresh:
+    name = tokens.dotted()
+    tokens.expect(*then)
+    return Refresh(name)
 
 
-def _name(tokens: Cursor) -> str:
-    if not tokens[0].is_name:
-        raise QueryError(f"syntax error at {tokens.next_text()}. A name is needed there.")
-    return tokens.take().text
+def _show(tokens: Tokens) -> Show | None:
+    if tokens.accept("CURRENT") and tokens.accept_one(_NAMESPACE):
+        return Show("current namespace")
+    if tokens.accept("CREATE", "TABLE"):
+        return Show("create table", tokens.dotted())
+    if tokens.accept("PARTITIONS"):
+        return Show("partitions", tokens.dotted())
+    if tokens.accept("TBLPROPERTIES"):
+        name = tokens.dotted()
+        key = tokens.bracketed(property_key)[0] if tokens.at("(") else None
+        return Show("properties", name, key)
+    lists = ("TABLES", "VIEWS", "CATALOGS", "COLUMNS", *(f"{word}S" for word in _NAMESPACE))
+    if not (word := tokens.accept_one(lists)):
+        return None
+    name = tokens.dotted() if tokens.accept_one(("IN", "FROM")) else ()
+    if word == "COLUMNS":
+        if not name:
+            raise tokens.error("Add IN and the table's name.")
+        outer = tokens.dotted() if tokens.accept_one(("IN", "FROM")) else ()
+        return Show("columns", (*outer, *name))
+    pattern = tokens.text() if tokens.accept("LIKE") or tokens[0].kind == "string" else None
+    return Show("namespaces" if word[:-1] in _NAMESPACE else word.lower(), name, pattern)
 
 
-def _is_ended(tokens: Cursor) -> bool:
-    while tokens.accept(";"):
-        pass
-    return tokens[0].kind == "end"
+def _describe(tokens: Tokens) -> object:
+    is_keyword = tokens[1].is_name or tokens[1].kind == "string"
+    if is_keyword and tokens.accept("HISTORY"):
+        return maintenance.history(tokens)
+    if is_keyword and tokens.accept("DETAIL"):
+        return maintenance.Detail(maintenance.table_or_path(tokens))
+    if is_keyword and tokens[0].key in ("FUNCTION", "PROCEDURE", "CATALOG"):
+        return None
+    if (is_keyword and tokens.accept("QUERY")) or (
+        tokens.starts_query() and not tokens.at("TABLE")
+    ):
+        return DescribeQuery(queries.query(tokens))
+    kind = tokens.accept_one(("TABLE", *_NAMESPACE)) if is_keyword else ""
+    is_long = tokens[1].is_name and tokens.accept_one(("EXTENDED", "FORMATTED"))
+    noun = "namespace" if kind in _NAMESPACE else "table"
+    return Show(f"extended {noun}" if is_long else noun, tokens.dotted())
 
 
-_RULES: dict[str, Callable[[Cursor], Statement | None]] = {
-    "CREATE": _create_view,
-    "DROP": _drop_view,
+_RULES: dict[str, Callable[[Tokens], object]] = {
+    "CREATE": _create,
+    "REPLACE": _replace,
+    "ALTER": _alter,
+    "COMMENT": _comment_on,
+    "DROP": _drop,
+    "USE": _use,
     "SHOW": _show,
     "DESC": _describe,
     "DESCRIBE": _describe,
+    "REFRESH": lambda tokens: tokens.accept("TABLE") and _refresh(tokens),
+    "MSCK": lambda tokens: tokens.accept("REPAIR", "TABLE") and _refresh(tokens),
+    "INSERT": row_changes.insert,
+    "MERGE": row_changes.merge,
+    "UPDATE": row_changes.update,
+    "DELETE": row_changes.delete,
+    "TRUNCATE": maintenance.truncate,
+    "OPTIMIZE": maintenance.optimize,
+    "VACUUM": maintenance.vacuum,
+    "RESTORE": maintenance.restore,
+    "CALL": maintenance.call,
 }

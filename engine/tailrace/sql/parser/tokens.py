@@ -25,6 +25,11 @@ _PIPE_OPERATORS = {"SELECT", "EXTEND", "SET", "DROP", "AS", "WHERE", "AGGREGATE"
 _PIPE_OPERATORS |= {"PIVOT", "UNPIVOT", *JOIN_WORDS, *_AFTER_QUERY} - {")", "|>"}
 _OFTEN_MISSPELT = ["SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "JOIN", "UNION", "WITH"]
 _OFTEN_MISSPELT += ["LIMIT"]
+STATEMENTS = {"ALTER", "ANALYZE", "BEGIN", "CACHE", "CALL", "COMMENT", "CREATE", "DECLARE"}
+STATEMENTS |= {"DESC", "DESCRIBE", "DROP", "EXECUTE", "EXPLAIN", "INSERT", "LOAD", "MERGE", "MSCK"}
+STATEMENTS |= {"OPTIMIZE", "REFRESH", "REPLACE", "RESET", "SET", "SHOW", "TRUNCATE", "UNCACHE"}
+STATEMENTS |= {"UPDATE", "USE", "VACUUM", "RESTORE", "CONVERT", "GENERATE", "REORG", "DELETE"}
+"""The first words of all that is not a query."""
 _Node = TypeVar("_Node", bound=exp.Expr)
 _Item = TypeVar("_Item")
 
@@ -106,9 +111,22 @@ class Tokens(Cursor):
 
     def table_name(self) -> exp.Table:
         parts = [self.name()]
-        while len(parts) < 3 and self.accept("."):
+        while self.accept("."):
             parts.append(self.name())
+        if parts[3:]:
+            parts[:-2] = [exp.Dot.build(parts[:-2])]  # type: ignore[list-item]
         return exp.Table(**dict(zip(("this", "db", "catalog"), reversed(parts), strict=False)))
+
+    def text(self) -> str:
+        if self[0].kind != "string":
+            raise self.error("Text in quotes is needed there.")
+        return self.take().text
+
+    def written(self, rule: Callable[["Tokens"], object]) -> str:
+        """The text that the rule takes."""
+        start = self[0].start
+        rule(self)
+        return self.sql[start : self[-1].end]
 
     def subquery(self) -> exp.Subquery:
         first = self[0]

@@ -1,11 +1,15 @@
 """Frames made from rows, SQL or a view."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
 import pyarrow as pa
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field
 from tailrace.errors import QueryError
 from tailrace.expressions.nullability import Nullability
+from tailrace.expressions.tree import Expr
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect import types
 from tailrace.spark.connect.frames import Rows
@@ -13,6 +17,7 @@ from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.unread import unwrapped
 from tailrace.sql.parameters import with_parameters
+from tailrace.sql.parser import queries
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import SqlText
 from tailrace.sql.table_functions import series
@@ -85,16 +90,30 @@ def arguments_of(message: Message) -> tuple[dict[str, Message], list[Message]]:
 @relation("sql")
 def _sql(planner: ConnectPlanner, message: Message) -> Relation:
     text = SqlText("The SQL", message.query)
+    tree = with_parameters(text, parameters_of(planner, message), queries.query)
+    return Relation.of(planner.sql_planner(text).plan(tree))
+
+
+def parameters_of(planner: ConnectPlanner, message: Message) -> dict[str, Expr]:
     named, in_turn = arguments_of(message)
     resolve = planner.resolver(Relation.of(nodes.OneRow()))
     given = {**named, **{str(n): each for n, each in enumerate(in_turn)}}
-    values = {key: resolve(planner.operand(each)) for key, each in given.items()}
-    return Relation.of(planner.sql_planner(text).plan(with_parameters(text, values)))
+    return {key: resolve(planner.operand(each)) for key, each in given.items()}
 
 
 @relation("with_relations")
 def _with_relations(planner: ConnectPlanner, message: Message) -> Relation:
-    planner.references |= {each.common.plan_id: each for each in message.references}
-    aliases = (each.subquery_alias for each in message.references if each.subquery_alias.alias)
-    with planner.naming({each.alias.lower(): each.input for each in aliases}):
+    with referring_to(planner, message.references):
         return planner.relation(message.root)
+
+
+def referring_to(
+    planner: ConnectPlanner, references: Sequence[Message]
+) -> AbstractContextManager[None]:
+    """An alias with a qualifier stands for the table that the qualifier names."""
+    planner.references |= {each.common.plan_id: each for each in references}
+    aliases = [each.subquery_alias for each in references if each.subquery_alias.alias]
+    return planner.naming(
+        {each.alias.lower(): each.input for each in aliases if not each.qualifier},
+        {each.alias.lower(): list(each.qualifier) for each in aliases if each.qualifier},
+    )

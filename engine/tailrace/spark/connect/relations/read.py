@@ -2,16 +2,19 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from io import BytesIO
 
+from tailrace.catalog.plain import PlainTable
+from tailrace.catalog.tables import Table
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.schema import folder_columns, infer_schema
 from tailrace.datatypes import STRING, Field
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.driver.startup.schemas import with_schema
-from tailrace.errors import QueryError, suggest
+from tailrace.errors import QueryError
 from tailrace.formats import record_format
 from tailrace.formats.decoding import Request
 from tailrace.formats.inference.json import JsonInference
@@ -25,9 +28,12 @@ from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations import state_store
 from tailrace.spark.connect.secrets import with_secrets
 from tailrace.spark.connect.settings import Settings
+from tailrace.spark.connect.tables.names import options_for
+from tailrace.spark.connect.tables.results import arrow_relation
 from tailrace.spark.connect.trees import aliased, column_tree, name_parts
+from tailrace.spec import inputs
 from tailrace.spec.connectors.formats import JsonInput
-from tailrace.spec.inputs import Source, Table
+from tailrace.spec.inputs import Source
 from tailrace.spec.loader import validated_as
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import SqlText
@@ -41,7 +47,7 @@ _OUR_FILE = re.compile(r"/part-\d{10}-\d{3}-")
 def _read(planner: ConnectPlanner, message: Message) -> Relation:
     if message.HasField("named_table"):
         return _named(planner, message)
-    given, session, plan_id = message.data_source, planner.session, planner.plan_id
+    given, session = message.data_source, planner.session
     if given.predicates:
         raise QueryError("predicates are not supported. Put them in a query, or use filter.")
     name = (given.format or session.settings.get("spark.sql.sources.default") or "").lower()
@@ -50,34 +56,38 @@ def _read(planner: ConnectPlanner, message: Message) -> Relation:
         rows = state_store.read_state(session, options)
         options.finish(session.warned)
         return planner.rows(rows)
+    key = b"%d %s" % (planner.plan_id, message.SerializeToString(deterministic=True))
+    schema = types.from_text(given.schema).fields if given.schema else None
+    read = Read(session=session, options=options, is_stream=message.is_streaming, schema=schema)
+    return read_source(planner, read, key, given.source_name)
+
+
+def read_source(
+    planner: ConnectPlanner, read: Read, key: bytes | str, source_name: str = ""
+) -> Relation:
+    """Reads with the same key are one input. A key of bytes also keeps an inferred schema."""
+    session, name = planner.session, read.options.format_name
     if (translate := format_named(session, name).read) is None:
         raise QueryError(f"reading the format {name} is not supported.")
-    read = Read(
-        session=session,
-        options=options,
-        is_stream=message.is_streaming,
-        schema=types.from_text(given.schema).fields if given.schema else None,
-    )
     if planner.takes_all_at_once:
         read.options.take("maxFilesPerTrigger", "maxOffsetsPerTrigger")
-    from_all = _infers_from_all(Options(name, given.options), session.settings)
+    from_all = _infers_from_all(deepcopy(read.options), session.settings)
     fields = translate(read)
     schema = read.schema and [Field(read.renamed.get(f.name, f.name), f.type) for f in read.schema]
     fields = {"schema": as_ddl(schema) if schema else None} | fields
-    source_name = given.source_name
-    key = b"%d %s" % (plan_id, message.SerializeToString(deterministic=True))
 
-    def make(own_name: str) -> Source | Table:
-        kind: type[Source | Table] = Source if read.is_stream else Table
+    def make(own_name: str) -> Source | inputs.Table:
+        kind: type[Source | inputs.Table] = Source if read.is_stream else inputs.Table
         entry = validated_as(kind, {"name": source_name or own_name} | fields, name)
         planner.secrets |= with_secrets(entry.name, entry.options, read.secrets)
         if not (entry.finds_schema or entry.files):
             return entry
-        if key not in session.schemas:
+        if (found := session.schemas.get(key) if isinstance(key, bytes) else None) is None:
             spec = planner.spec(**{"sources" if read.is_stream else "tables": [entry]})
             found = _schema(entry, schema, session.storage_for(spec, planner.secrets), from_all)
-            session.schemas = dict([*session.schemas.items(), (key, found)][-_KEPT_SCHEMAS:])
-        return entry.model_copy(update={"columns": session.schemas[key] or None})
+            if isinstance(key, bytes):
+                session.schemas = dict([*session.schemas.items(), (key, found)][-_KEPT_SCHEMAS:])
+        return entry.model_copy(update={"columns": found or None})
 
     frame = planner.input(key, make, streams=read.is_stream, supplied=read.supplied)
     read.options.finish(session.warned)
@@ -104,7 +114,7 @@ def _path_option(paths: list[str]) -> dict[str, str]:
 
 
 def _schema(
-    entry: Source | Table, given: Sequence[Field] | None, storage: Storage, from_all: bool
+    entry: Source | inputs.Table, given: Sequence[Field] | None, storage: Storage, from_all: bool
 ) -> str:
     """As in Spark, partition columns come last, whether or not the schema has them.
 
@@ -121,7 +131,7 @@ def _schema(
     entries = files.entries() if is_partitioned else []
     found = folder_columns(entries, is_stream=isinstance(entry, Source))
     declared = {field.name.lower(): field for field in given}
-    is_ours = found and isinstance(entry, Table) and _OUR_FILE.search(entries[0].key)
+    is_ours = found and isinstance(entry, inputs.Table) and _OUR_FILE.search(entries[0].key)
     if is_ours and not files.store.stat("_SUCCESS"):
         return as_ddl([*given, *(field for field in found if field.name.lower() not in declared)])
     last = [declared.pop(field.name.lower(), field) for field in found]
@@ -151,10 +161,41 @@ def _parse(planner: ConnectPlanner, message: Message) -> Relation:
 
 
 def _named(planner: ConnectPlanner, message: Message) -> Relation:
-    name, tables = ".".join(name_parts(message.named_table.unparsed_identifier)), planner.tables()
-    if name.lower() not in tables:
-        raise QueryError(f"there is no source or table {name}.{suggest(name, tables)}")
-    frame = tables[name.lower()]().called(name)
+    parts, options = (
+        name_parts(message.named_table.unparsed_identifier),
+        message.named_table.options,
+    )
+    if (view := planner.tables().get((name := ".".join(parts)).lower())) is None:
+        return read_named(planner, parts, options, is_stream=message.is_streaming).called(parts[-1])
+    frame = view().called(name)
     if message.is_streaming and not frame.node.streaming:
         raise QueryError(f"the view {name} is not a stream. Read it with spark.table.")
     return frame
+
+
+def read_named(
+    planner: ConnectPlanner, parts: Sequence[str], given: Mapping[str, str], *, is_stream: bool
+) -> Relation:
+    catalogs, whole = planner.session.catalogs, planner.whole_name(parts)
+    if table := (name := catalogs.resolve(whole)).find():
+        return read_table(planner, table, given, is_stream=is_stream)
+    owner = catalogs.resolve(whole[:-1]).find() if whole[1:] and not is_stream else None
+    if owner and (rows := owner.metadata_table(whole[-1].lower())) is not None:
+        return planner.relation(arrow_relation(rows))
+    raise name.missing(planner.tables())
+
+
+def read_table(
+    planner: ConnectPlanner, table: Table, given: Mapping[str, str] = {}, *, is_stream: bool = False
+) -> Relation:
+    options = options_for(table, given)
+    if isinstance(table, PlainTable) and (wanted := options.same("versionAsOf", "timestampAsOf")):
+        raise QueryError(
+            f"a {table.format} table has no history, so {min(wanted)} is not supported."
+        )
+    schema = table.describe().fields if isinstance(table, PlainTable) else ()
+    read = Read(
+        session=planner.session, options=options, is_stream=is_stream, schema=schema or None
+    )
+    planner.used_tables.add(table.location)
+    return read_source(planner, read, repr((table.location, is_stream, sorted(given.items()))))

@@ -18,7 +18,7 @@ from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message
-from tailrace.spark.connect.relations.catalog import local_relation
+from tailrace.spark.connect.tables.results import local_relation
 from tailrace.spark.connect.trees import aliased, value_tree
 from tailrace.sql import aggregate_modifiers
 from tailrace.sql.scope import Relation

@@ -11,11 +11,12 @@ from tailrace.spark.connect.unread import require_read
 
 
 def self_contained(session: ClientSession, message: Message) -> View:
-    """Checks the plan, and inlines the views that it names."""
+    """Checks the plan, and binds the views and tables that it names."""
     with ConnectPlanner.of(session) as planner:
         planner.plan(message)
-    if views := planner.used_views.items():
-        references = [{"subquery_alias": {"input": view, "alias": name}} for name, view in views]
+    aliases = [{"input": view, "alias": name} for name, view in planner.used_views.items()]
+    aliases += [{"qualifier": parts, "alias": name} for name, parts in planner.used_names.items()]
+    if references := [{"subquery_alias": alias} for alias in aliases]:
         message = pb.Relation(with_relations={"root": message, "references": references})
     return View(message, planner.used_rows)
 

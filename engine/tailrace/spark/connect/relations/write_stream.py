@@ -27,6 +27,9 @@ from tailrace.spark.connect.queries import QueryFailed, QueryInfo, StreamingQuer
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings import CHECKPOINTS_ZONE
 from tailrace.spark.connect.show import as_cells, console_text
+from tailrace.spark.connect.tables.columns import by_name, partition_columns
+from tailrace.spark.connect.tables.names import options_for
+from tailrace.spark.connect.tables.saving import table_of_stream
 from tailrace.spark.connect.unread import require_read
 from tailrace.spark.connect.write_options import frame_to_write, options_of, sink_of
 from tailrace.spark.udfs.pickled import Pickled
@@ -67,7 +70,14 @@ def _prepare(
     session: ClientSession, message: Message, label: str, listener: Listener
 ) -> tuple[Callable[[str], Launch], QueryInfo]:
     name, chosen_format = _format(session, message)
-    options = options_of(name, message.options, message)
+    options, partition_by = (
+        options_of(name, message.options, message),
+        list(message.partitioning_column_names),
+    )
+    if table := message.table_name and table_of_stream(session, message):
+        name, chosen_format = table.format, format_named(session, table.format)
+        given = {key: value for key, value in message.options.items() if key.lower() != "path"}
+        options, partition_by = options_for(table, given), partition_columns(table, partition_by)
     if name == "memory" and not message.query_name:
         raise QueryError("the memory sink needs a queryName, which names its table.")
     if options.take("queryName"):
@@ -77,13 +87,14 @@ def _prepare(
     before = resume(session, checkpoint) if checkpoint else None
     with ConnectPlanner.of(session) as planner:
         planner.takes_all_at_once = message.once
+        frame = planner.relation(message.input)
         write = Write(
             session=session,
             options=options,
             is_stream=True,
-            frame=planner.relation(message.input),
+            frame=by_name(frame, table) if table else frame,
             mode=(message.output_mode or "append").lower(),
-            partition_by=list(message.partitioning_column_names),
+            partition_by=partition_by,
             command=message,
         )
         sink, plan = sink_of(planner, chosen_format, write), frame_to_write(write)

@@ -35,6 +35,8 @@ _SECRET_IF = "spark.redaction.regex"
 _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 _LOGIN = re.compile(r"://[^/@\s]*:[^/@\s]*@|;authorization=")
 """Credentials in a URL, which Spark's own pattern misses."""
+_CLOUD_KEY = re.compile(r"fs\.azure\.(account\.key\b|sas\.)|\.private\.key$")
+"""Settings that hold a key, which Spark's own pattern misses too."""
 _REFERENCE = re.compile(r"\$\{(?:(\w{1,32}):)?(\S{1,256}?)\}")
 _DEFAULTS = SPARKS_DEFAULTS | {
     # The client reads these, to choose how it sends its plans and rows.
@@ -96,7 +98,8 @@ class Settings:
     def is_secret(self, key: str, value: str, pattern_key: str = _SECRET_IF) -> bool:
         """As in Spark, a setting is secret if its key or its value matches."""
         pattern = self.get(pattern_key) or ""
-        return bool(re.search(pattern, key) or re.search(pattern, value) or _LOGIN.search(value))
+        is_login = _LOGIN.search(value) or _CLOUD_KEY.search(key)
+        return bool(is_login or re.search(pattern, key) or re.search(pattern, value))
 
     def shown(self, key: str, value: str) -> str:
         patterns = (_SECRET_IF, f"{SQL}redaction.options.regex")

@@ -79,6 +79,7 @@ HONOURED: dict[str, tuple[str, ...] | Callable[[str], object]] = {
     "columnNameOfCorruptRecord": str,
     "files.ignoreMissingFiles": _FLAG,
     "sources.default": str,
+    "defaultCatalog": str,
     "sources.partitionOverwriteMode": ("STATIC", "DYNAMIC"),
     "parquet.compression.codec": ("snappy", "gzip", "zstd", "lz4", "none", "uncompressed"),
     "parquet.mergeSchema": _FLAG,
@@ -157,7 +158,7 @@ _NOT_HARMLESS = _globs(
 """Exceptions to the groups above."""
 
 _BY_BUCKET = "fs.s3a.bucket.*"
-_OF_HADOOP_AND_DELTA = {
+_OF_HADOOP = {
     f"{_BY_BUCKET}.endpoint* {_BY_BUCKET}.key {_BY_BUCKET}.token": "Set it for all, as fs.s3a.*.",
     "fs.s3a.*encryption*": "Make that encryption the bucket's default, and remove the setting.",
     "fs.s3a.*assumed.role.arn": "Give the role's own keys.",
@@ -167,12 +168,9 @@ _OF_HADOOP_AND_DELTA = {
     "parquet.crypto.* parquet.encryption.*": "Remove the setting.",
     "textinputformat.record.delimiter *.input.dir.recursive": "Remove the setting.",
     "mapred.output.compress *.fileoutputformat.compress": "Use the option compression.",
-    "spark.databricks.delta.write.txn*": "Use the options txnAppId and txnVersion.",
-    "spark.databricks.delta.commitInfo.*": "Remove the setting.",
-    "spark.databricks.delta.properties.defaults.[!a]*": "Make the table with it beforehand.",
 }
 """Settings that decide where rows go or in what form, with the advice for each."""
-_ELSEWHERE = {_globs(names): advice for names, advice in _OF_HADOOP_AND_DELTA.items()}
+_ELSEWHERE = {_globs(names): advice for names, advice in _OF_HADOOP.items()}
 _AS_WITHOUT = ("", "false", "file:///", "file:/")
 _FOR_SPARK_ITSELF = _globs("*SPARK* PYTHON* JAVA* HADOOP* *ARROW* *_NUM_THREADS PATH LD_*")
 

@@ -1,0 +1,1 @@
+"""What statements and DataFrame calls do to named tables."""
