@@ -23,6 +23,7 @@ from tailrace.spec.connectors.formats import TYPED_FORMATS
 from tailrace.spec.durations import duration_us
 from tailrace.sql.computed_columns import dependency_order
 from tailrace.sql.planner import Planner
+from tailrace.sql.primary_keys import with_primary_key
 from tailrace.sql.resolver import UserFunctions
 from tailrace.sql.scope import Relation, ScopeColumn, Visibility
 from tailrace.sql.syntax import SqlText
@@ -122,6 +123,8 @@ class DeclaredInput:
                 )
                 value = resolver.per_row(trees[name], "a computed column")
                 relation = _with_column(relation, NamedExpr.named(value, name))
+            if key := self.spec.primary_key:
+                relation = with_primary_key(relation, key, f"{self.field}.primaryKey")
             if watermark := self.spec.watermark:
                 place = f"{self.field}.watermark.column"
                 relation = watermarked(relation, self.spec.name, watermark, place)
