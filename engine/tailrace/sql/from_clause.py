@@ -95,7 +95,7 @@ def _table(context: QueryContext, source: exp.Expr) -> Relation:
     if not known and name.lower() == "stream" and source.alias.lower() in context.tables:
         raise context.text.unsupported(source, "the keyword STREAM")
     if version and (known or not context.catalog):
-        raise context.text.unsupported(version, f"VERSION AS OF or TIMESTAMP AS OF for {name}")
+        raise context.text.unsupported(version, f"for {name}, {version.this[:-4].upper()} AS OF")
     if next(context.reads) >= MAX_TABLE_READS:
         raise context.text.error(
             source,
@@ -110,10 +110,10 @@ def _table(context: QueryContext, source: exp.Expr) -> Relation:
         with context.text.at(source):
             return context.catalog(parts, options)
     if source.db:
-        advice = " Declare it in sources or tables, and use the name that it has there."
+        problem = f"a name such as {name} is not supported here. Declare it in sources or tables."
     else:
-        advice = suggest(name, context.tables)
-    raise context.text.error(source, f"there is no source or table {name}.{advice}")
+        problem = f"there is no source or table {name}.{suggest(name, context.tables)}"
+    raise context.text.error(source, problem)
 
 
 def _values(context: QueryContext, values: exp.Values) -> Relation:

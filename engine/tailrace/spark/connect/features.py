@@ -31,6 +31,7 @@ FEATURES = {
     "execute_external_command": ("executeCommand", "Call the other system's Python client."),
     "pipeline_command": ("pyspark.pipelines", "Start each flow with writeStream."),
     # Expressions.
+    "merge_action": ("a clause of a merge in this place", "Pass it to mergeInto."),
     "typed_aggregate_expression": ("a Scala Aggregator", _NO_JVM),
     "direct_shuffle_partition_id": ("repartitionById", "Use repartition."),
     "calendar_interval": ("a literal of a calendar interval", _AS_SQL),

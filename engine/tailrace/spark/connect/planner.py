@@ -21,6 +21,7 @@ from tailrace.dataflow.table_refresher import TableRefresher
 from tailrace.datatypes import Field
 from tailrace.datatypes.semantics import using
 from tailrace.errors import QueryError
+from tailrace.expressions.functions.session import CURRENT_NAMESPACE
 from tailrace.expressions.seeds import seeds_of
 from tailrace.expressions.tree import Column, Expr, Spelling
 from tailrace.planner.logical import nodes
@@ -114,6 +115,8 @@ class ConnectPlanner:
     @classmethod
     @contextmanager
     def of(cls, session: ClientSession) -> Iterator[ConnectPlanner]:
+        # Each request has a thread of its own.
+        CURRENT_NAMESPACE.set(partial(session.catalogs.namespace, ()))
         with using(chosen := session.settings.semantics), planning(cls.text, chosen.zone):
             yield cls(session)
 

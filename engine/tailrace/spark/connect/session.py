@@ -7,6 +7,7 @@ from typing import Any
 from tailrace.catalog.names import Catalogs
 from tailrace.expressions.tree import Expr
 from tailrace.spark.connect.artifacts import Artifacts
+from tailrace.spark.connect.dry_run import DryRuntime, stop_if_dry
 from tailrace.spark.connect.frames import GLOBAL, CachedFrame, Rows, View
 from tailrace.spark.connect.hadoop_storage import job_storage
 from tailrace.spark.connect.host import Host
@@ -37,6 +38,7 @@ class ClientSession:
         """How many batches each destination has been given by `DataFrame.write`."""
         self.created: set[int] = set()
         """The plan ids of the calls of `catalog.createTable` that have been carried out."""
+        self.has_skipped_tables = False
         self.warned: set[str] = set()
         self.catalogs = Catalogs(
             lambda: host.hadoop | self.settings.changed,
@@ -48,6 +50,11 @@ class ClientSession:
     def cached(self, plan: Message) -> CachedFrame | None:
         found = self.caches.get(plan.common.plan_id)
         return found if found and found.plan == plan else None
+
+    def skip_tables_if_dry(self) -> None:
+        """Comes before any change to a table or a catalog, which a check must not make."""
+        self.has_skipped_tables = isinstance(self.host.runtime, DryRuntime)
+        stop_if_dry(self.host)
 
     def drop_cached_rows(self, location: str) -> None:
         """As in Spark, the caches of a table are filled again once this session has changed it."""

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from tailrace.catalog.catalogs import missing_table
 from tailrace.errors import QueryError
 from tailrace.spark.connect.cache import refresh
+from tailrace.spark.connect.dry_run import DryRuntime
 from tailrace.spark.connect.frames import GLOBAL, View, view_key
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message, pb
@@ -67,6 +68,10 @@ def run_statement(session: ClientSession, message: Message, made: Result) -> Mes
 def execute(planner: ConnectPlanner, wanted: object, sql: Planner) -> Message:
     """`sql` plans the statement's queries and expressions."""
     session = planner.session
+    if isinstance(session.host.runtime, DryRuntime) and not isinstance(wanted, statements.DropView):
+        if query := getattr(wanted, "query", None):
+            sql.plan(query)
+        session.skip_tables_if_dry()
     match wanted:
         case statements.Show():
             return showing.show(planner, wanted)

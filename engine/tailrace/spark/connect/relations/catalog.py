@@ -176,6 +176,7 @@ def _create_table(planner: ConnectPlanner, asked: Message) -> Relation:
         columns=[ColumnDefinition(field.name, field.type) for field in fields],
         options=dict(asked.options),
     )
+    planner.session.skip_tables_if_dry()
     if (plan_id := planner.plan_id) not in planner.session.created:
         creating.create_table(planner, wanted)
         planner.session.created.add(plan_id)

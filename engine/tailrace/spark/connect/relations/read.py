@@ -176,6 +176,8 @@ def _named(planner: ConnectPlanner, message: Message) -> Relation:
 def read_named(
     planner: ConnectPlanner, parts: Sequence[str], given: Mapping[str, str], *, is_stream: bool
 ) -> Relation:
+    if planner.session.has_skipped_tables:  # The job might have made this one.
+        planner.session.skip_tables_if_dry()
     catalogs, whole = planner.session.catalogs, planner.whole_name(parts)
     if table := (name := catalogs.resolve(whole)).find():
         return read_table(planner, table, given, is_stream=is_stream)

@@ -58,6 +58,7 @@ def _write_table(planner: ConnectPlanner, write: Write) -> None:
     given = {**message.options, **_evolution(message)}
     wanted, options = saving.wanted_table(name, message.source, write.partition_by, given)
     require_read(message)
+    planner.session.skip_tables_if_dry()
     if method != _INSERT_INTO:
         saving.save_as_table(planner, wanted, frame, write.mode, options)
         return
@@ -89,6 +90,7 @@ def _write_to(session: ClientSession, message: Message) -> None:
     with ConnectPlanner.of(session) as planner:
         frame, condition = planner.relation(message.input), message.overwrite_condition
         require_read(message)
+        planner.session.skip_tables_if_dry()
         if mode in (_V2.MODE_CREATE, _V2.MODE_REPLACE, _V2.MODE_CREATE_OR_REPLACE):
             wanted = replace(
                 saving.with_file_options(planner, wanted, options),
@@ -155,6 +157,7 @@ def _merge_into(session: ClientSession, message: Message) -> list[Message]:
             assignments = clauses[0].assignments or ()
             change = changes.Update(assignments=assignments, condition=clauses[0].condition)
         require_read(message)
+        planner.session.skip_tables_if_dry()
         counts = writing.change(planner, target_table(session, parts), change, alias)
     return [pb.ExecutePlanResponse(sql_command_result={"relation": counts_relation(counts)})]
 

@@ -37,6 +37,7 @@ from tailrace.spec.loader import validated_as
 from tailrace.spec.manifest import Spec, Trigger
 
 _RULE = "-" * 43
+_NEEDS_CHECKPOINT = "needs the option checkpointLocation, to write each row once."
 
 
 @command("write_stream_operation_start")
@@ -70,11 +71,12 @@ def _prepare(
     session: ClientSession, message: Message, label: str, listener: Listener
 ) -> tuple[Callable[[str], Launch], QueryInfo]:
     name, chosen_format = _format(session, message)
-    options, partition_by = (
-        options_of(name, message.options, message),
-        list(message.partitioning_column_names),
-    )
-    if table := message.table_name and table_of_stream(session, message):
+    options = options_of(name, message.options, message)
+    partition_by, table = list(message.partitioning_column_names), None
+    if message.table_name:
+        if not checkpoint_of(session, options, label, is_named=True)[0]:
+            raise QueryError(f"toTable {_NEEDS_CHECKPOINT}")
+        table = table_of_stream(session, message)
         name, chosen_format = table.format, format_named(session, table.format)
         given = {key: value for key, value in message.options.items() if key.lower() != "path"}
         options, partition_by = options_for(table, given), partition_columns(table, partition_by)
@@ -108,7 +110,7 @@ def _prepare(
                     partial(_print, [c.name for c in plan.columns], sink.console.num_rows, truncate)
                 )
         if checkpoint is None and chosen_format.needs_checkpoint:
-            raise QueryError(f"{name} needs the option checkpointLocation, to write each row once.")
+            raise QueryError(f"{name} {_NEEDS_CHECKPOINT}")
         options.finish(session.warned)
         spec = planner.spec(
             sink=sink, output_mode=write.mode, trigger=_trigger(message), checkpoint=checkpoint

@@ -14,7 +14,6 @@ from tailrace.expressions.casts import cast
 from tailrace.expressions.tree import Expr
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.bounded import table_of
-from tailrace.spark.connect.dry_run import stop_if_dry
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.relations.read import read_table
 from tailrace.spark.connect.session import ClientSession
@@ -38,7 +37,6 @@ def alter(planner: ConnectPlanner, wanted: AlterTable) -> None:
             require_met(planner, table, change.condition)
         elif isinstance(change, AlterColumn) and change.nullable is False:
             require_met(planner, table, f"{dotted(change.path)} IS NOT NULL")
-    stop_if_dry(planner.session.host)
     if changes:
         table.alter(changes)
         planner.session.drop_cached_rows(table.location)
@@ -78,7 +76,6 @@ def optimize(planner: ConnectPlanner, sql: Planner, wanted: maintenance.Optimize
             raise QueryError(f"{error} OPTIMIZE can test only partition columns.") from None
         sql.text.require_read(wanted.where)
         chosen = table_of(planner, nodes.where(frame.node, conditions)).to_pylist()
-    stop_if_dry(planner.session.host)
     return table.optimize(chosen, wanted.zorder_by)
 
 
@@ -95,7 +92,6 @@ def partitions(planner: ConnectPlanner, table: Table) -> Relation:
 def vacuum(session: ClientSession, wanted: maintenance.Vacuum) -> pa.Table:
     table = target_table(session, wanted.table)
     is_checked = (session.settings.get(_RETENTION_CHECK) or "").strip().lower() != "false"
-    stop_if_dry(session.host)
     return table.vacuum(wanted.retain_hours, dry_run=wanted.dry_run, is_checked=is_checked)
 
 
@@ -104,7 +100,6 @@ def restore(planner: ConnectPlanner, sql: Planner, wanted: maintenance.Restore) 
     value = cast(_constant(sql, wanted.to.expression), dt.BIGINT if is_version else dt.TIMESTAMP)
     if (number := _computed(planner, [value])[0].cast(pa.int64()).as_py()) is None:
         raise QueryError("RESTORE needs a version or a timestamp, and this one is null.")
-    stop_if_dry(planner.session.host)
     version, timestamp_us = (number, None) if is_version else (None, number)
     result = table.restore(version=version, timestamp_us=timestamp_us)
     planner.session.drop_cached_rows(table.location)
@@ -123,7 +118,6 @@ def call(planner: ConnectPlanner, sql: Planner, wanted: maintenance.Call) -> pa.
         (key, cell.as_py(maps_as_pydicts="strict"))
         for (key, _), cell in zip(wanted.arguments, cells, strict=True)
     ]
-    stop_if_dry(planner.session.host)
     return catalogs.catalog(name).call(
         wanted.name[-1].lower(),
         [value for key, value in given if key is None],

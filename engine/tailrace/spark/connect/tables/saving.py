@@ -7,6 +7,7 @@ from tailrace.catalog.definitions import ColumnDefinition, PartitionField
 from tailrace.catalog.plain import PLAIN_FORMATS
 from tailrace.catalog.tables import Table
 from tailrace.errors import QueryError
+from tailrace.planner.logical import streaming_rules
 from tailrace.spark.connect.options import short_name
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message
@@ -79,12 +80,18 @@ def save_as_table(
 def table_of_stream(session: ClientSession, message: Message) -> Table:
     by = message.partitioning_column_names
     wanted, _ = wanted_table(message.table_name, message.format, by, message.options)
-    if table := session.catalogs.resolve(wanted.name).find():
-        _require_same(session, table, wanted)
-        return table
     with ConnectPlanner.of(session) as planner:
+        # A query that cannot run must not leave a table behind, with columns that may be wrong.
+        if not (frame := planner.relation(message.input)).node.streaming:
+            raise QueryError("[WRITE_STREAM_NOT_ALLOWED] toTable needs a streaming DataFrame.")
+        if (mode := (message.output_mode or "append").lower()) != "update":
+            streaming_rules.check(frame.visible(), mode)
+        session.skip_tables_if_dry()
+        if table := session.catalogs.resolve(wanted.name).find():
+            _require_same(session, table, wanted)
+            return table
         wanted = with_file_options(planner, wanted, _of_files(message.options))
-        return _table_for(planner, wanted, planner.relation(message.input))
+        return _table_for(planner, wanted, frame)
 
 
 def _of_files(options: Mapping[str, str]) -> dict[str, str]:
