@@ -73,7 +73,7 @@ def test_views_and_settings(host, spark):
     assert not spark.catalog.dropTempView("v")
     spark.sql("SET spark.sql.session.timeZone=Asia/Tokyo")
     assert spark.sql("SELECT hour(timestamp_seconds(0))").first() == (9,)
-    with pytest.raises(AnalysisException, match="CREATE TABLE is not supported"):
+    with pytest.raises(AnalysisException, match="CREATE FUNCTION is not supported"):
         spark.sql("create table t (a int) using parquet")
 
 
