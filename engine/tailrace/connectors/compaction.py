@@ -19,6 +19,7 @@ _QUIET_MS = 600_000
 _MOST_FILES = 2000
 _LOOK_EVERY = 8
 _REST_FACTOR = 3
+_MOST_TABLES = 64
 
 
 class Candidate(NamedTuple, Generic[T]):
@@ -109,3 +110,25 @@ class BackgroundCompaction:
                 )
         finally:
             self._rests_until = time.monotonic() + (time.monotonic() - began) * _REST_FACTOR
+
+
+_running: dict[str, BackgroundCompaction] = {}
+"""By table, since each write in `foreachBatch` has a sink of its own."""
+
+
+def after_commit(
+    table: str, make_compact: Callable[[], Callable[[], object]], *, is_stream: bool
+) -> None:
+    """Returns at once."""
+    if not (background := _running.get(table)):
+        background = BackgroundCompaction(table, make_compact(), starts_at_once=is_stream)
+        background = _running.setdefault(table, background)
+        for name in list(_running)[:-_MOST_TABLES]:
+            _running.pop(name, None)
+    background.after_commit()
+
+
+def finish(table: str) -> None:
+    """For a stream that ends. It waits for the work in hand."""
+    if background := _running.pop(table, None):
+        background.wait()
