@@ -277,3 +277,20 @@ def test_a_large_file_is_shared_out_by_row_groups(bronze, monkeypatch):
     monkeypatch.setattr("tailrace.connectors.delta.source._SMALLEST_SHARE_BYTES", 4)
     bronze.add(*range(10_000), writer_properties=WriterProperties(max_row_group_size=700))
     assert run(bronze.spec(), executors=3).rows() == [(k,) for k in range(10_000)]
+
+
+@pytest.mark.parametrize("settings", [FEED, None])
+def test_with_a_primary_key_the_result_follows_updates_and_deletes(bronze, settings):
+    bronze.add(*range(8), partition_by=["p"], configuration=settings)
+    spec = bronze.spec("SELECT k, p FROM t", maxFilesPerTrigger=1) | {"outputMode": "changes"}
+    spec["sources"][0]["primaryKey"] = ["k"]
+    for change in (
+        lambda: None,
+        lambda: bronze.table.update({"k": "k + 1"}),  # Each new key is another row's old one.
+        lambda: (bronze.table.delete("k = 3"), bronze.add(3), bronze.table.delete("k = 4")),
+        lambda: (bronze.table.optimize.compact(), bronze.table.update({"p": "7"}, predicate="k=2")),
+        lambda: bronze.add(2, 20, mode="overwrite"),
+    ):
+        change()
+        expected = zip(*pa.table(bronze.table.scan(["k", "p"])).to_pydict().values(), strict=True)
+        assert run(spec, executors=3).rows() == sorted(expected)

@@ -8,8 +8,11 @@ from tailrace.connectors.delta.table import read_table, split_table
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
+from tailrace.datatypes.changes import DELETED
 
-SOURCE = SourceConnector(source=DeltaSource, reader=DeltaReader, find_schema=find_schema)
+SOURCE = SourceConnector(
+    source=DeltaSource, reader=DeltaReader, metadata=(DELETED,), find_schema=find_schema
+)
 TABLE = TableConnector(read=read_table, split=split_table, find_schema=find_schema)
 SINK = SinkConnector(
     sink=DeltaSink, check=check_table, place=place_of, takes_escapes=True, writes_tables=True

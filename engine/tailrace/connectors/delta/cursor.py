@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     is_last: bool
     """Of its version."""
     may_begin_batch: bool
-    """The change data feed keeps the two halves of an update in one batch."""
+    """A stream of changes keeps the two halves of an update in one batch."""
 
     @property
     def after(self) -> Place:
@@ -110,7 +110,7 @@ class Cursor:
                 return
 
     def _add(self, start: Place, pieces: list[Json]) -> None:
-        is_divisible = all("version" not in p or p.get("change") == "insert" for p in pieces)
+        is_divisible = all(map(_stands_alone, pieces))
         for n, piece in enumerate(pieces):
             place = start._replace(piece=n)
             if place >= self._first and not self._rules.is_excluded(piece):
@@ -136,6 +136,10 @@ class Cursor:
                 "on without their rows, set failOnDataLoss to false. Or start with a new "
                 "checkpoint, which reads the table as it is now."
             )
+
+
+def _stands_alone(piece: Json) -> bool:
+    return "version" not in piece or (piece.get("change") == "insert" and "deletes" not in piece)
 
 
 def require_same_table(newest: Snapshot, table_id: str, version: int) -> None:

@@ -13,7 +13,6 @@ from tailrace.connectors.delta.stream_rules import StreamRules
 from tailrace.connectors.delta.versions import Timeline, instant_ms
 from tailrace.connectors.protocols.sources import Lag, SourceContext
 from tailrace.connectors.ranges import even_shares
-from tailrace.datatypes.ddl import parse_schema
 from tailrace.spec.connectors import delta_inputs
 
 _MOST_FILES = 1000
@@ -29,8 +28,7 @@ class DeltaSource:
     def __init__(self, context: SourceContext) -> None:
         self._context, self._options = context, context.spec.options_as(delta_inputs.DeltaSource)
         self._start = chosen_snapshot(self._options, context.storage)
-        columns = parse_schema(context.spec.columns or "", computed=True)
-        self._rules = StreamRules(self._start, self._options, columns)
+        self._rules = StreamRules(self._start, context.spec)
 
     def starting_position(self) -> Position:
         place = self._starting_place(self._start)

@@ -9,12 +9,16 @@ from tailrace.connectors.delta.actions import commit_info, data_changes, of_kind
 from tailrace.connectors.delta.features import require_readable
 from tailrace.connectors.delta.folder import Commit
 from tailrace.connectors.delta.inputs import offered_columns, require_columns
+from tailrace.connectors.delta.keyed import deletes_first
 from tailrace.connectors.delta.schema_changes import SchemaChange, schema_changes
 from tailrace.connectors.delta.snapshot import Snapshot
 from tailrace.connectors.delta.versions import committed_ms
 from tailrace.datatypes import Field
+from tailrace.datatypes.changes import DELETED
+from tailrace.datatypes.ddl import parse_schema
 from tailrace.errors import QueryError, Refused
 from tailrace.spec.connectors.delta_inputs import DeltaSource
+from tailrace.spec.inputs import Source
 
 _START_OVER = "start with a new checkpoint, which reads the table as it is now."
 
@@ -26,9 +30,16 @@ class SchemaChanged(QueryError):
 
 
 class StreamRules:
-    def __init__(self, start: Snapshot, options: DeltaSource, columns: Sequence[Field]) -> None:
+    def __init__(self, start: Snapshot, spec: Source) -> None:
         """Every file is read with the schema of `start`, the newest version when the run began."""
+        options, columns = (
+            spec.options_as(DeltaSource),
+            parse_schema(spec.columns or "", computed=True),
+        )
         require_columns(start, options, columns)
+        self._is_keyed = bool(spec.primary_key)
+        if self._is_keyed:
+            _require_all_changes(options, columns)
         self._start, self._folder, self._options = start, start.folder, options
         self._names = {column.name.lower() for column in columns}
         self._has_all_columns = len(columns) == len(offered_columns(start, options))
@@ -36,7 +47,7 @@ class StreamRules:
     def snapshot_pieces(self, snapshot: Snapshot) -> list[Json]:
         """In an order that every run agrees on."""
         found = list(map(pieces.piece_of, pieces.oldest_first(snapshot.files)))
-        if not self._options.read_change_feed:
+        if not (self._options.read_change_feed or self._is_keyed):
             return found
         commit = self._folder.commit(snapshot.version)
         time_ms = committed_ms(self._folder, commit) if commit else 0
@@ -49,6 +60,8 @@ class StreamRules:
         for metadata in of_kind("metaData", commit.actions):
             self.check_metadata(metadata, commit.version)
         options, removes = self._options, data_changes("remove", commit.actions)
+        if self._is_keyed:
+            return deletes_first(pieces.change_pieces(self._folder, commit))
         if options.read_change_feed:
             return pieces.change_pieces(self._folder, commit)
         adds = data_changes("add", commit.actions)
@@ -111,4 +124,17 @@ class StreamRules:
             f"[DELTA_SOURCE_{name}] Version {commit.version} of {self._folder} ({operation}) "
             f"{what} rows, and a stream can only add them. To pass over such versions, set "
             f"{option} to true. To get the changes, use readChangeFeed. Or {_START_OVER}"
+        )
+
+
+def _require_all_changes(options: DeltaSource, columns: Sequence[Field]) -> None:
+    if options.skip_change_commits or options.ignore_changes or options.ignore_deletes:
+        raise Refused(
+            "A Delta source with a primaryKey follows updates and deletes. Remove "
+            "skipChangeCommits, ignoreChanges and ignoreDeletes."
+        )
+    if any(column.name.lower() == DELETED.name for column in columns):
+        raise Refused(
+            f"The Delta table has a column {DELETED.name}, which would hide the rows that are "
+            "deleted from it. Give the source a schema without that column."
         )
