@@ -80,7 +80,8 @@ class SparkWithDelta:
 
 
 @contextmanager
-def running():
+def running(tuning=_QUICK):
+    """By default it is tuned to start soon, and not to run fast."""
     with or_skip("Spark with Delta Lake"):
         python, settings = spark.python(), {"spark.driver.extraClassPath": class_path()}
     variables = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": python, "TZ": "UTC"}
@@ -88,7 +89,7 @@ def running():
         tempfile.TemporaryDirectory() as folder,
         (Path(folder) / "spark.log").open("w") as log,
         subprocess.Popen(
-            [python, "-c", _PEER, json.dumps(SETTINGS | _QUICK | settings)],
+            [python, "-c", _PEER, json.dumps(SETTINGS | tuning | settings)],
             env={k: v for k, v in os.environ.items() if not k.startswith("SPARK_")} | variables,
             cwd=folder,
             stdin=subprocess.PIPE,

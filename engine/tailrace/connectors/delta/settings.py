@@ -12,7 +12,7 @@ _SIZE = re.compile(r"(\d+)\s*([kmgt]?)b?")
 
 
 def is_on(settings: Mapping[str, str], name: str, *, default: bool = False) -> bool:
-    return str(settings.get(name, default)).lower() == "true"
+    return str(settings.get(name, default)).lower() in ("true", "auto")
 
 
 def duration_ms(settings: Mapping[str, str], name: str, default: str) -> int:

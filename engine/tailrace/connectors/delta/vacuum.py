@@ -1,0 +1,88 @@
+"""VACUUM: deleting the files that no recent version needs."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors.delta import deletion_vectors, replay, settings
+from tailrace.connectors.delta.actions import now_ms
+from tailrace.connectors.delta.folder import TableFolder
+from tailrace.connectors.delta.layout import require_writable
+from tailrace.connectors.delta.snapshot import Snapshot
+from tailrace.connectors.delta.transaction import Transaction, commit
+from tailrace.errors import Refused
+from tailrace.storage import FileStatus
+
+_HOUR_MS = 3_600_000
+
+
+def vacuum(
+    snapshot: Snapshot, retain_hours: float | None, *, dry_run: bool, is_checked: bool
+) -> list[str]:
+    """The keys of the files that it has deleted, or would."""
+    require_writable(snapshot)
+    own_ms = settings.file_retention_ms(snapshot.settings)
+    retain_ms = own_ms if retain_hours is None else int(retain_hours * _HOUR_MS)
+    if retain_ms < 0:
+        raise Refused("VACUUM cannot retain less than 0 hours.")
+    if is_checked and retain_ms < own_ms:
+        raise Refused(
+            f"[DELTA_VACUUM_RETENTION_PERIOD_TOO_SHORT] The table keeps files for "
+            f"{own_ms / _HOUR_MS:g} hours. With less, VACUUM may delete files that a reader or a "
+            "writer is still using. If none is, set "
+            "spark.databricks.delta.retentionDurationCheck.enabled to false."
+        )
+    unused = _unused(snapshot, now_ms() - retain_ms)
+    keys = sorted(file.key for file in unused)
+    if not dry_run:
+        given = {"retentionCheckEnabled": is_checked, "defaultRetentionMillis": own_ms}
+        if retain_hours is not None:
+            given["specifiedRetentionMillis"] = retain_ms
+        parameters = {name: json.dumps(value) for name, value in given.items()}
+        planned = {"numFilesToDelete": len(keys), "sizeOfDataToDelete": sum(f.size for f in unused)}
+        commit(snapshot.updated(), Transaction("VACUUM START", parameters, [], planned))
+        snapshot.store.delete(keys)
+        done = Transaction(
+            "VACUUM END", {"status": "COMPLETED"}, [], {"numDeletedFiles": len(keys)}
+        )
+        commit(snapshot.updated(), done)
+    return keys
+
+
+def _unused(snapshot: Snapshot, oldest_ms: int) -> list[FileStatus]:
+    folder = snapshot.folder
+
+    def is_data(key: str) -> bool:
+        """A partition's column may begin with an underscore too."""
+        *parents, name = key.split("/")
+        return not name.startswith((".", "_")) and all(
+            not each.startswith((".", "_")) or each == "_change_data" or each.find("=") > 0
+            for each in parents
+        )
+
+    def enter(key: str) -> bool:
+        """What lies behind a link is not the table's."""
+        is_link = not folder.store.is_remote and Path(folder.url, key).is_symlink()
+        return is_data(f"{key}/file") and not is_link
+
+    listed = folder.store.entries("", enter)
+    # After the listing, so that a file that was committed meanwhile counts as used.
+    adds, removes = replay.file_actions(folder, snapshot.updated().version, "add", "remove")
+    recent = removes.filter(pc.greater_equal(removes.field("deletionTimestamp"), oldest_ms))
+    used = {*_keys(folder, adds), *_keys(folder, recent)}
+    old = (file for file in listed if file.modified_s * 1000 < oldest_ms)
+    return [
+        file
+        for file in old
+        if is_data(file.key) and not {file.key, file.key.rpartition("/")[2]} & used
+    ]
+
+
+def _keys(folder: TableFolder, files: pa.Array) -> Iterator[str]:
+    """An absolute path gives just its file's name. It may be this folder, spelled another way."""
+    vectors = map(deletion_vectors.path_of, files.field("deletionVector").drop_null().to_pylist())
+    for path in (*files.field("path").to_pylist(), *filter(None, vectors)):
+        yield folder.locate(path)[1]
