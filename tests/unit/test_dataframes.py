@@ -74,7 +74,7 @@ def test_views_and_settings(host, spark):
     spark.sql("SET spark.sql.session.timeZone=Asia/Tokyo")
     assert spark.sql("SELECT hour(timestamp_seconds(0))").first() == (9,)
     with pytest.raises(AnalysisException, match="CREATE FUNCTION is not supported"):
-        spark.sql("create table t (a int) using parquet")
+        spark.sql("create function f() return 1")
 
 
 def test_observations_and_html(spark):
