@@ -75,6 +75,8 @@ def read_source(
     fields = translate(read)
     schema = read.schema and [Field(read.renamed.get(f.name, f.name), f.type) for f in read.schema]
     fields = {"schema": as_ddl(schema) if schema else None} | fields
+    if read.is_stream and (key_names := read.options.take("primaryKey")):
+        fields["primaryKey"] = [each.strip() for each in key_names.split(",")]
 
     def make(own_name: str) -> Source | inputs.Table:
         kind: type[Source | inputs.Table] = Source if read.is_stream else inputs.Table

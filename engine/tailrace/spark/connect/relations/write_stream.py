@@ -6,6 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from tailrace.datatypes.changes import DELETED
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.driver.startup.launch import Launch
 from tailrace.driver.startup.statement_check import check_statements
@@ -21,6 +22,7 @@ from tailrace.spark.connect.foreach_batch import foreach_batch_connector
 from tailrace.spark.connect.formats import Fields, Format, Write, format_named
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.observed_metrics import metrics_of
+from tailrace.spark.connect.options import Options
 from tailrace.spark.connect.planner import ConnectPlanner, fields_of
 from tailrace.spark.connect.protocol import Message, pb, which_oneof
 from tailrace.spark.connect.queries import QueryFailed, QueryInfo, StreamingQuery
@@ -95,20 +97,16 @@ def _prepare(
             options=options,
             is_stream=True,
             frame=by_name(frame, table) if table else frame,
-            mode=(message.output_mode or "append").lower(),
+            mode=_output_mode(message, options),
             partition_by=partition_by,
             command=message,
         )
         sink, plan = sink_of(planner, chosen_format, write), frame_to_write(write)
-        if not plan.streaming:
+        if not any(node.streaming for node in plan.walk()):
             raise QueryError("[WRITE_STREAM_NOT_ALLOWED] writeStream needs a streaming DataFrame.")
         if sink.console:
             plan, truncate = as_cells(plan), options.flag("truncate", default=True)
             listener.shows_rows = False
-            if name == "console":
-                listener.watchers.append(
-                    partial(_print, [c.name for c in plan.columns], sink.console.num_rows, truncate)
-                )
         if checkpoint is None and chosen_format.needs_checkpoint:
             raise QueryError(f"{name} {_NEEDS_CHECKPOINT}")
         options.finish(session.warned)
@@ -120,6 +118,9 @@ def _prepare(
         streaming_rules.check(plan, write.mode)
         compiled = planner.compiled(plan, spec)
         check_statements(compiled)
+        if sink.console and name == "console":
+            names = [column.name for column in compiled.sink_plans[0].columns]
+            listener.watchers.append(partial(_print, names, sink.console.num_rows, truncate))
     storage = session.storage_for(spec, planner.secrets)
     runs_empty_batches = session.settings.is_on("spark.sql.streaming.noDataMicroBatches.enabled")
     if sink.files:
@@ -156,10 +157,20 @@ def _format(session: ClientSession, message: Message) -> tuple[str, Format]:
 
     def fields(write: Write) -> Fields:
         function = BatchFunction(session, pickled.data, CHECKPOINTS_ZONE.get())
-        connector = foreach_batch_connector(function, as_ddl(fields_of(write.frame.visible())))
+        columns = [*fields_of(write.frame.visible()), *[DELETED] * (write.mode == "changes")]
+        connector = foreach_batch_connector(function, as_ddl(columns))
         return write.supply(connector, "foreach_batch", function=function.name)
 
     return "foreachBatch", Format(write=fields, needs_checkpoint=False)
+
+
+def _output_mode(message: Message, options: Options) -> str:
+    mode: str = (message.output_mode or "append").lower()
+    if not options.flag("changes"):
+        return mode
+    if mode not in ("update", "changes"):
+        raise QueryError(f"the option changes needs outputMode update, not {mode}.")
+    return "changes"
 
 
 def _trigger(message: Message) -> Trigger:
@@ -171,8 +182,10 @@ def _trigger(message: Message) -> Trigger:
 
 
 def _check(spec: Spec) -> None:
-    if spec.output_mode not in ("append", "update", "complete"):
-        raise Refused(f"outputMode must be append, update or complete, not {spec.output_mode}.")
+    if spec.output_mode not in ("append", "update", "complete", "changes"):
+        raise Refused(
+            f"outputMode must be append, update, complete or changes, not {spec.output_mode}."
+        )
     try:
         spec.require_runnable()
     except ValueError as error:

@@ -82,9 +82,10 @@ def table_of_stream(session: ClientSession, message: Message) -> Table:
     wanted, _ = wanted_table(message.table_name, message.format, by, message.options)
     with ConnectPlanner.of(session) as planner:
         # A query that cannot run must not leave a table behind, with columns that may be wrong.
-        if not (frame := planner.relation(message.input)).node.streaming:
+        frame = planner.relation(message.input)
+        if not any(node.streaming for node in frame.node.walk()):
             raise QueryError("[WRITE_STREAM_NOT_ALLOWED] toTable needs a streaming DataFrame.")
-        if (mode := (message.output_mode or "append").lower()) != "update":
+        if (mode := (message.output_mode or "append").lower()) in ("append", "complete"):
             streaming_rules.check(frame.visible(), mode)
         session.skip_tables_if_dry()
         if table := session.catalogs.resolve(wanted.name).find():
