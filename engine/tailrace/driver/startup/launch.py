@@ -74,8 +74,7 @@ class Launch:
     def destinations(self) -> dict[str, Destination]:
         spec = self.query.spec
         sinks = [
-            (each.spec, each.columns[: -1 if each.key else None], each.output_mode)
-            for each in self.query.sink_plans
+            (each.spec, each.table_columns, each.output_mode) for each in self.query.sink_plans
         ]
         sinks.append((self.dead_letters, dead_letter_columns(self.dead_letters), "append"))
         if spec.late_rows:
