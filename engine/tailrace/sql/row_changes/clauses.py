@@ -63,8 +63,7 @@ class ClauseResolver:
         evolves: bool = False,
     ) -> None:
         self._context, self._table, self._evolves = context, table, evolves
-        self._aliases = {entry.table.lower() for entry in target.entries}
-        self._source = source
+        self._target, self._source = target, source
         self._schema = dt.struct_of(table.fields)
 
     @property
@@ -109,29 +108,34 @@ class ClauseResolver:
         return resolved(sql, f"The default of {column.name}", None)
 
     def _setting(self, assignment: Assignment, resolver: Resolver) -> Setting:
-        path = self._unqualified(assignment.column)
+        path = self._path(assignment.column)
         index = index_of(path[0], self.fields)
         if _is_default(assignment.value, resolver) and index is not None and len(path) == 1:
             return Setting(path, self.default(self.fields[index]))
         value = resolver.per_row(assignment.value, "an assignment")
-        if type_at(path, self._schema) is not None:
-            if self._evolves:
-                self._schema = evolved(self._schema, value.type, path)
-        elif self._source:
-            given = dt.struct_of(Field(column.name, column.type) for column in self._source.shown())
-            if (kind := type_at(path, given)) and not self._evolves:
-                raise QueryError(f"the table has no column {'.'.join(path)}. {EVOLUTION_ADVICE}")
-            if kind:
-                self._schema = evolved(self._schema, kind, spelled_as_in(given, path))
+        if self._evolves and type_at(path, self._schema):
+            self._schema = evolved(self._schema, value.type, path)
         return Setting(path, value)
 
-    def _unqualified(self, name: Sequence[str]) -> Sequence[str]:
-        """The name may begin with the table's, which may have several parts."""
-        for taken, part in enumerate(name[:-1], 1):
-            is_own = type_at(name, self._schema) and not type_at(name[taken:], self._schema)
-            if part.lower() in self._aliases and not is_own:
-                return name[taken:]
-        return name
+    def _path(self, name: Sequence[str]) -> Sequence[str]:
+        """The column or field that a name means. As in Delta Lake, evolution adds one that only the
+        source has."""
+        own = _unqualified(name, self._target)
+        if found := next((path for path in (own, name) if type_at(path, self._schema)), None):
+            return found
+        source = self._source.shown() if self._source else ()
+        given = dt.struct_of(Field(column.name, column.type) for column in source)
+        for path in (_unqualified(name, self._source or self._target), own):
+            if (kind := type_at(path, given)) and self._evolves:
+                self._schema = evolved(self._schema, kind, spelled_as_in(given, path))
+                return path
+        if type_at(own, given):
+            raise QueryError(f"the table has no column {'.'.join(own)}. {EVOLUTION_ADVICE}")
+        return own
+
+
+def _unqualified(name: Sequence[str], table: Relation) -> Sequence[str]:
+    return name[1:] if name[1:] and table.of_table(name[0]) else name
 
 
 def _is_default(value: exp.Expr, resolver: Resolver) -> bool:
