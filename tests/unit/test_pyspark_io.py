@@ -190,7 +190,7 @@ def test_the_callers_default_wins_over_a_built_in_one(spark):
 
 def test_what_cannot_be_written_is_refused_by_name(spark, tmp_path):
     rows = spark.readStream.format("rate").load()
-    with pytest.raises(AnalysisException, match="table is not supported"):
+    with pytest.raises(AnalysisException, match="toTable needs the option checkpointLocation"):
         rows.writeStream.toTable("t")
     (tmp_path / "metadata").write_text('{"id":"17642fb3-09e8-4b1a-aaf3-b615799ac24f"}')
     with pytest.raises(AnalysisException, match=r"checkpoint of Spark's.*new checkpointLocation"):
