@@ -293,4 +293,5 @@ def test_with_a_primary_key_the_result_follows_updates_and_deletes(bronze, setti
     ):
         change()
         expected = zip(*pa.table(bronze.table.scan(["k", "p"])).to_pydict().values(), strict=True)
-        assert run(spec, executors=3).rows() == sorted(expected)
+        shown = run(spec, executors=3).batches[-1].rows
+        assert sorted(zip(*shown.to_pydict().values(), strict=True)) == sorted(expected)
