@@ -32,8 +32,8 @@ def read_delta(read: Read) -> Fields:
         return {"delta": fields | _of_stream(read)}
     if any(has_feed):
         fields |= options.same("startingVersion", "endingVersion")
-        fields |= _times(options, "startingTimestamp", "endingTimestamp")
-    fields |= options.same("versionAsOf") | _times(options, "timestampAsOf")
+        fields |= times(options, "startingTimestamp", "endingTimestamp")
+    fields |= options.same("versionAsOf") | times(options, "timestampAsOf")
     fields |= _as_of(read, fields)
     return {"delta": fields} | options.same("refreshInterval")
 
@@ -68,7 +68,7 @@ def _of_stream(read: Read) -> Fields:
         fields["maxBytesPerTrigger"] = int(found[1]) << 10 * " kmgtp".index(found[2] or " ")
     return {
         **fields,
-        **_times(options, "startingTimestamp"),
+        **times(options, "startingTimestamp"),
         "skipChangeCommits": options.flag("skipChangeCommits"),
         "ignoreDeletes": options.flag("ignoreDeletes"),
         "ignoreChanges": any([options.flag("ignoreChanges"), options.flag("ignoreFileDeletion")]),
@@ -76,7 +76,7 @@ def _of_stream(read: Read) -> Fields:
     }
 
 
-def _times(options: Options, *names: str) -> Fields:
+def times(options: Options, *names: str) -> Fields:
     return {name: _instant(name, text) for name, text in options.same(*names).items()}
 
 
