@@ -296,7 +296,7 @@ class ConnectPlanner:
 
     def compiled(self, plan: nodes.Node, spec: Spec) -> CompiledQuery:
         declared, sink = list(self._declared.values()), self.supplied_sink
-        sink = sink if spec.sink and spec.sink.custom else None
+        sink = sink if spec.sink and not spec.sink.memory else None
         if not any(node.streaming for node in plan.walk()):
             return compile_plan(plan, declared, spec, self._given, sink)
         query = compile_plan(

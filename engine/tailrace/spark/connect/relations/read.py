@@ -48,10 +48,9 @@ def _read(planner: ConnectPlanner, message: Message) -> Relation:
     if message.HasField("named_table"):
         return _named(planner, message)
     given, session = message.data_source, planner.session
-    if given.predicates:
-        raise QueryError("predicates are not supported. Put them in a query, or use filter.")
     name = (given.format or session.settings.get("spark.sql.sources.default") or "").lower()
-    options = Options(name, {**given.options, **_path_option(list(given.paths))})
+    predicates = {"predicates": json.dumps(list(given.predicates))} if given.predicates else {}
+    options = Options(name, {**given.options, **_path_option(list(given.paths)), **predicates})
     if name in state_store.FORMATS and not message.is_streaming:
         rows = state_store.read_state(session, options)
         options.finish(session.warned)
