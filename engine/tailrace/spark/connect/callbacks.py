@@ -11,6 +11,7 @@ from tailrace.datatypes import Field
 from tailrace.errors import QueryError, UserCodeError
 from tailrace.spark.connect import types
 from tailrace.spark.connect.bounded import in_memory
+from tailrace.spark.connect.callback_scope import CallbackScope
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.queries import IN_CALLBACK, IN_ZONE
 from tailrace.spark.connect.session import ClientSession
@@ -50,7 +51,7 @@ def _fields_of(schema: str) -> tuple[Field, ...]:
 class BatchFunction:
     def __init__(self, session: ClientSession, pickled: bytes, zone: str | None) -> None:
         """`zone` is that of the query's checkpoint."""
-        self._session, self._pickled = session, pickled
+        self._session, self._pickled, self._scope = session, pickled, CallbackScope()
         self._tags = [IN_CALLBACK, *([IN_ZONE + zone] if zone else [])]
 
     @property
@@ -79,7 +80,9 @@ class BatchFunction:
             for tag in self._tags:
                 spark.addTag(tag)
             # Given a session, the plan would call the server to release the batch.
-            function(DataFrame(CachedRemoteRelation(held, None), spark), batch - 1)  # type: ignore[arg-type]
+            frame = DataFrame(CachedRemoteRelation(held, None), spark)  # type: ignore[arg-type]
+            with self._scope.named_by(spark.client):
+                function(frame, batch - 1)
         except (Exception, SystemExit) as error:
             raise failure_of(error, "FOREACH_BATCH_USER_FUNCTION_ERROR") from None
         finally:

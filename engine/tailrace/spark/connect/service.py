@@ -4,7 +4,7 @@ import itertools
 import threading
 import uuid
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -14,6 +14,7 @@ import grpc
 
 from tailrace.errors import QueryError
 from tailrace.spark.connect.analysis import analyse
+from tailrace.spark.connect.callback_scope import enter_scope_of
 from tailrace.spark.connect.commands import execute
 from tailrace.spark.connect.errors import Failure
 from tailrace.spark.connect.features import unsupported
@@ -48,7 +49,12 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
             context.abort(grpc.StatusCode.UNIMPLEMENTED, "There is no cache of models.")
         request.operation_id = request.operation_id or str(uuid.uuid4())
         with self._serving(request, context) as (session, asked):
-            answer = partial(tagged, asked.tags, partial(execute, session, *_planned(asked.plan)))
+            run = partial(tagged, asked.tags, partial(execute, session, *_planned(asked.plan)))
+
+            def answer() -> Iterable[Message]:
+                enter_scope_of(request)
+                return run()
+
             key = session.client_id, asked.operation_id
             is_kept = sum(each.reattach_options.reattachable for each in asked.request_options)
             require_read(asked)
@@ -171,6 +177,7 @@ class Service(pb.SparkConnectServiceServicer):  # type: ignore[misc]
     @contextmanager
     def _serving(self, request: Message, context: Any) -> Iterator[tuple[ClientSession, Message]]:
         try:
+            enter_scope_of(request)
             yield self._session_of(asked := TrackedMessage(request)), asked
             require_read(asked)
         except (Exception, SystemExit) as error:

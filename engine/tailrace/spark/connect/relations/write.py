@@ -13,46 +13,19 @@ from tailrace.errors import QueryError
 from tailrace.formats import writers
 from tailrace.planner.logical.nodes import Limit
 from tailrace.spark.connect.bounded import BoundedWrite, table_of
-from tailrace.spark.connect.commands import command
 from tailrace.spark.connect.formats import Write, format_named
 from tailrace.spark.connect.formats.delta import transaction_of
 from tailrace.spark.connect.planner import ConnectPlanner
-from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.row_changes.replace_where import replace_where
-from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.show import as_cells, console_text
 from tailrace.spark.connect.unread import require_read
-from tailrace.spark.connect.write_options import frame_to_write, options_of, sink_of
+from tailrace.spark.connect.write_options import frame_to_write, sink_of
 from tailrace.spec.connectors.formats import TYPED_FORMATS
 from tailrace.spec.sinks import Sink
 from tailrace.storage import Store
 
-_MODES = {
-    pb.WriteOperation.SAVE_MODE_APPEND: "append",
-    pb.WriteOperation.SAVE_MODE_OVERWRITE: "overwrite",
-    pb.WriteOperation.SAVE_MODE_IGNORE: "ignore",
-}
 _OVERWRITES = "spark.sql.sources.partitionOverwriteMode"
 _LOCKS: dict[str, threading.Lock] = defaultdict(threading.Lock)
-
-
-@command("write_operation")
-def _save(session: ClientSession, message: Message) -> None:
-    if message.HasField("bucket_by"):
-        raise QueryError("bucketBy is not supported. Use partitionBy.")
-    name = (message.source or session.settings.get("spark.sql.sources.default") or "").lower()
-    options, mode = options_of(name, message.options, message), _MODES.get(message.mode, "error")
-    with ConnectPlanner.of(session) as planner:
-        write = Write(
-            session=session,
-            options=options,
-            is_stream=False,
-            frame=planner.relation(message.input),
-            mode=mode,
-            partition_by=list(message.partitioning_columns),
-            command=message,
-        )
-        save(planner, write)
 
 
 def save(planner: ConnectPlanner, write: Write) -> None:
@@ -111,15 +84,19 @@ def _delete_older(folder: Store, published: list[StagedFile], *, all_folders: bo
     folder.delete([key for key in older if all_folders or dirname(key) in filled])
 
 
-def _data_files(folder: Store, *, only_filled: bool = False) -> list[str]:
-    entries = (entry for entry in folder.entries() if entry.size or not only_filled)
-    return [entry.key for entry in entries if not entry.key.startswith("_staging/")]
+def _data_files(folder: Store) -> list[str]:
+    return [entry.key for entry in folder.entries() if not entry.key.startswith("_staging/")]
+
+
+def _is_taken(folder: Store, sink: Sink) -> bool:
+    """A table is not made by a folder marker in S3, nor by the files of a write that failed."""
+    if not sink.options.is_table_format:
+        return bool(_data_files(folder))
+    return any(entry.size for entry in folder.entries("_delta_log" if sink.kind == "delta" else ""))
 
 
 def _may_write(sink: Sink, mode: str, folder: Store | None) -> bool:
-    # A folder marker in S3 does not count as an existing table.
-    is_table, matters = sink.options.is_table_format, mode in ("error", "ignore")
-    exists = bool(matters and folder and _data_files(folder, only_filled=is_table))
+    exists = bool(mode in ("error", "ignore") and folder and _is_taken(folder, sink))
     if exists and folder and mode == "error":
         raise QueryError(
             f"[PATH_ALREADY_EXISTS] {folder.url} has files. Set mode to append or overwrite."

@@ -26,7 +26,6 @@ from tailrace.connectors.protocols.tables import Split
 from tailrace.dataflow.splits import as_splits, parts_of
 from tailrace.errors import ExecutorLost, QueryError
 from tailrace.spark.connect.bounded import ExecutionError
-from tailrace.spark.connect.dry_run import stop_if_dry
 from tailrace.spark.connect.formats import format_named
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.options import Options
@@ -126,7 +125,7 @@ def _attempt(
     plan = changes.plan(change)
     for tree in statements.trees_of(change):
         context.text.require_read(tree)
-    stop_if_dry(planner.session.host)
+    planner.session.skip_tables_if_dry()
     try:
         return _run(planner, table, plan, _OPERATIONS[type(change)])
     except QueryError as error:
