@@ -99,7 +99,7 @@ class DeltaRows(MutableTable):
         *,
         recorded: Mapping[str, int] = {},
         user_metadata: str | None = None,
-        on_commit: Callable[[Snapshot], None] = lambda snapshot: None,
+        on_commit: Callable[[Snapshot], None] | None = None,
     ) -> None:
         """`recorded` has the transactions to commit along with the change, by their writers."""
         self._snapshot, self._compile_sql, self._zone = snapshot, compile_sql, compile_sql.zone
@@ -155,7 +155,8 @@ class DeltaRows(MutableTable):
             with suppress(QueryError):  # VACUUM would find them too.
                 snapshot.store.delete(unquote(f["path"]) for a in written for f in a.values())
             raise
-        self._on_commit(done)
+        if self._on_commit:
+            self._on_commit(done)
 
 
 def recording(versions: Mapping[str, int]) -> list[Json]:

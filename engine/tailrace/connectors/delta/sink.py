@@ -8,7 +8,7 @@ from functools import cache
 from urllib.parse import unquote
 
 from tailrace.checkpoint.records import Json, Part, Record, decode, encode
-from tailrace.connectors.delta import checkpoints
+from tailrace.connectors.delta import checkpoints, compaction
 from tailrace.connectors.delta.actions import now_ms, removal, stored_rows
 from tailrace.connectors.delta.destination import (
     folder_of,
@@ -127,9 +127,14 @@ class DeltaSink(Sink):
         prepared, self._prepared = self._prepared, None
         if _are_upserts(parts):
             self._upsert(batch, parts)
-            return
+        else:
+            self._append(batch, parts, is_fresh=prepared == batch)
+        if self._options.compact and self._log.snapshot:
+            compaction.after_commit(self._log.snapshot, is_stream=self._context.is_stream)
+
+    def _append(self, batch: int, parts: Sequence[Part], *, is_fresh: bool) -> None:
         adds = list(_adds(parts).values())
-        if prepared != batch or time.time() - self._prepared_at > _FRESH_S:
+        if not is_fresh or time.time() - self._prepared_at > _FRESH_S:
             self._catch_up()
             if self._log.has(batch):
                 return
@@ -148,6 +153,8 @@ class DeltaSink(Sink):
                 self._catch_up()
 
     def close(self) -> None:
+        if self._context.is_stream:
+            compaction.finish(self._folder)
         checkpoints.wait(self._folder)
 
     def _set_up(self) -> None:

@@ -32,6 +32,8 @@ class DeltaSink(SinkOptions):
     """With `dynamic`, complete mode replaces only the partitions that the result has rows in."""
     properties: dict[str, str] = {}
     """The properties of a new table, such as `delta.enableChangeDataFeed: "true"`."""
+    compact: bool = True
+    """Merge the small files that Tailrace has written, in the background."""
     user_metadata: str | None = None
     """A note for each commit, which the table's history shows."""
 

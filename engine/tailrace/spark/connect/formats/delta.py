@@ -40,9 +40,14 @@ def _write(write: Write) -> Fields:
         "overwriteSchema": overwrites_schema,
         "partitionOverwriteMode": "dynamic" if is_dynamic else "static",
         "properties": default_properties(write.session) | given,
+        "compact": options.flag("autoCompact", default=_compacts(write.session)),
         "userMetadata": options.take("userMetadata") or settings.get(_USER_METADATA),
     }
     return {"delta": fields}
+
+
+def _compacts(session: ClientSession) -> bool:
+    return (session.settings.get(f"{SETTING}autoCompact.enabled") or "").lower() != "false"
 
 
 def default_properties(session: ClientSession) -> dict[str, str]:
@@ -74,6 +79,7 @@ def transaction_of(session: ClientSession, options: Options) -> tuple[str, int] 
 def opener(
     session: ClientSession, path: str, transaction: tuple[str, int] | None, note: str | None
 ) -> OpenTable:
+    from tailrace.connectors.delta.compaction import after_commit
     from tailrace.connectors.delta.folder import TableFolder
     from tailrace.connectors.delta.mutable import DeltaRows
     from tailrace.connectors.delta.snapshot import existing
@@ -88,7 +94,8 @@ def opener(
         snapshot = existing(folder)
         if any(snapshot.transactions.get(writer, -1) >= n for writer, n in recorded.items()):
             return None
-        return DeltaRows(snapshot, sql, recorded=recorded, user_metadata=note)
+        on_commit = after_commit if _compacts(session) else None
+        return DeltaRows(snapshot, sql, recorded=recorded, user_metadata=note, on_commit=on_commit)
 
     return open_table
 
