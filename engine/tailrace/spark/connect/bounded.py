@@ -114,6 +114,9 @@ class BoundedWrite:
         stop_if_dry(planner.session.host)
         execution.sink_plan.connector.check(self._destination)
 
+    def finds_rows(self) -> bool:
+        return bool(self._execution.sink_plan.connector.has_rows(self._destination))
+
     def run(self, writer_id: str, batch: int, *, even_if_empty: bool) -> list[StagedFile]:
         """Returns the files that it has published, if the sink is a folder."""
         execution = self._execution

@@ -52,6 +52,10 @@ def save(planner: ConnectPlanner, write: Write) -> None:
         return
     output_mode = "complete" if mode == "overwrite" and not sink.files else "append"
     bounded = BoundedWrite(planner, frame_to_write(write), sink, output_mode)
+    if mode in ("error", "ignore") and bounded.finds_rows():
+        if mode == "ignore":
+            return
+        raise QueryError(f"{sink.options.target()} has rows. Set mode to append or overwrite.")
     writer = uuid.uuid5(uuid.UUID(session.own_id), sink.model_dump_json()).hex
     with _LOCKS[folder.url if folder else name] if sink.options.is_durable else nullcontext():
         session.writes[writer] = session.writes.get(writer, 0) + 1
