@@ -1992,6 +1992,10 @@ spec:
                         type: object
                         additionalProperties:
                           type: string
+                      compact:
+                        description: Merge the small files that Tailrace has written, in the background.
+                        type: boolean
+                        default: true
                       userMetadata:
                         description: A note for each commit, which the table's history shows.
                         type: string
@@ -2605,6 +2609,10 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                        compact:
+                          description: Merge the small files that Tailrace has written, in the background.
+                          type: boolean
+                          default: true
                         userMetadata:
                           description: A note for each commit, which the table's history shows.
                           type: string
