@@ -10,6 +10,7 @@ from tailrace import temporary
 from tailrace.connectors.protocols.sinks import Destination
 from tailrace.errors import Refused
 from tailrace.spec.connectors.secured import SecuredServer
+from tailrace.storage import Storage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,11 @@ class Login:
     @classmethod
     def of(cls, destination: Destination) -> "Login":
         options = destination.spec.options_as(SecuredServer)
-        secrets = destination.storage.secrets_of(destination.spec.label, options)
+        return cls.named(destination.spec.label, options, destination.storage)
+
+    @classmethod
+    def named(cls, owner: str, options: SecuredServer, storage: Storage) -> "Login":
+        secrets = storage.secrets_of(owner, options)
         identity = dict.fromkeys(secrets.get(name, "") for name in ("CLIENT_KEY", "CLIENT_CERT"))
         return cls(
             user=secrets.get("USER"),
