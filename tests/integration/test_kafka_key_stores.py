@@ -72,7 +72,7 @@ def test_a_job_names_its_stores(spark, kafka, topic, stores, ending):
         ("jks", "ssl.truststore.password", "trust.jks: its password is wrong"),
         ("jks", "ssl.key.password", "key.jks: the password of its key is wrong"),
         ("p12", "ssl.keystore.password", "key.p12: its password is wrong"),
-        ("pem", "ssl.key.password", "password of Kafka's client key is wrong"),
+        ("pem", "ssl.key.password", "password of the client's key is wrong"),
         ("p12", "ssl.keystore.location", "No such file"),
     ],
 )

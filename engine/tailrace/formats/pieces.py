@@ -1,19 +1,22 @@
 """Builds records by column. A record is a row of pieces, each a constant or a binary column."""
 
 from collections.abc import Callable, Sequence
+from inspect import unwrap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.formats.binary_columns import cut
 from tailrace.formats.by_column import array_of, validity
-from tailrace.formats.piece_kernels import interleave
+from tailrace.formats.piece_kernels import interleave, write_varints
 from tailrace.native import is_worth_compiling
 from tailrace.native.primitives import WIDTH
 
 Piece: TypeAlias = "bytes | pa.Array | _Masked"
 FEWEST_ROWS = 256
+_VARINT_BYTES = 10
 _MOST_BYTES = (1 << 31) - 1
 
 
@@ -105,6 +108,23 @@ def written_by(
     if size > _MOST_BYTES:
         raise pa.ArrowCapacityError(f"{size} bytes are too many for one column.")
     return array_of(pa.binary(), is_valid, ends, out[:size])
+
+
+def zigzag_varints(numbers: np.ndarray) -> pa.Array:
+    numbers, count = np.ascontiguousarray(numbers, np.int64), len(numbers)
+    if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < 64:
+        return cut((numbers << 1).astype(np.uint8)[:, None])
+    is_worth_it = is_worth_compiling(write_varints, numbers.nbytes)
+    write = write_varints if is_worth_it else unwrap(write_varints)
+    return written_by(write, np.ones(count, bool), _VARINT_BYTES * count, numbers)
+
+
+def varints(numbers: np.ndarray) -> pa.Array:
+    """Of their 64 bits, with no sign."""
+    bits = numbers.astype(np.int64, copy=False).view(np.uint64)
+    if bits.max(initial=0) < 128:
+        return cut(bits.astype(np.uint8)[:, None])
+    return zigzag_varints((bits >> 1).view(np.int64) ^ -(bits & 1).view(np.int64))
 
 
 def null_where_null(values: pa.Array) -> list[Piece]:

@@ -1,7 +1,5 @@
 """Encodes Avro by column. Rare kinds of schema and rows that do not fit are left to fastavro."""
 
-from inspect import unwrap
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,8 +7,8 @@ import pyarrow.compute as pc
 from tailrace import datatypes as dt
 from tailrace.datatypes import Type
 from tailrace.formats.avro.schemas import NO_DEFAULT, AvroType
-from tailrace.formats.by_column import array_of, validity
-from tailrace.formats.piece_kernels import write_varints
+from tailrace.formats.binary_columns import cut, numbers_of, significant_bytes, unscaled_bytes
+from tailrace.formats.by_column import validity
 from tailrace.formats.pieces import (
     Piece,
     items_of,
@@ -18,13 +16,11 @@ from tailrace.formats.pieces import (
     listed,
     null_where_null,
     only_where,
-    written_by,
+    zigzag_varints,
 )
-from tailrace.native import is_worth_compiling
 
 _NUMBERS = {"int": pa.int32(), "long": pa.int64(), "float": pa.float32(), "double": pa.float64()}
 _DECIMAL_BYTES = 16
-_VARINT_BYTES = 10
 
 
 class NeedsRowWriter(Exception):
@@ -68,26 +64,26 @@ def _present(shape: AvroType, kind: Type, values: pa.Array) -> list[Piece]:
         inside = joined(_value(shape.parts[0], kind.element, items, 0) or [b""], len(items))
         sizes = np.diff(offsets)
         ending = only_where(sizes > 0, b"\0")
-        return [_varints(sizes), listed(values, offsets, inside, b""), *ending]
+        return [zigzag_varints(sizes), listed(values, offsets, inside, b""), *ending]
     if kind.kind == "decimal":
         return _decimals(shape, kind, values)
     if shape.kind == "boolean":
-        return [_cut(_numbers(values.cast(pa.uint8()))[:, None])]
+        return [cut(numbers_of(values.cast(pa.uint8()))[:, None])]
     if kind.is_datetime:
-        return [_varints(_numbers(values.view(_NUMBERS[shape.kind])) // shape.unit_us)]
+        return [zigzag_varints(numbers_of(values.view(_NUMBERS[shape.kind])) // shape.unit_us)]
     if shape.kind in ("int", "long"):
-        return [_varints(_numbers(values.cast(_NUMBERS[shape.kind])))]
+        return [zigzag_varints(numbers_of(values.cast(_NUMBERS[shape.kind])))]
     if shape.kind in _NUMBERS:
-        reals = _numbers(values.cast(_NUMBERS[shape.kind], safe=False))
-        return [_cut(reals.view(np.uint8).reshape(len(values), -1))]
+        reals = numbers_of(values.cast(_NUMBERS[shape.kind], safe=False))
+        return [cut(reals.view(np.uint8).reshape(len(values), -1))]
     if shape.kind == "enum":
         numbers = pc.index_in(values, pa.array(shape.symbols, pa.string()))
         if numbers.null_count > values.null_count:
             raise NeedsRowWriter
-        return [_varints(_numbers(numbers))]
+        return [zigzag_varints(numbers_of(numbers))]
     sizes = pc.binary_length(values)
     if shape.kind != "fixed":
-        return [_varints(_numbers(sizes)), values]
+        return [zigzag_varints(numbers_of(sizes)), values]
     if pc.any(pc.not_equal(sizes, shape.size)).as_py():
         raise NeedsRowWriter
     return [values]
@@ -111,44 +107,10 @@ def _decimals(shape: AvroType, kind: Type, values: pa.Array) -> list[Piece]:
     if kind.scale > shape.type.scale:
         raise NeedsRowWriter
     values = values.cast(shape.type.arrow())
-    words = np.frombuffer(values.buffers()[1], np.uint8)[_DECIMAL_BYTES * values.offset :]
-    digits = words[: _DECIMAL_BYTES * len(values)].reshape(-1, _DECIMAL_BYTES)[:, ::-1]
-    # A byte can be left out if it only repeats the sign of the next.
-    is_needed = digits[:, :-1] != (digits[:, 1:].view(np.int8) >> 7).view(np.uint8)
-    sizes = np.where(is_needed.any(axis=1), _DECIMAL_BYTES - is_needed.argmax(axis=1), 1)
+    digits = unscaled_bytes(values)[:, ::-1]
+    sizes = significant_bytes(digits)
     if shape.size is None:
-        return [_varints(sizes), _cut(digits, sizes)]
+        return [zigzag_varints(sizes), cut(digits, sizes)]
     if not sizes[validity(values)].max() <= shape.size <= _DECIMAL_BYTES:
         raise NeedsRowWriter
-    return [_cut(digits[:, -shape.size :])]
-
-
-def _numbers(values: pa.Array) -> np.ndarray:
-    return np.asarray(values.fill_null(0) if values.null_count else values)
-
-
-def _varints(numbers: np.ndarray) -> pa.Array:
-    numbers, count = np.ascontiguousarray(numbers, np.int64), len(numbers)
-    if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < 64:
-        return _cut((numbers << 1).astype(np.uint8)[:, None])
-    write = (
-        write_varints
-        if is_worth_compiling(write_varints, numbers.nbytes)
-        else unwrap(write_varints)
-    )
-    return written_by(write, np.ones(count, bool), _VARINT_BYTES * count, numbers)
-
-
-def _cut(rows: np.ndarray, sizes: np.ndarray | None = None) -> pa.Array:
-    """Each row of bytes as a value, or else its last `sizes` bytes."""
-    count, width = rows.shape
-    if sizes is not None:
-        return _binary(rows[np.arange(width, 0, -1) <= sizes[:, None]], sizes)
-    offsets = np.arange(count + 1, dtype=np.int32) * width
-    return array_of(pa.binary(), np.ones(count, bool), offsets, rows.ravel())
-
-
-def _binary(data: np.ndarray, sizes: np.ndarray) -> pa.Array:
-    offsets = np.zeros(len(sizes) + 1, np.int32)
-    np.cumsum(sizes, out=offsets[1:])
-    return array_of(pa.binary(), np.ones(len(sizes), bool), offsets, data)
+    return [cut(digits[:, -shape.size :])]

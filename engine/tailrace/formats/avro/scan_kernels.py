@@ -63,7 +63,7 @@ def _run(
                 if not 0 <= number <= end - at:
                     return INVALID
                 number, at = token_for(at, at + number, 1), at + number
-                if operation == TEXT and not _is_utf8(data, start_of(number), at):
+                if operation == TEXT and not is_utf8(data, start_of(number), at):
                     return INVALID
             elif operation == INT:
                 if not -1 << 31 <= number < 1 << 31:
@@ -138,7 +138,7 @@ def _begin_block(data: Bytes, start: int, end: int, program: Longs, step: int) -
     return _after_number(data, at, end) if count < 0 else at  # The block's size in bytes follows.
 
 
-def _is_utf8(data: Bytes, at: int, end: int) -> int:
+def is_utf8(data: Bytes, at: int, end: int) -> int:
     while at < end:
         run = first(~below(window(data, at), 0x80))
         at += run

@@ -156,7 +156,7 @@ def _decrypted(block: str, password: str | None) -> str:
     try:
         return _plain_pem(load_pem_private_key(block.encode(), _bytes(password)))
     except (TypeError, ValueError):
-        raise Refused("The password of Kafka's client key is wrong or missing.") from None
+        raise Refused("The password of the client's key is wrong or missing.") from None
 
 
 def _plain_pem(key: object) -> str:

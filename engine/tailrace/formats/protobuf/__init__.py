@@ -1,0 +1,1 @@
+"""Protocol Buffers. The library supplies the descriptors, and kernels read and write by column."""
