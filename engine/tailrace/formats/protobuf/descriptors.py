@@ -26,8 +26,11 @@ _KINDS = {
 _TYPES = {
     **dict.fromkeys(["int32", "sint32", "uint32", "fixed32", "sfixed32"], dt.INT),
     **dict.fromkeys(["int64", "sint64", "uint64", "fixed64", "sfixed64"], dt.BIGINT),
-    "float": dt.FLOAT, "double": dt.DOUBLE, "bool": dt.BOOLEAN,
-    "string": dt.STRING, "bytes": dt.BINARY,
+    "float": dt.FLOAT,
+    "double": dt.DOUBLE,
+    "bool": dt.BOOLEAN,
+    "string": dt.STRING,
+    "bytes": dt.BINARY,
 }
 _WIDER = {dt.INT: dt.BIGINT, dt.BIGINT: dt.decimal(20, 0)}
 _TIMES = {"Timestamp": dt.TIMESTAMP, "Duration": dt.day_time()}

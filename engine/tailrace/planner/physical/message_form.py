@@ -23,7 +23,7 @@ _ENVELOPE = {
 }
 
 
-def for_messages(plan: Node, sink: Sink) -> Node:
+def for_messages(plan: Node, sink: Sink, key: Sequence[str] = ()) -> Node:
     if sink.format == "csv" and (
         sink.csv.separator != "," or sink.csv.escape or sink.csv.null_value
     ):

@@ -94,6 +94,15 @@ class JsonInput(Model):
     default, each file's first lines decide."""
 
 
+class DebeziumInput(Model):
+    decimal_handling_mode: Literal["precise", "string"] | None = None
+    """As the connector has it. It matters only for JSON with no schema in it, where `"1234"` may be
+    a number or base64. By default, such a value makes a bad record."""
+    time_units: dict[str, Literal["millis", "micros", "nanos"]] = {}
+    """By column: what a time's number counts, for JSON with no schema in it. By default, a
+    timestamp's size decides, and a time of day is in `micros`."""
+
+
 class OrcOptions(Model):
     time_zone: TimeZone = "UTC"
     """ORC keeps a timestamp as the time on a clock. This is that clock's zone."""
