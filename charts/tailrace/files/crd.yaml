@@ -517,6 +517,119 @@ spec:
                               cidr:
                                 description: Addresses such as `10.1.0.0/16`, in place of pods.
                                 type: string
+                    iceberg:
+                      description: The rows that are appended to an Iceberg table.
+                      type: object
+                      properties:
+                        table:
+                          description: The table's name in the catalog, after its namespace, as in `db.events`.
+                          type: string
+                        catalog:
+                          description: The catalog that has `table`.
+                          type: object
+                          required:
+                          - type
+                          properties:
+                            type:
+                              description: A REST catalog, one in a SQL database, AWS Glue, or plain folders.
+                              type: string
+                              enum:
+                              - rest
+                              - jdbc
+                              - glue
+                              - hadoop
+                            uri:
+                              description: The REST catalog's URL, or the database's JDBC URL.
+                              type: string
+                              maxLength: 1024
+                            warehouse:
+                              description: The folder for new tables. A REST catalog may take a name instead,
+                                or need none.
+                              type: string
+                              maxLength: 1024
+                            name:
+                              description: For `jdbc`, the catalog's name in the database. Spark uses
+                                the name in its settings.
+                              type: string
+                              default: default
+                            credentialsSecret:
+                              description: A Secret with any of the keys `token`, `credential`, `username`,
+                                `password`, `headers`, `ca.crt` and the AWS keys. `tailrace run` takes
+                                `ICEBERG_TOKEN` and the like instead.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            properties:
+                              description: More of Iceberg's catalog properties, such as `scope`, `oauth2-server-uri`
+                                or `glue.id`.
+                              type: object
+                              additionalProperties:
+                                type: string
+                          x-kubernetes-validations:
+                          - rule: '!has(self.warehouse) || self.type == ''rest'' || !self.warehouse.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')
+                              || self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                            message: must not hold a user name or password. Use a credentialsSecret in
+                              spec.storage
+                            fieldPath: .warehouse
+                          - rule: '!has(self.warehouse) || self.type == ''rest'' || self.warehouse.matches(''^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)'')
+                              || self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                            message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                              hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                              A pod's own disk does not outlive it
+                            fieldPath: .warehouse
+                          - rule: '!has(self.uri) || !self.uri.matches(''://[^/]*@|(?i)password='')'
+                            message: must not hold a user name or password. Use credentialsSecret
+                            fieldPath: .uri
+                        path:
+                          description: In place of `table` and `catalog`, the folder of a Hadoop table.
+                          type: string
+                          maxLength: 1024
+                        branch:
+                          description: The branch to follow.
+                          type: string
+                          default: main
+                        startingTimestamp:
+                          description: A new query begins with the first snapshot from this time on, such
+                            as `2026-01-31T09:00:00Z`. By default it begins with the oldest.
+                          type: string
+                        readsExpiredRows:
+                          description: If the table's first snapshots have expired, a new query still
+                            begins with their rows. Spark's does not.
+                          type: boolean
+                          default: true
+                        skipOverwriteSnapshots:
+                          description: Pass over snapshots that update or replace rows. By default such
+                            a one stops the query.
+                          type: boolean
+                          default: false
+                        skipDeleteSnapshots:
+                          description: Pass over snapshots that only delete rows. By default such a one
+                            stops the query.
+                          type: boolean
+                          default: false
+                        maxFilesPerTrigger:
+                          description: The most data files in a batch.
+                          type: integer
+                          minimum: 1
+                        maxRowsPerTrigger:
+                          description: A batch ends with the file that reaches this many rows.
+                          type: integer
+                          minimum: 1
+                      x-kubernetes-validations:
+                      - rule: '(has(self.table) ? 1 : 0) + (has(self.path) ? 1 : 0) == 1'
+                        message: needs exactly one of table, path
+                      - rule: has(self.table) == has(self.catalog)
+                        message: table and catalog go together
+                      - rule: '!has(self.path) || !self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')
+                          || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                        fieldPath: .path
+                      - rule: '!has(self.path) || self.path.matches(''^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)'')
+                          || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
+                        fieldPath: .path
                     kafka:
                       description: Read Kafka topics. Besides the schema's columns, SQL can name `key`,
                         `topic`, `partition`, `offset`, `timestamp`, `timestampType` and `headers`.
@@ -905,11 +1018,13 @@ spec:
                         fieldPath: .host
                   x-kubernetes-validations:
                   - rule: '(has(self.custom) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ?
-                      1 : 0) + (has(self.flume) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.kinesis)
-                      ? 1 : 0) + (has(self.rate) ? 1 : 0) + (has(self.socket) ? 1 : 0) == 1'
-                    message: needs exactly one of custom, delta, files, flume, kafka, kinesis, rate, socket
+                      1 : 0) + (has(self.flume) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
+                      ? 1 : 0) + (has(self.kinesis) ? 1 : 0) + (has(self.rate) ? 1 : 0) + (has(self.socket)
+                      ? 1 : 0) == 1'
+                    message: needs exactly one of custom, delta, files, flume, iceberg, kafka, kinesis,
+                      rate, socket
                   - rule: '!has(self.format) || !(self.format.lowerAscii() in [''json'', ''csv'']) ||
-                      has(self.schema) || has(self.custom) || has(self.delta) || has(self.files)'
+                      has(self.schema) || has(self.custom) || has(self.delta) || has(self.files) || has(self.iceberg)'
                     message: this format needs a schema, such as 'id INT, name STRING'
                   - rule: '!has(self.rate) || !(has(self.format) || has(self.schema))'
                     message: a rate source has fixed columns. Remove its format and schema
@@ -1220,6 +1335,97 @@ spec:
                         fieldPath: .path
                       - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
                           self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
+                        fieldPath: .path
+                    iceberg:
+                      description: An Iceberg table.
+                      type: object
+                      properties:
+                        table:
+                          description: The table's name in the catalog, after its namespace, as in `db.events`.
+                          type: string
+                        catalog:
+                          description: The catalog that has `table`.
+                          type: object
+                          required:
+                          - type
+                          properties:
+                            type:
+                              description: A REST catalog, one in a SQL database, AWS Glue, or plain folders.
+                              type: string
+                              enum:
+                              - rest
+                              - jdbc
+                              - glue
+                              - hadoop
+                            uri:
+                              description: The REST catalog's URL, or the database's JDBC URL.
+                              type: string
+                              maxLength: 1024
+                            warehouse:
+                              description: The folder for new tables. A REST catalog may take a name instead,
+                                or need none.
+                              type: string
+                              maxLength: 1024
+                            name:
+                              description: For `jdbc`, the catalog's name in the database. Spark uses
+                                the name in its settings.
+                              type: string
+                              default: default
+                            credentialsSecret:
+                              description: A Secret with any of the keys `token`, `credential`, `username`,
+                                `password`, `headers`, `ca.crt` and the AWS keys. `tailrace run` takes
+                                `ICEBERG_TOKEN` and the like instead.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            properties:
+                              description: More of Iceberg's catalog properties, such as `scope`, `oauth2-server-uri`
+                                or `glue.id`.
+                              type: object
+                              additionalProperties:
+                                type: string
+                          x-kubernetes-validations:
+                          - rule: '!has(self.warehouse) || self.type == ''rest'' || !self.warehouse.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')
+                              || self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                            message: must not hold a user name or password. Use a credentialsSecret in
+                              spec.storage
+                            fieldPath: .warehouse
+                          - rule: '!has(self.warehouse) || self.type == ''rest'' || self.warehouse.matches(''^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)'')
+                              || self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                            message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                              hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                              A pod's own disk does not outlive it
+                            fieldPath: .warehouse
+                          - rule: '!has(self.uri) || !self.uri.matches(''://[^/]*@|(?i)password='')'
+                            message: must not hold a user name or password. Use credentialsSecret
+                            fieldPath: .uri
+                        path:
+                          description: In place of `table` and `catalog`, the folder of a Hadoop table.
+                          type: string
+                          maxLength: 1024
+                        versionAsOf:
+                          description: A snapshot's id, a branch or a tag. By default, the newest snapshot.
+                          type: string
+                        timestampAsOf:
+                          description: Read the table as it was then, such as `2026-01-31T09:00:00Z`.
+                          type: string
+                        startSnapshotId:
+                          description: Read only the rows that were appended after this snapshot.
+                          type: integer
+                      x-kubernetes-validations:
+                      - rule: '(has(self.table) ? 1 : 0) + (has(self.path) ? 1 : 0) == 1'
+                        message: needs exactly one of table, path
+                      - rule: has(self.table) == has(self.catalog)
+                        message: table and catalog go together
+                      - rule: '!has(self.path) || !self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')
+                          || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                        fieldPath: .path
+                      - rule: '!has(self.path) || self.path.matches(''^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)'')
+                          || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
                         message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
                           hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
                           A pod's own disk does not outlive it
@@ -1587,8 +1793,9 @@ spec:
                         message: needs exactly one of table, query
                   x-kubernetes-validations:
                   - rule: '(has(self.custom) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ?
-                      1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
-                    message: needs exactly one of custom, delta, files, kafka, postgres
+                      1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.postgres)
+                      ? 1 : 0) == 1'
+                    message: needs exactly one of custom, delta, files, iceberg, kafka, postgres
               sql:
                 description: One Spark SQL query.
                 type: string
@@ -2053,6 +2260,124 @@ spec:
                         hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate. A
                         pod's own disk does not outlive it
                       fieldPath: .path
+                  iceberg:
+                    description: Add, update or replace rows in an Iceberg table, exactly once.
+                    type: object
+                    properties:
+                      table:
+                        description: The table's name in the catalog, after its namespace, as in `db.events`.
+                        type: string
+                      catalog:
+                        description: The catalog that has `table`.
+                        type: object
+                        required:
+                        - type
+                        properties:
+                          type:
+                            description: A REST catalog, one in a SQL database, AWS Glue, or plain folders.
+                            type: string
+                            enum:
+                            - rest
+                            - jdbc
+                            - glue
+                            - hadoop
+                          uri:
+                            description: The REST catalog's URL, or the database's JDBC URL.
+                            type: string
+                            maxLength: 1024
+                          warehouse:
+                            description: The folder for new tables. A REST catalog may take a name instead,
+                              or need none.
+                            type: string
+                            maxLength: 1024
+                          name:
+                            description: For `jdbc`, the catalog's name in the database. Spark uses the
+                              name in its settings.
+                            type: string
+                            default: default
+                          credentialsSecret:
+                            description: A Secret with any of the keys `token`, `credential`, `username`,
+                              `password`, `headers`, `ca.crt` and the AWS keys. `tailrace run` takes `ICEBERG_TOKEN`
+                              and the like instead.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          properties:
+                            description: More of Iceberg's catalog properties, such as `scope`, `oauth2-server-uri`
+                              or `glue.id`.
+                            type: object
+                            additionalProperties:
+                              type: string
+                        x-kubernetes-validations:
+                        - rule: '!has(self.warehouse) || self.type == ''rest'' || !self.warehouse.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')
+                            || self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                          message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                          fieldPath: .warehouse
+                        - rule: '!has(self.warehouse) || self.type == ''rest'' || self.warehouse.matches(''^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)'')
+                            || self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                          message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                            hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                            A pod's own disk does not outlive it
+                          fieldPath: .warehouse
+                        - rule: '!has(self.uri) || !self.uri.matches(''://[^/]*@|(?i)password='')'
+                          message: must not hold a user name or password. Use credentialsSecret
+                          fieldPath: .uri
+                      path:
+                        description: In place of `table` and `catalog`, the folder of a Hadoop table.
+                        type: string
+                        maxLength: 1024
+                      partitionBy:
+                        description: 'For a new table: columns, or transforms such as `days(at)` and `bucket(16,
+                          id)`. A table that exists keeps its own partitioning.'
+                        type: array
+                        items:
+                          type: string
+                      tableProperties:
+                        description: For a new table, such as `format-version` or `write.parquet.compression-codec`.
+                        type: object
+                        additionalProperties:
+                          type: string
+                      key:
+                        description: Columns that identify a row. A row with a key that the table has
+                          replaces the old one. Update mode needs it.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                      overwritePartitions:
+                        description: In complete mode, replace only the partitions that a batch has rows
+                          for.
+                        type: boolean
+                        default: false
+                      mergeSchema:
+                        description: Add the query's new columns to the table, and widen its types, in
+                          place of refusing.
+                        type: boolean
+                        default: false
+                      snapshotProperties:
+                        description: Added to the summary of each snapshot.
+                        type: object
+                        additionalProperties:
+                          type: string
+                      compact:
+                        description: Merge the small files that Tailrace has written, in the background.
+                        type: boolean
+                        default: true
+                    x-kubernetes-validations:
+                    - rule: '(has(self.table) ? 1 : 0) + (has(self.path) ? 1 : 0) == 1'
+                      message: needs exactly one of table, path
+                    - rule: has(self.table) == has(self.catalog)
+                      message: table and catalog go together
+                    - rule: '!has(self.path) || !self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')
+                        || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                      message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                      fieldPath: .path
+                    - rule: '!has(self.path) || self.path.matches(''^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)'')
+                        || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                      message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                        hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate. A
+                        pod's own disk does not outlive it
+                      fieldPath: .path
                   kafka:
                     description: Write to a Kafka topic, exactly once.
                     type: object
@@ -2378,10 +2703,11 @@ spec:
                       fieldPath: .host
                 x-kubernetes-validations:
                 - rule: '(has(self.console) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard)
-                    ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.kafka)
-                    ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
-                  message: 'needs exactly one of console, custom, dashboard, delta, files, kafka, memory,
-                    postgres. One without options is written like console: {}'
+                    ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg)
+                    ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.postgres)
+                    ? 1 : 0) == 1'
+                  message: 'needs exactly one of console, custom, dashboard, delta, files, iceberg, kafka,
+                    memory, postgres. One without options is written like console: {}'
                 - rule: '!has(self.memory)'
                   message: nothing can read a memory sink in a pod. Use console or files
               sinks:
@@ -2667,6 +2993,125 @@ spec:
                         fieldPath: .path
                       - rule: self.path.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)') ||
                           self.path.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
+                        fieldPath: .path
+                    iceberg:
+                      description: Add, update or replace rows in an Iceberg table, exactly once.
+                      type: object
+                      properties:
+                        table:
+                          description: The table's name in the catalog, after its namespace, as in `db.events`.
+                          type: string
+                        catalog:
+                          description: The catalog that has `table`.
+                          type: object
+                          required:
+                          - type
+                          properties:
+                            type:
+                              description: A REST catalog, one in a SQL database, AWS Glue, or plain folders.
+                              type: string
+                              enum:
+                              - rest
+                              - jdbc
+                              - glue
+                              - hadoop
+                            uri:
+                              description: The REST catalog's URL, or the database's JDBC URL.
+                              type: string
+                              maxLength: 1024
+                            warehouse:
+                              description: The folder for new tables. A REST catalog may take a name instead,
+                                or need none.
+                              type: string
+                              maxLength: 1024
+                            name:
+                              description: For `jdbc`, the catalog's name in the database. Spark uses
+                                the name in its settings.
+                              type: string
+                              default: default
+                            credentialsSecret:
+                              description: A Secret with any of the keys `token`, `credential`, `username`,
+                                `password`, `headers`, `ca.crt` and the AWS keys. `tailrace run` takes
+                                `ICEBERG_TOKEN` and the like instead.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            properties:
+                              description: More of Iceberg's catalog properties, such as `scope`, `oauth2-server-uri`
+                                or `glue.id`.
+                              type: object
+                              additionalProperties:
+                                type: string
+                          x-kubernetes-validations:
+                          - rule: '!has(self.warehouse) || self.type == ''rest'' || !self.warehouse.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')
+                              || self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                            message: must not hold a user name or password. Use a credentialsSecret in
+                              spec.storage
+                            fieldPath: .warehouse
+                          - rule: '!has(self.warehouse) || self.type == ''rest'' || self.warehouse.matches(''^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)'')
+                              || self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                            message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                              hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                              A pod's own disk does not outlive it
+                            fieldPath: .warehouse
+                          - rule: '!has(self.uri) || !self.uri.matches(''://[^/]*@|(?i)password='')'
+                            message: must not hold a user name or password. Use credentialsSecret
+                            fieldPath: .uri
+                        path:
+                          description: In place of `table` and `catalog`, the folder of a Hadoop table.
+                          type: string
+                          maxLength: 1024
+                        partitionBy:
+                          description: 'For a new table: columns, or transforms such as `days(at)` and
+                            `bucket(16, id)`. A table that exists keeps its own partitioning.'
+                          type: array
+                          items:
+                            type: string
+                        tableProperties:
+                          description: For a new table, such as `format-version` or `write.parquet.compression-codec`.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        key:
+                          description: Columns that identify a row. A row with a key that the table has
+                            replaces the old one. Update mode needs it.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        overwritePartitions:
+                          description: In complete mode, replace only the partitions that a batch has
+                            rows for.
+                          type: boolean
+                          default: false
+                        mergeSchema:
+                          description: Add the query's new columns to the table, and widen its types,
+                            in place of refusing.
+                          type: boolean
+                          default: false
+                        snapshotProperties:
+                          description: Added to the summary of each snapshot.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        compact:
+                          description: Merge the small files that Tailrace has written, in the background.
+                          type: boolean
+                          default: true
+                      x-kubernetes-validations:
+                      - rule: '(has(self.table) ? 1 : 0) + (has(self.path) ? 1 : 0) == 1'
+                        message: needs exactly one of table, path
+                      - rule: has(self.table) == has(self.catalog)
+                        message: table and catalog go together
+                      - rule: '!has(self.path) || !self.path.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'')
+                          || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                        fieldPath: .path
+                      - rule: '!has(self.path) || self.path.matches(''^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)'')
+                          || self.path.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
                         message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
                           hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
                           A pod's own disk does not outlive it
@@ -3000,10 +3445,11 @@ spec:
                         fieldPath: .host
                   x-kubernetes-validations:
                   - rule: '(has(self.console) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard)
-                      ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.kafka)
-                      ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
-                    message: 'needs exactly one of console, custom, dashboard, delta, files, kafka, memory,
-                      postgres. One without options is written like console: {}'
+                      ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg)
+                      ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.postgres)
+                      ? 1 : 0) == 1'
+                    message: 'needs exactly one of console, custom, dashboard, delta, files, iceberg,
+                      kafka, memory, postgres. One without options is written like console: {}'
                   - rule: '!has(self.memory)'
                     message: nothing can read a memory sink in a pod. Use console or files
               deadLetters:
@@ -4035,6 +4481,10 @@ spec:
                 || has(self.sink.delta.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.delta) ||
                 has(s.delta.key)))
               message: delta needs a key in outputMode update, to know which row to replace
+            - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.iceberg)
+                || has(self.sink.iceberg.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.iceberg)
+                || has(s.iceberg.key)))
+              message: iceberg needs a key in outputMode update, to know which row to replace
             - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.postgres)
                 || has(self.sink.postgres.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.postgres)
                 || has(s.postgres.key)))

@@ -1,0 +1,1 @@
+"""Apache Iceberg tables: a source, a static table, a sink, and catalogs."""

@@ -1,0 +1,1 @@
+"""Clients for the kinds of Iceberg catalog. Each module has a `Client`."""
