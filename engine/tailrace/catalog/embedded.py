@@ -7,15 +7,24 @@ from functools import partial
 
 from tailrace.catalog.catalogs import Catalog, Namespace, missing_namespace, missing_table
 from tailrace.catalog.definitions import ColumnDefinition, PartitionField, TableDefinition
-from tailrace.catalog.ledger import FOLDER, Contents, Entry, Ledger, SavedColumn, SavedNamespace
+from tailrace.catalog.ledger import (
+    FOLDER,
+    Contents,
+    Entry,
+    Ledger,
+    SavedColumn,
+    SavedNamespace,
+    SavedQuery,
+)
 from tailrace.catalog.plain import Edit, PlainTable, as_plain
+from tailrace.catalog.saved_views import SavedView
 from tailrace.catalog.tables import TABLE_FORMATS, Table, TableExists, table_format
 from tailrace.datatypes.ddl import as_ddl, parse_schema
 from tailrace.errors import QueryError, Refused
 from tailrace.storage import Storage
 from tailrace.storage.local import LocalStore
 
-DEFAULT = "default"
+SESSION_CATALOG, DEFAULT = "spark_catalog", "default"
 _LOGS = ("_delta_log/", "metadata/")
 StorageAt = Callable[[str], Storage]
 
@@ -41,12 +50,7 @@ class EmbeddedCatalog(Catalog):
         return {**found.properties, "location": self._folder_of(namespace, found)}
 
     def create_namespace(self, namespace: Namespace, properties: Mapping[str, str]) -> None:
-        if len(namespace) != 1:
-            raise QueryError(
-                f"[REQUIRES_SINGLE_PART_NAMESPACE] there is no catalog {namespace[0]}, and a "
-                f"namespace of spark_catalog has one part. Set spark.sql.catalog.{namespace[0]}."
-            )
-        name, new = _valid(namespace[0]), SavedNamespace(properties=dict(properties))
+        name, new = _valid(_single(namespace)[0]), SavedNamespace(properties=dict(properties))
         self._change(lambda contents: contents.namespaces.setdefault(name, new))
 
     def alter_namespace(self, namespace: Namespace, properties: Mapping[str, str]) -> None:
@@ -67,15 +71,17 @@ class EmbeddedCatalog(Catalog):
         entry = self._entry(namespace, name)
         return self._opened(namespace, name, entry) if entry else None
 
-    def is_managed(self, namespace: Namespace, name: str) -> bool:
-        return bool((entry := self._entry(namespace, name)) and entry.is_managed)
+    def kind(self, namespace: Namespace, name: str) -> str:
+        if (entry := self._entry(namespace, name)) and entry.query:
+            return "VIEW"
+        return "MANAGED" if entry and entry.is_managed else "EXTERNAL"
 
     def create_table(
         self, namespace: Namespace, name: str, definition: TableDefinition, *, replace: bool
     ) -> Table:
         """The files come first, so a name never stands for half a table."""
         self._require_fit()
-        old = self._entry(namespace, name)
+        old = _existing(self._ledger.read(), namespace).tables.get(_valid(name))
         if (found := old and self._opened(namespace, name, old)) and not replace:
             raise TableExists(f"{namespace[0]}.{name}")
         if found and found.format != definition.format:
@@ -105,6 +111,18 @@ class EmbeddedCatalog(Catalog):
         register(definition)
         return table
 
+    def save_view(self, namespace: Namespace, name: str, view: SavedView, *, replace: bool) -> None:
+        new = self._as_entry(view.describe(), is_managed=False)
+        new.query = SavedQuery.model_validate(view, from_attributes=True)
+
+        def put(contents: Contents) -> None:
+            tables = _existing(contents, namespace).tables
+            if (old := tables.get(name.lower())) and not (replace and old.query):
+                raise TableExists(view.name)
+            tables[_valid(name)] = new
+
+        self._change(put)
+
     def add_name(
         self, namespace: Namespace, name: str, format_name: str, location: str, *, is_managed: bool
     ) -> None:
@@ -117,7 +135,7 @@ class EmbeddedCatalog(Catalog):
     def place(self, namespace: Namespace, name: str) -> str:
         """Where a new managed table goes."""
         contents = self._ledger.read()
-        own = _existing(contents, namespace)
+        own = _namespace(contents, _single(namespace)) or SavedNamespace()
         location = f"{self._folder_of(namespace, own)}/{_valid(name)}"
         entries = (e for each in contents.namespaces.values() for e in each.tables.values())
         others = {self._url(e.location) for e in entries if e is not own.tables.get(name.lower())}
@@ -176,6 +194,10 @@ class EmbeddedCatalog(Catalog):
         return found.tables.get(name.lower()) if found else None
 
     def _opened(self, namespace: Namespace, name: str, entry: Entry) -> Table | None:
+        if entry.query:
+            table, query = self._definition(entry), entry.query.model_dump()
+            whole = f"{SESSION_CATALOG}.{namespace[0]}.{name}".lower()
+            return SavedView(name=whole, columns=table.columns, comment=table.comment, **query)
         if entry.format in TABLE_FORMATS:
             url = self._url(entry.location)
             return table_format(entry.format).open(url, self._storage_at(url))
@@ -262,6 +284,15 @@ def _at(definition: TableDefinition, location: str) -> TableDefinition:
     return replace(definition, location=location)
 
 
+def _single(namespace: Namespace) -> Namespace:
+    if len(namespace) != 1:
+        raise QueryError(
+            f"[REQUIRES_SINGLE_PART_NAMESPACE] there is no catalog {namespace[0]}, and a database "
+            f"of spark_catalog has no dots in its name. Set spark.sql.catalog.{namespace[0]}."
+        )
+    return namespace
+
+
 def _valid(name: str) -> str:
     if not re.fullmatch(r"\w{1,128}", name, re.ASCII):
         raise QueryError(
@@ -275,6 +306,6 @@ def _namespace(contents: Contents, namespace: Namespace) -> SavedNamespace | Non
 
 
 def _existing(contents: Contents, namespace: Namespace) -> SavedNamespace:
-    if (found := _namespace(contents, namespace)) is None:
+    if (found := _namespace(contents, _single(namespace))) is None:
         raise missing_namespace(namespace)
     return found

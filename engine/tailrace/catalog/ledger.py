@@ -23,6 +23,12 @@ class SavedColumn(BaseModel):
     comment: str | None = None
 
 
+class SavedQuery(BaseModel):
+    sql: str
+    selected: list[str]
+    tables: dict[str, list[str]]
+
+
 class Entry(BaseModel):
     """A Delta or Iceberg table keeps its own definition, so it has only the first three."""
 
@@ -34,6 +40,8 @@ class Entry(BaseModel):
     partition_by: list[str] = []
     properties: dict[str, str] = {}
     options: dict[str, str] = {}
+    query: SavedQuery | None = None
+    """Of a view."""
 
 
 class SavedNamespace(BaseModel):

@@ -7,14 +7,13 @@ from importlib import import_module
 
 from tailrace.catalog.catalogs import Catalog, Namespace, missing_namespace, missing_table
 from tailrace.catalog.definitions import TableDefinition
-from tailrace.catalog.embedded import DEFAULT, EmbeddedCatalog, StorageAt
+from tailrace.catalog.embedded import DEFAULT, SESSION_CATALOG, EmbeddedCatalog, StorageAt
 from tailrace.catalog.plain import PLAIN_FORMATS, PlainTable
 from tailrace.catalog.tables import TABLE_FORMATS, Table, table_format
 from tailrace.datatypes.ddl import backticked
 from tailrace.errors import QueryError, Refused, requires_extra, suggest
 from tailrace.storage import Storage
 
-SESSION_CATALOG = "spark_catalog"
 WAREHOUSE, DEFAULT_WAREHOUSE = "spark.sql.warehouse.dir", "spark-warehouse"
 _PREFIX = "spark.sql.catalog."
 _ICEBERG = "org.apache.iceberg.spark.SparkCatalog"
@@ -64,12 +63,11 @@ class NamedTable:
         is_usual = self.parts[:-1] == (SESSION_CATALOG, DEFAULT)
         return missing_table(self.name if is_usual else str(self), suggest(self.name, names))
 
-    def is_managed(self) -> bool:
-        """Whether the catalog chose its folder."""
-        catalog = self.catalog
-        return not isinstance(catalog, EmbeddedCatalog) or catalog.is_managed(
-            self.namespace, self.name
-        )
+    def kind(self) -> str:
+        """MANAGED if the catalog chose its folder, else EXTERNAL or VIEW."""
+        if not isinstance(self.catalog, EmbeddedCatalog):
+            return "MANAGED"
+        return self.catalog.kind(self.namespace, self.name)
 
     def create(self, definition: TableDefinition, *, replaces: bool) -> Table:
         return self.catalog.create_table(self.namespace, self.name, definition, replace=replaces)
@@ -101,8 +99,8 @@ class PathTable:
     def missing(self, views: Iterable[str] = ()) -> QueryError:
         return QueryError(f"[PATH_NOT_FOUND] there is no {self.format} table at {self.location}.")
 
-    def is_managed(self) -> bool:
-        return False
+    def kind(self) -> str:
+        return "EXTERNAL"
 
     def create(self, definition: TableDefinition, *, replaces: bool) -> Table:
         if definition.format != self.format or self.format not in TABLE_FORMATS:
@@ -118,7 +116,11 @@ TableName = NamedTable | PathTable
 
 class Catalogs:
     def __init__(
-        self, settings: Callable[[], Mapping[str, str]], storage_at: StorageAt, *, in_pod: bool
+        self,
+        settings: Callable[[], Mapping[str, str]],
+        storage_at: StorageAt,
+        *,
+        in_pod: bool = False,
     ) -> None:
         self._settings, self._storage_at, self._in_pod = settings, storage_at, in_pod
         self._used: tuple[str, Namespace] | None = None
@@ -167,6 +169,9 @@ class Catalogs:
     def resolve(self, parts: Sequence[str]) -> TableName:
         if len(parts) == 2 and self._is_path(parts[0].lower(), parts[1]):
             return PathTable((parts[0].lower(), parts[1]), self._storage_at(parts[1]))
+        return self.named(parts)
+
+    def named(self, parts: Sequence[str]) -> NamedTable:
         name, namespace = self.namespace(parts[:-1])
         if name == SESSION_CATALOG:
             own = (name, *(namespace or self.catalog(name).default_namespace), parts[-1].lower())

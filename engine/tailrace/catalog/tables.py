@@ -63,7 +63,7 @@ class Table(Protocol):
         return None
 
     def refuse(self, what: str) -> NoReturn:
-        raise Refused(f"{what} is not supported for a {self.format} table.")
+        raise Refused(f"{what} is not supported for a table of the kind {self.format}.")
 
 
 class TableFormat(Protocol):

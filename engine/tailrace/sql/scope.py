@@ -75,12 +75,13 @@ class Relation:
 
     def find(self, parts: Sequence[str]) -> tuple[Column, int] | None:
         """The column that a dotted name starts with, and how many of its parts that took."""
-        for taken in (2, 1) if len(parts) > 1 else (1,):
+        # A database and a catalog may come before the table.
+        for taken in (n for n in (2, 1, 3, 4) if n <= len(parts)):
             found = [
                 entry
                 for entry in self.entries
                 if entry.column.name.lower() == parts[taken - 1].lower()
-                and (taken == 1 or entry.table.lower() == parts[0].lower())
+                and (taken == 1 or entry.table.lower() == parts[taken - 2].lower())
             ]
             found = [entry for entry in found if entry.visibility is Visibility.SHOWN] or found
             if len({entry.identity for entry in found}) > 1:

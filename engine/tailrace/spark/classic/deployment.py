@@ -20,7 +20,8 @@ from tailrace.spec.operations import MAX_EXECUTORS
 _BUILT_IN = re.compile(
     r"spark-(sql-kafka|streaming|token-provider|avro|sql-kinesis)|kafka[-_]|commons-pool"
     r"|^(io.delta[:_])?delta-|postgresql|mysql|mariadb"
-    r"|hadoop-|aws-java-sdk|awssdk|^org.apache.spark:"
+    r"|iceberg-|hadoop-|aws-java-sdk|awssdk|^org.apache.spark:"
+    r"|(elastic|open)search-(spark|hadoop)|spark-redis|jedis|gcs-connector|azure-storage"
 )
 """Jars whose work Tailrace does itself."""
 _OF_OLDER_SPARK = re.compile(

@@ -39,9 +39,11 @@ class ClientSession:
         self.created: set[int] = set()
         """The plan ids of the calls of `catalog.createTable` that have been carried out."""
         self.has_skipped_tables = False
+        self.cached_tables: set[str] = set()
+        """The locations of those that `CACHE TABLE` has named."""
         self.warned: set[str] = set()
         self.catalogs = Catalogs(
-            lambda: host.hadoop | self.settings.changed,
+            lambda: {**host.hadoop, **self.settings.changed},
             self.storage_at,
             in_pod=host.runtime.in_pod,
         )

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import asdict
 
-from tailrace.catalog.catalogs import missing_table
 from tailrace.errors import QueryError
 from tailrace.spark.connect.cache import refresh
 from tailrace.spark.connect.dry_run import DryRuntime
@@ -13,8 +12,8 @@ from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations.leaves import parameters_of, referring_to
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings.routes import run_reset, run_set
-from tailrace.spark.connect.tables import creating, maintaining, namespaces, showing, writing
-from tailrace.spark.connect.tables.names import target_table
+from tailrace.spark.connect.tables import creating, maintaining, namespaces, showing, views, writing
+from tailrace.spark.connect.tables.names import target_table, view_named
 from tailrace.spark.connect.tables.results import (
     arrow_relation,
     counts_relation,
@@ -68,7 +67,9 @@ def run_statement(session: ClientSession, message: Message, made: Result) -> Mes
 def execute(planner: ConnectPlanner, wanted: object, sql: Planner) -> Message:
     """`sql` plans the statement's queries and expressions."""
     session = planner.session
-    if isinstance(session.host.runtime, DryRuntime) and not isinstance(wanted, statements.DropView):
+    is_about_view = view_named(session, getattr(wanted, "name", ()))
+    is_harmless = is_about_view and isinstance(wanted, statements.DropView | statements.Show)
+    if isinstance(session.host.runtime, DryRuntime) and not is_harmless:
         if query := getattr(wanted, "query", None):
             sql.plan(query)
         session.skip_tables_if_dry()
@@ -117,15 +118,19 @@ def execute(planner: ConnectPlanner, wanted: object, sql: Planner) -> Message:
         case statements.Refresh(name):
             showing.definition_of(planner, name)
             refresh(session)
-        case statements.DropView(written, if_exists):
-            key = view_key(written)
-            if not (session.views_beside(key).pop(key, None) or if_exists):
-                raise missing_table(written)
+        case statements.Analyze(name):  # Statistics would only tune Spark's plans.
+            showing.definition_of(planner, name)
+        case statements.SaveView():
+            views.save(planner, wanted)
+        case statements.DropView():
+            views.drop(session, wanted)
+        case statements.Cache():
+            views.set_cached(planner, wanted)
     return no_result()
 
 
 def create_view(session: ClientSession, name: str, view: View, *, replace: bool) -> None:
-    views = session.views_beside(name := view_key(name))
-    if name in views and not replace:
+    known = session.views_beside(name := view_key(name))
+    if name in known and not replace:
         raise QueryError(f"[TEMP_TABLE_OR_VIEW_ALREADY_EXISTS] the view {name} exists already.")
-    views[name] = view
+    known[name] = view

@@ -16,7 +16,7 @@ def query(tokens: Tokens) -> exp.Expr:
         if not (tokens.at("AS", ahead=2) or tokens.at("(", ahead=2)):
             tokens.refuse("WITH RECURSIVE")
         tokens.take()
-        ctes = exp.With(expressions=tokens.listed(_cte))
+        ctes = exp.With(expressions=tokens.listed(cte))
     node = _operations(tokens, primary(tokens))
     while tokens.at("|>"):
         operators = []
@@ -31,7 +31,7 @@ def query(tokens: Tokens) -> exp.Expr:
     return node
 
 
-def _cte(tokens: Tokens) -> exp.CTE:
+def cte(tokens: Tokens) -> exp.CTE:
     name = tokens.name()
     has_names = tokens.at("(") and not tokens.starts_query(1)
     alias = exp.TableAlias(this=name, columns=tokens.bracketed(Tokens.name) if has_names else [])

@@ -1,6 +1,6 @@
 """INSERT, MERGE, UPDATE and DELETE."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
@@ -58,6 +58,20 @@ def insert(tokens: Tokens) -> Insert:
         replace_where=expressions.expression(tokens) if is_partial else None,
         query=queries.query(tokens),
     )
+
+
+def with_ctes(tokens: Tokens) -> Insert | ChangeRows:
+    """The CTEs serve an INSERT's query, or a MERGE's source."""
+    ctes = exp.With(expressions=tokens.listed(queries.cte))
+    if tokens.expect_one(("INSERT", "MERGE")) == "INSERT":
+        made = insert(tokens)
+        return replace(made, query=exp.Subquery(this=made.query, with_=ctes))
+    whole = merge(tokens)
+    change = whole.change
+    assert isinstance(change, MergeInto)
+    alias = exp.TableAlias(this=exp.to_identifier(change.source.alias_or_name or "source"))
+    query = exp.Select(expressions=[exp.Star()], from_=exp.From(this=change.source), with_=ctes)
+    return replace(whole, change=replace(change, source=exp.Subquery(this=query, alias=alias)))
 
 
 def partition_values(tokens: Tokens) -> dict[str, exp.Expr | None]:

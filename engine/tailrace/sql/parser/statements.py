@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 
 from sqlglot import exp
 
@@ -20,6 +21,7 @@ from tailrace.sql.parser.table_definitions import (
 from tailrace.sql.parser.tokens import STATEMENTS, Tokens
 
 Name = tuple[str, ...]
+_AFTER_CTES = {("INSERT", "INTO"), ("INSERT", "OVERWRITE"), ("MERGE", "INTO")}
 _NAMESPACE = ("DATABASE", "SCHEMA", "NAMESPACE")
 _NAMED_BY_TWO_WORDS = {"ALTER", "ANALYZE", "CACHE", "CREATE", "DESC", "DESCRIBE", "DROP", "REFRESH"}
 _NAMED_BY_TWO_WORDS |= {"REPLACE", "SHOW", "UNCACHE", "COMMENT", "CONVERT"}
@@ -44,8 +46,31 @@ class CreateView:
 
 
 @dataclass(frozen=True)
+class SaveView:
+    name: Name
+    replace: bool
+    if_missing: bool
+    columns: list[str]
+    comment: str | None
+    sql: str
+
+
+@dataclass(frozen=True)
+class Cache:
+    name: Name
+    is_on: bool
+    is_lazy: bool = True
+    if_exists: bool = False
+
+
+@dataclass(frozen=True)
+class Analyze:
+    name: Name
+
+
+@dataclass(frozen=True)
 class DropView:
-    name: str
+    name: Name
     if_exists: bool
 
 
@@ -110,7 +135,8 @@ class Setting:
 def is_query(sql: str) -> bool:
     """True for invalid text too, which the query parser then reports."""
     try:
-        first = next(tokenize(sql), None)
+        if (first := next(tokens := tokenize(sql), None)) and first.key == "WITH":
+            return _AFTER_CTES.isdisjoint(pairwise(token.key for token in tokens))
     except SqlError as error:
         raise QueryError(str(error)) from None
     return first is None or first.key not in STATEMENTS
@@ -130,8 +156,7 @@ def statement(tokens: Tokens) -> object:
         words += [tokens[n].key for n in range(3 if is_long else 1)]
     if found := first.key in _RULES and _RULES[first.key](tokens):
         return found
-    advice = " Make a TEMPORARY VIEW." if words[0] == "CREATE" and words[-1] == "VIEW" else ""
-    raise SqlError(first.start, f"the statement {' '.join(words)} is not supported.{advice}")
+    raise SqlError(first.start, f"the statement {' '.join(words)} is not supported.")
 
 
 def _create(tokens: Tokens) -> object:
@@ -140,18 +165,24 @@ def _create(tokens: Tokens) -> object:
         return create_table(tokens, replaces=replace)
     if not replace and tokens.accept_one(_NAMESPACE):
         return _create_namespace(tokens)
+    if tokens.accept("VIEW"):
+        if_missing, parts = tokens.accept("IF", "NOT", "EXISTS"), tokens.dotted()
+        return SaveView(parts, replace, if_missing, *_view(tokens))
     is_global = tokens.accept("GLOBAL")
     if not (tokens.accept_one(("TEMP", "TEMPORARY")) and tokens.accept("VIEW")):
         return None
-    name, columns = ".".join(tokens.dotted()), list[str]()
-    made = partial(CreateView, name=name, is_global=is_global, replace=replace, columns=columns)
+    made = partial(CreateView, name=tokens.name().name, is_global=is_global, replace=replace)
     is_typed = tokens.at("(") and tokens[1].is_name and tokens[2].key not in (",", ")", "COMMENT")
     if is_typed or tokens.at("USING"):
-        return made(query=_data_source(tokens))
-    columns += tokens.bracketed(_view_column) if tokens.at("(") else []
-    _comment(tokens)
+        return made(columns=[], query=_data_source(tokens))
+    columns, _, query = _view(tokens)
+    return made(columns=columns, query=query)
+
+
+def _view(tokens: Tokens) -> tuple[list[str], str | None, str]:
+    columns, comment = tokens.bracketed(_view_column) if tokens.at("(") else [], _comment(tokens)
     tokens.expect("AS")
-    return made(query=tokens.written(queries.query))
+    return columns, comment, tokens.written(queries.query)
 
 
 def _view_column(tokens: Tokens) -> str:
@@ -225,7 +256,7 @@ def _drop(tokens: Tokens) -> object:
         return None
     if_exists, name = tokens.accept("IF", "EXISTS"), tokens.dotted()
     if kind == "VIEW":
-        return DropView(".".join(name), if_exists)
+        return DropView(name, if_exists)
     if kind == "TABLE":
         return DropTable(name, if_exists, tokens.accept("PURGE"))
     return DropNamespace(name, if_exists, tokens.accept_one(("CASCADE", "RESTRICT")) == "CASCADE")
@@ -241,6 +272,31 @@ def _refresh(tokens: Tokens, *then: str) -> Refresh:
     name = tokens.dotted()
     tokens.expect(*then)
     return Refresh(name)
+
+
+def _cache(tokens: Tokens) -> Cache:
+    is_lazy = tokens.accept("LAZY")
+    tokens.expect("TABLE")
+    name = tokens.dotted()
+    tokens.refuse("AS SELECT", "SELECT", "OPTIONS")
+    return Cache(name, True, is_lazy)
+
+
+def _uncache(tokens: Tokens) -> Cache:
+    tokens.expect("TABLE")
+    return Cache(if_exists=tokens.accept("IF", "EXISTS"), name=tokens.dotted(), is_on=False)
+
+
+def _analyze(tokens: Tokens) -> Analyze | None:
+    if not tokens.accept("TABLE"):
+        return None
+    name = tokens.dotted()
+    tokens.expect("COMPUTE", "STATISTICS")
+    if tokens.accept("FOR", "COLUMNS"):
+        tokens.listed(Tokens.dotted)
+    elif not tokens.accept("NOSCAN"):
+        tokens.accept("FOR", "ALL", "COLUMNS")
+    return Analyze(name)
 
 
 def _show(tokens: Tokens) -> Show | None:
@@ -297,6 +353,10 @@ _RULES: dict[str, Callable[[Tokens], object]] = {
     "DESCRIBE": _describe,
     "REFRESH": lambda tokens: tokens.accept("TABLE") and _refresh(tokens),
     "MSCK": lambda tokens: tokens.accept("REPAIR", "TABLE") and _refresh(tokens),
+    "CACHE": _cache,
+    "UNCACHE": _uncache,
+    "ANALYZE": _analyze,
+    "WITH": row_changes.with_ctes,
     "INSERT": row_changes.insert,
     "MERGE": row_changes.merge,
     "UPDATE": row_changes.update,

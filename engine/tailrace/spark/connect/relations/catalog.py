@@ -12,10 +12,10 @@ from tailrace.spark.connect.cache import refresh
 from tailrace.spark.connect.frames import GLOBAL
 from tailrace.spark.connect.planner import ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message, which_oneof
-from tailrace.spark.connect.relations.read import read_named
+from tailrace.spark.connect.relations.named_tables import read_named
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.statements import execute
-from tailrace.spark.connect.tables import creating, showing
+from tailrace.spark.connect.tables import creating, showing, views
 from tailrace.spark.connect.tables.names import view_named
 from tailrace.spark.connect.tables.results import local_relation
 from tailrace.spark.connect.trees import name_parts
@@ -73,7 +73,11 @@ def _statement(kind: str, asked: Message) -> object:
         case "drop_table":
             return statements.DropTable(_table(asked), asked.if_exists, asked.purge)
         case "drop_view":
-            return statements.DropView(asked.view_name, asked.if_exists)
+            return statements.DropView(tuple(name_parts(asked.view_name)), asked.if_exists)
+        case "cache_table" | "uncache_table":
+            return statements.Cache(_table(asked), is_on=kind == "cache_table")
+        case "analyze_table":
+            return statements.Analyze(_table(asked))
         case "truncate_table":
             return Truncate(_table(asked), {})
         case "refresh_table" | "recover_partitions":
@@ -112,9 +116,10 @@ def _answer(planner: ConnectPlanner, kind: str, asked: Message) -> Any:
             return catalogs.catalog(own).namespace_properties(namespace) is not None
         case "list_tables" | "list_views":
             tables = showing.listed_tables(session, _database(asked), asked.pattern)
-            views = showing.listed_views(session, _database(asked), asked.pattern)
-            rows = [_table_row(each) for each in tables if kind == "list_tables"]
-            return local_relation(_TABLES, [*filter(None, rows), *map(_view_row, views)])
+            temporary = showing.listed_views(session, _database(asked), asked.pattern)
+            kept = [each for each in tables if kind == "list_tables" or each.kind() == "VIEW"]
+            rows = [*map(_table_row, kept), *map(_view_row, temporary)]
+            return local_relation(_TABLES, filter(None, rows))
         case "get_table":
             if view := view_named(session, _table(asked)):
                 return local_relation(_TABLES, [_view_row(view.rpartition(".")[::2])])
@@ -141,7 +146,10 @@ def _answer(planner: ConnectPlanner, kind: str, asked: Message) -> Any:
             return True
         case "clear_cache":
             session.caches.clear()
+            session.cached_tables.clear()
             return True
+        case "is_cached":
+            return views.is_cached(session, _table(asked))
     method = re.sub("_(.)", lambda found: found[1].upper(), kind)
     raise QueryError(f"catalog.{method} is not supported.")
 
@@ -156,8 +164,7 @@ def _database_row(session: ClientSession, parts: Sequence[str]) -> Sequence[Any]
 def _table_row(name: NamedTable) -> Sequence[Any] | None:
     if (table := name.find()) is None:
         return None
-    kind = "MANAGED" if name.is_managed() else "EXTERNAL"
-    return name.name, name.parts[0], name.namespace, table.describe().comment, kind, False
+    return name.name, name.parts[0], name.namespace, table.describe().comment, name.kind(), False
 
 
 def _view_row(view: Sequence[str]) -> Sequence[Any]:

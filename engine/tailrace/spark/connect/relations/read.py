@@ -2,13 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from io import BytesIO
 
-from tailrace.catalog.plain import PlainTable
-from tailrace.catalog.tables import Table
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.schema import folder_columns, infer_schema
 from tailrace.datatypes import STRING, Field
@@ -28,12 +26,9 @@ from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations import state_store
 from tailrace.spark.connect.secrets import with_secrets
 from tailrace.spark.connect.settings import Settings
-from tailrace.spark.connect.tables.names import options_for
-from tailrace.spark.connect.tables.results import arrow_relation
-from tailrace.spark.connect.trees import aliased, column_tree, name_parts
-from tailrace.spec import inputs
+from tailrace.spark.connect.trees import aliased, column_tree
 from tailrace.spec.connectors.formats import JsonInput
-from tailrace.spec.inputs import Source
+from tailrace.spec.inputs import Source, Table
 from tailrace.spec.loader import validated_as
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import SqlText
@@ -43,10 +38,7 @@ _KEPT_SCHEMAS = 256
 _OUR_FILE = re.compile(r"/part-\d{10}-\d{3}-")
 
 
-@relation("read")
-def _read(planner: ConnectPlanner, message: Message) -> Relation:
-    if message.HasField("named_table"):
-        return _named(planner, message)
+def read_format(planner: ConnectPlanner, message: Message) -> Relation:
     given, session = message.data_source, planner.session
     name = (given.format or session.settings.get("spark.sql.sources.default") or "").lower()
     predicates = {"predicates": json.dumps(list(given.predicates))} if given.predicates else {}
@@ -77,8 +69,8 @@ def read_source(
     if read.is_stream and (key_names := read.options.take("primaryKey")):
         fields["primaryKey"] = [each.strip() for each in key_names.split(",")]
 
-    def make(own_name: str) -> Source | inputs.Table:
-        kind: type[Source | inputs.Table] = Source if read.is_stream else inputs.Table
+    def make(own_name: str) -> Source | Table:
+        kind: type[Source | Table] = Source if read.is_stream else Table
         entry = validated_as(kind, {"name": source_name or own_name} | fields, name)
         planner.secrets |= with_secrets(entry.name, entry.options, read.secrets)
         if not (entry.finds_schema or entry.files):
@@ -115,7 +107,7 @@ def _path_option(paths: list[str]) -> dict[str, str]:
 
 
 def _schema(
-    entry: Source | inputs.Table, given: Sequence[Field] | None, storage: Storage, from_all: bool
+    entry: Source | Table, given: Sequence[Field] | None, storage: Storage, from_all: bool
 ) -> str:
     """As in Spark, partition columns come last, whether or not the schema has them.
 
@@ -132,7 +124,7 @@ def _schema(
     entries = files.entries() if is_partitioned else []
     found = folder_columns(entries, is_stream=isinstance(entry, Source))
     declared = {field.name.lower(): field for field in given}
-    is_ours = found and isinstance(entry, inputs.Table) and _OUR_FILE.search(entries[0].key)
+    is_ours = found and isinstance(entry, Table) and _OUR_FILE.search(entries[0].key)
     if is_ours and not files.store.stat("_SUCCESS"):
         return as_ddl([*given, *(field for field in found if field.name.lower() not in declared)])
     last = [declared.pop(field.name.lower(), field) for field in found]
@@ -159,46 +151,3 @@ def _parse(planner: ConnectPlanner, message: Message) -> Relation:
         fields = tuple(inference.fields())
     decoder = record_format("json", replace(request, fields=fields, schema=fields))
     return planner.rows(Rows(fields, decoder.decode_records(records).table))
-
-
-def _named(planner: ConnectPlanner, message: Message) -> Relation:
-    parts, options = (
-        name_parts(message.named_table.unparsed_identifier),
-        message.named_table.options,
-    )
-    if (view := planner.tables().get((name := ".".join(parts)).lower())) is None:
-        return read_named(planner, parts, options, is_stream=message.is_streaming).called(parts[-1])
-    frame = view().called(name)
-    if message.is_streaming and not frame.node.streaming:
-        raise QueryError(f"the view {name} is not a stream. Read it with spark.table.")
-    return frame
-
-
-def read_named(
-    planner: ConnectPlanner, parts: Sequence[str], given: Mapping[str, str], *, is_stream: bool
-) -> Relation:
-    if planner.session.has_skipped_tables:  # The job might have made this one.
-        planner.session.skip_tables_if_dry()
-    catalogs, whole = planner.session.catalogs, planner.whole_name(parts)
-    if table := (name := catalogs.resolve(whole)).find():
-        return read_table(planner, table, given, is_stream=is_stream)
-    owner = catalogs.resolve(whole[:-1]).find() if whole[1:] and not is_stream else None
-    if owner and (rows := owner.metadata_table(whole[-1].lower())) is not None:
-        return planner.relation(arrow_relation(rows))
-    raise name.missing(planner.tables())
-
-
-def read_table(
-    planner: ConnectPlanner, table: Table, given: Mapping[str, str] = {}, *, is_stream: bool = False
-) -> Relation:
-    options = options_for(table, given)
-    if isinstance(table, PlainTable) and (wanted := options.same("versionAsOf", "timestampAsOf")):
-        raise QueryError(
-            f"a {table.format} table has no history, so {min(wanted)} is not supported."
-        )
-    schema = table.describe().fields if isinstance(table, PlainTable) else ()
-    read = Read(
-        session=planner.session, options=options, is_stream=is_stream, schema=schema or None
-    )
-    planner.used_tables.add(table.location)
-    return read_source(planner, read, repr((table.location, is_stream, sorted(given.items()))))

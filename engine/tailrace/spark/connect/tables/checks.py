@@ -10,7 +10,7 @@ from tailrace.planner.logical import nodes
 from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.planner import ConnectPlanner
-from tailrace.spark.connect.relations.read import read_table
+from tailrace.spark.connect.relations.named_tables import read_table
 from tailrace.sql.planner import Planner
 from tailrace.sql.syntax import SqlText
 

@@ -22,7 +22,7 @@ from tailrace.errors import QueryError, Refused
 from tailrace.spark.connect.bounded import stored
 from tailrace.spark.connect.options import short_name
 from tailrace.spark.connect.planner import ConnectPlanner
-from tailrace.spark.connect.relations.read import read_table
+from tailrace.spark.connect.relations.named_tables import read_table
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.tables import columns as fit
 from tailrace.spark.connect.tables.checks import require_computable

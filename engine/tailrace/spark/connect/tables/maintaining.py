@@ -15,7 +15,7 @@ from tailrace.expressions.tree import Expr
 from tailrace.planner.logical import nodes
 from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.planner import ConnectPlanner
-from tailrace.spark.connect.relations.read import read_table
+from tailrace.spark.connect.relations.named_tables import read_table
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.tables.checks import require_met
 from tailrace.spark.connect.tables.names import target_table, view_named

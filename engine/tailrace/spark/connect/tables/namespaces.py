@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from tailrace.catalog.catalogs import missing_namespace
-from tailrace.catalog.embedded import DEFAULT
-from tailrace.catalog.names import SESSION_CATALOG, NamedTable
+from tailrace.catalog.embedded import DEFAULT, SESSION_CATALOG
+from tailrace.catalog.names import NamedTable
 from tailrace.errors import QueryError
 from tailrace.spark.connect.frames import GLOBAL
 from tailrace.spark.connect.session import ClientSession

@@ -17,7 +17,7 @@ from tailrace.spark.connect.bounded import table_of
 from tailrace.spark.connect.frames import GLOBAL
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message
-from tailrace.spark.connect.relations.read import read_table
+from tailrace.spark.connect.relations.named_tables import read_table
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.tables.columns import column_named
 from tailrace.spark.connect.tables.maintaining import partitions
@@ -94,14 +94,10 @@ def described(columns: Iterable[ColumnDefinition]) -> list[_Row]:
 
 def _tables(planner: ConnectPlanner, wanted: Show) -> Iterator[_Row]:
     for each in listed_tables(planner.session, wanted.name, wanted.pattern):
-        yield ".".join(each.namespace), each.name, False
-    yield from _views(planner, wanted)
-
-
-def _views(planner: ConnectPlanner, wanted: Show) -> Iterable[_Row]:
-    if not _is_global(wanted.name):
-        namespace_of(planner.session, wanted.name)
-    return [(*each, True) for each in listed_views(planner.session, wanted.name, wanted.pattern)]
+        if wanted.kind == "tables" or each.kind() == "VIEW":
+            yield ".".join(each.namespace), each.name, False
+    for view in listed_views(planner.session, wanted.name, wanted.pattern):
+        yield *view, True
 
 
 def _namespaces(planner: ConnectPlanner, wanted: Show) -> Iterable[_Row]:
@@ -160,7 +156,7 @@ def _table(planner: ConnectPlanner, wanted: Show) -> Iterator[_Row]:
     pairs = ",".join(map("=".join, _shown(planner, table.properties).items()))
     facts = {
         "Name": str(name),
-        "Type": "MANAGED" if name.is_managed() else "EXTERNAL",
+        "Type": name.kind(),
         "Comment": table.comment,
         "Location": as_uri(table.location or ""),
         "Provider": table.format,
@@ -198,7 +194,7 @@ def _create_table(planner: ConnectPlanner, wanted: Show) -> Iterable[_Row]:
         "OPTIONS": pairs(table.options),
         "PARTITIONED BY": table.partitioning and f"({', '.join(map(str, table.partitioning))})",
         "COMMENT": table.comment and quoted(table.comment),
-        "LOCATION": not name.is_managed() and quoted(table.location or ""),
+        "LOCATION": name.kind() == "EXTERNAL" and quoted(table.location or ""),
         "TBLPROPERTIES": pairs(table.properties),
     }
     columns = ",\n".join(f"  {column.sql}" for column in table.columns)
@@ -208,7 +204,7 @@ def _create_table(planner: ConnectPlanner, wanted: Show) -> Iterable[_Row]:
 
 _SHOWN: dict[str, tuple[str, Callable[[ConnectPlanner, Show], Iterable[_Row]]]] = {
     "tables": ("namespace string, tableName string, isTemporary boolean", _tables),
-    "views": ("namespace string, viewName string, isTemporary boolean", _views),
+    "views": ("namespace string, viewName string, isTemporary boolean", _tables),
     "namespaces": ("namespace string", _namespaces),
     "catalogs": ("catalog string", _catalogs),
     "current namespace": ("catalog string, namespace string", _current),

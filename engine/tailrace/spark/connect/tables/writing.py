@@ -20,7 +20,7 @@ from tailrace.spark.connect import row_changes
 from tailrace.spark.connect.formats import Write
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import pb
-from tailrace.spark.connect.relations.read import read_table
+from tailrace.spark.connect.relations.named_tables import read_table
 from tailrace.spark.connect.relations.write import save
 from tailrace.spark.connect.tables import columns as fit
 from tailrace.spark.connect.tables.names import options_for, target_table
@@ -129,7 +129,7 @@ def truncate(planner: ConnectPlanner, sql: Planner, statement: Truncate) -> None
     if not isinstance(table, PlainTable):
         change(planner, table, Delete(condition=_holding(fixed) if fixed else None))
         return
-    if not planner.session.catalogs.resolve(statement.table).is_managed():
+    if planner.session.catalogs.resolve(statement.table).kind() != "MANAGED":
         raise Refused(f"the files at {table.location} are not the catalog's, so it keeps them.")
     nothing = Relation.of(Limit(count=0).over(read_table(planner, table).visible()))
     _replace_partitions(planner, table, nothing, fixed)
