@@ -1,12 +1,13 @@
 """What the server keeps for one client's SparkSession."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 from tailrace.catalog.names import Catalogs
 from tailrace.expressions.tree import Expr
 from tailrace.spark.connect.artifacts import Artifacts
+from tailrace.spark.connect.callback_scope import ScopedDict
 from tailrace.spark.connect.dry_run import DryRuntime, stop_if_dry
 from tailrace.spark.connect.frames import GLOBAL, CachedFrame, Rows, View
 from tailrace.spark.connect.hadoop_storage import job_storage
@@ -25,7 +26,7 @@ class ClientSession:
     def __init__(self, host: Host, client_id: str) -> None:
         self.host, self.client_id, self.own_id = host, client_id, str(uuid.uuid4())
         self.settings = host.settings()
-        self.views: dict[str, View | Callable[[], Rows]] = {}
+        self.views = ScopedDict[View | Callable[[], Rows]]()
         """By lower-case name: a view, or a memory sink's rows."""
         self.functions: dict[str, Callable[..., Expr]] = {}
         self.table_functions: dict[str, TableFunction] = {}
@@ -69,7 +70,7 @@ class ClientSession:
         views = (self.views | self.host.global_views).values()
         return [view for view in views if isinstance(view, View)]
 
-    def views_beside(self, name: str) -> dict[str, Any]:
+    def views_beside(self, name: str) -> MutableMapping[str, Any]:
         """The global or the session's views, whichever this name belongs to."""
         return self.host.global_views if name.startswith(GLOBAL) else self.views
 

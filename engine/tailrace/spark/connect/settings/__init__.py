@@ -9,6 +9,7 @@ from typing import Any
 from tailrace.datatypes.semantics import Semantics
 from tailrace.datatypes.zone import zone_named
 from tailrace.errors import QueryError
+from tailrace.spark.connect.callback_scope import ScopedDict
 from tailrace.spark.connect.settings.rules import (
     MAX_RESULT_SIZE,
     MEMORY_BUDGET,
@@ -32,6 +33,7 @@ REDACTED = "*********(redacted)"
 CHECKPOINTS_ZONE: ContextVar[str | None] = ContextVar("checkpoints_zone", default=None)
 """The time zone of the checkpoint of this request's query. It overrides the machine's."""
 _SECRET_IF = "spark.redaction.regex"
+_TRANSACTION = "spark.databricks.delta.write.txn"
 _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 _LOGIN = re.compile(r"://[^/@\s]*:[^/@\s]*@|;authorization=")
 """Credentials in a URL, which Spark's own pattern misses."""
@@ -66,7 +68,8 @@ def settings_of(spec: Spec) -> dict[str, str]:
 class Settings:
     def __init__(self, given: Mapping[str, str], time_zone: str, *, is_machines: bool) -> None:
         self._given, self._zone, self._is_machines = dict(given), time_zone, is_machines
-        self.changed: dict[str, str] = {}
+        # Another query that saw this transaction would take its own write for a repeat.
+        self.changed = ScopedDict[str](lambda key: key.startswith(_TRANSACTION))
         self.reset()
 
     def get(self, key: str) -> str | None:
@@ -90,7 +93,8 @@ class Settings:
 
     def reset(self, key: str | None = None) -> None:
         """Restores one setting, or all, to the value that the session began with."""
-        self.changed = {k: v for k, v in self.changed.items() if key not in (None, k)}
+        for name in list(self.changed) if key is None else [key]:
+            self.changed.pop(name, None)
         for name, value in self._given.items():
             if key in (None, name):
                 self.set(name, value)
