@@ -307,6 +307,38 @@ spec:
                       - drop
                       - fail
                       default: deadLetter
+                    catalog:
+                      description: Read a named table's rows, and then those that are added.
+                      type: object
+                      required:
+                      - table
+                      - warehouse
+                      properties:
+                        table:
+                          description: The table's name, such as `shop.orders`. Without a database, it
+                            is in `default`.
+                          type: string
+                        warehouse:
+                          description: The catalog's folder, which a PySpark job knows as `spark.sql.warehouse.dir`.
+                          type: string
+                          maxLength: 1024
+                        options:
+                          description: Fields for the connector of the table's format, such as `startingVersion`
+                            for `delta`.
+                          type: object
+                          additionalProperties:
+                            type: string
+                      x-kubernetes-validations:
+                      - rule: '!self.warehouse.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') ||
+                          self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                        fieldPath: .warehouse
+                      - rule: self.warehouse.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)')
+                          || self.warehouse.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
+                        fieldPath: .warehouse
                     custom:
                       description: Use a source from another package.
                       type: object
@@ -1017,14 +1049,15 @@ spec:
                         message: must be a host's name or address alone
                         fieldPath: .host
                   x-kubernetes-validations:
-                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ?
-                      1 : 0) + (has(self.flume) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
-                      ? 1 : 0) + (has(self.kinesis) ? 1 : 0) + (has(self.rate) ? 1 : 0) + (has(self.socket)
-                      ? 1 : 0) == 1'
-                    message: needs exactly one of custom, delta, files, flume, iceberg, kafka, kinesis,
-                      rate, socket
+                  - rule: '(has(self.catalog) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.delta)
+                      ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.flume) ? 1 : 0) + (has(self.iceberg)
+                      ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.kinesis) ? 1 : 0) + (has(self.rate)
+                      ? 1 : 0) + (has(self.socket) ? 1 : 0) == 1'
+                    message: needs exactly one of catalog, custom, delta, files, flume, iceberg, kafka,
+                      kinesis, rate, socket
                   - rule: '!has(self.format) || !(self.format.lowerAscii() in [''json'', ''csv'']) ||
-                      has(self.schema) || has(self.custom) || has(self.delta) || has(self.files) || has(self.iceberg)'
+                      has(self.schema) || has(self.catalog) || has(self.custom) || has(self.delta) ||
+                      has(self.files) || has(self.iceberg)'
                     message: this format needs a schema, such as 'id INT, name STRING'
                   - rule: '!has(self.rate) || !(has(self.format) || has(self.schema))'
                     message: a rate source has fixed columns. Remove its format and schema
@@ -1218,6 +1251,38 @@ spec:
                       - permissive
                       - drop
                       default: fail
+                    catalog:
+                      description: A named table.
+                      type: object
+                      required:
+                      - table
+                      - warehouse
+                      properties:
+                        table:
+                          description: The table's name, such as `shop.orders`. Without a database, it
+                            is in `default`.
+                          type: string
+                        warehouse:
+                          description: The catalog's folder, which a PySpark job knows as `spark.sql.warehouse.dir`.
+                          type: string
+                          maxLength: 1024
+                        options:
+                          description: Fields for the connector of the table's format, such as `startingVersion`
+                            for `delta`.
+                          type: object
+                          additionalProperties:
+                            type: string
+                      x-kubernetes-validations:
+                      - rule: '!self.warehouse.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') ||
+                          self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                        fieldPath: .warehouse
+                      - rule: self.warehouse.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)')
+                          || self.warehouse.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
+                        fieldPath: .warehouse
                     custom:
                       description: Use a table from another package.
                       type: object
@@ -1792,10 +1857,10 @@ spec:
                       - rule: '(has(self.table) ? 1 : 0) + (has(self.query) ? 1 : 0) == 1'
                         message: needs exactly one of table, query
                   x-kubernetes-validations:
-                  - rule: '(has(self.custom) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ?
-                      1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.postgres)
-                      ? 1 : 0) == 1'
-                    message: needs exactly one of custom, delta, files, iceberg, kafka, postgres
+                  - rule: '(has(self.catalog) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.delta)
+                      ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
+                      ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                    message: needs exactly one of catalog, custom, delta, files, iceberg, kafka, postgres
               sql:
                 description: One Spark SQL query.
                 type: string
@@ -2078,6 +2143,49 @@ spec:
                         description: The record's name in that default schema, with any namespace.
                         type: string
                         default: topLevelRecord
+                  catalog:
+                    description: Write to a named table. A missing one is made as a Delta table.
+                    type: object
+                    required:
+                    - table
+                    - warehouse
+                    properties:
+                      table:
+                        description: The table's name, such as `shop.orders`. Without a database, it is
+                          in `default`.
+                        type: string
+                      warehouse:
+                        description: The catalog's folder, which a PySpark job knows as `spark.sql.warehouse.dir`.
+                        type: string
+                        maxLength: 1024
+                      options:
+                        description: Fields for the connector of the table's format, such as `startingVersion`
+                          for `delta`.
+                        type: object
+                        additionalProperties:
+                          type: string
+                      partitionBy:
+                        description: Columns to partition a new table by.
+                        type: array
+                        items:
+                          type: string
+                      key:
+                        description: Columns that identify a row of a Delta or Iceberg table. A row with
+                          a key that the table has replaces the old one.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                    x-kubernetes-validations:
+                    - rule: '!self.warehouse.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') || self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                      message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                      fieldPath: .warehouse
+                    - rule: self.warehouse.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)')
+                        || self.warehouse.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                      message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                        hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate. A
+                        pod's own disk does not outlive it
+                      fieldPath: .warehouse
                   console:
                     description: Print each batch as a table.
                     type: object
@@ -2702,12 +2810,12 @@ spec:
                       message: must be a host's name or address alone
                       fieldPath: .host
                 x-kubernetes-validations:
-                - rule: '(has(self.console) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard)
-                    ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg)
-                    ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.postgres)
-                    ? 1 : 0) == 1'
-                  message: 'needs exactly one of console, custom, dashboard, delta, files, iceberg, kafka,
-                    memory, postgres. One without options is written like console: {}'
+                - rule: '(has(self.catalog) ? 1 : 0) + (has(self.console) ? 1 : 0) + (has(self.custom)
+                    ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files)
+                    ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory)
+                    ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                  message: 'needs exactly one of catalog, console, custom, dashboard, delta, files, iceberg,
+                    kafka, memory, postgres. One without options is written like console: {}'
                 - rule: '!has(self.memory)'
                   message: nothing can read a memory sink in a pod. Use console or files
               sinks:
@@ -2813,6 +2921,50 @@ spec:
                           description: The record's name in that default schema, with any namespace.
                           type: string
                           default: topLevelRecord
+                    catalog:
+                      description: Write to a named table. A missing one is made as a Delta table.
+                      type: object
+                      required:
+                      - table
+                      - warehouse
+                      properties:
+                        table:
+                          description: The table's name, such as `shop.orders`. Without a database, it
+                            is in `default`.
+                          type: string
+                        warehouse:
+                          description: The catalog's folder, which a PySpark job knows as `spark.sql.warehouse.dir`.
+                          type: string
+                          maxLength: 1024
+                        options:
+                          description: Fields for the connector of the table's format, such as `startingVersion`
+                            for `delta`.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        partitionBy:
+                          description: Columns to partition a new table by.
+                          type: array
+                          items:
+                            type: string
+                        key:
+                          description: Columns that identify a row of a Delta or Iceberg table. A row
+                            with a key that the table has replaces the old one.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                      x-kubernetes-validations:
+                      - rule: '!self.warehouse.matches(''^[a-zA-Z0-9]+://([^/]*@|[^/:]*:[^@]*@)'') ||
+                          self.warehouse.matches(''^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)'')'
+                        message: must not hold a user name or password. Use a credentialsSecret in spec.storage
+                        fieldPath: .warehouse
+                      - rule: self.warehouse.matches('^((s3[an]?|gs|hdfs)://[^/]|/|file:/[^/]|file:///)')
+                          || self.warehouse.matches('^(abfss?|wasbs?)://[A-Za-z0-9$_-]+@([a-z0-9-]+)[.](dfs|blob)[.](core[.](windows[.]net|chinacloudapi[.]cn|usgovcloudapi[.]net)|fabric[.]microsoft[.]com)(/|$)')
+                        message: must be s3://bucket/prefix, gs://bucket/prefix, abfss://container@account.dfs.core.windows.net/path,
+                          hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
+                          A pod's own disk does not outlive it
+                        fieldPath: .warehouse
                     console:
                       description: Print each batch as a table.
                       type: object
@@ -3444,12 +3596,12 @@ spec:
                         message: must be a host's name or address alone
                         fieldPath: .host
                   x-kubernetes-validations:
-                  - rule: '(has(self.console) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard)
-                      ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg)
-                      ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.postgres)
-                      ? 1 : 0) == 1'
-                    message: 'needs exactly one of console, custom, dashboard, delta, files, iceberg,
-                      kafka, memory, postgres. One without options is written like console: {}'
+                  - rule: '(has(self.catalog) ? 1 : 0) + (has(self.console) ? 1 : 0) + (has(self.custom)
+                      ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files)
+                      ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory)
+                      ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                    message: 'needs exactly one of catalog, console, custom, dashboard, delta, files,
+                      iceberg, kafka, memory, postgres. One without options is written like console: {}'
                   - rule: '!has(self.memory)'
                     message: nothing can read a memory sink in a pod. Use console or files
               deadLetters:
