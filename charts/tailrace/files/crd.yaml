@@ -2143,6 +2143,117 @@ spec:
                         description: The record's name in that default schema, with any namespace.
                         type: string
                         default: topLevelRecord
+                  cassandra:
+                    description: Write rows to a Cassandra table, by its primary key.
+                    type: object
+                    required:
+                    - hosts
+                    - keyspace
+                    - table
+                    properties:
+                      credentialsSecret:
+                        description: The Secret with the keys `username` and `password`, if the server
+                          asks for a login.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      tls:
+                        description: By default TLS is on, and the server's certificate is verified, unless
+                          every host is this machine's loopback.
+                        type: object
+                        properties:
+                          enabled:
+                            description: If false, rows cross the network unencrypted, and the server
+                              is not verified.
+                            type: boolean
+                            default: true
+                          caSecret:
+                            description: The Secret whose `ca.crt` signed the server's certificate. By
+                              default, the system's authorities are trusted.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          clientCertificateSecret:
+                            description: The Secret with the client's `tls.crt` and `tls.key`.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          verifyHost:
+                            description: If false, any certificate that the authority has signed will
+                              do.
+                            type: boolean
+                            default: true
+                      hosts:
+                        description: Some of the cluster's nodes, by name or address. They tell of the
+                          others.
+                        type: array
+                        minItems: 1
+                        maxItems: 64
+                        items:
+                          type: string
+                      port:
+                        description: The nodes' port for CQL.
+                        type: integer
+                        minimum: 1
+                        maximum: 65535
+                        default: 9042
+                      datacenter:
+                        description: The datacenter whose nodes get the requests. By default, that of
+                          the hosts.
+                        type: string
+                      keyspace:
+                        description: The keyspace. Letter case counts.
+                        type: string
+                      table:
+                        description: The table, which must exist. The query must give all columns of its
+                          primary key.
+                        type: string
+                      consistency:
+                        description: How many replicas must take each write.
+                        type: string
+                        enum:
+                        - ANY
+                        - ONE
+                        - TWO
+                        - THREE
+                        - QUORUM
+                        - ALL
+                        - LOCAL_ONE
+                        - LOCAL_QUORUM
+                        - EACH_QUORUM
+                        default: LOCAL_QUORUM
+                      ignoreNulls:
+                        description: A null leaves the stored value as it is, and writes no tombstone.
+                        type: boolean
+                        default: false
+                      ifNotExists:
+                        description: Keep the first row of each key. Each write is then a lightweight
+                          transaction, and slow.
+                        type: boolean
+                        default: false
+                      ttl:
+                        description: Seconds after which a row expires. By default, as the table says.
+                        type: integer
+                        minimum: 0
+                        maximum: 630720000
+                      ttlColumn:
+                        description: A column that gives each row's `ttl`.
+                        type: string
+                      writeTime:
+                        description: The timestamp of all writes, in microseconds. By default, that of
+                          the row's commit.
+                        type: integer
+                      writeTimeColumn:
+                        description: A column that gives each row's `writeTime`.
+                        type: string
+                      confirmTruncate:
+                        description: Allows complete mode, which truncates the table before each batch.
+                        type: boolean
+                        default: false
+                      timeZone:
+                        description: The zone of conversions between times, dates and text.
+                        type: string
+                        default: UTC
                   catalog:
                     description: Write to a named table. A missing one is made as a Delta table.
                     type: object
@@ -2733,6 +2844,115 @@ spec:
                   memory:
                     description: Keep rows for `query.table()`.
                     type: object
+                  mongodb:
+                    description: Add, replace or update documents in MongoDB, exactly once.
+                    type: object
+                    required:
+                    - uri
+                    - database
+                    - collection
+                    properties:
+                      credentialsSecret:
+                        description: The Secret with the keys `username` and `password`, if the server
+                          asks for a login.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      tls:
+                        description: By default TLS is on, and the server's certificate is verified, unless
+                          every host is this machine's loopback.
+                        type: object
+                        properties:
+                          enabled:
+                            description: If false, rows cross the network unencrypted, and the server
+                              is not verified.
+                            type: boolean
+                            default: true
+                          caSecret:
+                            description: The Secret whose `ca.crt` signed the server's certificate. By
+                              default, the system's authorities are trusted.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          clientCertificateSecret:
+                            description: The Secret with the client's `tls.crt` and `tls.key`.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          verifyHost:
+                            description: If false, any certificate that the authority has signed will
+                              do.
+                            type: boolean
+                            default: true
+                      uri:
+                        description: MongoDB's connection string, without a login. `tailrace run` takes
+                          that from `MONGODB_USER` and `MONGODB_PASSWORD`.
+                        type: string
+                        maxLength: 2048
+                      database:
+                        description: The database. It is created if it is missing.
+                        type: string
+                      collection:
+                        description: The collection. It is created if it is missing.
+                        type: string
+                      key:
+                        description: Columns that identify a document. By default `_id`, if the query
+                          gives that column. Without a key, each row is a new document.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                      operation:
+                        description: What a row does to the document with its key. `update` keeps the
+                          document's other fields, and `insert` stops the query if another document has
+                          the `_id`.
+                        type: string
+                        enum:
+                        - replace
+                        - update
+                        - insert
+                        default: replace
+                      upsert:
+                        description: If false, a row whose key no document has is dropped.
+                        type: boolean
+                        default: true
+                      ignoreDuplicates:
+                        description: With `insert`, drop a row that a unique index rejects.
+                        type: boolean
+                        default: false
+                      omitNulls:
+                        description: 'Which nulls to leave out: none, those of columns and struct fields,
+                          or also those in arrays and maps.'
+                        type: string
+                        enum:
+                        - none
+                        - fields
+                        - all
+                        default: none
+                      convertJson:
+                        description: Which strings to store as the value that they spell in Extended JSON.
+                        type: string
+                        enum:
+                        - none
+                        - objectOrArrayOnly
+                        - any
+                        default: none
+                      clearBy:
+                        description: How complete mode empties the collection. `drop` also loses its indexes
+                          and options.
+                        type: string
+                        enum:
+                        - delete
+                        - drop
+                        default: delete
+                      timeZone:
+                        description: The zone in which a `DATE` or `TIMESTAMP_NTZ` becomes an instant.
+                        type: string
+                        default: UTC
+                    x-kubernetes-validations:
+                    - rule: '!self.uri.matches(''(?i)@|password=|token:'')'
+                      message: must not hold a user name, password or token. Use credentialsSecret
+                      fieldPath: .uri
                   postgres:
                     description: Add or update rows in a PostgreSQL table, exactly once.
                     type: object
@@ -2810,12 +3030,14 @@ spec:
                       message: must be a host's name or address alone
                       fieldPath: .host
                 x-kubernetes-validations:
-                - rule: '(has(self.catalog) ? 1 : 0) + (has(self.console) ? 1 : 0) + (has(self.custom)
-                    ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files)
-                    ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory)
-                    ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
-                  message: 'needs exactly one of catalog, console, custom, dashboard, delta, files, iceberg,
-                    kafka, memory, postgres. One without options is written like console: {}'
+                - rule: '(has(self.cassandra) ? 1 : 0) + (has(self.catalog) ? 1 : 0) + (has(self.console)
+                    ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta)
+                    ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
+                    ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb) ? 1 : 0) + (has(self.postgres)
+                    ? 1 : 0) == 1'
+                  message: 'needs exactly one of cassandra, catalog, console, custom, dashboard, delta,
+                    files, iceberg, kafka, memory, mongodb, postgres. One without options is written like
+                    console: {}'
                 - rule: '!has(self.memory)'
                   message: nothing can read a memory sink in a pod. Use console or files
               sinks:
@@ -2921,6 +3143,117 @@ spec:
                           description: The record's name in that default schema, with any namespace.
                           type: string
                           default: topLevelRecord
+                    cassandra:
+                      description: Write rows to a Cassandra table, by its primary key.
+                      type: object
+                      required:
+                      - hosts
+                      - keyspace
+                      - table
+                      properties:
+                        credentialsSecret:
+                          description: The Secret with the keys `username` and `password`, if the server
+                            asks for a login.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        tls:
+                          description: By default TLS is on, and the server's certificate is verified,
+                            unless every host is this machine's loopback.
+                          type: object
+                          properties:
+                            enabled:
+                              description: If false, rows cross the network unencrypted, and the server
+                                is not verified.
+                              type: boolean
+                              default: true
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the server's certificate.
+                                By default, the system's authorities are trusted.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                        hosts:
+                          description: Some of the cluster's nodes, by name or address. They tell of the
+                            others.
+                          type: array
+                          minItems: 1
+                          maxItems: 64
+                          items:
+                            type: string
+                        port:
+                          description: The nodes' port for CQL.
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                          default: 9042
+                        datacenter:
+                          description: The datacenter whose nodes get the requests. By default, that of
+                            the hosts.
+                          type: string
+                        keyspace:
+                          description: The keyspace. Letter case counts.
+                          type: string
+                        table:
+                          description: The table, which must exist. The query must give all columns of
+                            its primary key.
+                          type: string
+                        consistency:
+                          description: How many replicas must take each write.
+                          type: string
+                          enum:
+                          - ANY
+                          - ONE
+                          - TWO
+                          - THREE
+                          - QUORUM
+                          - ALL
+                          - LOCAL_ONE
+                          - LOCAL_QUORUM
+                          - EACH_QUORUM
+                          default: LOCAL_QUORUM
+                        ignoreNulls:
+                          description: A null leaves the stored value as it is, and writes no tombstone.
+                          type: boolean
+                          default: false
+                        ifNotExists:
+                          description: Keep the first row of each key. Each write is then a lightweight
+                            transaction, and slow.
+                          type: boolean
+                          default: false
+                        ttl:
+                          description: Seconds after which a row expires. By default, as the table says.
+                          type: integer
+                          minimum: 0
+                          maximum: 630720000
+                        ttlColumn:
+                          description: A column that gives each row's `ttl`.
+                          type: string
+                        writeTime:
+                          description: The timestamp of all writes, in microseconds. By default, that
+                            of the row's commit.
+                          type: integer
+                        writeTimeColumn:
+                          description: A column that gives each row's `writeTime`.
+                          type: string
+                        confirmTruncate:
+                          description: Allows complete mode, which truncates the table before each batch.
+                          type: boolean
+                          default: false
+                        timeZone:
+                          description: The zone of conversions between times, dates and text.
+                          type: string
+                          default: UTC
                     catalog:
                       description: Write to a named table. A missing one is made as a Delta table.
                       type: object
@@ -3519,6 +3852,116 @@ spec:
                     memory:
                       description: Keep rows for `query.table()`.
                       type: object
+                    mongodb:
+                      description: Add, replace or update documents in MongoDB, exactly once.
+                      type: object
+                      required:
+                      - uri
+                      - database
+                      - collection
+                      properties:
+                        credentialsSecret:
+                          description: The Secret with the keys `username` and `password`, if the server
+                            asks for a login.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        tls:
+                          description: By default TLS is on, and the server's certificate is verified,
+                            unless every host is this machine's loopback.
+                          type: object
+                          properties:
+                            enabled:
+                              description: If false, rows cross the network unencrypted, and the server
+                                is not verified.
+                              type: boolean
+                              default: true
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the server's certificate.
+                                By default, the system's authorities are trusted.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                        uri:
+                          description: MongoDB's connection string, without a login. `tailrace run` takes
+                            that from `MONGODB_USER` and `MONGODB_PASSWORD`.
+                          type: string
+                          maxLength: 2048
+                        database:
+                          description: The database. It is created if it is missing.
+                          type: string
+                        collection:
+                          description: The collection. It is created if it is missing.
+                          type: string
+                        key:
+                          description: Columns that identify a document. By default `_id`, if the query
+                            gives that column. Without a key, each row is a new document.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        operation:
+                          description: What a row does to the document with its key. `update` keeps the
+                            document's other fields, and `insert` stops the query if another document
+                            has the `_id`.
+                          type: string
+                          enum:
+                          - replace
+                          - update
+                          - insert
+                          default: replace
+                        upsert:
+                          description: If false, a row whose key no document has is dropped.
+                          type: boolean
+                          default: true
+                        ignoreDuplicates:
+                          description: With `insert`, drop a row that a unique index rejects.
+                          type: boolean
+                          default: false
+                        omitNulls:
+                          description: 'Which nulls to leave out: none, those of columns and struct fields,
+                            or also those in arrays and maps.'
+                          type: string
+                          enum:
+                          - none
+                          - fields
+                          - all
+                          default: none
+                        convertJson:
+                          description: Which strings to store as the value that they spell in Extended
+                            JSON.
+                          type: string
+                          enum:
+                          - none
+                          - objectOrArrayOnly
+                          - any
+                          default: none
+                        clearBy:
+                          description: How complete mode empties the collection. `drop` also loses its
+                            indexes and options.
+                          type: string
+                          enum:
+                          - delete
+                          - drop
+                          default: delete
+                        timeZone:
+                          description: The zone in which a `DATE` or `TIMESTAMP_NTZ` becomes an instant.
+                          type: string
+                          default: UTC
+                      x-kubernetes-validations:
+                      - rule: '!self.uri.matches(''(?i)@|password=|token:'')'
+                        message: must not hold a user name, password or token. Use credentialsSecret
+                        fieldPath: .uri
                     postgres:
                       description: Add or update rows in a PostgreSQL table, exactly once.
                       type: object
@@ -3596,12 +4039,14 @@ spec:
                         message: must be a host's name or address alone
                         fieldPath: .host
                   x-kubernetes-validations:
-                  - rule: '(has(self.catalog) ? 1 : 0) + (has(self.console) ? 1 : 0) + (has(self.custom)
-                      ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta) ? 1 : 0) + (has(self.files)
-                      ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory)
-                      ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
-                    message: 'needs exactly one of catalog, console, custom, dashboard, delta, files,
-                      iceberg, kafka, memory, postgres. One without options is written like console: {}'
+                  - rule: '(has(self.cassandra) ? 1 : 0) + (has(self.catalog) ? 1 : 0) + (has(self.console)
+                      ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta)
+                      ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
+                      ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb) ? 1 : 0) + (has(self.postgres)
+                      ? 1 : 0) == 1'
+                    message: 'needs exactly one of cassandra, catalog, console, custom, dashboard, delta,
+                      files, iceberg, kafka, memory, mongodb, postgres. One without options is written
+                      like console: {}'
                   - rule: '!has(self.memory)'
                     message: nothing can read a memory sink in a pod. Use console or files
               deadLetters:

@@ -4,8 +4,10 @@ import threading
 import time
 from contextlib import suppress
 
-from tailrace.datatypes import SECOND_US
 from tailrace.storage import Store
+
+_AHEAD_US = 100_000
+"""The note in the checkpoint is this far ahead, so that quick batches share one."""
 
 
 class Versions:
@@ -28,7 +30,7 @@ class Versions:
             first = max(Versions._next, time.time_ns() // 1000)
             Versions._next = first + count
         if first + count > self._noted:
-            noted = first + count + SECOND_US  # Quick batches share a note.
+            noted = first + count + _AHEAD_US
             self._checkpoint.put(self._key, str(noted).encode())
             self._noted = noted
         return first
