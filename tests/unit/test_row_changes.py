@@ -211,3 +211,13 @@ def test_a_table_that_cannot_be_changed_is_left_untouched(spark, tmp_path):
     with pytest.raises(PySparkException, match="only allows appends"):
         merge(spark, tmp_path, "SELECT 1 k")
     assert len(list(tmp_path.glob("*.parquet"))) == 1
+
+
+def test_the_setting_evolves_a_schema_and_the_table_may_allow_wider_types(spark, tmp_path):
+    frame = spark.sql("SELECT 1 k, array(1.5) l, 1 n")
+    frame.write.option("delta.enableTypeWidening", True).save(str(tmp_path), "delta")
+    spark.conf.set("spark.databricks.delta.schema.autoMerge.enabled", True)
+    merge(spark, tmp_path, "SELECT 3000000000 k, array(0.25) l, 2.0 n, 'x' more")
+    table = spark.read.load(str(tmp_path), "delta").sort("k")
+    assert table.schema.simpleString() == "struct<k:bigint,l:array<decimal(3,2)>,n:int,more:string>"
+    assert list(map(tuple, table.collect())) == [(1, [1.5], 1, None), (3 * 10**9, [0.25], 2, "x")]

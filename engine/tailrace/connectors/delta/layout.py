@@ -10,7 +10,7 @@ from typing import Self
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json, Record
 from tailrace.connectors.columns import find_name
-from tailrace.connectors.delta import protocol_versions, schema
+from tailrace.connectors.delta import evolution, protocol_versions, schema
 from tailrace.connectors.delta.actions import now_ms
 from tailrace.connectors.delta.folder import TableFolder
 from tailrace.connectors.delta.settings import is_on
@@ -93,7 +93,7 @@ class TableLayout(Record):
 
     def evolved(self, columns: Sequence[Field]) -> Self:
         """With those of the columns and their struct fields that it lacks."""
-        struct = schema.evolved(self.struct, dt.struct_of(columns))
+        struct = evolution.evolved(self.struct, dt.struct_of(columns), widens=self.widens_types)
         return self if struct == self.struct else self.changed(struct)
 
     def actions_after(self, snapshot: Snapshot | None, **metadata: str | None) -> list[Json]:
@@ -120,6 +120,10 @@ class TableLayout(Record):
     @property
     def records_changes(self) -> bool:
         return is_on(self.settings, "delta.enableChangeDataFeed")
+
+    @property
+    def widens_types(self) -> bool:
+        return is_on(self.settings, "delta.enableTypeWidening")
 
     @property
     def is_append_only(self) -> bool:

@@ -99,6 +99,7 @@ class DeltaRows(MutableTable):
         *,
         recorded: Mapping[str, int] = {},
         user_metadata: str | None = None,
+        evolves_schema: bool = False,
         on_commit: Callable[[Snapshot], None] | None = None,
     ) -> None:
         """`recorded` has the transactions to commit along with the change, by their writers."""
@@ -106,7 +107,8 @@ class DeltaRows(MutableTable):
         self._recorded, self._user_metadata, self._on_commit = recorded, user_metadata, on_commit
         self._layout = layout = TableLayout.of(snapshot)
         self.name, self.fields = str(snapshot.folder), columns.columns_of(snapshot)
-        self.records_changes = layout.records_changes
+        self.records_changes, self.widens_types = layout.records_changes, layout.widens_types
+        self.evolves_schema = evolves_schema
         self.generated = layout.expressions(schema.GENERATED)
         self.defaults = layout.expressions(schema.DEFAULT)
         with naming(snapshot.folder):

@@ -47,22 +47,6 @@ def new_field(field: Field, path: str = "") -> Json:
     return {"name": field.name, "type": kind, "nullable": True, "metadata": {}}
 
 
-def evolved(target: DeltaType, kind: Type, path: str = "") -> DeltaType:
-    """The type, with the struct fields of `kind` that it lacks."""
-    if isinstance(target, str) or target["type"] != kind.kind:
-        return target
-    if kind.kind != "struct":
-        keys = ["elementType"] if kind.kind == "array" else ["keyType", "valueType"]
-        inner = zip(keys, kind.fields, strict=True)
-        return target | {key: evolved(target[key], field.type, path) for key, field in inner}
-    given, fields = {field.name.lower(): field for field in kind.fields}, []
-    for field in target["fields"]:
-        if found := given.pop(field["name"].lower(), None):
-            field = field | {"type": evolved(field["type"], found.type, _below(path, found.name))}
-        fields.append(field)
-    return target | {"fields": [*fields, *(new_field(field, path) for field in given.values())]}
-
-
 def require_plain_names(struct: Json) -> None:
     for path, field in walk(struct):
         if not re.fullmatch(r"[^ ,;{}()\n\t=\0]+", field["name"]):

@@ -104,6 +104,10 @@ class MutableTable(Protocol):
     fields: tuple[Field, ...]
     records_changes: bool = False
     """Whether its writers want deleted rows and the old values of updated ones."""
+    evolves_schema: bool = False
+    """Whether settings turn schema evolution on for every statement."""
+    widens_types: bool = False
+    """Whether schema evolution may give a column a wider type."""
     generated: Mapping[str, str] = {}
     """The SQL of generated columns, by their names."""
     defaults: Mapping[str, str] = {}
@@ -113,7 +117,7 @@ class MutableTable(Protocol):
 
     def writers(self, fields: Sequence[Field]) -> Callable[[], RowWriter]:
         """The result is pickled. `fields` are the table's own, unless the schema evolves: they then
-        have more columns or struct fields, each after the old ones, and `commit` records that."""
+        have wider types, or more columns and struct fields after the old. `commit` records that."""
 
     def commit(self, rewrite: Rewrite) -> None:
         """It is called even if nothing is removed or written, to record a writer's transaction.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tailrace import datatypes as dt
+from tailrace.connectors.mutable.widening import widened
 from tailrace.datatypes import Field, Type
 from tailrace.datatypes.semantics import overriding
 from tailrace.errors import QueryError, suggest
@@ -57,16 +58,16 @@ def spelled_as_in(kind: Type, path: Sequence[str]) -> list[str]:
     return names
 
 
-def evolved(kind: Type, given: Type, path: Sequence[str] = ()) -> Type:
+def evolved(kind: Type, given: Type, path: Sequence[str] = (), *, widens: bool = False) -> Type:
     """The type, with any struct fields that a value of the given type would add at the path."""
     for name in reversed(path):
         given = dt.struct_of([Field(name, given)])
     if not kind.is_nested or kind.kind != given.kind:
-        return kind
+        return widened(kind, given) if widens else kind
     fields = list(kind.fields)
     for field in given.fields:
         if (n := index_of(field.name, fields)) is not None:
-            fields[n] = Field(fields[n].name, evolved(fields[n].type, field.type))
+            fields[n] = Field(fields[n].name, evolved(fields[n].type, field.type, widens=widens))
         elif field.type != dt.VOID:
             fields.append(field)
     return replace(kind, fields=tuple(fields))

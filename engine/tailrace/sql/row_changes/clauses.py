@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.connectors.mutable.protocol import MutableTable, RowKind
-from tailrace.datatypes import Field
+from tailrace.datatypes import Field, Type
 from tailrace.errors import QueryError, suggest
 from tailrace.expressions.functions import logic
 from tailrace.expressions.tree import Expr, literal
@@ -62,9 +62,13 @@ class ClauseResolver:
         *,
         evolves: bool = False,
     ) -> None:
-        self._context, self._table, self._evolves = context, table, evolves
+        self._context, self._table = context, table
+        self.evolves = evolves
         self._target, self._source = target, source
         self._schema = dt.struct_of(table.fields)
+        self._given = dt.struct_of(
+            Field(c.name, c.type) for c in (source.shown() if source else ())
+        )
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -79,7 +83,7 @@ class ClauseResolver:
         if clause.action == "DELETE":
             settings = []
         elif clause.assignments is None:
-            settings = self.star(needs_all=not self._evolves)
+            settings = self.star(needs_all=not self.evolves)
         else:
             settings = [self._setting(each, resolver) for each in clause.assignments]
         return Action(clause.when, _KINDS[clause.action], condition, settings)
@@ -87,13 +91,13 @@ class ClauseResolver:
     def star(self, *, needs_all: bool) -> list[Setting]:
         assert self._source
         given, settings = self._source.shown(), []
-        for column in given if self._evolves else ():
-            self._schema = evolved(self._schema, column.type, [column.name])
+        for column in given:
+            self._evolve([column.name], column.type)
         for field in self.fields:
             if len(found := [c for c in given if c.name.lower() == field.name.lower()]) > 1:
                 raise QueryError(f"the source has two columns named {field.name}. Drop one.")
             if found:
-                settings.append(Setting([field.name], found[0], keeps_missing=self._evolves))
+                settings.append(Setting([field.name], found[0], keeps_missing=self.evolves))
             elif needs_all and field.name not in self._table.generated:
                 raise QueryError(
                     f"[DELTA_MERGE_UNRESOLVED_EXPRESSION] * needs the column {field.name}, which "
@@ -113,9 +117,13 @@ class ClauseResolver:
         if _is_default(assignment.value, resolver) and index is not None and len(path) == 1:
             return Setting(path, self.default(self.fields[index]))
         value = resolver.per_row(assignment.value, "an assignment")
-        if self._evolves and type_at(path, self._schema):
-            self._schema = evolved(self._schema, value.type, path)
+        if kind := type_at(path, self._given):
+            self._evolve(spelled_as_in(self._given, path), kind)
         return Setting(path, value)
+
+    def _evolve(self, path: Sequence[str], kind: Type) -> None:
+        if self.evolves:
+            self._schema = evolved(self._schema, kind, path, widens=self._table.widens_types)
 
     def _path(self, name: Sequence[str]) -> Sequence[str]:
         """The column or field that a name means. As in Delta Lake, evolution adds one that only the
@@ -123,13 +131,10 @@ class ClauseResolver:
         own = _unqualified(name, self._target)
         if found := next((path for path in (own, name) if type_at(path, self._schema)), None):
             return found
-        source = self._source.shown() if self._source else ()
-        given = dt.struct_of(Field(column.name, column.type) for column in source)
         for path in (_unqualified(name, self._source or self._target), own):
-            if (kind := type_at(path, given)) and self._evolves:
-                self._schema = evolved(self._schema, kind, spelled_as_in(given, path))
+            if self.evolves and type_at(path, self._given):
                 return path
-        if type_at(own, given):
+        if type_at(own, self._given):
             raise QueryError(f"the table has no column {'.'.join(own)}. {EVOLUTION_ADVICE}")
         return own
 

@@ -89,9 +89,8 @@ class ChangePlanner:
         join = nodes.Join(children=(target.node, source.node), kind="inner", conditions=())
         both = Relation(join, target.entries + source.entries)
         on = self._context.resolver(both).conditions(merge.on, "ON")
-        clauses = ClauseResolver(
-            self._context, self._table, target, source, evolves=merge.evolves_schema
-        )
+        evolves = merge.evolves_schema or self._table.evolves_schema
+        clauses = ClauseResolver(self._context, self._table, target, source, evolves=evolves)
         visible = {"MATCHED": both, "NOT MATCHED": source, "NOT MATCHED BY SOURCE": target}
         actions = [clauses.action(each, visible[each.when]) for each in in_order(merge.clauses)]
         matched, inserts, unmatched = ([a for a in actions if a.when == when] for when in visible)
@@ -120,20 +119,23 @@ class ChangePlanner:
                 Selection(terms.own_conditions(0), keys),
                 *(Selection([a.condition] if a.condition else []) for a in unmatched),
             ],
-            outcomes=[self._outcomes(join, guarded, clauses, merge.evolves_schema, counted)],
+            outcomes=[self._outcomes(join, guarded, clauses, clauses.evolves, counted)],
             search=None if unmatched else search,
             source=marked,
             matches_once=not only_deletes,
         )
 
     def _update(self, update: statements.Update) -> ChangePlan:
-        clauses = ClauseResolver(self._context, self._table, self.target)
+        clauses = ClauseResolver(
+            self._context, self._table, self.target, evolves=self._table.evolves_schema
+        )
         clause = statements.Clause(when="MATCHED", action="UPDATE", assignments=update.assignments)
+        action = clauses.action(clause, self.target)
         conditions, rows = self._conditions(update.condition, self.target), self.target.node
         return ChangePlan(
             fields=clauses.fields,
             selections=[Selection(conditions)],
-            outcomes=[self._outcomes(rows, [clauses.action(clause, self.target)], clauses, False)],
+            outcomes=[self._outcomes(rows, [action], clauses, clauses.evolves)],
             search=_positions(nodes.where(rows, conditions), self._position)
             if conditions
             else None,

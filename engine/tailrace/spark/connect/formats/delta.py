@@ -11,7 +11,7 @@ from tailrace.spark.connect.session import ClientSession
 from tailrace.sql.table_sql import TableSql
 
 SETTING = "spark.databricks.delta."
-AUTO_MERGE = f"{SETTING}schema.autoMerge.enabled"
+_AUTO_MERGE = f"{SETTING}schema.autoMerge.enabled"
 _APP_ID, _VERSION = f"{SETTING}write.txnAppId", f"{SETTING}write.txnVersion"
 _USER_METADATA, _DEFAULTS = f"{SETTING}commitInfo.userMetadata", f"{SETTING}properties.defaults."
 _OVERWRITES = "spark.sql.sources.partitionOverwriteMode"
@@ -36,7 +36,7 @@ def _write(write: Write) -> Fields:
     fields = {
         "path": options.need("path"),
         "partitionBy": write.partition_by,
-        "mergeSchema": options.flag("mergeSchema", default=settings.is_on(AUTO_MERGE)),
+        "mergeSchema": options.flag("mergeSchema", default=settings.is_on(_AUTO_MERGE)),
         "overwriteSchema": overwrites_schema,
         "partitionOverwriteMode": "dynamic" if is_dynamic else "static",
         "properties": default_properties(write.session) | given,
@@ -95,7 +95,14 @@ def opener(
         if any(snapshot.transactions.get(writer, -1) >= n for writer, n in recorded.items()):
             return None
         on_commit = after_commit if _compacts(session) else None
-        return DeltaRows(snapshot, sql, recorded=recorded, user_metadata=note, on_commit=on_commit)
+        return DeltaRows(
+            snapshot,
+            sql,
+            recorded=recorded,
+            user_metadata=note,
+            evolves_schema=session.settings.is_on(_AUTO_MERGE),
+            on_commit=on_commit,
+        )
 
     return open_table
 
