@@ -1,12 +1,13 @@
 """Everything about a run that is settled before it starts, with no side effect."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
 from pathlib import Path
 
+from tailrace.catalog.manifests import NewTable, names_tables, with_tables_found
 from tailrace.checkpoint.records import Marker
 from tailrace.connectors.dead_letters import JSON_LINES, dead_letter_columns
 from tailrace.connectors.files.listing import FileSet, is_visible
@@ -54,6 +55,7 @@ class Launch:
     """If not, a window or a timer that is due waits for the next batch with input."""
     schemas: dict[str, str] = field(default_factory=dict)
     """The sources' inferred schemas."""
+    new_tables: Sequence[NewTable] = ()
     program: Callable[["Launch", DriverContext, Notices], Program] | None = None
     """Runs in place of `query`, which then only declares the sources. DStreams use it."""
 
@@ -151,11 +153,19 @@ def storage_for(
     )
 
 
+def _with_tables_found(manifest: Manifest, in_pod: bool) -> tuple[Manifest, list[NewTable]]:
+    if not names_tables(manifest.spec):
+        return manifest, []
+    storage = storage_for(manifest.spec, manifest.folder, in_pod=in_pod)
+    spec, new_tables = with_tables_found(manifest.spec, storage)
+    return replace(manifest, spec=spec), new_tables
+
+
 def checked_query(manifest: Manifest, *, in_pod: bool = False) -> CompiledQuery:
     """It touches data and servers only to find a schema that the manifest leaves out."""
     from tailrace.sql.compiler import compile_query  # The driver has no use for a parser.
 
-    spec = manifest.spec
+    spec = _with_tables_found(manifest, in_pod)[0].spec
     if spec.python:
         raise Refused("spec.python: a job's queries exist only once it runs. Use tailrace run.")
     if any(entry.finds_schema for _, entry in spec.inputs()):
@@ -170,6 +180,7 @@ def checked_query(manifest: Manifest, *, in_pod: bool = False) -> CompiledQuery:
 
 
 def prepare(manifest: Manifest, throw_away_checkpoint: str, *, in_pod: bool = False) -> Launch:
+    manifest, new_tables = _with_tables_found(manifest, in_pod)
     spec, query = manifest.spec, checked_query(manifest, in_pod=in_pod)
     storage = storage_for(spec, manifest.folder, in_pod=in_pod)
     checkpoint = spec.checkpoint.location if spec.checkpoint else throw_away_checkpoint
@@ -179,6 +190,7 @@ def prepare(manifest: Manifest, throw_away_checkpoint: str, *, in_pod: bool = Fa
         query=query,
         storage=storage,
         checkpoint=storage.resolve(checkpoint),
+        new_tables=new_tables,
         schemas={
             given.name: found.columns
             for given, found in zip(spec.sources, query.spec.sources, strict=True)
