@@ -92,6 +92,20 @@ def postgres(tmp_path_factory):
     yield from _serve(Postgres, tmp_path_factory.mktemp("postgres"))
 
 
+@pytest.fixture(scope="session")
+def mariadb(tmp_path_factory):
+    from tests.support.mysql import MariaDb
+
+    yield from _serve(MariaDb, tmp_path_factory.mktemp("mariadb"))
+
+
+@pytest.fixture(scope="session")
+def mysql(tmp_path_factory):
+    from tests.support.mysql import MySql
+
+    yield from _serve(MySql, tmp_path_factory.mktemp("mysql"))
+
+
 @pytest.fixture(scope="module")
 def spark_host():
     from tests.support import spark_client

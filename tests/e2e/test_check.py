@@ -10,7 +10,7 @@ from tests.support.processes import TAILRACE
 
 HELPER = """
 def save(frame):
-    writer = frame.write.format("jdbc").option("url", "jdbc:mysql://127.0.0.1/db")  # PostgreSQL
+    writer = frame.write.format("jdbc").option("url", "jdbc:db2://127.0.0.1/db")  # PostgreSQL
     writer.option("dbtable", "t").mode("append").save()
 """
 REFUSED = """

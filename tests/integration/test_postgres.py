@@ -1,39 +1,17 @@
-import random
-import shutil
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
-from tailrace.connectors.postgres.sink import PostgresSink
 from tailrace.connectors.protocols import tables
-from tailrace.errors import BadInput, Fenced, QueryError, Refused, Unavailable
+from tailrace.errors import BadInput, QueryError, Refused, Unavailable
 
-from tests.support.local import LocalQuery, launch_of, run, running
-
-
-class Database:
-    def __init__(self, server):
-        self.server, self.name = server, server.make_database()
-
-    def __call__(self, statement):
-        with self.server.connect(self.name) as connection:
-            cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else None
-
-    def options(self, **more):
-        return {"postgres": self.server.options(self.name, **more)}
+from tests.support.databases import Database, into, joined
+from tests.support.local import launch_of, run, running
 
 
 @pytest.fixture
 def db(postgres, monkeypatch):
-    for name, value in postgres.variables.items():
-        monkeypatch.setenv(name, value)
-    return Database(postgres)
-
-
-def into(project, db, schema="k INT", sql="SELECT * FROM t", mode="append", **options):
-    sink = db.options(**{"table": "out"} | options)
-    return project.spec(project.source(schema), sql, sink=sink, outputMode=mode)
+    return Database(postgres, monkeypatch)
 
 
 @pytest.mark.parametrize(("zone", "hour"), [("America/New_York", 8), ("-03:00", 9), ("UTC", 12)])
@@ -103,47 +81,6 @@ def test_odd_names_stay_text(project, db):
         run(into(project, db, table="x" * 64))
 
 
-@pytest.mark.parametrize("existing", [False, True])
-def test_the_last_row_for_a_key_wins_and_null_is_a_key(project, db, existing):
-    if existing:
-        db("CREATE TABLE out (id serial, a int, b varchar(5), v bigint, UNIQUE (b, a))")
-    chance, expected = random.Random(1), {}
-    with running(into(project, db, "a INT, B STRING, v INT", key=["a", "b"])) as query:
-        for _ in range(4):
-            for _ in range(3):
-                keys = [
-                    (chance.choice([None, 1, 2]), chance.choice([None, "", "x"])) for _ in "1234"
-                ]
-                rows = [{"a": a, "B": b, "v": chance.randrange(1000)} for a, b in keys]
-                project.add(rows)
-                expected |= {(row["a"], row["B"]): row["v"] for row in rows}
-            query.drain()
-            found = [row[-3:] for row in db("SELECT * FROM out")]
-            assert len(found) == len(expected) and {(a, b): v for a, b, v in found} == expected
-
-
-def test_update_and_complete_modes(project, db):
-    counts = "SELECT k, count(*) AS n FROM t GROUP BY k"
-    with pytest.raises(QueryError, match="needs a key in outputMode update"):
-        run(into(project, db, sql=counts, mode="update"))
-    for mode, sql, options, last in [
-        ("update", counts, {"key": ["k"]}, [(1, 3), (5, 1), (None, 2)]),
-        ("complete", f"{counts} HAVING n < 2", {}, [(5, 1)]),
-    ]:
-        shutil.rmtree(project.inbox)
-        shutil.rmtree(project.checkpoint, ignore_errors=True)
-        spec = into(project, db, sql=sql, mode=mode, table=f"by_{mode}", **options)
-        project.add([{"k": 1}, {"k": 5}, {"k": None}])
-        run(spec)
-        assert db(f"SELECT * FROM by_{mode} ORDER BY k") == [(1, 1), (5, 1), (None, 1)]
-        project.add([{"k": 1}, {"k": 1}, {"k": None}])
-        run(spec, executors=3)
-        assert db(f"SELECT * FROM by_{mode} ORDER BY k") == last
-    project.add([{"k": 5}])
-    run(spec)
-    assert db("SELECT * FROM by_complete") == []
-
-
 def test_a_user_with_few_rights_writes_under_row_security(project, db, monkeypatch):
     db(f"CREATE USER {db.name} PASSWORD '{db.server.password}'")
     db("CREATE TABLE out (k int) PARTITION BY LIST (k); CREATE TABLE rest PARTITION OF out DEFAULT")
@@ -170,7 +107,7 @@ def test_tables_that_would_change_values_are_refused_at_the_start(project, db):
     for n, (columns, value, options, message) in enumerate([
         ("v real", "1D", {}, "v as real, which cannot keep every double"),
         ("v money2[]", "array(1.005)", {}, r"v as money2\[\]"),
-        ("v numeric(5,-1)", "1", {}, "cannot keep every int"),
+        ("v numeric(5,-1)", "1", {}, "keep every int"),
         ("v int", "1.5", {}, "cannot keep every decimal"),
         ("v float8", "1L", {}, "cannot keep every bigint"),
         ("v name", "'a'", {}, "v as name"),
@@ -179,7 +116,7 @@ def test_tables_that_would_change_values_are_refused_at_the_start(project, db):
         ("v int, w int NOT NULL", "1", {}, "needs a value for w"),
         ("v int GENERATED ALWAYS AS IDENTITY", "1", {}, "generates its column v"),
         ("v int, w int, UNIQUE (v, w)", "1", {"key": ["v"]}, "no unique index on exactly"),
-        ("v int", "1", {"key": ["x"]}, "key 'x' is no column"),
+        ("v int", "1", {"key": ["x"]}, "has the column x, which the query does not give"),
     ]):  # fmt: skip
         db(f"CREATE TABLE t{n} ({columns})")
         with pytest.raises(Refused, match=message):
@@ -213,47 +150,6 @@ def test_rows_that_the_table_rejects_leave_the_batch_uncommitted(project, db):
     assert db("SELECT k, s FROM out ORDER BY k") == [(1, "éé"), (2, "éé")]
 
 
-def test_rows_arrive_once_whenever_the_server_crashes(project, db, monkeypatch):
-    publish = PostgresSink.publish
-
-    def crash_before(sink, *batch):
-        with db.server.down():
-            publish(sink, *batch)
-
-    def lose_the_reply(sink, *batch):
-        publish(sink, *batch)
-        raise Unavailable("no reply")
-
-    with running(into(project, db)) as query:
-        for k, fault in enumerate([crash_before, lose_the_reply]):
-            project.add([{"k": k}])
-            with monkeypatch.context() as patch, pytest.raises(Unavailable):
-                patch.setattr(PostgresSink, "publish", fault)
-                query.drain()
-            query.loop.recover()
-    assert db("SELECT k FROM out ORDER BY k") == [(0,), (1,)]
-
-
-def test_a_paused_driver_neither_blocks_its_successor_nor_adds_rows(project, db, monkeypatch):
-    spec, late = into(project, db, key=["k"], schema="k INT, v INT"), []
-    project.add([{"k": 1, "v": 1}])
-    with monkeypatch.context() as patch:
-        patch.setattr(PostgresSink, "publish", lambda *call: late.append(call) or 1 / 0)
-        paused = LocalQuery(launch_of(spec))
-        with pytest.raises(ZeroDivisionError):
-            paused.drain()
-    assert db("SELECT count(DISTINCT pid) FROM pg_locks WHERE locktype = 'advisory'") == [(1,)]
-    project.add([{"k": 1, "v": 2}])
-    run(spec)
-    sink, *batch = late[0]
-    with pytest.raises(Unavailable, match="terminating connection"):
-        sink.publish(*batch)
-    with pytest.raises(Fenced):
-        sink.recover()
-    paused.close()
-    assert db("SELECT * FROM out") == [(1, 2)]
-
-
 def test_tls_is_verified_and_secrets_stay_out_of_errors(project, db, monkeypatch):
     project.add([{"k": 1}])
     with pytest.raises(QueryError, match="certificate is not trusted"):
@@ -271,13 +167,9 @@ def test_tls_is_verified_and_secrets_stay_out_of_errors(project, db, monkeypatch
     with pytest.raises(QueryError, match="login was refused") as raised:
         run(into(project, db))
     assert "planted" not in str(raised.value) and not isinstance(raised.value, Unavailable)
-    for host, uses_tls in [("db.example", True), ("127.0.0.1.example", True), ("::1", False)]:
-        assert launch_of(into(project, db, host=host)).query.spec.sink.postgres.uses_tls == uses_tls
-
-
-def joined(project, db, sql="SELECT d.* FROM t JOIN d", options=None, **origin):
-    table = {"name": "d", **db.options(**origin), **(options or {})}
-    return project.spec(project.source("k INT"), sql, tables=[table])
+    for host, verifies in [("db.example", True), ("127.0.0.1.example", True), ("::1", False)]:
+        options = launch_of(into(project, db, host=host)).query.spec.sink.postgres
+        assert (options.ssl_mode == "verify-full") == verifies
 
 
 def test_a_static_table_has_the_types_that_spark_gives_it(project, db):

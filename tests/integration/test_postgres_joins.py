@@ -2,8 +2,8 @@
 
 import pytest
 from deltalake import write_deltalake
-from tailrace.connectors.postgres import table as reading
 from tailrace.connectors.protocols import tables
+from tailrace.connectors.relational import table as reading
 from tailrace.driver.tables import StaticTables
 from tailrace.errors import QueryError
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tailrace.connectors.postgres.server import Connection, quoted
+from tailrace.connectors.relational.catalog import Column, Table
 
 # Down from a domain or an array to the type that values are parsed as.
 _BASE_TYPE = """LATERAL (
@@ -25,7 +26,8 @@ _TYPES = f"""
 SELECT b.* FROM unnest(%s::oid[], %s::int[]) WITH ORDINALITY a(atttypid, atttypmod, n), {_BASE_TYPE}
 ORDER BY n"""
 _TABLE = """
-SELECT c.oid, nspname, relname, relkind IN ('r', 'p') AND relpersistence = 'p', relrowsecurity
+SELECT c.oid, nspname, relname, relkind IN ('r', 'p') AND relpersistence = 'p',
+  relkind = 'p', relkind IN ('r', 'p') AND NOT (relrowsecurity OR relhasrules)
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
 WHERE c.oid = to_regclass(%s)"""
 # Read through JSON, because indnullsnotdistinct is new in PostgreSQL 15.
@@ -64,44 +66,30 @@ class PgType:
 
     @property
     def width(self) -> int | None:
-        """The most characters of a string, or fraction digits of a timestamp, if it has a limit."""
         if self.modifier >= 0 and self.base in ("varchar", "bpchar"):
             return self.modifier - 4
         return self.modifier if self.modifier >= 0 and self.base.startswith("timestamp") else None
 
 
-@dataclass(frozen=True)
-class Column:
-    type: PgType
-    is_generated: bool
-    needs_value: bool
-
-
 @dataclass(frozen=True, kw_only=True)
-class PgTable:
-    schema: str
-    name: str
-    is_durable: bool
-    has_row_security: bool
-    columns: dict[str, Column]
-    unique_keys: dict[frozenset[str], bool]
-    """The unique keys, and for each whether it treats nulls as equal."""
-
-    @property
-    def sql(self) -> str:
-        return quoted(self.schema, self.name)
+class PgTable(Table[PgType]):
+    is_partitioned: bool
+    takes_copy: bool
+    """COPY knows nothing of views, rules and row security."""
 
 
 def describe(connection: Connection, name: str) -> PgTable | None:
     if not (found := connection.execute(_TABLE, [name]).fetchone()):
         return None
-    oid, schema, table, is_durable, has_row_security = found
+    oid, schema, table, is_durable, is_partitioned, takes_copy = found
     columns, keys = (connection.execute(query, [oid]) for query in (_COLUMNS, _UNIQUE_KEYS))
     return PgTable(
         schema=schema,
         name=table,
+        sql=quoted(schema, table),
         is_durable=is_durable,
-        has_row_security=has_row_security,
+        is_partitioned=is_partitioned,
+        takes_copy=takes_copy,
         columns={row[0]: Column(PgType(*row[1:5]), *row[5:]) for row in columns},
         unique_keys={frozenset(names): nulls_match for names, nulls_match in keys},
     )

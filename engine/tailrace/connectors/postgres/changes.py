@@ -1,8 +1,7 @@
 """Telling whether a table has changed, without fetching its rows."""
 
-from typing import NamedTuple
-
 from tailrace.connectors.postgres.server import Connection
+from tailrace.connectors.relational.origin import ChangeStamp
 
 # A view, a foreign table or a policy may give other rows with no write here.
 _IS_STORED = """WITH RECURSIVE family(id) AS (
@@ -19,13 +18,6 @@ FROM pg_catalog.pg_attribute WHERE attrelid = to_regclass(%s)"""
 # Each write makes a row version at a place of its own, marked with its transaction.
 _VERSIONS = """SELECT count(*),
     sum(hashtidextended(ctid, xmin::text::bigint << 32 | tableoid::bigint)) FROM {}"""
-
-
-class ChangeStamp(NamedTuple):
-    transactions: str
-    """Changes when any transaction on the server commits."""
-    rows: str
-    """Changes when the table's rows or columns do."""
 
 
 def stamp_of(connection: Connection, table: str, last: ChangeStamp | None) -> ChangeStamp | None:

@@ -1,11 +1,10 @@
 """The connector for PostgreSQL."""
 
-from tailrace.connectors.postgres.sink import PostgresSink, check_table, place_of
-from tailrace.connectors.postgres.table import find_schema, read_table, split_table
-from tailrace.connectors.protocols.sinks import SinkConnector
-from tailrace.connectors.protocols.tables import TableConnector
+from tailrace.connectors.postgres.origin import opened
+from tailrace.connectors.postgres.target import PostgresTarget
+from tailrace.connectors.relational.sink import sink_connector
+from tailrace.connectors.relational.table import table_connector
 
-SINK = SinkConnector(
-    sink=PostgresSink, check=check_table, place=place_of, republishes=True, writes_tables=True
-)
-TABLE = TableConnector(read=read_table, split=split_table, find_schema=find_schema)
+TARGET = PostgresTarget
+SINK = sink_connector(TARGET)
+TABLE = table_connector(opened)

@@ -1,6 +1,5 @@
 """Rows as the lines of COPY's text format, made a column at a time."""
 
-import json
 from collections.abc import Sequence
 from datetime import UTC, tzinfo
 
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 
 from tailrace import datatypes as dt
 from tailrace.connectors.columns import evaluate
+from tailrace.connectors.relational.texts import joined, json_text, plain_text
 from tailrace.datatypes import Field, Type, relabel
 from tailrace.errors import BadInput
 from tailrace.formats import zones
@@ -38,16 +38,6 @@ def copy_lines(rows: pa.Table, fields: Sequence[Field], zone: tzinfo = UTC) -> p
     return pc.binary_join_element_wise(pc.binary_join_element_wise(*escaped, "\t"), "", "\n")
 
 
-def width(values: pa.ChunkedArray, kind: Type) -> int:
-    """The most characters in a string, or fraction digits in a timestamp. See `PgType.width`."""
-    if kind.kind == "array":
-        return width(pc.list_flatten(values), kind.element)
-    if kind.is_timestamp:
-        micros = values.cast(pa.int64()).drop_null().to_numpy()
-        return next(digits for digits in range(7) if not (micros % 10 ** (6 - digits)).any())
-    return int(pc.max(pc.utf8_length(values)).as_py() or 0) if kind == dt.STRING else 0
-
-
 def _escaped(text: pa.ChunkedArray, field: Field) -> pa.ChunkedArray:
     def has(pattern: str) -> bool:
         return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
@@ -66,58 +56,11 @@ def _escaped(text: pa.ChunkedArray, field: Field) -> pa.ChunkedArray:
 
 def _text(value: str, kind: Type) -> str:
     if is_json(kind):
-        return _json(value, kind)
+        return json_text(value, kind)
     if kind.kind == "array":
         item = f"""replace(replace({_text("e", kind.element)}, '\\', '\\\\'), '"', '\\"')"""
-        return _joined("{", value, "e", f"""coalesce('"' || {item} || '"', 'NULL')""", "}")
+        return joined("{", value, "e", f"""coalesce('"' || {item} || '"', 'NULL')""", "}")
     return {
         "binary": f"'\\x' || hex({value})",
         "timestamp": f"{value}::VARCHAR || if(isfinite({value}), '+00', '')",
-        dt.DAY_TIME: f"{value}::VARCHAR || ' microseconds'",
-        dt.YEAR_MONTH: f"{value}::VARCHAR || ' months'",
-    }.get(kind.kind, f"{value}::VARCHAR")
-
-
-def _json(value: str, kind: Type) -> str:
-    """Null for a null."""
-    each = f"e{kind.depth}"
-
-    def inner(part: str, of: Type) -> str:
-        return f"coalesce({_json(part, of)}, 'null')"
-
-    if kind.kind == "array":
-        return _joined("[", value, each, inner(each, kind.element), "]")
-    if kind.kind == "map":
-        key, item = (field.type for field in kind.fields)
-        entry = f"to_json({_string(f'{each}.key', key)}) || ':' || {inner(f'{each}.value', item)}"
-        return _joined("{", f"map_entries({value})", each, entry, "}")
-    if kind.kind == "struct":
-        names = (json.dumps(field.name).replace("'", "''") for field in kind.fields)
-        members = ", ',', ".join(
-            f"'{name}:', {inner(f'({value}).f{n}', field.type)}"
-            for n, (name, field) in enumerate(zip(names, kind.fields, strict=True))
-        )
-        return f"CASE WHEN {value} IS NOT NULL THEN concat('{{', {members}, '}}') END"
-    bare, string = f"{value}::VARCHAR", f"to_json({_string(value, kind)})::VARCHAR"
-    if kind.is_float:
-        return f"CASE WHEN isfinite({value}) THEN {bare} ELSE {string} END"
-    if kind.kind == "decimal":  # DuckDB may write .5.
-        return f"regexp_replace({bare}, '^(-?)\\.', '\\10.')"
-    return bare if kind.is_numeric or kind == dt.BOOLEAN else string
-
-
-def _string(value: str, kind: Type) -> str:
-    """A value as the content of a JSON string."""
-    if kind.is_nested:
-        return _json(value, kind)
-    if kind.is_timestamp:
-        zone = "Z" if kind == dt.TIMESTAMP else ""
-        return f"regexp_replace({value}::VARCHAR, ' (\\d)', 'T\\1') || '{zone}'"
-    if kind.is_float:
-        return f"replace(replace({value}::VARCHAR, 'inf', 'Infinity'), 'nan', 'NaN')"
-    return f"base64({value})" if kind == dt.BINARY else _text(value, kind)
-
-
-def _joined(opening: str, values: str, each: str, item: str, closing: str) -> str:
-    items = f"list_aggr(list_transform({values}, lambda {each}: {item}), 'string_agg', ',')"
-    return f"CASE WHEN {values} IS NOT NULL THEN concat('{opening}', {items}, '{closing}') END"
+    }.get(kind.kind) or plain_text(value, kind)

@@ -1,7 +1,7 @@
-"""Records which batch a table has, in the table `tailrace_batches` beside it.
+"""The markers in PostgreSQL.
 
-Users may have created that table without giving us the right to alter it. So the rest of a marker
-is in a second row, whose `sink` column also holds the table, the run and the lineage.
+Users may have created their table without giving us the right to alter it. So the rest of a
+marker is in a second row, whose `sink` column also holds the table, the run and the lineage.
 """
 
 import zlib
@@ -10,27 +10,18 @@ from tailrace.checkpoint.records import Marker
 from tailrace.connectors.postgres.catalog import PgTable
 from tailrace.connectors.postgres.server import Connection, quoted
 from tailrace.connectors.protocols.sinks import SinkContext
+from tailrace.connectors.relational.markers import MARKERS, Markers
 
-MARKERS = "tailrace_batches"
 MARKER_COLUMNS = "query_id text, sink text, batch bigint NOT NULL, PRIMARY KEY (query_id, sink)"
 
 
-class PostgresMarkers:
-    def __init__(
-        self, connection: Connection, table: PgTable, context: SinkContext, replaces_rows: bool
-    ) -> None:
-        """`replaces_rows` says that writing the same rows again is harmless."""
-        self._connection, self._table, self._context = connection, table, context
+class PostgresMarkers(Markers):
+    def __init__(self, connection: Connection, table: PgTable, context: SinkContext) -> None:
+        super().__init__(context)
+        self._connection, self._table = connection, table
         self._name = quoted(table.schema, MARKERS).replace("%", "%%")
         self._own = {"id": context.query_id, "sink": context.spec.label}
-        self._tag, self._replaces_rows = f"{zlib.crc32(table.name.encode()):08x}", replaces_rows
-
-    def last_batch(self) -> int:
-        """This query's last batch. Raises if the markers do not fit the checkpoint."""
-        found, guard = self._read(), self._context.guard
-        if guard:
-            guard.check(found, self._has_rows, may_lose=self._context.output_mode == "complete")
-        return max((m.batch for m in found if m.query_id == self._context.query_id), default=0)
+        self._tag = f"{zlib.crc32(table.name.encode()):08x}"
 
     def record(self, batch: int) -> None:
         values = self._own | {"batch": batch}
@@ -51,7 +42,6 @@ class PostgresMarkers:
             )
 
     def _read(self) -> list[Marker]:
-        """This sink's markers, and those of other queries for the same table."""
         guard, label = self._context.guard, self._context.spec.label
         origin = [guard.identity.origin.query_id] if guard and guard.identity.origin else []
         is_new = bool(guard and guard.is_new)
@@ -75,9 +65,7 @@ class PostgresMarkers:
                 del found[query_id]
         return list(found.values())
 
-    def _has_rows(self, query_id: str, after: int) -> bool:
-        if self._replaces_rows:
-            return False
+    def _may_have_rows(self) -> bool:
         may_read = "SELECT 1 WHERE has_table_privilege(%s, 'SELECT')"
         if not self._connection.execute(may_read, [self._table.sql]).fetchone():
             return True

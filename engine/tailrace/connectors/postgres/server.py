@@ -1,22 +1,23 @@
 """Connecting to PostgreSQL, and telling transient failures from permanent ones."""
 
+import os
 import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import psycopg
 
-from tailrace import temporary
+from tailrace.connectors.keyed.logins import Login
+from tailrace.connectors.relational import refusals
 from tailrace.errors import QueryError, Unavailable
 from tailrace.spec.connectors.postgres import PostgresConnection
 from tailrace.storage import Storage
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
-_PEM_SETTINGS = {"CA_CERT": "sslrootcert", "CLIENT_CERT": "sslcert", "CLIENT_KEY": "sslkey"}
+_NO_FILE = f"{os.devnull}/none"
 # Lost connections, deadlocks, full disks, shutdowns, locks and idle transactions.
 _PASSING_STATES = ("08", "40", "53", "57", "58", "55P03", "25P03")
 _READ_ONLY = "25006"
@@ -25,19 +26,15 @@ _REFUSALS = {
     "authentication failed|no password supplied|role .* (does not exist|is not permitted)": (
         "the login was refused. Check POSTGRES_USER and POSTGRES_PASSWORD, or credentialsSecret"
     ),
-    "database .* does not exist": "the database does not exist. Create it, or correct its name",
+    "database .* does not exist": refusals.NO_DATABASE,
     "permission denied for database": "the user may not connect to it. Grant CONNECT",
     "pg_hba.conf": "its pg_hba.conf turns this client away. Check that file, and the tls setting",
-    "does not support SSL": (
-        "it has no TLS. Turn TLS on there, or set tls.enabled to false on a trusted network"
-    ),
+    "does not support SSL": refusals.NO_TLS,
     "certificate verify failed|root certificate file": (
         "its certificate is not trusted. Give its authority in tls.caSecret or POSTGRES_CA_CERT"
     ),
-    "does not match host name": "its certificate is for another host. Use the name that is in it",
-    "client certificate|certificate file|private key|unknown ca": (
-        "the client's certificate is missing or not valid. Check tls.clientCertificateSecret"
-    ),
+    "does not match host name": refusals.OTHER_HOST,
+    "client certificate|certificate file|private key|unknown ca": refusals.BAD_CLIENT,
 }
 
 
@@ -53,23 +50,23 @@ class PostgresServer:
         self._place = f"PostgreSQL at {options.host}:{options.port}/{options.database}"
 
     def connect(self) -> Connection:
-        options, secrets = self._options, self._storage.secrets_of(self._owner, self._options)
-        with temporary.directory("postgres") as folder:
+        options, login = self._options, Login.named(self._owner, self._options, self._storage)
+        with login.pem_files() as (authority, identity):
             # The libpq in psycopg's wheels does not know where this system keeps its authorities.
-            files: dict[str, Any] = {"sslrootcert": ssl.get_default_verify_paths().cafile}
-            for name in _PEM_SETTINGS.keys() & secrets.keys():
-                files[_PEM_SETTINGS[name]] = path = Path(folder, name)
-                with temporary.translating_errors():
-                    path.touch(0o600)
-                    path.write_text(secrets[name])
+            authority = authority or ssl.get_default_verify_paths().cafile
+            verifies = options.ssl_mode.startswith("verify")
             try:
-                return psycopg.connect(
+                connection = psycopg.connect(
                     host=options.host,
                     port=options.port,
                     dbname=options.database,
-                    user=secrets["USER"],
-                    password=secrets.get("PASSWORD"),
-                    sslmode="verify-full" if options.uses_tls else "disable",
+                    user=login.user,
+                    password=login.password,
+                    sslmode=options.ssl_mode,
+                    # Unlike the JDBC driver, libpq verifies in any mode if it finds an authority.
+                    sslrootcert=authority if verifies else _NO_FILE,
+                    sslcert=identity,
+                    sslkey=identity,
                     gssencmode="disable",
                     application_name="tailrace",
                     client_encoding="UTF8",
@@ -80,10 +77,13 @@ class PostgresServer:
                     tcp_user_timeout=60_000,
                     autocommit=True,
                     prepare_threshold=None,  # A pooler may change the session under us.
-                    **files,
                 )
             except psycopg.Error as error:
                 raise self._cannot_connect(str(error)) from None
+        with self.errors("change a setting", "Correct it, and run again."):
+            for setting in options.settings.items():
+                connection.execute("SELECT set_config(%s, %s, false)", setting)
+        return connection
 
     @contextmanager
     def errors(self, attempt: str, advice: str, *, writes: bool = False) -> Iterator[None]:

@@ -1,174 +1,224 @@
-"""The table that a sink writes to: creating it, and refusing one that would change values."""
+"""A sink's table in PostgreSQL."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from datetime import tzinfo
 
-from tailrace import datatypes as dt
-from tailrace.connectors.columns import find_name
-from tailrace.connectors.postgres.catalog import PgTable, PgType
-from tailrace.connectors.postgres.copy_text import is_json
-from tailrace.connectors.postgres.server import quoted
+import pyarrow as pa
+from psycopg import errors, sql
+
+from tailrace.checkpoint.records import Part
+from tailrace.connectors.postgres import types
+from tailrace.connectors.postgres.catalog import (
+    PgTable,
+    PgType,
+    describe,
+    tables_without_replica_identity,
+)
+from tailrace.connectors.postgres.copy_text import copy_lines
+from tailrace.connectors.postgres.markers import MARKER_COLUMNS, PostgresMarkers
+from tailrace.connectors.postgres.server import Connection, PostgresServer, quoted
+from tailrace.connectors.postgres.statements import Load
+from tailrace.connectors.protocols.sinks import Destination, SinkContext
+from tailrace.connectors.relational.markers import MARKERS, Markers
+from tailrace.connectors.relational.target import ADVICE, Target
 from tailrace.datatypes import Field, Type
-from tailrace.errors import Refused, excerpt, suggest
-from tailrace.spec.connectors.postgres import MAX_NAME_BYTES
+from tailrace.errors import Refused
+from tailrace.spec.connectors.postgres import PostgresSink, name_parts
+from tailrace.storage import Store
 
-_INTEGERS = ("int2", "int4", "int8")
-_SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
-# For each type: the type for a new column, then other types that never change a value silently. The
-# empty name stands for enums and the types of extensions.
-_HOLDERS = {
-    "void": ("text",),
-    "boolean": ("bool",),
-    "tinyint": (*_INTEGERS, "float4", "float8"),
-    "smallint": (*_INTEGERS, "float4", "float8"),
-    "int": ("int4", *_INTEGERS, "float8"),
-    "bigint": ("int8", *_INTEGERS),
-    "float": ("float4", "float8"),
-    "double": ("float8",),
-    "decimal": (),
-    "string": ("text", "varchar", "bpchar", "json", "jsonb", "xml", "uuid", "inet", "cidr", ""),
-    "binary": ("bytea",),
-    "date": ("date",),
-    "timestamp": ("timestamptz",),
-    "timestamp_ntz": ("timestamp",),
-    dt.DAY_TIME: ("interval",),
-    dt.YEAR_MONTH: ("interval",),
-}
-_NUMBERS = ("numeric", "float4", "float8")
-_TEXTS = ("text", "varchar", "bpchar")
-_TIMES = ("date", "timestamp", "timestamptz")
-# With `convert`: the types that read a value's text as an INSERT would have converted the value.
-_CONVERTING = {
-    **dict.fromkeys([*dt.INTEGER_BITS, "decimal"], _NUMBERS + _TEXTS),
-    **dict.fromkeys(["float", "double"], _NUMBERS),
-    **dict.fromkeys(["timestamp", "timestamp_ntz"], _TIMES),
-    "date": _TIMES + _TEXTS,
-    "boolean": _TEXTS,
-}
+_BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL DateStyle = 'ISO';
+SET LOCAL lock_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '60s';
+SELECT set_config('synchronous_commit', 'on', true)
+WHERE current_setting('synchronous_commit') = 'off'"""
+_END_OTHER_DRIVER = """SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_locks
+WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = %s
+  AND pid <> pg_backend_pid()"""
 
 
-def creation(name: str, fields: Sequence[Field], key: Sequence[str], server_version: int) -> str:
-    parts = [f"{quoted(field.name)} {_spelling(field.type)}" for field in fields]
-    if key:
-        nulls = " NULLS NOT DISTINCT" if server_version >= 15_00_00 else ""
-        parts.append(f"UNIQUE{nulls} ({', '.join(map(quoted, key))})")
-    return f"CREATE TABLE {name} ({', '.join(parts)})"
-
-
-def require_storable(fields: Sequence[Field]) -> None:
-    for name, kind in ((field.name, field.type) for field in fields):
-        if kind.contains("time", *dt.OPAQUE):
-            raise Refused(
-                f"spec.sql: the column {name} is {kind}, which the PostgreSQL sink cannot write. "
-                "Cast it, or use to_json or st_asbinary."
-            )
-        if not 0 < len(name.encode()) <= MAX_NAME_BYTES or "\0" in name or name in _SYSTEM_COLUMNS:
-            raise Refused(
-                f"spec.sql: PostgreSQL cannot have a column named {excerpt(name)}. Names have 1 to "
-                f"{MAX_NAME_BYTES} bytes, and a few such as xmin are taken. Rename it with AS."
-            )
-
-
-def key_of(key: Sequence[str], fields: Sequence[Field]) -> list[str]:
-    names, found = [field.name for field in fields], []
-    for wanted in key:
-        if (name := find_name(wanted, names)) is None:
-            raise Refused(
-                f"The postgres key {excerpt(wanted)} is no column of the result."
-                + suggest(wanted, names)
-            )
-        found.append(name)
-    return list(dict.fromkeys(found))
-
-
-def columns_of(table: PgTable, names: Iterable[str]) -> list[str]:
-    """The column names as the table spells them."""
-    found = []
-    for name in names:
-        if (column := find_name(name, table.columns)) is None:
-            advice = "Add it, or leave it out of the query."
-            raise _refusal(table, f"has no column {name}. {advice}{suggest(name, table.columns)}")
-        found.append(column)
-    return found
-
-
-def require_compatible_table(
-    table: PgTable, fields: Sequence[Field], key: Sequence[str], *, converts: bool
-) -> None:
-    if not table.is_durable:
-        raise _refusal(
-            table,
-            "is a view, or a foreign or unlogged table, so rows could be lost. Use a plain or "
-            "partitioned table.",
-        )
-    given = dict(zip(columns_of(table, (f.name for f in fields)), fields, strict=True))
-    for name, column in table.columns.items():
-        if (field := given.get(name)) is None:
-            if column.needs_value:
-                raise _refusal(
-                    table, f"needs a value for {name}. Select one, or give the column a default."
-                )
-        elif column.is_generated:
-            raise _refusal(table, f"generates its column {name}. Leave it out of the query.")
-        elif not (
-            _holds(column.type, field.type) or (converts and _converts(column.type, field.type))
-        ):
-            is_naive = field.type == dt.TIMESTAMP and column.type.base == "timestamp"
-            to_type = " to TIMESTAMP_NTZ" if is_naive else ""
-            raise _refusal(
-                table,
-                f"has {name} as {column.type.spelling}, which cannot keep every {field.type} as it "
-                f"is. Cast it in the query{to_type}, or make the column "
-                f"{_spelling(field.type)}.",
-            )
-    if key and frozenset(names := columns_of(table, key)) not in table.unique_keys:
-        raise _refusal(
-            table,
-            "has no unique index on exactly the sink's key. Correct the key, or run: CREATE UNIQUE "
-            f"INDEX ON {table.sql} ({', '.join(map(quoted, names))})",
-        )
-
-
-def require_widths(table: PgTable, columns: Sequence[str], widths: Sequence[int]) -> None:
-    """Refuses values that PostgreSQL would silently round or trim."""
-    for name, width in zip(columns, widths, strict=True):
-        kind = table.columns[name].type
-        if kind.width is not None and width > kind.width:
-            unit = "fraction digits" if kind.base.startswith("timestamp") else "characters"
-            raise _refusal(
-                table,
-                f"has {name} as {kind.spelling}, but a value has {width} {unit}. Widen the column, "
-                "or shorten the value in the query, and run again.",
-            )
-
-
-def _refusal(table: PgTable, problem: str) -> Refused:
-    return Refused(f"The PostgreSQL table {table.schema}.{table.name} {problem}")
-
-
-def _spelling(kind: Type) -> str:
-    if kind.is_nested:
-        return "jsonb" if is_json(kind) else f"{_spelling(kind.element)}[]"
-    return str(kind) if kind.kind == "decimal" else _HOLDERS[kind.kind][0]
-
-
-def _converts(column: PgType, kind: Type) -> bool:
-    return kind == dt.STRING or (
-        not column.is_array and column.base in _CONVERTING.get(kind.kind, ())
+class PostgresTarget(Target[PgTable]):
+    product = "PostgreSQL"
+    if_not_durable = (
+        "a view, or a foreign or unlogged table, so rows could be lost. Use a plain or "
+        "partitioned table."
     )
+    quoted = staticmethod(quoted)
+
+    def __init__(self, destination: Destination, is_stream: bool) -> None:
+        super().__init__(destination, is_stream)
+        options = destination.spec.options_as(PostgresSink)
+        self._server = PostgresServer(destination.spec.label, options, destination.storage)
+        self._parts = name_parts(options.table)
+        self.name = quoted(*self._parts)
+        self._open: Connection | None = None
+
+    def require_storable(self) -> None:
+        types.require_storable(self.fields)
+
+    def _spelling(self, name: str, kind: Type) -> str:
+        return types.spelling(kind)
+
+    def _takes(self, column: PgType, kind: Type, converts: bool) -> bool:
+        return types.takes(column, kind, converts)
+
+    def encoded(self, rows: pa.Table, fields: Sequence[Field]) -> pa.Table:
+        return pa.table({"line": copy_lines(rows, fields, self.zone)})
+
+    def errors(self) -> AbstractContextManager[None]:
+        return self._server.errors(f"write to {self.options.table}", ADVICE, writes=True)
+
+    def open(self) -> None:
+        self._open = self._server.connect()
+
+    def close(self) -> None:
+        if self._open:
+            self._open.close()
+        self._open = None
+
+    @property
+    def _connection(self) -> Connection:
+        assert self._open
+        return self._open
+
+    def find(self) -> PgTable | None:
+        return describe(self._connection, self.name)
+
+    def created(self) -> PgTable:
+        return _created(self._connection, self.name, self._creation(self.name))
+
+    def require_rights(self, table: PgTable | None) -> None:
+        shown = self.options.table
+        needed = ["INSERT", *(["SELECT", "UPDATE"] if self.key else ())]
+        for right in [*needed, "DELETE"] if self.deletes else needed:
+            if table and not self._may(right, table):
+                raise Refused(f"The PostgreSQL user lacks {right} on {shown}. Grant it.")
+        schema = table.schema if table else next(iter(self._parts[:-1]), None)
+        if not (table and describe(self._connection, quoted(table.schema, MARKERS))):
+            may_create = "SELECT has_schema_privilege(coalesce(%s, current_schema()), 'CREATE')"
+            if self._connection.execute(may_create, [schema]).fetchone() != (True,):
+                raise Refused(
+                    f"The PostgreSQL user may not create {MARKERS if table else shown}. "
+                    "Grant CREATE on its schema, or create the table yourself, and beside it "
+                    f"{MARKERS} ({MARKER_COLUMNS})."
+                )
+
+    def markers(self, table: PgTable, context: SinkContext, *, create: bool) -> Markers | None:
+        connection, name = self._connection, quoted(table.schema, MARKERS)
+        if create:
+            _created(connection, name, f"CREATE TABLE {name} ({MARKER_COLUMNS})")
+        elif not describe(connection, name):
+            return None
+        return PostgresMarkers(connection, table, context)
+
+    def begin(self) -> None:
+        self._connection.execute(_BEGIN)
+        if self.options.convert:
+            self._connection.execute("SELECT set_config('TimeZone', %s, true)", [_spelt(self.zone)])
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def lock(self, number: int, *, wait: bool) -> bool:
+        locking = "SELECT pg_advisory" if wait else "SELECT 1 WHERE pg_try_advisory"
+        return bool(self._connection.execute(f"{locking}_xact_lock({number})").fetchone())
+
+    def end_holder(self, number: int) -> None:
+        with suppress(errors.InsufficientPrivilege), self._connection.transaction():
+            self._connection.execute(_END_OTHER_DRIVER, [number])
+
+    def locked_table(self) -> PgTable:
+        self._connection.execute(f"LOCK TABLE {self.name} IN ROW EXCLUSIVE MODE")
+        table = self.find()
+        assert table
+        return table
+
+    def clear(self, table: PgTable) -> None:
+        _provide_replica_identity(self._connection, table)
+        self._connection.execute(f"DELETE FROM {table.sql}")
+
+    def truncate(self, table: PgTable, *, cascade: bool) -> None:
+        if not cascade and not self._may("TRUNCATE", table) and self._may("DELETE", table):
+            self.clear(table)
+            return
+        only = "" if table.is_partitioned else "ONLY "
+        self._connection.execute(f"TRUNCATE {only}{table.sql}{' CASCADE' if cascade else ''}")
+
+    def replace(self, old: PgTable, load: Callable[[PgTable], None]) -> None:
+        self.begin()
+        self._connection.execute(f"DROP TABLE {old.sql}")
+        load(_created(self._connection, old.sql, self._creation(old.sql)))
+        self.commit()
+
+    def load(self, table: PgTable, checkpoint: Store, parts: Sequence[Part]) -> None:
+        if self.key:
+            _provide_replica_identity(self._connection, table)
+        super().load(table, checkpoint, parts)
+        self._connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+
+    def _insert(
+        self, table: PgTable, columns: Sequence[str], key: Sequence[str], rows: Iterable[pa.Table]
+    ) -> None:
+        load = self._load_of(table, columns)
+        if key:
+            load.upsert(key, rows)
+        else:
+            load.append(rows)
+
+    def _delete(self, table: PgTable, key: Sequence[str], rows: Iterable[pa.Table]) -> None:
+        self._load_of(table, key).delete(rows)
+
+    def _load_of(self, table: PgTable, columns: Sequence[str]) -> Load:
+        kinds = self.kinds_in(table) if self.options.convert else {}
+        casts = {
+            name: types.cast_from(table.columns[name].type, kinds[name]) if name in kinds else None
+            for name in columns
+        }
+        return Load(self._connection, table, casts)
+
+    def _may(self, right: str, table: PgTable) -> bool:
+        has = "SELECT 1 WHERE has_table_privilege(%s, %s)"
+        return bool(self._connection.execute(has, [table.sql, right]).fetchone())
+
+    def _creation(self, name: str) -> str:
+        parts = [f"{quoted(column)} {kind}" for column, kind in self.new_columns().items()]
+        if self.key:
+            is_recent = self._connection.info.server_version >= 15_00_00
+            nulls = " NULLS NOT DISTINCT" if is_recent else ""
+            parts.append(f"UNIQUE{nulls} ({', '.join(map(quoted, self.key))})")
+        statement = f"CREATE TABLE {name} ({', '.join(parts)}) {self.options.table_options or ''}"
+        if comment := self.options.table_comment:
+            statement += f"\n; COMMENT ON TABLE {name} IS {sql.quote(comment, self._connection)}"
+        return statement
 
 
-def _holds(column: PgType, kind: Type) -> bool:
-    if kind == dt.VOID:
-        return True
-    if is_json(kind):
-        return not column.is_array and column.base in ("jsonb", "json", "text")
-    if column.is_array != kind.is_nested:
-        return False
-    kind = kind.element if kind.is_nested else kind
-    if column.base == "numeric" and kind.is_numeric:
-        return not column.digits or (not kind.is_float and column.digits[1] >= kind.scale)
-    if kind.kind == "decimal":
-        return not kind.scale and column.base in _INTEGERS
-    if kind.is_interval and column.modifier >= 0:
-        return False
-    return kind == dt.VOID or column.base in _HOLDERS[kind.kind]
+def _spelt(zone: tzinfo) -> str:
+    """PostgreSQL takes a number for hours ahead of UTC, but +01:00 for an hour behind."""
+    offset = zone.utcoffset(None)
+    return str(zone) if offset is None else f"{offset.total_seconds() / 3600:f}"
+
+
+def _provide_replica_identity(connection: Connection, table: PgTable) -> None:
+    """Sets a replica identity, without which a published table rejects updates and deletes.
+
+    An index will not do, because a key may hold nulls.
+    """
+    for name in tables_without_replica_identity(connection, table):
+        statement = f"ALTER TABLE {name} REPLICA IDENTITY FULL"
+        try:
+            connection.execute(statement)
+        except errors.InsufficientPrivilege:
+            raise Refused(
+                f"The PostgreSQL table {name} is in a publication, so it needs a replica identity "
+                f"for its rows to be changed. Have its owner run: {statement}"
+            ) from None
+
+
+def _created(connection: Connection, name: str, creation: str) -> PgTable:
+    if table := describe(connection, name):
+        return table
+    try:
+        connection.execute(creation)
+    except (errors.UniqueViolation, errors.DuplicateTable, errors.DuplicateObject):
+        if not describe(connection, name):  # Otherwise another query has just created it.
+            raise
+    return _created(connection, name, creation)

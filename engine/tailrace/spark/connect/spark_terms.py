@@ -30,6 +30,7 @@ ADVICE = {
     "kinesis.credentialsSecret or workloadIdentity": "the options awsAccessKey and awsSecretKey",
     "Name it in spec.checkpoint.fromSavepoint, and set a new": "Copy it with `tailrace savepoint "
     "restore` to a new",
+    "MYSQL_USER and MYSQL_PASSWORD, or credentialsSecret": "the options user and password",
     "onBadRecord to deadLetter to set such records aside": "mode to PERMISSIVE or DROPMALFORMED",
     "onBadRecord to permissive": "mode to PERMISSIVE",
     "POSTGRES_USER and POSTGRES_PASSWORD, or credentialsSecret": "the options user and password",
@@ -40,9 +41,11 @@ ADVICE = {
     "spec.storage.s3.anonymous": "fs.s3a.aws.credentials.provider to "
     "org.apache.hadoop.fs.s3a.AnonymousAWSCredentialsProvider",
     "the manifest's folder": "the job's working folder",
-    "tls.caSecret or POSTGRES_CA_CERT": "the variable POSTGRES_CA_CERT",
+    "tls.caSecret or MYSQL_CA_CERT": "the option serverSslCert, or set sslMode to REQUIRED",
+    "tls.caSecret or POSTGRES_CA_CERT": "the option sslrootcert, or set sslmode to require",
     "tls.enabled to false": "the option sslmode to disable",
     "watermark.trustFutureTimes": "spark.tailrace.watermark.trustFutureTimes to true",
+    "zeroDatesAsNull to true": "zeroDateTimeBehavior to CONVERT_TO_NULL",
 }
 """Where a job has no such option, or gives it other values."""
 

@@ -1,63 +1,92 @@
-"""PostgreSQL, by the options of Spark's JDBC format."""
+"""PostgreSQL and MySQL, by the options of Spark's JDBC format."""
 
+import json
 import re
-from urllib.parse import parse_qsl, unquote, urlsplit
+from importlib import import_module
 
-from tailrace.errors import QueryError
+from tailrace.errors import QueryError, requires_extra
 from tailrace.spark.connect.formats import FORMATS, Fields, Format, FormatContext, Read, Write
-from tailrace.spark.connect.options import Options, warn_once
+from tailrace.spark.connect.formats.jdbc_connection import connection_of
+from tailrace.spark.connect.options import Options
 
-_FORM = "jdbc:postgresql://host:port/database, with any properties as ?name=value&name=value"
 _TUNING = (
-    *("driver", "numPartitions", "partitionColumn", "lowerBound", "upperBound", "fetchsize"),
-    *("batchsize", "queryTimeout", "isolationLevel", "truncate", "reWriteBatchedInserts"),
-    *("stringtype", "ApplicationName", "connectTimeout", "socketTimeout", "tcpKeepAlive"),
+    *("driver", "fetchsize", "batchsize", "queryTimeout", "isolationLevel", "hint"),
     *("pushDownPredicate", "pushDownAggregate", "pushDownLimit", "pushDownOffset", "pushDownJoin"),
-    *("pushDownTableSample", "hint", "connectionProvider"),
+    *("pushDownTableSample", "connectionProvider", "refreshKrb5Config"),
 )
+_BOUNDS = {"column": "partitionColumn", "lowerBound": "lowerBound", "upperBound": "upperBound"}
+# Jobs often give reads and writes one set of properties. Each ignores the other's, as in Spark.
+_OF_READS = (
+    *("customSchema", "sessionInitStatement", "prepareQuery", "preferTimestampNTZ"),
+    *("numPartitions", *_BOUNDS.values()),
+)
+_OF_WRITES = ("createTableColumnTypes", "createTableOptions", "truncate", "cascadeTruncate")
+_NAME = r'(?:[\w$]+|"(?:[^"]|"")+"|`(?:[^`]|``)+`)'
 
 
-def _connection(use: FormatContext) -> Fields:
-    """No error quotes the URL, which may hold a password."""
-    try:
-        url = urlsplit(use.options.need("url").removeprefix("jdbc:"))
-        fields: Fields = {"host": url.hostname, "port": url.port or 5432}
-    except ValueError:
-        raise QueryError(f"the url must be {_FORM}.") from None
-    if url.scheme != "postgresql" or url.username or re.search("[;&=]", url.path):
-        raise QueryError(f"only PostgreSQL is supported: {_FORM}.")
-    in_url = Options("the url", dict(parse_qsl(url.query)))
-    for options in (in_url, use.options):
-        use.secrets.update({k.upper(): v for k, v in options.same("user", "password").items()})
-        ssl, mode = options.take("ssl"), options.take("sslmode")
-        if ssl or mode not in (None, "prefer", "allow"):
-            fields["tls"] = {"enabled": mode != "disable" and ssl != "false"}
-        options.take(*_TUNING)
-        options.refuse("sessionInitStatement", "prepareQuery", "customSchema", "currentSchema")
-        options.refuse("createTableOptions", "createTableColumnTypes", "options", "sslrootcert")
-        options.refuse("sslcert", "sslkey", "sslfactory", "keytab", "principal", "tableComment")
-        options.only(preferTimestampNTZ="false", preferTimestampNanos="false")
-        options.only(cascadeTruncate="false", targetServerType="any", readOnly="false")
-    # An unknown name is not shown. It may be the rest of a password that contains an &.
-    if in_url.take_all():
-        warn_once(use.session.warned, "the url has a property that is unknown. It is ignored.")
-    return fields | {"database": unquote(url.path.lstrip("/"))}
+def _connection(use: FormatContext) -> tuple[str, Fields]:
+    name, fields = connection_of(use)
+    use.options.take(*_TUNING)
+    use.options.only(preferTimestampNanos="false")
+    return name, {"convert": True, "timeZone": use.session.settings.local_zone} | fields
 
 
 def _read(read: Read) -> Fields:
     if read.is_stream:
         raise QueryError("jdbc cannot be a stream. Read it with spark.read, and join it to one.")
-    fields = _connection(read) | read.options.same("query", table="dbtable")
-    if fields.get("table", "").lstrip().startswith("("):
-        fields["query"] = f"SELECT * FROM {fields.pop('table')}"
-    return {"postgres": fields} | read.options.same("refreshInterval")
+    options, (name, fields) = read.options, _connection(read)
+    fields |= options.same(initStatement="sessionInitStatement", columnTypes="customSchema")
+    fields["preferTimestampNtz"] = options.flag("preferTimestampNTZ")
+    fields |= _partitions(options) | _origin(options)
+    options.take(*_OF_WRITES)
+    return {name: fields} | options.same("refreshInterval")
+
+
+def _origin(options: Options) -> Fields:
+    """A `dbtable` may be anything that can follow FROM."""
+    table, query, prefix = map(options.take, ("dbtable", "query", "prepareQuery"))
+    predicates = json.loads(options.take("predicates") or "[]")
+    if bool(table) == bool(query):
+        raise QueryError("jdbc needs either the option dbtable or the option query.")
+    if table and re.fullmatch(rf"\s*{_NAME}(\.{_NAME})?\s*", table) and not (prefix or predicates):
+        return {"table": table.strip()}
+    if query and not prefix:
+        return {"query": query}
+    select = f"SELECT * FROM {table or f'({query}) q'}"
+    # As in Spark, a row comes once for each predicate that it meets.
+    selects = [f"{select} WHERE {predicate}" for predicate in predicates] or [select]
+    return {"query": f"{prefix or ''} " + "\nUNION ALL ".join(selects)}
+
+
+def _partitions(options: Options) -> Fields:
+    bounds, count = options.same(**_BOUNDS), options.take("numPartitions")
+    if bounds and not (count and len(bounds) == len(_BOUNDS)):
+        raise QueryError("partitionColumn, lowerBound, upperBound and numPartitions go together.")
+    return {"partitions": bounds | {"count": count}} if bounds else {}
 
 
 def _write(write: Write) -> Fields:
-    key = [name.strip() for name in (write.options.take("key") or "").split(",") if name.strip()]
-    own = {"table": write.options.need("dbtable"), "key": key}
-    converting = {"convert": True, "timeZone": write.session.settings.local_zone}
-    return {"postgres": _connection(write) | own | converting}
+    options, (name, fields) = write.options, _connection(write)
+    for only_for_tables in ("tinyintAsBoolean", "zeroDatesAsNull"):
+        fields.pop(only_for_tables, None)
+    fields["table"] = options.need("dbtable").strip()
+    fields["key"] = [
+        each.strip() for each in (options.take("key") or "").split(",") if each.strip()
+    ]
+    fields |= options.same(
+        "tableComment", columnTypes="createTableColumnTypes", tableOptions="createTableOptions"
+    )
+    truncates, cascades = options.flag("truncate"), options.flag("cascadeTruncate")
+    options.take(*_OF_READS)
+    if not write.is_stream:
+        from tailrace.connectors.relational.saving import Save
+
+        with requires_extra(name):
+            target = import_module(f"tailrace.connectors.{name}.connector").TARGET
+        emptying = "cascade" if cascades else "truncate"
+        mode = emptying if write.mode == "overwrite" and truncates else write.mode
+        write.supplied = Save(target, mode).connector
+    return {name: fields}
 
 
 FORMATS["jdbc"] = Format(read=_read, write=_write)
