@@ -26,7 +26,7 @@ spark = (
     .getOrCreate()
 )
 spark._jvm.com.example.Udfs.register()  # no JVM
-spark.sql("CREATE TABLE t (a INT)")  # CREATE TABLE
+spark.sql("CREATE TABLE t (a INT) CLUSTER BY (a)")  # CLUSTER BY
 raw = (
     spark.readStream.format("kafka")
     .option("kafka.bootstrap.servers", "127.0.0.1:1")
@@ -57,7 +57,7 @@ def each(batch, number):
     if batch.rdd.isEmpty() or batch.count() == 0:
         return
     try:
-        batch.writeTo("a.b").append()  # writeTo
+        batch.writeTo("a.b").clusterBy("a").create()  # clusterBy
     except Exception:
         raise SystemExit(1)
     helper.save(batch.withColumn("n", F.lit(batch.first().a)))
@@ -65,7 +65,7 @@ def each(batch, number):
 
 query = rows.writeStream.foreachBatch(each).start()
 other = spark.readStream.format("pulsar").load()  # pulsar
-other.select("x", F.expr("own(x)")).writeStream.toTable("t")  # function own; to a table
+other.select("x", F.expr("own(x)")).writeStream.toTable("t")  # function own
 while query.isActive:
     print(query.lastProgress["numInputRows"])
     time.sleep(100)
