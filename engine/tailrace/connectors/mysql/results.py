@@ -78,7 +78,8 @@ def blocks_of(connection: Connection, query: str) -> Generator[Block, None, None
             yield Block(data, _columns(data, spans[: found[0]], width))
         data, at, found[0] = bytearray(), 0, 0
         if is_special:
-            if (packet := MysqlPacket(sent := stream.payload(), "utf8")).is_error_packet():
+            packet: Any = MysqlPacket(sent := stream.payload(), "utf8")
+            if packet.is_error_packet():
                 packet.raise_for_error()
             if packet.is_eof_packet():
                 return

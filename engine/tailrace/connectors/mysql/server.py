@@ -66,7 +66,7 @@ def code_of(error: pymysql.Error) -> int:
     return error.args[0] if error.args and isinstance(error.args[0], int) else 0
 
 
-class Connection(pymysql.Connection):  # type: ignore[type-arg]
+class Connection(pymysql.Connection):
     def rows(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
         """With values, a % in the statement must be doubled."""
         with self.cursor() as cursor:

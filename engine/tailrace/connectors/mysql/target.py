@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 
 import pyarrow as pa
 import pymysql
@@ -100,7 +101,7 @@ class MysqlTarget(Target[MysqlTable]):
             if self.deletes:
                 needs[f"DELETE on {shown}"] = f"DELETE FROM {table.sql}"
         for right, statement in needs.items():
-            if not self._may(lambda text=statement: self._prepare(text)):
+            if not self._may(partial(self._prepare, statement)):
                 raise Refused(f"The MySQL user needs {right}. Grant that.")
 
         def use_markers() -> None:
@@ -141,20 +142,18 @@ class MysqlTarget(Target[MysqlTable]):
         return name in self._locks
 
     def end_holder(self, number: int) -> None:
-        [(holder,)] = self._connection.rows("SELECT IS_USED_LOCK(%s)", _lock_name(number))
-        with suppress(pymysql.Error):  # It may have ended by itself.
-            if holder and holder != self._connection.thread_id():
-                self._connection.kill(holder)
+        other = "SELECT NULLIF(IS_USED_LOCK(%s), CONNECTION_ID())"
+        [(holder,)] = self._connection.rows(other, _lock_name(number))
+        if holder:
+            with suppress(pymysql.Error):  # It may have ended by itself.
+                self._connection.rows(f"KILL {holder}")
 
     def locked_table(self) -> MysqlTable:
-        self._connection.rows(f"INSERT INTO {self.name} ({self._first}) SELECT NULL LIMIT 0")
+        first = quoted(self.fields[0].name)
+        self._connection.rows(f"INSERT INTO {self.name} ({first}) SELECT NULL LIMIT 0")
         table = self.find()
         assert table
         return table
-
-    @property
-    def _first(self) -> str:
-        return quoted(self.fields[0].name)
 
     def clear(self, table: MysqlTable) -> None:
         self._connection.rows(f"DELETE FROM {table.sql}")

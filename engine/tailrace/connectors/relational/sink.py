@@ -105,7 +105,7 @@ class TableSink(Sink):
         return self._markers.last_batch()
 
     def _load(self, table: Table[Any], batch: int, parts: Sequence[Part]) -> None:
-        if self._target.replaces_all:
+        if self._context.output_mode == "complete":
             self._target.clear(table)
         self._target.load(table, self._context.checkpoint, parts)
         self._markers.record(batch)

@@ -40,10 +40,7 @@ class Target(ABC, Generic[T]):
         self.zone = zone_named(options.time_zone if options.convert else "UTC")
         self.place = f"the {self.product} table {options.table}"
         self.key = list(dict.fromkeys(key_of(destination, options.key, self.place)))
-        # Changes with no key are those of a result that has one row at most.
-        is_one_row = destination.output_mode == "changes" and not self.key
-        self.replaces_all = destination.output_mode == "complete" or is_one_row
-        self.deletes = self.replaces_all or destination.output_mode == "changes"
+        self.deletes = destination.output_mode in ("complete", "changes")
 
     @contextmanager
     def opened(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ class TableWriter:
         target, self._is_due = self._target, self._is_due or bool(rows.num_rows)
         if self._has_changes:
             gone, rows = rows.filter(rows[DELETED]), rows.filter(pc.invert(rows[DELETED]))
-            if target.key and gone.num_rows:
+            if gone.num_rows:
                 places = [[field.name for field in target.fields].index(n) for n in target.key]
                 key = [target.fields[place] for place in places]
                 self._deletes.write(target.encoded(gone.select(places), key))

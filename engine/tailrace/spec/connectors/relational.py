@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -21,7 +21,7 @@ class DatabaseTls(ServerTls):
 
 
 class DatabaseConnection(SecuredServer):
-    crd_fields = cel.CREDENTIALS | cel.HOST
+    crd_fields: ClassVar[dict[str, cel.Schema]] = cel.CREDENTIALS | cel.HOST
     crd_rules = [cel.HOST_ALONE]
 
     host: Host
