@@ -47,7 +47,7 @@ more = rows.select(
 ).where("b > 1 AND c.field IS NULL")
 (
     more.writeStream
-    .format("mongodb")  # mongodb
+    .format("hbase")  # hbase
     .start()
 )
 rows.sort("a").writeStream.format("json").start("ab://b/c", checkpointLocation="c")  # ab://; sorted
