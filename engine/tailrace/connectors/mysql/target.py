@@ -22,6 +22,8 @@ from tailrace.errors import Refused, Unavailable
 from tailrace.spec.connectors.mysql import MysqlSink, name_parts
 
 _WAIT_S, _IDLE_IN_TRANSACTION_S, _IDLE_S = 30, 60, 8 * 3600
+_HAS_UNICODE = """SELECT 1 FROM information_schema.schemata
+WHERE schema_name = %s AND default_character_set_name = 'utf8mb4'"""
 # These would change what a literal means.
 _UNWANTED_MODES = {"", "NO_BACKSLASH_ESCAPES", "EMPTY_STRING_IS_NULL", "ORACLE"}
 
@@ -208,6 +210,8 @@ class MysqlTarget(Target[MysqlTable]):
         if self.key:
             parts.append(f"UNIQUE ({', '.join(map(quoted, self.key))})")
         engine = " ENGINE=InnoDB" if self.is_stream else ""
+        if not (options.table_options or connection.rows(_HAS_UNICODE, self._schema)):
+            engine += " CHARSET=utf8mb4"
         comment = options.table_comment and f" COMMENT={connection.escape(options.table_comment)}"
         return f"({', '.join(parts)}){engine}{comment or ''} {options.table_options or ''}"
 
