@@ -1793,29 +1793,16 @@ spec:
                       - rule: '(has(self.topics) ? 1 : 0) + (has(self.topicPattern) ? 1 : 0) + (has(self.assign)
                           ? 1 : 0) == 1'
                         message: needs exactly one of topics, topicPattern, assign
-                    postgres:
-                      description: A table or query in PostgreSQL.
+                    mysql:
+                      description: A table or query in MySQL or MariaDB.
                       type: object
                       required:
                       - host
-                      - database
                       properties:
-                        host:
-                          description: The server's name or address.
-                          type: string
-                          maxLength: 253
-                        port:
-                          description: The server's port.
-                          type: integer
-                          minimum: 1
-                          maximum: 65535
-                          default: 5432
-                        database:
-                          description: The database to connect to.
-                          type: string
                         credentialsSecret:
                           description: The Secret with the keys `username` and `password`. `tailrace run`
-                            takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead.
+                            takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead, or `MYSQL_USER` and
+                            `MYSQL_PASSWORD`.
                           type: string
                           maxLength: 253
                           pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
@@ -1831,25 +1818,232 @@ spec:
                               default: true
                             caSecret:
                               description: The Secret whose `ca.crt` signed the server's certificate.
-                                `tailrace run` takes that text from `POSTGRES_CA_CERT` instead. By default,
-                                the system's authorities are trusted.
+                                By default, the system's authorities are trusted.
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                             clientCertificateSecret:
-                              description: The Secret with the client's `tls.crt` and `tls.key`. `tailrace
-                                run` takes their text from `POSTGRES_CLIENT_CERT` and `POSTGRES_CLIENT_KEY`
-                                instead.
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                            mode:
+                              description: As libpq's `sslmode`. Only `verify-full` makes sure that the
+                                server is the one named.
+                              type: string
+                              enum:
+                              - allow
+                              - prefer
+                              - require
+                              - verify-ca
+                              - verify-full
+                              default: verify-full
+                        host:
+                          description: The server's name or address.
+                          type: string
+                          maxLength: 253
+                        port:
+                          description: The server's port.
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                          default: 3306
+                        database:
+                          description: The database of tables that are named without one.
+                          type: string
+                        settings:
+                          description: The server's settings to change for each session, by name.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        table:
+                          description: The table or view to read, as `table` or `database.table`.
+                          type: string
+                        query:
+                          description: A SELECT in the server's own SQL, in place of `table`. It runs
+                            read-only.
+                          type: string
+                        initStatement:
+                          description: SQL to run on each connection before it reads.
+                          type: string
+                        partitions:
+                          description: Read a large table as ranges of a column, in parallel. Each has
+                            a snapshot of its own.
+                          type: object
+                          required:
+                          - column
+                          - lowerBound
+                          - upperBound
+                          - count
+                          properties:
+                            column:
+                              description: A column of numbers, dates or times. It should have an index.
+                              type: string
+                            lowerBound:
+                              description: About its least value. Rows beyond the bounds are read too.
+                              type: string
+                            upperBound:
+                              description: About its greatest value.
+                              type: string
+                            count:
+                              description: How many ranges to read, each over a connection of its own.
+                              type: integer
+                              minimum: 1
+                              maximum: 100000
+                        convert:
+                          description: Give all columns the types and values that Spark's JDBC source
+                            gives, even if that rounds or pads them.
+                          type: boolean
+                          default: false
+                        columnTypes:
+                          description: Spark types for some of the columns, such as `id BIGINT`, if there
+                            is no `schema`.
+                          type: string
+                        timeZone:
+                          description: The zone of times that are stored without one. By default, `spec.timeZone`.
+                          type: string
+                        preferTimestampNtz:
+                          description: Read times that are stored without a zone as `TIMESTAMP_NTZ`.
+                          type: boolean
+                          default: false
+                        tinyintAsBoolean:
+                          description: Read `TINYINT(1)`, which is what MySQL makes of `BOOLEAN`, as `BOOLEAN`.
+                          type: boolean
+                          default: true
+                        zeroDatesAsNull:
+                          description: Read `0000-00-00` as null. Otherwise its row is a bad record.
+                          type: boolean
+                          default: false
+                      x-kubernetes-validations:
+                      - rule: self.host.matches(r'^[^\s@/]+$')
+                        message: must be a host's name or address alone
+                        fieldPath: .host
+                      - rule: '(has(self.table) ? 1 : 0) + (has(self.query) ? 1 : 0) == 1'
+                        message: needs exactly one of table, query
+                    postgres:
+                      description: A table or query in PostgreSQL.
+                      type: object
+                      required:
+                      - host
+                      - database
+                      properties:
+                        credentialsSecret:
+                          description: The Secret with the keys `username` and `password`. `tailrace run`
+                            takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead, or `MYSQL_USER` and
+                            `MYSQL_PASSWORD`.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        tls:
+                          description: By default TLS is on, and the server's certificate is verified,
+                            unless the host is this machine's loopback.
+                          type: object
+                          properties:
+                            enabled:
+                              description: If false, rows cross the network unencrypted, and the server
+                                is not verified.
+                              type: boolean
+                              default: true
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the server's certificate.
+                                By default, the system's authorities are trusted.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                            mode:
+                              description: As libpq's `sslmode`. Only `verify-full` makes sure that the
+                                server is the one named.
+                              type: string
+                              enum:
+                              - allow
+                              - prefer
+                              - require
+                              - verify-ca
+                              - verify-full
+                              default: verify-full
+                        host:
+                          description: The server's name or address.
+                          type: string
+                          maxLength: 253
+                        port:
+                          description: The server's port.
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                          default: 5432
+                        database:
+                          description: The database to connect to.
+                          type: string
+                        settings:
+                          description: The server's settings to change for each session, by name.
+                          type: object
+                          additionalProperties:
+                            type: string
                         table:
                           description: The table or view to read, as `table` or `schema.table`.
                           type: string
                         query:
-                          description: A SELECT in PostgreSQL's own SQL, in place of `table`. It runs
+                          description: A SELECT in the server's own SQL, in place of `table`. It runs
                             read-only.
                           type: string
+                        initStatement:
+                          description: SQL to run on each connection before it reads.
+                          type: string
+                        partitions:
+                          description: Read a large table as ranges of a column, in parallel. Each has
+                            a snapshot of its own.
+                          type: object
+                          required:
+                          - column
+                          - lowerBound
+                          - upperBound
+                          - count
+                          properties:
+                            column:
+                              description: A column of numbers, dates or times. It should have an index.
+                              type: string
+                            lowerBound:
+                              description: About its least value. Rows beyond the bounds are read too.
+                              type: string
+                            upperBound:
+                              description: About its greatest value.
+                              type: string
+                            count:
+                              description: How many ranges to read, each over a connection of its own.
+                              type: integer
+                              minimum: 1
+                              maximum: 100000
+                        convert:
+                          description: Give all columns the types and values that Spark's JDBC source
+                            gives, even if that rounds or pads them.
+                          type: boolean
+                          default: false
+                        columnTypes:
+                          description: Spark types for some of the columns, such as `id BIGINT`, if there
+                            is no `schema`.
+                          type: string
+                        timeZone:
+                          description: The zone of times that are stored without one. By default, `spec.timeZone`.
+                          type: string
+                        preferTimestampNtz:
+                          description: Read times that are stored without a zone as `TIMESTAMP_NTZ`.
+                          type: boolean
+                          default: false
                       x-kubernetes-validations:
                       - rule: self.host.matches(r'^[^\s@/]+$')
                         message: must be a host's name or address alone
@@ -1859,8 +2053,9 @@ spec:
                   x-kubernetes-validations:
                   - rule: '(has(self.catalog) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.delta)
                       ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
-                      ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
-                    message: needs exactly one of catalog, custom, delta, files, iceberg, kafka, postgres
+                      ? 1 : 0) + (has(self.mysql) ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                    message: needs exactly one of catalog, custom, delta, files, iceberg, kafka, mysql,
+                      postgres
               sql:
                 description: One Spark SQL query.
                 type: string
@@ -2953,30 +3148,16 @@ spec:
                     - rule: '!self.uri.matches(''(?i)@|password=|token:'')'
                       message: must not hold a user name, password or token. Use credentialsSecret
                       fieldPath: .uri
-                  postgres:
-                    description: Add or update rows in a PostgreSQL table, exactly once.
+                  mysql:
+                    description: Add or update rows in a MySQL or MariaDB table, exactly once.
                     type: object
                     required:
                     - host
-                    - database
                     - table
                     properties:
-                      host:
-                        description: The server's name or address.
-                        type: string
-                        maxLength: 253
-                      port:
-                        description: The server's port.
-                        type: integer
-                        minimum: 1
-                        maximum: 65535
-                        default: 5432
-                      database:
-                        description: The database to connect to.
-                        type: string
                       credentialsSecret:
                         description: The Secret with the keys `username` and `password`. `tailrace run`
-                          takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead.
+                          takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead, or `MYSQL_USER` and `MYSQL_PASSWORD`.
                         type: string
                         maxLength: 253
                         pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
@@ -2991,19 +3172,153 @@ spec:
                             type: boolean
                             default: true
                           caSecret:
-                            description: The Secret whose `ca.crt` signed the server's certificate. `tailrace
-                              run` takes that text from `POSTGRES_CA_CERT` instead. By default, the system's
-                              authorities are trusted.
+                            description: The Secret whose `ca.crt` signed the server's certificate. By
+                              default, the system's authorities are trusted.
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                           clientCertificateSecret:
-                            description: The Secret with the client's `tls.crt` and `tls.key`. `tailrace
-                              run` takes their text from `POSTGRES_CLIENT_CERT` and `POSTGRES_CLIENT_KEY`
-                              instead.
+                            description: The Secret with the client's `tls.crt` and `tls.key`.
                             type: string
                             maxLength: 253
                             pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          verifyHost:
+                            description: If false, any certificate that the authority has signed will
+                              do.
+                            type: boolean
+                            default: true
+                          mode:
+                            description: As libpq's `sslmode`. Only `verify-full` makes sure that the
+                              server is the one named.
+                            type: string
+                            enum:
+                            - allow
+                            - prefer
+                            - require
+                            - verify-ca
+                            - verify-full
+                            default: verify-full
+                      host:
+                        description: The server's name or address.
+                        type: string
+                        maxLength: 253
+                      port:
+                        description: The server's port.
+                        type: integer
+                        minimum: 1
+                        maximum: 65535
+                        default: 3306
+                      database:
+                        description: The database of tables that are named without one.
+                        type: string
+                      settings:
+                        description: The server's settings to change for each session, by name.
+                        type: object
+                        additionalProperties:
+                          type: string
+                      table:
+                        description: The table to write to, as `table` or `database.table`. It is created
+                          if it is missing.
+                        type: string
+                      key:
+                        description: Columns that identify a row. A row with a key that the table has
+                          replaces the old one. Update mode needs it.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                      convert:
+                        description: Let the server convert and round values for an existing table, as
+                          Spark's JDBC sink does.
+                        type: boolean
+                        default: false
+                      timeZone:
+                        description: With `convert`, the zone of times that are stored without one.
+                        type: string
+                        default: UTC
+                      columnTypes:
+                        description: Spark types for some columns of a new table, such as `name VARCHAR(64),
+                          n BIGINT`.
+                        type: string
+                      tableOptions:
+                        description: The server's own SQL for the end of a new table's CREATE TABLE statement.
+                        type: string
+                      tableComment:
+                        description: The comment on a new table.
+                        type: string
+                    x-kubernetes-validations:
+                    - rule: self.host.matches(r'^[^\s@/]+$')
+                      message: must be a host's name or address alone
+                      fieldPath: .host
+                  postgres:
+                    description: Add or update rows in a PostgreSQL table, exactly once.
+                    type: object
+                    required:
+                    - host
+                    - database
+                    - table
+                    properties:
+                      credentialsSecret:
+                        description: The Secret with the keys `username` and `password`. `tailrace run`
+                          takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead, or `MYSQL_USER` and `MYSQL_PASSWORD`.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      tls:
+                        description: By default TLS is on, and the server's certificate is verified, unless
+                          the host is this machine's loopback.
+                        type: object
+                        properties:
+                          enabled:
+                            description: If false, rows cross the network unencrypted, and the server
+                              is not verified.
+                            type: boolean
+                            default: true
+                          caSecret:
+                            description: The Secret whose `ca.crt` signed the server's certificate. By
+                              default, the system's authorities are trusted.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          clientCertificateSecret:
+                            description: The Secret with the client's `tls.crt` and `tls.key`.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          verifyHost:
+                            description: If false, any certificate that the authority has signed will
+                              do.
+                            type: boolean
+                            default: true
+                          mode:
+                            description: As libpq's `sslmode`. Only `verify-full` makes sure that the
+                              server is the one named.
+                            type: string
+                            enum:
+                            - allow
+                            - prefer
+                            - require
+                            - verify-ca
+                            - verify-full
+                            default: verify-full
+                      host:
+                        description: The server's name or address.
+                        type: string
+                        maxLength: 253
+                      port:
+                        description: The server's port.
+                        type: integer
+                        minimum: 1
+                        maximum: 65535
+                        default: 5432
+                      database:
+                        description: The database to connect to.
+                        type: string
+                      settings:
+                        description: The server's settings to change for each session, by name.
+                        type: object
+                        additionalProperties:
+                          type: string
                       table:
                         description: The table to write to, as `table` or `schema.table`. It is created
                           if it is missing.
@@ -3016,15 +3331,24 @@ spec:
                         items:
                           type: string
                       convert:
-                        description: Let PostgreSQL convert and round values for an existing table, as
+                        description: Let the server convert and round values for an existing table, as
                           Spark's JDBC sink does.
                         type: boolean
                         default: false
                       timeZone:
-                        description: With `convert`, the zone of `timestamp` columns, and of text that
-                          becomes a time.
+                        description: With `convert`, the zone of times that are stored without one.
                         type: string
                         default: UTC
+                      columnTypes:
+                        description: Spark types for some columns of a new table, such as `name VARCHAR(64),
+                          n BIGINT`.
+                        type: string
+                      tableOptions:
+                        description: The server's own SQL for the end of a new table's CREATE TABLE statement.
+                        type: string
+                      tableComment:
+                        description: The comment on a new table.
+                        type: string
                     x-kubernetes-validations:
                     - rule: self.host.matches(r'^[^\s@/]+$')
                       message: must be a host's name or address alone
@@ -3033,11 +3357,11 @@ spec:
                 - rule: '(has(self.cassandra) ? 1 : 0) + (has(self.catalog) ? 1 : 0) + (has(self.console)
                     ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta)
                     ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
-                    ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb) ? 1 : 0) + (has(self.postgres)
-                    ? 1 : 0) == 1'
+                    ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb) ? 1 : 0) + (has(self.mysql)
+                    ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
                   message: 'needs exactly one of cassandra, catalog, console, custom, dashboard, delta,
-                    files, iceberg, kafka, memory, mongodb, postgres. One without options is written like
-                    console: {}'
+                    files, iceberg, kafka, memory, mongodb, mysql, postgres. One without options is written
+                    like console: {}'
                 - rule: '!has(self.memory)'
                   message: nothing can read a memory sink in a pod. Use console or files
               sinks:
@@ -3962,30 +4286,17 @@ spec:
                       - rule: '!self.uri.matches(''(?i)@|password=|token:'')'
                         message: must not hold a user name, password or token. Use credentialsSecret
                         fieldPath: .uri
-                    postgres:
-                      description: Add or update rows in a PostgreSQL table, exactly once.
+                    mysql:
+                      description: Add or update rows in a MySQL or MariaDB table, exactly once.
                       type: object
                       required:
                       - host
-                      - database
                       - table
                       properties:
-                        host:
-                          description: The server's name or address.
-                          type: string
-                          maxLength: 253
-                        port:
-                          description: The server's port.
-                          type: integer
-                          minimum: 1
-                          maximum: 65535
-                          default: 5432
-                        database:
-                          description: The database to connect to.
-                          type: string
                         credentialsSecret:
                           description: The Secret with the keys `username` and `password`. `tailrace run`
-                            takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead.
+                            takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead, or `MYSQL_USER` and
+                            `MYSQL_PASSWORD`.
                           type: string
                           maxLength: 253
                           pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
@@ -4001,18 +4312,154 @@ spec:
                               default: true
                             caSecret:
                               description: The Secret whose `ca.crt` signed the server's certificate.
-                                `tailrace run` takes that text from `POSTGRES_CA_CERT` instead. By default,
-                                the system's authorities are trusted.
+                                By default, the system's authorities are trusted.
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                             clientCertificateSecret:
-                              description: The Secret with the client's `tls.crt` and `tls.key`. `tailrace
-                                run` takes their text from `POSTGRES_CLIENT_CERT` and `POSTGRES_CLIENT_KEY`
-                                instead.
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                            mode:
+                              description: As libpq's `sslmode`. Only `verify-full` makes sure that the
+                                server is the one named.
+                              type: string
+                              enum:
+                              - allow
+                              - prefer
+                              - require
+                              - verify-ca
+                              - verify-full
+                              default: verify-full
+                        host:
+                          description: The server's name or address.
+                          type: string
+                          maxLength: 253
+                        port:
+                          description: The server's port.
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                          default: 3306
+                        database:
+                          description: The database of tables that are named without one.
+                          type: string
+                        settings:
+                          description: The server's settings to change for each session, by name.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        table:
+                          description: The table to write to, as `table` or `database.table`. It is created
+                            if it is missing.
+                          type: string
+                        key:
+                          description: Columns that identify a row. A row with a key that the table has
+                            replaces the old one. Update mode needs it.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        convert:
+                          description: Let the server convert and round values for an existing table,
+                            as Spark's JDBC sink does.
+                          type: boolean
+                          default: false
+                        timeZone:
+                          description: With `convert`, the zone of times that are stored without one.
+                          type: string
+                          default: UTC
+                        columnTypes:
+                          description: Spark types for some columns of a new table, such as `name VARCHAR(64),
+                            n BIGINT`.
+                          type: string
+                        tableOptions:
+                          description: The server's own SQL for the end of a new table's CREATE TABLE
+                            statement.
+                          type: string
+                        tableComment:
+                          description: The comment on a new table.
+                          type: string
+                      x-kubernetes-validations:
+                      - rule: self.host.matches(r'^[^\s@/]+$')
+                        message: must be a host's name or address alone
+                        fieldPath: .host
+                    postgres:
+                      description: Add or update rows in a PostgreSQL table, exactly once.
+                      type: object
+                      required:
+                      - host
+                      - database
+                      - table
+                      properties:
+                        credentialsSecret:
+                          description: The Secret with the keys `username` and `password`. `tailrace run`
+                            takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead, or `MYSQL_USER` and
+                            `MYSQL_PASSWORD`.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        tls:
+                          description: By default TLS is on, and the server's certificate is verified,
+                            unless the host is this machine's loopback.
+                          type: object
+                          properties:
+                            enabled:
+                              description: If false, rows cross the network unencrypted, and the server
+                                is not verified.
+                              type: boolean
+                              default: true
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the server's certificate.
+                                By default, the system's authorities are trusted.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                            mode:
+                              description: As libpq's `sslmode`. Only `verify-full` makes sure that the
+                                server is the one named.
+                              type: string
+                              enum:
+                              - allow
+                              - prefer
+                              - require
+                              - verify-ca
+                              - verify-full
+                              default: verify-full
+                        host:
+                          description: The server's name or address.
+                          type: string
+                          maxLength: 253
+                        port:
+                          description: The server's port.
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                          default: 5432
+                        database:
+                          description: The database to connect to.
+                          type: string
+                        settings:
+                          description: The server's settings to change for each session, by name.
+                          type: object
+                          additionalProperties:
+                            type: string
                         table:
                           description: The table to write to, as `table` or `schema.table`. It is created
                             if it is missing.
@@ -4025,15 +4472,25 @@ spec:
                           items:
                             type: string
                         convert:
-                          description: Let PostgreSQL convert and round values for an existing table,
+                          description: Let the server convert and round values for an existing table,
                             as Spark's JDBC sink does.
                           type: boolean
                           default: false
                         timeZone:
-                          description: With `convert`, the zone of `timestamp` columns, and of text that
-                            becomes a time.
+                          description: With `convert`, the zone of times that are stored without one.
                           type: string
                           default: UTC
+                        columnTypes:
+                          description: Spark types for some columns of a new table, such as `name VARCHAR(64),
+                            n BIGINT`.
+                          type: string
+                        tableOptions:
+                          description: The server's own SQL for the end of a new table's CREATE TABLE
+                            statement.
+                          type: string
+                        tableComment:
+                          description: The comment on a new table.
+                          type: string
                       x-kubernetes-validations:
                       - rule: self.host.matches(r'^[^\s@/]+$')
                         message: must be a host's name or address alone
@@ -4042,11 +4499,11 @@ spec:
                   - rule: '(has(self.cassandra) ? 1 : 0) + (has(self.catalog) ? 1 : 0) + (has(self.console)
                       ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta)
                       ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
-                      ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb) ? 1 : 0) + (has(self.postgres)
-                      ? 1 : 0) == 1'
+                      ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb) ? 1 : 0) + (has(self.mysql)
+                      ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
                     message: 'needs exactly one of cassandra, catalog, console, custom, dashboard, delta,
-                      files, iceberg, kafka, memory, mongodb, postgres. One without options is written
-                      like console: {}'
+                      files, iceberg, kafka, memory, mongodb, mysql, postgres. One without options is
+                      written like console: {}'
                   - rule: '!has(self.memory)'
                     message: nothing can read a memory sink in a pod. Use console or files
               deadLetters:
@@ -5082,6 +5539,10 @@ spec:
                 || has(self.sink.iceberg.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.iceberg)
                 || has(s.iceberg.key)))
               message: iceberg needs a key in outputMode update, to know which row to replace
+            - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.mysql)
+                || has(self.sink.mysql.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.mysql) ||
+                has(s.mysql.key)))
+              message: mysql needs a key in outputMode update, to know which row to replace
             - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.postgres)
                 || has(self.sink.postgres.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.postgres)
                 || has(s.postgres.key)))
