@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tailrace.authoring.testing.inputs import InputStub
 from tailrace.authoring.testing.values import at, name_among
+from tailrace.catalog.manifests import without_lookups
 from tailrace.connectors.protocols.sources import Receiver, ReceiverContext
 from tailrace.dataflow.graph import CompiledQuery, StreamInput, TableInput
 from tailrace.driver.loop import BatchLoop
@@ -40,7 +41,7 @@ def compiled_for_tests(manifest: Manifest, schemas: Mapping[str, str]) -> Compil
     spec = manifest.spec
     if spec.python:
         raise QueryError("spec.python: a PySpark job cannot be tested this way. Use pytest.")
-    require_installed(spec)
+    require_installed(spec := without_lookups(spec))
     lacking = [entry.name for _, entry in spec.inputs() if entry.finds_schema]
     with at("schemas"):
         given = {name_among(n, lacking, "input without a schema"): s for n, s in schemas.items()}
