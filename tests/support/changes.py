@@ -85,13 +85,15 @@ def rows_of(table):
     return zip(*(column.to_pylist() for column in table.columns), strict=True)
 
 
-def check_against_batch(tables, rng, sql, in_duckdb=None, steps=6):
+def check_against_batch(tables, rng, sql, in_duckdb=None, steps=6, on_restart=None):
     """The query is restarted now and then, with another number of executors."""
     with ExitStack() as stack:
         for step in range(steps):
             tables.change("abe" if step == 0 else rng.sample("abe", rng.randint(1, 3)))
             if step == 0 or rng.random() < 0.2:
                 stack.close()
+                if on_restart:
+                    on_restart()
                 if step:
                     tables.change(most=2)  # A restart shows the result with its next batch.
                 query = stack.enter_context(running(tables.spec(sql), rng.randint(1, 3)))

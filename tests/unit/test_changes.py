@@ -1,10 +1,19 @@
 """With outputMode changes, the sink equals the batch answer after every batch."""
 
 import random
+import re
 
 import pytest
+from tailrace.duckdb_io.database import Database
+from tailrace.planner.physical.stateful import builder
 
+from tests.support import generated_queries
 from tests.support.changes import Tables, check_against_batch
+from tests.support.small_budget import shrink_budget
+
+# With the second, most groups share a prefix.
+HASHES = [builder.KEY_HASH, "((hash($0) % 3) << 61) + hash($0) % 5"]
+LONG = pytest.mark.long
 
 QUERIES = [
     "SELECT * FROM a",
@@ -70,3 +79,26 @@ QUERIES = [
 def test_the_sink_equals_the_batch_answer(tmp_path, sql):
     rng = random.Random(sql)
     check_against_batch(Tables(tmp_path, rng), rng, sql)
+
+
+def generated(rng):
+    """One that reads a stream."""
+    while not re.search("FROM [abe]", sql := generated_queries.query(rng, rng.randint(2, 3))):
+        pass
+    return sql
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=LONG) for n in range(12, 400))]
+)
+def test_generated_queries_too(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    if seed % 3 == 0:
+        shrink_budget(monkeypatch, 600)
+
+    def change_hash():
+        template = rng.choice(HASHES)
+        monkeypatch.setattr(builder, "KEY_HASH", template)
+        monkeypatch.setattr(Database, "key_encoding", lambda self: template)
+
+    check_against_batch(Tables(tmp_path, rng), rng, generated(rng), on_restart=change_hash)

@@ -44,7 +44,8 @@ def _kept(state_input: StateInput, spec: Spec) -> str:
     title, ttl, is_view = state_input.state.title, spec.state.ttl, spec.output_mode == "changes"
     held = f"{title[0].upper()}{title[1:]} keeps {state_input.about}"
     if state_input.is_erasable:
-        return f"{held}." if is_view else f"{held}, until the function removes it."
+        is_function = state_input.state.kind == "function_state"
+        return f"{held}, until the function removes it." if is_function else f"{held}."
     if state_input.expiry == "watermark":
         return f"{held}, until the watermark passes."
     if state_input.expiry == "ttl" and ttl:

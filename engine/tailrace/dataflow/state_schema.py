@@ -38,6 +38,8 @@ Kind = Literal[
     "rdd_window_totals",
     "rdd_keyed",
     "model",
+    "waiting_events",
+    "versions",
     WeightedKind,
 ]
 Options = dict[str, bool | int | str]
@@ -51,6 +53,8 @@ _TITLES: dict[Kind, str] = {
     "distinct_values": "a DISTINCT",
     "ranking": "a window function",
     "row_limit": "a LIMIT",
+    "waiting_events": "a join with AS OF",
+    "versions": "the table of a join with AS OF",
     "last_rows": "a source with a primary key",
     "table_rows": "a static table",
     "stored_results": "a call that may not repeat its results",

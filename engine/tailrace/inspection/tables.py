@@ -14,6 +14,7 @@ from tailrace.datatypes.terms import COLUMN, Term
 from tailrace.expressions.tree import Column, Expr, Spelling, make_struct
 from tailrace.expressions.unix_time import time_at
 from tailrace.inspection.aggregates import column_of, results_of
+from tailrace.operators import temporal_join
 from tailrace.operators.join import OWN_COLUMNS
 from tailrace.planner.logical.nodes import NamedExpr, Scan, project
 from tailrace.sql.scope import Relation, ScopeColumn, Visibility
@@ -50,14 +51,14 @@ class StateTable:
         """The column in which a null marks a deleted row."""
         if self.state.kind == "function_state":
             return _FIRST + len(self.state.keys)
-        if self.state.is_weighted:
+        if self.state.is_weighted or self.state.kind == "versions":
             return max(self._columns()[0])
         return _SESSION_END if self.state.kind == "sessions" else None
 
     def live(self, rows: pa.Table, commit: Commit) -> pa.Table:
         if self.tombstone:
             rows = rows.filter(rows[f"f{self.tombstone}"].is_valid())
-        if self.state.kind == "function_state" or self.state.is_weighted:
+        if self.tombstone and self.state.kind != "sessions":  # Its times are timers.
             return rows
         watermark_ms = max(0, commit.watermark_ms - self.state.lag_ms)
         expired_ms = watermark_ms if self.state.expires else commit.forgotten_ms
@@ -86,6 +87,9 @@ class StateTable:
                 )
             case "join_left" | "join_right":
                 columns, first = values, OWN_COLUMNS
+            case "waiting_events" | "versions":
+                order = [_internal("sequence", dt.BIGINT)] * (self.state.kind == "versions")
+                columns, first = [*values, *order], temporal_join.OWN_COLUMNS
             case "ranking":
                 columns = values
             case "row_limit":
@@ -93,7 +97,7 @@ class StateTable:
             case "function_state":
                 columns = [*keys, _internal("state", dt.BINARY)]
             case "changing_aggregate":
-                columns = [*keys, *values]
+                columns = [*keys, *values[:-1], _internal("rows", dt.BIGINT)]
             case kind if self.state.is_weighted:
                 matches = [_internal("matches", dt.BIGINT)] * kind.startswith("changing_join")
                 columns = [*(values or keys), *matches, _internal("copies", dt.BIGINT)]

@@ -131,10 +131,9 @@ class Source(Input):
     def _parts_fit_together(self) -> Self:
         if self.options.has_fixed_columns and self.columns:
             raise ValueError(f"a {self.kind} source has fixed columns. Remove its schema.")
-        if self.primary_key and (self.watermark or self.drop_duplicates):
+        if self.primary_key and self.drop_duplicates:
             raise ValueError(
-                "a row with a primaryKey may change at any time, and a repeated one changes "
-                "nothing. Remove watermark and dropDuplicates."
+                "with a primaryKey, a repeated row changes nothing. Remove dropDuplicates."
             )
         if self.drop_duplicates and self.drop_duplicates.within_watermark and not self.watermark:
             raise ValueError("dropDuplicates.withinWatermark needs a watermark. Add one.")

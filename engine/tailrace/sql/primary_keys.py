@@ -6,9 +6,9 @@ from tailrace import datatypes as dt
 from tailrace.datatypes.changes import CHANGE_COLUMNS, DELETED, TRUNCATED, UNCHANGED
 from tailrace.errors import QueryError, suggest
 from tailrace.expressions.casts import cast
-from tailrace.expressions.tree import Column, literal
+from tailrace.expressions.tree import Column, Expr, literal
 from tailrace.planner.logical.changes import KeyedRows
-from tailrace.planner.logical.nodes import as_key
+from tailrace.planner.logical.nodes import NamedExpr, Node, Project, as_key, project
 from tailrace.sql.scope import Relation
 
 
@@ -31,7 +31,22 @@ def with_primary_key(relation: Relation, names: Sequence[str], place: str) -> Re
         unchanged=given.get(UNCHANGED.name),
         place=place,
     )
-    return Relation(node, tuple(e for e in relation.entries if e.column.name not in CHANGE_COLUMNS))
+    entries = tuple(e for e in relation.entries if e.column.name not in CHANGE_COLUMNS)
+    return Relation(_computed_again(node) if node.unchanged else node, entries)
+
+
+def _computed_again(node: KeyedRows) -> Node:
+    """A computed column must see the values that an update left out."""
+    values: dict[int, Expr] = {}
+    for below in reversed(list(node.tree())):
+        for column, value in below.items if isinstance(below, Project) else ():
+            if column != value and not (column in node.keys or column.event_time):
+                values[column.id] = value.substitute(values)
+    ids = {column.id for column in node.columns}
+    again = {id_: value for id_, value in values.items() if value.columns() <= ids}
+    return (
+        project(node, [NamedExpr(c, again.get(c.id, c)) for c in node.columns]) if again else node
+    )
 
 
 def _key(relation: Relation, name: str, place: str) -> Column:

@@ -158,6 +158,14 @@ def last_rivals(keys: pa.ChunkedArray, places: np.ndarray) -> np.ndarray:
     return last
 
 
+def latest_given(keys: pa.ChunkedArray, is_given: np.ndarray) -> np.ndarray:
+    """For each row, the place of its key's last given row up to itself, or -1."""
+    numbers = key_numbers(keys).astype(np.int64)
+    order, places = stable_order(numbers), np.empty(len(keys), np.int64)
+    places[order] = order[np.maximum.accumulate(np.where(is_given[order], np.arange(len(keys)), 0))]
+    return np.where((numbers[places] == numbers) & is_given[places], places, -1)
+
+
 def with_column(rows: pa.Table, name: str, values: pa.Array | np.ndarray) -> pa.Table:
     index = rows.schema.get_field_index(name)
     return rows.set_column(

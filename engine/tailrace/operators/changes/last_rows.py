@@ -27,9 +27,8 @@ from tailrace.state.rows import (
     KEY,
     HashRange,
     has_unique_hash,
-    key_numbers,
     last_rivals,
-    stable_order,
+    latest_given,
     with_column,
 )
 
@@ -76,16 +75,11 @@ class LastRows(Operator):
         if not any(pc.any(each).as_py() for each in flags):
             return rows
         every = joined(old, rows)
-        numbers = key_numbers(every[KEY]).astype(np.int64)
-        order, first = stable_order(numbers), len(every) - len(rows)
+        first = len(every) - len(rows)
         for (place, name), flag in zip(self.may_be_unchanged.items(), flags, strict=True):
             lacks = np.append(np.zeros(first, bool), flag.to_numpy())
-            sources = np.empty(len(every), np.int64)
-            sources[order] = order[
-                np.maximum.accumulate(np.where(lacks[order], 0, np.arange(len(every))))
-            ]
-            is_known = (numbers[sources] == numbers) & ~lacks[sources]
-            if (lacks & ~(is_known & (weights_of(every)[sources] > 0))).any():
+            sources = latest_given(every[KEY], ~lacks)
+            if (lacks & ((sources < 0) | (weights_of(every)[sources] == 0))).any():
                 raise QueryError(
                     f"An update leaves out the unchanged value of {name}, and no earlier event "
                     "gave the row. Start from a new checkpoint with a snapshot of the table, or "

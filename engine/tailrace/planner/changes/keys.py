@@ -4,7 +4,7 @@ from itertools import islice, product
 
 from tailrace.expressions.tree import Column, Expr, GetField, op_of
 from tailrace.planner.logical import nodes
-from tailrace.planner.logical.changes import KeyedRows, MarkJoin
+from tailrace.planner.logical.changes import KeyedRows, MarkJoin, VersionsAt
 from tailrace.planner.logical.join_terms import JoinTerms
 from tailrace.planner.logical.nodes import Node
 from tailrace.planner.logical.python import EvalPython
@@ -23,6 +23,7 @@ _KEEPS_ROWS = (
     | nodes.SharedSubplan
     | EvalPython
     | MarkJoin
+    | VersionsAt
 )
 
 

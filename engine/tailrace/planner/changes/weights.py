@@ -12,7 +12,13 @@ from tailrace.errors import QueryError
 from tailrace.expressions.time_zones import BATCH_TIME
 from tailrace.expressions.tree import Column, Expr, literal
 from tailrace.planner.logical import nodes
-from tailrace.planner.logical.changes import Incremental, KeyedRows, MarkJoin, Unrepeatable
+from tailrace.planner.logical.changes import (
+    Incremental,
+    KeyedRows,
+    MarkJoin,
+    Unrepeatable,
+    VersionsAt,
+)
 from tailrace.planner.logical.decoding import Decode
 from tailrace.planner.logical.join_terms import JoinTerms
 from tailrace.planner.logical.nodes import NamedExpr, Node, extend, kept, project
@@ -134,6 +140,8 @@ def _refusal(node: Node) -> str:
             )
         case nodes.AddPosition() | EvalPython():
             what = "A random value or a nondeterministic function"
+        case VersionsAt():
+            what = "A join with AS OF"
         case nodes.Watermark() | nodes.Deduplicate():
             what = "A watermark"
         case PythonOperator():

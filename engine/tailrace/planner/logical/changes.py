@@ -29,6 +29,21 @@ class KeyedRows(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class VersionsAt(Node):
+    """Each event of the first child, with the last version in the second that has its keys and is
+    no later than it. If there is none, those columns are null."""
+
+    keys: tuple[tuple[Expr, ...], tuple[Expr, ...]]
+    times: tuple[Column, Column]
+
+    def _columns(self) -> tuple[Column, ...]:
+        return self.children[0].columns + self.children[1].columns
+
+    def expressions(self) -> Sequence[Expr]:
+        return (*self.keys[0], *self.keys[1], *self.times)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class MarkJoin(Join):
     """Each left row once, with a column that says whether it has a match. Its kind is `left`."""
 

@@ -11,6 +11,7 @@ from tailrace.planner.logical.changes import (
     MarkJoin,
     ResultChanges,
     Unrepeatable,
+    VersionsAt,
     WholeResult,
 )
 from tailrace.planner.logical.decoding import Decode
@@ -59,6 +60,8 @@ def _describe(node: Node, names: Mapping[str, str]) -> str:
             return f"{own} [{f'{given} in, ' * node.operation.streaming}changes out]"
         case KeyedRows():
             return f"Keep the last row of each {_listed(node.keys)}"
+        case VersionsAt():
+            return f"Join the version of each {_listed(node.keys[1])} as of {node.times[0].name}"
         case Unrepeatable():
             return "Store the results"
         case ResultChanges():

@@ -22,7 +22,7 @@ from tailrace.errors import QueryError
 from tailrace.expressions.tree import Column
 from tailrace.operators.base import Statement
 from tailrace.planner.logical import nodes
-from tailrace.planner.logical.changes import Incremental, ResultChanges, WholeResult
+from tailrace.planner.logical.changes import Incremental, ResultChanges, VersionsAt, WholeResult
 from tailrace.planner.logical.decoding import Decode
 from tailrace.planner.logical.nodes import Node, Scan
 from tailrace.planner.logical.outline import step_outlines
@@ -31,7 +31,7 @@ from tailrace.planner.physical.bypass import bypass_for
 from tailrace.planner.physical.changes import incremental, outputs
 from tailrace.planner.physical.encoding import without_encoding
 from tailrace.planner.physical.lowering import Lowering, parameters
-from tailrace.planner.physical.stateful import aggregates, joins, python, rows
+from tailrace.planner.physical.stateful import aggregates, joins, python, rows, temporal_joins
 from tailrace.planner.physical.stateful.builder import Builder, BuiltOperator, scan_of, selected
 from tailrace.planner.rewrites.merged_subplans import with_copies_merged
 from tailrace.planner.rewrites.row_order import caching_for, with_row_order
@@ -261,6 +261,8 @@ def _builder_of(node: Node) -> Callable[[Any, Builder], BuiltOperator] | None:
             return python.each_group
         case MapWithState():
             return python.with_state
+        case VersionsAt():
+            return temporal_joins.temporal_join
         case Incremental():
             return incremental
         case ResultChanges():

@@ -19,7 +19,7 @@ from tailrace.expressions.tree import (
 )
 from tailrace.operators.base import Caching
 from tailrace.planner.logical import nodes
-from tailrace.planner.logical.changes import Incremental, KeyedRows
+from tailrace.planner.logical.changes import Incremental, KeyedRows, VersionsAt
 from tailrace.planner.logical.nodes import NamedExpr, Node, kept, project
 from tailrace.planner.logical.python import EvalPython, PythonOperator
 from tailrace.planner.rewrites.hoist import with_values_below
@@ -183,7 +183,7 @@ def _needs_order(node: Node, *, matters: bool) -> bool:
             return matters or not (node.mark and node.streaming)
         case nodes.AddPosition():  # A stream's positions are random.
             return matters or not node.streaming
-        case nodes.Limit() | nodes.SharedSubplan() | PythonOperator():
+        case nodes.Limit() | nodes.SharedSubplan() | PythonOperator() | VersionsAt():
             return True
         case nodes.Over():  # Over static rows, ties keep the order in which they came.
             return not node.streaming
