@@ -16,7 +16,7 @@ SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
-_QUICK = {
+QUICK = {
     "spark.master": "local[1]",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
@@ -59,7 +59,7 @@ def class_path():
     return ":".join(map(str, jars.values()))
 
 
-class SparkWithDelta:
+class Peer:
     def __init__(self, process):
         self._process = process
 
@@ -80,16 +80,22 @@ class SparkWithDelta:
 
 
 @contextmanager
-def running(tuning=_QUICK):
+def running(tuning=QUICK):
     """By default it is tuned to start soon, and not to run fast."""
     with or_skip("Spark with Delta Lake"):
         python, settings = spark.python(), {"spark.driver.extraClassPath": class_path()}
+    with peer(python, SETTINGS | tuning | settings) as running_spark:
+        yield running_spark
+
+
+@contextmanager
+def peer(python, settings):
     variables = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": python, "TZ": "UTC"}
     with (
         tempfile.TemporaryDirectory() as folder,
         (Path(folder) / "spark.log").open("w") as log,
         subprocess.Popen(
-            [python, "-c", _PEER, json.dumps(SETTINGS | tuning | settings)],
+            [python, "-c", _PEER, json.dumps(settings)],
             env={k: v for k, v in os.environ.items() if not k.startswith("SPARK_")} | variables,
             cwd=folder,
             stdin=subprocess.PIPE,
@@ -98,4 +104,4 @@ def running(tuning=_QUICK):
             text=True,
         ) as process,
     ):
-        yield SparkWithDelta(process)
+        yield Peer(process)
