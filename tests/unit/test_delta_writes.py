@@ -15,6 +15,7 @@ from tailrace.connectors.delta.sink import DeltaSink
 from tailrace.errors import BadInput, QueryError, Refused
 
 from tests.integration.test_delta import column, create, into, read
+from tests.support.changes import Tables, counted
 from tests.support.local import run, running
 
 
@@ -154,3 +155,21 @@ def test_update_mode_needs_a_key_and_may_add_columns(project):
         project.add([{"k": k} for k in keys])
         run(spec)
     assert read(project.out) == [(1, 1), (2, 2), (9, None)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id, g, s FROM a WHERE v > 0",
+        "SELECT g, s, count(*) n, min(x) x FROM a GROUP BY g, s",
+        "SELECT sum(v) total FROM a",
+    ],
+)
+def test_a_table_follows_a_querys_changes(tmp_path, sql):
+    tables = Tables(tmp_path, random.Random(1))
+    spec = tables.spec(sql, sink={"delta": {"path": str(tables.project.out)}})
+    with running(spec) as query:
+        for _ in range(6):
+            tables.change("a")
+            query.drain()
+            assert counted(read(tables.project.out, "SELECT * FROM t")) == tables.answer(sql)

@@ -140,13 +140,11 @@ class DeltaRows(MutableTable):
         def would_read(adds: list[Json]) -> bool:
             return bool(rewrite.may_match(_Files(snapshot, adds, self._zone)).any())
 
-        prefix = "numTargetFiles{}" if rewrite.operation == "MERGE" else "num{}Files"
-        counts = {"Added": len(actions.of_kind("add", written)), "Removed": len(rewrite.removed)}
         ours = transaction.Transaction(
             rewrite.operation,
             {"mode": "Overwrite"} if rewrite.operation == "WRITE" else {},
             changes,
-            metrics={**rewrite.metrics, **{prefix.format(k): n for k, n in counts.items()}},
+            metrics=_metrics(rewrite, actions.of_kind("add", written)),
             read_files=_adds(rewrite.read),
             would_read=would_read,
             user_metadata=self._user_metadata,
@@ -165,6 +163,17 @@ def recording(versions: Mapping[str, int]) -> list[Json]:
     """The actions that record writers' transactions."""
     now_ms = actions.now_ms()
     return [{"txn": {"appId": w, "version": n, "lastUpdated": now_ms}} for w, n in versions.items()]
+
+
+def _metrics(rewrite: Rewrite, adds: Sequence[Json]) -> dict[str, int]:
+    is_merge = rewrite.operation == "MERGE"
+    name = "numTargetFiles{}" if is_merge else "num{}Files"
+    counts = {name.format("Added"): len(adds), name.format("Removed"): len(rewrite.removed)}
+    counts["numOutputRows"] = sum(actions.stored_rows(add) or 0 for add in adds)
+    if is_merge:
+        new = (rewrite.metrics[f"numTargetRows{what}"] for what in ("Updated", "Inserted"))
+        counts["numTargetRowsCopied"] = counts["numOutputRows"] - sum(new)
+    return {**rewrite.metrics, **counts}
 
 
 def _adds(files: Sequence[DataFile]) -> list[Json]:

@@ -73,6 +73,9 @@ class _Batch:
         self._key, self._keys, self.upsert_count = key, pa.concat_tables(keys), len(keys[0])
         """The keys to delete come after the others."""
         self._reversed = _comparable(self._keys, key)[::-1]
+        count = self.upsert_count
+        self.wins: Mask = self.last_with()[:count] == np.arange(count)
+        """Which of the upserts are the last for their keys."""
 
     def may_match(self, files: Files) -> Mask:
         wanted = np.ones(len(files), bool)
@@ -89,7 +92,7 @@ class _Batch:
         return count - 1 - found
 
     def new_rows(self, is_update: Mask) -> Iterator[tuple[pa.Table, RowKind]]:
-        wins, first = self.last_with() == np.arange(len(self._keys)), 0
+        wins, first = self.wins, 0
         for rows in read_outbox(self._checkpoint, self._upserts):
             own = slice(first, first := first + len(rows))
             yield rows.filter(wins[own] & is_update[own]), RowKind.UPDATE_POSTIMAGE
@@ -132,6 +135,7 @@ def _attempt(
             metrics={
                 "numTargetRowsUpdated": updated.row_count,
                 "numTargetRowsDeleted": deleted.row_count,
+                "numTargetRowsInserted": int((batch.wins & ~is_update).sum()),
             },
         )
     )

@@ -11,7 +11,7 @@ from tailrace import datatypes as dt
 from tailrace.connectors.mutable.positions import RowSet
 from tailrace.connectors.mutable.protocol import Files, Mask
 from tailrace.connectors.mutable.skipping import bounds_of, may_hold
-from tailrace.dataflow.splits import SplitTable, StaticRows
+from tailrace.dataflow.splits import SplitTable, StaticRows, parts_of
 from tailrace.datatypes import Field
 from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.logical import nodes
@@ -59,6 +59,9 @@ class Inputs:
             return children
 
         return stored(self._planner, with_rows(query))
+
+    def source_row_count(self) -> int:
+        return sum(map(len, parts_of(self._source[1].select([0]))))
 
     @cached_property
     def _source(self) -> tuple[Sequence[Column], StaticRows]:

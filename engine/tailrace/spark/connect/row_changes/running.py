@@ -155,6 +155,7 @@ def _run(
             )
     touched = touched_files(table, files, tally.updated, tally.deleted)
     old = [OldRows(each, plan.fields) for each in touched if not each.is_dropped_unread]
+    read = {"numSourceRows": inputs.source_row_count()} if operation == "MERGE" else {}
     table.commit(
         Rewrite(
             operation=operation,
@@ -162,7 +163,7 @@ def _run(
             parts=write_files(planner, writers, plan.fields, [*old, *new]),
             read=[files[index] for index in candidates],
             may_match=inputs.may_match,
-            metrics=tally.metrics(operation),
+            metrics=tally.metrics(operation) | read,
         )
     )
     return tally
