@@ -76,7 +76,6 @@ def _content(data, wanted):
 
 
 def _listing(objects, query):
-    """To Azure's client it is an empty list."""
     prefix, after = (query.get(name, [""])[0] for name in ("prefix", "start-after"))
     found = "".join(
         f"<Contents><Key>{escape(key)}</Key><Size>{len(data)}</Size><ETag>{_tag(data)}</ETag>"
@@ -84,7 +83,7 @@ def _listing(objects, query):
         for key, data in sorted(objects.items())
         if key.startswith(prefix) and key > after
     )
-    return f"<ListBucketResult>{found}<Blobs/></ListBucketResult>".encode()
+    return f"<ListBucketResult>{found}</ListBucketResult>".encode()
 
 
 @contextmanager

@@ -2,12 +2,10 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
 
 from tailrace.errors import QueryError, excerpt, requires_extra
 from tailrace.spec import storage as spec
@@ -15,17 +13,12 @@ from tailrace.spec.connectors.options import ConnectorOptions
 from tailrace.spec.paths import is_remote, plain_path, scheme_of
 from tailrace.spec.variables import variables_for
 from tailrace.storage.azure_access import AzureAccess, azure_access
-from tailrace.storage.clients import RETRIES, RETRY_S, TIMEOUTS, without_other_keys
 from tailrace.storage.credentials import S3Access, s3_access
 from tailrace.storage.gcs_access import GcsAccess, gcs_access
 from tailrace.storage.local import LocalStore
 from tailrace.storage.store import FileStatus, Store
 
-__all__ = ["FileStatus", "Storage", "Store", "is_s3"]
-
-
-def is_s3(path: str) -> bool:
-    return scheme_of(path) == "s3"
+__all__ = ["FileStatus", "Storage", "Store"]
 
 
 @dataclass(frozen=True)
@@ -111,21 +104,3 @@ class Storage:
 
                 return GcsStore(url, self.gcs)
         return LocalStore(url)
-
-    @contextmanager
-    def library_access(self, path: str) -> Iterator[tuple[str, dict[str, str]]]:
-        """The URI and options for a library that is built on Rust's object_store, as deltalake is.
-        Make its client inside the block, where it cannot see other keys."""
-        match scheme_of(url := self.resolve(path)):
-            case "s3":
-                url, config = self.s3_access.for_library(url)
-            case "abfss":
-                url, config = self.azure.for_library(url)
-            case "gs":
-                url, config = self.gcs.for_library(url)
-            case _:
-                yield url if is_remote(url) else Path(url).as_uri(), {}
-                return
-        config |= TIMEOUTS | {"max_retries": RETRIES, "retry_timeout": f"{RETRY_S}s"}
-        with without_other_keys(config):
-            yield quote(url, safe=":/"), {name: str(value) for name, value in config.items()}

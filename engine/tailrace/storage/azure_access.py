@@ -11,7 +11,7 @@ from typing import Any
 from tailrace.errors import QueryError
 from tailrace.spec.storage import Azure
 from tailrace.storage import hadoop_logins
-from tailrace.storage.clients import variables
+from tailrace.storage.environment import variables
 
 _KEY_VARIABLES = ("AZURE_STORAGE_KEY", "AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_ACCESS_KEY")
 _APPLICATION = ("tenant_id", "client_id")
@@ -39,12 +39,6 @@ class AzureAccess:
         if metadata := given.get("AZURE_MSI_ENDPOINT"):
             own["msi_endpoint"] = metadata
         return {f"azure_{name}": value for name, value in (own | login).items()}
-
-    def for_library(self, url: str) -> tuple[str, dict[str, Any]]:
-        # This spelling works in each of Azure's clouds, since the endpoint is given.
-        _, _, root, *names = url.split("/")
-        short = "/".join([f"az://{root.partition('@')[0]}", *names])
-        return short, self.config(url) | {"azure_allow_http": True}
 
     def _login(self, host: str, given: Mapping[str, str]) -> dict[str, Any]:
         def named(*names: str) -> dict[str, str]:

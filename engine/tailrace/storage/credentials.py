@@ -13,9 +13,7 @@ from urllib.parse import urlsplit
 
 from tailrace.errors import QueryError
 from tailrace.spec.storage import S3
-from tailrace.storage.clients import variables, without_other_keys
-
-__all__ = ["AwsEnvironment", "S3Access", "s3_access", "without_other_keys"]
+from tailrace.storage.environment import variables
 
 _KEYS = ("access_key_id", "secret_access_key", "session_token")
 _WORKLOAD_IDENTITIES = (
@@ -44,12 +42,6 @@ class S3Access:
             if not urlsplit(self.endpoint).netloc.startswith(f"{bucket}."):
                 config["virtual_hosted_style_request"] = False
         return {f"aws_{name}": value for name, value in (config | self.identity()).items()}
-
-    def for_library(self, url: str) -> tuple[str, dict[str, Any]]:
-        # Without an endpoint, deltalake searches for credentials itself, even in instance metadata.
-        own = {"aws_endpoint": f"https://s3.{self.region}.amazonaws.com"}
-        careful = {"aws_allow_http": True, "AWS_EC2_METADATA_DISABLED": "true"}
-        return url, own | self.config(url.split("/")[2]) | careful
 
 
 class AwsEnvironment:

@@ -15,7 +15,7 @@ from tailrace.errors import QueryError
 from tailrace.spec.storage import Gcs
 from tailrace.spec.variables import GCS_KEY
 from tailrace.storage import hadoop_logins
-from tailrace.storage.clients import variables
+from tailrace.storage.environment import variables
 
 _GCLOUDS_FILE = "~/.config/gcloud/application_default_credentials.json"
 # Even with skip_signature, a write looks for a token. This key ends the search.
@@ -42,9 +42,6 @@ class GcsAccess:
         if chosen.get("skip_signature"):
             chosen = chosen | {"service_account_key": _NO_KEY}
         return {f"google_{name}": value for name, value in (own | chosen).items()}
-
-    def for_library(self, url: str) -> tuple[str, dict[str, Any]]:
-        return url, self.config() | {"google_allow_http": True}
 
     def _login(self) -> dict[str, Any]:
         settings = self.settings

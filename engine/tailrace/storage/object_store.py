@@ -10,8 +10,8 @@ from typing import Any, ClassVar, cast
 from obstore import exceptions
 
 from tailrace.errors import BadInput, QueryError, Unavailable, excerpt
-from tailrace.storage.clients import RETRIES, RETRY_S, TIMEOUTS, without_other_keys
 from tailrace.storage.concurrency import map_concurrently
+from tailrace.storage.environment import without_other_keys
 from tailrace.storage.store import Enter, FileStatus
 
 _CREATE_TRIES = 5
@@ -27,8 +27,9 @@ def _client(kind: Any, bucket: str, **config: Any) -> Any:
         return kind(
             bucket,
             config=config,
-            client_options={"allow_http": True, **TIMEOUTS},
-            retry_config={"max_retries": RETRIES, "retry_timeout": timedelta(seconds=RETRY_S)},
+            client_options={"allow_http": True, "connect_timeout": "3s", "timeout": "60s"},
+            # The default would be silent for minutes. The batch loop retries, and says so.
+            retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=5)},
         )
 
 

@@ -1,4 +1,4 @@
-"""What the clients of all clouds have in common: their patience, and the variables they see."""
+"""The variables that the clouds' clients see."""
 
 import os
 import threading
@@ -6,16 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-TIMEOUTS = {"connect_timeout": "3s", "timeout": "60s"}
-# The default would be silent for minutes. The batch loop retries, and says so.
-RETRIES, RETRY_S = 3, 5
-
 _AWS_NOT_INHERITED = (
     *("access_key_id", "secret_access_key", "session_token", "token"),
     *("force_credential_load", "s3_locking_provider"),
 )
 _ALL_GIVEN = {"azure_": ("AZURE_",), "google_": ("GOOGLE_", "SERVICE_ACCOUNT")}
-_ENVIRONMENT = threading.RLock()
+_ENVIRONMENT = threading.Lock()
 
 
 def variables(carried: Mapping[str, str] = {}) -> dict[str, str]:
@@ -26,8 +22,8 @@ def variables(carried: Mapping[str, str] = {}) -> dict[str, str]:
 
 @contextmanager
 def without_other_keys(config: Mapping[str, Any]) -> Iterator[None]:
-    """Hides unwanted variables from native code while a client is made. obstore and deltalake read
-    each that they are not given, and there is no value that means "none"."""
+    """Hides unwanted variables from native code while a client is made. obstore reads each that it
+    is not given, and there is no value that means "none"."""
     if not (hidden := _unwanted(config)):
         yield
         return

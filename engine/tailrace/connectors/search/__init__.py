@@ -1,0 +1,1 @@
+"""What Elasticsearch and OpenSearch share, which is all but their drivers."""
