@@ -13,6 +13,7 @@ from tests.support.cluster.user import manifest
 RATE, FILES = {"name": "t", "rate": {}}, {"name": "t", "files": {"path": "s3://b/in"}}
 BASE = {"sources": [RATE], "sql": "SELECT 1", "checkpoint": {"location": "s3://b/c"}}
 SINK = {"files": {"path": "s3://b/out"}}
+SEARCH = {"hosts": ["a:9200", "[::1]"], "index": "t-{day}"}
 POSTGRES = {"host": "db", "database": "d", "table": "t"}
 
 
@@ -27,6 +28,7 @@ def delay(text):
 GOOD = [
     *map(delay, ["0", "10 seconds", "1h30m", "INTERVAL 1.5 Days", " 5 min ", "500ms", "3 sec"]),
     {"outputMode": "Complete"},
+    {"sinks": [{"elasticsearch": SEARCH}, {"redis": {"host": "r", "table": "t", "ttl": "1h"}}]},
     {
         "checkpoint": {"location": "abfss://c@lake.dfs.core.windows.net/c"},
         "sink": {"files": {"path": "gs://b/out"}},
@@ -64,7 +66,7 @@ BAD = [
     ({"sources": [kafka(topics=["a b"])]}, "topics"),
     ({"sources": [kafka(topicPattern="x.*")]}, "exactly one"),
     ({"sinks": [{"postgres": POSTGRES}], "outputMode": "update"}, "needs a key"),
-    ({"sinks": [{"delta": {"path": "s3://b/d"}}], "outputMode": "update"}, "append"),
+    ({"sinks": [{"delta": {"path": "s3://b/d"}}], "outputMode": "update"}, "needs a key"),
     ({"sink": SINK, "sinks": [SINK]}, "not both"),
     ({"python": {"file": "job.py"}}, "sets its own"),
     (
@@ -83,6 +85,8 @@ BAD = [
     ({"autoscaling": {"maxReplicas": 2, "cooldown": "0s"}}, "zero"),
     ({"storage": {"s3": {"workloadIdentity": True, "anonymous": True}}}, "neither"),
     ({"storage": {"azure": {"workloadIdentity": True, "managedIdentity": True}}}, "at most one"),
+    ({"sink": {"opensearch": SEARCH}, "outputMode": "update"}, "needs a key"),
+    ({"sink": {"opensearch": SEARCH | {"operation": "upsert"}}}, "needs a key"),
 ]
 WITH_PASSWORD = [
     {"checkpoint": {"location": "s3://key:hunter2@b/c"}},
@@ -93,6 +97,7 @@ WITH_PASSWORD = [
     {"sink": {"kafka": {"bootstrapServers": "user:hunter2@kafka:9092"}}},
     {"sink": {"postgres": POSTGRES | {"host": "user:hunter2@db"}}},
     {"checkpoint": {"location": "wasbs://c:hunter2@lake.blob.core.windows.net/c"}},
+    {"sink": {"opensearch": SEARCH | {"hosts": ["https://user:hunter2@search"]}}},
     {"lateRows": {"path": "s3://key:hunter2@b/late"}},
     {"sources": [kafka(schemaRegistry={"url": "https://user:hunter2@registry"})]},
     {"sources": [kafka(bootstrapServers="user:hunter2@kafka:9092")]},
