@@ -2630,6 +2630,147 @@ spec:
                         hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate. A
                         pod's own disk does not outlive it
                       fieldPath: .path
+                  elasticsearch:
+                    description: Add, replace or delete documents in Elasticsearch.
+                    type: object
+                    required:
+                    - hosts
+                    - index
+                    properties:
+                      credentialsSecret:
+                        description: The Secret with the keys `username` and `password`, if the server
+                          asks for a login.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      tls:
+                        description: By default TLS is on, and the server's certificate is verified, unless
+                          every host is this machine's loopback.
+                        type: object
+                        properties:
+                          enabled:
+                            description: If false, rows cross the network unencrypted, and the server
+                              is not verified.
+                            type: boolean
+                            default: true
+                          caSecret:
+                            description: The Secret whose `ca.crt` signed the server's certificate. By
+                              default, the system's authorities are trusted.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          clientCertificateSecret:
+                            description: The Secret with the client's `tls.crt` and `tls.key`.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          verifyHost:
+                            description: If false, any certificate that the authority has signed will
+                              do.
+                            type: boolean
+                            default: true
+                      hosts:
+                        description: Nodes or a load balancer, as `host:port`. The port is 9200 by default.
+                        type: array
+                        minItems: 1
+                        maxItems: 32
+                        items:
+                          type: string
+                          maxLength: 260
+                      pathPrefix:
+                        description: The path at which a proxy serves the cluster.
+                        type: string
+                        default: ''
+                      verifyCertificate:
+                        description: If false, TLS takes any certificate, so another server could pose
+                          as this one.
+                        type: boolean
+                        default: true
+                      index:
+                        description: An index, alias or data stream. `{column}` stands for a row's value,
+                          and `{column|yyyy.MM.dd}` for a time in that pattern.
+                        type: string
+                        maxLength: 255
+                      createIndex:
+                        description: If false, a missing index is refused at the start.
+                        type: boolean
+                        default: true
+                      key:
+                        description: The columns that make a document's `_id`. Without them, each row
+                          gets an id of its own.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                      operation:
+                        description: 'What a row does to the document with its key: replace it, keep it
+                          if it exists, set its fields, set them only if it exists, or remove it.'
+                        type: string
+                        enum:
+                        - index
+                        - create
+                        - upsert
+                        - update
+                        - delete
+                        default: index
+                      routing:
+                        description: The column that chooses the shard.
+                        type: string
+                      version:
+                        description: A column of whole numbers. A row replaces a document only if this
+                          is no lower.
+                        type: string
+                      pipeline:
+                        description: An ingest pipeline.
+                        type: string
+                      exclude:
+                        description: Columns to leave out of the document.
+                        type: array
+                        maxItems: 1024
+                        items:
+                          type: string
+                      document:
+                        description: A STRING column that holds the whole document as JSON.
+                        type: string
+                      writeNulls:
+                        description: Write null fields, and do not leave them out.
+                        type: boolean
+                        default: false
+                      times:
+                        description: How dates and timestamps are written. A new index detects only `iso`
+                          as dates.
+                        type: string
+                        enum:
+                        - iso
+                        - epochMillis
+                        default: iso
+                      timeZone:
+                        description: The zone of times in documents and in the names of indices.
+                        type: string
+                        default: UTC
+                      refresh:
+                        description: Make each batch searchable at once, and not at the index's next refresh.
+                        type: boolean
+                        default: false
+                      onRejected:
+                        description: Whether a document that the index rejects, as for its mapping, stops
+                          the query, or is left out with a warning.
+                        type: string
+                        enum:
+                        - fail
+                        - skip
+                        default: fail
+                      apiKeySecret:
+                        description: The Secret whose `apiKey` is an encoded API key, in place of `credentialsSecret`.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    x-kubernetes-validations:
+                    - rule: self.hosts.all(h, h.matches(r'^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$'))
+                      message: must be like host:9200, with no http:// and no login
+                      fieldPath: .hosts
+                    - rule: self.operation == 'create' || self.operation == 'index' || has(self.key)
+                      message: this operation needs a key
                   files:
                     description: Write files, exactly once. Needs append mode.
                     type: object
@@ -3250,6 +3391,142 @@ spec:
                     - rule: self.host.matches(r'^[^\s@/]+$')
                       message: must be a host's name or address alone
                       fieldPath: .host
+                  opensearch:
+                    description: Add, replace or delete documents in OpenSearch.
+                    type: object
+                    required:
+                    - hosts
+                    - index
+                    properties:
+                      credentialsSecret:
+                        description: The Secret with the keys `username` and `password`, if the server
+                          asks for a login.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      tls:
+                        description: By default TLS is on, and the server's certificate is verified, unless
+                          every host is this machine's loopback.
+                        type: object
+                        properties:
+                          enabled:
+                            description: If false, rows cross the network unencrypted, and the server
+                              is not verified.
+                            type: boolean
+                            default: true
+                          caSecret:
+                            description: The Secret whose `ca.crt` signed the server's certificate. By
+                              default, the system's authorities are trusted.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          clientCertificateSecret:
+                            description: The Secret with the client's `tls.crt` and `tls.key`.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          verifyHost:
+                            description: If false, any certificate that the authority has signed will
+                              do.
+                            type: boolean
+                            default: true
+                      hosts:
+                        description: Nodes or a load balancer, as `host:port`. The port is 9200 by default.
+                        type: array
+                        minItems: 1
+                        maxItems: 32
+                        items:
+                          type: string
+                          maxLength: 260
+                      pathPrefix:
+                        description: The path at which a proxy serves the cluster.
+                        type: string
+                        default: ''
+                      verifyCertificate:
+                        description: If false, TLS takes any certificate, so another server could pose
+                          as this one.
+                        type: boolean
+                        default: true
+                      index:
+                        description: An index, alias or data stream. `{column}` stands for a row's value,
+                          and `{column|yyyy.MM.dd}` for a time in that pattern.
+                        type: string
+                        maxLength: 255
+                      createIndex:
+                        description: If false, a missing index is refused at the start.
+                        type: boolean
+                        default: true
+                      key:
+                        description: The columns that make a document's `_id`. Without them, each row
+                          gets an id of its own.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                      operation:
+                        description: 'What a row does to the document with its key: replace it, keep it
+                          if it exists, set its fields, set them only if it exists, or remove it.'
+                        type: string
+                        enum:
+                        - index
+                        - create
+                        - upsert
+                        - update
+                        - delete
+                        default: index
+                      routing:
+                        description: The column that chooses the shard.
+                        type: string
+                      version:
+                        description: A column of whole numbers. A row replaces a document only if this
+                          is no lower.
+                        type: string
+                      pipeline:
+                        description: An ingest pipeline.
+                        type: string
+                      exclude:
+                        description: Columns to leave out of the document.
+                        type: array
+                        maxItems: 1024
+                        items:
+                          type: string
+                      document:
+                        description: A STRING column that holds the whole document as JSON.
+                        type: string
+                      writeNulls:
+                        description: Write null fields, and do not leave them out.
+                        type: boolean
+                        default: false
+                      times:
+                        description: How dates and timestamps are written. A new index detects only `iso`
+                          as dates.
+                        type: string
+                        enum:
+                        - iso
+                        - epochMillis
+                        default: iso
+                      timeZone:
+                        description: The zone of times in documents and in the names of indices.
+                        type: string
+                        default: UTC
+                      refresh:
+                        description: Make each batch searchable at once, and not at the index's next refresh.
+                        type: boolean
+                        default: false
+                      onRejected:
+                        description: Whether a document that the index rejects, as for its mapping, stops
+                          the query, or is left out with a warning.
+                        type: string
+                        enum:
+                        - fail
+                        - skip
+                        default: fail
+                    x-kubernetes-validations:
+                    - rule: self.hosts.all(h, h.matches(r'^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$'))
+                      message: must be like host:9200, with no http:// and no login
+                      fieldPath: .hosts
+                    - rule: self.operation == 'create' || self.operation == 'index' || has(self.key)
+                      message: this operation needs a key
                   postgres:
                     description: Add or update rows in a PostgreSQL table, exactly once.
                     type: object
@@ -3353,15 +3630,110 @@ spec:
                     - rule: self.host.matches(r'^[^\s@/]+$')
                       message: must be a host's name or address alone
                       fieldPath: .host
+                  redis:
+                    description: Write each row as a hash in Redis.
+                    type: object
+                    required:
+                    - host
+                    - table
+                    properties:
+                      credentialsSecret:
+                        description: The Secret with the keys `username` and `password`, if the server
+                          asks for a login.
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      tls:
+                        description: By default TLS is on, and the server's certificate is verified, unless
+                          every host is this machine's loopback.
+                        type: object
+                        properties:
+                          enabled:
+                            description: If false, rows cross the network unencrypted, and the server
+                              is not verified.
+                            type: boolean
+                            default: true
+                          caSecret:
+                            description: The Secret whose `ca.crt` signed the server's certificate. By
+                              default, the system's authorities are trusted.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          clientCertificateSecret:
+                            description: The Secret with the client's `tls.crt` and `tls.key`.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          verifyHost:
+                            description: If false, any certificate that the authority has signed will
+                              do.
+                            type: boolean
+                            default: true
+                      host:
+                        description: The server, or any node of a cluster.
+                        type: string
+                        maxLength: 253
+                      port:
+                        description: The server's port.
+                        type: integer
+                        minimum: 1
+                        maximum: 65535
+                        default: 6379
+                      database:
+                        description: The database's number.
+                        type: integer
+                        minimum: 0
+                        default: 0
+                      table:
+                        description: Each row becomes a hash named `TABLE:KEY`.
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                      key:
+                        description: The columns that make the `KEY`. Without them, each row gets an id
+                          of its own.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                      storeKey:
+                        description: Whether those columns are also fields of the hash.
+                        type: boolean
+                        default: true
+                      merge:
+                        description: Set a row's fields and keep the hash's others, instead of replacing
+                          the hash. A null then leaves the old value.
+                        type: boolean
+                        default: false
+                      ttl:
+                        description: How long a hash lasts after it was last written.
+                        type: string
+                      values:
+                        description: 'How times and nested values are written: as in JSON, or as Spark''s
+                          connector prints them.'
+                        type: string
+                        enum:
+                        - json
+                        - java
+                        default: json
+                      timeZone:
+                        description: The zone in which timestamps are written.
+                        type: string
+                        default: UTC
+                    x-kubernetes-validations:
+                    - rule: self.host.matches(r'^[^\s@/]+$')
+                      message: must be a host's name or address alone
+                      fieldPath: .host
                 x-kubernetes-validations:
                 - rule: '(has(self.cassandra) ? 1 : 0) + (has(self.catalog) ? 1 : 0) + (has(self.console)
                     ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta)
-                    ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
-                    ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb) ? 1 : 0) + (has(self.mysql)
-                    ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                    ? 1 : 0) + (has(self.elasticsearch) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg)
+                    ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb)
+                    ? 1 : 0) + (has(self.mysql) ? 1 : 0) + (has(self.opensearch) ? 1 : 0) + (has(self.postgres)
+                    ? 1 : 0) + (has(self.redis) ? 1 : 0) == 1'
                   message: 'needs exactly one of cassandra, catalog, console, custom, dashboard, delta,
-                    files, iceberg, kafka, memory, mongodb, mysql, postgres. One without options is written
-                    like console: {}'
+                    elasticsearch, files, iceberg, kafka, memory, mongodb, mysql, opensearch, postgres,
+                    redis. One without options is written like console: {}'
                 - rule: '!has(self.memory)'
                   message: nothing can read a memory sink in a pod. Use console or files
               sinks:
@@ -3761,6 +4133,148 @@ spec:
                           hdfs://host:port/path, or an absolute path on a volume of spec.podTemplate.
                           A pod's own disk does not outlive it
                         fieldPath: .path
+                    elasticsearch:
+                      description: Add, replace or delete documents in Elasticsearch.
+                      type: object
+                      required:
+                      - hosts
+                      - index
+                      properties:
+                        credentialsSecret:
+                          description: The Secret with the keys `username` and `password`, if the server
+                            asks for a login.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        tls:
+                          description: By default TLS is on, and the server's certificate is verified,
+                            unless every host is this machine's loopback.
+                          type: object
+                          properties:
+                            enabled:
+                              description: If false, rows cross the network unencrypted, and the server
+                                is not verified.
+                              type: boolean
+                              default: true
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the server's certificate.
+                                By default, the system's authorities are trusted.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                        hosts:
+                          description: Nodes or a load balancer, as `host:port`. The port is 9200 by default.
+                          type: array
+                          minItems: 1
+                          maxItems: 32
+                          items:
+                            type: string
+                            maxLength: 260
+                        pathPrefix:
+                          description: The path at which a proxy serves the cluster.
+                          type: string
+                          default: ''
+                        verifyCertificate:
+                          description: If false, TLS takes any certificate, so another server could pose
+                            as this one.
+                          type: boolean
+                          default: true
+                        index:
+                          description: An index, alias or data stream. `{column}` stands for a row's value,
+                            and `{column|yyyy.MM.dd}` for a time in that pattern.
+                          type: string
+                          maxLength: 255
+                        createIndex:
+                          description: If false, a missing index is refused at the start.
+                          type: boolean
+                          default: true
+                        key:
+                          description: The columns that make a document's `_id`. Without them, each row
+                            gets an id of its own.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        operation:
+                          description: 'What a row does to the document with its key: replace it, keep
+                            it if it exists, set its fields, set them only if it exists, or remove it.'
+                          type: string
+                          enum:
+                          - index
+                          - create
+                          - upsert
+                          - update
+                          - delete
+                          default: index
+                        routing:
+                          description: The column that chooses the shard.
+                          type: string
+                        version:
+                          description: A column of whole numbers. A row replaces a document only if this
+                            is no lower.
+                          type: string
+                        pipeline:
+                          description: An ingest pipeline.
+                          type: string
+                        exclude:
+                          description: Columns to leave out of the document.
+                          type: array
+                          maxItems: 1024
+                          items:
+                            type: string
+                        document:
+                          description: A STRING column that holds the whole document as JSON.
+                          type: string
+                        writeNulls:
+                          description: Write null fields, and do not leave them out.
+                          type: boolean
+                          default: false
+                        times:
+                          description: How dates and timestamps are written. A new index detects only
+                            `iso` as dates.
+                          type: string
+                          enum:
+                          - iso
+                          - epochMillis
+                          default: iso
+                        timeZone:
+                          description: The zone of times in documents and in the names of indices.
+                          type: string
+                          default: UTC
+                        refresh:
+                          description: Make each batch searchable at once, and not at the index's next
+                            refresh.
+                          type: boolean
+                          default: false
+                        onRejected:
+                          description: Whether a document that the index rejects, as for its mapping,
+                            stops the query, or is left out with a warning.
+                          type: string
+                          enum:
+                          - fail
+                          - skip
+                          default: fail
+                        apiKeySecret:
+                          description: The Secret whose `apiKey` is an encoded API key, in place of `credentialsSecret`.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      x-kubernetes-validations:
+                      - rule: self.hosts.all(h, h.matches(r'^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$'))
+                        message: must be like host:9200, with no http:// and no login
+                        fieldPath: .hosts
+                      - rule: self.operation == 'create' || self.operation == 'index' || has(self.key)
+                        message: this operation needs a key
                     files:
                       description: Write files, exactly once. Needs append mode.
                       type: object
@@ -4390,6 +4904,143 @@ spec:
                       - rule: self.host.matches(r'^[^\s@/]+$')
                         message: must be a host's name or address alone
                         fieldPath: .host
+                    opensearch:
+                      description: Add, replace or delete documents in OpenSearch.
+                      type: object
+                      required:
+                      - hosts
+                      - index
+                      properties:
+                        credentialsSecret:
+                          description: The Secret with the keys `username` and `password`, if the server
+                            asks for a login.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        tls:
+                          description: By default TLS is on, and the server's certificate is verified,
+                            unless every host is this machine's loopback.
+                          type: object
+                          properties:
+                            enabled:
+                              description: If false, rows cross the network unencrypted, and the server
+                                is not verified.
+                              type: boolean
+                              default: true
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the server's certificate.
+                                By default, the system's authorities are trusted.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                        hosts:
+                          description: Nodes or a load balancer, as `host:port`. The port is 9200 by default.
+                          type: array
+                          minItems: 1
+                          maxItems: 32
+                          items:
+                            type: string
+                            maxLength: 260
+                        pathPrefix:
+                          description: The path at which a proxy serves the cluster.
+                          type: string
+                          default: ''
+                        verifyCertificate:
+                          description: If false, TLS takes any certificate, so another server could pose
+                            as this one.
+                          type: boolean
+                          default: true
+                        index:
+                          description: An index, alias or data stream. `{column}` stands for a row's value,
+                            and `{column|yyyy.MM.dd}` for a time in that pattern.
+                          type: string
+                          maxLength: 255
+                        createIndex:
+                          description: If false, a missing index is refused at the start.
+                          type: boolean
+                          default: true
+                        key:
+                          description: The columns that make a document's `_id`. Without them, each row
+                            gets an id of its own.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        operation:
+                          description: 'What a row does to the document with its key: replace it, keep
+                            it if it exists, set its fields, set them only if it exists, or remove it.'
+                          type: string
+                          enum:
+                          - index
+                          - create
+                          - upsert
+                          - update
+                          - delete
+                          default: index
+                        routing:
+                          description: The column that chooses the shard.
+                          type: string
+                        version:
+                          description: A column of whole numbers. A row replaces a document only if this
+                            is no lower.
+                          type: string
+                        pipeline:
+                          description: An ingest pipeline.
+                          type: string
+                        exclude:
+                          description: Columns to leave out of the document.
+                          type: array
+                          maxItems: 1024
+                          items:
+                            type: string
+                        document:
+                          description: A STRING column that holds the whole document as JSON.
+                          type: string
+                        writeNulls:
+                          description: Write null fields, and do not leave them out.
+                          type: boolean
+                          default: false
+                        times:
+                          description: How dates and timestamps are written. A new index detects only
+                            `iso` as dates.
+                          type: string
+                          enum:
+                          - iso
+                          - epochMillis
+                          default: iso
+                        timeZone:
+                          description: The zone of times in documents and in the names of indices.
+                          type: string
+                          default: UTC
+                        refresh:
+                          description: Make each batch searchable at once, and not at the index's next
+                            refresh.
+                          type: boolean
+                          default: false
+                        onRejected:
+                          description: Whether a document that the index rejects, as for its mapping,
+                            stops the query, or is left out with a warning.
+                          type: string
+                          enum:
+                          - fail
+                          - skip
+                          default: fail
+                      x-kubernetes-validations:
+                      - rule: self.hosts.all(h, h.matches(r'^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$'))
+                        message: must be like host:9200, with no http:// and no login
+                        fieldPath: .hosts
+                      - rule: self.operation == 'create' || self.operation == 'index' || has(self.key)
+                        message: this operation needs a key
                     postgres:
                       description: Add or update rows in a PostgreSQL table, exactly once.
                       type: object
@@ -4495,15 +5146,110 @@ spec:
                       - rule: self.host.matches(r'^[^\s@/]+$')
                         message: must be a host's name or address alone
                         fieldPath: .host
+                    redis:
+                      description: Write each row as a hash in Redis.
+                      type: object
+                      required:
+                      - host
+                      - table
+                      properties:
+                        credentialsSecret:
+                          description: The Secret with the keys `username` and `password`, if the server
+                            asks for a login.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        tls:
+                          description: By default TLS is on, and the server's certificate is verified,
+                            unless every host is this machine's loopback.
+                          type: object
+                          properties:
+                            enabled:
+                              description: If false, rows cross the network unencrypted, and the server
+                                is not verified.
+                              type: boolean
+                              default: true
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the server's certificate.
+                                By default, the system's authorities are trusted.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                        host:
+                          description: The server, or any node of a cluster.
+                          type: string
+                          maxLength: 253
+                        port:
+                          description: The server's port.
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                          default: 6379
+                        database:
+                          description: The database's number.
+                          type: integer
+                          minimum: 0
+                          default: 0
+                        table:
+                          description: Each row becomes a hash named `TABLE:KEY`.
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                        key:
+                          description: The columns that make the `KEY`. Without them, each row gets an
+                            id of its own.
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
+                        storeKey:
+                          description: Whether those columns are also fields of the hash.
+                          type: boolean
+                          default: true
+                        merge:
+                          description: Set a row's fields and keep the hash's others, instead of replacing
+                            the hash. A null then leaves the old value.
+                          type: boolean
+                          default: false
+                        ttl:
+                          description: How long a hash lasts after it was last written.
+                          type: string
+                        values:
+                          description: 'How times and nested values are written: as in JSON, or as Spark''s
+                            connector prints them.'
+                          type: string
+                          enum:
+                          - json
+                          - java
+                          default: json
+                        timeZone:
+                          description: The zone in which timestamps are written.
+                          type: string
+                          default: UTC
+                      x-kubernetes-validations:
+                      - rule: self.host.matches(r'^[^\s@/]+$')
+                        message: must be a host's name or address alone
+                        fieldPath: .host
                   x-kubernetes-validations:
                   - rule: '(has(self.cassandra) ? 1 : 0) + (has(self.catalog) ? 1 : 0) + (has(self.console)
                       ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.dashboard) ? 1 : 0) + (has(self.delta)
-                      ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg) ? 1 : 0) + (has(self.kafka)
-                      ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb) ? 1 : 0) + (has(self.mysql)
-                      ? 1 : 0) + (has(self.postgres) ? 1 : 0) == 1'
+                      ? 1 : 0) + (has(self.elasticsearch) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.iceberg)
+                      ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.memory) ? 1 : 0) + (has(self.mongodb)
+                      ? 1 : 0) + (has(self.mysql) ? 1 : 0) + (has(self.opensearch) ? 1 : 0) + (has(self.postgres)
+                      ? 1 : 0) + (has(self.redis) ? 1 : 0) == 1'
                     message: 'needs exactly one of cassandra, catalog, console, custom, dashboard, delta,
-                      files, iceberg, kafka, memory, mongodb, mysql, postgres. One without options is
-                      written like console: {}'
+                      elasticsearch, files, iceberg, kafka, memory, mongodb, mysql, opensearch, postgres,
+                      redis. One without options is written like console: {}'
                   - rule: '!has(self.memory)'
                     message: nothing can read a memory sink in a pod. Use console or files
               deadLetters:
@@ -5535,6 +6281,10 @@ spec:
                 || has(self.sink.delta.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.delta) ||
                 has(s.delta.key)))
               message: delta needs a key in outputMode update, to know which row to replace
+            - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.elasticsearch)
+                || has(self.sink.elasticsearch.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.elasticsearch)
+                || has(s.elasticsearch.key)))
+              message: elasticsearch needs a key in outputMode update, to know which document to replace
             - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.iceberg)
                 || has(self.sink.iceberg.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.iceberg)
                 || has(s.iceberg.key)))
@@ -5543,10 +6293,18 @@ spec:
                 || has(self.sink.mysql.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.mysql) ||
                 has(s.mysql.key)))
               message: mysql needs a key in outputMode update, to know which row to replace
+            - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.opensearch)
+                || has(self.sink.opensearch.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.opensearch)
+                || has(s.opensearch.key)))
+              message: opensearch needs a key in outputMode update, to know which document to replace
             - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.postgres)
                 || has(self.sink.postgres.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.postgres)
                 || has(s.postgres.key)))
               message: postgres needs a key in outputMode update, to know which row to replace
+            - rule: self.outputMode.lowerAscii() != 'update' || (!has(self.sink) || !has(self.sink.redis)
+                || has(self.sink.redis.key)) && (!has(self.sinks) || self.sinks.all(s, !has(s.redis) ||
+                has(s.redis.key)))
+              message: redis needs a key in outputMode update, to know which hash to replace
             - rule: '!has(self.trigger) || has(self.trigger.processingTime) || has(self.trigger.continuous)
                 || !has(self.sources) || !self.sources.exists(s, has(s.flume) || has(s.socket))'
               message: a flume or socket source has no end to run to. Use trigger.processingTime
