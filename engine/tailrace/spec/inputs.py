@@ -11,6 +11,7 @@ from tailrace.spec.connectors.formats import (
     TYPED_FORMATS,
     AvroInput,
     CsvInput,
+    DebeziumInput,
     JsonInput,
     OrcOptions,
     XmlInput,
@@ -21,7 +22,9 @@ from tailrace.spec.fields import Duration, Model, lower
 MAX_SQL_CHARS = 1_000_000
 
 Format = Annotated[
-    Literal["json", "csv", "text", "parquet", "orc", "avro", "xml", "binary"],
+    Literal[
+        "json", "csv", "text", "parquet", "orc", "avro", "xml", "binary", "protobuf", "debezium"
+    ],
     BeforeValidator(lower),
 ]
 BadRecordPolicy = Literal["deadLetter", "permissive", "drop", "fail"]
@@ -85,6 +88,9 @@ class Input(HasConnector[SourceOptions]):
     def format_name(self) -> str:
         if self.options.is_table_format:
             return "parquet"
+        """Debezium's events are found in files and messages as any JSON is."""
+        if self.format == "debezium":
+            return "json"
         return self.format or ("json" if self.columns else "text")
 
     @property
@@ -99,6 +105,8 @@ class Input(HasConnector[SourceOptions]):
     @model_validator(mode="after")
     def _options_fit_format(self) -> Self:
         self._require_format(self.format)
+        if self.format == "debezium" and not (self.columns and getattr(self, "primary_key", None)):
+            raise ValueError("format debezium is for a source with a schema and a primaryKey.")
         if not (self.format_name in ("text", "binary") or self.columns or self.finds_schema):
             raise ValueError(f"format {self.format} needs a schema, such as 'id INT, name STRING'.")
         require_options_of(self, self.format_name, self.encoding, "csv", "xml", "orc", "avro")
@@ -116,6 +124,8 @@ class Source(Input):
     computed: dict[str, str] = {}
     """Extra columns, each a SQL expression over the others. On Kubernetes, which sorts a mapping,
     `*` gives them in alphabetical order."""
+    debezium: DebeziumInput = DebeziumInput()
+    """Options for `format: debezium`."""
     primary_key: list[str] = Field(default=[], max_length=32)
     """For `outputMode: changes`: a row replaces the one before it with the same values in these
     columns. A tombstone deletes its key, and so does a row whose column `__deleted` is true."""
@@ -131,6 +141,9 @@ class Source(Input):
     def _parts_fit_together(self) -> Self:
         if self.options.has_fixed_columns and self.columns:
             raise ValueError(f"a {self.kind} source has fixed columns. Remove its schema.")
+        require_options_of(self, self.format or "", "utf-8", "debezium")
+        if self.format == "debezium" and self.on_bad_record == "permissive":
+            raise ValueError("a damaged change cannot be applied in part. Remove onBadRecord.")
         if self.primary_key and self.drop_duplicates:
             raise ValueError(
                 "with a primaryKey, a repeated row changes nothing. Remove dropDuplicates."

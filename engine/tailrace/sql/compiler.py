@@ -20,6 +20,7 @@ from tailrace.dataflow.graph import (
 from tailrace.dataflow.splits import StaticRows
 from tailrace.dataflow.steps import ORDINAL
 from tailrace.datatypes import Field, Type
+from tailrace.datatypes.changes import CHANGE_COLUMNS
 from tailrace.datatypes.semantics import using
 from tailrace.datatypes.zone import in_zone
 from tailrace.expressions.seeds import repeatable
@@ -60,13 +61,17 @@ def planning(text: SqlText, time_zone: str) -> Iterator[None]:
         raise text.too_deep() from None
 
 
+def _extra(entry: inputs.Input) -> tuple[Field, ...]:
+    return tuple(CHANGE_COLUMNS.values()) if entry.format == "debezium" else ()
+
+
 def compile_query(spec: manifest.Spec, *, order_is_known: bool = True) -> CompiledQuery:
     """`order_is_known` says whether the spec's mappings are still in their written order."""
     text = SqlText("spec.sql", spec.sql or "")
     with using(semantics_of(spec)), planning(text, spec.time_zone):
         functions = user_functions(spec.functions)
         declared = [
-            DeclaredInput(entry, field, f"input_{n}", order_is_known, functions)
+            DeclaredInput(entry, field, f"input_{n}", order_is_known, functions, _extra(entry))
             for n, (field, entry) in enumerate(spec.inputs())
         ]
         for each in declared:
@@ -114,6 +119,7 @@ def compile_plan(
     forms = [
         partial(
             for_changes if ending.output_mode == "changes" else partial(for_sink, width=width),
+            key=ending.key,
             sink=sink,
             connector=connector,
         )

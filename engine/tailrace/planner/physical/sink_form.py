@@ -1,5 +1,7 @@
 """The result in the form that a sink takes, so that making text is part of the last statement."""
 
+from collections.abc import Sequence
+
 from tailrace import datatypes as dt
 from tailrace.connectors.protocols.sinks import DELETED, SinkConnector
 from tailrace.errors import QueryError
@@ -13,7 +15,13 @@ from tailrace.planner.physical.message_form import for_messages
 from tailrace.spec.sinks import Sink
 
 
-def for_sink(plan: Node, sink: Sink, connector: SinkConnector, width: int | None = None) -> Node:
+def for_sink(
+    plan: Node,
+    sink: Sink,
+    connector: SinkConnector,
+    width: int | None = None,
+    key: Sequence[str] = (),
+) -> Node:
     """A column beyond the result's `width` is the key of each row's group."""
     columns = plan.columns[:width]
     if sink.dashboard:
@@ -33,7 +41,7 @@ def for_sink(plan: Node, sink: Sink, connector: SinkConnector, width: int | None
         if problem:
             raise QueryError(f"spec.sql: the column {column.name} {problem}.")
     if form == "messages":
-        return for_messages(plan, sink)
+        return for_messages(plan, sink, key)
     if form == "encoded":
         return for_files(plan, sink)
     if connector.takes_escapes or not any(column.may_hold_escapes for column in plan.columns):
@@ -43,7 +51,7 @@ def for_sink(plan: Node, sink: Sink, connector: SinkConnector, width: int | None
     return project(plan, list(map(NamedExpr.named, values, (c.name for c in plan.columns))))
 
 
-def for_changes(plan: Node, sink: Sink, connector: SinkConnector) -> Node:
+def for_changes(plan: Node, sink: Sink, connector: SinkConnector, key: Sequence[str] = ()) -> Node:
     """The plan's last column says whether a row is deleted. It stays last in any form."""
     *columns, deleted = plan.columns
     if clash := next((c for c in columns if c.name.lower() == DELETED), None):
@@ -55,7 +63,7 @@ def for_changes(plan: Node, sink: Sink, connector: SinkConnector) -> Node:
         assert isinstance(node, Project)
         return project(carrying(node.child), [*node.items, *kept([deleted])])
 
-    return carrying(for_sink(plan, sink, connector, len(columns)))
+    return carrying(for_sink(plan, sink, connector, len(columns), key))
 
 
 def _as_key(column: Column) -> Expr:
