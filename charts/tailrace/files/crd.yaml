@@ -241,6 +241,28 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                    debezium:
+                      description: 'Options for `format: debezium`.'
+                      type: object
+                      properties:
+                        decimalHandlingMode:
+                          description: As the connector has it. It matters only for JSON with no schema
+                            in it, where `"1234"` may be a number or base64. By default, such a value
+                            makes a bad record.
+                          type: string
+                          enum:
+                          - precise
+                          - string
+                        timeUnits:
+                          description: 'By column: what a time''s number counts, for JSON with no schema
+                            in it. By default, a timestamp''s size decides, and a time of day is in `micros`.'
+                          type: object
+                          additionalProperties:
+                            type: string
+                            enum:
+                            - millis
+                            - micros
+                            - nanos
                     primaryKey:
                       description: 'For `outputMode: changes`: a row replaces the one before it with the
                         same values in these columns. A tombstone deletes its key, and so does a row whose
