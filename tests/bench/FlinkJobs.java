@@ -52,7 +52,8 @@ public class FlinkJobs {
     }
 
     record Job(Map<String, String> settings, Map<String, String> lookups, List<String> statements,
-            String query, Map<String, String> sink, String[] partitionBy, String printed) {}
+            String query, Map<String, String> sink, String[] partitionBy, String printed,
+            boolean printsKinds) {}
 
     static Map<String, Object> run(MiniCluster cluster, Job job) throws Exception {
         long began = System.nanoTime();
@@ -72,8 +73,9 @@ public class FlinkJobs {
         result.toJobExecutionResult(FlinkJobs.class.getClassLoader());
         double seconds = (System.nanoTime() - began) / 1e9, now = System.currentTimeMillis() / 1e3;
         var header = String.join(",", rows.getResolvedSchema().getColumnNames()) + "\n";
-        var lines = printed.toString().replaceAll("(?m)^[^\\[\n]*\\[|]$", "").replace(", ", ",");
-        Files.writeString(Path.of(job.printed), header + lines);
+        var lines = printed.toString().replaceAll("(?m)^[^\\[\n]*(..)\\[", job.printsKinds ? "$1," : "")
+                .replaceAll("(?m)]$", "").replace(", ", ",");
+        Files.writeString(Path.of(job.printed), (job.printsKinds ? "change," : "") + header + lines);
         return Map.of("seconds", seconds, "done_at", now);
     }
 

@@ -59,6 +59,8 @@ def manifest(job, executors):
     files = {"path": f"{root}/out", "partitionBy": list(workload.partition_by)}
     sinks = {
         "memory": {"memory": {}},
+        "changes": {"memory": {}},
+        "discarded": {"console": {"numRows": 1}},
         "kafka": {"kafka": {"bootstrapServers": job.brokers, "topic": job.out_topic}},
         "parquet": {"files": files},
         "csv": {"files": files, "format": "csv", "csv": {"header": False}},
@@ -70,7 +72,7 @@ def manifest(job, executors):
             for name, schema in workload.tables.items()
         ],
         "sql": workload.sql,
-        "outputMode": "update" if workload.sink == "memory" else "append",
+        "outputMode": workload.output_mode,
         "sink": sinks[workload.sink],
         "checkpoint": {"location": f"{root}/checkpoint"},
         "executors": {"replicas": executors},
@@ -196,7 +198,7 @@ def run(engine, job):
         result = {"seconds": time.perf_counter() - began, "done_at": time.time()}
     finally:
         engine.query.stop()
-    if job.workload.sink == "memory":
+    if job.workload.is_in_memory:
         with Path(job.root, "rows.csv").open("w") as file:
             csv.writer(file).writerows(engine.rows())
     return result | {"batches": batches}

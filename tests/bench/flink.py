@@ -53,18 +53,19 @@ def request(job, cores):
         "execution.checkpointing.dir": f"file://{root}/checkpoint",
         "table.local-time-zone": "UTC",
     }
-    if workload.sink == "memory":
-        sink = {"connector": "print"}
+    if workload.output_mode != "append":
+        sink = {"connector": "print" if workload.is_in_memory else "blackhole"}
     else:
         sink = {"connector": "filesystem", "path": f"{root}/out", "format": workload.sink}
     return {
-        "settings": settings | (_MINI_BATCH if workload.sink == "memory" else {}),
+        "settings": settings | (_MINI_BATCH if workload.output_mode != "append" else {}),
         "lookups": {name: str(next(Path(root, name).iterdir())) for name in workload.tables},
         "statements": [*(_table(job, *stream) for stream in workload.streams.items()), *views],
         "query": query,
         "sink": sink | (_PARQUET if workload.sink == "parquet" else {}),
         "partitionBy": workload.partition_by,
         "printed": f"{root}/rows.csv",
+        "printsKinds": workload.sink == "changes",
     }
 
 

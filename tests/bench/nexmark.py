@@ -59,9 +59,9 @@ def _by_level(name, template):
     return ", ".join(f"{template.format(each)} AS {name}{n}" for n, each in enumerate(filters))
 
 
-_BIDS = _by_level("bids", "count(*){}")
-_COUNTS, _FLINK_COUNTS = (
-    ", ".join([_BIDS, *(_by_level(f"{key}s", form % key) for key in ("bidder", "auction"))])
+BIDS = _by_level("bids", "count(*){}")
+_COUNTS, DISTINCT_COUNTS = (
+    ", ".join([BIDS, *(_by_level(f"{key}s", form % key) for key in ("bidder", "auction"))])
     for form in ("size(collect_set(%s){})", "count(DISTINCT %s){}")
 )
 
@@ -155,12 +155,12 @@ _query(
     ON p.id = s.seller AND p.window_start = s.window_start AND p.window_end = s.window_end
     """,
 )
-_OFFERS = f"""
+OFFERS = f"""
     SELECT a.id, b.price, -b.event_time AS earliness, b.bidder, b.extra AS bid_extra, a.item,
         a.description, a.initial_bid, a.reserve, a.event_time, a.expires, a.seller, a.category,
         a.extra, b.ts {_VALID_BIDS}
 """
-_OFFER = (
+OFFER = (
     "price, earliness, bidder, bid_extra, item, description, initial_bid, reserve, event_time, "
     "expires, seller, category, extra"
 )
@@ -169,15 +169,15 @@ _query(
     "Winning bids",
     f"""
     SELECT id, best.*
-    FROM (SELECT id, max(struct({_OFFER})) AS best FROM ({_OFFERS}) GROUP BY {_DAY}, id)
+    FROM (SELECT id, max(struct({OFFER})) AS best FROM ({OFFERS}) GROUP BY {_DAY}, id)
     """,
-    f"CREATE VIEW offers AS {_OFFERS};"
+    f"CREATE VIEW offers AS {OFFERS};"
     + _flink_top(
         "offers",
         "id",
         "price DESC, earliness DESC, bidder DESC, bid_extra DESC",
         1,
-        f"id, {_OFFER}",
+        f"id, {OFFER}",
     ),
 )
 _query(
@@ -245,28 +245,28 @@ _query(
     15,
     "Bid statistics",
     f"SELECT window.start, {_COUNTS} FROM bid GROUP BY {_DAY}",
-    f"SELECT window_start, {_FLINK_COUNTS} FROM {_tumble('bid')} GROUP BY {_WINDOW}",
+    f"SELECT window_start, {DISTINCT_COUNTS} FROM {_tumble('bid')} GROUP BY {_WINDOW}",
 )
-_LAST_MINUTE = "max(date_format(ts, 'HH:mm')) AS last_minute"
+LAST_MINUTE = "max(date_format(ts, 'HH:mm')) AS last_minute"
 _query(
     16,
     "Channel statistics",
-    f"SELECT channel, window.start, {_LAST_MINUTE}, {_COUNTS} FROM bid GROUP BY {_DAY}, channel",
+    f"SELECT channel, window.start, {LAST_MINUTE}, {_COUNTS} FROM bid GROUP BY {_DAY}, channel",
     f"""
-    SELECT channel, window_start, {_LAST_MINUTE}, {_FLINK_COUNTS} FROM {_tumble("bid")}
+    SELECT channel, window_start, {LAST_MINUTE}, {DISTINCT_COUNTS} FROM {_tumble("bid")}
     GROUP BY {_WINDOW}, channel
     """,
 )
-_PRICES = (
+PRICES = (
     "min(price) AS lowest, max(price) AS highest, avg(CAST(price AS DOUBLE)) AS mean, "
     "sum(price) AS total"
 )
 _query(
     17,
     "Auction statistics",
-    f"SELECT auction, window.start, {_BIDS}, {_PRICES} FROM bid GROUP BY {_DAY}, auction",
+    f"SELECT auction, window.start, {BIDS}, {PRICES} FROM bid GROUP BY {_DAY}, auction",
     f"""
-    SELECT auction, window_start, {_BIDS}, {_PRICES} FROM {_tumble("bid")}
+    SELECT auction, window_start, {BIDS}, {PRICES} FROM {_tumble("bid")}
     GROUP BY {_WINDOW}, auction
     """,
 )

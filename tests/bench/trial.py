@@ -74,7 +74,9 @@ class Engine:
             if prepare:
                 prepare(job)
             reply = self.ask(job)
-            return reply | {"answer": (digest or answer)(job) if share == 1 else None}
+            is_whole = share == 1 and workload.sink != "discarded"
+            is_checked = is_whole or workload.sink == "changes"
+            return reply | {"answer": (digest or answer)(job) if is_checked else None}
 
     def ask(self, job):
         if not self._process:
@@ -193,7 +195,7 @@ def answer(job):
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         paths = [str(path) for path in Path(job.root, "out").rglob("part-*")]
-        if workload.sink == "memory":
+        if workload.is_in_memory:
             output = database.read_csv(f"{job.root}/rows.csv", header=True)
         elif not paths:
             raise Failed("it wrote no files")

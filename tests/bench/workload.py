@@ -22,10 +22,21 @@ class Workload:
     """Where Flink needs other SQL. Views may come first, each ending in a semicolon."""
     has_watermark: bool = False
     sink: str = "parquet"
-    """Or csv, kafka or memory. Only the last is in update mode."""
+    """Or csv or kafka. Or memory, in update mode. With outputMode changes it is `changes`, which
+    keeps the rows as memory does, or `discarded`."""
     partition_by: tuple = ()
     answer: str = "FROM output"
     """DuckDB's SQL, from the rows that were written to those that must be equal."""
+
+    @property
+    def is_in_memory(self):
+        return self.sink in ("memory", "changes")
+
+    @property
+    def output_mode(self):
+        return {"memory": "update", "changes": "changes", "discarded": "changes"}.get(
+            self.sink, "append"
+        )
 
     @property
     def needs_closing(self):
