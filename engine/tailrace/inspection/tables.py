@@ -100,7 +100,8 @@ class StateTable:
                 columns = [*keys, *values[:-1], _internal("rows", dt.BIGINT)]
             case kind if self.state.is_weighted:
                 matches = [_internal("matches", dt.BIGINT)] * kind.startswith("changing_join")
-                columns = [*(values or keys), *matches, _internal("copies", dt.BIGINT)]
+                last = _internal("rank" if kind == "top_rows" else "copies", dt.BIGINT)
+                columns = [*(values or keys), *matches, last]
             case _:
                 columns = keys
         return dict(enumerate(columns, first)), [column for column in columns if column]

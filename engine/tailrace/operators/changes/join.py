@@ -18,7 +18,7 @@ from tailrace.operators.changes.multiset import Changed, ChangeOperator, prefixe
 from tailrace.operators.pairs import pairs_at_once, pairs_in_parts
 from tailrace.state.erasable import ErasableState
 from tailrace.state.keyed import KeyedState
-from tailrace.state.rows import HEADER, LOW_BITS, TIME, distinct, stable_order, with_column
+from tailrace.state.rows import HEADER, distinct, stable_order, with_column
 
 Kind = Literal["inner", "left", "right", "full", "semi", "anti", "mark"]
 """`mark` gives each left row once, with a column that says whether it has a match."""
@@ -53,8 +53,7 @@ class ChangingJoin(ChangeOperator):
         for inputs in map(list, passes):
             for side, rows in enumerate(inputs):
                 if rows is not None and self.only_grows[side]:
-                    low = (np.arange(len(rows)) + count + context.batch * 40_503) & LOW_BITS
-                    inputs[side] = with_column(context.with_row_keys(rows, count), TIME, low)
+                    inputs[side] = multiset.numbered(rows, count, context)
                     count += len(rows)
             yield inputs
 

@@ -31,6 +31,9 @@ from tailrace.state.rows import (
     with_column,
 )
 
+_SPREAD = 10_368_889
+"""Keeps the low bits of different batches apart, since equal hashes are slower to merge."""
+
 
 class ChangeOperator(Operator):
     """Gives the changes that each pass makes to its result."""
@@ -110,6 +113,12 @@ def placed(rows: pa.Table) -> pa.Table:
     """Rows as the state holds them."""
     hashes = pc.bit_wise_or(rows[HASH], rows[TIME].fill_null(0))
     return with_column(with_column(rows, HASH, hashes), TIME, pa.nulls(len(rows), pa.int64()))
+
+
+def numbered(rows: pa.Table, first: int, context: TaskContext) -> pa.Table:
+    """Gives keys and low bits to rows that are never looked up by their content."""
+    low = (np.arange(len(rows)) + first + context.batch * _SPREAD) & LOW_BITS
+    return with_column(context.with_row_keys(rows, first), TIME, low)
 
 
 def consolidated(rows: pa.Table) -> pa.Table:

@@ -59,20 +59,13 @@ class ChangingWindow(ChangeOperator):
     evaluate: Statement
     """From whole partitions, with a row for each copy, to their results."""
     top: Top | None
-    keeps_rows: bool
-    """False for the top of rows that are only added. They come without keys."""
     only_marks: bool = False
     """Give every row, and add a column that says whether it is among the results."""
-
-    def condense(self, rows: pa.Table, context: TaskContext) -> pa.Table:
-        return multiset.consolidated(rows) if self.keeps_rows else rows
 
     def changes(
         self, inputs: Inputs, states: Sequence[ErasableState], context: TaskContext
     ) -> Iterator[pa.Table]:
-        changes, (rows, results) = placed(inputs[0]), states
-        if self.keeps_rows:
-            changes = multiset.consolidated(changes)
+        changes, (rows, results) = multiset.consolidated(placed(inputs[0])), states
         if self.only_marks:
             yield _marked(changes, is_marked=False)
         touched = distinct(prefixes := prefixes_of(changes))
@@ -94,13 +87,9 @@ class ChangingWindow(ChangeOperator):
         context: TaskContext,
     ) -> Iterator[pa.Table]:
         """Applies the changes, and gives the rows that decide the partitions' results."""
-        if self.top:
-            old = None if results is None else placed(context.run(self.top.as_input, results))
-            if not self.keeps_rows:
-                yield joined(old, changes)
-                return
         (changed := Changed.of(changes, state)).save(state)
         if self.top:
+            old = None if results is None else placed(context.run(self.top.as_input, results))
             new = joined(None if old is None else multiset.without(old, changes), changed.current)
             touched = touched[:0]
             if old is not None and (changed.after < changed.before).any():

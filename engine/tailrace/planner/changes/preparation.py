@@ -21,9 +21,8 @@ def prepared(plan: Node, *, is_subquery: bool = False) -> Node:
     """Its sorts are left out, since a table has no order."""
     if not is_subquery and not any(node.streaming for node in plan.walk()):
         return plan
-    return _with_subqueries_joined(
-        with_joins_ordered(push_filters(_simplified(with_sorts_at_limits(plan), is_subquery)))
-    )
+    plan = _simplified(with_sorts_at_limits(plan), is_subquery)
+    return _with_subqueries_joined(with_joins_ordered(push_filters(plan)))
 
 
 def _with_subqueries_joined(node: Node) -> Node:

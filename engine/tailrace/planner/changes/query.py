@@ -4,12 +4,14 @@ import hashlib
 from collections.abc import Callable, Collection
 
 from tailrace.expressions.tree import Column, Expr
+from tailrace.planner.changes.distinct import with_distinct_branches
 from tailrace.planner.changes.endings import Result
 from tailrace.planner.changes.keys import unique_keys
 from tailrace.planner.changes.preparation import prepared
 from tailrace.planner.changes.weights import with_weights
 from tailrace.planner.logical.nodes import Join, Limit, Node, Over, Sort, kept, project
 from tailrace.planner.rewrites.limits import unsorted
+from tailrace.planner.rewrites.pushdown import push_filters
 
 
 def incremental_plan(
@@ -18,7 +20,9 @@ def incremental_plan(
     """`is_sorted` says whether a sink shows the rows in their order."""
     columns = plan.columns
     plan, order = (unsorted(plan) if is_sorted else None) or (plan, ())
-    plan = optimize(project(prepared(plan), kept(plan.columns)))
+    plan = optimize(
+        project(with_distinct_branches(push_filters(prepared(plan))), kept(plan.columns))
+    )
     places = {column.id: n for n, column in reversed(list(enumerate(columns)))}
     keys = [sorted(map(places.__getitem__, key)) for key in unique_keys(plan) if key <= set(places)]
     rows, weight = with_weights(plan, refreshed)

@@ -91,7 +91,8 @@ class Stages:
             )
             return scan
         if isinstance(node, nodes.SharedSubplan) and node.key in self._shared:
-            if any(each.streaming and _builder_of(each) for each in node.walk()):
+            has_state = any(each.streaming and _builder_of(each) for each in node.walk())
+            if has_state and self._mode != "changes":
                 # Each use of a stateful operator has its own state in the checkpoint.
                 self._cut(node.child)
             return scan_of(self._shared[node.key], node.columns)

@@ -3,7 +3,7 @@
 from tailrace import datatypes as dt
 from tailrace.dataflow.steps import StateInput
 from tailrace.expressions.functions import logic
-from tailrace.expressions.tree import call, literal
+from tailrace.expressions.tree import literal
 from tailrace.operators.base import Statement
 from tailrace.operators.changes.join import ChangingJoin, Kind
 from tailrace.planner.logical.changes import Incremental, MarkJoin
@@ -14,6 +14,7 @@ from tailrace.planner.physical.changes.multisets import (
     Held,
     built,
     multiset_header,
+    numbered_again,
     prefix_of,
     stored_rows,
     unkeyed_header,
@@ -26,7 +27,6 @@ from tailrace.planner.physical.stateful.builder import (
     unnamed,
 )
 from tailrace.planner.physical.stateful.joins import SIDES, pair_test
-from tailrace.state.rows import LOW_BITS
 
 
 def join(node: Incremental, operation: Join, builder: Builder) -> BuiltOperator:
@@ -54,10 +54,10 @@ def _side(
             apart = prefix_of([literal(SIDES[side])])
             prefix = logic.if_else(logic.is_null(key.sides[side]), apart, prefix)
     stored = stored_rows(builder, part := f"_{SIDES[side]}", [*columns, *unnamed(dt.BIGINT)])
-    head = again = multiset_header(prefix, columns)
+    head = multiset_header(prefix, columns)
+    rekey = selected(stored, [*head, *stored.columns[len(head) :]])
     if only_grows:
-        low = call(dt.BIGINT, f"$0 & {LOW_BITS}", stored.columns[0])
-        head, again = unkeyed_header(prefix), [prefix, stored.columns[1], low]
+        head, rekey = unkeyed_header(prefix), numbered_again(stored, prefix)
     held = Held(
         kind="changing_join_right" if side else "changing_join_left",
         keys=keys,
@@ -67,5 +67,5 @@ def _side(
         options={"join": kind.upper()},
     )
     values = [*head, *columns, literal(0, dt.BIGINT), node.weights[side] or ONE]
-    feed, rekey = selected(node.children[side], values), [*again, *stored.columns[len(head) :]]
-    return held.state_input(builder, feed, selected(stored, rekey)), builder.statement(stored)
+    feed = selected(node.children[side], values)
+    return held.state_input(builder, feed, rekey), builder.statement(stored)

@@ -38,6 +38,12 @@ def unkeyed_header(prefix: Expr) -> list[Expr]:
     return [prefix, literal(b"", dt.BINARY), literal(0, dt.BIGINT)]
 
 
+def numbered_again(stored: Node, prefix: Expr) -> Node:
+    """Rekeys rows that the operator has numbered."""
+    low = call(dt.BIGINT, f"$0 & {LOW_BITS}", stored.columns[0])
+    return selected(stored, [prefix, stored.columns[1], low, *stored.columns[3:]])
+
+
 def stored_rows(builder: Builder, part: str, columns: Sequence[Column]) -> Node:
     """A scan of state rows. They are static, since a statement is given whole groups."""
     fields = [*header_columns(), *columns, *unnamed(dt.BIGINT)]

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from tailrace import datatypes as dt
-from tailrace.expressions.tree import Expr, call, op_of
+from tailrace.expressions.tree import Expr, call, literal, op_of
+from tailrace.operators.changes.growing_top import GrowingTop
 from tailrace.operators.changes.window import ChangingWindow, Top
 from tailrace.planner.logical.changes import Incremental
 from tailrace.planner.logical.nodes import Deduplicate, Node, Over, where
@@ -13,6 +14,7 @@ from tailrace.planner.physical.changes.multisets import (
     built,
     multiset_header,
     multiset_input,
+    numbered_again,
     prefix_of,
     stored_rows,
     unkeyed_header,
@@ -23,21 +25,22 @@ from tailrace.planner.physical.stateful.builder import (
     Builder,
     BuiltOperator,
     header,
+    scan_of,
     selected,
     shown,
+    unnamed,
 )
 
 
 def window(node: Incremental, operation: Over | Deduplicate, builder: Builder) -> BuiltOperator:
     over = operation if isinstance(operation, Over) else _as_top(operation)
     [weight], columns, keys = node.weights, over.child.columns, over.partition
-    keeps_rows, prefix = weight is not None or over.most is None, prefix_of(keys)
-    head = multiset_header(prefix, columns) if keeps_rows else unkeyed_header(prefix)
     whose = f" of each {shown(keys)}" if keys else ""
-    rows = node.child if keeps_rows or keys else _evaluated(over, node.child)
-    about = f"the rows{whose}" if keeps_rows else ""
-    held = Held(kind="window_rows", keys=keys, values=columns, about=about)
-    given = multiset_input(builder, rows, weight or ONE, head, held)
+    if weight is None and over.most is not None:
+        return _growing_top(node, over, f"the top rows{whose}", builder)
+    head = multiset_header(prefix := prefix_of(keys), columns)
+    held = Held(kind="window_rows", keys=keys, values=columns, about=f"the rows{whose}")
+    given = multiset_input(builder, node.child, weight or ONE, head, held)
 
     results, out_head = (
         stored_rows(builder, "_top", over.columns),
@@ -59,13 +62,31 @@ def window(node: Incremental, operation: Over | Deduplicate, builder: Builder) -
     operator = ChangingWindow(
         evaluate=builder.statement(evaluate),
         top=top,
-        keeps_rows=keeps_rows,
         only_marks=isinstance(operation, Deduplicate) and operation.mark is not None,
     )
     # Nothing feeds the results but the operator.
     return built(
         node, builder, operator, given, multiset_input(builder, results, ONE, out_head, held)
     )
+
+
+def _growing_top(node: Incremental, over: Over, about: str, builder: Builder) -> BuiltOperator:
+    columns, prefix = over.child.columns, prefix_of(over.partition)
+    stored = stored_rows(builder, "", columns)
+    state_input = Held(
+        kind="top_rows", keys=over.partition, values=columns, about=about
+    ).state_input(
+        builder,
+        selected(node.child, [*unkeyed_header(prefix), *columns, literal(None, dt.BIGINT)]),
+        numbered_again(stored, prefix),
+    )
+    used = {id_ for value in over.expressions() for id_ in value.columns()}
+    ranked = {n: column for n, column in enumerate(stored.columns) if column.id in used}
+    [number] = unnamed(dt.BIGINT)
+    narrow = scan_of(f"{builder.name}_ranked", [*ranked.values(), number], stream=False)
+    ranks = selected(_evaluated(over, narrow), [number, over.items[0].column])
+    operator = GrowingTop(ranks=builder.statement(ranks), ranked=tuple(ranked))
+    return built(node, builder, operator, state_input)
 
 
 def _as_top(node: Deduplicate) -> Over:
