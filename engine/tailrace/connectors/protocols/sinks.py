@@ -39,6 +39,8 @@ class Destination:
     supplied: "SinkConnector | None" = field(default=None, repr=False)
     """The connector, if a job made it. Otherwise the spec names it."""
     compile_expression: CompileExpression | None = None
+    checked_version: int | None = None
+    """For a `DataFrame.write`, what `check` returned before the frame's inputs were read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,8 +119,9 @@ class SinkConnector:
     """What an entry point in the group `tailrace.sinks` names."""
 
     sink: Callable[[SinkContext], Sink]
-    check: Callable[[Destination], None] = _nothing
-    """Refuses a query before it starts, or before it replaces a running one. Writes nothing."""
+    check: Callable[[Destination], int | None] = _nothing
+    """Refuses a query before it starts, or before it replaces a running one. Writes nothing. A
+    table format may return the table's version."""
     place: Callable[[Destination], str | None] = _nothing
     """Names the destination, if the sink keeps markers for a guard. Checkpoints store the name."""
     has_rows: Callable[[Destination], bool | None] = _nothing
