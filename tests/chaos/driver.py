@@ -16,6 +16,7 @@ from tailrace.spec.pod_api import Scaling
 def remove_protection():
     """Each sink forgets what it has been given, as an at-least-once sink does."""
     from tailrace.connectors.delta.sink import DeltaSink
+    from tailrace.connectors.delta.transaction import Transaction
     from tailrace.connectors.files import staging
     from tailrace.connectors.kafka.task_producer import TaskProducer
     from tailrace.connectors.postgres.markers import PostgresMarkers
@@ -27,12 +28,8 @@ def remove_protection():
             store.put(f"{uuid.uuid4().hex}.parquet", store.get(file.staged_key))
 
     def add_again(self, batch, parts):
-        adds = [add for part in parts for add in part.value["adds"]]
-        for add in adds:
-            copy = f"{uuid.uuid4().hex}.parquet"
-            self._log.store.put(copy, self._log.store.get(add["path"]))
-            while not self._log.append(batch, [add | {"path": copy}]):
-                self._log.catch_up()
+        adds = [{"add": add} for add in self._copied(batch, parts)]
+        self._log.commit(Transaction("WRITE", {}, adds))
 
     loop.writer_identity = lambda *_: None
     staging.publish, DeltaSink.publish = copy_under_new_names, add_again
