@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import compress, pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -68,13 +70,23 @@ def as_column(kind: str, actions: Sequence[Json]) -> pa.Array:
 
 def as_dicts(column: pa.Array) -> list[Json]:
     """As a commit's JSON would have them."""
-    return [_without_nulls(each) for each in column.to_pylist(maps_as_pydicts="lossy")]
+    found: list[Json] = [{} for _ in range(len(column))]
+    for name, values in zip(column.type.names, column.flatten(), strict=True):
+        if values.null_count < len(values):
+            rows = compress(found, np.asarray(values.is_valid()).tolist())
+            for row, value in zip(rows, _python(values.drop_null()), strict=True):
+                row[name] = value
+    return found
 
 
-def _without_nulls(action: Json) -> Json:
-    if vector := action.get("deletionVector"):
-        action["deletionVector"] = _without_nulls(vector)
-    return {name: value for name, value in action.items() if value is not None}
+def _python(values: pa.Array) -> list[Any]:
+    """Many times quicker than `to_pylist` for structs and maps. None of the values is null."""
+    if pa.types.is_struct(values.type):
+        return as_dicts(values)
+    if not pa.types.is_map(values.type):
+        return list(values.to_pylist())
+    pairs = list(zip(values.keys.to_pylist(), values.items.to_pylist(), strict=True))
+    return [dict(pairs[start:end]) for start, end in pairwise(values.offsets.to_pylist())]
 
 
 def read_checkpoint(

@@ -10,7 +10,7 @@ from tailrace.checkpoint.records import Json
 from tailrace.connectors.compaction import Candidate, packed
 from tailrace.connectors.delta import columns, settings
 from tailrace.connectors.delta.actions import removal, stored_rows
-from tailrace.connectors.delta.layout import require_writable
+from tailrace.connectors.delta.layout import TableLayout, naming, require_writable
 from tailrace.connectors.delta.pieces import read_pieces
 from tailrace.connectors.delta.scan import FileScan
 from tailrace.connectors.delta.skipping import bounds
@@ -71,6 +71,8 @@ def rewrite(
 ) -> list[Json]:
     """Replaces each group of one partition's files, all in one commit, and returns the new ones."""
     require_writable(snapshot)
+    with naming(snapshot.folder):
+        TableLayout.of(snapshot).require_plain_types()
     added = [add for group in groups for add in _merged(snapshot, group, keys, is_automatic)]
     removed = [add for group in groups for add in group]
     names = json.dumps([key.name for key in keys], ensure_ascii=False)
@@ -139,7 +141,7 @@ def clustering_columns(snapshot: Snapshot) -> list[str]:
     domain = snapshot.domains.get("delta.clustering", {}).get("configuration") or "{}"
     mode, found = columns.mapping_mode(snapshot), []
     for path in json.loads(domain).get("clusteringColumns", ()):
-        kind, names = snapshot.struct, []
+        kind, names = snapshot.struct, list[str]()
         for part in path:
             field = next(f for f in kind["fields"] if columns.physical_name(f, mode) == part)
             kind, names = field["type"], [*names, field["name"]]

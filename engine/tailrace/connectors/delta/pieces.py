@@ -76,8 +76,8 @@ def _implied_changes(commit: Commit) -> list[Json]:
             continue
         for change, more, fewer in (("delete", new, old), ("insert", old, new)):
             if vector := more.get("deletionVector"):
-                before = fewer.get("deletionVector")
-                pieces.append(new | {"change": change, "deletionVector": vector, "before": before})
+                vectors = {"deletionVector": vector, "before": fewer.get("deletionVector")}
+                pieces.append({**new, **vectors, "change": change})
     return pieces
 
 

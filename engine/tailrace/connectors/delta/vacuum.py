@@ -10,20 +10,28 @@ import pyarrow.compute as pc
 from tailrace.connectors.delta import deletion_vectors, replay, settings
 from tailrace.connectors.delta.actions import now_ms
 from tailrace.connectors.delta.folder import TableFolder
-from tailrace.connectors.delta.layout import require_writable
+from tailrace.connectors.delta.layout import naming
+from tailrace.connectors.delta.protocol_versions import require_writable
 from tailrace.connectors.delta.snapshot import Snapshot
 from tailrace.connectors.delta.transaction import Transaction, commit
 from tailrace.errors import Refused
 from tailrace.storage import FileStatus
 
 _HOUR_MS = 3_600_000
+_WITHOUT_FILES = {
+    *("rowTracking", "materializePartitionColumns"),
+    *("variantShredding", "variantShredding-preview", "collations", "collations-preview"),
+}
+"""Features that we cannot write rows for, but that keep no files of their own."""
 
 
 def vacuum(
     snapshot: Snapshot, retain_hours: float | None, *, dry_run: bool, is_checked: bool
 ) -> list[str]:
     """The keys of the files that it has deleted, or would."""
-    require_writable(snapshot)
+    with naming(snapshot.folder):
+        features = {*(snapshot.protocol.get("writerFeatures") or ())} - _WITHOUT_FILES
+        require_writable(snapshot.protocol["minWriterVersion"], features)
     own_ms = settings.file_retention_ms(snapshot.settings)
     retain_ms = own_ms if retain_hours is None else int(retain_hours * _HOUR_MS)
     if retain_ms < 0:
