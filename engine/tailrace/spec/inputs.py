@@ -67,8 +67,8 @@ class Input(HasConnector[SourceOptions]):
     """How records are encoded. By default `json` if there is a schema, else `text`."""
     columns: str | None = Field(default=None, alias="schema", max_length=MAX_SQL_CHARS)
     """Columns in Spark's DDL, such as `id INT, tags ARRAY<STRING>`. Text has one column,
-    `value`, and needs no schema. The schema can be inferred for files, Avro in Kafka and PostgreSQL
-    tables. A source's inferred schema is kept in the checkpoint."""
+    `value`, and needs no schema. The schema can be inferred for files, for Kafka with a registry,
+    and for a database's tables. A source's inferred schema is kept in the checkpoint."""
     csv: CsvInput = CsvInput()
     """Options for `format: csv`."""
     json_options: JsonInput = Field(default=JsonInput(), alias="json")
@@ -100,7 +100,7 @@ class Input(HasConnector[SourceOptions]):
     @property
     def finds_schema(self) -> bool:
         """Whether the connector is asked for the columns."""
-        return not self.columns and self.options.has_own_schema(self.format_name)
+        return not self.columns and self.options.finds_schema(self.format_name)
 
     @model_validator(mode="after")
     def _options_fit_format(self) -> Self:

@@ -51,6 +51,10 @@ class SourceOptions(ConnectorOptions):
         """Whether the columns can be found out, if the manifest gives none."""
         return False
 
+    def finds_schema(self, format_name: str) -> bool:
+        """The same, where that depends on the options."""
+        return self.has_own_schema(format_name)
+
     def listening_port(self) -> int | None:
         return None
 
