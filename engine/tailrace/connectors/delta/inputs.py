@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from tailrace.connectors.delta.columns import columns_of
 from tailrace.connectors.delta.folder import TableFolder
 from tailrace.connectors.delta.pieces import CHANGE_COLUMNS
-from tailrace.connectors.delta.snapshot import Snapshot, existing
+from tailrace.connectors.delta.pinning import pinned_or_newest
+from tailrace.connectors.delta.snapshot import Snapshot
 from tailrace.connectors.delta.versions import instant_ms, travel
 from tailrace.datatypes import Field, Type
 from tailrace.datatypes.ddl import as_ddl
@@ -17,7 +18,7 @@ from tailrace.storage import Storage
 
 def chosen_snapshot(options: DeltaInput, storage: Storage) -> Snapshot:
     """The newest, unless the options ask for another."""
-    newest = existing(TableFolder.at(options.path, storage))
+    newest = pinned_or_newest(TableFolder.at(options.path, storage))
     if not isinstance(options, DeltaTable):
         return newest
     time = options.timestamp_as_of
