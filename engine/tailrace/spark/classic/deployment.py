@@ -22,12 +22,14 @@ _BUILT_IN = re.compile(
     r"|^(io.delta[:_])?delta-|postgresql|mysql|mariadb"
     r"|iceberg-|hadoop-|aws-java-sdk|awssdk|^org.apache.spark:"
     r"|(elastic|open)search-(spark|hadoop)|spark-redis|jedis|gcs-connector|azure-storage"
+    r"|mongo|bson|cassandra|java-driver|jsr166e"
 )
 """Jars whose work Tailrace does itself."""
 _OF_OLDER_SPARK = re.compile(
     r"org\.apache\.spark:[^:]+:[23]\..*|(org\.apache\.spark_)?spark-"
     r"(sql-kafka-0-10|token-provider-kafka-0-10|streaming-(kafka|kinesis)[\w-]*|avro|protobuf)"
     r"_2\.1\d-[23]\..*jar"
+    r"|.*(mongo-spark|spark-cassandra)-connector[\w-]*_2\.1[12]\b.*"  # Spark 4 needs Scala 2.13.
 )
 
 
