@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from tailrace.catalog.manifests import name_tables
 from tailrace.checkpoint.records import Commit, Offsets, Run, Slice
 from tailrace.connectors.protocols.sources import AwaitsWriters
 from tailrace.dataflow.messages import Report
@@ -65,6 +66,7 @@ class BatchLoop:
         self._log, metadata = take_over(
             launch, self.program.shape, self.program.starting_point, self.notices.warn
         )
+        name_tables(launch.new_tables, launch.storage)
         identity = writer_identity(launch, metadata.query_id, metadata.origin, self.require_owner)
         self.job = launch.job(metadata.query_id, identity.signature if identity else None)
         self.work = self.program.begin(self.job)
