@@ -123,11 +123,11 @@ class DeclaredInput:
                 )
                 value = resolver.per_row(trees[name], "a computed column")
                 relation = _with_column(relation, NamedExpr.named(value, name))
-            if key := self.spec.primary_key:
-                relation = with_primary_key(relation, key, f"{self.field}.primaryKey")
             if watermark := self.spec.watermark:
                 place = f"{self.field}.watermark.column"
                 relation = watermarked(relation, self.spec.name, watermark, place)
+            if key := self.spec.primary_key:
+                relation = with_primary_key(relation, key, f"{self.field}.primaryKey")
             if duplicates := self.spec.drop_duplicates:
                 delay_us = duration_us(watermark.delay) if watermark else None
                 place = f"{self.field}.dropDuplicates"

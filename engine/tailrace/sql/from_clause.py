@@ -20,6 +20,7 @@ from tailrace.sql.scope import Relation, ScopeColumn
 from tailrace.sql.select_list import generator_name
 from tailrace.sql.set_operations import union_all
 from tailrace.sql.table_functions import lateral_join, per_row_argument, table_function
+from tailrace.sql.temporal_joins import is_temporal, temporal_join
 from tailrace.sql.unread import mark_as_read
 
 MAX_TABLE_READS = 2_000
@@ -39,6 +40,10 @@ def extended(context: QueryContext, left: Relation, step: exp.Expr) -> Relation:
         return _lateral_view(context, left, step)
     if isinstance(step.this, exp.Lateral):
         return _lateral_join(context, left, step)
+    if is_temporal(step):
+        (table := step.this.copy()).set("version", None)
+        mark_as_read(step.this)
+        return temporal_join(left, _source(context, table), step, context.resolver(left))
     return join(left, _source(context, step.this), step, context.resolver(left))
 
 
