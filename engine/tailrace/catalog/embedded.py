@@ -86,8 +86,11 @@ class EmbeddedCatalog(Catalog):
             raise TableExists(f"{namespace[0]}.{name}")
         if found and found.format != definition.format:
             raise Refused(f"{name} is a {found.format} table. To change its format, drop it first.")
-        location = definition.location or (found.location if found else self.place(namespace, name))
-        is_same = found is not None and found.location == location
+        # A name that has no files yet, or any more, keeps the location that it was given.
+        has_place = old and (found or (old.format == definition.format and not old.is_managed))
+        before = self._url(old.location) if old and has_place else None
+        location = definition.location or before or self.place(namespace, name)
+        is_same = location == before
         is_managed = old.is_managed if old and is_same else not definition.location
         register = partial(self._register, namespace, name, old=old, is_managed=is_managed)
         definition, storage = _at(definition, location), self._storage_at(location)

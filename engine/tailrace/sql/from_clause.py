@@ -96,6 +96,8 @@ def _all_rows(context: QueryContext, source: exp.Expr) -> Relation:
 def _table(context: QueryContext, source: exp.Expr) -> Relation:
     assert isinstance(source, exp.Table)
     parts, version = [part.name for part in source.parts], source.args.get("version")
+    if isinstance(outer := source.args.get("catalog"), exp.Dot):  # `parts` only walks it.
+        mark_as_read(outer)
     known = context.tables.get((name := ".".join(parts)).lower())
     if not known and name.lower() == "stream" and source.alias.lower() in context.tables:
         raise context.text.unsupported(source, "the keyword STREAM")

@@ -84,7 +84,7 @@ def execute(planner: ConnectPlanner, wanted: object, sql: Planner) -> Message:
         case maintenance.History(table, limit):
             return arrow_relation(target_table(session, table).history(limit))
         case maintenance.Detail(table):
-            return arrow_relation(target_table(session, table).detail())
+            return arrow_relation(maintaining.detail(session, table))
         case maintenance.Optimize():
             return arrow_relation(maintaining.optimize(planner, sql, wanted))
         case maintenance.Vacuum():

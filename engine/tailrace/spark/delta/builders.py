@@ -85,7 +85,7 @@ class TableBuilder:
             "TBLPROPERTIES": _bracketed(pairs),
         }
         rest = " ".join(f"{word} {text}" for word, text in clauses.items() if text)
-        self._spark.sql(f"{self._statement} {name} {rest}")
+        self._spark.sql(f"{self._statement} IDENTIFIER(?) {rest}", [name])
         return name
 
 
@@ -118,4 +118,4 @@ class DeltaOptimizeBuilder:
 
     def _run(self, last: str) -> Any:
         where = f"WHERE {' AND '.join(self._filters)}" if self._filters else ""
-        return self._spark.sql(f"OPTIMIZE {self._name} {where} {last}")
+        return self._spark.sql(f"OPTIMIZE IDENTIFIER(?) {where} {last}", [self._name])

@@ -34,7 +34,7 @@ class DeltaTable:
     @classmethod
     def forName(cls, sparkSession: Any, tableOrViewName: str) -> "DeltaTable":
         name = sql_name(tableOrViewName)
-        facts = sparkSession.sql(f"DESCRIBE EXTENDED {name}").collect()
+        facts = sparkSession.sql("DESCRIBE EXTENDED IDENTIFIER(?)", [name]).collect()
         last = {row[0]: row[1] for row in facts if row[2] == ""}
         if last.get("Provider") != "delta":
             raise _not_delta(tableOrViewName)
@@ -124,7 +124,7 @@ class DeltaTable:
     clone = cloneAtVersion = cloneAtTimestamp = dropFeatureSupport = generate
 
     def _sql(self, statement: str, rest: str = "") -> Any:
-        return self._spark.sql(f"{statement} {self._target.name} {rest}")
+        return self._spark.sql(f"{statement} IDENTIFIER(?) {rest}", [self._target.name])
 
 
 class DeltaTableBuilder(TableBuilder):

@@ -35,25 +35,40 @@ from tailrace.sql.parser.table_definitions import CreateTable
 from tailrace.sql.scope import Relation
 
 
-def create_table(planner: ConnectPlanner, wanted: CreateTable) -> Table:
-    """An empty table, or a name for the rows that are at its location."""
+def create_table(planner: ConnectPlanner, wanted: CreateTable) -> None:
+    """An empty table, or a name for the rows that are at its location, or will be."""
     name, found = _looked_up(planner.session, wanted)
     if found and wanted.if_missing:
-        return found
+        return
     definition = definition_of(planner, wanted, name, found)
-    if not found and (there := adopted(planner.session, name, definition, wanted.replaces)):
-        if not (wanted.replaces and definition.columns):
-            return there
-    elif not definition.columns:
+    is_there = not found and adopted(planner.session, name, definition, wanted.replaces)
+    if is_there and not (wanted.replaces and definition.columns):
+        return
+    if not definition.columns and not found and _reserved(name, definition):
+        return
+    if not definition.columns:
         definition = _with_inferred_columns(planner, definition)
     try:
         table = name.create(_checked(planner, definition), replaces=wanted.replaces)
     except TableExists:
-        if wanted.if_missing and (found := name.find()):
-            return found
+        if wanted.if_missing:
+            return
         raise
     planner.session.drop_cached_rows(table.location)
-    return table
+
+
+def _reserved(name: TableName, table: TableDefinition) -> bool:
+    """A Delta table with no columns is only a name, until the first write brings them."""
+    if table.format != "delta" or table.properties or table.partitioning:
+        return False
+    if isinstance(name, NamedTable) and isinstance(catalog := name.catalog, EmbeddedCatalog):
+        if not (location := table.location):
+            catalog.require_free(location := catalog.place(name.namespace, name.name), "delta")
+        catalog.add_name(
+            name.namespace, name.name, "delta", location, is_managed=not table.location
+        )
+        return True
+    return False
 
 
 def create_with_rows(

@@ -1,5 +1,6 @@
 """ALTER TABLE, OPTIMIZE, VACUUM, RESTORE and CALL."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -64,6 +65,13 @@ def rename(session: ClientSession, wanted: RenameTable) -> None:
     if new.find() or view_named(session, wanted.new_name):
         raise TableExists(str(new))
     old.catalog.rename_table(old.namespace, old.name, new.namespace, new.name)
+
+
+def detail(session: ClientSession, parts: Sequence[str]) -> pa.Table:
+    facts = target_table(session, parts).detail()
+    if isinstance(name := session.catalogs.resolve(parts), NamedTable):
+        return facts.set_column(facts.schema.get_field_index("name"), "name", [[str(name)]])
+    return facts
 
 
 def optimize(planner: ConnectPlanner, sql: Planner, wanted: maintenance.Optimize) -> pa.Table:

@@ -24,6 +24,8 @@ def arrow_relation(rows: pa.Table) -> Message:
 
 
 def counts_relation(counts: Mapping[str, int]) -> Message:
+    if not counts:
+        return no_result()
     return local_relation(", ".join(f"{name} bigint" for name in counts), [list(counts.values())])
 
 

@@ -106,7 +106,8 @@ def _table_for(planner: ConnectPlanner, wanted: CreateTable, frame: Relation) ->
     if there := creating.adopted(planner.session, name, definition, is_replaced=True):
         return there
     columns = [ColumnDefinition(column.name, column.type) for column in frame.shown()]
-    return creating.create_table(planner, replace(wanted, columns=columns, if_missing=True))
+    creating.create_table(planner, replace(wanted, columns=columns, if_missing=True))
+    return planner.session.catalogs.table(wanted.name)
 
 
 def _require_same(session: ClientSession, table: Table, wanted: CreateTable) -> None:

@@ -86,7 +86,7 @@ def change(
     target = row_changes.Target(row_changes.opener(planner.session, table), alias)
     counts = row_changes.change_rows(planner, target, wanted, context)
     planner.session.drop_cached_rows(table.location)
-    return counts
+    return counts if table.format == "delta" else {}  # As in Spark.
 
 
 def run_change(planner: ConnectPlanner, sql: Planner, statement: ChangeRows) -> dict[str, int]:
