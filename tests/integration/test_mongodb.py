@@ -3,10 +3,10 @@ import time
 from datetime import datetime
 
 import pytest
-from bson import ObjectId
+from bson import Int64, ObjectId
 from pyspark.errors import PySparkException
 from tailrace.connectors.keyed import lease, sink
-from tailrace.connectors.mongodb import store
+from tailrace.connectors.mongodb.collection import MongoCollection
 from tailrace.errors import BadInput, QueryError, Refused, Unavailable
 
 from tests.support.keyed import Driven
@@ -110,6 +110,16 @@ def test_an_update_keeps_other_fields_and_adds_up_rows_in_order(driven, collecti
     assert [(type(each["_id"]), each["x"]) for each in others] == [(ObjectId, 3)] * 2
 
 
+def test_new_ids_are_inserted_and_others_replaced(driven, collection):
+    collection.insert_many([{"_id": 3, "v": 0}, {"_id": Int64(4), "v": 0}])
+    query = driven("_id INT, v INT")
+    query.write([(n, 1) for n in range(30)])
+    assert {each["v"] for each in held(collection)} == {1}
+    query.write([(n, 2) for n in range(20, 50)])
+    query.replay()
+    assert {d["_id"]: d["v"] for d in held(collection)} == {n: 1 + (n >= 20) for n in range(50)}
+
+
 def test_changes_replace_and_delete(driven, collection):
     query = driven(mode="changes", changes_by=["k"])
     query.write([("a", 1, False), (None, 2, False)], [("b", 3, False), ("c", 4, False)])
@@ -132,17 +142,17 @@ def test_complete_mode_keeps_the_indexes(driven, collection):
 def test_the_server_turns_away_a_request_that_was_held_up(
     driven, collection, monkeypatch, is_deleted
 ):
-    query, expiring = driven("_id STRING, v INT", "changes", ["_id"]), store.expiring
+    query, expiring = driven("_id STRING, v INT", "changes", ["_id"]), MongoCollection.expiring
     late = query.commit([("a", 1, is_deleted)])
 
-    def pausing(client, deadline):
-        fields = expiring(client, deadline)
-        monkeypatch.setattr(store, "expiring", expiring)
+    def pausing(self, deadline):
+        fields = expiring(self, deadline)
+        monkeypatch.setattr(MongoCollection, "expiring", expiring)
         query.replay()
         query.write([("a", 2, False)])
         return fields
 
-    monkeypatch.setattr(store, "expiring", pausing)
+    monkeypatch.setattr(MongoCollection, "expiring", pausing)
     late()
     assert held(collection) == [{"_id": "a", "v": 2}]
 
@@ -217,6 +227,10 @@ def test_pyspark_takes_both_connectors_options(spark, mongodb, caplog):
     assert held(old, "_id") == [{"k": "a", "v": 1, "w": 2}, {"k": "a", "v": 3}]
     spark.range(1).write.format("com.mongodb.spark.sql.DefaultSource").save(mode="overwrite")
     assert held(old, "_id") == [{"id": 0}]
+    spark.range(5).write.format("mongo").save(mode="ignore")
+    with pytest.raises(PySparkException, match="has rows"):
+        spark.range(5).write.format("mongo").save()
+    assert old.count_documents({}) == 1
     assert not [each for each in caplog.records if each.levelno >= logging.WARNING]
     with pytest.raises(PySparkException, match="percent-encoded") as caught:
         spark.range(1).write.format("mongodb").mode("append").save(uri="mongodb://u:se/cret@h")

@@ -1,11 +1,9 @@
 """Connecting to MongoDB, and telling transient failures from permanent ones."""
 
 import re
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any
 
 from pymongo import MongoClient, errors
@@ -23,29 +21,14 @@ Client = MongoClient[Document]
 _TRANSIENT = {6, 7, 24, 50, 63, 64, 89, 91, 112, 133, 134, 150, 175, 189, 262, 365, 462, 9001}
 _TRANSIENT |= {10107, 11600, 11601, 11602, 13388, 13435, 13436, 14031, 16500}
 _LOGIN_FAILED, _UNAUTHORIZED = 18, 13
-_LATE = "past its deadline"
-_WIRE_VERSION_WITH_LET = 13
+LATE = "past its deadline"
+"""A late command fails to convert this text to a number."""
 _TIMEOUTS_MS = {"serverSelectionTimeoutMS": 5000, "socketTimeoutMS": 120_000}
 _CLIENTS = Clients[Client](MongoClient.close)
 
 
 def is_transient(error: Document) -> bool:
-    return error.get("code") in _TRANSIENT or f"'{_LATE}'" in error.get("errmsg", "")
-
-
-def write_concern(client: Client) -> Document:
-    """A write counts once it would survive a crash or an election, unless the URI asks for less."""
-    concern = {"w": "majority", "j": True, "wtimeout": 60_000} | client.write_concern.document
-    return concern | {"w": concern["w"] or 1}
-
-
-def expiring(client: Client, deadline: float) -> Document:
-    """Fields that make an update or a delete fail if it begins after the deadline."""
-    hello = client.admin.command("hello")
-    if hello["maxWireVersion"] < _WIRE_VERSION_WITH_LET:
-        return {}
-    end = hello["localTime"] + timedelta(seconds=deadline - time.monotonic())
-    return {"let": {"onTime": {"$toInt": {"$cond": [{"$lt": ["$$NOW", end]}, "1", _LATE]}}}}
+    return error.get("code") in _TRANSIENT or f"'{LATE}'" in error.get("errmsg", "")
 
 
 class MongoServer:
