@@ -37,7 +37,7 @@ def index():
 @pytest.fixture
 def sink_with(server, index, monkeypatch):
     monkeypatch.setattr(lease, "LEASE_S", 0.2)
-    for name, value in server.variables().items():
+    for name, value in server.variables.items():
         monkeypatch.setenv(name, value)
     return lambda **options: server.sink(**{"index": index} | options)
 
@@ -167,11 +167,16 @@ def test_a_blocked_index_is_an_outage_and_a_large_request_is_halved(
 
 
 def test_a_given_document_stays_one_document(driven, server, index):
-    each = driven("j STRING", document="j")
+    each = driven("j STRING", document="j", key=["v"])
     with pytest.raises(BadInput, match="not a JSON object"):
         each.commit([('{}\n{"delete": {"_id": "1"}}',)])
     each.write([('{"v":\n 1}',)])
-    assert list(values(server, index).values()) == [1]
+    assert values(server, index) == {"1": 1}
+
+
+def test_a_field_of_a_struct_may_be_the_key(driven, server, index):
+    driven("s STRUCT<a INT, b STRING>", key=["s.b"]).write([({"a": 1, "b": "x"},)])
+    assert server.documents(index) == {"x": {"s": {"a": 1, "b": "x"}}}
 
 
 def test_mistakes_are_named_before_a_row_is_written(driven, server, index):

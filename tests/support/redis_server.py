@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import ExitStack, contextmanager, suppress
+from typing import ClassVar
 
 import redis
 
@@ -25,6 +26,7 @@ def install():
 
 class Redis(Server):
     password = "redis-test-secret"
+    variables: ClassVar = {"REDIS_PASSWORD": password}
 
     def __init__(self, folder, **settings):
         super().__init__(folder)

@@ -64,6 +64,7 @@ class _SearchServer(Server):
         own = {"hosts": [f"127.0.0.1:{self.port}"], "tls": {"enabled": bool(self.certificate)}}
         return {self.kind: own | options}
 
+    @property
     def variables(self):
         given = {"USER": self.user, "PASSWORD": self.password, "CA_CERT": self.certificate}
         return {f"{self.kind.upper()}_{name}": value for name, value in given.items() if value}

@@ -17,5 +17,5 @@ def joined(bed, kind=OpenSearch):
 
     with kind(bed.folder).running() as server:
         server.call("PUT", "/rows", {"settings": {"max_result_window": _MOST_ROWS}})
-        sink, variables = server.sink(index="rows"), server.variables()
+        sink, variables = server.sink(index="rows"), server.variables
         yield Joined(sink=sink, read=read, variables=variables, server=server)

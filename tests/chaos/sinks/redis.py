@@ -26,6 +26,6 @@ def joined(bed):
         yield Joined(
             sink={"redis": {"host": "127.0.0.1", "port": server.port, "table": "rows"}},
             read=read,
-            variables={"REDIS_PASSWORD": server.password},
+            variables=server.variables,
             server=server,
         )

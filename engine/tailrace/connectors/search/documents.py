@@ -1,6 +1,7 @@
 """Rows as the parts of a bulk request: what names each document, and its JSON."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from tailrace.connectors.keyed.keys import key_of, require_whole_keys
 from tailrace.connectors.keyed.store import KEY
 from tailrace.connectors.keyed.texts import DocumentWriter, Texts, instants_of, require_textual
 from tailrace.connectors.protocols.sinks import Destination
+from tailrace.connectors.search.inner_fields import inner_fields
 from tailrace.datatypes import Field
 from tailrace.errors import BadInput, Refused, excerpt, suggest
 from tailrace.formats import time_formatter
@@ -37,6 +39,10 @@ class Documents:
             options.check_mode(destination.output_mode)
         except ValueError as error:
             raise Refused(f"Cannot write to {place}: {error}") from None
+        own, placeholders = destination.columns, PLACEHOLDER.findall(options.index)
+        named = [*options.key, options.routing, options.version, *dict(placeholders)]
+        self._inner = inner_fields(filter(None, named), own, options.document)
+        destination = replace(destination, columns=(*own, *self._inner))
         self._columns = {column.name: column for column in destination.columns}
         self._place, self._has_changes = place, destination.output_mode == "changes"
         self._has_millis = is_sparks = options.times == "epochMillis"
@@ -48,7 +54,7 @@ class Documents:
         self._document = self._named("document", options.document, dt.STRING)
         self._in_index = {
             name: self._need("index", name, *(_TIMES if pattern else ()))
-            for name, pattern in PLACEHOLDER.findall(options.index)
+            for name, pattern in placeholders
         }
         naming = [*self._in_index.values(), *filter(None, [self._routing])]
         if self._has_changes and (loose := next((c for c in naming if c not in self.key), None)):
@@ -60,7 +66,9 @@ class Documents:
         require_textual([*self.key, *naming, *self.fields], place)
 
     def encode(self, rows: pa.Table, is_deleted: np.ndarray) -> pa.Table:
-        count, columns = rows.num_rows, {}
+        for field, extract in self._inner.items():
+            rows = rows.append_column(field.name, extract(rows))
+        count, columns = rows.num_rows, {SOURCE: self._sources(rows, is_deleted)}
         members: list[Piece] = []
         if self._in_index:
             columns[INDEX] = self._indices(rows)
@@ -72,7 +80,7 @@ class Documents:
         columns[KEY if self.key else PLACE] = joined(members, count)
         if self._version:
             columns[VERSION] = self._versions(rows[self._version.name].combine_chunks())
-        return pa.table(columns | {SOURCE: self._sources(rows, is_deleted)})
+        return pa.table(columns)
 
     def _named(self, option: str, name: str | None, *kinds: dt.Type) -> Field | None:
         return self._need(option, name, *kinds) if name else None
@@ -90,6 +98,7 @@ class Documents:
             return []
         left_out = {self._need("exclude", name).name for name in self._options.exclude}
         left_out |= {column.name for column in naming if column.name in _METADATA}
+        left_out |= {field.name for field in self._inner}
         fields = [column for name, column in self._columns.items() if name not in left_out]
         if own := next((each.name for each in fields if each.name in _METADATA), None):
             raise Refused(

@@ -149,9 +149,12 @@ def _operation(write: Write, given: _Given) -> Fields:
 def _document(write: Write, given: _Given) -> Fields:
     columns = write.frame.shown()
     names, nested = [c.name for c in columns], [c.name for c in columns if c.type.is_nested]
+    is_json = given.flag("input.json")
 
     def matching(option: str) -> list[str] | None:
         patterns = [each.strip() for each in given.take(option).split(",") if each.strip()]
+        if patterns and is_json:
+            raise QueryError(f"{given.prefix}{option} is only for columns. Remove it.")
         for pattern in patterns:
             outer, dot, _ = pattern.partition(".")
             if (dot or outer.startswith("*")) and any(fnmatchcase(n, outer) for n in nested):
@@ -159,7 +162,6 @@ def _document(write: Write, given: _Given) -> Fields:
         return [n for n in names if any(fnmatchcase(n, p) for p in patterns)] if patterns else None
 
     included, excluded = matching("mapping.include"), matching("mapping.exclude") or []
-    is_json = given.flag("input.json")
     if is_json and len(names) != 1:
         raise QueryError(f"with {given.prefix}input.json, the frame must have one column.")
     return {

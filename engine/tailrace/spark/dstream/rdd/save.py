@@ -12,6 +12,7 @@ from tailrace.errors import Refused
 from tailrace.spark.dstream.rdd import hadoop
 from tailrace.spark.dstream.rdd.file_inputs import opened
 from tailrace.spark.dstream.rdd.pairs import Pairs
+from tailrace.spark.dstream.rdd.search_output import OUTPUT_FORMATS, save_documents
 from tailrace.storage import Storage
 
 T = TypeVar("T")
@@ -71,7 +72,10 @@ class RDD(Pairs[T]):
         compressionCodecClass: str | None = None,
     ) -> None:
         java = compressionCodecClass, keyConverter, valueConverter
-        self._save(path, hadoop_format(outputFormatClass, *java))
+        if outputFormatClass in OUTPUT_FORMATS and not any(java):
+            save_documents(self, outputFormatClass, conf or {})
+        else:
+            self._save(path, hadoop_format(outputFormatClass, *java))
 
     saveAsNewAPIHadoopFile = saveAsHadoopFile
 
