@@ -37,7 +37,9 @@ _TRANSACTION = "spark.databricks.delta.write.txn"
 _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 _LOGIN = re.compile(r"://[^/@\s]*:[^/@\s]*@|;authorization=")
 """Credentials in a URL, which Spark's own pattern misses."""
-_CLOUD_KEY = re.compile(r"fs\.azure\.(account\.key\b|sas\.)|\.private\.key$")
+_CLOUD_KEY = re.compile(
+    r"fs\.azure\.(account\.key\b|sas\.)|\.(private\.key|pass|redis\.auth|[Aa]uthorization)$"
+)
 """Settings that hold a key, which Spark's own pattern misses too."""
 _REFERENCE = re.compile(r"\$\{(?:(\w{1,32}):)?(\S{1,256}?)\}")
 _DEFAULTS = SPARKS_DEFAULTS | {
