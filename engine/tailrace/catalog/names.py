@@ -194,10 +194,9 @@ class Catalogs:
         return self.catalog(self.current_catalog).namespace_properties((first,)) is None
 
     def _warehouse(self, name: str) -> str:
-        settings = self._settings()
-        own = settings.get(f"{_PREFIX}{name}.warehouse", "")
-        usual = settings.get(WAREHOUSE, DEFAULT_WAREHOUSE) if name == SESSION_CATALOG else "."
-        return own if own.startswith(("s3:", "s3a:")) else usual
+        """An Iceberg catalog may bring its own keys, so the machine need not have any for it."""
+        usual = self._settings().get(WAREHOUSE, DEFAULT_WAREHOUSE)
+        return usual if name == SESSION_CATALOG else "."
 
     def _open(self, name: str) -> Catalog:
         settings, prefix = self._settings(), f"{_PREFIX}{name}."
