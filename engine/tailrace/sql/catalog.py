@@ -73,7 +73,8 @@ class DeclaredInput:
     def prunes_fields(self) -> bool:
         """Whether its structs can be read in part. Where a bad field would set its record aside
         or fill `_corrupt_record`, all fields count."""
-        if self.supplied or not self.spec.files or not any(f.type.is_nested for f in self.schema):
+        has_files = self.spec.files or self.spec.options.is_table_format
+        if self.supplied or not has_files or not any(f.type.is_nested for f in self.schema):
             return False
         shows_bad = any(field.name == CORRUPT_RECORD for field in self.schema)
         keeps_bad = self.spec.on_bad_record == "permissive" and not shows_bad
