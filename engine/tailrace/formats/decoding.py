@@ -47,6 +47,9 @@ class Request:
     wanted: tuple[tuple[Field, tuple[str, ...]], ...] = ()
     """A row with any other value in such a field may be skipped. It must be counted, and reported
     if its record is bad."""
+    limits: tuple[tuple[Field, str, tuple[Any, ...]], ...] = ()
+    """For a static table: a field, an operator from `<` to `>`, and constants as a `Literal` holds
+    them. A row may be skipped unless that comparison is true with one of the constants."""
     finds_mismatches: bool = True
     """If not, a record need not count as bad just because a field does not fit its type."""
     permissive: bool = False
