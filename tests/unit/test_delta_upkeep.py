@@ -89,20 +89,22 @@ def test_optimize_merges_the_chosen_partitions_and_vacuum_takes_only_what_is_unu
     assert table.optimize(None, [])["metrics"][0]["numFilesRemoved"].as_py() == 2
     assert table.optimize(None, [])["metrics"][0]["numFilesRemoved"].as_py() == 0
     outside = folder.storage.open("outside")
-    for store, key in [(folder.store, "_checkpoint/a"), (folder.store, "p=0/left"), (outside, "a")]:
-        store.put(key, b"1")
+    spared = {"_hidden/a.parquet", "checkpoint/state", "inner/a.parquet", "inner/_delta_log/0"}
+    for key in (*spared, "p=0/left.parquet"):
+        folder.store.put(key, b"1")
+    outside.put("a.parquet", b"1")
     Path(folder.url, "link").symlink_to(outside.url)
     for entry in folder.store.entries():
         os.utime(f"{folder.url}/{entry.key}", (1, 1))
     assert table.vacuum(None, dry_run=True, is_checked=True).to_pydict() == {
-        "path": [f"file:{folder.url}/p=0/left"]
+        "path": [f"file:{folder.url}/p=0/left.parquet"]
     }
     with pytest.raises(Refused, match="keeps files for 168 hours"):
         table.vacuum(0, dry_run=False, is_checked=True)
     time.sleep(0.002)
     table.vacuum(0, dry_run=False, is_checked=False)
-    left = [entry.key for entry in folder.store.entries() if "_delta_log" not in entry.key]
-    assert len(left) == 4 and {"_checkpoint/a", "link/a"} < set(left)
+    left = [entry.key for entry in folder.store.entries() if not entry.key.startswith("_delta")]
+    assert len(left) == 7 and {*spared, "link/a.parquet"} < set(left)
     assert keys(folder) == [0, 1, 2, 3]
     with pytest.raises(Refused, match="cannot be restored"):
         table.restore(version=1, timestamp_us=None)

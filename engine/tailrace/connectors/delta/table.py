@@ -1,8 +1,9 @@
 """A Delta table as a static one: a version, or a range of the change data feed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 
 import pyarrow as pa
 
@@ -13,13 +14,17 @@ from tailrace.connectors.delta.inputs import chosen_snapshot, require_columns
 from tailrace.connectors.delta.replay import VersionExpired, commits_between
 from tailrace.connectors.delta.scan import FileScan
 from tailrace.connectors.delta.schema_changes import schema_changes
+from tailrace.connectors.delta.skipping import bounds
 from tailrace.connectors.delta.snapshot import Snapshot, at_version
 from tailrace.connectors.delta.versions import Timeline, instant_ms
+from tailrace.connectors.file_limits import may_compare
+from tailrace.connectors.mutable.skipping import is_bounded
 from tailrace.connectors.protocols.tables import (
     TableVersion,
     prefers_whole_read,
     require_table_size,
 )
+from tailrace.datatypes.zone import in_zone
 from tailrace.errors import Refused
 from tailrace.formats.decoding import Request
 from tailrace.spec.connectors.delta_inputs import DeltaTable
@@ -47,7 +52,7 @@ class _Split:
 def split_table(spec: Table, storage: Storage, request: Request, target_bytes: int) -> list[_Split]:
     options = spec.options_as(DeltaTable)
     snapshot = _snapshot(options, storage, request)
-    sized = [(p, _decoded_size(p, snapshot, request)) for p in _files(snapshot, options)]
+    sized = [(p, _decoded_size(p, snapshot, request)) for p in _files(snapshot, options, request)]
     if prefers_whole_read(spec, sum(size for _, size in sized)):
         return []
     scan, splits, held, held_bytes = FileScan.of(snapshot, request), [], list[Json](), 0
@@ -76,7 +81,7 @@ def read_table(
     if isinstance(known, _Version):
         files = _appended(known.snapshot, snapshot, options)
         parts = parts if files is None else [known.rows]
-    files = _files(snapshot, options) if files is None else files
+    files = _files(snapshot, options, request) if files is None else files
     size = parts[0].nbytes
     for rows in pieces.read_pieces(FileScan.of(snapshot, request), files):
         parts.append(rows)
@@ -91,10 +96,15 @@ def _snapshot(options: DeltaTable, storage: Storage, request: Request) -> Snapsh
     return snapshot
 
 
-def _files(snapshot: Snapshot, options: DeltaTable) -> Sequence[Json]:
+def _files(snapshot: Snapshot, options: DeltaTable, request: Request) -> list[Json]:
     if options.read_change_feed:
         return list(_changes(snapshot, options))
-    return pieces.oldest_first(snapshot.files)
+    files = snapshot.files
+    with in_zone(request.zone):
+        for column, op, constants in request.limits:
+            if is_bounded(column.type) and (found := bounds(snapshot, files, column)):
+                files = list(compress(files, may_compare(found, op, constants)))
+    return pieces.oldest_first(files)
 
 
 def _decoded_size(file: Json, snapshot: Snapshot, request: Request) -> int:

@@ -1,6 +1,7 @@
 """VACUUM: deleting the files that no recent version needs."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.delta import deletion_vectors, replay, settings
 from tailrace.connectors.delta.actions import now_ms
-from tailrace.connectors.delta.folder import TableFolder
+from tailrace.connectors.delta.folder import LOG, TableFolder
 from tailrace.connectors.delta.layout import naming
 from tailrace.connectors.delta.protocol_versions import require_writable
 from tailrace.connectors.delta.snapshot import Snapshot
@@ -18,6 +19,11 @@ from tailrace.errors import Refused
 from tailrace.storage import FileStatus
 
 _HOUR_MS = 3_600_000
+# A partition's column may begin with an underscore, which otherwise hides a folder.
+_DATA_FILE = re.compile(
+    r"(?:(?:[^._/][^/]*|_change_data|_[^/=]*=[^/]*)/)*[^._/][^/]*\.(?:parquet|bin|draft)"
+)
+_OF_ANOTHER_TABLE = re.compile(r"(.+/)(?:_delta_log|_tailrace|_spark_metadata)/")
 _WITHOUT_FILES = {
     *("rowTracking", "materializePartitionColumns"),
     *("variantShredding", "variantShredding-preview", "collations", "collations-preview"),
@@ -62,31 +68,25 @@ def vacuum(
 
 def _unused(snapshot: Snapshot, oldest_ms: int) -> list[FileStatus]:
     folder = snapshot.folder
-
-    def is_data(key: str) -> bool:
-        """A partition's column may begin with an underscore too."""
-        *parents, name = key.split("/")
-        return not name.startswith((".", "_")) and all(
-            not each.startswith((".", "_")) or each == "_change_data" or each.find("=") > 0
-            for each in parents
-        )
-
-    def enter(key: str) -> bool:
-        """What lies behind a link is not the table's."""
-        is_link = not folder.store.is_remote and Path(folder.url, key).is_symlink()
-        return is_data(f"{key}/file") and not is_link
-
-    listed = folder.store.entries("", enter)
+    old = [file for file in _data_files(folder) if file.modified_s * 1000 < oldest_ms]
     # After the listing, so that a file that was committed meanwhile counts as used.
     adds, removes = replay.file_actions(folder, snapshot.updated().version, "add", "remove")
     recent = removes.filter(pc.greater_equal(removes.field("deletionTimestamp"), oldest_ms))
     used = {*_keys(folder, adds), *_keys(folder, recent)}
-    old = (file for file in listed if file.modified_s * 1000 < oldest_ms)
-    return [
-        file
-        for file in old
-        if is_data(file.key) and not {file.key, file.key.rpartition("/")[2]} & used
-    ]
+    return [file for file in old if not {file.key, file.key.rpartition("/")[2]} & used]
+
+
+def _data_files(folder: TableFolder) -> list[FileStatus]:
+    """Spark takes any file that is not hidden. That would include another table in this one's
+    folder, or a query's checkpoint."""
+
+    def enter(key: str) -> bool:
+        is_link = not folder.store.is_remote and Path(folder.url, key).is_symlink()
+        return key != LOG and not is_link
+
+    listed = folder.store.entries("", enter)
+    others = tuple({found[1] for file in listed if (found := _OF_ANOTHER_TABLE.match(file.key))})
+    return [f for f in listed if _DATA_FILE.fullmatch(f.key) and not f.key.startswith(others)]
 
 
 def _keys(folder: TableFolder, files: pa.Array) -> Iterator[str]:
