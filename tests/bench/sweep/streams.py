@@ -21,15 +21,23 @@ _SHAPES = {
     "binary": {"one column": ["bytes"]},
 }
 _NOT_IN_SPARK = {"spark": "Apache Spark has no such streaming sink."}
+_SIDES = ("spark", "pyspark", "manifest")
 _SINKS = {
     "console": {},
     "memory": {},
     "files": {"format": "parquet", "partition_by": ["paid"]},
     "kafka": {"format": "json", "servers": ["kafka"]},
     "delta": {"lacks": _NOT_IN_SPARK},
+    "iceberg": {"lacks": dict.fromkeys(_SIDES, "It needs a catalog.")},
+    "catalog": {"lacks": dict.fromkeys(_SIDES, "It writes through the sink of its format.")},
     "dashboard": {"lacks": _NOT_IN_SPARK},
     "postgres": {"lacks": _NOT_IN_SPARK, "servers": ["postgres"]},
-    "custom": {"lacks": dict.fromkeys(["spark", "pyspark", "manifest"], "It is the user's code.")},
+    "custom": {"lacks": dict.fromkeys(_SIDES, "It is the user's code.")},
+    "mysql": {"lacks": dict.fromkeys(_SIDES, "tests.bench.jdbc times it.")},
+    **{
+        name: {"lacks": dict.fromkeys(_SIDES, "tests.bench.keyed times it.")}
+        for name in ("cassandra", "elasticsearch", "mongodb", "opensearch", "redis")
+    },
 }
 
 
