@@ -5,7 +5,7 @@ import time
 
 import pyarrow as pa
 import pytest
-from tailrace.connectors.keyed import lease, requests, sink, versions
+from tailrace.connectors.keyed import backoff, lease, requests, sink, versions
 from tailrace.connectors.keyed.keys import key_of
 from tailrace.connectors.keyed.store import KEY, Failure, KeyedStore, Limits, TooLarge
 from tailrace.errors import BadInput, QueryError, Refused, Unavailable
@@ -45,8 +45,8 @@ class Store(KeyedStore):
 @pytest.fixture
 def driven(tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "LEASE_S", 0.05)
-    monkeypatch.setattr(requests, "_FIRST_PAUSE_S", 0)
-    monkeypatch.setattr(requests, "_LONGEST_PAUSE_S", 0.001)
+    monkeypatch.setattr(backoff, "_FIRST_PAUSE_S", 0)
+    monkeypatch.setattr(backoff, "_LONGEST_PAUSE_S", 0.001)
 
     def make(store, mode="append", **more):
         connector = sink.keyed_connector(lambda _: store, lambda _: None)
@@ -154,6 +154,23 @@ def test_a_rejected_row_stops_the_query_without_showing_it_in_public(driven):
     with pytest.raises(QueryError, match="Cannot write a row to the store: no private") as caught:
         query.write([("a", "fine"), ("b", "private")])
     assert "private" not in caught.value.public
+
+
+def test_a_check_waits_only_for_a_server_that_has_answered_before(driven):
+    destination, failures = driven(Store()).context, []
+
+    def check(destination):
+        if failures:
+            raise failures.pop()
+
+    connector = sink.keyed_connector(lambda _: Store(), check)
+    failures.append(Unavailable("Wrong address."))
+    with pytest.raises(Unavailable, match="Wrong address"):
+        connector.check(destination)
+    connector.check(destination)
+    failures += [Unavailable("Down.")] * 3
+    connector.check(destination)
+    assert not failures
 
 
 def test_a_long_outage_is_left_to_the_driver(driven, monkeypatch):

@@ -1,7 +1,5 @@
 """Cutting rows into requests, and sending each until the store has applied all of it."""
 
-import random
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.keyed.backoff import Backoff
 from tailrace.connectors.keyed.lease import Lease
 from tailrace.connectors.keyed.store import KEY, KeyedStore, Limits, Request, TooLarge
 from tailrace.errors import QueryError, Unavailable
 
 _SIZED = (pa.binary(), pa.string(), pa.large_binary(), pa.large_string())
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 
 
 class Superseded(Exception):
@@ -46,9 +44,8 @@ def within(limits: Limits, whole: Request) -> Iterator[Request]:
 
 class Sender:
     def __init__(self, store: KeyedStore, lease: Lease, patience_s: float, is_replay: bool) -> None:
-        self._store, self._lease, self._patience_s = store, lease, patience_s
+        self._store, self._lease, self._backoff = store, lease, Backoff(patience_s)
         self._is_repeat = is_replay
-        self._failing_since: float | None = None
         self.unanswered_until = 0.0
         """The last deadline of a request that may still be on its way."""
 
@@ -81,7 +78,7 @@ class Sender:
                 )
             left = self._left(request, np.array([each.row for each in failures], np.int64))
             if len(left) < len(request):
-                self._failing_since = None
+                self._backoff.reset()
             if failures:
                 busy = f"Cannot write to {self._store.place} for now"
                 self._pause(Unavailable(busy, detail=failures[0].reason), request.deadline)
@@ -101,9 +98,5 @@ class Sender:
         return deadline
 
     def _pause(self, error: Unavailable, deadline: float) -> None:
-        now, self.unanswered_until, self._is_repeat = time.monotonic(), deadline, True
-        if self._failing_since is None:
-            self._failing_since = now
-        if (waited_s := now - self._failing_since) >= self._patience_s:
-            raise error
-        time.sleep(min(_FIRST_PAUSE_S + waited_s, _LONGEST_PAUSE_S) * random.uniform(0.5, 1))
+        self.unanswered_until, self._is_repeat = deadline, True
+        self._backoff.pause(error)

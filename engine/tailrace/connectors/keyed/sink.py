@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Part
+from tailrace.connectors.keyed.backoff import retrying
 from tailrace.connectors.keyed.lease import Lease
 from tailrace.connectors.keyed.requests import (
     Sender,
@@ -39,16 +40,29 @@ def keyed_connector(
     store: Callable[[Destination], KeyedStore], check: Callable[[Destination], None]
 ) -> SinkConnector:
     """`check` refuses a wrong login, a missing table or unfit columns, before the query starts."""
+    reached: set[str] = set()
+
+    def check_patiently(destination: Destination) -> None:
+        """`foreachBatch` checks before each write. A server that has answered before has an outage,
+        and any other may have a wrong address."""
+        name = destination.spec.model_dump_json()
+        retrying(lambda: check(destination), WRITE_PATIENCE_S if name in reached else 0)
+        reached.add(name)
+
     return SinkConnector(
         sink=lambda context: KeyedSink(context, store(context)),
-        check=check,
+        check=check_patiently,
         publishes_from_executors=True,
     )
 
 
+def _patience_s(context: SinkContext) -> float:
+    return STREAM_PATIENCE_S if context.is_stream else WRITE_PATIENCE_S
+
+
 class KeyedWriter:
     def __init__(self, context: SinkContext, store: KeyedStore, lease: Lease) -> None:
-        self._store, self._lease = store, lease
+        self._store, self._lease, self._patience_s = store, lease, _patience_s(context)
         self._has_deletes = context.output_mode == "changes"
         is_complete = context.output_mode == "complete"
         self._outbox = OutboxWriter(context.checkpoint, lease.batch, even_if_empty=is_complete)
@@ -57,7 +71,7 @@ class KeyedWriter:
         is_deleted = np.zeros(rows.num_rows, bool)
         if self._has_deletes:
             is_deleted, rows = np.asarray(rows[DELETED]), rows.drop_columns(DELETED)
-        encoded = self._store.encode(rows, is_deleted)
+        encoded = retrying(lambda: self._store.encode(rows, is_deleted), self._patience_s)
         self._require_size(encoded)
         self._outbox.write(encoded.append_column(DELETED, pa.array(is_deleted)))
 
@@ -111,8 +125,7 @@ class KeyedSink(Sink):
         context, store = self._context, self._store
         own = self._lease if self._lease and self._lease.batch == batch else None
         lease = own or Lease(context.checkpoint, self._notes, batch)
-        patience_s = STREAM_PATIENCE_S if context.is_stream else WRITE_PATIENCE_S
-        sender = Sender(store, lease, patience_s, is_replay=not own)
+        sender = Sender(store, lease, _patience_s(context), is_replay=not own)
         with suppress(Superseded):
             for part in parts:
                 if part.value.get("clears"):
