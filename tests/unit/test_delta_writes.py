@@ -3,7 +3,7 @@
 import json
 import random
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import date
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from pyspark.errors import PySparkException
 from tailrace.connectors.delta.mutable import DeltaRows
 from tailrace.connectors.delta.sink import DeltaSink
 from tailrace.errors import BadInput, QueryError, Refused
+from tailrace.spark.connect import bounded
 
 from tests.integration.test_delta import column, create, into, read
 from tests.support.changes import Tables, counted
@@ -75,6 +76,24 @@ def test_an_overwrite_does_not_lose_what_was_written_meanwhile(save, project, mo
     with pytest.raises(PySparkException, match="changed rows while"):
         save("SELECT 4L k")
     assert read(project.out) == [(2,), (3,)]
+
+
+@pytest.mark.parametrize("options", [{}, {"replaceWhere": "k > 0"}])
+def test_rearranging_rows_changes_none_despite_an_append(save, project, monkeypatch, options):
+    def after_an_append(*given):
+        monkeypatch.undo()
+        write_deltalake(project.out, pa.table({"k": [2]}), mode="append")
+        return read_input(*given)
+
+    save("SELECT 1L k")
+    read_input, own_rows = bounded._Execution._table, f"SELECT * FROM delta.`{project.out}`"
+    monkeypatch.setattr(bounded._Execution, "_table", after_an_append)
+    with nullcontext() if options else pytest.raises(PySparkException, match="changed rows while"):
+        save(own_rows, dataChange=False, **options)
+    save(own_rows, dataChange=False, **options)
+    assert read(project.out) == [(1,), (2,)]
+    commit = max(project.out.glob("_delta_log/*.json")).read_text()
+    assert '"dataChange": false' in commit and '"dataChange": true' not in commit
 
 
 def test_complete_mode_replaces_the_rows_even_with_none(project):

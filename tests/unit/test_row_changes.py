@@ -221,3 +221,38 @@ def test_the_setting_evolves_a_schema_and_the_table_may_allow_wider_types(spark,
     table = spark.read.load(str(tmp_path), "delta").sort("k")
     assert table.schema.simpleString() == "struct<k:bigint,l:array<decimal(3,2)>,n:int,more:string>"
     assert list(map(tuple, table.collect())) == [(1, [1.5], 1, None), (3 * 10**9, [0.25], 2, "x")]
+
+
+def test_whole_partitions_are_deleted_unread(spark, tmp_path, monkeypatch):
+    rows = spark.range(12).selectExpr("id k", "date_add('2023-12-30', int(nullif(id % 4, 3))) day")
+    options = {"delta.enableChangeDataFeed": True}
+    rows.write.save(str(tmp_path), "delta", partitionBy="day", **options)
+    monkeypatch.setattr(FileScan, "read", None)
+    statement = f"DELETE FROM delta.`{tmp_path}` WHERE year(day) <> 2024 OR day IS NULL"
+    assert spark.sql(statement).first()[0] == 9
+    assert read(tmp_path, "SELECT k FROM t ORDER BY k") == [(2,), (6,), (10,)]
+    assert pa.table(DeltaTable(tmp_path).load_cdf(1).read_all()).num_rows == 9
+
+
+@pytest.mark.parametrize(
+    ("own", "given"),
+    [
+        ("concat(repeat('é', 31), chr(id * 20 + 10), '-')",) * 2,
+        ("timestamp_micros(id * 300 - 1000)",) * 2,
+        ("date_from_unix_date(int(id))", "timestamp_seconds(id * 86400)"),
+        ("CAST(id / 4 AS DECIMAL(5,2))", "CAST(id / 4 AS DECIMAL(30,9))"),
+        ("tinyint(id)", "CAST(id AS DECIMAL(4,1))"),
+        ("int(id * 3)", "string(id * 3)"),
+        ("string(id * 3)", "id * 3"),
+        ("if(id = 3, double('NaN'), id)",) * 2,
+    ],
+)
+def test_statistics_hide_no_match(spark, tmp_path, own, given):
+    for start in (0, 4):
+        rows = spark.range(start, start + 4).selectExpr("id n", f"{own} k")
+        rows.write.save(str(tmp_path), "delta", "append")
+    for number in (3, 4):
+        source = f"SELECT {given} k FROM range({number}, {number + 1})"
+        merge(spark, tmp_path, source, "WHEN MATCHED THEN DELETE")
+    spark.sql(f"DELETE FROM delta.`{tmp_path}` WHERE {given.replace('id', '7L')} <= k")
+    assert read(tmp_path, "SELECT n FROM t ORDER BY n") == [(0,), (1,), (2,), (5,), (6,)]

@@ -11,7 +11,7 @@ from tailrace.connectors.mutable.upserts import require_key
 from tailrace.connectors.protocols.expressions import CompileExpression
 from tailrace.connectors.protocols.sinks import Destination
 from tailrace.errors import Refused
-from tailrace.spec.connectors.delta import DeltaSink
+from tailrace.spec.connectors.delta import REARRANGE, DeltaSink
 
 
 def options_of(destination: Destination) -> DeltaSink:
@@ -29,13 +29,13 @@ def sql_of(destination: Destination) -> CompileExpression:
 
 def key_of(destination: Destination) -> list[str]:
     """The columns by which rows replace others."""
-    if destination.output_mode == "complete":
+    if replaces_all(destination):
         return []
     return list(destination.key or options_of(destination).key)
 
 
 def replaces_all(destination: Destination) -> bool:
-    return destination.output_mode == "complete"
+    return destination.output_mode in ("complete", REARRANGE)
 
 
 def layout_for(destination: Destination, snapshot: Snapshot | None) -> TableLayout:
@@ -49,7 +49,7 @@ def layout_for(destination: Destination, snapshot: Snapshot | None) -> TableLayo
         layout.require_fit(destination.columns, options.partition_by)
         if key:
             layout.require_plain_types()
-        if layout.is_append_only and (key or (replaces_all(destination) and snapshot)):
+        if layout.is_append_only and (key or (destination.output_mode == "complete" and snapshot)):
             raise Refused(
                 "only allows appends [DELTA_CANNOT_MODIFY_APPEND_ONLY]. To replace rows, set its "
                 "property delta.appendOnly to false."

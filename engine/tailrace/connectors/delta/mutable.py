@@ -1,7 +1,7 @@
 """A Delta table as MERGE, UPDATE, DELETE and upserts change it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import unquote
@@ -9,10 +9,11 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Json, Part
-from tailrace.connectors.delta import actions, columns, schema, skipping, transaction
+from tailrace.connectors.delta import actions, columns, pinning, schema, skipping, transaction
 from tailrace.connectors.delta.fitting import RowFitter
 from tailrace.connectors.delta.folder import TableFolder
 from tailrace.connectors.delta.layout import TableLayout, naming
+from tailrace.connectors.delta.overwrites import as_rearrangement
 from tailrace.connectors.delta.scan import FileScan
 from tailrace.connectors.delta.snapshot import Snapshot
 from tailrace.connectors.delta.writer import CHANGE_TYPE, ChangeFiles, DataFiles
@@ -100,15 +101,18 @@ class DeltaRows(MutableTable):
         recorded: Mapping[str, int] = {},
         user_metadata: str | None = None,
         evolves_schema: bool = False,
+        rearranges: bool = False,
         on_commit: Callable[[Snapshot], None] | None = None,
     ) -> None:
-        """`recorded` has the transactions to commit along with the change, by their writers."""
+        """`recorded` has the transactions to commit along with the change, by their writers. With
+        `rearranges`, the caller vouches that the table keeps the same rows."""
         self._snapshot, self._compile_sql, self._zone = snapshot, compile_sql, compile_sql.zone
         self._recorded, self._user_metadata, self._on_commit = recorded, user_metadata, on_commit
         self._layout = layout = TableLayout.of(snapshot)
         self.name, self.fields = str(snapshot.folder), columns.columns_of(snapshot)
         self.records_changes, self.widens_types = layout.records_changes, layout.widens_types
-        self.evolves_schema = evolves_schema
+        self.evolves_schema, self._rearranges = evolves_schema, rearranges
+        self.partition_columns = layout.partition_by
         self.generated = layout.expressions(schema.GENERATED)
         self.defaults = layout.expressions(schema.DEFAULT)
         with naming(snapshot.folder):
@@ -117,6 +121,9 @@ class DeltaRows(MutableTable):
 
     def files(self) -> _Files:
         return _Files(self._snapshot, self._snapshot.files, self._zone)
+
+    def pinned(self) -> AbstractContextManager[None]:
+        return pinning.pinned(self._snapshot)
 
     def writers(self, fields: Sequence[Field]) -> Callable[[], RowWriter]:
         folder = self._snapshot.folder
@@ -136,6 +143,7 @@ class DeltaRows(MutableTable):
         ]
         if not changes:
             return
+        changes = as_rearrangement(changes) if self._rearranges else changes
 
         def would_read(adds: list[Json]) -> bool:
             return bool(rewrite.may_match(_Files(snapshot, adds, self._zone)).any())

@@ -1,12 +1,24 @@
-"""The files that an overwrite replaces."""
+"""The files that an overwrite replaces, and overwrites that only rearrange rows."""
 
 from collections.abc import Sequence
 
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.delta import columns
-from tailrace.connectors.delta.actions import data_changes
+from tailrace.connectors.delta.actions import data_changes, of_kind
 from tailrace.connectors.delta.snapshot import Snapshot
-from tailrace.errors import QueryError
+from tailrace.errors import QueryError, Refused
+
+
+def as_rearrangement(actions: Sequence[Json]) -> list[Json]:
+    """For Delta's option `dataChange=false`, which makes streams pass over the commit."""
+    if of_kind("metaData", actions):
+        raise Refused("[DELTA_DATA_CHANGE_FALSE] dataChange=false cannot create or alter a table.")
+    return [
+        {kind: each | {"dataChange": False} if kind in ("add", "remove") else each}
+        for action in actions
+        for kind, each in action.items()
+        if kind != "cdc"
+    ]
 
 
 class Replaced:
@@ -29,15 +41,16 @@ class Replaced:
     def any_of(self, files: Sequence[Json]) -> bool:
         return bool(self.among(files))
 
-    def require_unchanged_since(self, start: Snapshot) -> None:
+    def require_unchanged_since(self, version: int) -> None:
         """The new rows may have been computed from the old ones, without another writer's."""
-        for commit in start.folder.commits(range(start.version + 1, self._snapshot.version + 1)):
+        folder = self._snapshot.folder
+        for commit in folder.commits(range(version + 1, self._snapshot.version + 1)):
             files = [
                 file for kind in ("add", "remove") for file in data_changes(kind, commit.actions)
             ]
             if self.any_of(files):
                 raise QueryError(
-                    f"[DELTA_CONCURRENT_APPEND] Version {commit.version} of {start.folder} changed "
+                    f"[DELTA_CONCURRENT_APPEND] Version {commit.version} of {folder} changed "
                     "rows while they were being overwritten. Nothing was committed. Try again."
                 )
 

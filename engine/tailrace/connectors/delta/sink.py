@@ -23,8 +23,8 @@ from tailrace.connectors.delta.layout import TableLayout
 from tailrace.connectors.delta.log import DeltaLog
 from tailrace.connectors.delta.markers import DeltaMarkers
 from tailrace.connectors.delta.mutable import DeltaRows, recording
-from tailrace.connectors.delta.overwrites import Replaced
-from tailrace.connectors.delta.snapshot import Snapshot, latest
+from tailrace.connectors.delta.overwrites import Replaced, as_rearrangement
+from tailrace.connectors.delta.snapshot import latest
 from tailrace.connectors.delta.transaction import Transaction
 from tailrace.connectors.delta.writer import AppendWriter
 from tailrace.connectors.files.staging import unshared_folder_error
@@ -33,6 +33,7 @@ from tailrace.connectors.mutable.rewriting import despite_conflicts
 from tailrace.connectors.mutable.upserts import UpsertWriter, upsert
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext, Writer
 from tailrace.errors import QueryError, Refused, Unavailable
+from tailrace.spec.connectors.delta import REARRANGE
 
 _FRESH_S = 60.0
 """For so long after `prepare`, a batch's files are taken to be safe from VACUUM."""
@@ -53,8 +54,9 @@ def _are_upserts(parts: Sequence[Part]) -> bool:
     return any("adds" not in part.value for part in parts)
 
 
-def check_table(destination: Destination) -> None:
-    layout_for(destination, latest(folder_of(destination)))
+def check_table(destination: Destination) -> int:
+    layout_for(destination, snapshot := latest(folder_of(destination)))
+    return snapshot.version if snapshot else -1
 
 
 def place_of(destination: Destination) -> str:
@@ -69,7 +71,6 @@ class DeltaSink(Sink):
         self._markers = DeltaMarkers(self._log, context.guard) if context.guard else None
         self._note = f"sinks/{context.spec.label}/layout"
         self._known: tuple[object, TableLayout] | None = None
-        self._start: Snapshot | None = None
         self._prepared: int | None = None
         self._prepared_at = 0.0
 
@@ -83,7 +84,6 @@ class DeltaSink(Sink):
         if self._markers:
             self._markers.forget_writers()
         despite_conflicts(self._set_up)
-        self._start = self._log.snapshot
         note = _Note(layout=self._layout(), alters_table=bool(self._alterations()))
         self._context.checkpoint.put(self._note, encode(note))
 
@@ -200,8 +200,8 @@ class DeltaSink(Sink):
             is_dynamic = self._options.partition_overwrite_mode == "dynamic"
             replaced = Replaced(snapshot, adds if is_dynamic else None, self._sql.zone)
             removed = replaced.among(snapshot.files)
-            if self._start and not context.is_stream:
-                replaced.require_unchanged_since(self._start)
+            if context.checked_version is not None:
+                replaced.require_unchanged_since(context.checked_version)
         if context.is_stream:
             operation, mode = "STREAMING UPDATE", "Complete" if replaces else "Append"
             parameters = {"outputMode": mode, "queryId": context.query_id, "epochId": str(batch)}
@@ -209,10 +209,11 @@ class DeltaSink(Sink):
             operation, mode = "WRITE", "Overwrite" if replaces else "Append"
             parameters = {"mode": mode, "partitionBy": json.dumps(self._options.partition_by)}
         actions = [*self._alterations(), *recording(self._recorded(batch)), *map(removal, removed)]
+        actions += ({"add": add} for add in adds)
         return Transaction(
             operation,
             parameters,
-            [*actions, *({"add": add} for add in adds)],
+            as_rearrangement(actions) if context.output_mode == REARRANGE else actions,
             metrics={
                 "numFiles": len(adds),
                 "numOutputRows": sum(stored_rows(add) or 0 for add in adds),

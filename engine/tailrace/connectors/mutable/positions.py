@@ -18,6 +18,10 @@ class RowSet:
 
     bits: NDArray[np.uint8] = field(default_factory=lambda: np.zeros(0, np.uint8))
 
+    @classmethod
+    def first(cls, count: int) -> "RowSet":
+        return cls(np.packbits(np.ones(count, bool), bitorder="little"))
+
     def __len__(self) -> int:
         return int(np.bitwise_count(self.bits).sum())
 

@@ -5,6 +5,7 @@ as a sink gets them, with the table's column names and `Type.arrow()` layouts.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
@@ -102,8 +103,11 @@ class MutableTable(Protocol):
     name: str
     """For messages, such as `the Delta table at /data/orders`."""
     fields: tuple[Field, ...]
+    partition_columns: Sequence[str] | None = None
+    """Set it if their bounds are their very values, null included, and `row_count` is exact."""
     records_changes: bool = False
-    """Whether its writers want deleted rows and the old values of updated ones."""
+    """Whether its writers want deleted rows and the old values of updated ones. They get none if
+    a change only drops whole files."""
     evolves_schema: bool = False
     """Whether settings turn schema evolution on for every statement."""
     widens_types: bool = False
@@ -114,6 +118,10 @@ class MutableTable(Protocol):
     """The SQL of columns' defaults."""
 
     def files(self) -> Files: ...
+
+    def pinned(self) -> AbstractContextManager[None]:
+        """Within it, this thread's static reads of the table get this version too."""
+        return nullcontext()
 
     def writers(self, fields: Sequence[Field]) -> Callable[[], RowWriter]:
         """The result is pickled. `fields` are the table's own, unless the schema evolves: they then

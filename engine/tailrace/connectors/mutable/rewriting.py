@@ -28,9 +28,12 @@ class TouchedFile:
     records_changes: bool
 
     @property
+    def keeps_no_row(self) -> bool:
+        return len(self.updated) + len(self.deleted) == self.file.row_count
+
+    @property
     def is_dropped_unread(self) -> bool:
-        changed = len(self.updated) + len(self.deleted)
-        return changed == self.file.row_count and not self.records_changes
+        return self.keeps_no_row and not self.records_changes
 
     def old_rows(self) -> Iterator[tuple[pa.Table, RowKind]]:
         """What a writer needs of its rows."""

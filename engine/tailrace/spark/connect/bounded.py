@@ -112,7 +112,8 @@ class BoundedWrite:
             compile_expression=TableSql(execution.query.semantics),
         )
         stop_if_dry(planner.session.host)
-        execution.sink_plan.connector.check(self._destination)
+        version = execution.sink_plan.connector.check(self._destination)
+        self._destination = replace(self._destination, checked_version=version)
 
     def finds_rows(self) -> bool:
         return bool(self._execution.sink_plan.connector.has_rows(self._destination))

@@ -9,6 +9,9 @@ from tailrace.spec.connectors.delta_inputs import DeltaSource, DeltaTable
 from tailrace.spec.connectors.options import Declaration, Role, SinkOptions
 from tailrace.spec.fields import Location, matching
 
+REARRANGE = "rearrange"
+"""The output mode of a `DataFrame.write` that overwrites a table with its own rows."""
+
 
 class DeltaSink(SinkOptions):
     takes_changes = True

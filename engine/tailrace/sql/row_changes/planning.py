@@ -12,6 +12,7 @@ from sqlglot import exp
 
 from tailrace import datatypes as dt
 from tailrace.connectors.mutable.protocol import MutableTable, RowKind
+from tailrace.connectors.mutable.skipping import is_bounded
 from tailrace.datatypes import Field
 from tailrace.expressions.functions import apply, logic
 from tailrace.expressions.tree import Column, Expr, Spelling, call, literal, not_null, raises
@@ -23,6 +24,7 @@ from tailrace.sql.query_context import QueryContext
 from tailrace.sql.row_changes import statements
 from tailrace.sql.row_changes.assignments import assigned, stored_as
 from tailrace.sql.row_changes.clauses import Action, ClauseResolver, in_order
+from tailrace.sql.row_changes.skipping import is_same_throughout
 from tailrace.sql.row_expressions import resolved
 from tailrace.sql.scope import Relation, ScopeColumn
 from tailrace.sql.subqueries import with_join_null_semantics
@@ -54,6 +56,10 @@ class ChangePlan:
     """Each row that matters is in one of them."""
     outcomes: Sequence[Node]
     """One that writes no rows has no values."""
+    partition: Sequence[Column] = ()
+    """The target's columns that are fixed in each file."""
+    drops_files: bool = False
+    """Whether it deletes all the rows of the files that it selects, which need no outcomes."""
     search: Node | None = None
     """The positions of the only rows that `outcomes` may be given. It reads fewer columns."""
     source: Node | None = None
@@ -68,11 +74,16 @@ class ChangePlanner:
             Column(type=f.type, name=f.name, spelling=Spelling.of_column(alias, f.name))
             for f in table.fields
         ]
+        fixed = table.partition_columns or ()
+        self._partition = [c for c in self.columns if c.name in fixed and is_bounded(c.type)]
         self._position = Column(type=dt.BIGINT, name="")
         scan = _scan(TARGET, [*self.columns, self._position])
         self.target = Relation(scan, tuple(ScopeColumn(c, alias) for c in self.columns))
 
     def plan(self, change: statements.RowChange) -> ChangePlan:
+        return replace(self._plan(change), partition=self._partition)
+
+    def _plan(self, change: statements.RowChange) -> ChangePlan:
         match change:
             case statements.Merge():
                 return self._merge(change)
@@ -145,10 +156,14 @@ class ChangePlanner:
         conditions = self._conditions(condition, self.target)
         rows = nodes.where(self.target.node, conditions)
         items = _named([self._position, _kind(RowKind.DELETE)])
+        drops_files = self._table.partition_columns is not None and all(
+            is_same_throughout(each, self._partition) for each in conditions
+        )
         return ChangePlan(
             fields=self._table.fields,
             selections=[Selection(conditions)],
-            outcomes=[with_positions(nodes.project(rows, items))],
+            outcomes=[] if drops_files else [with_positions(nodes.project(rows, items))],
+            drops_files=drops_files,
         )
 
     def _replace(self, change: statements.ReplaceWhere) -> ChangePlan:

@@ -19,7 +19,8 @@ _OVERWRITES = "spark.sql.sources.partitionOverwriteMode"
 
 def _write(write: Write) -> Fields:
     options, settings = write.options, write.session.settings
-    options.only(dataChange="true")
+    if write.mode != "overwrite":
+        options.only(dataChange="true")
     options.take("maxRecordsPerFile", "optimizeWrite")
     overwrites_schema = options.flag("overwriteSchema")
     chosen = options.take("partitionOverwriteMode")
@@ -77,7 +78,12 @@ def transaction_of(session: ClientSession, options: Options) -> tuple[str, int] 
 
 
 def opener(
-    session: ClientSession, path: str, transaction: tuple[str, int] | None, note: str | None
+    session: ClientSession,
+    path: str,
+    transaction: tuple[str, int] | None,
+    note: str | None,
+    *,
+    rearranges: bool = False,
 ) -> OpenTable:
     from tailrace.connectors.delta.compaction import after_commit
     from tailrace.connectors.delta.folder import TableFolder
@@ -101,6 +107,7 @@ def opener(
             recorded=recorded,
             user_metadata=note,
             evolves_schema=session.settings.is_on(_AUTO_MERGE),
+            rearranges=rearranges,
             on_commit=on_commit,
         )
 

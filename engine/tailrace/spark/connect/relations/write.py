@@ -20,6 +20,7 @@ from tailrace.spark.connect.row_changes.replace_where import replace_where
 from tailrace.spark.connect.show import as_cells, console_text
 from tailrace.spark.connect.unread import require_read
 from tailrace.spark.connect.write_options import frame_to_write, sink_of
+from tailrace.spec.connectors.delta import REARRANGE
 from tailrace.spec.connectors.formats import TYPED_FORMATS
 from tailrace.spec.sinks import Sink
 from tailrace.storage import Store
@@ -34,6 +35,7 @@ def save(planner: ConnectPlanner, write: Write) -> None:
     sink = sink_of(planner, format_named(session, name), write)
     transaction = transaction_of(session, options) if sink.options.is_table_format else None
     replaced = options.take("replaceWhere") if sink.kind == "delta" else None
+    rearranges = sink.kind == "delta" and not options.flag("dataChange", default=True)
     truncate = options.flag("truncate", default=True) if sink.console else False
     overwrites = options.take("partitionOverwriteMode") or session.settings.get(_OVERWRITES)
     options.finish(session.warned)
@@ -48,10 +50,12 @@ def save(planner: ConnectPlanner, write: Write) -> None:
         print(console_text(cells, most, truncate, cells.num_rows), flush=True)
         return
     if replaced:
-        replace_where(planner, write, sink, replaced, transaction)
+        replace_where(planner, write, sink, replaced, transaction, rearranges=rearranges)
         return
     output_mode = "complete" if mode == "overwrite" and not sink.files else "append"
-    bounded = BoundedWrite(planner, frame_to_write(write), sink, output_mode)
+    bounded = BoundedWrite(
+        planner, frame_to_write(write), sink, REARRANGE if rearranges else output_mode
+    )
     if mode in ("error", "ignore") and bounded.finds_rows():
         if mode == "ignore":
             return

@@ -104,7 +104,7 @@ class Inputs:
         return (part[0] for part in public_parts(own, [_field(column)]))
 
     def _may_meet(self, files: Files, conditions: Sequence[Expr]) -> Mask:
-        if not (test := BoundsFilter(conditions)).conditions:
+        if not (test := BoundsFilter(conditions, self._plan.partition)).conditions:
             return np.ones(len(files), bool)
         index = Column(type=dt.BIGINT, name="")
         columns = [index, *(bound for pair in test.bounds.values() for bound in pair)]

@@ -15,7 +15,13 @@ from tailrace.sql.syntax import SqlText
 
 
 def replace_where(
-    planner: ConnectPlanner, write: Write, sink: Sink, sql: str, transaction: tuple[str, int] | None
+    planner: ConnectPlanner,
+    write: Write,
+    sink: Sink,
+    sql: str,
+    transaction: tuple[str, int] | None,
+    *,
+    rearranges: bool,
 ) -> None:
     from tailrace.connectors.delta.folder import TableFolder
     from tailrace.connectors.delta.snapshot import latest
@@ -34,5 +40,5 @@ def replace_where(
         evolves_schema=options.merge_schema,
         checks_source=is_checked.lower() != "false",
     )
-    target = Target(opener(session, options.path, transaction, options.user_metadata))
-    change_rows(planner, target, change, context)
+    table = opener(session, options.path, transaction, options.user_metadata, rearranges=rearranges)
+    change_rows(planner, Target(table), change, context)
