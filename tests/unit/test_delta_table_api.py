@@ -1,7 +1,7 @@
 """`delta.tables.DeltaTable`"""
 
 import pytest
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import functions as F
 from tailrace.spark.delta import DeltaTable
 
@@ -47,3 +47,17 @@ def test_the_builders(spark, sql):
     sql("CREATE TABLE plain (Provider STRING)")
     with pytest.raises(AnalysisException, match="is not a Delta table"):
         DeltaTable.forName(spark, "plain")
+
+
+def test_a_folder_of_parquet_files_is_converted_in_place(spark, sql, tmp_path):
+    rows = spark.sql("SELECT * FROM VALUES (1, '07', 'a b%'), (2, '08', NULL) AS t(id, k, v)")
+    rows.write.partitionBy("k", "v").parquet(str(tmp_path / "files"))
+    name = f"parquet.`{tmp_path}/files`"
+    for wrong, problem in [(None, r"partitioned by \(k, v\)"), ("k INT, v INT", "is not int")]:
+        with pytest.raises(PySparkException, match=problem):
+            DeltaTable.convertToDelta(spark, name, wrong)
+    for _ in range(2):
+        table = DeltaTable.convertToDelta(spark, name, "k STRING, v STRING")
+        assert rows_of(table.toDF()) == rows_of(rows)
+    rows.write.partitionBy("v").saveAsTable("t")
+    assert sql("CONVERT TO DELTA t", "DELETE FROM t WHERE id = 2", "TABLE t") == [(1, "07", "a b%")]

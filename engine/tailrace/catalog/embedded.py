@@ -135,6 +135,10 @@ class EmbeddedCatalog(Catalog):
         definition = TableDefinition(format=format_name, location=location)
         self._register(namespace, name, definition, old=stale, is_managed=is_managed)
 
+    def change_format(self, namespace: Namespace, name: str, format_name: str) -> None:
+        """For a plain table whose folder has become a table of that format."""
+        self._save(namespace, name, lambda table: replace(table, format=format_name))
+
     def place(self, namespace: Namespace, name: str) -> str:
         """Where a new managed table goes."""
         contents = self._ledger.read()

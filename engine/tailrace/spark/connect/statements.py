@@ -12,7 +12,15 @@ from tailrace.spark.connect.protocol import Message, pb
 from tailrace.spark.connect.relations.leaves import parameters_of, referring_to
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings.routes import run_reset, run_set
-from tailrace.spark.connect.tables import creating, maintaining, namespaces, showing, views, writing
+from tailrace.spark.connect.tables import (
+    converting,
+    creating,
+    maintaining,
+    namespaces,
+    showing,
+    views,
+    writing,
+)
 from tailrace.spark.connect.tables.names import target_table, view_named
 from tailrace.spark.connect.tables.results import (
     arrow_relation,
@@ -101,6 +109,8 @@ def execute(planner: ConnectPlanner, wanted: object, sql: Planner) -> Message:
             creating.create_with_rows(planner, wanted, Relation.of(sql.plan(query)))
         case table_definitions.CreateTable():
             creating.create_table(planner, wanted)
+        case table_definitions.Convert():
+            converting.convert(planner, wanted)
         case table_definitions.AlterTable():
             maintaining.alter(planner, wanted)
         case table_definitions.RenameTable():

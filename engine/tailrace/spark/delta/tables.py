@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from tailrace.datatypes.ddl import as_ddl, parse_type
 from tailrace.errors import Refused
 from tailrace.lexer import quoted
 from tailrace.spark.connect.trees import name_parts
@@ -114,9 +115,18 @@ class DeltaTable:
         key = quoted(f"delta.feature.{featureName}")
         self._sql("ALTER TABLE", f"SET TBLPROPERTIES ({key} = 'supported')")
 
-    @staticmethod
-    def convertToDelta(*given: object, **named: object) -> NoReturn:
-        raise Refused("convertToDelta is not supported. Read the files, and write them as delta.")
+    @classmethod
+    def convertToDelta(
+        cls, sparkSession: Any, identifier: str, partitionSchema: str | StructType | None = None
+    ) -> "DeltaTable":
+        given = (
+            partitionSchema.json() if isinstance(partitionSchema, StructType) else partitionSchema
+        )
+        by = f"PARTITIONED BY ({as_ddl(parse_type(given).fields)})" if given else ""
+        sparkSession.sql(f"CONVERT TO DELTA IDENTIFIER(?) {by}", [sql_name(identifier)])
+        if len(parts := name_parts(identifier)) == 2 and "/" in parts[1]:
+            return cls.forPath(sparkSession, parts[1])
+        return cls.forName(sparkSession, identifier)
 
     def generate(self, *given: object, **named: object) -> NoReturn:
         raise Refused("DeltaTable's generate, clone and dropFeatureSupport are not supported.")

@@ -14,6 +14,7 @@ from tailrace.sql.parser import maintenance, queries, row_changes
 from tailrace.sql.parser.table_definitions import (
     AlterTable,
     alter_table,
+    convert,
     create_table,
     properties,
     property_key,
@@ -353,6 +354,7 @@ _RULES: dict[str, Callable[[Tokens], object]] = {
     "DESCRIBE": _describe,
     "REFRESH": lambda tokens: tokens.accept("TABLE") and _refresh(tokens),
     "MSCK": lambda tokens: tokens.accept("REPAIR", "TABLE") and _refresh(tokens),
+    "CONVERT": convert,
     "CACHE": _cache,
     "UNCACHE": _uncache,
     "ANALYZE": _analyze,

@@ -50,6 +50,19 @@ class RenameTable:
     new_name: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Convert:
+    table: tuple[str, ...]
+    partitioning: list[ColumnDefinition]
+
+
+def convert(tokens: Tokens) -> Convert:
+    tokens.expect("TO", "DELTA")
+    table = tokens.dotted()
+    tokens.accept("NO", "STATISTICS")
+    return Convert(table, tokens.bracketed(column) if tokens.accept("PARTITIONED", "BY") else [])
+
+
 def create_table(tokens: Tokens, *, replaces: bool, may_create: bool = True) -> CreateTable:
     """From after the word TABLE."""
     if_missing = not replaces and tokens.accept("IF", "NOT", "EXISTS")
