@@ -1,1 +1,1 @@
-"""Delta Lake. deltalake reads and checkpoints the log, and commits go through our own stores."""
+"""Delta Lake. Its log is read and written here, through our own stores."""
