@@ -7,7 +7,6 @@ from tailrace.spec.storage import S3
 from tailrace.storage import Storage
 from tailrace.storage.credentials import s3_access
 
-from tests.integration.test_kafka_avro import registry  # noqa: F401
 from tests.support.commands import tailrace
 from tests.support.topics import Topic
 from tests.unit.test_avro import encoded, record
@@ -30,7 +29,7 @@ def test_a_topic(kafka, message, format_name, row):
     assert (source.format, [list(each.values()) for each in rows]) == (format_name, [row, row])
 
 
-def test_avro_through_a_registry_that_needs_a_password(kafka, registry):  # noqa: F811
+def test_avro_through_a_registry_that_needs_a_password(kafka, registry):
     topic, schema = Topic(kafka), record(id="int", sent_at="long")
     number = registry.add(f"{topic.name}-value", schema)
     topic.send([encoded(schema, {"id": 7, "sent_at": NOON_S * 1000}, number)])

@@ -9,26 +9,9 @@ from tailrace import QueryError
 from tailrace.connectors.kafka.subjects import ReaderSchemas
 from tailrace.errors import Unavailable
 
-from tests.support import schema_registry
-from tests.support.apicurio import Apicurio
 from tests.support.local import launch_of, run, running
-from tests.support.servers import or_skip
 from tests.support.topics import Topic
 from tests.unit.test_avro import encoded, record
-
-
-@pytest.fixture
-def registry(kafka, monkeypatch):
-    with schema_registry.serving(kafka.folder) as registry:
-        for name, value in registry.variables.items():
-            monkeypatch.setenv(name, value)
-        yield registry
-
-
-@pytest.fixture
-def real_registry(tmp_path):
-    with or_skip("Apicurio"), Apicurio(tmp_path).running() as server:
-        yield server
 
 
 def source(topic, registry, schema=None, **options):

@@ -5,6 +5,7 @@ import time
 
 import pytest
 from tailrace import QueryError
+from tailrace.driver.startup.launch import check_outputs
 from tailrace.errors import Unavailable
 
 from tests.support.continuous import NEVER, flow_until
@@ -173,7 +174,8 @@ def test_the_brokers_create_a_sinks_topic_but_not_for_a_check(project, broker, g
     sinks = [{"name": "a", "kafka": kafka | {"topic": name}}, {"name": "b", "kafka": kafka}]
     sql = f"SELECT string(v) AS value, '{name}-by-row' AS topic FROM t"
     project.add([{"v": 1}, {"v": 2}])
-    launch_of(spec := project.spec(project.source("v INT"), sql, sink=None, sinks=sinks))
+    spec = project.spec(project.source("v INT"), sql, sink=None, sinks=sinks)
+    check_outputs(launch_of(spec))
     assert [each for each in broker.admin.list_topics().topics if name in each] == []
     run(spec)
     for topic in (name, f"{name}-by-row"):

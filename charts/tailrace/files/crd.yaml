@@ -96,13 +96,14 @@ spec:
                       maxLength: 16
                       x-kubernetes-validations:
                       - rule: self.lowerAscii() in ['json', 'csv', 'text', 'parquet', 'orc', 'avro', 'xml',
-                          'binary']
-                        message: must be one of json, csv, text, parquet, orc, avro, xml, binary
+                          'binary', 'protobuf', 'debezium']
+                        message: must be one of json, csv, text, parquet, orc, avro, xml, binary, protobuf,
+                          debezium
                     schema:
                       description: Columns in Spark's DDL, such as `id INT, tags ARRAY<STRING>`. Text
                         has one column, `value`, and needs no schema. The schema can be inferred for files,
-                        Avro in Kafka and PostgreSQL tables. A source's inferred schema is kept in the
-                        checkpoint.
+                        for Kafka with a registry, and for a database's tables. A source's inferred schema
+                        is kept in the checkpoint.
                       type: string
                       maxLength: 1000000
                     csv:
@@ -860,7 +861,7 @@ spec:
                               type: boolean
                               default: true
                         schemaRegistry:
-                          description: 'Holds the schemas for `format: avro`.'
+                          description: Holds the schemas for the formats `avro`, `protobuf` and `json`.
                           type: object
                           required:
                           - url
@@ -875,6 +876,15 @@ spec:
                               type: string
                               minLength: 1
                               maxLength: 255
+                            keySubject:
+                              description: The same for keys. By default `TOPIC-key`.
+                              type: string
+                              minLength: 1
+                              maxLength: 255
+                            message:
+                              description: 'For Protobuf: the message that gives a source''s columns,
+                                or that a sink writes. By default, the schema''s first.'
+                              type: string
                             useLatestVersion:
                               description: A sink writes with the subject's latest schema, and registers
                                 none of its own.
@@ -906,6 +916,14 @@ spec:
                           - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
                             message: must start with http:// or https://, and have no ? part
                             fieldPath: .url
+                        keyFormat:
+                          description: How keys are encoded. By default, `key` is their bytes.
+                          type: string
+                          enum:
+                          - text
+                          - json
+                          - avro
+                          - protobuf
                         properties:
                           description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
                             Only those that cannot change results are taken.
@@ -935,6 +953,11 @@ spec:
                             items:
                               type: integer
                               minimum: 0
+                        keyColumn:
+                          description: 'With `keyFormat`: the schema''s column for the decoded key.'
+                          type: string
+                          minLength: 1
+                          default: key
                         startingOffsets:
                           x-kubernetes-preserve-unknown-fields: true
                         startingTimestamp:
@@ -1078,8 +1101,8 @@ spec:
                     message: needs exactly one of catalog, custom, delta, files, flume, iceberg, kafka,
                       kinesis, rate, socket
                   - rule: '!has(self.format) || !(self.format.lowerAscii() in [''json'', ''csv'']) ||
-                      has(self.schema) || has(self.catalog) || has(self.custom) || has(self.delta) ||
-                      has(self.files) || has(self.iceberg)'
+                      (has(self.kafka) && has(self.kafka.schemaRegistry)) || has(self.schema) || has(self.catalog)
+                      || has(self.custom) || has(self.delta) || has(self.files) || has(self.iceberg)'
                     message: this format needs a schema, such as 'id INT, name STRING'
                   - rule: '!has(self.rate) || !(has(self.format) || has(self.schema))'
                     message: a rate source has fixed columns. Remove its format and schema
@@ -1111,13 +1134,14 @@ spec:
                       maxLength: 16
                       x-kubernetes-validations:
                       - rule: self.lowerAscii() in ['json', 'csv', 'text', 'parquet', 'orc', 'avro', 'xml',
-                          'binary']
-                        message: must be one of json, csv, text, parquet, orc, avro, xml, binary
+                          'binary', 'protobuf', 'debezium']
+                        message: must be one of json, csv, text, parquet, orc, avro, xml, binary, protobuf,
+                          debezium
                     schema:
                       description: Columns in Spark's DDL, such as `id INT, tags ARRAY<STRING>`. Text
                         has one column, `value`, and needs no schema. The schema can be inferred for files,
-                        Avro in Kafka and PostgreSQL tables. A source's inferred schema is kept in the
-                        checkpoint.
+                        for Kafka with a registry, and for a database's tables. A source's inferred schema
+                        is kept in the checkpoint.
                       type: string
                       maxLength: 1000000
                     csv:
@@ -1694,7 +1718,7 @@ spec:
                               type: boolean
                               default: true
                         schemaRegistry:
-                          description: 'Holds the schemas for `format: avro`.'
+                          description: Holds the schemas for the formats `avro`, `protobuf` and `json`.
                           type: object
                           required:
                           - url
@@ -1709,6 +1733,15 @@ spec:
                               type: string
                               minLength: 1
                               maxLength: 255
+                            keySubject:
+                              description: The same for keys. By default `TOPIC-key`.
+                              type: string
+                              minLength: 1
+                              maxLength: 255
+                            message:
+                              description: 'For Protobuf: the message that gives a source''s columns,
+                                or that a sink writes. By default, the schema''s first.'
+                              type: string
                             useLatestVersion:
                               description: A sink writes with the subject's latest schema, and registers
                                 none of its own.
@@ -1740,6 +1773,14 @@ spec:
                           - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
                             message: must start with http:// or https://, and have no ? part
                             fieldPath: .url
+                        keyFormat:
+                          description: How keys are encoded. By default, `key` is their bytes.
+                          type: string
+                          enum:
+                          - text
+                          - json
+                          - avro
+                          - protobuf
                         properties:
                           description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
                             Only those that cannot change results are taken.
@@ -1769,6 +1810,11 @@ spec:
                             items:
                               type: integer
                               minimum: 0
+                        keyColumn:
+                          description: 'With `keyFormat`: the schema''s column for the decoded key.'
+                          type: string
+                          minLength: 1
+                          default: key
                         startingOffsets:
                           x-kubernetes-preserve-unknown-fields: true
                         startingTimestamp:
@@ -2274,8 +2320,9 @@ spec:
                     maxLength: 16
                     x-kubernetes-validations:
                     - rule: self.lowerAscii() in ['json', 'csv', 'text', 'parquet', 'orc', 'avro', 'xml',
-                        'binary']
-                      message: must be one of json, csv, text, parquet, orc, avro, xml, binary
+                        'binary', 'protobuf', 'debezium']
+                      message: must be one of json, csv, text, parquet, orc, avro, xml, binary, protobuf,
+                        debezium
                   csv:
                     description: 'Options for `format: csv`.'
                     type: object
@@ -3127,7 +3174,7 @@ spec:
                             type: boolean
                             default: true
                       schemaRegistry:
-                        description: 'Holds the schemas for `format: avro`.'
+                        description: Holds the schemas for the formats `avro`, `protobuf` and `json`.
                         type: object
                         required:
                         - url
@@ -3142,6 +3189,15 @@ spec:
                             type: string
                             minLength: 1
                             maxLength: 255
+                          keySubject:
+                            description: The same for keys. By default `TOPIC-key`.
+                            type: string
+                            minLength: 1
+                            maxLength: 255
+                          message:
+                            description: 'For Protobuf: the message that gives a source''s columns, or
+                              that a sink writes. By default, the schema''s first.'
+                            type: string
                           useLatestVersion:
                             description: A sink writes with the subject's latest schema, and registers
                               none of its own.
@@ -3173,6 +3229,14 @@ spec:
                         - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
                           message: must start with http:// or https://, and have no ? part
                           fieldPath: .url
+                      keyFormat:
+                        description: How keys are encoded. By default, `key` is their bytes.
+                        type: string
+                        enum:
+                        - text
+                        - json
+                        - avro
+                        - protobuf
                       properties:
                         description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
                           Only those that cannot change results are taken.
@@ -3183,6 +3247,14 @@ spec:
                         description: The topic to write to. Without it, each row goes to the one that
                           its `topic` column names.
                         type: string
+                      key:
+                        description: 'The columns to make each message''s key of, in `keyFormat`, or else
+                          as a JSON object. With `outputMode: changes` the default is the result''s key,
+                          and otherwise the column named `key`.'
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
                       guarantee:
                         description: '`exactlyOnce` writes in transactions. `atLeastOnce` needs none,
                           and repeats rows after a failure.'
@@ -3774,8 +3846,9 @@ spec:
                       maxLength: 16
                       x-kubernetes-validations:
                       - rule: self.lowerAscii() in ['json', 'csv', 'text', 'parquet', 'orc', 'avro', 'xml',
-                          'binary']
-                        message: must be one of json, csv, text, parquet, orc, avro, xml, binary
+                          'binary', 'protobuf', 'debezium']
+                        message: must be one of json, csv, text, parquet, orc, avro, xml, binary, protobuf,
+                          debezium
                     csv:
                       description: 'Options for `format: csv`.'
                       type: object
@@ -4636,7 +4709,7 @@ spec:
                               type: boolean
                               default: true
                         schemaRegistry:
-                          description: 'Holds the schemas for `format: avro`.'
+                          description: Holds the schemas for the formats `avro`, `protobuf` and `json`.
                           type: object
                           required:
                           - url
@@ -4651,6 +4724,15 @@ spec:
                               type: string
                               minLength: 1
                               maxLength: 255
+                            keySubject:
+                              description: The same for keys. By default `TOPIC-key`.
+                              type: string
+                              minLength: 1
+                              maxLength: 255
+                            message:
+                              description: 'For Protobuf: the message that gives a source''s columns,
+                                or that a sink writes. By default, the schema''s first.'
+                              type: string
                             useLatestVersion:
                               description: A sink writes with the subject's latest schema, and registers
                                 none of its own.
@@ -4682,6 +4764,14 @@ spec:
                           - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
                             message: must start with http:// or https://, and have no ? part
                             fieldPath: .url
+                        keyFormat:
+                          description: How keys are encoded. By default, `key` is their bytes.
+                          type: string
+                          enum:
+                          - text
+                          - json
+                          - avro
+                          - protobuf
                         properties:
                           description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
                             Only those that cannot change results are taken.
@@ -4692,6 +4782,14 @@ spec:
                           description: The topic to write to. Without it, each row goes to the one that
                             its `topic` column names.
                           type: string
+                        key:
+                          description: 'The columns to make each message''s key of, in `keyFormat`, or
+                            else as a JSON object. With `outputMode: changes` the default is the result''s
+                            key, and otherwise the column named `key`.'
+                          type: array
+                          maxItems: 32
+                          items:
+                            type: string
                         guarantee:
                           description: '`exactlyOnce` writes in transactions. `atLeastOnce` needs none,
                             and repeats rows after a failure.'
@@ -5471,7 +5569,7 @@ spec:
                             type: boolean
                             default: true
                       schemaRegistry:
-                        description: 'Holds the schemas for `format: avro`.'
+                        description: Holds the schemas for the formats `avro`, `protobuf` and `json`.
                         type: object
                         required:
                         - url
@@ -5486,6 +5584,15 @@ spec:
                             type: string
                             minLength: 1
                             maxLength: 255
+                          keySubject:
+                            description: The same for keys. By default `TOPIC-key`.
+                            type: string
+                            minLength: 1
+                            maxLength: 255
+                          message:
+                            description: 'For Protobuf: the message that gives a source''s columns, or
+                              that a sink writes. By default, the schema''s first.'
+                            type: string
                           useLatestVersion:
                             description: A sink writes with the subject's latest schema, and registers
                               none of its own.
@@ -5517,6 +5624,14 @@ spec:
                         - rule: '!has(self.url) || self.url.matches(r''^https?://[^\s?]+$'')'
                           message: must start with http:// or https://, and have no ? part
                           fieldPath: .url
+                      keyFormat:
+                        description: How keys are encoded. By default, `key` is their bytes.
+                        type: string
+                        enum:
+                        - text
+                        - json
+                        - avro
+                        - protobuf
                       properties:
                         description: Settings of librdkafka, such as `client.id` or a sink's `compression.type`.
                           Only those that cannot change results are taken.
@@ -5527,6 +5642,14 @@ spec:
                         description: The topic to write to. Without it, each row goes to the one that
                           its `topic` column names.
                         type: string
+                      key:
+                        description: 'The columns to make each message''s key of, in `keyFormat`, or else
+                          as a JSON object. With `outputMode: changes` the default is the result''s key,
+                          and otherwise the column named `key`.'
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
                       guarantee:
                         description: '`exactlyOnce` writes in transactions. `atLeastOnce` needs none,
                           and repeats rows after a failure.'

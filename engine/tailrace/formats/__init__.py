@@ -31,6 +31,10 @@ def record_format(name: str, request: Request) -> RecordFormat:
         from tailrace.formats.csv import CsvFormat
 
         return CsvFormat(request)
+    if request.debezium:
+        from tailrace.formats.debezium.events import DebeziumJson
+
+        return DebeziumJson(request)
     if name == "json":
         return JsonFormat(request)
     return BinaryFormat(request) if name == "binary" else TextFormat(request)

@@ -15,7 +15,14 @@ from tailrace.datatypes.zone import session_zone
 from tailrace.errors import BadInput
 from tailrace.formats import datetimes
 from tailrace.spec.connectors.files import Files
-from tailrace.spec.connectors.formats import AvroInput, CsvInput, JsonInput, OrcOptions, XmlInput
+from tailrace.spec.connectors.formats import (
+    AvroInput,
+    CsvInput,
+    DebeziumInput,
+    JsonInput,
+    OrcOptions,
+    XmlInput,
+)
 from tailrace.spec.inputs import Source, Table
 
 _ROWS_WORTH_A_SLICE = 200
@@ -66,6 +73,9 @@ class Request:
     xml: XmlInput = field(default_factory=XmlInput)
     orc: OrcOptions = field(default_factory=OrcOptions)
     avro: AvroInput = field(default_factory=AvroInput)
+    debezium: DebeziumInput | None = None
+    """If it is set, the records are Debezium's events."""
+    primary_key: tuple[str, ...] = ()
     encoding: str = "utf-8"
     """Of a file. The formats themselves get UTF-8."""
     skips_corrupt_files: bool = False
@@ -87,7 +97,16 @@ class Request:
             skips_corrupt_files=isinstance(spec.options, Files)
             and spec.options.ignore_corrupt_files,
         )
+        if isinstance(spec, Source):
+            debezium = spec.debezium if spec.format == "debezium" else None
+            made = replace(made, debezium=debezium, primary_key=tuple(spec.primary_key))
         return replace(made, **changes)
+
+    @property
+    def key_fields(self) -> tuple[Field, ...]:
+        """The columns of the primary key that are decoded, in the key's order."""
+        by_name = {each.name.lower(): each for each in self.fields}
+        return tuple(by_name[name] for name in map(str.lower, self.primary_key) if name in by_name)
 
     def times(self, text: pa.Array, target: Type) -> pa.Array:
         pattern = self.date_format if target.kind == "date" else self.timestamp_format
@@ -194,6 +213,20 @@ class Decoded:
         """For records that were picked from a longer list, at the given indexes."""
         rejects = [Reject(int(indexes[r.index]), r.raw, r.reason) for r in self.rejects]
         return Decoded(self.table, indexes[self.origins], rejects)
+
+
+def assembled(
+    request: Request, records: pa.Array, parts: Sequence[DecodedPart], problems: dict[int, str]
+) -> Decoded:
+    """From the rows of the good records, and the reasons why the others are bad."""
+    bad = np.array(sorted(problems), np.int64)
+    kept = bad if request.permissive else bad[:0]
+    nulls = [pa.nulls(len(kept), each.type.arrow()) for each in request.fields]
+    whole = merged([*parts, DecodedPart(kept, nulls)])
+    raws = zip(bad.tolist(), records.take(bad).to_pylist(), strict=True)
+    rejects = [Reject(index, raw or b"", problems[index]) for index, raw in raws]
+    table = request.table(whole.columns, len(whole.places))
+    return Decoded(table, whole.places, rejects, len(whole.passed_over))
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ _INPUT_FIELDS = {
         r"self.matches(r'^[A-Za-z_][\pL\pN_]*$')",
         "must be letters, digits and _, as SQL refers to it",
     ),
-    "format": _any_case("json", "csv", "text", "parquet", "orc", "avro", "xml", "binary"),
+    "format": _any_case(
+        "json", "csv", "text", "parquet", "orc", "avro", "xml", "binary", "protobuf", "debezium"
+    ),
 }
 _INFERRING = [name for name, options in _SOURCES.items() if options.has_own_schema("json")]
 _READING_PARQUET = [name for name, options in _SOURCES.items() if "parquet" in options.formats]
@@ -92,6 +94,7 @@ OBJECTS: dict[str, list[Schema]] = {
         one_field(*Source.connector_fields),
         rule(
             "!has(self.format) || !(self.format.lowerAscii() in ['json', 'csv']) || "
+            "(has(self.kafka) && has(self.kafka.schemaRegistry)) || "
             + _has_any("self", ["schema", *_INFERRING]),
             "this format needs a schema, such as 'id INT, name STRING'",
         ),

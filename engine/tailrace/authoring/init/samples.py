@@ -14,8 +14,8 @@ from tailrace.authoring.extensions import format_by_extension, full_extension
 from tailrace.connectors.files.listing import FileSet
 from tailrace.connectors.files.reader import opened, read_range
 from tailrace.connectors.files.schema import SAMPLE_BYTES, infer_schema
-from tailrace.connectors.kafka import values
-from tailrace.connectors.kafka.decoders import Decoders, without_headers
+from tailrace.connectors.kafka import schemas
+from tailrace.connectors.kafka.decoders import Decoders
 from tailrace.connectors.kafka.reader import KafkaReader
 from tailrace.connectors.kafka.security import connect
 from tailrace.connectors.protocols.sources import ReaderContext
@@ -24,6 +24,7 @@ from tailrace.datatypes.ddl import as_ddl, parse_schema
 from tailrace.errors import BadInput, QueryError
 from tailrace.formats.csv_header import HEAD_BYTES
 from tailrace.formats.decoding import BadRecord, Chunk, Request
+from tailrace.formats.framing import without_headers
 from tailrace.formats.inference.csv import CsvInference
 from tailrace.formats.inference.json import JsonInference
 from tailrace.spec.connectors.kafka import KafkaSource
@@ -89,7 +90,8 @@ class KafkaSample:
         kafka = source.options_as(KafkaSource)
         assert kafka.topics
         self._storage, [self._topic] = storage, kafka.topics
-        self.format_name = wanted or ("avro" if kafka.schema_registry else None)
+        self._has_registry = bool(kafka.schema_registry)
+        self.format_name = wanted or schemas.registered_format(source, self._topic, storage)
         self.options: dict[str, Any] = {"startingOffsets": "earliest"}
         messages, size = list[bytes](), 0
         for message in self._read(source):
@@ -102,14 +104,15 @@ class KafkaSample:
         bare = without_headers(self._values).to_pylist()
         if not self.format_name and all(message[0] == 0 for message in bare):
             raise QueryError(
-                f"The messages of {self._topic} look like Avro. Give the address of their schema "
-                "registry with --registry, or take them as they are with --format binary."
+                f"The messages of {self._topic} look like Avro or Protobuf. Give the address of "
+                "their schema registry with --registry, or take them as they are with --format "
+                "binary."
             )
         self.head = b"".join(b" ".join(each.splitlines()) + b"\n" for each in bare)
 
     def fields(self, source: Source) -> tuple[Field, ...]:
-        if source.format == "avro":
-            return parse_schema(values.find_schema(source, self._storage))
+        if self._has_registry:
+            return parse_schema(schemas.find_schema(source, self._storage))
         kind = CsvInference if source.format == "csv" else JsonInference
         inference = kind(Request(fields=(), csv=source.csv))
         inference.add(io.BytesIO(self.head), self._topic, len(self.head))

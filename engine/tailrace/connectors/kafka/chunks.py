@@ -10,6 +10,7 @@ from tailrace.connectors.kafka.decoders import Decoders
 from tailrace.connectors.kafka.topics import TopicPartitionKey, name_of
 from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.datatypes import Field
+from tailrace.datatypes.changes import DELETED
 from tailrace.errors import QueryError
 from tailrace.formats.decoding import BadRecord, Chunk
 
@@ -29,14 +30,16 @@ class Chunks:
         self._context, self.decoders = context, Decoders(context)
 
     def decode(self, place: TopicPartitionKey, messages: Columns) -> Chunk:
-        decoded = self.decoders.decode(place[0], values := messages.column("value"))
+        values = messages.column("value")
+        decoded = self.decoders.decode(place[0], values, lambda: messages.column("key"))
         added = []
         for field in self._context.metadata:
             if field.name in ("topic", "partition"):
                 same = pa.scalar(place[0 if field.name == "topic" else 1], field.type.arrow())
                 added.append(pa.repeat(same, len(decoded.origins)))
             else:
-                column = _typed(messages.column(field.name), field, place)
+                own = values.is_null() if field == DELETED else messages.column(field.name)
+                column = _typed(own, field, place)
                 is_in_line = np.array_equal(decoded.origins, np.arange(len(column)))
                 added.append(column if is_in_line else column.take(decoded.origins))
         where = f"topic {place[0]}, partition {place[1]}"

@@ -6,6 +6,8 @@ from tailrace.datatypes import Field
 HEADERS = Field(
     "headers", dt.array_of(dt.struct_of([Field("key", dt.STRING), Field("value", dt.BINARY)]))
 )
+SHAPES = {"key": "keyShape", "value": "valueShape"}
+"""For a sink with a registry: columns of nulls, whose types say what a part's JSON was made of."""
 COLUMNS = (
     Field("key", dt.BINARY),
     Field("topic", dt.STRING),

@@ -2,15 +2,16 @@
 
 from tailrace.connectors.kafka.columns import COLUMNS
 from tailrace.connectors.kafka.reader import KafkaReader
+from tailrace.connectors.kafka.schemas import find_schema
 from tailrace.connectors.kafka.sink import check_sink, open_sink, place_of
 from tailrace.connectors.kafka.source import KafkaSource
 from tailrace.connectors.kafka.subscription import identity
 from tailrace.connectors.kafka.table import find_table_schema, read_table, split_table
 from tailrace.connectors.kafka.tap import KafkaTap
-from tailrace.connectors.kafka.values import find_schema
 from tailrace.connectors.protocols.sinks import SinkConnector
 from tailrace.connectors.protocols.sources import SourceConnector
 from tailrace.connectors.protocols.tables import TableConnector
+from tailrace.datatypes.changes import DELETED
 
 SOURCE = SourceConnector(
     source=KafkaSource,
@@ -18,7 +19,7 @@ SOURCE = SourceConnector(
     tap=KafkaTap,
     plans_ahead=True,
     identity=identity,
-    metadata=COLUMNS,
+    metadata=(*COLUMNS, DELETED),
     find_schema=find_schema,
     skipped_unit="offset",
 )

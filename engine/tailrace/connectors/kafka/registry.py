@@ -25,6 +25,12 @@ class RegisteredSchema(NamedTuple):
     kind: str
     texts: list[str]
     """The schemas that it refers to, in the order of their need, and then itself."""
+    names: tuple[str, ...] = ()
+    """By which it refers to those."""
+
+    @property
+    def imports(self) -> tuple[tuple[str, str], ...]:
+        return tuple(zip(self.names, self.texts, strict=False))
 
 
 class Registry:
@@ -65,9 +71,10 @@ class Registry:
                 if found := self._find(subject, number):
                     yield self._whole(found, subject)
 
-    def register(self, subject: str, text: str) -> int:
+    def register(self, subject: str, text: str, kind: str) -> int:
         """Looking first needs no right to write."""
         path, body = f"/subjects/{quote(subject, safe='')}", {"schema": text}
+        body |= {} if kind == "AVRO" else {"schemaType": kind}
         return int((self._ask(path, body) or self._ask(f"{path}/versions", body))["id"])
 
     def _find(self, subject: str, version: int | str = "latest") -> Json | None:
@@ -80,13 +87,13 @@ class Registry:
         if not (found := self._ask(_version_path(subject, version))):
             raise QueryError(
                 f"The schema registry at {self.url} has no version {version} of the subject "
-                f"{subject}. Register it, or correct kafka.schemaRegistry.subject."
+                f"{subject}. Register it, or correct kafka.schemaRegistry.subject or keySubject."
             )
         return dict(found)
 
     def _whole(self, found: Json, subject: str) -> RegisteredSchema:
         texts: list[str] = []
-        seen = set()
+        names, seen = [], set()
 
         def add(schema: Json, context: str) -> None:
             """A reference that names no context is in that of the schema which has it."""
@@ -97,10 +104,11 @@ class Registry:
                     seen.add(key)
                     if len(seen) <= _MOST_REFERENCES:
                         add(self._version(*key), _context(name))
+                        names.append(each.get("name", ""))
             texts.append(schema["schema"])
 
         add(found, _context(subject))
-        return RegisteredSchema(found["id"], found.get("schemaType") or "AVRO", texts)
+        return RegisteredSchema(found["id"], found.get("schemaType") or "AVRO", texts, tuple(names))
 
     def _ask(self, path: str, body: Json | None = None) -> Any:
         """None if the registry says that it has no such thing."""

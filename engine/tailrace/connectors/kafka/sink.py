@@ -13,12 +13,12 @@ from confluent_kafka import KafkaException, Producer
 from tailrace.checkpoint.log import OWNERS, numbers_in, require_owner
 from tailrace.checkpoint.records import Part
 from tailrace.connectors.kafka.cluster import Cluster
+from tailrace.connectors.kafka.encoders import Encoder
 from tailrace.connectors.kafka.markers import KafkaMarkers
 from tailrace.connectors.kafka.recovery import TASKS_AT_ONCE, checked_markers, recover
 from tailrace.connectors.kafka.security import connect
 from tailrace.connectors.kafka.sender import Interrupted, Sender, producer_settings
 from tailrace.connectors.kafka.task_producer import TaskProducer, markers_of
-from tailrace.connectors.kafka.values import Encoder
 from tailrace.connectors.outbox import OutboxWriter, read_outbox
 from tailrace.connectors.protocols.sinks import Destination, Sink, SinkContext, Writer
 from tailrace.errors import Refused

@@ -3,10 +3,11 @@
 from tailrace.checkpoint.records import Json, Position, Slice
 from tailrace.connectors.kafka.cluster import settled
 from tailrace.connectors.kafka.group import GroupOffsets
+from tailrace.connectors.kafka.schemas import registry_of, require_key_column
 from tailrace.connectors.kafka.security import connect
 from tailrace.connectors.kafka.sizes import RecordSizes
 from tailrace.connectors.kafka.starting_offsets import starting_offsets
-from tailrace.connectors.kafka.subjects import ReaderSchemas
+from tailrace.connectors.kafka.subjects import reader_schemas
 from tailrace.connectors.kafka.subscription import Subscription
 from tailrace.connectors.kafka.topics import (
     NO_ID,
@@ -16,7 +17,6 @@ from tailrace.connectors.kafka.topics import (
     name_of,
     place_named,
 )
-from tailrace.connectors.kafka.values import registry_of
 from tailrace.connectors.protocols.sources import Lag, SourceContext
 from tailrace.connectors.protocols.taps import Marks
 from tailrace.connectors.ranges import even_shares
@@ -31,11 +31,10 @@ class KafkaSource:
         spec = context.spec
         self._options, self._warn = spec.options_as(kafka.KafkaSource), context.warn
         self._whole_partitions = context.whole_partitions
-        if registry := registry_of(
-            spec.name, spec.options_as(kafka.KafkaSource), spec.format_name, context.storage
-        ):
+        if registry := registry_of(spec.name, self._options, spec.format_name, context.storage):
             registry.check()
-        self._readers = registry and ReaderSchemas(spec, registry)
+        require_key_column(spec)
+        self._readers = reader_schemas(spec, registry)
         self._cluster = connect(spec.name, self._options, context.storage)
         self._subscription = Subscription(self._options, self._cluster)
         # A restart that may lose data may also find a topic gone, and waits for it to come back.

@@ -12,31 +12,23 @@ from dataclasses import replace
 from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.kafka.registry import RegisteredSchema, Registry
+from tailrace.connectors.kafka.schemas import avro_texts, subject_of
 from tailrace.datatypes import Type
 from tailrace.datatypes.ddl import parse_schema
 from tailrace.formats.avro.schema_match import Layout, layout, position_of
 from tailrace.formats.avro.schemas import AvroType, InvalidSchema, avro_type_of
-from tailrace.spec.connectors.kafka import KafkaConnection, KafkaInput
-from tailrace.spec.inputs import Source
+from tailrace.spec.connectors.kafka import KafkaInput
+from tailrace.spec.inputs import Input
 
 _ABSENT_S = 60.0
 
 
-def subject_of(kafka: KafkaConnection, topic: str) -> str:
-    assert kafka.schema_registry
-    return kafka.schema_registry.subject or f"{topic}-value"
-
-
-def avro_texts(found: RegisteredSchema | None) -> list[str]:
-    if found is None:
-        raise InvalidSchema("is not in the registry")
-    if found.kind != "AVRO":
-        raise InvalidSchema(f"is {found.kind}, not Avro")
-    return found.texts
+def reader_schemas(spec: Input, registry: Registry | None) -> "ReaderSchemas | None":
+    return ReaderSchemas(spec, registry) if registry and spec.format_name == "avro" else None
 
 
 class ReaderSchemas:
-    def __init__(self, spec: Source, registry: Registry) -> None:
+    def __init__(self, spec: Input, registry: Registry) -> None:
         assert spec.columns
         self._options, self._registry = spec.options_as(KafkaInput), registry
         self._declared = dt.struct_of(parse_schema(spec.columns))

@@ -11,12 +11,12 @@ from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.kafka.columns import COLUMNS, HEADERS
 from tailrace.connectors.kafka.reader import KafkaReader
+from tailrace.connectors.kafka.schemas import find_schema, require_key_column
 from tailrace.connectors.kafka.security import connect
 from tailrace.connectors.kafka.sizes import RecordSizes
 from tailrace.connectors.kafka.starting_offsets import ending_offsets, starting_offsets
 from tailrace.connectors.kafka.subscription import Subscription
 from tailrace.connectors.kafka.topics import OffsetRange
-from tailrace.connectors.kafka.values import find_schema
 from tailrace.connectors.protocols.sources import ReaderContext
 from tailrace.connectors.protocols.tables import MAX_TABLE_BYTES, TableVersion, require_table_size
 from tailrace.connectors.ranges import even_shares
@@ -73,6 +73,7 @@ class _Split:
 
 def split_table(spec: inputs.Table, storage: Storage, request: Request, size: int) -> list[_Split]:
     options = spec.options_as(KafkaTable)
+    require_key_column(spec)
     brokers = connect(spec.name, options, storage)
     subscription = Subscription(options, brokers)
     places = subscription.places(subscription.required())

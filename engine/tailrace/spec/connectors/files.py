@@ -51,6 +51,8 @@ class FilesTable(Files):
 
 
 class FilesSource(Files):
+    formats = (*Files.formats, "debezium")
+
     max_files_per_trigger: int | None = Field(default=None, ge=1)
     """The most files in one batch. Batches are capped by size with or without it."""
     latest_first: bool = False

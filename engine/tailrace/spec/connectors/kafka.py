@@ -78,6 +78,11 @@ class SchemaRegistry(Model):
     subject: str | None = Field(default=None, min_length=1, max_length=255)
     """Where a sink's schema is kept, and where a source finds the schema to read messages as. By
     default `TOPIC-value`."""
+    key_subject: str | None = Field(default=None, min_length=1, max_length=255)
+    """The same for keys. By default `TOPIC-key`."""
+    message: Annotated[str | None, matching(r"(?a)[A-Za-z_][\w.]*", "must be a name.")] = None
+    """For Protobuf: the message that gives a source's columns, or that a sink writes. By default,
+    the schema's first."""
     use_latest_version: bool = False
     """A sink writes with the subject's latest schema, and registers none of its own."""
     credentials_secret: ObjectName | None = None
@@ -92,7 +97,7 @@ class SchemaRegistry(Model):
 
 
 class KafkaConnection(ConnectorOptions):
-    formats = (*RECORD_FORMATS, "avro")
+    formats = (*RECORD_FORMATS, "avro", "protobuf", "debezium")
     variable_prefix = "KAFKA"
     known_properties: ClassVar[tuple[str, ...]]
     crd_fields = {"bootstrapServers": {"maxLength": 4096}}
@@ -113,7 +118,9 @@ class KafkaConnection(ConnectorOptions):
     tls: KafkaTls | None = None
     """Connect with TLS."""
     schema_registry: SchemaRegistry | None = None
-    """Holds the schemas for `format: avro`."""
+    """Holds the schemas for the formats `avro`, `protobuf` and `json`."""
+    key_format: Literal["text", "json", "avro", "protobuf"] | None = None
+    """How keys are encoded. By default, `key` is their bytes."""
     properties: dict[str, str | int] = {}
     """Settings of librdkafka, such as `client.id` or a sink's `compression.type`. Only those that
     cannot change results are taken."""
@@ -162,6 +169,8 @@ class KafkaInput(KafkaConnection, SourceOptions):
         dict[TopicName, Annotated[list[Natural], Field(min_length=1)]] | None, _OR_JSON
     ] = Field(default=None, min_length=1)
     """In place of `topics`: the partitions to read, such as `{ads: [0, 1]}`."""
+    key_column: str = Field(default="key", min_length=1)
+    """With `keyFormat`: the schema's column for the decoded key."""
     starting_offsets: Annotated[Literal["earliest", "latest"] | Offsets, _OR_JSON] = "latest"
     """Where a new query begins: `earliest`, `latest`, or an offset for every partition, such as
     `{ads: {"0": 23, "1": -2}}`, where -2 is earliest and -1 latest. A restart continues from the
@@ -180,7 +189,12 @@ class KafkaInput(KafkaConnection, SourceOptions):
 
     @classmethod
     def has_own_schema(cls, format_name: str) -> bool:
-        return format_name == "avro"
+        return format_name in ("avro", "protobuf")
+
+    def finds_schema(self, format_name: str) -> bool:
+        return self.has_own_schema(format_name) or (
+            format_name == "json" and bool(self.schema_registry)
+        )
 
     @field_validator("topic_pattern")
     @classmethod
@@ -261,6 +275,7 @@ class KafkaTable(KafkaInput):
 
 class KafkaSink(KafkaConnection, SinkOptions):
     refused_save_modes = ("overwrite", "ignore")
+    takes_changes = True
     known_properties = (
         *CLIENT_PROPERTIES,
         *("batch.size", "compression.type", "compression.level", "linger.ms"),
@@ -269,6 +284,9 @@ class KafkaSink(KafkaConnection, SinkOptions):
 
     topic: TopicName | None = None
     """The topic to write to. Without it, each row goes to the one that its `topic` column names."""
+    key: list[str] = Field(default=[], max_length=32)
+    """The columns to make each message's key of, in `keyFormat`, or else as a JSON object. With
+    `outputMode: changes` the default is the result's key, and otherwise the column named `key`."""
     guarantee: Literal["exactlyOnce", "atLeastOnce"] = "exactlyOnce"
     """`exactlyOnce` writes in transactions. `atLeastOnce` needs none, and repeats rows after a
     failure."""
@@ -278,6 +296,9 @@ class KafkaSink(KafkaConnection, SinkOptions):
 
     def target(self) -> str | None:
         return self.topic
+
+    def key_columns(self) -> list[str]:
+        return self.key
 
     def keeps_transaction_open(self) -> bool:
         return self.guarantee == "exactlyOnce"

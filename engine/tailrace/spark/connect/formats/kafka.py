@@ -89,7 +89,7 @@ def _connection(use: FormatContext, kind: type[KafkaConnection]) -> Fields:
 
 
 def _properties(options: Options, kind: type[KafkaConnection]) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for name in kind.known_properties:
         value = options.take(f"kafka.{_IN_JAVA.get(name, name)}")
         if name == "compression.level":

@@ -1,0 +1,1 @@
+"""Debezium's change events, as rows with the hidden columns of `datatypes.changes`."""
