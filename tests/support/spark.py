@@ -12,12 +12,12 @@ VERSION = "4.3.0"
 _EXAMPLES = "/deps/examples"
 
 
-def python():
-    folder = CACHE / "spark"
+def python(version=VERSION):
+    folder = CACHE / ("spark" if version == VERSION else f"spark-{version}")
     program = folder / "bin" / "python"
     if not (folder / "bin" / "spark-submit").exists():
         venv.create(folder, with_pip=True)
-        run_tool(str(program), "-m", "pip", "install", "-q", "--no-compile", f"pyspark=={VERSION}")
+        run_tool(str(program), "-m", "pip", "install", "-q", "--no-compile", f"pyspark=={version}")
     return str(program)
 
 

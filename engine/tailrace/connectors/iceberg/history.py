@@ -133,6 +133,10 @@ def delete_files_of(
             lists.append(snapshot["manifest-list"])
             deleted = manifests.changed_by(metadata, snapshot, Status.DELETED)
             files |= {entry.path: entry.content for entry in deleted}
+    expired = {snapshot["snapshot-id"] for snapshot in gone}
+    for child in (each for each in kept if each.get("parent-snapshot-id") in expired):
+        deleted = manifests.changed_by(metadata, child, Status.DELETED)
+        files |= {entry.path: entry.content for entry in deleted}
     for entry in manifests.live(metadata, list(kept_manifests.values())) if files else ():
         files.pop(entry.path, None)
     files = {path: content for path, content in files.items() if metadata.owns(path)}
