@@ -12,7 +12,6 @@ SOURCE = SourceConnector(
     reader=IcebergReader,
     identity=identity,
     find_schema=find_schema,
-    plans_ahead=True,
 )
 TABLE = TableConnector(read=read_table, split=split_table, find_schema=find_schema)
 SINK = SinkConnector(

@@ -81,7 +81,6 @@ class IcebergSource:
         self._ahead: deque[Json] = deque()
         """The snapshots that have been seen, and are not read to their end."""
         self._seen: int | None = None
-        self._is_committed = True
         self._tasks: dict[tuple[int, bool], list[FileTask]] = {}
 
     def poll(self) -> None:
@@ -143,7 +142,6 @@ class IcebergSource:
         return shares
 
     def advance(self, planned: Slice, batch: int, record_bytes: int) -> Position:
-        self._is_committed = False
         self._offset = end = _Offset.model_validate(planned.ranges["end"])
         if any(snapshot["snapshot-id"] == end.snapshot for snapshot in self._ahead):
             while self._ahead[0]["snapshot-id"] != end.snapshot:
@@ -157,7 +155,7 @@ class IcebergSource:
         return Position(value=planned.ranges["end"])
 
     def committed(self) -> None:
-        self._is_committed = True
+        pass
 
     def close(self) -> None:
         self._table.close()
@@ -212,8 +210,7 @@ class IcebergSource:
                 if piece.start < len(tasks):
                     has_given = True
                     yield piece, tasks
-            # The rows before it are committed first.
-            if isinstance(some[-1], QueryError) and self._is_committed and not has_given:
+            if isinstance(some[-1], QueryError) and not has_given:
                 raise some[-1]
 
     def _pieces(self) -> Iterator[_Piece | QueryError]:

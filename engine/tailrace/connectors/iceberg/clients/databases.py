@@ -109,7 +109,7 @@ class Database:
             name.lower().removeprefix("jdbc."): value
             for name, value in self._address.catalog.properties.items()
         }
-        login = {
+        login: dict[str, Any] = {
             "host": url.hostname,
             "user": secrets.get("USER") or given.get("user"),
             "password": secrets.get("PASSWORD", ""),
@@ -122,6 +122,7 @@ class Database:
             context = ssl.create_default_context(cadata=authority)
             context.check_hostname = mode == "verify-full"
             context.verify_mode = ssl.CERT_REQUIRED if "verify" in mode else ssl.CERT_NONE
+            login["password"] = secrets.get("PASSWORD", "").encode()  # Or it is sent as Latin-1.
             tls = {"ssl_disabled": True} if mode == "disable" else {"ssl": context}
             return self._driver.connect(
                 port=url.port or 3306, database=database, read_timeout=60, **login, **tls

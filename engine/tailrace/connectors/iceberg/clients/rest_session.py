@@ -63,7 +63,8 @@ class RestSession:
             return found
         error = found.get("error") if isinstance(found, dict) else None
         said = str(error.get("message") if isinstance(error, dict) else error or "")
-        for secret in filter(None, [*self._secrets.values(), self._token]):
+        client_secret = self._secrets.get("CREDENTIAL", "").partition(":")[2]
+        for secret in filter(None, [*self._secrets.values(), client_secret, self._token]):
             said = said.replace(secret, "***")
         text = f"The {self._place} answered {response.status}{said and ', ' + excerpt(said, 400)}."
         if response.status >= 500 or response.status in _PASSING:
