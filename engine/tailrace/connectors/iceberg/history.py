@@ -49,9 +49,11 @@ def lineage(table: IcebergTable, metadata: Metadata, snapshot_id: int | None) ->
 
 def expire(table: IcebergTable, base: Metadata) -> list[Json]:
     """The snapshots that the next commit should remove. It has put them in a segment."""
-    if len(base.snapshots) < SEGMENT_SNAPSHOTS or not may_delete(base):
+    age_ms = _setting(base, _AGE)
+    fewest = SEGMENT_SNAPSHOTS + (KEPT_SNAPSHOTS if age_ms is None else 0)
+    if len(base.content["snapshots"]) < fewest or not may_delete(base):
         return []
-    if (age_ms := _setting(base, _AGE)) is not None:
+    if age_ms is not None:
         old = older_than(base, now_ms() - age_ms)
     else:  # Other writers' snapshots last at least as long as our newest.
         chain = list(base.ancestors(base.head_id))

@@ -19,6 +19,7 @@ from tailrace.errors import Refused, excerpt
 
 MAIN = "main"
 NEWEST_FORMAT = 3
+_LONG_LISTS = ("snapshots", "snapshot-log")
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -117,7 +118,7 @@ class Metadata:
 
     @property
     def head(self) -> Json | None:
-        return None if self.head_id is None else self.snapshots[self.head_id]
+        return next(self.ancestors(self.head_id), None)
 
     def ref_id(self, name: str) -> int | None:
         found: int | None = self.content["refs"].get(name, {}).get("snapshot-id")
@@ -125,6 +126,12 @@ class Metadata:
 
     def ancestors(self, snapshot_id: int | None) -> Iterator[Json]:
         """That snapshot and those before it, as far as they have not expired."""
+        # They are usually the last in the list, and a commit should not have to index them all.
+        for snapshot in reversed(self.content["snapshots"]):
+            if snapshot["snapshot-id"] != snapshot_id:
+                break
+            yield snapshot
+            snapshot_id = snapshot.get("parent-snapshot-id")
         while snapshot_id in self.snapshots:
             yield (snapshot := self.snapshots[snapshot_id])
             snapshot_id = snapshot.get("parent-snapshot-id")
@@ -185,14 +192,33 @@ def updated(base: Metadata, updates: Sequence[Json]) -> Json:
     return content | {"metadata-log": [*content["metadata-log"], entry][-kept:]}
 
 
-def serialized(content: Json) -> tuple[str, bytes]:
-    """The ending of the file's name, and its bytes."""
-    if content["format-version"] == 1:
-        current = Metadata(content, "")
-        content = content | {"schema": current.schema(), "partition-spec": current.spec()}
-    if content["properties"].get("write.metadata.compression-codec", "").lower() == "gzip":
-        return ".gz.metadata.json", gzip.compress(to_json(content), 1)
-    return ".metadata.json", to_json(content)
+class Serializer:
+    """Remembers the text of the lists that commits only add to."""
+
+    def __init__(self) -> None:
+        self._lists: dict[str, tuple[list[Json], bytes]] = {}
+
+    def serialized(self, content: Json) -> tuple[str, bytes]:
+        """The ending of the file's name, and its bytes."""
+        rest = {name: value for name, value in content.items() if name not in _LONG_LISTS}
+        if content["format-version"] == 1:
+            current = Metadata(content, "")
+            rest |= {"schema": current.schema(), "partition-spec": current.spec()}
+        pieces = [to_json(rest)[:-1]]
+        for name in _LONG_LISTS:
+            pieces += b',"%s":[' % name.encode(), self._items(name, content[name]), b"]"
+        data = b"".join([*pieces, b"}"])
+        if content["properties"].get("write.metadata.compression-codec", "").lower() == "gzip":
+            return ".gz.metadata.json", gzip.compress(data, 1)
+        return ".metadata.json", data
+
+    def _items(self, name: str, items: list[Json]) -> bytes:
+        known, text = self._lists.get(name, ([], b""))
+        if items[: len(known)] != known:  # Quick, since the same objects are equal at once.
+            known, text = [], b""
+        text = b",".join(filter(None, [text, to_json(items[len(known) :])[1:-1]]))
+        self._lists[name] = items, text
+        return text
 
 
 def _changes(content: Json, update: Json) -> Json:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from threading import Lock
+from weakref import WeakValueDictionary
 
 from tailrace.catalog.definitions import TableDefinition
 from tailrace.checkpoint.records import Json
@@ -22,6 +23,8 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 1.0
 _NEW_PROPERTIES = {"format-version": "2", "write.parquet.compression-codec": "zstd"}
 _COMMITTING: dict[str, Lock] = defaultdict(Lock)
 """By the table's UUID. Without it, a busy sink would starve its own compaction."""
+_NEWEST: WeakValueDictionary[object, Metadata] = WeakValueDictionary()
+"""So that the users of a table in one process need not parse each other's commits."""
 
 
 @contextmanager
@@ -40,15 +43,17 @@ class IcebergTable:
     def __init__(self, address: Address, client: CatalogClient | None = None) -> None:
         self.address, self.io = address, FileIO(address)
         self.client, self.manifests = client or address.client(), Manifests(self.io)
+        self._identity = address.catalog.model_dump_json(), address.name, address.storage.folder
 
     def load(self) -> bool:
         """Looks for the newest version. False if there is no such table."""
-        found = self.client.load(self.address.name, getattr(self, "metadata", None))
+        known = _NEWEST.get(self._identity) or getattr(self, "metadata", None)
+        found = self.client.load(self.address.name, known)
         if found is None:
             return False
         with naming(self.address):
             _require_readable(found)
-        self.metadata = found
+        self.metadata = _NEWEST[self._identity] = found
         return True
 
     def refresh(self) -> Metadata:
@@ -72,11 +77,12 @@ class IcebergTable:
         """Asks for the updates again whenever another writer comes first. With none, it is done."""
         for attempt in range(_ATTEMPTS):
             with _COMMITTING[self.metadata.uuid]:
-                base = self.refresh() if attempt else self.metadata
+                is_behind = attempt or _NEWEST.get(self._identity, self.metadata) is not self.metadata
+                base = self.refresh() if is_behind else self.metadata
                 if not (updates := updates_for(base)):
                     return
                 if new := self.client.commit(self.address.name, base, updates):
-                    self.metadata = new
+                    self.metadata = _NEWEST[self._identity] = new
                     return
             if attempt:
                 time.sleep(random.uniform(0, min(_FIRST_PAUSE_S * 2**attempt, _LONGEST_PAUSE_S)))

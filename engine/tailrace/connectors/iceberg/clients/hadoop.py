@@ -10,7 +10,7 @@ from tailrace.connectors.iceberg.address import Address, Name
 from tailrace.connectors.iceberg.clients.pointers import spelled
 from tailrace.connectors.iceberg.clients.protocol import CatalogClient
 from tailrace.connectors.iceberg.file_io import FileIO
-from tailrace.connectors.iceberg.metadata import Metadata, first_content, serialized, updated
+from tailrace.connectors.iceberg.metadata import Metadata, Serializer, first_content, updated
 from tailrace.errors import QueryError, Refused, Unavailable, excerpt
 from tailrace.storage import FileStatus, Store
 from tailrace.storage.local import LocalStore
@@ -23,6 +23,7 @@ _VERSION = re.compile(r"(?:^|/)v(\d+)(?:\.gz)?\.metadata\.json$")
 class Client(CatalogClient):
     def __init__(self, address: Address) -> None:
         self._io, self._root = FileIO(address), spelled(address, address.catalog.warehouse or "")
+        self._serializer = Serializer()
 
     def load(self, name: Name, known: Metadata | None) -> Metadata | None:
         if self._root.endswith(_ENDINGS):  # Spark reads a table by its metadata file too.
@@ -130,7 +131,7 @@ class Client(CatalogClient):
         return max(numbered, key=lambda entry: _number(entry.key), default=None)
 
     def _write(self, name: Name, number: int, content: Json) -> Metadata | None:
-        store, (ending, data) = self._metadata(name), serialized(content)
+        store, (ending, data) = self._metadata(name), self._serializer.serialized(content)
         if not store.create(key := f"v{number}{ending}", data):
             return None
         with suppress(QueryError):  # Readers look past the hint.

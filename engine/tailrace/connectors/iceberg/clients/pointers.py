@@ -9,7 +9,7 @@ from tailrace.checkpoint.records import Json
 from tailrace.connectors.iceberg.address import Address, Name
 from tailrace.connectors.iceberg.clients.protocol import CatalogClient
 from tailrace.connectors.iceberg.file_io import FileIO
-from tailrace.connectors.iceberg.metadata import Metadata, first_content, serialized, updated
+from tailrace.connectors.iceberg.metadata import Metadata, Serializer, first_content, updated
 from tailrace.errors import Refused
 from tailrace.spec.paths import is_remote
 
@@ -21,7 +21,7 @@ def spelled(address: Address, folder: str) -> str:
 
 class PointerClient(CatalogClient, ABC):
     def __init__(self, address: Address) -> None:
-        self._address, self._io = address, FileIO(address)
+        self._address, self._io, self._serializer = address, FileIO(address), Serializer()
 
     @abstractmethod
     def _pointer(self, name: Name) -> str | None: ...
@@ -55,7 +55,7 @@ class PointerClient(CatalogClient, ABC):
 
     def _write(self, name: Name, base: Metadata | None, content: Json) -> Metadata | None:
         numbered = base and re.search(r"/(\d+)-[^/]+$", base.file)
-        number, (ending, data) = int(numbered[1]) + 1 if numbered else 0, serialized(content)
+        number, (ending, data) = int(numbered[1]) + 1 if numbered else 0, self._serializer.serialized(content)
         folder = Metadata(content, "").folder("metadata")
         new = Metadata(content, f"{folder}/{number:05}-{uuid.uuid4()}{ending}")
         self._io.put(new.file, data)
