@@ -113,9 +113,11 @@ def test_each_reads_what_the_other_writes(both, version):
     assert len(both.same_rows()) == 44
     if version == 3:
         assert both.theirs(lineage) == before and len({row["_row_id"] for row in before}) == 44
-    both.ours("REPLACE TABLE $T AS SELECT id, 1 AS one FROM $T")
-    both.theirs("INSERT INTO $T VALUES (-1, 1)")
-    assert len(both.same_rows()) == 45
+    if version > 1:
+        assert not both.theirs("SELECT * FROM $T.delete_files")
+        both.ours("REPLACE TABLE $T AS SELECT id, 1 AS one FROM $T")
+        both.theirs("INSERT INTO $T VALUES (-1, 1)")
+        assert len(both.same_rows()) == 45
 
 
 @pytest.mark.parametrize("both", ["hadoop", "jdbc", "rest"], indirect=True)

@@ -21,6 +21,7 @@ _EXTENSIONS = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions
 _REST_JARS = [
     f"org.apache.iceberg:iceberg-core:{VERSION}",
     "org.eclipse.jetty.ee10:jetty-ee10-servlet:12.1.15",
+    "dev.failsafe:failsafe:3.3.2",
     "org.xerial:sqlite-jdbc:3.50.3.0",
     "org.apache.hadoop:hadoop-client-api:3.4.1",
     "org.apache.hadoop:hadoop-client-runtime:3.4.1",

@@ -150,6 +150,17 @@ def test_files_without_field_ids_go_by_the_name_mapping(lake):
     assert lake.static_rows("id, m['a']") == [(1, 2)]
 
 
+def test_a_condition_rules_out_files(lake):
+    lake.create()
+    lake.add(1, 2)
+    (first,) = lake.files("*.parquet")
+    lake.add(3, 4)
+    first.unlink()
+    lake.tick()
+    spec = lake.joining("k")
+    assert run(spec | {"sql": spec["sql"] + " WHERE k > 2"}).rows() == [(3,), (4,)]
+
+
 def test_a_joined_table_is_refreshed(lake):
     lake.create()
     lake.tick()

@@ -95,7 +95,16 @@ def _partition_field(field_id: int, target: str) -> Json:
 
 @lru_cache(64)
 def manifest_schema(version: int, partition: tuple[tuple[int, str], ...]) -> str:
-    """For data files. `partition` has each field's id and type."""
+    """`partition` has each field's id and type."""
+    of_deletes = [
+        _optional(135, "equality_ids", _list(136, "int")),
+        _optional(143, "referenced_data_file", "string"),
+    ]
+    of_format_3 = [
+        _optional(142, "first_row_id", "long"),
+        _optional(144, "content_offset", "long"),
+        _optional(145, "content_size_in_bytes", "long"),
+    ]
     file = [
         *([_required(134, "content", "int")] if version > 1 else []),
         _required(100, "file_path", "string"),
@@ -113,7 +122,8 @@ def manifest_schema(version: int, partition: tuple[tuple[int, str], ...]) -> str
         _optional(131, "key_metadata", "bytes"),
         _optional(132, "split_offsets", _list(133, "long")),
         _optional(140, "sort_order_id", "int"),
-        *([_optional(142, "first_row_id", "long")] if version > 2 else []),
+        *(of_deletes if version > 1 else []),
+        *(of_format_3 if version > 2 else []),
     ]
     numbers = [
         _optional(1, "snapshot_id", "long"),

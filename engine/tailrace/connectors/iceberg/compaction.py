@@ -44,7 +44,7 @@ def rewrite(table: IcebergTable, groups: Sequence[Sequence[Entry]]) -> list[Entr
         nonlocal is_lost
         now = _with_deletes(table, base, old)
         is_lost = base.uuid != start.uuid or now.versions() != scan.versions()
-        return None if is_lost else Change(operation="replace", added=added, removed=now.entries)
+        return None if is_lost else Change(added=added, removed=now.entries, keeps_rows=True)
 
     commit_snapshot(table, change_for)
     if is_lost:

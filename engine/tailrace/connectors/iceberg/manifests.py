@@ -50,6 +50,11 @@ class Entry(NamedTuple):
         return str(self.file["file_path"])
 
     @property
+    def identity(self) -> tuple[str, int | None]:
+        """Deletion vectors may share a file."""
+        return self.path, self.file.get("content_offset")
+
+    @property
     def rows(self) -> int:
         return int(self.file["record_count"])
 
@@ -118,7 +123,8 @@ class Manifests:
         return [entry for entry in found if entry.status == status and entry.snapshot_id == own]
 
     def write(self, metadata: Metadata, entries: Sequence[Entry], snapshot: Json) -> Json:
-        """A manifest of data files that have one partition spec."""
+        """The files have one partition spec, and are either all data or all deletes."""
+        has_deletes = entries[0].content != Content.DATA
         spec_id, sequence = entries[0].spec_id, snapshot.get("sequence-number", 0)
         spec, types = metadata.spec(spec_id), metadata.partition_types(spec_id)
         fields = tuple((field["field-id"], kind) for field, kind in zip(spec, types, strict=True))
@@ -128,7 +134,7 @@ class Manifests:
             "partition-spec": json.dumps(spec),
             "partition-spec-id": str(spec_id),
             "format-version": str(metadata.format_version),
-            "content": "data",
+            "content": "deletes" if has_deletes else "data",
         }
         path = f"{metadata.folder('metadata')}/{uuid.uuid4()}-m0.avro"
         layout = avro_files.manifest_schema(metadata.format_version, fields)
@@ -138,7 +144,7 @@ class Manifests:
             "manifest_path": path,
             "manifest_length": len(data),
             "partition_spec_id": spec_id,
-            "content": 0,
+            "content": int(has_deletes),
             "sequence_number": sequence,
             "min_sequence_number": min((n for n in live if n is not None), default=sequence),
             "added_snapshot_id": snapshot["snapshot-id"],
@@ -225,7 +231,11 @@ def _record(entry: Entry, fields: Sequence[tuple[int, str]]) -> Json:
         if value is not None and kind.startswith("decimal"):
             value = value.to_bytes(avro_files.stored_size(kind), signed=True)
         partition[f"p{field_id}"] = value
-    fixed = {"partition": partition, "content": 0, "block_size_in_bytes": _BLOCK_BYTES}
+    fixed = {
+        "partition": partition,
+        "content": int(entry.content),
+        "block_size_in_bytes": _BLOCK_BYTES,
+    }
     return {
         "status": int(entry.status),
         "snapshot_id": entry.snapshot_id,

@@ -2,6 +2,7 @@
 table's `write.merge.mode`, which gives readers the same rows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,16 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.iceberg import evolution, schema, values
+from tailrace.connectors.iceberg import evolution, schema
 from tailrace.connectors.iceberg.file_io import FileIO
 from tailrace.connectors.iceberg.layout import WriteLayout
-from tailrace.connectors.iceberg.manifests import Entry, Status
+from tailrace.connectors.iceberg.manifests import Status
 from tailrace.connectors.iceberg.metadata import Metadata
-from tailrace.connectors.iceberg.metrics import BOUNDS
 from tailrace.connectors.iceberg.reader import FileReader, projection
 from tailrace.connectors.iceberg.scan import FileTask, Scan
 from tailrace.connectors.iceberg.snapshots import Change, commit_snapshot
-from tailrace.connectors.iceberg.table import IcebergTable, naming
+from tailrace.connectors.iceberg.table import IcebergTable, naming, pinned
 from tailrace.connectors.iceberg.writer import FileWriter, entries_of
 from tailrace.connectors.mutable.protocol import Bounds, Conflict, MutableTable, Rewrite, RowWriter
 from tailrace.datatypes import Field
@@ -56,19 +56,7 @@ class _Files:
 
     def bounds(self, column: Field) -> Bounds | None:
         field = schema.child_named(self._struct, column.name)
-        if not field or field["type"] in ("uuid", "variant") or not isinstance(field["type"], str):
-            return None
-        sides = ([self._bound(e, name, field["id"]) for e in self.scan.entries] for name in BOUNDS)
-        return Bounds(*(values.as_array(side, field["type"]) for side in sides))
-
-    def _bound(self, entry: Entry, name: str, field_id: int) -> bytes | None:
-        for field, value in zip(
-            self.scan.metadata.spec(entry.spec_id), entry.partition, strict=True
-        ):
-            if (field["transform"], field.get("source-id")) == ("identity", field_id):
-                return value
-        found: bytes | None = entry.metric(name, field_id)
-        return found
+        return self.scan.bounds(field) if field else None
 
 
 def require_mutable(metadata: Metadata) -> None:
@@ -100,6 +88,9 @@ class MutableIcebergTable(MutableTable):
     def files(self) -> _Files:
         return self._files
 
+    def pinned(self) -> AbstractContextManager[None]:
+        return pinned(self._base)
+
     def writers(self, fields: Sequence[Field]) -> Callable[[], RowWriter]:
         with naming(self._table.address):
             self._struct = evolution.merged(self._base, fields)
@@ -110,20 +101,17 @@ class MutableIcebergTable(MutableTable):
         added, gone = entries_of(rewrite.parts), _paths(rewrite.removed)
         if not (added or gone or self._template):
             return
-        template = self._template or Change(operation="append")
+        template = self._template or Change()
         evolving = evolution.schema_updates(self._base, self._struct)
 
         def change_for(base: Metadata) -> Change:
             scan = self._files.scan if base is self._base else self._rebased(base, rewrite)
-            change = replace(
+            return replace(
                 template,
                 added=added,
                 removed=[entry for entry in scan.entries if entry.path in gone],
                 updates=lambda snapshot_id: [*evolving, *template.updates(snapshot_id)],
             )
-            if not gone:
-                return replace(change, operation="append")
-            return replace(change, operation="overwrite" if added else "delete")
 
         commit_snapshot(self._table, change_for)
 

@@ -66,7 +66,7 @@ def _rewrite_manifests(table: IcebergTable, use_caching: bool = False) -> pa.Tab
 
     before = {manifest["manifest_path"] for manifest in data_manifests()}
     if len(before) > 1:
-        commit_snapshot(table, lambda base: Change(operation="replace", merges_manifests=True))
+        commit_snapshot(table, lambda base: Change(keeps_rows=True, merges_manifests=True))
     after = {manifest["manifest_path"] for manifest in data_manifests()}
     counts = len(before - after), len(after - before)
     return rows_as("rewritten_manifests_count INT, added_manifests_count INT", [counts])

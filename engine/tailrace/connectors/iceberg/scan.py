@@ -7,10 +7,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from tailrace.checkpoint.records import Json
+from tailrace.connectors.iceberg import values
 from tailrace.connectors.iceberg.manifests import Content, Entry, Status
 from tailrace.connectors.iceberg.metadata import Metadata
+from tailrace.connectors.iceberg.metrics import BOUNDS
 from tailrace.connectors.iceberg.schema import dotted
 from tailrace.connectors.iceberg.table import IcebergTable
+from tailrace.connectors.mutable.protocol import Bounds
 from tailrace.errors import Refused
 
 DELETED_PATH_ID, DELETED_POSITION_ID = 2147483546, 2147483545
@@ -54,13 +57,13 @@ class DeleteIndex:
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._by_scope: dict[Any, list[Entry]] = defaultdict(list)
         for entry in entries:
-            self._by_scope[_scope(entry)].append(entry)
+            self._by_scope[scope(entry)].append(entry)
 
     def of(self, data: Entry) -> list[Entry]:
         if not self._by_scope:
             return []
         scopes = (data.path, (data.spec_id, data.partition), None)
-        found = [entry for scope in scopes for entry in self._by_scope.get(scope, ())]
+        found = [entry for each in scopes for entry in self._by_scope.get(each, ())]
         # An equality delete spares the rows of its own commit.
         return [
             entry
@@ -70,7 +73,7 @@ class DeleteIndex:
         ]
 
 
-def _scope(delete: Entry) -> Any:
+def scope(delete: Entry) -> Any:
     """A data file's path, a partition, or None for the whole table."""
     if delete.content == Content.EQUALITY_DELETES:
         return (delete.spec_id, delete.partition) if delete.partition else None
@@ -97,6 +100,15 @@ class Scan:
     def appended(cls, table: IcebergTable, metadata: Metadata, snapshot: Json) -> "Scan":
         return cls(table, metadata, table.manifests.changed_by(metadata, snapshot, Status.ADDED))
 
+    def bounds(self, field: Json) -> Bounds | None:
+        """Of a top-level column, in each file."""
+        if not isinstance(kind := field["type"], str) or kind in ("uuid", "variant"):
+            return None
+        sides = (
+            [self._bound(entry, name, field["id"]) for entry in self.entries] for name in BOUNDS
+        )
+        return Bounds(*(values.as_array(side, kind) for side in sides))
+
     def versions(self, paths: Container[str] | None = None) -> dict[str, set[str]]:
         """The delete files of each data file, or of each of those that the snapshot has."""
         entries = (entry for entry in self.entries if paths is None or entry.path in paths)
@@ -121,6 +133,13 @@ class Scan:
             first_row_id=entry.file.get("first_row_id"),
             sequence=entry.sequence or 0,
         )
+
+    def _bound(self, entry: Entry, name: str, field_id: int) -> bytes | None:
+        for field, value in zip(self.metadata.spec(entry.spec_id), entry.partition, strict=True):
+            if (field["transform"], field.get("source-id")) == ("identity", field_id):
+                return value
+        found: bytes | None = entry.metric(name, field_id)
+        return found
 
     def _delete_file(self, entry: Entry) -> DeleteFile:
         file, vector = entry.file, None

@@ -211,14 +211,13 @@ class IcebergSink(Sink):
             filled = {(entry.spec_id, entry.partition) for entry in added}
             is_whole = any(not partition for _, partition in filled)
             removed = [e for e in removed if is_whole or (e.spec_id, e.partition) in filled]
-        operation = "overwrite" if added else "delete"
-        return replace(change, operation=operation, removed=removed, drops_deletes=is_whole)  # type: ignore[arg-type]
+        return replace(change, removed=removed, drops_deletes=is_whole)
 
     def _template(self, batch: int) -> Change:
         context = self._context
         marker = context.guard.marker(batch) if context.guard else None
         summary = markers.summary_of(marker or Marker(query_id=context.query_id, batch=batch))
-        change = Change(operation="append", summary=self._options.snapshot_properties | summary)
+        change = Change(summary=self._options.snapshot_properties | summary)
         return replace(change, updates=partial(markers.recording, marker)) if marker else change
 
     def _opened(self, batch: int) -> MutableIcebergTable | None:

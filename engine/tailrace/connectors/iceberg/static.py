@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import compress
 
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Json
+from tailrace.connectors.file_limits import may_compare
 from tailrace.connectors.iceberg import history, schema
 from tailrace.connectors.iceberg.address import Address
 from tailrace.connectors.iceberg.file_io import FileIO
@@ -15,6 +17,7 @@ from tailrace.connectors.iceberg.reader import FileReader, gathered, projection
 from tailrace.connectors.iceberg.scan import FileTask, Scan
 from tailrace.connectors.iceberg.source import instant_ms
 from tailrace.connectors.iceberg.table import IcebergTable, naming
+from tailrace.connectors.mutable.skipping import is_bounded
 from tailrace.connectors.protocols.tables import (
     TableVersion,
     prefers_whole_read,
@@ -57,7 +60,7 @@ def _open(spec: inputs.Input, storage: Storage) -> IcebergTable:
 
 def find_schema(spec: inputs.Input, storage: Storage) -> str:
     with closing(_open(spec, storage)) as table:
-        struct = table.refresh().schema()
+        struct = table.for_reading().schema()
         if isinstance(spec.options, iceberg.IcebergTable):
             struct = chosen(table, spec.options)[1]
     with naming(table.address):
@@ -127,9 +130,19 @@ def _appended(table: IcebergTable, metadata: Metadata, snapshots: Sequence[Json]
     return [task for each in appends for task in Scan.appended(table, metadata, each).tasks()]
 
 
-def _tasks(table: IcebergTable, snapshot: Json | None, start: int | None) -> list[FileTask]:
-    if start is None:
-        return Scan.whole(table, table.metadata, snapshot).tasks()
+def _wanted(scan: Scan, struct: Json, request: Request) -> list[FileTask]:
+    """Without the files that the query's conditions rule out."""
+    for column, op, constants in request.limits:
+        field = schema.child_named(struct, column.name) if is_bounded(column.type) else None
+        if field and schema.spark_type(field) == column.type and (found := scan.bounds(field)):
+            scan.entries = list(compress(scan.entries, may_compare(found, op, constants)))
+    return scan.tasks()
+
+
+def _tasks(table: IcebergTable, options: iceberg.IcebergTable, request: Request) -> list[FileTask]:
+    snapshot, struct = chosen(table, options)
+    if (start := options.start_snapshot_id) is None:
+        return _wanted(Scan.whole(table, table.metadata, snapshot), struct, request)
     if (snapshots := _since(table, snapshot, start)) is None:
         raise Refused(f"The snapshot {start} is no ancestor of the last one to read.")
     return _appended(table, table.metadata, snapshots)
@@ -140,9 +153,8 @@ def split_table(
 ) -> list[_Split]:
     options = spec.options_as(iceberg.IcebergTable)
     with closing(_open(spec, storage)) as table:
-        metadata = table.refresh()
-        snapshot, struct = chosen(table, options)
-        tasks = _tasks(table, snapshot, options.start_snapshot_id)
+        metadata = table.for_reading()
+        struct, tasks = chosen(table, options)[1], _tasks(table, options, request)
     columns, projected = max(1, len(request.fields)), projection(metadata, struct)
     groups: list[list[FileTask]] = [[]]
     sizes, cost = [0], 0
@@ -171,7 +183,7 @@ def read_table(
         known if isinstance(known, _Version) else None,
     )
     table = old.table if old else _open(spec, storage)
-    was, metadata = old and table.metadata.uuid, table.refresh()
+    was, metadata = old and table.metadata.uuid, table.for_reading()
     snapshot, struct = chosen(table, options)
     projected, parts = projection(metadata, struct), [request.empty()]
     is_alike = old and (was, old.projected) == (metadata.uuid, projected)
@@ -179,7 +191,7 @@ def read_table(
     if old and since is not None and {*_operations(since)} <= {"append", "replace"}:
         tasks, parts = _appended(table, metadata, since), [old.rows]
     else:
-        tasks = _tasks(table, snapshot, options.start_snapshot_id)
+        tasks = _tasks(table, options, request)
     size = parts[0].nbytes
     for rows in gathered(FileReader(table.io, projected, request.fields).read(tasks)):
         parts.append(rows)

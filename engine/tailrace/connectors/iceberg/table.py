@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from threading import Lock
 from weakref import WeakValueDictionary
 
@@ -23,6 +24,7 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 1.0
 _NEW_PROPERTIES = {"format-version": "2", "write.parquet.compression-codec": "zstd"}
 _COMMITTING: dict[str, Lock] = defaultdict(Lock)
 """By the table's UUID. Without it, a busy sink would starve its own compaction."""
+_PINNED: ContextVar[Metadata | None] = ContextVar("pinned", default=None)
 _NEWEST: WeakValueDictionary[object, Metadata] = WeakValueDictionary()
 """So that the users of a table in one process need not parse each other's commits."""
 
@@ -34,6 +36,16 @@ def naming(address: Address) -> Iterator[None]:
         yield
     except Refused as error:
         raise Refused(f"The {address} {error}") from None
+
+
+@contextmanager
+def pinned(metadata: Metadata) -> Iterator[None]:
+    """While rows are being changed, a source that reads the same table gets the same version."""
+    token = _PINNED.set(metadata)
+    try:
+        yield
+    finally:
+        _PINNED.reset(token)
 
 
 class IcebergTable:
@@ -64,6 +76,12 @@ class IcebergTable:
             )
         return self.metadata
 
+    def for_reading(self) -> Metadata:
+        newest, own = self.refresh(), _PINNED.get()
+        if own and (own.uuid, own.location) == (newest.uuid, newest.location):
+            self.metadata = own
+        return self.metadata
+
     def create(self, request: Json) -> bool:
         """Its namespace is made too. False if another writer has made the table first."""
         namespace = self.address.name[:-1]
@@ -77,7 +95,9 @@ class IcebergTable:
         """Asks for the updates again whenever another writer comes first. With none, it is done."""
         for attempt in range(_ATTEMPTS):
             with _COMMITTING[self.metadata.uuid]:
-                is_behind = attempt or _NEWEST.get(self._identity, self.metadata) is not self.metadata
+                is_behind = (
+                    attempt or _NEWEST.get(self._identity, self.metadata) is not self.metadata
+                )
                 base = self.refresh() if is_behind else self.metadata
                 if not (updates := updates_for(base)):
                     return

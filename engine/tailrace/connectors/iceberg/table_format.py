@@ -88,7 +88,6 @@ def create(table: IcebergTable, definition: TableDefinition, *, replaces: bool) 
         with naming(table.address):
             updates = evolution.replaced(base, request["schema"], definition)
         return snapshots.Change(
-            operation="delete",
             removed=snapshots.data_files(table, base),
             drops_deletes=True,
             updates=lambda snapshot_id: updates,

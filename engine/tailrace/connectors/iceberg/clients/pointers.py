@@ -55,7 +55,10 @@ class PointerClient(CatalogClient, ABC):
 
     def _write(self, name: Name, base: Metadata | None, content: Json) -> Metadata | None:
         numbered = base and re.search(r"/(\d+)-[^/]+$", base.file)
-        number, (ending, data) = int(numbered[1]) + 1 if numbered else 0, self._serializer.serialized(content)
+        number, (ending, data) = (
+            int(numbered[1]) + 1 if numbered else 0,
+            self._serializer.serialized(content),
+        )
         folder = Metadata(content, "").folder("metadata")
         new = Metadata(content, f"{folder}/{number:05}-{uuid.uuid4()}{ending}")
         self._io.put(new.file, data)

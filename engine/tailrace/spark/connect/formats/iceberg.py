@@ -104,11 +104,10 @@ def _write(write: Write) -> Fields:
     options.only(**{"write-format": "parquet", "branch": "main"})
     options.refuse("output-spec-id", "isolation-level", "validate-from-snapshot-id")
     is_merged = (settings.get("spark.sql.iceberg.merge-schema") or "").lower() == "true"
-    usual = settings.get("spark.sql.sources.partitionOverwriteMode") if not write.is_stream else ""
     fields |= options.same("compact") | {
         "partitionBy": write.partition_by,
         "mergeSchema": options.flag("merge-schema", options.flag("mergeSchema", is_merged)),
-        "overwritePartitions": (options.take("overwrite-mode") or usual or "").lower() == "dynamic",
+        "overwritePartitions": (options.take("overwrite-mode") or "").lower() == "dynamic",
         "snapshotProperties": options.take_prefixed("snapshot-property."),
     }
     write.partition_by = []
