@@ -42,6 +42,7 @@ from tailrace.planner.rewrites.pushdown import push_filters
 from tailrace.planner.rewrites.python_calls import extract_python_calls
 from tailrace.planner.rewrites.shared_subplans import with_shared_subplans
 from tailrace.planner.rewrites.source_filters import pushed_string_filters
+from tailrace.planner.rewrites.table_limits import pushed_limits
 from tailrace.spec import inputs, manifest
 from tailrace.sql.catalog import DeclaredInput
 from tailrace.sql.planner import Planner
@@ -185,6 +186,11 @@ def _input(
         request = replace(request, fields=tuple(Field(f.name, kind) for f, kind in narrowed))
     supplied: Any = declared.supplied
     if not isinstance(declared.spec, inputs.Source):
+        if declared.spec.options.is_table_format:
+            limits = pushed_limits(plan, declared.table)
+            request = replace(
+                request, limits=tuple((declared.schema[n], op, v) for n, op, v in limits)
+            )
         return TableInput(
             table=declared.table, request=request, spec=declared.spec, supplied=supplied
         )
