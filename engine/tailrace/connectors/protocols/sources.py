@@ -144,6 +144,8 @@ class SourceContext:
     query_name: str
     whole_partitions: bool
     """A sink needs each partition's rows in order, so no two shares may divide one."""
+    is_temporary: bool = False
+    """No later run will use this checkpoint, so a server should keep nothing for one."""
 
 
 FindSchema = Callable[[inputs.Input, Storage], str]
