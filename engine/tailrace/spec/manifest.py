@@ -63,7 +63,7 @@ class Trigger(Model):
 
 class Checkpoint(Model):
     location: Location
-    """A folder for this query alone: local, `s3://` or `hdfs://`."""
+    """A folder for this query alone: local, `s3://`, `abfss://`, `gs://` or `hdfs://`."""
     from_savepoint: Location | None = None
     """The folder of a savepoint to start from, if `location` is new. Restarts go on from
     `location`."""
