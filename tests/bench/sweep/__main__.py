@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tests.answers.python import spark_environment
+from tests.answers.protobuf import spark_jar as protobuf_jar
 from tests.bench.everyday.measure import avro_jar
 from tests.bench.sweep import calls, manifests, places, python, report, rows, streams
 from tests.bench.sweep.timing import measured
@@ -79,10 +80,10 @@ def results_of(side, cases, folder, runs):
         environment = spark_environment()
         command = [Path(environment["SPARK_HOME"], "bin", "spark-submit"), "--master=local[1]"]
         command += [f"--conf={key}={value}" for key, value in _SPARK_SETTINGS.items()]
-        if any("kafka" in case.get("servers", ()) or "avro" in case["name"] for case in cases):
-            command += [
-                f"--driver-class-path={spark.environment()['SPARK_KAFKA_JARS']}:{avro_jar()}"
-            ]
+        has_jar = re.compile("avro|protobuf").search
+        if any("kafka" in case.get("servers", ()) or has_jar(case["name"]) for case in cases):
+            jars = [spark.environment()["SPARK_KAFKA_JARS"], avro_jar(), protobuf_jar()]
+            command += [f"--driver-class-path={':'.join(map(str, jars))}"]
     (listed := folder.with_suffix(".json")).write_text(json.dumps(cases))
     command += [JOB, listed, folder, str(runs)]
     with (
@@ -108,7 +109,7 @@ def sweep(given, cases, count, saved):
         folder = rows.write(Path(scratch, "orders"), count)
         places.with_servers(cases, stack)
         for case in cases:
-            if case.get("reads") and not case["lacks"]:
+            if case.get("reads") and "manifest" not in case["lacks"]:
                 case["input"] = stack.enter_context(manifests.written(str(folder), case))
         for side, its_cases in work.items():
             for name, result in results_of(side, its_cases, folder, given.runs):
