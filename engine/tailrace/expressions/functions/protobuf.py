@@ -17,6 +17,7 @@ from tailrace.errors import QueryError, excerpt, suggest
 from tailrace.expressions.casts import cast
 from tailrace.expressions.coercion import require
 from tailrace.expressions.decoding import Decoder, decoded
+from tailrace.expressions.folder import working_folder
 from tailrace.expressions.functions.options import Options
 from tailrace.expressions.functions.registry import constant, function
 from tailrace.expressions.simplify import simplified
@@ -130,7 +131,7 @@ def _message(name: Expr, descriptors: Expr) -> _Message:
     own = constant(name, str, "the message's name")
     if descriptors.type == dt.BINARY:
         return _Message(own, constant(descriptors, bytes, "the descriptors"))
-    path = Path(constant(descriptors, str, "the descriptors' path"))
+    path = Path(working_folder(), constant(descriptors, str, "the descriptors' path"))
     try:
         return _Message(own, path.read_bytes())
     except OSError as error:

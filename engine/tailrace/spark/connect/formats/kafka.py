@@ -64,9 +64,12 @@ def _read(read: Read) -> Fields:
 
 def _write(write: Write) -> Fields:
     options = write.options
-    if all(column.name != "value" for column in write.frame.shown()):
+    names, is_changing = [column.name for column in write.frame.shown()], write.mode == "changes"
+    if not ("value" in names or is_changing):
         raise QueryError("kafka needs a column named value. Make one, such as with to_json.")
     kafka = _connection(write, KafkaSink) | options.same("topic", "guarantee", "markerTopic")
+    if is_changing and (key := options.take("key") or ("key" if "key" in names else None)):
+        kafka["key"] = [each.strip() for each in key.split(",")]
     if not write.is_stream:
         kafka["guarantee"] = "atLeastOnce"  # Nothing would finish a transaction after a crash.
     options.take("includeHeaders")
