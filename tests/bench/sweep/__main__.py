@@ -12,8 +12,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.answers.python import spark_environment
 from tests.answers.protobuf import spark_jar as protobuf_jar
+from tests.answers.python import spark_environment
 from tests.bench.everyday.measure import avro_jar
 from tests.bench.sweep import calls, manifests, places, python, report, rows, streams
 from tests.bench.sweep.timing import measured
