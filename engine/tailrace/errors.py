@@ -138,6 +138,10 @@ class Unavailable(QueryError):
         self.store_url = store_url
 
 
+class HistoryGone(QueryError):
+    """A source cannot give again what it gave. The message is a clause that says why."""
+
+
 class Refused(QueryError):
     """The query cannot run as it is written, however often it is tried."""
 

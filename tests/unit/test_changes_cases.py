@@ -1,6 +1,7 @@
 """What outputMode changes does with sources, sinks, functions and restarts."""
 
 import pytest
+from deltalake import DeltaTable
 from tailrace.cli.explain import explanation
 from tailrace.errors import QueryError
 from tailrace.state.erasable import ErasableState
@@ -176,6 +177,15 @@ def test_the_sink_s_key_follows_from_the_plan(project, sql, key):
         explanation(launch_of(spec_of(project, sql, sink=delta(project))).query, False)
     )
     assert f"delta gets upserts and deletes, by the key ({key})." in text
+
+
+def test_each_of_several_sinks_gets_the_changes(project):
+    sinks = [{"memory": {}}, delta(project)]
+    spec = spec_of(project, "SELECT g, count(*) n FROM t GROUP BY g", sink=None, sinks=sinks)
+    with running(spec) as query:
+        after(project, query, {"id": 1, "g": "a"}, {"id": 2, "g": "b"})
+        assert after(project, query, delete(1), {"id": 3, "g": "b"}) == [("b", 2)]
+    assert DeltaTable(project.out).to_pyarrow_table().to_pylist() == [{"g": "b", "n": 2}]
 
 
 def test_a_given_key_that_two_rows_share_stops_the_query(project):

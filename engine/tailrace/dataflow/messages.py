@@ -33,6 +33,7 @@ class Job:
     tables: dict[str, StaticRows]
     is_stream: bool = True
     """False for one `DataFrame.write`."""
+    is_replay: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -148,6 +148,17 @@ class SourceContext:
     """No later run will use this checkpoint, so a server should keep nothing for one."""
 
 
+@dataclass(frozen=True)
+class Replay:
+    """The part of a source's past that a rebuild reads again."""
+
+    start: Json
+    """A waypoint, or the value of the query's first position."""
+    end: Position
+    checkpoint: Store
+    """Where the files of `end` are."""
+
+
 FindSchema = Callable[[inputs.Input, Storage], str]
 """The columns in Spark's DDL, for an input whose manifest gives none."""
 
@@ -162,6 +173,11 @@ class SourceConnector:
     """For continuous mode. The source is then `Tappable` too."""
     receiver: Callable[[ReceiverContext], Receiver] | None = None
     """A class, or a `partial` of one. It runs in an actor of its own when the source asks."""
+    replay: Callable[[SourceContext, Replay], Source] | None = None
+    """Makes a source that starts and ends where the replay does, and acknowledges or deletes
+    nothing. It, or its `open`, raises HistoryGone if some of that input is no longer there."""
+    waypoint: Callable[[Position], Json | None] = attrgetter("value")
+    """What a replay needs in order to start at the position, which must not include its files."""
     identity: Callable[[inputs.Source], str] = attrgetter("kind")
     """What a saved position refers to. It may not change on a checkpoint."""
     columns: tuple[Field, ...] = ()

@@ -72,6 +72,7 @@ class Stages:
         self.step_outlines["result" if len(forms) > 1 else ""] = step_outlines(result)
         if len(forms) > 1:
             self.steps.append(SharedStep(name="result", feed=self._statement(result)))
+            self._rounds["result"] = self._next_round(result) - 1
             result = scan_of("result", result.columns)
         results = [self._cut(end(result)) for end in endings] or [result] * len(forms)
         finished = (form(rows) for form, rows in zip(forms, results, strict=True))
