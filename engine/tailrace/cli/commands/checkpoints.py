@@ -12,7 +12,7 @@ app.add_typer(savepoint, name="savepoint")
 
 LocationArgument = Annotated[
     str,
-    typer.Argument(metavar="CHECKPOINT", help="A folder, s3:// or hdfs://, or a manifest."),
+    typer.Argument(metavar="CHECKPOINT", help="A folder or URL, or a manifest."),
 ]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The savepoint's name.")]
 Query = Annotated[
