@@ -1,11 +1,10 @@
-"""Bronze, silver and gold Delta tables, with no server: tailrace submit job.py [SECONDS]
+"""Bronze, silver and gold Delta tables, with no server: tailrace submit job.py [EVENTS]
 
 Bronze has every order event, silver each order's newest state, and gold the totals for each status.
 The tables and checkpoints are in out/, and a second run goes on from the first.
 """
 
 import sys
-import time
 
 from delta.tables import DeltaTable
 from pyspark.sql import SparkSession, Window
@@ -59,7 +58,10 @@ totals = changes.groupBy("status").agg(
 )
 gold = writer(totals, "gold").outputMode("complete").format("delta").toTable("shop.gold")
 
-time.sleep(float(sys.argv[1]) if sys.argv[1:] else 10)
+wanted = int(sys.argv[1]) if sys.argv[1:] else 1000
+wanted += spark.table("shop.bronze").count()
+while spark.table("shop.bronze").count() < wanted:
+    bronze.awaitTermination(1)
 bronze.stop()
 for query in (silver, gold):
     query.processAllAvailable()

@@ -15,6 +15,9 @@ def test_changes_by_text_and_by_the_tables_own_columns(spark, tmp_path):
     assert not DeltaTable.isDeltaTable(spark, path)
     with pytest.raises(AnalysisException, match="is not a Delta table"):
         DeltaTable.forPath(spark, path)
+    with pytest.raises(AnalysisException, match=r"Path does not exist.*is not a Delta") as raised:
+        spark.read.format("delta").load(path).count()
+    assert raised.value.getCondition() == "PATH_NOT_FOUND"
     spark.range(3).write.format("delta").save(path)
     table, new = DeltaTable.forPath(spark, path), spark.range(10, 13)
     table.update("id = 1", {"id": "id + 10"})

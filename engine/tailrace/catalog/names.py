@@ -97,7 +97,9 @@ class PathTable:
         return PlainTable(TableDefinition(format=self.format, location=self.location))
 
     def missing(self, views: Iterable[str] = ()) -> QueryError:
-        return QueryError(f"[PATH_NOT_FOUND] there is no {self.format} table at {self.location}.")
+        return QueryError(
+            f"[PATH_NOT_FOUND] there is no {self.format.title()} table at {self.location}."
+        )
 
     def kind(self) -> str:
         return "EXTERNAL"

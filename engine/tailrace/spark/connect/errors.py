@@ -15,7 +15,9 @@ from tailrace.spark.connect.spark_terms import reword_error
 
 _SPARK = "org.apache.spark"
 _ERROR_CLASS = re.compile(r"\[([A-Z_.]+)\] ")
-_PLACE_FIRST = re.compile(r"\A(.*?, line \d+, column \d+: )(\[[A-Z_.]+\] )")
+_PLACE_FIRST = re.compile(
+    r"\A((?:.*?, line \d+, column \d+: |(?:Table|Source) \w+: )+)(\[[A-Z_.]+\] )"
+)
 _WHILE_RUNNING = {
     "OVERFLOW|BY_ZERO|NUMERIC_VALUE_OUT_OF_RANGE": "java.lang.ArithmeticException",
     "INVALID_ARRAY_INDEX": "java.lang.ArrayIndexOutOfBoundsException",
@@ -55,6 +57,12 @@ _FOR_DATAFRAMES = {
     "there is no source or table": "there is no view",
     "the source's dropDuplicates": "dropDuplicates",
 }
+_SOUGHT_BY_JOBS = {
+    "PATH_NOT_FOUND": "Path does not exist",
+    "there is no Delta table": "it is not a Delta table",
+    "TABLE_OR_VIEW_NOT_FOUND": "Table or view not found",
+}
+"""Spark's own words, which jobs look for in an error to learn that something is missing."""
 _ILLEGAL_ARGUMENTS = ("outputMode must be", "files needs a schema", "trigger: ")
 _SHORT_CHARS = 1000  # A status travels in a header, whose size is limited.
 
@@ -87,6 +95,8 @@ class Failure:
         if not stated:
             stated = next((c for sign, c in _WHILE_PLANNING.items() if sign in message), "")
             message = f"[{stated}] {message}" if stated else message
+        if words := [theirs for ours, theirs in _SOUGHT_BY_JOBS.items() if ours in message]:
+            message += f" ({', or '.join(words)}.)"
         if any(sign in message for sign in _ILLEGAL_ARGUMENTS):
             return cls("java.lang.IllegalArgumentException", message, stated)
         is_syntax = stated == "PARSE_SYNTAX_ERROR"
