@@ -128,7 +128,11 @@ def test_alter_table_tries_a_constraint_on_the_rows(sql):
         with pytest.raises(PySparkException, match="the table has rows for which"):
             sql(f"ALTER TABLE t {change}")
     sql("DELETE FROM t WHERE id IS NULL", "ALTER TABLE t ADD CONSTRAINT c CHECK (id > 0)")
-    sql("ALTER TABLE t ADD COLUMN v STRING COMMENT 'new' FIRST", "ALTER TABLE t RENAME TO u")
+    sql(
+        "ALTER TABLE t ADD COLUMN v STRING",
+        "ALTER TABLE t CHANGE v v STRING COMMENT 'new' FIRST",
+        "ALTER TABLE t RENAME TO u",
+    )
     assert sql("DESCRIBE u") == [("id", "int", None), ("v", "string", "new")]
     with pytest.raises(PySparkException, match="constraint c"):
         sql("INSERT INTO u (id) VALUES (0)")
@@ -229,7 +233,7 @@ def test_a_stream_from_one_table_to_another(spark, spark_host, sql, tmp_path, us
         ("INSERT INTO t VALUES (10000000000)", "CAST_OVERFLOW"),
         ("DELETE FROM t", "Make it USING delta"),
         ("SELECT * FROM t VERSION AS OF 0", "has no history"),
-        ("SELECT * FROM tt", "no table or view tt. Did you mean t"),
+        ("SELECT * FROM tt", "tt cannot be found. Did you mean t"),
         ("DROP DATABASE default", "cannot be dropped"),
         ("DROP VIEW t", "is a table"),
         ("USE nowhere", "there is no database nowhere"),

@@ -56,7 +56,9 @@ class Catalog(Protocol):
 
 
 def missing_table(name: str, advice: str = "") -> QueryError:
-    return QueryError(f"[TABLE_OR_VIEW_NOT_FOUND] there is no table or view {name}.{advice}")
+    return QueryError(
+        f"[TABLE_OR_VIEW_NOT_FOUND] the table or view {name} cannot be found.{advice}"
+    )
 
 
 def missing_namespace(namespace: Namespace) -> QueryError:

@@ -226,7 +226,8 @@ def _changes(tokens: Tokens) -> Iterator[Change]:
         yield d.RenameColumn(path, tokens.name().name)
     elif tokens.accept_one(("ALTER", "CHANGE")):
         tokens.accept("COLUMN")
-        yield from tokens.listed(_altered)
+        is_restated = tokens[0].text.lower() == tokens[1].text.lower() not in ("type", "comment")
+        yield from _restated(tokens) if is_restated else tokens.listed(_altered)
     else:
         raise tokens.unsupported(f"ALTER TABLE with {tokens[0].key} {tokens[1].key}".strip())
 
@@ -241,6 +242,15 @@ def _moved(tokens: Tokens, path: d.Path) -> d.MoveColumn | None:
     if word := tokens.accept_one(("FIRST", "AFTER")):
         return d.MoveColumn(path, tokens.name().name if word == "AFTER" else None)
     return None
+
+
+def _restated(tokens: Tokens) -> list[Change]:
+    """Hive's form, in which the name comes twice, and then the type."""
+    path = (tokens.take().text,)
+    tokens.take()
+    kind, comment = _type(tokens), tokens.text() if tokens.accept("COMMENT") else None
+    altered = d.AlterColumn(path, type=kind, comment=comment)
+    return [altered, moved] if (moved := _moved(tokens, path)) else [altered]
 
 
 def _altered(tokens: Tokens) -> Change:
