@@ -71,7 +71,7 @@ def _as_key(column: Column) -> Expr:
     if column.type != dt.STRING:
         return repaired(column)
     message = (
-        f"The key {column.name} has bytes that are not UTF-8, which PostgreSQL cannot hold as "
+        f"The key {column.name} has bytes that are not UTF-8, which the sink cannot hold as "
         "text. Select its hex(...) instead."
     )
     failure = call(dt.STRING, raises("INVALID_UTF8_STRING", "$0"), literal(message))
