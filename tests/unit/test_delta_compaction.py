@@ -68,6 +68,6 @@ def test_a_delete_that_comes_first_wins(project, monkeypatch):
 
 def test_files_that_hold_all_they_can_are_not_merged_again(project, monkeypatch):
     monkeypatch.setattr(optimize, "_BACKGROUND_MEMORY_BYTES", 1)
-    monkeypatch.setattr("tailrace.connectors.delta.pieces._GATHERED_BYTES", 1)
+    monkeypatch.setattr("tailrace.connectors.row_buffer._GATHERED_BYTES", 1)
     feed(project, range(6))
     assert [each["operation"] for each in DeltaTable(project.out).history()].count("OPTIMIZE") == 1

@@ -1,10 +1,12 @@
-"""Collecting a writer's rows into pieces that are worth a file each."""
+"""Collecting rows into pieces that are worth a file, or a run of a statement."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+_GATHERED_BYTES, _FEW_CHUNKS = 4 << 20, 8
 
 
 class RowBuffer:
@@ -26,6 +28,23 @@ class RowBuffer:
         if self._held:
             self._store(pa.concat_tables(self._held))
             self._held, self._held_bytes = [], 0
+
+
+def gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Joins the rows of small files, since each table costs a run of the query's statements."""
+    held, size = [], 0
+    for rows in tables:
+        held.append(rows)
+        if (size := size + rows.get_total_buffer_size()) >= _GATHERED_BYTES:
+            yield _joined(held)
+            held, size = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    rows = pa.concat_tables(tables)
+    return rows.combine_chunks() if len(tables) > _FEW_CHUNKS else rows
 
 
 def partitioned(rows: pa.Table, keys: Sequence[pa.ChunkedArray]) -> Iterator[pa.Table]:

@@ -19,6 +19,7 @@ from tailrace.connectors.delta.actions import commit_info, data_changes, of_kind
 from tailrace.connectors.delta.folder import Commit, TableFolder
 from tailrace.connectors.delta.scan import FileScan
 from tailrace.connectors.delta.versions import committed_ms
+from tailrace.connectors.row_buffer import gathered
 from tailrace.datatypes import Field
 from tailrace.errors import Refused
 
@@ -28,7 +29,6 @@ CHANGE_TYPE, VERSION, TIME = CHANGE_COLUMNS = (
     Field("_commit_timestamp", dt.TIMESTAMP),
 )
 USUAL_COMPRESSION = 4
-_GATHERED_BYTES, _FEW_CHUNKS = 4 << 20, 8
 _MERGE_METRICS = ("numTargetRowsInserted", "numTargetRowsUpdated", "numTargetRowsDeleted")
 
 
@@ -86,20 +86,8 @@ def read_pieces(scan: FileScan, pieces: Sequence[Json]) -> Iterator[pa.Table]:
     if any("version" in piece for piece in pieces):  # Only files of changes have this column.
         field = {"name": CHANGE_TYPE.name, "type": "string", "metadata": {}}
         scan = replace(scan, struct=scan.struct | {"fields": [*scan.struct["fields"], field]})
-    held, size = [], 0
-    for piece, content in zip(pieces, scan.contents(pieces), strict=True):
-        for rows in _rows_of(scan, piece, content):
-            held.append(rows)
-            if (size := size + rows.get_total_buffer_size()) >= _GATHERED_BYTES:
-                yield _joined(held)
-                held, size = [], 0
-    if held:
-        yield _joined(held)
-
-
-def _joined(tables: list[pa.Table]) -> pa.Table:
-    rows = pa.concat_tables(tables)
-    return rows.combine_chunks() if len(tables) > _FEW_CHUNKS else rows
+    fetched = zip(pieces, scan.contents(pieces), strict=True)
+    return gathered(rows for piece, content in fetched for rows in _rows_of(scan, piece, content))
 
 
 def _rows_of(scan: FileScan, piece: Json, content: bytes | None) -> Iterator[pa.Table]:
