@@ -61,6 +61,20 @@ def test_a_manifest_keeps_totals_up_to_date(mongodb, collection, project):
     assert {each["_id"]: each["total"] for each in held(collection)} == {"a": 4, "b": 2}
 
 
+def test_a_manifests_changes_delete_what_leaves_the_result(mongodb, collection, project):
+    spec = project.spec(
+        project.source("id INT, shop STRING, __deleted BOOLEAN", primaryKey=["id"]),
+        "SELECT shop, count(*) AS orders FROM t GROUP BY shop",
+        sink={"mongodb": mongodb.options(collection)},
+        outputMode="changes",
+    )
+    project.add([{"id": n, "shop": shop} for n, shop in enumerate("abc")])
+    run(spec)
+    project.add([{"id": 0, "shop": "b"}, {"id": 2, "__deleted": True}])
+    run(spec)
+    assert held(collection, "_id") == [{"shop": "b", "orders": 2}]
+
+
 def test_rows_without_a_key_are_inserted_once(driven, collection):
     query = driven()
     query.write([("a", 1), ("a", 1)], [("b", None)])
