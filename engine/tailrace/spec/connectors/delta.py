@@ -19,8 +19,8 @@ class DeltaSink(SinkOptions):
     crd_fields = {"path": cel.PATH}
     crd_rules = cel.location("path")
 
-    path: Annotated[Location, matching(r"(?is)(?!hdfs://).*", "must be a local path or s3://.")]
-    """The table's folder, local or `s3://`. The table is created if it is missing."""
+    path: Annotated[Location, matching(r"(?is)(?!hdfs://).*", "must not be on HDFS.")]
+    """The table's folder, local or in a cloud. The table is created if it is missing."""
     partition_by: list[str] = []
     """Columns to partition a new table by. A table that exists keeps its own partitioning."""
 
