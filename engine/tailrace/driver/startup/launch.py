@@ -26,6 +26,7 @@ from tailrace.driver.protocol import DriverContext, Program
 from tailrace.driver.startup.schemas import with_schemas
 from tailrace.driver.startup.statement_check import check_statements
 from tailrace.errors import Message, QueryError, Refused
+from tailrace.expressions.folder import in_folder
 from tailrace.formats.writers import extension
 from tailrace.monitor.notices import Notices
 from tailrace.operators.python.declared import check_functions
@@ -172,7 +173,8 @@ def checked_query(manifest: Manifest, *, in_pod: bool = False) -> CompiledQuery:
         spec = with_schemas(spec, storage_for(spec, manifest.folder, in_pod=in_pod))
     try:
         check_functions(spec.functions, manifest.folder)
-        query = compile_query(spec, order_is_known=not in_pod)
+        with in_folder(manifest.folder):
+            query = compile_query(spec, order_is_known=not in_pod)
         check_statements(query)
     except QueryError as error:
         raise Refused(str(error)) from None
