@@ -2643,8 +2643,8 @@ spec:
                     - path
                     properties:
                       path:
-                        description: The table's folder, local or `s3://`. The table is created if it
-                          is missing.
+                        description: The table's folder, local or in a cloud. The table is created if
+                          it is missing.
                         type: string
                         maxLength: 1024
                       partitionBy:
@@ -4171,8 +4171,8 @@ spec:
                       - path
                       properties:
                         path:
-                          description: The table's folder, local or `s3://`. The table is created if it
-                            is missing.
+                          description: The table's folder, local or in a cloud. The table is created if
+                            it is missing.
                           type: string
                           maxLength: 1024
                         partitionBy:
@@ -5716,7 +5716,8 @@ spec:
                 - location
                 properties:
                   location:
-                    description: 'A folder for this query alone: local, `s3://` or `hdfs://`.'
+                    description: 'A folder for this query alone: local, `s3://`, `abfss://`, `gs://` or
+                      `hdfs://`.'
                     type: string
                     maxLength: 1024
                   fromSavepoint:
