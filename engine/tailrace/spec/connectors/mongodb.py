@@ -77,7 +77,7 @@ class MongoSink(SecuredServer, SinkOptions):
         return f"{self.database}.{self.collection}"
 
     def key_columns(self) -> list[str]:
-        return self.key or ["_id"]
+        return self.key
 
 
 CONNECTORS = [
