@@ -69,6 +69,9 @@ class _SearchServer(Server):
         given = {"USER": self.user, "PASSWORD": self.password, "CA_CERT": self.certificate}
         return {f"{self.kind.upper()}_{name}": value for name, value in given.items() if value}
 
+    def ssl_context(self):
+        return self.certificate and ssl.create_default_context(cadata=self.certificate)
+
     def call(self, method, path, body=None):
         """The answer, even if it is an error."""
         headers = {"Content-Type": "application/json"}
@@ -79,7 +82,7 @@ class _SearchServer(Server):
         request = urllib.request.Request(
             url, body and json.dumps(body).encode(), headers, method=method
         )
-        context = self.certificate and ssl.create_default_context(cadata=self.certificate)
+        context = self.ssl_context()
         secure = [urllib.request.HTTPSHandler(context=context)] if context else []
         try:
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), *secure)
