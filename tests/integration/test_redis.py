@@ -7,9 +7,11 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
+from redis.crc import key_slot
 from tailrace import QueryError
 from tailrace.connectors.keyed import lease, sink
 from tailrace.connectors.redis.connector import RedisStore
+from tailrace.connectors.redis.server import RedisServer
 from tailrace.errors import BadInput, Unavailable
 
 from tests.support.keyed import Driven
@@ -109,6 +111,23 @@ def test_random_changes_leave_the_last_row_of_each_key(
         return compare([server])
     with cluster_of_two(tmp_path) as nodes:
         return compare(nodes)
+
+
+@pytest.mark.long
+def test_rows_follow_a_slot_to_another_node(driven, table, tmp_path, monkeypatch):
+    slot, layout = key_slot(f"{table}:a".encode()), RedisServer.layout
+    with cluster_of_two(tmp_path) as nodes:
+        sink, new = driven(key=["k"], port=nodes[0].port), nodes[slot < 8192]
+
+        def then_move(server):
+            found, heir = layout(server), new.client.execute_command("CLUSTER MYID")
+            for node in nodes:
+                node.client.execute_command("CLUSTER SETSLOT", slot, "NODE", heir)
+            return found
+
+        monkeypatch.setattr(RedisServer, "layout", then_move)
+        sink.write([("a", 1)])
+        assert list(new.hashes(table)) == ["a"]
 
 
 def test_the_server_turns_away_a_request_that_comes_late(driven, server, table, monkeypatch):

@@ -106,6 +106,14 @@ def test_a_replay_and_a_late_request_change_nothing(driven, server, index, monke
         assert sorted(values(server, f"{index}-{name}").values()) == expected
 
 
+def test_a_row_is_not_lost_to_another_writers_version(driven, server, index):
+    server.call("PUT", f"/{index}/_doc/a?version_type=external&version={2**62}", {"v": 0})
+    with pytest.raises(QueryError, match="operation upsert"):
+        driven(key=["k"]).write([("a", 1)])
+    driven(key=["k"], operation="upsert").write([("a", 1)])
+    assert values(server, index) == {"a": 1}
+
+
 def test_random_changes_leave_the_last_row_of_each_key(driven, server, index, pytestconfig):
     sink = driven(mode="changes", by=["k"])
     chance, expected = random.Random(pytestconfig.getoption("--seed")), {}

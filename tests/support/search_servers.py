@@ -31,14 +31,19 @@ def install():
     return home
 
 
+def fetch_alone(artifact, folder):
+    """From Maven, without what it depends on."""
+    folder.mkdir(parents=True, exist_ok=True)
+    options = [f"-Dartifact={artifact}", "-DoutputDirectory=."]
+    run_tool("mvn", "-q", "-B", "dependency:copy", *options, cwd=folder)
+
+
 def elasticsearch_home(version):
     """Elastic's distribution for tests, which has security but no scripts or ingest processors."""
     folder = CACHE / "elasticsearch"
     if not (home := folder / f"elasticsearch-{version}").exists():
-        folder.mkdir(parents=True, exist_ok=True)
         name = f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip"
-        options = [f"-Dartifact={name}", "-DoutputDirectory=."]
-        run_tool("mvn", "-q", "-B", "dependency:copy", *options, cwd=folder)
+        fetch_alone(name, folder)
         run_tool("unzip", "-q", f"{home.name}.zip", cwd=folder)
     return home
 
@@ -141,6 +146,7 @@ class Elasticsearch(_SearchServer):
 
     kind, prefix, version = "elasticsearch", "es", "8.17.4"
     user, password = "writer", "elasticsearch-test-secret"
+    _launcher = None
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -176,11 +182,15 @@ class Elasticsearch(_SearchServer):
             *(f"-E{n}={v}" for n, v in settings.items()),
         ]
 
+    def start(self):
+        """`process` becomes the server itself, so that it can be paused and timed."""
+        super().start()
+        self._launcher, [self.process] = self.process, psutil.Process(self.process.pid).children()
+
     def stop(self):
-        """The launcher has the server as a child."""
-        if self.process and self.process.poll() is None:
-            children = psutil.Process(self.process.pid).children()
-            for child in children:
-                child.kill()
-            psutil.wait_procs(children)
-        super().stop()
+        with suppress(psutil.NoSuchProcess):
+            for each in psutil.Process(self.process.pid).children() if self.process else ():
+                each.kill()
+            super().stop()
+        if self._launcher:
+            self._launcher.wait()

@@ -22,7 +22,7 @@ def init(
     sample: Annotated[
         str,
         typer.Argument(
-            metavar="SAMPLE", help="A file, folder, glob, s3:// path or kafka://HOST:PORT/TOPIC."
+            metavar="SAMPLE", help="A path, glob, cloud URL or kafka://HOST:PORT/TOPIC."
         ),
     ],
     output: Annotated[

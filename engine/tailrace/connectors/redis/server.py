@@ -1,5 +1,6 @@
 """Connecting to Redis, and telling transient failures from permanent ones."""
 
+import re
 import socket
 import ssl
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ _TRANSIENT_KINDS = (
     *(exceptions.OutOfMemoryError, exceptions.NoScriptError, exceptions.AskError),
     *(exceptions.TryAgainError, exceptions.ClusterDownError),
 )
-_TRANSIENT_CODES = ("LATE", "BUSY", "MISCONF", "NOREPLICAS", "-OOM", "-READONLY", "-MISCONF")
+_TRANSIENT_CODES = re.compile(r"(^|: -)(LATE|BUSY|MISCONF|NOREPLICAS|OOM|READONLY) ")
 _REFUSALS = {
     "mismatch": "its certificate is for another host. Use the name that is in it",
     "CERTIFICATE_VERIFY_FAILED": (
@@ -74,9 +75,7 @@ _POOLS = Clients[redis.ConnectionPool](redis.ConnectionPool.disconnect)
 
 
 def is_transient(error: Exception) -> bool:
-    return isinstance(error, _TRANSIENT_KINDS) or any(
-        map(str(error).__contains__, _TRANSIENT_CODES)
-    )
+    return isinstance(error, _TRANSIENT_KINDS) or bool(_TRANSIENT_CODES.search(str(error)))
 
 
 def ask(connection: Any, *command: Any) -> Any:

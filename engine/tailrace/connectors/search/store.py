@@ -6,6 +6,8 @@ a request that comes late. One with no key is created under an id that a replay 
 
 import json
 import logging
+import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,6 +20,7 @@ from tailrace.connectors.keyed.store import KEY, Failure, KeyedStore, Limits, Re
 from tailrace.connectors.protocols.sinks import Destination
 from tailrace.connectors.search.cluster import TRANSIENT, Cluster, Product, place_of, reason_of
 from tailrace.connectors.search.documents import INDEX, PLACE, SOURCE, VERSION, Documents
+from tailrace.datatypes import SECOND_US
 from tailrace.errors import QueryError, Unavailable
 from tailrace.formats.by_column import bytes_of
 from tailrace.formats.pieces import Piece, joined, only_where
@@ -26,6 +29,11 @@ from tailrace.spec.connectors.search import PLACEHOLDER, SearchSink
 _CONFLICT, _REJECTED = 409, 400
 _UPDATES = ("update", "upsert")
 _SCROLL = {"size": 5000, "_source": False, "sort": ["_doc"]}
+_CLOCKS_DIFFER_S = 60
+_OTHER_VERSIONS = (
+    "Another writer numbers these documents, or a clock is wrong. Use another index, or the "
+    "operation upsert."
+)
 _SKIPPING = (
     "Mend the index's mapping, or set onRejected to skip. Then run again: the batch is kept."
 )
@@ -89,7 +97,11 @@ class SearchStore(KeyedStore):
         for row, item in enumerate(answer["items"] if answer["errors"] else ()):
             [outcome] = item.values()
             status, reason = outcome["status"], reason_of(outcome.get("error"))
-            if not reason or (status == _CONFLICT and may_conflict):
+            if status == _CONFLICT and may_conflict:
+                if not self._options.version and _is_from_the_future(reason):
+                    failures.append(Failure(row, f"{reason} {_OTHER_VERSIONS}", False))
+                continue
+            if not reason:
                 continue
             # A block, as when a disk is full or a snapshot is restored, is lifted later.
             if status in (*TRANSIENT, _CONFLICT) or "cluster_block_exception" in reason:
@@ -120,6 +132,12 @@ class SearchStore(KeyedStore):
         finally:
             with suppress(QueryError, KeyError):
                 call("DELETE", "/_search/scroll", {"scroll_id": page["_scroll_id"]})
+
+
+def _is_from_the_future(conflict: str) -> bool:
+    """Then it is no newer batch that holds the document, and the row would be lost."""
+    found = re.search(r"current version \[(\d+)\] is higher", conflict)
+    return found is not None and int(found[1]) > (time.time() + _CLOCKS_DIFFER_S) * SECOND_US
 
 
 def _is_of_document(status: int, reason: str) -> bool:
