@@ -108,6 +108,12 @@ class HdfsStore:
                         waiting.append(key)
         return found
 
+    def folders(self, folder: str) -> list[str]:
+        with suppress(FileNotFoundError):
+            found = self._call("list", folder, lambda hdfs, p: list(hdfs.list_status(p)))
+            return [posixpath.join(folder, posixpath.basename(c.path)) for c in found if c.isdir]
+        return []
+
     def make_folder(self, key: str) -> None:
         self._call("write", key, partial(Client.mkdirs, create_parent=True))
 

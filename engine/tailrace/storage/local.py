@@ -104,9 +104,8 @@ class LocalStore:
         return found
 
     def folders(self, folder: str) -> list[str]:
-        """The keys of the folder's direct subfolders."""
         with suppress(FileNotFoundError), self._reading(folder) as path, os.scandir(path) as found:
-            return [f"{folder}/{child.name}" for child in found if child.is_dir()]
+            return [f"{folder}/{child.name}".lstrip("/") for child in found if child.is_dir()]
         return []
 
     def make_folder(self, key: str) -> None:

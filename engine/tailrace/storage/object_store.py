@@ -125,6 +125,11 @@ class ObjectStore:
             markers |= empty & _folders(meta["path"] for meta in listed)
         return [self._entry(meta) for meta in listed if meta["path"] not in markers]
 
+    def folders(self, folder: str) -> list[str]:
+        with self._calling("list", folder) as path:
+            found = self._bucket.list_with_delimiter(path or None)["common_prefixes"]
+        return [each.removeprefix(self._prefix) for each in found]
+
     def _copy(self, path: str, new_path: str) -> None:
         self._bucket.copy(path, new_path)
 

@@ -63,3 +63,6 @@ class Store(Protocol):
 
     def entries(self, folder: str = "", enter: Enter | None = None) -> list[FileStatus]:
         """Every file below the folder, in no order. `enter` may rule out subfolders, as a hint."""
+
+    def folders(self, folder: str) -> list[str]:
+        """The keys of the folder's direct subfolders."""
