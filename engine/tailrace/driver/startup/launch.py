@@ -15,6 +15,7 @@ from tailrace.connectors.protocols.sinks import Destination
 from tailrace.connectors.protocols.sources import (
     Receiver,
     ReceiverContext,
+    Replay,
     Source,
     SourceContext,
     Warn,
@@ -25,7 +26,7 @@ from tailrace.dataflow.messages import Job
 from tailrace.driver.protocol import DriverContext, Program
 from tailrace.driver.startup.schemas import with_schemas
 from tailrace.driver.startup.statement_check import check_statements
-from tailrace.errors import Message, QueryError, Refused
+from tailrace.errors import HistoryGone, Message, QueryError, Refused
 from tailrace.expressions.folder import in_folder
 from tailrace.formats.writers import extension
 from tailrace.monitor.notices import Notices
@@ -37,6 +38,17 @@ from tailrace.spec.sinks import DEAD_LETTERS, LATE_ROWS, Sink, json_files
 from tailrace.spec.variables import connector_variables
 from tailrace.sql.table_sql import TableSql
 from tailrace.storage import Storage
+
+
+@dataclass(frozen=True)
+class Replays:
+    sources: Mapping[str, Replay]
+    watermark_ms: int | None
+    """Where the watermark must end, if the old query had one."""
+
+
+def no_receiver(context: ReceiverContext) -> Receiver:
+    raise AssertionError("A source starts its receiver only when it is given a position.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +71,8 @@ class Launch:
     new_tables: Sequence[NewTable] = ()
     program: Callable[["Launch", DriverContext, Notices], Program] | None = None
     """Runs in place of `query`, which then only declares the sources. DStreams use it."""
+    replays: Replays | None = None
+    """Set if this run only rebuilds state."""
 
     @property
     def savepoint(self) -> str | None:
@@ -106,6 +120,7 @@ class Launch:
             checkpoint=self.checkpoint,
             destinations=self.destinations,
             tables={},
+            is_replay=self.replays is not None,
         )
 
     def open_source(
@@ -116,7 +131,12 @@ class Launch:
         start_receiver: Callable[[ReceiverContext], Receiver],
     ) -> Source:
         context = self.source_context(source, clock, warn, start_receiver)
-        return self.query.sources[source.name].connector.source(context)
+        connector = self.query.sources[source.name].connector
+        if not self.replays:
+            return connector.source(context)
+        if not connector.replay:
+            raise HistoryGone(f"a {source.kind} source cannot be read again")
+        return connector.replay(context, self.replays.sources[source.name])
 
     def source_context(
         self,
@@ -137,6 +157,7 @@ class Launch:
             warn=lambda message: warn(Message.of(message).between(f"Source {source.name}: ")),
             start_receiver=lambda given: start_receiver(replace(given, receiver=receiver)),
             query_name=self.name,
+            is_temporary=self.starts_afresh or not self.query.spec.checkpoint,
             whole_partitions=any(
                 s.publishes_from_executors or s.writes_from_executors for s in sinks
             ),
