@@ -7,7 +7,7 @@ from tailrace.connectors.delta import schema, settings
 from tailrace.connectors.delta.properties import FEATURE
 from tailrace.errors import Refused
 
-_LEGACY = {
+LEGACY = {
     "appendOnly": (1, 2),
     "invariants": (1, 2),
     "checkConstraints": (1, 3),
@@ -23,7 +23,7 @@ _FOR_READERS = {
 }
 # They do not affect a write, or are handled or refused where they apply.
 _WRITABLE = {
-    *_LEGACY,
+    *LEGACY,
     *_FOR_READERS,
     *("allowColumnDefaults", "clustering", "domainMetadata", "inCommitTimestamp"),
 }
@@ -60,12 +60,12 @@ def protocol_for(struct: Json, given: Mapping[str, str], old: Json | None = None
         (old["minReaderVersion"], old["minWriterVersion"]),
         (int(given.get(_VERSIONS[0], 1)), int(given.get(_VERSIONS[1], 1))),
     ]
-    implied = [_LEGACY.get(name, (1, 7)) for name in needed]
+    implied = [LEGACY.get(name, (1, 7)) for name in needed]
     reader, writer = map(max, zip(*versions, *implied, strict=True))
     if reader < 3 and writer < 7:
         return {"minReaderVersion": reader, "minWriterVersion": writer}
     for has_reader, has_writer in (each for each in versions if each[1] < 7):
-        needed |= {n for n, (r, w) in _LEGACY.items() if r <= has_reader and w <= has_writer}
+        needed |= {n for n, (r, w) in LEGACY.items() if r <= has_reader and w <= has_writer}
     kept = old.get("writerFeatures") or []
     features = [*kept, *sorted(needed - {name.removesuffix("-preview") for name in kept})]
     if features == old.get("writerFeatures") and reader == old["minReaderVersion"]:

@@ -119,7 +119,7 @@ def require_assignable(kind: Type, target: DeltaType, path: str = "") -> None:
     if kind == dt.VOID:
         return
     name = target if isinstance(target, str) else target["type"]
-    if not (kind.kind == name if kind.is_nested else _keeps(name, kind)):
+    if not (kind.kind == name if kind.is_nested else keeps(name, kind)):
         raise Refused(
             f"has {path} as {name}, which cannot keep every {kind} as it is. Cast it in the query."
         )
@@ -139,7 +139,7 @@ def require_assignable(kind: Type, target: DeltaType, path: str = "") -> None:
         )
 
 
-def _keeps(name: str, kind: Type) -> bool:
+def keeps(name: str, kind: Type) -> bool:
     if not re.fullmatch(_PLAIN, name):
         return False
     target, digits = parse_type(name), _INTEGER_DIGITS.get(kind.kind)
