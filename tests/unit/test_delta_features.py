@@ -1,6 +1,7 @@
 """Reading tables with deletion vectors and column mapping."""
 
 import base64
+import json
 import string
 import uuid
 import zlib
@@ -11,6 +12,7 @@ from deltalake import DeltaTable, write_deltalake
 from pyroaring import BitMap64
 from tailrace.connectors.delta.actions import removal
 from tailrace.connectors.delta.folder import TableFolder
+from tailrace.connectors.delta.schema_changes import schema_changes
 from tailrace.connectors.delta.snapshot import existing
 from tailrace.connectors.delta.table_format import FORMAT
 from tailrace.connectors.delta.transaction import Transaction, commit
@@ -94,3 +96,23 @@ def test_a_stream_goes_past_a_renamed_or_dropped_column_only_if_it_is_told_to(sp
         stream(project, allowSourceColumnRename=3)
     found = stream(project, allowSourceColumnRename=3, allowSourceColumnDrop="always")
     assert found == [(5, 6, [{"a": 7}], None)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind"),
+    [
+        ("integer", "long", "widen"),
+        ("integer", "double", "widen"),
+        ("decimal(5,2)", "decimal(7,3)", "widen"),
+        ("date", "timestamp_ntz", "widen"),
+        ("long", "double", "other"),
+        ("long", "integer", "other"),
+        ("decimal(5,2)", "decimal(5,3)", "other"),
+    ],
+)
+def test_only_a_type_that_keeps_every_value_is_wider(old, new, kind):
+    def metadata(name):
+        field = {"name": "a", "type": {"type": "array", "elementType": name}}
+        return {"schemaString": json.dumps({"type": "struct", "fields": [field]})}
+
+    assert [change.kind for change in schema_changes(metadata(old), metadata(new))] == [kind]

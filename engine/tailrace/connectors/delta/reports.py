@@ -10,6 +10,7 @@ import pyarrow as pa
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.delta.actions import commit_info
 from tailrace.connectors.delta.optimize import Outcome, candidate, clustering_columns
+from tailrace.connectors.delta.protocol_versions import LEGACY
 from tailrace.connectors.delta.snapshot import Snapshot
 from tailrace.connectors.delta.versions import Timeline
 from tailrace.datatypes import arrow_schema
@@ -35,13 +36,6 @@ _OPTIMIZED = f"""
     metrics STRUCT<numFilesAdded BIGINT, numFilesRemoved BIGINT, filesAdded {_SIZES},
         filesRemoved {_SIZES}, partitionsOptimized BIGINT, numBins BIGINT, numBatches BIGINT,
         totalConsideredFiles BIGINT, totalFilesSkipped BIGINT>"""
-_LEGACY_FEATURES = {
-    2: ["appendOnly", "invariants"],
-    3: ["checkConstraints"],
-    4: ["changeDataFeed", "generatedColumns"],
-    5: ["columnMapping"],
-    6: ["identityColumns"],
-}
 
 
 def history(newest: Snapshot, limit: int | None) -> pa.Table:
@@ -60,7 +54,7 @@ def history(newest: Snapshot, limit: int | None) -> pa.Table:
 def detail(snapshot: Snapshot) -> pa.Table:
     metadata, protocol, files = snapshot.metadata, snapshot.protocol, snapshot.files
     writer, timeline = protocol["minWriterVersion"], Timeline(snapshot)
-    implied = [name for n, names in _LEGACY_FEATURES.items() if n <= writer < 7 for name in names]
+    implied = [name for name, (_, since) in LEGACY.items() if since <= writer < 7]
     row = {
         **metadata,
         **protocol,

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.delta.columns import physical_name, type_of
-from tailrace.datatypes import Type
+from tailrace.connectors.delta.schema import keeps
+from tailrace.connectors.mutable.widening import widened
 
 Kind = Literal["add", "rename", "drop", "widen", "other"]
-_INTEGER_DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 20}
 
 
 class SchemaChange(NamedTuple):
@@ -63,19 +63,9 @@ def _type_changes(old: Any, new: Any, path: list[str]) -> Iterator[SchemaChange]
         for part in sorted(old.keys() & {"elementType", "keyType", "valueType"}):
             yield from _type_changes(old[part], new[part], path)
     elif (before := type_of(old)) != (after := type_of(new)):
-        kind: Kind = "widen" if _widens(before, after) else "other"
-        kind = "add" if before.kind == "void" else kind
+        is_wider = isinstance(new, str) and (keeps(new, before) or widened(before, after) == after)
+        kind: Kind = "add" if before.kind == "void" else "widen" if is_wider else "other"
         yield _change(kind, path, f"was changed from {before} to {after}")
-
-
-def _widens(old: Type, new: Type) -> bool:
-    digits = _INTEGER_DIGITS.get(old.kind)
-    if new.kind == "decimal" and (digits or old.kind == "decimal"):
-        whole_digits = digits or old.precision - old.scale
-        return new.scale >= old.scale and new.precision - new.scale >= whole_digits
-    if digits:
-        return digits < _INTEGER_DIGITS.get(new.kind, 16 if new.kind == "double" else 0)
-    return (old.kind, new.kind) in (("float", "double"), ("date", "timestamp_ntz"))
 
 
 def _change(kind: Kind, path: list[str], what: str) -> SchemaChange:
