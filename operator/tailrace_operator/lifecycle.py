@@ -184,6 +184,10 @@ class _AttemptTransition(Transition):
             if not self.status.refusal:
                 self.events.append(Event("Checking", "Checking the new spec before it is used."))
             return
+        rebuilt = self._observed.report.rebuilt if self._observed.report else None
+        if rebuilt and rebuilt != check.rebuilt:  # A rebuild may take as long as it advances.
+            check = check.model_copy(update={"rebuilt": rebuilt, "advanced_at": self._now})
+            self._set(check=check)
         name, limit = self._observed.names.check(check), self._live.restart.ready_timeout
         pod, problem = self._observed.pods.get(name), self._observed.problem_of(name)
         if pod and pod.termination and pod.termination.outcome == "Completed":
@@ -200,7 +204,7 @@ class _AttemptTransition(Transition):
             if "exceeded quota" in message:
                 message += " To change it without a check, suspend and resume it."
             self._refuse(Problem(reason=problem.reason, message=message), retry=True)
-        elif self._seconds_since(check.started_at) > self._ready_timeout_s:
+        elif self._seconds_since(check.advanced_at or check.started_at) > self._ready_timeout_s:
             late = Problem(reason="CheckFailed", message=f"The check took over {limit}.")
             self._refuse(problem or late, retry=True)
 

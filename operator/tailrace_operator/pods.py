@@ -44,9 +44,15 @@ class PodPlan:
     labels: dict[str, str] = field(default_factory=dict)
 
 
+def _section(spec: Spec, role: Role) -> str:
+    """A check that may rebuild state does an executor's work."""
+    may_rebuild = spec.checkpoint and spec.checkpoint.on_incompatible_change == "rebuild"
+    return "executors" if role == "check" and may_rebuild and not spec.python else _SECTIONS[role]
+
+
 def user_template(spec: Spec, role: Role) -> Json:
     """The user's pod template for a role. The role's settings override the shared ones."""
-    layers = (spec, getattr(spec, _SECTIONS[role]))
+    layers = (spec, getattr(spec, _section(spec, role)))
     template: Json = merged({}, *(t for each in layers for t in (_short(each), each.pod_template)))
     return template
 
@@ -72,7 +78,7 @@ def build_pod(plan: PodPlan, spec: Spec, names: Names, settings: Settings, token
         secret = {"secretKeyRef": {"name": token, "key": "token"}}
         ui_token = {"name": pod_api.UI_TOKEN_VARIABLE, "valueFrom": secret}
         containers[0]["env"] = merged([ui_token], containers[0]["env"])
-    defaults = getattr(settings.resources, _SECTIONS[plan.role])
+    defaults = getattr(settings.resources, _section(spec, plan.role))
     containers[0]["resources"] = _resources(containers[0].get("resources", {}), defaults)
     if spec.gpus and plan.role == "executor":
         limits = containers[0]["resources"].setdefault("limits", {})

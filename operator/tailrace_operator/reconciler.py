@@ -183,6 +183,7 @@ class Reconciler:
                 scaling=desired.scaling,
                 leaving=pod_changes.leaving_workers(list(self._pods.values()), attempt),
                 notices_after=attempt.last_notice,
+                is_checking=self.status.check is not None,
             )
             await self._client.exchange(head.ip, control)
         return self._client

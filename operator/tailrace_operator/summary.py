@@ -101,10 +101,13 @@ def _accepted(observed: Observed, status: QueryStatus) -> _ConditionValue:
         return False, _reason(refusal.reason, f"{refusal.message}{kept}")
     if status.check:
         problem = observed.problem_of(observed.names.check(status.check))
+        if status.check.rebuilt and not problem:
+            return False, _reason("Rebuilding", f"{status.check.rebuilt} The old spec still runs.")
         cause = f" {problem.message}" if problem else ""
         return False, _reason("Checking", f"The new spec is checked while the old one runs.{cause}")
     revision = wanted_version(observed, status).revision
-    return True, _reason("Accepted", f"The spec is revision {revision}.")
+    rebuilt = f" {observed.report.rebuilt}" if observed.report and observed.report.rebuilt else ""
+    return True, _reason("Accepted", f"The spec is revision {revision}.{rebuilt}")
 
 
 def _scaled(observed: Observed, status: QueryStatus) -> _ConditionValue:

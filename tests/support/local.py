@@ -2,14 +2,16 @@
 
 import json
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 from tailrace.datatypes import arrow_schema
 from tailrace.driver.loop import BatchLoop
 from tailrace.driver.protocol import DriverContext
+from tailrace.driver.rebuild.rebuild import Rebuild, needs_rebuild
 from tailrace.driver.startup.launch import prepare
+from tailrace.driver.startup.preflight import check_takeover
 from tailrace.executor.local_pool import LocalPool
 from tailrace.monitor.events import Committed, Notice
 from tailrace.spec.loader import load_manifest
@@ -123,9 +125,18 @@ def read_json_files(folder):
     return [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
 
 
+def replayed(launch, executors=2, clock=None):
+    with closing(LocalQuery(launch, executors, clock)) as query:
+        return query.drain()
+
+
 @contextmanager
 def running(spec, executors=2, clock=None):
-    query = LocalQuery(launch_of(spec), executors, clock)
+    if needs_rebuild(launch := launch_of(spec)):
+        check_takeover(launch)
+        for replay in Rebuild(launch).rounds():
+            replayed(replay, executors, clock)
+    query = LocalQuery(launch, executors, clock)
     try:
         yield query
         query.loop.close()

@@ -22,6 +22,7 @@ from tailrace.errors import QueryError
 from tailrace.storage import FileStatus, Store
 
 RETAINED_BATCHES = 5
+REBUILDS = "rebuilds"
 
 
 class CleanupFailed(QueryError):
@@ -36,9 +37,12 @@ def clean_checkpoint(log: CheckpointLog, retained: Sequence[Commit]) -> None:
     live = {blob.key for commit in retained for blob in commit.blobs()}
     # Recovery checks the last commit against the one before.
     oldest = min(retained[0].batch, retained[-1].batch - 1)
+    adopted = retained[-1].handover_id
+    rebuilt = log.store.entries(f"{REBUILDS}/{adopted}") if adopted else []
     discard(
         log.store,
         [
+            *(entry.key for entry in rebuilt if entry.key not in live),
             *_through(chain(*records), oldest - 1),
             *_through(owners + revisions, log.epoch - 1),
             *_through(files, retained[-1].batch, live),

@@ -20,7 +20,14 @@ from tailrace.checkpoint.log import (
     read_if_there,
     read_record,
 )
-from tailrace.checkpoint.records import Commit, CorruptRecord, Metadata, Offsets, corrupt_record
+from tailrace.checkpoint.records import (
+    Commit,
+    CorruptRecord,
+    Handover,
+    Metadata,
+    Offsets,
+    corrupt_record,
+)
 from tailrace.errors import Refused
 from tailrace.storage import Store
 from tailrace.storage.concurrency import run_concurrently
@@ -108,7 +115,28 @@ def _history(store: Store, metadata: Metadata) -> History:
         _require_follows(store, pending, commit)
     elif last > proven and commit.stamp and commit.stamp.follows:
         _require_follows(store, commit, read_if_there(store, numbered(COMMITS, last - 1), Commit))
+    if handover := metadata.handover:
+        commit = handover.applied(commit)
+        if pending and (last, commit.handover_id) == (
+            handover.commit.batch,
+            handover.commit.handover_id,
+        ):
+            pending = _for_new_query(pending, handover)
     return History(commit, sealed == last, pending)
+
+
+def _for_new_query(pending: Offsets, handover: Handover) -> Offsets:
+    """The old query may have logged it, with sources and watermarks that the new one lacks."""
+    commit = handover.commit
+    inputs = {name: part for name, part in pending.inputs.items() if name in handover.kept_sources}
+    return pending.model_copy(
+        update={
+            "inputs": inputs,
+            "watermark_ms": max(pending.watermark_ms, commit.watermark_ms),
+            "late_before_ms": commit.watermark_ms,
+            "event_times": commit.event_times | pending.event_times,
+        }
+    )
 
 
 def _require_follows(store: Store, record: Offsets | Commit, before: Commit | None) -> None:

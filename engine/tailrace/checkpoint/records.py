@@ -213,6 +213,8 @@ class Commit(Record):
     """When the oldest input that this batch left unread became due."""
     state_schema: Json | None = None
     """What the runs in `state` hold, if that differs from the schema in the metadata."""
+    handover_id: str | None = None
+    """The latest rebuild that its state descends from."""
     stamp: Stamp | None = None
 
     @property
@@ -236,6 +238,31 @@ class Origin(Record):
     batch: int
 
 
+class Handover(Record):
+    """The state that a rebuild has made. It stands in for that of the commit with its batch."""
+
+    commit: Commit
+    before: QueryShape
+    """The shape of commits that do not descend from it. The old driver may make one last."""
+    kept_sources: list[str]
+
+    def applied(self, commit: Commit) -> Commit:
+        """The commit keeps what concerns its output, and its place in the log."""
+        if commit.handover_id == self.commit.handover_id or commit.batch != self.commit.batch:
+            return commit
+        own = ("staged", "deliveries", "receipts", "stamp")
+        return self.commit.model_copy(update={name: getattr(commit, name) for name in own})
+
+
+class Waypoint(Record):
+    """A point that the query passed."""
+
+    starts: dict[str, Json]
+    """For each source, how a replay starts from there."""
+    greatest_ms: dict[str, int]
+    """The greatest event time before it, by a digest of what each watermark observes."""
+
+
 class Metadata(Record):
     query_id: str
     shape: QueryShape
@@ -246,9 +273,12 @@ class Metadata(Record):
     """If set, the first commit is the savepoint's, and the query never starts from `start`."""
     identities: list[Identity] = []
     """The versions of the query that have run, oldest first."""
+    handover: Handover | None = None
 
     def as_of(self, commit: Commit) -> "Metadata":
         """The metadata with the state schema that applies to the commit."""
+        if self.handover and commit.handover_id != self.handover.commit.handover_id:
+            return self.model_copy(update={"shape": self.handover.before})
         if commit.state_schema is None:
             return self
         shape = self.shape.model_copy(update={"state": commit.state_schema})

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tailrace.monitor import text
-from tailrace.monitor.events import Progress
+from tailrace.monitor.events import Progress, Rebuilding
 from tailrace.monitor.listener import Listener, log
 
 _IDLE_AFTER_S = 3.0
@@ -29,6 +29,7 @@ class LiveDisplay(Listener):
         self._bounded, self._spinner = bounded, Spinner("dots")
         self._state = "starting"
         self._progress: Progress | None = None
+        self._rebuilding: Rebuilding | None = None
         self._input_at, self._rows_per_s, self._done_bytes = 0.0, 0.0, 0
 
     def say(self, message: str) -> None:
@@ -43,6 +44,9 @@ class LiveDisplay(Listener):
             took_s = max(progress.duration_s, now - self._input_at if self._progress else 0)
             self._rows_per_s, self._input_at = progress.counts.input_rows / took_s, now
         self._progress = progress
+
+    def on_rebuilding(self, progress: Rebuilding) -> None:
+        self._rebuilding = progress
 
     def on_warning(self, message: str) -> None:
         self.errors.print(
@@ -59,6 +63,9 @@ class LiveDisplay(Listener):
             if self._bounded:
                 done = self._done_bytes / max(1, self._done_bytes + progress.backlog_bytes)
                 cells += [ProgressBar(1, done, width=12), f"{done:.0%}"]
+        elif self._rebuilding:
+            cells.append(ProgressBar(1, self._rebuilding.share, width=12))
+            line = str(self._rebuilding)
         grid = Table.grid(padding=(0, 1))
         grid.add_row(*cells, Text(line))
         return grid

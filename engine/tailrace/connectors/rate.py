@@ -8,10 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.checkpoint.records import Json, Position, Slice
-from tailrace.connectors.protocols.sources import Lag, ReaderContext, SourceConnector, SourceContext
+from tailrace.connectors.protocols.sources import (
+    Lag,
+    ReaderContext,
+    Replay,
+    SourceConnector,
+    SourceContext,
+)
 from tailrace.connectors.protocols.taps import Marks, TapStart
 from tailrace.connectors.ranges import even_shares
 from tailrace.datatypes import BIGINT, TIMESTAMP, Field
+from tailrace.errors import HistoryGone
 from tailrace.formats.decoding import Chunk
 from tailrace.spec.connectors import trial
 
@@ -99,6 +106,23 @@ class RateSource:
         return int(max(self._end, self._line["first"] + seconds * self._rate))
 
 
+class RateReplay(RateSource):
+    """A changed rate starts a new line. Values from before that would get other times."""
+
+    def __init__(self, context: SourceContext, replay: Replay) -> None:
+        super().__init__(context)
+        self._first, self._last = replay.start["next"], replay.end.value
+        self._rate = self._last["rate"]
+        if self._first < self._last["first"]:
+            raise HistoryGone("its rate has changed")
+
+    def starting_position(self) -> Position:
+        return Position(value=self._last | {"next": self._first})
+
+    def _end_now(self) -> int:
+        return int(self._last["next"])
+
+
 class RateReader:
     def __init__(self, context: ReaderContext) -> None:
         self._request = context.request
@@ -157,5 +181,10 @@ def _due_ms(line: Json, values: np.ndarray | np.int64) -> np.ndarray:
 
 
 SOURCE = SourceConnector(
-    source=RateSource, reader=RateReader, tap=RateTap, plans_ahead=True, columns=COLUMNS
+    source=RateSource,
+    replay=RateReplay,
+    reader=RateReader,
+    tap=RateTap,
+    plans_ahead=True,
+    columns=COLUMNS,
 )

@@ -55,6 +55,8 @@ class WatermarkInput:
     spec: inputs.Watermark
     sources: tuple[str, ...]
     """The sources whose rows reach this watermark."""
+    meaning: str = ""
+    """A digest of the times that it observes, and of the filters before it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +123,8 @@ class CompiledQuery:
     """The plan as text, for `explain` and the UI."""
     step_outlines: dict[str, list[str]] = field(default_factory=dict)
     """What each step and stage does, by its name. The key "" is for the sinks' statements."""
+    meaning: str = ""
+    """A digest of all that it computes."""
     state_schema: StateSchema = field(default_factory=StateSchema)
     semantics: Semantics = field(default_factory=semantics)
     """Those under which it was compiled."""

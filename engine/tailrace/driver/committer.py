@@ -7,9 +7,11 @@ from tailrace.checkpoint.cleanup import RETAINED_BATCHES, CleanupFailed, clean_c
 from tailrace.checkpoint.history import read_history
 from tailrace.checkpoint.log import CheckpointLog
 from tailrace.checkpoint.records import Commit, Metadata, Offsets, QueryShape
+from tailrace.checkpoint.waypoints import thin_waypoints, write_waypoint
 from tailrace.dataflow.messages import Pool, Report
 from tailrace.driver import verification
 from tailrace.driver.publisher import Publisher
+from tailrace.driver.rebuild.history import waypoint_gap_ms, waypoint_of
 from tailrace.driver.reports import pending_state_files
 from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.errors import Fenced, QueryError
@@ -38,7 +40,7 @@ class Committer:
         self._retained: tuple[Commit, ...] = ()
         self._published: tuple[Commit, ...] = ()
         """`_retained` at the time of the last publish. Cleanup reads only this."""
-        self._cleaned_batch = 0
+        self._cleaned_batch = self._waypoint_ms = 0
 
     @property
     def last(self) -> Commit:
@@ -83,7 +85,9 @@ class Committer:
         self._together(
             *(partial(self._store.put, *file) for file in pending_state_files(reports).items())
         )
-        commit = commit.model_copy(update={"state_schema": self._schema})
+        commit = commit.model_copy(
+            update={"state_schema": self._schema, "handover_id": self.last.handover_id}
+        )
         commit = self._publisher.prepare(commit)
         if commit.deliveries:  # A sink may have taken long to prepare.
             self._log.require_recent_owner()
@@ -92,6 +96,10 @@ class Committer:
         self._retained = (*self._retained, commit)[-RETAINED_BATCHES:]
         self._publisher.publish(commit, reports)
         writes: list[Callable[[], None]] = [self._seal_output]
+        if self._is_waypoint(commit):
+            writes.append(
+                partial(self.try_cleanup, partial(self._note_waypoint, commit), QueryError)
+            )
         if old_output:
             writes.append(lambda: self.try_cleanup(partial(discard, self._store, old_output)))
         self._together(*writes)
@@ -107,6 +115,7 @@ class Committer:
             actions = (
                 partial(clean_checkpoint, self._log, retained),
                 partial(self._publisher.discard_staged, batch),
+                *[partial(thin_waypoints, self._store)] * bool(self._waypoint_ms),
             )
             self._together(*(partial(self.try_cleanup, each, QueryError) for each in actions))
 
@@ -132,6 +141,16 @@ class Committer:
             if self.last.batch and not self.last.has_output:
                 self._log.seal(self.last.batch)
 
+    def _is_waypoint(self, commit: Commit) -> bool:
+        query = self._publisher.query
+        is_replayable = any(source.connector.replay for source in query.sources.values())
+        is_due = _reached_ms(commit) >= self._waypoint_ms + waypoint_gap_ms(query)
+        return is_due and is_replayable and bool(query.sink_plans)
+
+    def _note_waypoint(self, commit: Commit) -> None:
+        self._waypoint_ms = _reached_ms(commit)
+        write_waypoint(self._store, self._waypoint_ms, waypoint_of(self._publisher.query, commit))
+
     def _finish_publishing(self) -> None:
         if self._was_sealed:
             self._publisher.repair(self.last)
@@ -143,3 +162,7 @@ class Committer:
     def _seal_output(self) -> None:
         if self.last.has_output:
             self._log.seal(self.last.batch)
+
+
+def _reached_ms(commit: Commit) -> int:
+    return max((times.greatest or 0 for times in commit.event_times.values()), default=0)

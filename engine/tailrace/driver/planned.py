@@ -21,6 +21,7 @@ class PlannedQuery:
     def __init__(self, launch: Launch, context: DriverContext, notices: Notices) -> None:
         self._query, self._pool, self._clock = launch.query, context.pool, context.clock
         self._watermarks, self._activity = self._query.watermarks, context.activity
+        self._last_watermark_ms = launch.replays.watermark_ms if launch.replays else None
         self._runs_empty_batches = launch.runs_empty_batches
         self.sources = {
             name: launch.open_source(source.spec, self._clock, notices.warn, context.start_receiver)
@@ -95,11 +96,17 @@ class PlannedQuery:
     def _offsets(self, last: Commit, now_s: float, with_input: Collection[str]) -> Offsets:
         """The next batch's offsets record, without its input ranges."""
         watermark = self._watermark(last, int(now_s * 1000), with_input)
+        watermark_ms, end_ms = watermark.watermark_ms, self._last_watermark_ms
+        if end_ms is not None and self._watermarks:
+            # A replay must close just the windows that the old query has closed.
+            watermark_ms = max(
+                last.watermark_ms, min(watermark_ms, end_ms) if with_input else end_ms
+            )
         return Offsets(
             batch=last.batch + 1,
             time_ms=int(now_s * 1000),
             inputs={},
-            watermark_ms=watermark.watermark_ms,
+            watermark_ms=watermark_ms,
             late_before_ms=last.watermark_ms,
             event_times=watermark.by_source,
             program=self._query.fingerprint,

@@ -56,7 +56,7 @@ class Publisher:
         activity: Activity | None = None,
     ) -> None:
         """Without an identity, no sink is checked for the output of earlier runs."""
-        self._storage, self._pool = job.storage, pool
+        self._storage, self._pool, self.query = job.storage, pool, job.query
         self._kinds = {name: each.spec.kind for name, each in job.destinations.items()}
         self._connectors = {name: connector_of(each) for name, each in job.destinations.items()}
         self._folders = {

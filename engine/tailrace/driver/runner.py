@@ -41,6 +41,7 @@ class Runner:
     ) -> None:
         spec = loop.job.query.spec
         self._loop, self._pool, self._emit = loop, pool, emit
+        self.query_id = loop.job.query_id
         self._bounded, self._interval_s = spec.trigger.bounded, spec.trigger.interval_s
         self._has_receivers = any(
             each.connector.receiver for each in loop.job.query.sources.values()

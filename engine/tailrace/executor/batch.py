@@ -69,7 +69,7 @@ class Batch:
         self._shuffle = Shuffle(job.query, task, exchange, self._budget, self._report)
         self._stage_of = {i.name: stage for stage in job.query.stages for i in stage.state_inputs}
         self._by_partition = _before_watermarks(job.query.steps)
-        self._folder = job.storage.folder
+        self._folder, self._is_replay = job.storage.folder, job.is_replay
         self._python = PythonSteps(job.query.steps, self._context.place, self._report)
         self._ordering = Ordering(job.query, database)
 
@@ -84,6 +84,7 @@ class Batch:
             task.touched_ms,
             executors=task.executors,
             pass_bytes=self._budget.pass_bytes,
+            is_replay=self._is_replay,
             has_new_tables=self.has_new_tables,
         )
 

@@ -233,6 +233,16 @@ class ScalingDecided:
 
 
 @dataclass(frozen=True)
+class Rebuilding:
+    share: float
+    """Of the history that this run has to replay, how much it has."""
+    rows: int
+
+    def __str__(self) -> str:
+        return f"rebuilding the state, {self.share:.0%}, {self.rows:,} rows replayed"
+
+
+@dataclass(frozen=True)
 class CaughtUp:
     """All input that was there when the request with this number was made has been processed."""
 
@@ -244,4 +254,4 @@ class Ended:
     error: Exception | None
 
 
-Event = Committed | EarlyRows | Notice | ScalingDecided | CaughtUp | Ended
+Event = Committed | EarlyRows | Notice | ScalingDecided | Rebuilding | CaughtUp | Ended

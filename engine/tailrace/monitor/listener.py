@@ -7,7 +7,7 @@ import pyarrow as pa
 from rich.console import Console
 
 from tailrace.monitor import text
-from tailrace.monitor.events import Event, Progress, ScalingDecided
+from tailrace.monitor.events import Event, Progress, Rebuilding, ScalingDecided
 
 log = logging.getLogger("tailrace")
 _UNWRAPPED_COLUMNS = 10_000
@@ -42,6 +42,9 @@ class Listener:
 
     def on_scaled(self, scaled: ScalingDecided) -> None:
         self.say(str(scaled))
+
+    def on_rebuilding(self, progress: Rebuilding) -> None:
+        self.say(str(progress))
 
     def say(self, message: str) -> None:
         log.info("%s: %s", self.name, message)

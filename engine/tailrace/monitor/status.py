@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tailrace.connectors.protocols.sources import Lag
 from tailrace.monitor.bottleneck import Bottleneck
+from tailrace.monitor.events import Rebuilding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,5 +28,6 @@ class DriverStatus:
     advised_executors: int | None
     failures: Mapping[str, int]
     """Failed attempts, by what failed: `checkpoint`, `executor`, `connector` or `cleanup`."""
+    rebuilding: Rebuilding | None = None
     receivers: Mapping[str, str | None] = field(default_factory=dict)
     """For each source with a receiver, why it is not connected."""

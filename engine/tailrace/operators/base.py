@@ -80,6 +80,12 @@ class TaskContext:
     """How much state an operator should read at once."""
     has_new_tables: bool = False
     """Whether the static tables may differ from those of the last committed batch."""
+    is_replay: bool = False
+
+    @property
+    def sequence(self) -> int:
+        """Orders the batches that wrote to a state. A rebuild's come before all of the query's."""
+        return self.batch - (1 << 30) * self.is_replay
 
     @property
     def place(self) -> CallContext:
@@ -91,7 +97,7 @@ class TaskContext:
         `first` is how many rows of the same input the task has numbered so far.
         """
         keys = np.empty(len(rows), [("writer", "<u8"), ("row", "<u4")])
-        keys["writer"] = self.batch << 16 | self.executor
+        keys["writer"] = self.sequence % (1 << 48) << 16 | self.executor
         keys["row"] = np.arange(first, first + len(rows))
         return with_column(rows, KEY, as_binary(keys))
 

@@ -54,7 +54,7 @@ class TemporalJoin(Operator):
 
 def _dated(rows: pa.Table, first: int, state: KeyedState, context: TaskContext) -> pa.Table:
     """A version with no time, such as a tombstone, follows the one before it and the watermark."""
-    numbers = (context.batch << 32) + first + np.arange(len(rows))
+    numbers = (context.sequence << 32) + first + np.arange(len(rows))
     rows = with_column(rows, rows.column_names[-1], numbers)
     if rows[AT].null_count:
         known = state.matching(rows)

@@ -6,11 +6,13 @@ import signal
 import threading
 from dataclasses import replace
 
+from tailrace.driver.startup.launch import storage_for
 from tailrace.errors import Fenced, UserCodeError
 from tailrace.monitor.exporter import MetricsExporter
 from tailrace.monitor.listener import Listener, log
 from tailrace.pod.endpoint import serve_control
 from tailrace.pod.manifest import mounted_manifest
+from tailrace.pod.rebuilding import progress_in
 from tailrace.pod.reporter import Reporter
 from tailrace.pod.termination import reporting_failure, write_termination
 from tailrace.runtime.query import Query
@@ -23,6 +25,7 @@ from tailrace.spec.pod_api import (
     DriverReport,
     Scaling,
 )
+from tailrace.spec.status import Rebuilt
 from tailrace.ui import server
 from tailrace.ui.overview import Overview
 from tailrace.ui.sessions import WatchedPodSession
@@ -117,10 +120,17 @@ class Head:
             report = self._reporter.report(status, control.notices_after)
             pods = self._session.pods(control.leaving)
             wiring = {"ray_port": self._session.ray_port, "workers": pods}
+            rebuilt = report.rebuilt or (self._rebuilt_by_check() if control.is_checking else None)
             self._last_report = report.model_copy(
-                update=wiring | {"checkpoints": self._checkpoints}
+                update=wiring | {"checkpoints": self._checkpoints, "rebuilt": rebuilt}
             )
         return self._last_report
+
+    def _rebuilt_by_check(self) -> Rebuilt | None:
+        spec, folder = self._manifest.spec, self._manifest.folder
+        if self._is_job or not spec.checkpoint:
+            return None
+        return progress_in(storage_for(spec, folder, in_pod=True).open(spec.checkpoint.location))
 
 
 def run_head(scaling_json: str) -> None:

@@ -14,7 +14,7 @@ from tailrace.monitor.listener import Listener
 from tailrace.monitor.status import DriverStatus
 from tailrace.pod.query_stats import QueryStats
 from tailrace.spec.pod_api import MOST_JOB_QUERIES, DriverNotice, DriverReport
-from tailrace.spec.status import LastBatch, Problem
+from tailrace.spec.status import LastBatch, Problem, Rebuilt
 
 _KEPT_NOTICES = 100
 _LONGEST_MESSAGE = 1000
@@ -64,11 +64,15 @@ class Reporter:
             if each.error
         )
         advised = [each.advised_executors for each in running if each.advised_executors is not None]
+        rebuilds = filter(None, (each.rebuilding for each in running))
         return DriverReport(
             has_worked=all(each.has_worked for each in running)
             and bool(running or self.last_batch()),
             problem=next(filter(None, [*map(_problem, running), *failed]), None),
             behind=next(iter(behind), None),
+            rebuilt=next(
+                (Rebuilt(percent=int(r.share * 100), rows=r.rows) for r in rebuilds), None
+            ),
             stalled_s=max((each.stalled_s for each in running), default=0),
             executors=max((each.executors for each in running), default=0),
             wanted_executors=max((each.wanted_executors for each in running), default=0),

@@ -18,6 +18,7 @@ from tailrace.monitor.events import (
     Event,
     Notice,
     Progress,
+    Rebuilding,
     ScalingDecided,
 )
 from tailrace.monitor.listener import Listener
@@ -159,6 +160,8 @@ class Query:
                 self._listener.on_warning(message)
             case ScalingDecided():
                 self._listener.on_scaled(event)
+            case Rebuilding():
+                self._listener.on_rebuilding(event)
             case CaughtUp() | Ended():
                 with self._changed:
                     if isinstance(event, CaughtUp):

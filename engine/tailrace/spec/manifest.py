@@ -70,6 +70,9 @@ class Checkpoint(Model):
     renamed_from: str | None = Field(default=None, max_length=1000)
     """The name that the query had when it last used `location`, or `query` if it had none. A
     query with another name and other SQL or sinks is otherwise refused."""
+    on_incompatible_change: Literal["refuse", "rebuild"] = "refuse"
+    """What to do if the query has changed so that the saved state does not fit it. `rebuild`
+    replays the sources with the output held back, and goes on where the old query stopped."""
     accept_output: list[str] = Field(default=[], max_length=32)
     """Go on although a sink has rows that the query will repeat, or has lost some. The error that
     reports it gives the value to add."""

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from tailrace.spec.operations import Autoscaling, Operations
-from tailrace.spec.status import JobQuery, LastBatch, Outcome, Problem, Saved, StatusModel
+from tailrace.spec.status import JobQuery, LastBatch, Outcome, Problem, Rebuilt, Saved, StatusModel
 
 CONTROL_PORT = 8080
 METRICS_PORT = 9090
@@ -51,6 +51,8 @@ class ControlRequest(_Request):
     leaving: list[int] = []
     """Workers whose pods are on their way out, so that the driver should drain and replace them."""
     notices_after: int | None = None
+    is_checking: bool = False
+    """Whether a check pod runs, so that the driver should look for a rebuild's progress."""
 
 
 class SavepointOrder(_Request):
@@ -77,6 +79,8 @@ class DriverReport(StatusModel):
     problem: Problem | None = None
     behind: Problem | None = None
     """Why a query does not keep up, though it runs."""
+    rebuilt: Rebuilt | None = None
+    """By a check pod, or else by this driver."""
     stalled_s: float = 0
     executors: int = 0
     wanted_executors: int | None = None

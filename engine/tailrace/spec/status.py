@@ -114,6 +114,16 @@ class Attempt(StatusModel):
     """The number of the driver's last notice that was passed on as an event."""
 
 
+class Rebuilt(StatusModel):
+    percent: int
+    """How much of the history has been replayed."""
+    rows: int
+    """Rows replayed."""
+
+    def __str__(self) -> str:
+        return f"The new state is being rebuilt: {self.percent}%, {self.rows:,} rows."
+
+
 class Check(StatusModel):
     version: Version
     """What is being checked against the checkpoint."""
@@ -121,6 +131,10 @@ class Check(StatusModel):
     """When the check began."""
     number: int
     """Tells its pod from those of earlier checks."""
+    rebuilt: Rebuilt | None = None
+    """How far the new query's state is, if it has to be rebuilt."""
+    advanced_at: datetime | None = None
+    """When that last changed."""
 
 
 class Refusal(Problem):

@@ -26,8 +26,9 @@ from tailrace.datatypes.zone import in_zone
 from tailrace.expressions.seeds import repeatable
 from tailrace.expressions.tree import Column
 from tailrace.planner.changes.endings import Ending
-from tailrace.planner.changes.query import incremental_plan, query_digest
+from tailrace.planner.changes.query import incremental_plan
 from tailrace.planner.logical import nodes, streaming_rules
+from tailrace.planner.logical.digests import query_digest, times_digest
 from tailrace.planner.logical.outline import outline
 from tailrace.planner.physical.dashboard_form import chart_of
 from tailrace.planner.physical.group_keys import with_group_key
@@ -108,9 +109,9 @@ def compile_plan(
         return with_unused_fields_pruned(plan, partly_read) if partly_read else plan
 
     connectors = [supplied or sink_connector(sink.kind) for sink in sinks]
-    columns, digest = plan.columns, ""
+    columns, meaning = plan.columns, query_digest(plan)
     if spec.output_mode == "changes":
-        digest, is_sorted = query_digest(plan), any(s.memory or s.dashboard for s in sinks)
+        is_sorted = any(s.memory or s.dashboard for s in sinks)
         refreshed = {each.table for each in declared if getattr(each.spec, "refresh_interval", "")}
         plan, result = incremental_plan(plan, optimize, refreshed, is_sorted=is_sorted)
         endings, width = list(map(result.ending_for, sinks, connectors)), None
@@ -161,7 +162,10 @@ def compile_plan(
         kernels=stages.kernels,
         outline=list(outline(plan, names)),
         step_outlines=stages.step_outlines,
-        state_schema=state_schema(plan, stages.stages).model_copy(update={"query": digest}),
+        meaning=meaning,
+        state_schema=state_schema(plan, stages.stages).model_copy(
+            update={"query": meaning if spec.output_mode == "changes" else ""}
+        ),
     )
 
 
@@ -215,7 +219,9 @@ def _watermarks(plan: nodes.Node, names: Mapping[str, str]) -> dict[str, Waterma
     for node in (node for node in plan.walk() if isinstance(node, nodes.Watermark)):
         scans = (scan for scan in node.walk() if isinstance(scan, nodes.Scan) and scan.stream)
         sources = tuple(names[scan.table] for scan in scans)
-        found[node.name] = WatermarkInput(spec=node.settings, sources=sources)
+        found[node.name] = WatermarkInput(
+            spec=node.settings, sources=sources, meaning=times_digest(node)
+        )
     return found
 
 

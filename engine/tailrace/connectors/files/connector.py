@@ -3,6 +3,7 @@
 import posixpath
 
 from tailrace.connectors.files.reader import FilesReader
+from tailrace.connectors.files.replay import FilesReplay, waypoint_of
 from tailrace.connectors.files.sink import FilesSink, check_folder
 from tailrace.connectors.files.source import FilesSource
 from tailrace.connectors.files.table import read_table, split_table
@@ -28,6 +29,8 @@ def _find_schema(spec: Input, storage: Storage) -> str:
 SOURCE = SourceConnector(
     plans_ahead=True,
     source=FilesSource,
+    replay=FilesReplay,
+    waypoint=waypoint_of,
     reader=FilesReader,
     identity=_identity,
     skipped_unit="file range",

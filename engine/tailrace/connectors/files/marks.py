@@ -108,6 +108,8 @@ class Marks:
         self.unwatched_logs: set[str] = set()
         """Logs that changed while the query was down, and have not been read since."""
         self._forget_all()
+        self.forgotten_before: int | None = position.value.get("forgottenBefore")
+        """If vanished files' marks have been dropped: at most how many marks came before those."""
         self._segments = list(position.blobs)
         for segment in self._segments:
             for mark in json.loads(read_blob(checkpoint, segment)):
@@ -162,6 +164,9 @@ class Marks:
     @property
     def identities(self) -> Container[str]:
         return self._by_identity
+
+    def in_order(self) -> list[Mark]:
+        return list(self._all.values())
 
     def at(self, key: str) -> Mark | None:
         return self._by_key.get(key)
@@ -271,7 +276,12 @@ class Marks:
     def position(self, batch: int, notes: Json) -> Position:
         if len(self._recent) >= _RECENT_MARKS:
             if len(self._segments) >= _MAX_SEGMENTS and self._listing.entries:
-                kept = [mark for mark in self._all.values() if self._is_of_use(mark)]
+                kept: list[Mark] = []
+                for mark in self._all.values():
+                    if self._is_of_use(mark):
+                        kept.append(mark)
+                    else:
+                        self.forgotten_before = max(len(kept), self.forgotten_before or 0)
                 self._forget_all()
                 self._segments = []
                 for mark in kept:
@@ -279,6 +289,8 @@ class Marks:
             data = json.dumps(list(self._recent.values())).encode()
             self._segments.append(write_blob(self._checkpoint, batch, "files", data))
             self._recent = {}
+        if self.forgotten_before is not None:
+            notes = notes | {"forgottenBefore": self.forgotten_before}
         return Position(value=notes | {"marks": list(self._recent.values())}, blobs=self._segments)
 
     def _is_of_use(self, mark: Mark) -> bool:

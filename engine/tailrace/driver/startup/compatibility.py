@@ -13,6 +13,10 @@ from tailrace.errors import Refused
 
 Difference = tuple[str, object, object]
 """A verb, and what follows it for the new query and for the old one."""
+WAYS_ON = (
+    "Undo that change, or set spec.checkpoint.onIncompatibleChange to rebuild, which replays the "
+    "sources. Or set a new spec.checkpoint.location, with new or emptied sinks, to start over."
+)
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,8 @@ def require_compatible(location: str, saved: QueryShape, wanted: QueryShape) -> 
     for what, now, before in _differences(saved, wanted, matched, comparable.operators):
         raise Refused(
             f"The query {what} {now}, but the checkpoint at {location} was written by one that "
-            f"{what} {before}. Nothing was written. Undo that change, or set a new "
-            "spec.checkpoint.location, with new or emptied sinks, to start over."
+            f"{what} {before}. Nothing was written. {WAYS_ON} "
+            "`tailrace plan` says what a rebuild would replay."
             + (f" {change}" if (change := changed_rules(saved, wanted)) else "")
         )
     if old.query != new.query:

@@ -2,8 +2,8 @@
 
 import time
 
-from tailrace.connectors.protocols.sources import Receiver, ReceiverContext
-from tailrace.driver.startup.launch import Launch, check_outputs, check_paths
+from tailrace.driver.rebuild.rebuild import Rebuild, needs_rebuild
+from tailrace.driver.startup.launch import Launch, check_outputs, check_paths, no_receiver
 from tailrace.driver.startup.takeover import checked_recovery_point
 from tailrace.driver.tables import StaticTables
 
@@ -13,11 +13,10 @@ def check_takeover(launch: Launch) -> None:
     query = launch.query
     check_paths(query.spec, launch.storage)
     check_outputs(launch)
-    checked_recovery_point(launch, query.shape)
+    if needs_rebuild(launch):
+        Rebuild(launch).checked()
+    else:
+        checked_recovery_point(launch, query.shape)
     for source in query.sources.values():
-        launch.open_source(source.spec, time.time, lambda _: None, _no_receiver)
+        launch.open_source(source.spec, time.time, lambda _: None, no_receiver)
     StaticTables(query, launch.storage, time.time(), lambda _: None)
-
-
-def _no_receiver(context: ReceiverContext) -> Receiver:
-    raise AssertionError("A source starts its receiver only when it is given a position.")

@@ -1,15 +1,13 @@
 """From a query's logical plan to the plan that keeps its result up to date."""
 
-import hashlib
 from collections.abc import Callable, Collection
 
-from tailrace.expressions.tree import Column, Expr
 from tailrace.planner.changes.distinct import with_distinct_branches
 from tailrace.planner.changes.endings import Result
 from tailrace.planner.changes.keys import unique_keys
 from tailrace.planner.changes.preparation import prepared
 from tailrace.planner.changes.weights import with_weights
-from tailrace.planner.logical.nodes import Join, Limit, Node, Over, Sort, kept, project
+from tailrace.planner.logical.nodes import Node, kept, project
 from tailrace.planner.rewrites.limits import unsorted
 from tailrace.planner.rewrites.pushdown import push_filters
 
@@ -32,23 +30,3 @@ def incremental_plan(
         order=[(len(columns) + n, each) for n, each in enumerate(order)],
         only_grows=weight is None,
     )
-
-
-def query_digest(plan: Node) -> str:
-    """It stays the same if only names change, or columns that nothing reads."""
-    parts = [f"{_meaning(column)} {column.type}" for column in plan.columns]
-    for node in plan.walk():
-        parts += [_meaning(v) for v in node.expressions() if type(v) is not Column]
-        match node:
-            case Join():
-                parts.append(node.kind)
-            case Limit():
-                parts.append(f"{node.count} {node.skipped}")
-            case Sort() | Over():
-                parts += (f"{_meaning(by)} {rest}" for by, *rest in node.order)
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def _meaning(value: Expr) -> str:
-    """The text may be abridged, and the fingerprint leaves casts out."""
-    return f"{value.spelling.origin} {value.spelling.term.fingerprint}"

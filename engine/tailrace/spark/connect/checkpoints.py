@@ -28,6 +28,8 @@ def checkpoint_of(
     fields = {
         "location": location and _hidden_in_output(session, location, options.peek("path")),
         "renamedFrom": options.take("renamedFrom") or (own.renamed_from if own else None),
+        "onIncompatibleChange": options.take("onIncompatibleChange")
+        or (own.on_incompatible_change if own else "refuse"),
         "acceptOutput": accepted + (own.accept_output if own else []),
     }
     checkpoint = validated_as(Checkpoint, fields, "checkpoint") if fields["location"] else None
