@@ -5729,6 +5729,15 @@ spec:
                       if it had none. A query with another name and other SQL or sinks is otherwise refused.
                     type: string
                     maxLength: 1000
+                  onIncompatibleChange:
+                    description: What to do if the query has changed so that the saved state does not
+                      fit it. `rebuild` replays the sources with the output held back, and goes on where
+                      the old query stopped.
+                    type: string
+                    enum:
+                    - refuse
+                    - rebuild
+                    default: refuse
                   acceptOutput:
                     description: Go on although a sink has rows that the query will repeat, or has lost
                       some. The error that reports it gives the value to add.
@@ -6785,6 +6794,23 @@ spec:
                   number:
                     description: Tells its pod from those of earlier checks.
                     type: integer
+                  rebuilt:
+                    description: How far the new query's state is, if it has to be rebuilt.
+                    type: object
+                    required:
+                    - percent
+                    - rows
+                    properties:
+                      percent:
+                        description: How much of the history has been replayed.
+                        type: integer
+                      rows:
+                        description: Rows replayed.
+                        type: integer
+                  advancedAt:
+                    description: When that last changed.
+                    type: string
+                    format: date-time
               checks:
                 description: How many checks there have been.
                 type: integer

@@ -39,3 +39,20 @@ def test_a_query_on_ray_rebuilds_and_then_runs(project):
     [row] = new.table().to_pylist()
     assert row["s"] == sum(range(row["n"]))
     assert new.recent_progress[0].batch == old.last_progress.batch + 1
+
+
+def test_topics_may_join_and_leave_a_source(project, kafka):
+    first, second = Topic(kafka, 1), Topic(kafka, 1)
+
+    def total(*topics):
+        source = first.source(topics=[each.name for each in topics])
+        return run(project.spec(source, "SELECT sum(v) FROM t", outputMode="complete")).rows()
+
+    for topic, value in [(first, 1), (second, 10)]:
+        topic.send([value])
+    assert (total(first), total(first, second)) == ([(1,)], [(11,)])
+    for topic, value in [(first, 100), (second, 1000)]:
+        topic.send([value])
+    assert (total(second), total(first, second)) == ([(1011,)], [(1111,)])
+    with pytest.raises(Refused, match="reads t from"):
+        total(Topic(kafka, 1))

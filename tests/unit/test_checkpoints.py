@@ -78,7 +78,6 @@ def test_f17_cleanup_keeps_what_retained_batches_need_and_little_else(project):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"sql": SQL.replace("min", "@").replace("max", "min").replace("@", "max")}, r"\[max\(t.v"),
         ({"sql": SQL.replace("min(v)", "min(w)")}, r"min\(t.w\).*min\(t.v\)"),
         ({"sql": SQL.replace("FROM t", "FROM (SELECT k, w AS v FROM t)")}, r"min\(t.w\)"),
         ({"sql": SQL + ", w"}, r"groups by \[t.k as string; t.w as int\]"),

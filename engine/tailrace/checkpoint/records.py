@@ -53,6 +53,13 @@ class Run(NamedTuple):
         return self.rows * self.row_bytes
 
 
+class KeptValues(NamedTuple):
+    """Of the last `width` columns of stored rows, those that are still wanted, in their order."""
+
+    width: int
+    places: list[int]
+
+
 class StagedFile(Record):
     """An output file, which becomes visible by moving from `staged_key` to `key` below `url`."""
 
@@ -131,6 +138,8 @@ class QueryShape(Record):
     time_zone: str = "UTC"
     semantics: dict[str, Any] = {}
     """The other fields of its `Semantics`, where they differ from Spark 4's defaults."""
+    former_sources: dict[str, str] = {}
+    """Those that the query has lost. One that comes back goes on from its position."""
 
 
 class Identity(Record):
@@ -213,9 +222,13 @@ class Commit(Record):
     """When the oldest input that this batch left unread became due."""
     state_schema: Json | None = None
     """What the runs in `state` hold, if that differs from the schema in the metadata."""
+    former_sources: list[str] = []
+    """Those that have a position here, though the query no longer reads them."""
     handover_id: str | None = None
     """The latest rebuild that its state descends from."""
     stamp: Stamp | None = None
+    kept_values: dict[int, KeptValues] = Field(default={}, exclude=True)
+    """By the position in `state`. It is worked out at each start, and applied by the next batch."""
 
     @property
     def has_output(self) -> bool:
@@ -276,13 +289,19 @@ class Metadata(Record):
     handover: Handover | None = None
 
     def as_of(self, commit: Commit) -> "Metadata":
-        """The metadata with the state schema that applies to the commit."""
+        """The metadata with the sources and the state schema that apply to the commit."""
         if self.handover and commit.handover_id != self.handover.commit.handover_id:
             return self.model_copy(update={"shape": self.handover.before})
-        if commit.state_schema is None:
-            return self
-        shape = self.shape.model_copy(update={"state": commit.state_schema})
-        return self.model_copy(update={"shape": shape})
+        every = self.shape.former_sources | self.shape.sources
+        read = commit.positions.keys() - set(commit.former_sources)
+        own = {
+            "state": self.shape.state if commit.state_schema is None else commit.state_schema,
+            "sources": {name: each for name, each in every.items() if name in read},
+            "former_sources": {
+                name: each for name, each in every.items() if name in commit.former_sources
+            },
+        }
+        return self.model_copy(update={"shape": self.shape.model_copy(update=own)})
 
 
 class Savepoint(Record):

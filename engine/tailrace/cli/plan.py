@@ -10,6 +10,7 @@ from tailrace.driver.rebuild.rebuild import Rebuild, incompatibility, needs_rebu
 from tailrace.driver.startup.compatibility import WAYS_ON
 from tailrace.driver.startup.launch import Launch
 from tailrace.driver.startup.preflight import check_takeover
+from tailrace.driver.startup.source_changes import continues
 from tailrace.errors import Refused
 
 
@@ -28,7 +29,7 @@ def planned_change(launch: Launch) -> Iterator[str]:
     batch = point.savepoint.commit.batch if point.savepoint else point.last_batch
     yield f"The query would go on after batch {batch} of {point.url}."
     for name, source in wanted.sources.items():
-        is_kept = saved.sources.get(name) == source
+        is_kept = continues((saved.former_sources | saved.sources).get(name, ""), source)
         yield f"  Keep the position of {name}" if is_kept else f"  Start the new source {name}"
     yield from (f"  Drop the source {name}" for name in saved.sources if name not in wanted.sources)
     states = [each.title for each in launch.query.state_schema.operators]

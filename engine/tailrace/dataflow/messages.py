@@ -1,11 +1,11 @@
 """The messages between the driver and the executors."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from tailrace.checkpoint.records import Json, Marker, Part, Run, StagedFile
+from tailrace.checkpoint.records import Json, KeptValues, Marker, Part, Run, StagedFile
 from tailrace.connectors.protocols.sinks import Destination
 from tailrace.dataflow.graph import CompiledQuery
 from tailrace.dataflow.splits import StaticRows
@@ -53,6 +53,8 @@ class Task:
     """State rows written up to this time have outlived the TTL."""
     shares: dict[str, Json]
     runs: list[list[Run]]
+    kept_values: Mapping[int, KeptValues] = field(default_factory=dict)
+    """What to keep of each state's rows when they are rekeyed."""
     rekey: bool
     unstored: dict[str, bytes] = field(default_factory=dict)
     """State files that the driver has not yet written to the checkpoint, by key."""

@@ -61,12 +61,20 @@ class Committer:
         self._schema = None if match.schema == self.metadata.shape.state else match.schema
         self._log.resume(history.commit)
         if not self._retained or self.last.batch != history.commit.batch:
-            self._retained = (match.applied(history.commit),)
+            # A source that has been added has no position in the commits so far.
+            starts = {name: self.metadata.start.positions[name] for name in self._shape.sources}
+            positions = {"positions": starts | history.commit.positions}
+            self._retained = (match.applied(history.commit).model_copy(update=positions),)
         self._was_sealed = history.sealed
         self._publisher.recover(self.last, is_published=history.sealed)
         if self.is_verified:
             self._finish_publishing()
-        return history.pending
+        if not (pending := history.pending):
+            return None
+        inputs = {
+            name: part for name, part in pending.inputs.items() if name in self._shape.sources
+        }
+        return pending.model_copy(update={"inputs": inputs})
 
     def verify_state(self, pool: Pool, storage: Storage) -> None:
         """Finishes the first recovery, once there are executors to check the state."""
@@ -85,9 +93,12 @@ class Committer:
         self._together(
             *(partial(self._store.put, *file) for file in pending_state_files(reports).items())
         )
-        commit = commit.model_copy(
-            update={"state_schema": self._schema, "handover_id": self.last.handover_id}
-        )
+        notes = {
+            "state_schema": self._schema,
+            "handover_id": self.last.handover_id,
+            "former_sources": sorted(commit.positions.keys() - self._shape.sources.keys()),
+        }
+        commit = commit.model_copy(update=notes)
         commit = self._publisher.prepare(commit)
         if commit.deliveries:  # A sink may have taken long to prepare.
             self._log.require_recent_owner()

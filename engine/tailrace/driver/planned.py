@@ -166,6 +166,7 @@ class PlannedQuery:
                 shares={name: each[index] for name, each in shares.items() if index < len(each)},
                 runs=runs,
                 rekey=rekey,
+                kept_values=last.kept_values,
                 unstored=self._unstored_among(runs),
                 is_followed=offsets.was_capped,
             )

@@ -9,10 +9,11 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from tailrace.checkpoint.records import KeptValues
 from tailrace.dataflow.messages import Report, Task
 from tailrace.dataflow.steps import Stage, StateInput
 from tailrace.executor.stage_input import StageInput
-from tailrace.operators.base import TaskContext
+from tailrace.operators.base import TaskContext, side_by_side
 from tailrace.state.budget import Budget
 from tailrace.state.compaction import Compactor
 from tailrace.state.erasable import NO_EXPIRY, ErasableState
@@ -88,7 +89,7 @@ class StateManager:
             expiry=expiry_of(stage, state_input, task),
         )
         if task.rekey:
-            state.rekey(partial(_rekeyed, stage, state_input, context))
+            state.rekey(partial(_rekeyed, stage, state_input, task.kept_values.get(place), context))
         return state
 
 
@@ -119,8 +120,15 @@ def expiry_of(stage: Stage, state_input: StateInput, task: Task) -> Expiry:
 
 
 def _rekeyed(
-    stage: Stage, state_input: StateInput, context: TaskContext, rows: pa.Table
+    stage: Stage,
+    state_input: StateInput,
+    kept: KeptValues | None,
+    context: TaskContext,
+    rows: pa.Table,
 ) -> pa.Table:
+    if kept:
+        first = rows.num_columns - kept.width
+        rows = side_by_side(*rows.columns[:first], *(rows[first + n] for n in kept.places))
     if state_input.rekey is None:
         return rows
     return stage.operator.stored(context.run(state_input.rekey, widened(rows, state_input.stored)))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from tailrace.checkpoint.cleanup import REBUILDS, CleanupFailed, discard
 from tailrace.checkpoint.history import current_metadata, read_history, read_start
 from tailrace.checkpoint.log import CheckpointLog
-from tailrace.checkpoint.records import Commit, EventTimes, Handover, Json, Metadata
+from tailrace.checkpoint.records import Commit, EventTimes, Handover, Json, Metadata, Position
 from tailrace.checkpoint.restore import read_recovery_point, restore
 from tailrace.checkpoint.waypoints import read_waypoints
 from tailrace.connectors.protocols.sources import Replay, Source
@@ -22,6 +22,7 @@ from tailrace.driver.rebuild.history import start_of
 from tailrace.driver.startup.compatibility import require_compatible
 from tailrace.driver.startup.identity import identities_after
 from tailrace.driver.startup.launch import Launch, Replays, no_receiver
+from tailrace.driver.startup.source_changes import continues
 from tailrace.errors import HistoryGone, Refused
 from tailrace.spec.manifest import Checkpoint, Trigger
 from tailrace.storage import Store
@@ -36,6 +37,10 @@ class _Saved:
     store: Store
     metadata: Metadata
     commit: Commit
+
+    @property
+    def positions(self) -> dict[str, Position]:
+        return self.metadata.start.positions | self.commit.positions
 
 
 def incompatibility(launch: Launch) -> Refused | None:
@@ -121,8 +126,13 @@ class Rebuild:
 
     def _kept_sources(self, saved: _Saved) -> list[str]:
         """Any other source is new, and starts after the hand-over."""
-        before = saved.metadata.as_of(saved.commit).shape.sources
-        return [name for name, now in self._query.shape.sources.items() if before.get(name) == now]
+        shape = saved.metadata.as_of(saved.commit).shape
+        before = shape.former_sources | shape.sources
+        return [
+            name
+            for name, now in self._query.shape.sources.items()
+            if continues(before.get(name, ""), now)
+        ]
 
     def _folder(self, saved: _Saved) -> str:
         """The same change to the same state gets the same folder, and so goes on after a crash."""
@@ -135,7 +145,7 @@ class Rebuild:
         for name in self._kept_sources(saved) if query.stages else ():
             start: Json | None = start_of(query, name, saved.commit.watermark_ms, waypoints)
             start = start or saved.metadata.start.positions[name].value
-            sources[name] = Replay(start, saved.commit.positions[name], saved.store)
+            sources[name] = Replay(start, saved.positions[name], saved.store)
         url = f"{self._store.url}/{self._folder(saved)}"
         changed = {
             "trigger": Trigger.model_validate({"availableNow": True}),
@@ -184,7 +194,7 @@ class Rebuild:
         now = EventTimes(last_input_at=int(self._clock() * 1000))
         commit = Commit(
             batch=old.batch,
-            positions={name: old.positions[name] for name in kept} | starts,
+            positions={name: saved.positions[name] for name in kept} | starts,
             watermark_ms=max(old.watermark_ms, built.watermark_ms) if self._query.watermarks else 0,
             event_times={name: built.event_times.get(name, now) for name in self._query.watermarks},
             state=state,

@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
+from operator import attrgetter
 
 from tailrace.checkpoint import migrations
-from tailrace.checkpoint.records import Commit, Json, QueryShape
+from tailrace.checkpoint.records import Commit, Json, KeptValues, QueryShape
 from tailrace.dataflow.state_schema import OperatorState, StateColumn, StateSchema
 from tailrace.datatypes.semantics import Semantics
+from tailrace.driver.startup.source_changes import SourceChanges, is_only_of
 from tailrace.driver.startup.state_changes import holds_raw_bits, is_allowed_change
 from tailrace.errors import Refused
 
@@ -23,25 +26,39 @@ WAYS_ON = (
 class StateMatch:
     """How the saved state becomes the state of the new query."""
 
-    positions: list[int]
-    """For each of the query's operators, its position in the saved state."""
+    positions: list[int | None]
+    """For each of the query's operators, its position in the saved state, unless it is new."""
+    kept_values: dict[int, KeptValues]
+    """For the aggregates whose values have been reordered or reduced, by their positions."""
     schema: Json
     """The query's schema, with the ids of the saved operators."""
     needs_rewrite: bool
 
     def applied(self, saved: Commit) -> Commit:
         """Reorders the commit's state. An empty key encoding makes the next batch rewrite it."""
-        state = [saved.state[n] for n in self.positions]
+        state = [[] if n is None else saved.state[n] for n in self.positions]
         encoding = "" if self.needs_rewrite else saved.key_encoding
-        return saved.model_copy(update={"state": state, "key_encoding": encoding})
+        changed = {"state": state, "key_encoding": encoding, "kept_values": self.kept_values}
+        return saved.model_copy(update=changed)
 
 
 def require_compatible(location: str, saved: QueryShape, wanted: QueryShape) -> StateMatch:
     old, new = StateSchema.from_json(saved.state), StateSchema.from_json(wanted.state)
-    positions = _positions(old, new)
-    matched = [old.operators[n] for n in positions]
-    comparable = StateSchema.from_json(migrations.comparable(wanted.state, saved.state, positions))
-    for what, now, before in _differences(saved, wanted, matched, comparable.operators):
+    sources = SourceChanges(saved, wanted)
+    positions = _positions(old, new, sources)
+    found = [n for n in positions if n is not None]
+    known = new.operators
+    if None not in positions:
+        known = StateSchema.from_json(
+            migrations.comparable(wanted.state, saved.state, found)
+        ).operators
+    matched = [known[k] if n is None else old.operators[n] for k, n in enumerate(positions)]
+    pairs = enumerate(zip(matched, known, strict=False))
+    kept = {
+        n: values for n, (before, now) in pairs if (values := _kept_values(before, now, sources))
+    }
+    reduced = [_with_values(before, kept.get(n)) for n, before in enumerate(matched)]
+    for what, now, before in _differences(sources, reduced, known):
         raise Refused(
             f"The query {what} {now}, but the checkpoint at {location} was written by one that "
             f"{what} {before}. Nothing was written. {WAYS_ON} "
@@ -54,13 +71,26 @@ def require_compatible(location: str, saved: QueryShape, wanted: QueryShape) -> 
             "changes, it could not take back the rows that the old one gave. Nothing was written. "
             "Undo the change, or set a new spec.checkpoint.location, with new or emptied sinks."
         )
-    pairs = list(zip(matched, new.operators, strict=True))
-    operators = tuple(now.model_copy(update={"id": before.id}) for before, now in pairs)
+    ids = _ids([None if n is None else old.operators[n].id for n in positions], new.operators)
+    operators = tuple(
+        now.model_copy(update={"id": id_}) for id_, now in zip(ids, new.operators, strict=True)
+    )
     return StateMatch(
         positions,
+        kept,
         new.model_copy(update={"operators": operators}).to_json(),
-        needs_rewrite=any(before.layout != now.layout for before, now in pairs),
+        needs_rewrite=any(
+            before.layout != now.layout for before, now in zip(matched, new.operators, strict=True)
+        ),
     )
+
+
+def _ids(saved: Sequence[str | None], operators: Sequence[OperatorState]) -> list[str]:
+    ids: list[str] = []
+    for id_, operator in zip(saved, operators, strict=True):
+        unused = (each for n in count(2) if (each := f"{operator.kind}_{n}") not in (*saved, *ids))
+        ids.append(id_ or next(unused))
+    return ids
 
 
 def changed_rules(saved: QueryShape, wanted: QueryShape) -> str | None:
@@ -73,25 +103,62 @@ def changed_rules(saved: QueryShape, wanted: QueryShape) -> str | None:
     return f"The checkpoint was written with {old}, and the query now has {new}."
 
 
-def _positions(old: StateSchema, new: StateSchema) -> list[int]:
-    """Operators that have only changed places keep their state, if no two are alike."""
-    before, now = old.layout, new.layout
-    if set(before) == set(now) and len(set(before)) == len(before) == len(now):
-        return list(map(before.index, now))
-    return list(range(len(before)))
+def _positions(old: StateSchema, new: StateSchema, sources: SourceChanges) -> list[int | None]:
+    """Operators are matched by their layouts, or else by their kinds and keys. Only if that leaves
+    doubt are they matched by position."""
+    for sign in (attrgetter("layout"), lambda state: (state.kind, *map(str, state.keys))):
+        before, now = (list(map(sign, each.operators)) for each in (old, new))
+        gone = (state for state in old.operators if sign(state) not in now)
+        fresh = (state for state in new.operators if sign(state) not in before)
+        if (
+            all(len(set(signs)) == len(signs) for signs in (before, now))
+            and all(s.kind == "distinct_values" or is_only_of(s, sources.removed) for s in gone)
+            and all(is_only_of(state, sources.unread) for state in fresh)
+        ):
+            return [before.index(each) if each in before else None for each in now]
+    return list(range(len(old.operators)))
+
+
+def _kept_values(
+    old: OperatorState, new: OperatorState, sources: SourceChanges
+) -> KeptValues | None:
+    """Where each of an aggregate's values was, if they have only been reordered or reduced."""
+    if not (old.is_aggregate and old.kind == new.kind):
+        return None
+    places: list[int] = []
+    for value in new.values:
+        alike = [
+            n
+            for n, each in enumerate(old.values)
+            if n not in places and _is_same(each, value, sources)
+        ]
+        if not alike:
+            return None
+        places.append(alike[0])
+    return None if places == list(range(len(old.values))) else KeptValues(len(old.values), places)
+
+
+def _is_same(old: StateColumn, new: StateColumn, sources: SourceChanges) -> bool:
+    if str(old) == str(new):
+        return True
+    is_alike = (str(old.type), old.role, old.function) == (str(new.type), new.role, new.function)
+    has_changed = bool(sources.added or sources.removed)
+    return has_changed and is_alike and sources.is_union_changed(old.term, new.term)
+
+
+def _with_values(state: OperatorState, kept: KeptValues | None) -> OperatorState:
+    return (
+        state.model_copy(update={"values": tuple(state.values[n] for n in kept.places)})
+        if kept
+        else state
+    )
 
 
 def _differences(
-    saved: QueryShape,
-    wanted: QueryShape,
-    old: Sequence[OperatorState],
-    new: Sequence[OperatorState],
+    sources: SourceChanges, old: Sequence[OperatorState], new: Sequence[OperatorState]
 ) -> Iterator[Difference]:
-    if wanted.sources.keys() != saved.sources.keys():
-        yield "reads the sources", _listed(sorted(wanted.sources)), _listed(sorted(saved.sources))
-    for name, source in wanted.sources.items():
-        if source != saved.sources[name]:
-            yield f"reads {name} from", source, saved.sources[name]
+    saved, wanted = sources.saved, sources.wanted
+    yield from sources.differences()
     titles = [[each.title for each in operators] or ["nothing"] for operators in (new, old)]
     if titles[0] != titles[1]:
         yield "has state for", _listed(titles[0]), _listed(titles[1])
@@ -100,7 +167,7 @@ def _differences(
     if new and wanted.time_zone != saved.time_zone:
         yield "has timeZone", wanted.time_zone, saved.time_zone
     for before, now in zip(old, new, strict=True):
-        yield from _operator_differences(before, now)
+        yield from _operator_differences(before, now, sources)
     # Other differences between the modes show in the types, or are errors in one of them.
     sizes = [-1 if Semantics.of_saved(s.semantics).counts_null else "null" for s in (wanted, saved)]
     columns = (column for each in new for column in (*each.keys, *each.values, *each.conditions))
@@ -108,16 +175,17 @@ def _differences(
         yield "keeps state in which the size of null is", sizes[0], sizes[1]
 
 
-def _operator_differences(old: OperatorState, new: OperatorState) -> Iterator[Difference]:
-    if not _may_follow_all(old.keys, new.keys, is_key=True):
+def _operator_differences(
+    old: OperatorState, new: OperatorState, sources: SourceChanges
+) -> Iterator[Difference]:
+    if not _may_follow_all(sources, old.keys, new.keys, is_key=True):
         verb = "groups by" if new.is_aggregate else "has the keys"
         yield verb, _listed(new.keys), _listed(old.keys)
-    follows = partial(_may_follow_all, is_aggregate=new.is_aggregate)
+    follows = partial(_may_follow_all, sources, is_aggregate=new.is_aggregate)
     if (
         (old.kind, old.options, old.expires) != (new.kind, new.options, new.expires)
-        or not (follows(old.values, new.values) and follows(old.conditions, new.conditions))
-        # The engine cannot widen what a Python function stores.
-        or (new.kind == "function_state" and _listed(old.values) != _listed(new.values))
+        or not (_gains_fields if new.kind == "function_state" else follows)(old.values, new.values)
+        or not follows(old.conditions, new.conditions)
     ):
         yield "keeps", _listed(new.contents()), _listed(old.contents())
     for before, now in zip(old.values, new.values, strict=True):
@@ -127,7 +195,17 @@ def _operator_differences(old: OperatorState, new: OperatorState) -> Iterator[Di
                     yield "summarises", b, a
 
 
+def _gains_fields(old: Sequence[StateColumn], new: Sequence[StateColumn]) -> bool:
+    """The engine cannot widen what a Python function stores, but new last fields can be null."""
+    before, now = (
+        [(f.name, str(f.type)) for c in each if c.type for f in c.type.fields]
+        for each in (old, new)
+    )
+    return len(old) == len(new) and before == now[: len(before)]
+
+
 def _may_follow_all(
+    sources: SourceChanges,
     old: Sequence[StateColumn],
     new: Sequence[StateColumn],
     *,
@@ -137,7 +215,7 @@ def _may_follow_all(
     """Whether every column's change is allowed. Swapping two columns does not count as one."""
     old_texts, new_texts = set(map(str, old)), set(map(str, new))
     return len(old) == len(new) and all(
-        str(a) == str(b)
+        _is_same(a, b, sources)
         or (
             not (str(a) in new_texts and str(b) in old_texts)
             and is_allowed_change(a, b, is_key=is_key, is_aggregate=is_aggregate)

@@ -12,6 +12,7 @@ from tailrace.driver.startup.compatibility import changed_rules, require_compati
 from tailrace.driver.startup.earlier_output import check_earlier_output
 from tailrace.driver.startup.identity import identities_after
 from tailrace.driver.startup.launch import Launch
+from tailrace.driver.startup.source_changes import SourceChanges, continues
 from tailrace.storage.concurrency import run_concurrently
 
 
@@ -47,6 +48,11 @@ def take_over(
         found, started = restore(log, launch.storage, point.url), True
     if found and started:
         state = _refreshed_schema(store.url, point.required or found, found, shape)
+        changes = SourceChanges(found.shape, shape)
+        known = found.shape.former_sources | found.shape.sources
+        if names := {n for n, now in shape.sources.items() if not continues(known.get(n, ""), now)}:
+            found = _with_sources(found, names, starting_point(), launch.schemas)
+        shape = shape.model_copy(update={"former_sources": changes.former_sources()})
     else:
         # Until a batch is logged anything may change, so that a wrong first try costs nothing.
         found = fresh or _new_metadata(launch, shape, starting_point, found)
@@ -57,6 +63,12 @@ def take_over(
     }
     log.describe(metadata := found.model_copy(update=revised))
     return log, metadata
+
+
+def _with_sources(found: Metadata, names: set[str], start: Commit, schemas: Json) -> Metadata:
+    positions = found.start.positions | {name: start.positions[name] for name in names}
+    start = found.start.model_copy(update={"positions": positions})
+    return found.model_copy(update={"start": start, "schemas": schemas | found.schemas})
 
 
 def _refreshed_schema(url: str, required: Metadata, found: Metadata, shape: QueryShape) -> Json:

@@ -31,6 +31,7 @@ class GroupStateTask(StatefulTask):
             stored.Codec(state),
             udf.function(context.place),
         )
+        self._width = len(state.fields)
         self._settings: dict[str, Any] = {
             "batchProcessingTimeMs": context.now_ms,
             "eventTimeWatermarkMs": context.watermark_ms,
@@ -58,6 +59,8 @@ class GroupStateTask(StatefulTask):
     ) -> Iterator[Any]:
         for key, frames, cell in zip(pandas_keys(self._udf.keys, keys), inputs, cells, strict=True):
             values = None if cell.value is None else stored.loads(cell.value)
+            if values is not None:  # The state may have gained fields since it was stored.
+                values = (*values, *[None] * (self._width - len(values)))
             state = GroupState(
                 optionalValue=self._codec.decode(values),
                 defined=values is not None,
