@@ -222,6 +222,7 @@ def test_tls_verifies_the_server(driven, mongodb, collection, monkeypatch):
     uri = f"{mongodb.uri}/?serverSelectionTimeoutMS=1000"
     with pytest.raises(Refused, match="its certificate is not trusted"):
         driven(uri=uri, tls={})
+    driven(uri=f"{uri}&tlsCAFile={mongodb.folder}/tls.crt")
     for name, file in (("CA_CERT", "crt"), ("CLIENT_CERT", "crt"), ("CLIENT_KEY", "key")):
         monkeypatch.setenv(f"MONGODB_{name}", (mongodb.folder / f"tls.{file}").read_text())
     driven(tls={}).write([("a", 1)])

@@ -1,5 +1,6 @@
 """A real Cassandra on loopback. It asks for a login, and takes connections with and without TLS."""
 
+import socket
 import uuid
 from contextlib import suppress
 
@@ -83,6 +84,9 @@ class Cassandra(Server):
         ]
 
     def ready(self):
+        with socket.socket() as probe:  # The driver is slow to fail, and logs it.
+            if probe.connect_ex(("127.0.0.1", self.port)):
+                return False
         cluster = Cluster(
             ["127.0.0.1"],
             self.port,

@@ -13,7 +13,7 @@ from tailrace.connectors.cassandra.cluster import is_transient
 from tailrace.connectors.keyed.store import Failure
 
 # Cassandra warns of a batch with more partitions or bytes than these.
-BATCH_PARTITIONS, _BATCH_BYTES = 10, 5 << 10
+_BATCH_PARTITIONS, _BATCH_BYTES = 10, 5 << 10
 _BATCH_ROWS = 100
 _IN_FLIGHT = 32
 
@@ -54,7 +54,7 @@ def _owners(session: Session, keyspace: str, keys: np.ndarray) -> np.ndarray:
 
 def _cut(rows: np.ndarray, codes: np.ndarray, ends: np.ndarray) -> Iterator[list[int]]:
     ordinals = np.append(0, np.cumsum(np.diff(codes) != 0))
-    by_partitions = np.searchsorted(ordinals, ordinals + BATCH_PARTITIONS)
+    by_partitions = np.searchsorted(ordinals, ordinals + _BATCH_PARTITIONS)
     by_bytes = np.searchsorted(ends, np.append(0, ends[:-1]) + _BATCH_BYTES, "right")
     stops, listed, start = np.minimum(by_partitions, by_bytes).tolist(), rows.tolist(), 0
     while start < len(listed):

@@ -25,6 +25,13 @@ def _uri(text: str) -> str:
     return text
 
 
+def tls_in(uri: str) -> bool | None:
+    """What the URI says about TLS, if anything. An option such as `tlsCAFile` implies it."""
+    if re.search("(?i)[?&;](tls|ssl)=false", uri):
+        return False
+    return True if re.search(r"(?i)[?&;](tls\w*|ssl)=", uri) else None
+
+
 class MongoSink(SecuredServer, SinkOptions):
     variable_prefix = "MONGODB"
     takes_changes = True
@@ -70,8 +77,8 @@ class MongoSink(SecuredServer, SinkOptions):
 
     @property
     def uses_tls(self) -> bool:
-        said = re.search("(?i)[?&;](?:tls|ssl)=(true|false)", self.uri)
-        return said[1].lower() == "true" if said and not self.tls else super().uses_tls
+        said = tls_in(self.uri)
+        return super().uses_tls if self.tls or said is None else said
 
     def target(self) -> str:
         return f"{self.database}.{self.collection}"

@@ -8,7 +8,7 @@ from tailrace.datatypes import Type
 from tailrace.errors import QueryError, excerpt
 from tailrace.spark.connect.formats import FORMATS, Fields, Format, Write
 from tailrace.spark.connect.options import Options
-from tailrace.spec.connectors.mongodb import URI
+from tailrace.spec.connectors.mongodb import URI, tls_in
 
 _PREFIX = re.compile(r"(spark\.mongodb\.(?P<use>write\.|output\.|read\.|input\.)?)?(?P<name>.*)")
 _URI = ("connection.uri", "uri")
@@ -92,7 +92,7 @@ def _connection(write: Write, options: Options) -> Fields:
         "database": options.need("database"),
         "collection": options.need("collection"),
     }
-    if "srv" not in uri["scheme"] and not re.search("(?i)(^|[&;])(tls|ssl)=", query):
+    if "srv" not in uri["scheme"] and tls_in(fields["uri"]) is None:
         fields["tls"] = {"enabled": False}
     return fields
 
