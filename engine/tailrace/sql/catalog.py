@@ -67,7 +67,8 @@ class DeclaredInput:
         """Columns that the connector supplies, unless the schema has taken their names."""
         offered = self._source.metadata if self._source else ()
         taken = {field.name.lower() for field in self.schema}
-        return tuple(field for field in (*self.extra, *offered) if field.name.lower() not in taken)
+        every = dict.fromkeys((*self.extra, *offered))  # Both may have `__deleted`.
+        return tuple(field for field in every if field.name.lower() not in taken)
 
     @property
     def prunes_fields(self) -> bool:
