@@ -27,6 +27,7 @@ IN_CALLBACK = "tailrace-callback"
 IN_ZONE = "tailrace-zone="
 """The prefix of the tag that gives such a request the time zone of the query's checkpoint."""
 _tags = ContextVar("tags", default=frozenset[str]())
+_RATE_STEP_S = 1.0
 _KEPT_PROGRESS = _KEPT_QUERIES = 100
 _MOST_EVENTS = 10_000
 
@@ -130,6 +131,10 @@ class StreamingQuery:
     def process_all_available(self) -> None:
         with suppress(QueryError):
             self.query.process_all_available()
+            # Spark begins a rate source with an empty batch, so callers count on a first batch.
+            has_rate = any(source.kind == "rate" for source in self.compiled.spec.sources)
+            if has_rate and self._last is None and not self.ended.wait(_RATE_STEP_S):
+                self.query.process_all_available()
         self.wait(0 if self.query.is_active else None)
         if not self.recent:
             self._note_idle(None)
