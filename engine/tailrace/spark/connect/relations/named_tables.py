@@ -9,9 +9,12 @@ from sqlglot import exp
 from tailrace.catalog.plain import PlainTable
 from tailrace.catalog.saved_views import SavedView
 from tailrace.catalog.tables import Table
+from tailrace.connectors.files.listing import FileSet
+from tailrace.datatypes import arrow_schema
 from tailrace.errors import QueryError
 from tailrace.planner.logical.nodes import NamedExpr, Node, project
 from tailrace.spark.connect.formats import Read
+from tailrace.spark.connect.frames import Rows
 from tailrace.spark.connect.options import Options
 from tailrace.spark.connect.planner import TABLE_FUNCTIONS, ConnectPlanner, relation
 from tailrace.spark.connect.protocol import Message
@@ -21,6 +24,7 @@ from tailrace.spark.connect.tables.constants import option_text
 from tailrace.spark.connect.tables.names import options_for
 from tailrace.spark.connect.tables.results import arrow_relation
 from tailrace.spark.connect.trees import name_parts
+from tailrace.spec.connectors.files import Files
 from tailrace.sql.query_context import QueryContext
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import SqlText
@@ -109,4 +113,12 @@ def read_table(
         session=planner.session, options=options, is_stream=is_stream, schema=schema or None
     )
     planner.used_tables.add(table.location)
+    if schema and not is_stream and _has_no_folder(planner, table.location):
+        return planner.rows(Rows(schema, arrow_schema(schema).empty_table()))
     return read_source(planner, read, repr((table.location, is_stream, sorted(given.items()))))
+
+
+def _has_no_folder(planner: ConnectPlanner, location: str) -> bool:
+    """A read by path would fail then. In an object store, an empty table has no folder."""
+    files = FileSet(Files(path=location), planner.session.storage_at(location))
+    return not (files.entries() if files.store.is_object_store else files.store.exists())
