@@ -70,6 +70,10 @@ def _stream_spec(case, run):
     spec["trigger"] = {"availableNow": True}
     if case["reads"]:
         summary = f"SELECT {', '.join(streams.summary(case))} FROM t"
+        if case["format"] == "debezium":
+            source = _source(case) | {"primaryKey": ["id"]}
+            summary = f"SELECT {', '.join(f'count({each})' for each in case['columns'])} FROM t"
+            return spec | {"sources": [source], "sql": summary, "outputMode": "changes"}
         return spec | {"sources": [_source(case)], "sql": summary}
     if kind := case.get("kind"):
         where = {"module": python.__name__, "attribute": kind}

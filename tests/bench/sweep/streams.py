@@ -6,13 +6,18 @@ from tailrace.spec.connectors import declared
 from tailrace.spec.connectors.files import FilesSink
 from tailrace.spec.inputs import Format
 
+from tests.bench.sweep import protobuf
+
 FLAT = ["id", "shop", "customer", "price", "amount", "paid", "title", "city", "note", "ts", "day"]
 NESTED = ["id", "ts", "tags", "items", "attrs", "address"]
 AVRO = {"id": "long", "shop": "int", "price": "double", "paid": "boolean"}
 AVRO |= dict.fromkeys(["title", "city", "note"], "string")
+MESSAGES = {"in Kafka": list(AVRO), "nested in Kafka": NESTED}
 _SHAPES = {
     "parquet": {"flat": FLAT, "nested": NESTED},
-    "json": {"flat": FLAT, "nested": NESTED},
+    "json": {"flat": FLAT, "nested": NESTED, **MESSAGES},
+    "protobuf": MESSAGES,
+    "debezium": {"in Kafka": list(AVRO)},
     "orc": {"flat": FLAT, "nested": NESTED},
     "xml": {"flat": FLAT, "nested": NESTED},
     "csv": {"flat": FLAT},
@@ -54,8 +59,13 @@ def formats():
     for name in format_names():
         for shape, columns in _SHAPES[name].items():
             place = {"sink": "files", "format": name}
-            if name not in FilesSink.formats or shape == "in Kafka":
-                place |= {"sink": "kafka", "servers": ["kafka", *["registry"] * (name == "avro")]}
+            if name not in FilesSink.formats or shape in MESSAGES:
+                registry = ["registry"] * (name in ("avro", "protobuf"))
+                place |= {"sink": "kafka", "servers": ["kafka", *registry]}
+            if name == "protobuf":
+                place["descriptors"] = protobuf.descriptors(columns)
+            if name == "debezium":
+                place["lacks"] = dict.fromkeys(["spark", "pyspark"], "It is for manifests.")
             for verb in ("read", "write"):
                 title = f"{verb} {name}, {shape}"
                 yield case(title, "format", name, columns=columns, reads=verb == "read", **place)

@@ -5,6 +5,7 @@ import os
 
 from pyspark.sql import functions as F
 from pyspark.sql.avro.functions import from_avro, to_avro
+from pyspark.sql.protobuf.functions import from_protobuf, to_protobuf
 
 from tests.bench.sweep import python, streams
 from tests.bench.sweep.rows import SCHEMA, schema_of
@@ -29,6 +30,10 @@ def _options(case):
     return {"rowTag": "ROW"} if case["format"] == "xml" else {}
 
 
+def _message(case):
+    return {"messageName": "Value", "binaryDescriptorSet": bytes.fromhex(case["descriptors"])}
+
+
 def _read(spark, case):
     given, reader = case["input"], spark.readStream
     if case["format"] == "text":
@@ -40,7 +45,13 @@ def _read(spark, case):
     messages = reader.load(subscribe=given["name"], startingOffsets="earliest")
     if case["format"] == "binary":
         return messages.select("value").toDF(*case["columns"])
-    record = from_avro(F.expr(f"substring(value, {_AFTER_SCHEMA_ID})"), _AVRO)
+    if case["format"] == "json":
+        record = F.from_json(F.col("value").cast("string"), schema_of(case["columns"]))
+    elif case["format"] == "protobuf":
+        body = F.expr(f"substring(value, {_AFTER_SCHEMA_ID + 1})")
+        record = from_protobuf(body, **_message(case))
+    else:
+        record = from_avro(F.expr(f"substring(value, {_AFTER_SCHEMA_ID})"), _AVRO)
     return messages.select(record.alias("v")).select("v.*")
 
 
@@ -52,6 +63,8 @@ def _write(rows, case, run):
     if sink == "kafka":
         record = F.struct(*rows.columns)
         values = {"json": F.to_json(record), "avro": to_avro(record, _AVRO), "binary": rows[0]}
+        if case["format"] == "protobuf":
+            values["protobuf"] = to_protobuf(record, **_message(case))
         writer = rows.select(values[case["format"]].alias("value")).writeStream.format(sink)
         servers = {"kafka.bootstrap.servers": addresses["kafka"]}
         return writer.options(topic=run.name, **servers, **_PRODUCER)
