@@ -50,6 +50,8 @@ class Postgres(Server):
             "listen_addresses": "127.0.0.1",
             "unix_socket_directories": "",
             "fsync": "off",
+            "wal_level": "logical",
+            "max_replication_slots": 50,
             "ssl": "on",
             "ssl_cert_file": self.folder / "tls.crt",
             "ssl_key_file": self.folder / "tls.key",

@@ -33,11 +33,16 @@ class OutboxWriter:
         return [part] if self._rows or self._even_if_empty else []
 
     def _store(self, rows: pa.Table) -> None:
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, rows.schema, options=_WRITING) as writer:
-            writer.write_table(rows)
-        data = bytes(stream.getvalue())
+        data = stream_bytes(rows)
         self._blobs.append(write_blob(self._checkpoint, self._batch, "output", data))
+
+
+def stream_bytes(rows: pa.Table) -> bytes:
+    """As a compressed Arrow stream."""
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, rows.schema, options=_WRITING) as writer:
+        writer.write_table(rows)
+    return bytes(stream.getvalue())
 
 
 def read_outbox(checkpoint: Store, parts: Iterable[Part]) -> Iterator[pa.Table]:

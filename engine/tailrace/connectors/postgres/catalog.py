@@ -19,7 +19,7 @@ _BASE_TYPE = """LATERAL (
   FROM step JOIN pg_catalog.pg_type t ON t.oid = id ORDER BY depth DESC LIMIT 1) b"""
 _COLUMNS = f"""
 SELECT attname, b.*, attgenerated <> '' OR attidentity = 'a',
-  attnotnull AND NOT atthasdef AND attidentity = ''
+  attnotnull AND NOT atthasdef AND attidentity = '', attgenerated <> ''
 FROM pg_catalog.pg_attribute a, {_BASE_TYPE}
 WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 _TYPES = f"""

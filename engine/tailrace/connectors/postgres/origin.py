@@ -1,20 +1,16 @@
 """A table or query in PostgreSQL, read with COPY."""
 
-import selectors
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-
-import pyarrow as pa
-import pyarrow.csv
-from psycopg import errors, pq
 
 from tailrace import datatypes as dt
 from tailrace.connectors.columns import evaluate
 from tailrace.connectors.postgres.catalog import PgType, describe_types
 from tailrace.connectors.postgres.changes import stamp_of
+from tailrace.connectors.postgres.copy_out import copied
 from tailrace.connectors.postgres.server import Connection, PostgresServer, quoted
-from tailrace.connectors.relational.origin import ADVICE, BLOCK_BYTES, Block, ChangeStamp, Origin
+from tailrace.connectors.relational.origin import ADVICE, Block, ChangeStamp, Origin
 from tailrace.connectors.relational.values import decimal_of
 from tailrace.datatypes import Field, Type
 from tailrace.spec.connectors.postgres import PostgresTable, name_parts
@@ -36,6 +32,19 @@ _TYPES = {
     "timestamptz": dt.TIMESTAMP,
 }
 _CONVERTED_TYPES = {"bit": dt.BINARY, "oid": dt.decimal(20, 0), "timetz": dt.TIMESTAMP}
+
+
+def spark_type(column: PgType, naive: Type, *, converts: bool) -> Type:
+    kind = _TYPES.get(column.base, dt.STRING)
+    if column.base == "numeric":
+        precision, scale = column.digits or (38, 18)
+        kind = decimal_of(max(precision, precision - scale, scale), scale, converts=converts)
+    elif column.base == "timestamp" or (converts and column.base == "time"):
+        kind = naive
+    elif converts and not column.is_array:
+        is_flag = (column.base, column.modifier) == ("bit", 1)
+        kind = dt.BOOLEAN if is_flag else _CONVERTED_TYPES.get(column.base, kind)
+    return dt.array_of(kind) if column.is_array else kind
 
 
 @contextmanager
@@ -64,7 +73,8 @@ class _PostgresOrigin(Origin):
             assert result
             modifiers = [result.fmod(n) for n in range(len(columns))]
         self._types = describe_types(connection, [each.type_code for each in columns], modifiers)
-        self.fields = list(map(Field, (c.name for c in columns), map(self._type, self._types)))
+        kinds = (spark_type(each, self.naive, converts=options.convert) for each in self._types)
+        self.fields = list(map(Field, (each.name for each in columns), kinds))
 
     def stamp(self, last: ChangeStamp | None) -> ChangeStamp | None:
         return stamp_of(self._connection, self.table, last) if self.table else None
@@ -75,27 +85,13 @@ class _PostgresOrigin(Origin):
         return int(explained["Plan"]["Plan Rows"] * max(1, explained["Plan"]["Plan Width"]))
 
     def blocks(self, fields: Sequence[Field], condition: str) -> Generator[Block, None, None]:
-        statement = f"COPY ({self.selection(fields, condition)}) TO STDOUT (FORMAT csv)"
-        names = [f"c{n}" for n in range(max(1, len(fields)))]
-        with self._connection.cursor().copy(statement):
-            for lines in _copied(self._connection):
-                texts = _split(lines, names)
+        query = self.selection(fields, condition)
+        with closing(copied(self._connection, query, max(1, len(fields)))) as blocks:
+            for lines, texts in blocks:
                 columns = [column.combine_chunks() for column in texts.columns]
                 for n in (n for n, field in enumerate(fields) if field.type == dt.BINARY):
                     columns[n] = evaluate(f"unhex(c{n})", texts)[0].combine_chunks()
                 yield Block(lines, columns)
-
-    def _type(self, column: PgType) -> Type:
-        kind, converts = _TYPES.get(column.base, dt.STRING), self.options.convert
-        if column.base == "numeric":
-            precision, scale = column.digits or (38, 18)
-            kind = decimal_of(max(precision, precision - scale, scale), scale, converts=converts)
-        elif column.base == "timestamp" or (converts and column.base == "time"):
-            kind = self.naive
-        elif converts and not column.is_array:
-            is_flag = (column.base, column.modifier) == ("bit", 1)
-            kind = dt.BOOLEAN if is_flag else _CONVERTED_TYPES.get(column.base, kind)
-        return dt.array_of(kind) if column.is_array else kind
 
     def _value(self, place: int, wanted: Type) -> str:
         value, column = self.column(place), self._types[place]
@@ -142,44 +138,4 @@ def _time(value: str, column: PgType, wanted: Type) -> str:
         f"WHEN {value} = '-infinity' THEN '0001-01-01'::{base}::text "
         f"WHEN {value} < '0001-01-01' THEN {year} || "
         f"regexp_replace({value}::text, '^[0-9]+| BC$', '', 'g') ELSE {value}::text END"
-    )
-
-
-def _copied(connection: Connection) -> Iterator[bytearray]:
-    """The lines of the running COPY. psycopg's own loop takes several times as long for each."""
-    libpq, lines = connection.pgconn, bytearray()
-    next_line = libpq.get_copy_data
-    with selectors.DefaultSelector() as arrivals:
-        arrivals.register(libpq.socket, selectors.EVENT_READ)
-        while (got := next_line(1))[0] >= 0:
-            if got[0]:
-                lines += got[1]
-                continue
-            if len(lines) >= BLOCK_BYTES:
-                yield lines
-                lines = bytearray()
-            arrivals.select(0.1)  # TLS may hold bytes that the socket no longer shows.
-            libpq.consume_input()
-    while result := libpq.get_result():
-        if result.status != pq.ExecStatus.COMMAND_OK:
-            raise errors.error_from_result(result)
-    if lines:
-        yield lines
-
-
-def _split(lines: bytearray, names: list[str]) -> pa.Table:
-    # After a first line, Arrow does not take U+FEFF in the first value for a byte order mark.
-    data = b"\n" + lines
-    return pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=len(data) + 1, skip_rows=1, column_names=names
-        ),
-        pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        ),
     )

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import psycopg
+from psycopg import sql
 
 from tailrace.connectors.keyed.logins import Login
 from tailrace.connectors.relational import refusals
@@ -28,6 +29,7 @@ _REFUSALS = {
     ),
     "database .* does not exist": refusals.NO_DATABASE,
     "permission denied for database": "the user may not connect to it. Grant CONNECT",
+    "replication role|start WAL sender": "the user may not read changes. Give it REPLICATION",
     "pg_hba.conf": "its pg_hba.conf turns this client away. Check that file, and the tls setting",
     "does not support SSL": refusals.NO_TLS,
     "certificate verify failed|root certificate file": (
@@ -49,7 +51,7 @@ class PostgresServer:
         self._owner, self._options, self._storage = owner, options, storage
         self._place = f"PostgreSQL at {options.host}:{options.port}/{options.database}"
 
-    def connect(self) -> Connection:
+    def connect(self, replication: str | None = None) -> Connection:
         options, login = self._options, Login.named(self._owner, self._options, self._storage)
         with login.pem_files() as (authority, identity):
             # The libpq in psycopg's wheels does not know where this system keeps its authorities.
@@ -67,6 +69,7 @@ class PostgresServer:
                     sslrootcert=authority if verifies else _NO_FILE,
                     sslcert=identity,
                     sslkey=identity,
+                    replication=replication,
                     gssencmode="disable",
                     application_name="tailrace",
                     client_encoding="UTF8",
@@ -82,7 +85,8 @@ class PostgresServer:
                 raise self._cannot_connect(str(error)) from None
         with self.errors("change a setting", "Correct it, and run again."):
             for setting in options.settings.items():
-                connection.execute("SELECT set_config(%s, %s, false)", setting)
+                # A replication connection takes no parameters.
+                connection.execute(sql.SQL("SELECT set_config({}, {}, false)").format(*setting))
         return connection
 
     @contextmanager

@@ -22,6 +22,8 @@ class Column(Generic[T]):
     type: T
     is_generated: bool
     needs_value: bool
+    is_computed: bool = False
+    """Whether it is generated from other columns, as opposed to numbered."""
 
 
 @dataclass(frozen=True, kw_only=True)

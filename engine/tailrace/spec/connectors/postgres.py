@@ -1,18 +1,18 @@
-"""PostgreSQL as a static table and a sink."""
+"""PostgreSQL as a source of changes, a static table and a sink."""
 
 import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from tailrace.spec.connectors.options import Declaration, Role
+from tailrace.spec.connectors.options import Declaration, Role, SourceOptions
 from tailrace.spec.connectors.relational import (
     DatabaseConnection,
     DatabaseSink,
     DatabaseTable,
     key_rule,
 )
-from tailrace.spec.fields import matching
+from tailrace.spec.fields import TimeZone, matching
 
 MAX_NAME_BYTES = 63
 _NAME = r'"(?:[^"\0]|"")+"|[^".\0]+'
@@ -48,6 +48,21 @@ class PostgresConnection(DatabaseConnection):
     """The database to connect to."""
 
 
+class PostgresSource(PostgresConnection, SourceOptions):
+    address_fields = {"host", "port", "database"}
+
+    table: QualifiedName
+    """The table to follow, as `table` or `schema.table`. The source needs its `primaryKey`."""
+    publication: Annotated[str, matching(r"[^\0]{1,63}", "must be a name.")] | None = None
+    """One that has the table. By default the query creates its own, as only an owner may."""
+    time_zone: TimeZone | None = None
+    """The zone of times that are stored without one. By default, `spec.timeZone`."""
+
+    @classmethod
+    def has_own_schema(cls, format_name: str) -> bool:
+        return True
+
+
 class PostgresTable(PostgresConnection, DatabaseTable):
     table: QualifiedName | None = None
     """The table or view to read, as `table` or `schema.table`."""
@@ -61,6 +76,7 @@ class PostgresSink(PostgresConnection, DatabaseSink):
 CONNECTORS = [
     Declaration(
         name="postgres",
+        source=Role(PostgresSource, "A PostgreSQL table's rows, and then its changes."),
         table=Role(PostgresTable, "A table or query in PostgreSQL."),
         sink=Role(PostgresSink, "Add or update rows in a PostgreSQL table, exactly once."),
         spec_rules=[key_rule("postgres")],

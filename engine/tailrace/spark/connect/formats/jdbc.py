@@ -32,9 +32,15 @@ def _connection(use: FormatContext) -> tuple[str, Fields]:
 
 
 def _read(read: Read) -> Fields:
-    if read.is_stream:
-        raise QueryError("jdbc cannot be a stream. Read it with spark.read, and join it to one.")
     options, (name, fields) = read.options, _connection(read)
+    if read.is_stream:
+        if name != "postgres" or not options.peek("primaryKey"):
+            raise QueryError(
+                "jdbc is a stream only of a PostgreSQL table's changes, with the option "
+                "primaryKey. Otherwise read it with spark.read, and join it to a stream."
+            )
+        del fields["convert"]
+        return {name: fields | {"table": options.need("dbtable")} | options.same("publication")}
     fields |= options.same(initStatement="sessionInitStatement", columnTypes="customSchema")
     fields["preferTimestampNtz"] = options.flag("preferTimestampNTZ")
     fields |= _partitions(options) | _origin(options)

@@ -1,0 +1,1 @@
+"""A table's changes as a source, by logical replication."""
