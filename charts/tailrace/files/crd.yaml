@@ -1061,6 +1061,91 @@ spec:
                       - rule: '!has(self.endpoint) || self.endpoint.matches(r''^https?://[^\s?]+$'')'
                         message: must start with http:// or https://, and have no ? part
                         fieldPath: .endpoint
+                    postgres:
+                      description: A PostgreSQL table's rows, and then its changes.
+                      type: object
+                      required:
+                      - host
+                      - database
+                      - table
+                      properties:
+                        credentialsSecret:
+                          description: The Secret with the keys `username` and `password`. `tailrace run`
+                            takes `POSTGRES_USER` and `POSTGRES_PASSWORD` instead, or `MYSQL_USER` and
+                            `MYSQL_PASSWORD`.
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        tls:
+                          description: By default TLS is on, and the server's certificate is verified,
+                            unless the host is this machine's loopback.
+                          type: object
+                          properties:
+                            enabled:
+                              description: If false, rows cross the network unencrypted, and the server
+                                is not verified.
+                              type: boolean
+                              default: true
+                            caSecret:
+                              description: The Secret whose `ca.crt` signed the server's certificate.
+                                By default, the system's authorities are trusted.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            clientCertificateSecret:
+                              description: The Secret with the client's `tls.crt` and `tls.key`.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            verifyHost:
+                              description: If false, any certificate that the authority has signed will
+                                do.
+                              type: boolean
+                              default: true
+                            mode:
+                              description: As libpq's `sslmode`. Only `verify-full` makes sure that the
+                                server is the one named.
+                              type: string
+                              enum:
+                              - allow
+                              - prefer
+                              - require
+                              - verify-ca
+                              - verify-full
+                              default: verify-full
+                        host:
+                          description: The server's name or address.
+                          type: string
+                          maxLength: 253
+                        port:
+                          description: The server's port.
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                          default: 5432
+                        database:
+                          description: The database to connect to.
+                          type: string
+                        settings:
+                          description: The server's settings to change for each session, by name.
+                          type: object
+                          additionalProperties:
+                            type: string
+                        table:
+                          description: The table to follow, as `table` or `schema.table`. The source needs
+                            its `primaryKey`.
+                          type: string
+                        publication:
+                          description: One that has the table. By default the query creates its own, as
+                            only an owner may.
+                          type: string
+                        timeZone:
+                          description: The zone of times that are stored without one. By default, `spec.timeZone`.
+                          type: string
+                      x-kubernetes-validations:
+                      - rule: self.host.matches(r'^[^\s@/]+$')
+                        message: must be a host's name or address alone
+                        fieldPath: .host
                     rate:
                       description: Generate rows.
                       type: object
@@ -1096,13 +1181,14 @@ spec:
                   x-kubernetes-validations:
                   - rule: '(has(self.catalog) ? 1 : 0) + (has(self.custom) ? 1 : 0) + (has(self.delta)
                       ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.flume) ? 1 : 0) + (has(self.iceberg)
-                      ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.kinesis) ? 1 : 0) + (has(self.rate)
-                      ? 1 : 0) + (has(self.socket) ? 1 : 0) == 1'
+                      ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.kinesis) ? 1 : 0) + (has(self.postgres)
+                      ? 1 : 0) + (has(self.rate) ? 1 : 0) + (has(self.socket) ? 1 : 0) == 1'
                     message: needs exactly one of catalog, custom, delta, files, flume, iceberg, kafka,
-                      kinesis, rate, socket
+                      kinesis, postgres, rate, socket
                   - rule: '!has(self.format) || !(self.format.lowerAscii() in [''json'', ''csv'']) ||
                       (has(self.kafka) && has(self.kafka.schemaRegistry)) || has(self.schema) || has(self.catalog)
-                      || has(self.custom) || has(self.delta) || has(self.files) || has(self.iceberg)'
+                      || has(self.custom) || has(self.delta) || has(self.files) || has(self.iceberg) ||
+                      has(self.postgres)'
                     message: this format needs a schema, such as 'id INT, name STRING'
                   - rule: '!has(self.rate) || !(has(self.format) || has(self.schema))'
                     message: a rate source has fixed columns. Remove its format and schema
