@@ -131,7 +131,7 @@ def test_a_new_connector_reaches_the_manifest_the_crd_the_reference_and_the_engi
     assert sink["properties"]["ledger"]["properties"]["host"]["maxLength"] == 253
     assert "name or address alone" in rules(sink["properties"]["ledger"])
     assert "has(self.ledger) ? 1 : 0" in rules(sink)
-    assert "delta and files and ledger take only outputMode append" in rules(spec)
+    assert "files and ledger take only outputMode append" in rules(spec)
 
 
 def rules(schema):
