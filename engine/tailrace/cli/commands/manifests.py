@@ -97,6 +97,19 @@ def explain(
 
 
 @app.command()
+def plan(file: File) -> None:
+    """Say what a changed manifest would keep, rebuild or refuse. Nothing is written."""
+    with reporting_errors():
+        from tailrace.cli.plan import planned_change
+        from tailrace.driver.startup.launch import prepare
+        from tailrace.monitor.text import printable
+        from tailrace.spec.loader import load_manifest
+
+        for line in planned_change(prepare(load_manifest(file), "")):
+            print(printable(line), flush=True)
+
+
+@app.command()
 def test(
     paths: Annotated[
         list[Path] | None,
