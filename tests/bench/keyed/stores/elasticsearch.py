@@ -18,4 +18,5 @@ class _Usual(Elasticsearch):
 
 
 SERVER = _Usual
-CASES = {"elasticsearch-by-key": Case(target=target, jars=_JARS)}
+# This connector's writeStream fails on Spark 3.5.
+CASES = {"elasticsearch-by-key": Case(target=target, jars=_JARS, streams=False)}
