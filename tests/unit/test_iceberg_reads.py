@@ -11,8 +11,12 @@ from pyiceberg import types
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent
 from pyiceberg.manifest import ManifestWriterV2 as ManifestWriter
 from pyiceberg.typedef import Record
-from tailrace.connectors.iceberg import source
+from tailrace.connectors.iceberg import source, static
+from tailrace.datatypes import BIGINT, Field
 from tailrace.errors import QueryError, Unavailable
+from tailrace.formats.decoding import Request
+from tailrace.spec.inputs import Table
+from tailrace.storage import Storage
 
 from tests.support.iceberg import Lake, in_order
 from tests.support.local import run, running
@@ -156,9 +160,10 @@ def test_a_condition_rules_out_files(lake):
     (first,) = lake.files("*.parquet")
     lake.add(3, 4)
     first.unlink()
-    lake.tick()
-    spec = lake.joining("k")
-    assert run(spec | {"sql": spec["sql"] + " WHERE k > 2"}).rows() == [(3,), (4,)]
+    spec, key = Table.model_validate({"name": "t", "iceberg": lake.place}), Field("k", BIGINT)
+    request = Request(fields=(key,), limits=((key, ">", (2,)),))
+    found = static.read_table(spec, Storage(lake.project.root), request, None)
+    assert found.rows["k"].to_pylist() == [3, 4]
 
 
 def test_a_joined_table_is_refreshed(lake):

@@ -1,8 +1,7 @@
 """The connection to a JDBC catalog's database, through Python's own driver for it."""
 
 import re
-import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
@@ -10,9 +9,13 @@ from threading import RLock
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tailrace import temporary
+from tailrace.checkpoint.records import Json
 from tailrace.connectors.iceberg.address import Address
 from tailrace.errors import QueryError, Refused, Unavailable, requires_extra
+from tailrace.spec.connectors.iceberg import IcebergOptions
+from tailrace.spec.connectors.mysql import MysqlConnection
+from tailrace.spec.connectors.postgres import PostgresConnection
+from tailrace.spec.loader import validated_as
 
 _DRIVERS = {
     "sqlite": ("iceberg", "sqlite3", "SELECT 1 FROM sqlite_master WHERE name = ?"),
@@ -23,11 +26,18 @@ _DRIVERS = {
         "SELECT 1 FROM information_schema.tables WHERE table_schema = SCHEMA() AND table_name = ?",
     ),
 }
-_LASTING = re.compile(
-    r"(?i)authentication|password|denied|does not exist|unknown (column|database)|no such column|"
-    r"certificate|readonly|not a database|unable to open|support SSL"
-)
+_LASTING = re.compile("(?i)denied|(unknown|no such) column|readonly|not a database|unable to open")
+_MYSQL_MODES = {"disabled": "disable", "preferred": "prefer", "required": "require"}
+_MYSQL_MODES["verify-identity"] = "verify-full"
 _TIMEOUT_S = 10
+
+
+class _Postgres(PostgresConnection):
+    variable_prefix = IcebergOptions.variable_prefix
+
+
+class _Mysql(MysqlConnection):
+    variable_prefix = IcebergOptions.variable_prefix
 
 
 class Rejected(QueryError):
@@ -86,7 +96,7 @@ class Database:
                 passing = (self._driver.OperationalError, self._driver.InterfaceError)
                 if isinstance(error, passing) and not _LASTING.search(said):
                     raise Unavailable(text) from None
-                raise Rejected(f"{text} Check its uri, and the user and password.") from None
+                raise Rejected(f"{text} Check its uri, and the user's rights.") from None
 
     @property
     def _file(self) -> Path:
@@ -103,52 +113,35 @@ class Database:
             return self._driver.connect(
                 self._file, _TIMEOUT_S, isolation_level=None, check_same_thread=False
             )
-        url, secrets = urlsplit(self._url), self._address.secrets()
-        given = {name.lower(): value for name, value in parse_qsl(url.query)}
-        given |= {
-            name.lower().removeprefix("jdbc."): value
-            for name, value in self._address.catalog.properties.items()
-        }
-        login: dict[str, Any] = {
-            "host": url.hostname,
-            "user": secrets.get("USER") or given.get("user"),
-            "password": secrets.get("PASSWORD", ""),
-            "autocommit": True,
-            "connect_timeout": _TIMEOUT_S,
-        }
-        database, authority = unquote(url.path[1:]), secrets.get("CA_CERT")
-        mode = _tls_mode(given, url.hostname or "")
+        try:
+            return self._server().connect()
+        except QueryError as error:
+            raise type(error)(re.sub("(POSTGRES|MYSQL)_", "ICEBERG_", str(error))) from None
+
+    def _server(self) -> Any:
+        url, address = urlsplit(self._url), self._address
+        given = [*parse_qsl(url.query), *address.catalog.properties.items()]
+        terms = {name.lower().removeprefix("jdbc."): value for name, value in given}
+        fields: Json = {"host": url.hostname, "database": unquote(url.path[1:]), "tls": _tls(terms)}
+        fields |= {"port": url.port} if url.port else {}
         if self._kind == "mysql":
-            context = ssl.create_default_context(cadata=authority)
-            context.check_hostname = mode == "verify-full"
-            context.verify_mode = ssl.CERT_REQUIRED if "verify" in mode else ssl.CERT_NONE
-            login["password"] = secrets.get("PASSWORD", "").encode()  # Or it is sent as Latin-1.
-            tls = {"ssl_disabled": True} if mode == "disable" else {"ssl": context}
-            return self._driver.connect(
-                port=url.port or 3306, database=database, read_timeout=60, **login, **tls
-            )
-        with temporary.file_of((authority or "").encode()) as own:
-            system = given.get("sslrootcert") or ssl.get_default_verify_paths().cafile
-            connection = self._driver.connect(
-                port=url.port,
-                dbname=database,
-                sslmode=mode,
-                sslrootcert=(str(own) if authority else system) if "verify" in mode else None,
-                gssencmode="disable",
-                tcp_user_timeout=60_000,
-                prepare_threshold=None,
-                **login,
-            )
-        if schema := given.get("currentschema"):
-            connection.execute("SELECT set_config('search_path', %s, false)", [schema])
-        return connection
+            from tailrace.connectors.mysql.server import MysqlServer
+
+            return MysqlServer(address.owner, validated_as(_Mysql, fields, "uri"), address.storage)
+        from tailrace.connectors.postgres.server import PostgresServer
+
+        if schema := terms.get("currentschema"):
+            fields["settings"] = {"search_path": schema}
+        return PostgresServer(
+            address.owner, validated_as(_Postgres, fields, "uri"), address.storage
+        )
 
 
-def _tls_mode(given: dict[str, str], host: str) -> str:
-    """In libpq's words. By default the server is verified, unless it is on this machine."""
-    if mode := given.get("sslmode", "").lower().replace("_", "-"):
-        mysql = {"disabled": "disable", "preferred": "prefer", "required": "require"}
-        return (mysql | {"verify-identity": "verify-full"}).get(mode, mode)
-    is_loopback = re.fullmatch(r"localhost|127(\.[0-9]{1,3}){3}|::1", host)
-    wanted = given.get("ssl") or given.get("usessl") or str(not is_loopback)
-    return "verify-full" if wanted.lower() == "true" else "disable"
+def _tls(terms: Mapping[str, str]) -> Json | None:
+    """None leaves it to the default, which verifies any server that is not on this machine."""
+    by_flag = {"true": "verify-full", "false": "disable"}
+    flag = (terms.get("ssl") or terms.get("usessl") or "").lower()
+    if not (mode := terms.get("sslmode", "").lower().replace("_", "-") or by_flag.get(flag)):
+        return None
+    mode = _MYSQL_MODES.get(mode, mode)
+    return {"enabled": False} if mode == "disable" else {"mode": mode}

@@ -16,6 +16,8 @@ from tailrace.storage import FileStatus, Store
 from tailrace.storage.local import LocalStore
 
 _HINT = "version-hint.text"
+_NAMESPACE = "_namespace"
+"""An empty file that keeps a namespace in being where there are no empty folders."""
 _ENDINGS = (".metadata.json", ".gz.metadata.json")
 _VERSION = re.compile(r"(?:^|/)v(\d+)(?:\.gz)?\.metadata\.json$")
 
@@ -89,20 +91,23 @@ class Client(CatalogClient):
         return [name for name in names if not self._is_table(name)]
 
     def namespace_properties(self, namespace: Name) -> Mapping[str, str] | None:
-        is_there = self._io.folder(self._folder(namespace)).exists()
+        is_there = not namespace or namespace[-1] in self._subfolders(namespace[:-1])
         return {"location": self._folder(namespace)} if is_there else None
 
     def create_namespace(self, namespace: Name, properties: Mapping[str, str]) -> None:
         self.alter_namespace(namespace, properties)
         if isinstance(store := self._io.folder(self._folder(namespace)), LocalStore):
             store.make_folder("")
+        else:
+            store.put(_NAMESPACE, b"")
 
     def alter_namespace(self, namespace: Name, properties: Mapping[str, str]) -> None:
         if properties:
             raise Refused("A Hadoop catalog keeps no location, comment or property of a namespace.")
 
     def drop_namespace(self, namespace: Name) -> None:
-        _remove_empty_folders(self._io.folder(self._folder(namespace)))
+        (store := self._io.folder(self._folder(namespace))).delete([_NAMESPACE])
+        _remove_empty_folders(store)
 
     def _folder(self, name: Name) -> str:
         if odd := next((part for part in name if "/" in part or part in ("", ".", "..")), None):
@@ -116,9 +121,7 @@ class Client(CatalogClient):
         return bool(_hinted(self._metadata(name)))
 
     def _subfolders(self, name: Name) -> list[str]:
-        if isinstance(store := self._io.folder(self._folder(name)), LocalStore):
-            return sorted(path.name for path in Path(store.url).glob("*") if path.is_dir())
-        return sorted({e.key.partition("/")[0] for e in store.entries() if "/" in e.key})
+        return sorted(self._io.folder(self._folder(name)).folders(""))
 
     def _listed(self, store: Store) -> FileStatus | None:
         entries = [e for e in store.entries() if e.key.endswith(_ENDINGS)]
