@@ -264,6 +264,15 @@ def test_old_snapshots_expire_but_streams_and_tags_keep_their_rows(lake, monkeyp
     assert run(lake.reading(checkpoint="new", readsExpiredRows=False)).rows() == everything
 
 
+def test_a_table_that_keeps_its_snapshots_still_sheds_metadata_files(lake, monkeypatch):
+    monkeypatch.setattr(history, "KEPT_SNAPSHOTS", 3)
+    monkeypatch.setattr(history, "SEGMENT_SNAPSHOTS", 2)
+    properties = {"history.expire.max-snapshot-age-ms": "86400000"}
+    lake.create(properties=properties | {"write.metadata.previous-versions-max": "1"})
+    write_each(lake, range(10))
+    assert (len(lake.table.snapshots()), len(lake.files("*.metadata.json"))) == (10, 4)
+
+
 def test_the_marker_outlasts_its_snapshot(lake):
     write_each(lake, range(2))
     lake.add(9)

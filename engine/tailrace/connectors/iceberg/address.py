@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
@@ -96,6 +97,7 @@ class Address:
     def _vended(self) -> Mapping[str, str]:
         noted_at, _ = _vended.get(self._login, (None, None))
         if noted_at is None or time.monotonic() - noted_at > _VENDED_FRESH_S:
-            found = self.client().load(self.name, None)
+            with closing(self.client()) as client:
+                found = client.load(self.name, None)
             self.note_vended(found.config if found else {})
         return _vended[self._login][1]

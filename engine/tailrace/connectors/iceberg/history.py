@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from pydantic_core import from_json, to_json
 
@@ -84,17 +84,20 @@ def unheld(metadata: Metadata, snapshots: Sequence[Json]) -> list[Json]:
 
 
 def tidy(table: IcebergTable, expired: Sequence[Json]) -> None:
-    """After the commit that removed the snapshots. A failure only leaves files behind."""
-    metadata, folder = table.metadata, table.metadata.file.rpartition("/")[0]
-    listed = {
-        entry["metadata-file"].rpartition("/")[2] for entry in metadata.content["metadata-log"]
-    }
-    names = (each["summary"][BASE_FILE] for each in expired if is_ours(each))
-    files = [f"{folder}/{name}" for name in names if name not in listed and _is_metadata(name)]
-    if metadata.properties.get("write.metadata.delete-after-commit.enabled") != "false":
+    """After each commit, with the snapshots that it removed. A failure only leaves files behind."""
+    metadata, old = table.metadata, list(expired)
+    # Where snapshots are kept for long, their metadata files would need quadratic space.
+    if len(metadata.content["snapshots"]) % SEGMENT_SNAPSHOTS == 0:
+        chain = filter(is_ours, metadata.ancestors(metadata.head_id))
+        old += islice(chain, KEPT_SNAPSHOTS, KEPT_SNAPSHOTS + 3 * SEGMENT_SNAPSHOTS)
+    if old and metadata.properties.get("write.metadata.delete-after-commit.enabled") != "false":
+        folder, log = metadata.file.rpartition("/")[0], metadata.content["metadata-log"]
+        listed = {entry["metadata-file"].rpartition("/")[2] for entry in log}
+        names = {each["summary"][BASE_FILE] for each in old if is_ours(each)} - listed
         with suppress(QueryError):
+            files = [f"{folder}/{name}" for name in names if _is_metadata(name)]
             table.io.delete(table.client.superseded(files))
-    if time.time() - _purged_at.get(metadata.uuid, 0) > _PURGE_EVERY_S:
+    if expired and time.time() - _purged_at.get(metadata.uuid, 0) > _PURGE_EVERY_S:
         _purged_at[metadata.uuid] = time.time()
         threading.Thread(None, _try_purge, "tailrace-iceberg", [table.address], daemon=True).start()
 

@@ -91,7 +91,7 @@ class WriteLayout(Record):
                 continue
             values = rows[name]
             require_values(values, spark, field["name"])
-            if values.type != layout or not isinstance(field["type"], str):
+            if values.type != layout or any(p[-1]["required"] for p in schema.walk(field["type"])):
                 whole = pa.concat_arrays(values.chunks or [pa.nulls(0, values.type)])
                 values = pa.chunked_array([conform(whole, spark, field["name"])])
             columns[field["name"]] = values

@@ -118,7 +118,7 @@ class IcebergSink(Sink):
 
     @cached_property
     def _table(self) -> IcebergTable:
-        """Executors never call the catalog."""
+        """Only the driver opens it."""
         return IcebergTable(self._io.address)
 
     def check_markers(self) -> None:

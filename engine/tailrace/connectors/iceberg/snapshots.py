@@ -70,8 +70,7 @@ def commit_snapshot(table: IcebergTable, change_for: Callable[[Metadata], Change
         return [*updates, *change.updates(own)]
 
     table.commit(updates_for)
-    if expired:
-        history.tidy(table, expired)
+    history.tidy(table, expired)
 
 
 def moving_main(base: Metadata, snapshot_id: int) -> Json:

@@ -24,7 +24,7 @@ class Client(CatalogClient):
 
     def load(self, name: Name, known: Metadata | None) -> Metadata | None:
         # Keys that the catalog has handed out are renewed only by a whole answer.
-        is_cached = known and known.token and not known.config
+        is_cached = known and known.token and "s3.access-key-id" not in known.config
         headers = {"If-None-Match": known.token} if known and is_cached else {}
         response = self._session.request("GET", self._table(name), headers=headers)
         if response.status in (_UNCHANGED, _MISSING):
