@@ -139,6 +139,9 @@ def test_writes_options_and_procedures(spark, tmp_path):
     frame(4).writeTo(name).option("snapshot-property.why", "fix").overwritePartitions()
     frame(5).selectExpr("k + 0.5 AS k").write.format("iceberg").mode("append").save(name)
     snapshots = spark.table(f"{name}.snapshots").orderBy("committed_at").collect()
+    for named in (f"{name}.history", f"{tmp_path}/db/t#history"):
+        history = spark.read.format("iceberg").load(named)
+        assert history.count() == history.where("is_current_ancestor").count() == 3
     first, second, _ = (row.snapshot_id for row in snapshots)
     assert (keys(), snapshots[1].summary["why"]) == ([1, 4, 5], "fix")
     assert (keys(versionAsOf=first), keys(**{"start-snapshot-id": second})) == ([1, 2], [5])

@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING
 
 from tailrace.catalog.names import NamedTable
 from tailrace.connectors.mutable.protocol import OpenTable
+from tailrace.connectors.protocols.tables import TableConnector, TableVersion
+from tailrace.datatypes.ddl import as_ddl
 from tailrace.errors import QueryError, excerpt, requires_extra
+from tailrace.formats.decoding import Request
+from tailrace.spark.connect import types
 from tailrace.spark.connect.formats import FORMATS, Fields, Format, FormatContext, Read, Write
 from tailrace.spark.connect.formats.delta_reads import times
 from tailrace.spark.connect.options import Options
@@ -70,7 +74,33 @@ def _millis(options: Options, name: str, field: str) -> Fields:
     return {field: (datetime(1970, 1, 1, tzinfo=UTC) + since).isoformat()}
 
 
+def _metadata_table(read: Read) -> Fields | None:
+    """Such as `db.events.snapshots`, or `/data/events#snapshots`."""
+    with requires_extra("iceberg"):
+        from tailrace.connectors.iceberg.metadata_tables import METADATA_TABLES
+
+    session, path = read.session, read.options.peek("path") or ""
+    owner, _, name = path.rpartition("#" if "/" in path else ".")
+    if read.is_stream or not owner or name.lower() not in METADATA_TABLES:
+        return None
+    if "/" not in path and session.catalogs.resolve(name_parts(path)).find():
+        return None
+    table = session.catalogs.table(["iceberg", owner] if "/" in path else name_parts(owner))
+    if (rows := table.metadata_table(name)) is None:
+        return None
+
+    def read_rows(_: object, storage: object, request: Request, known: object) -> TableVersion:
+        columns = types.from_client(rows.select([f.name for f in request.fields]), request.fields)
+        return TableVersion(request.table(columns.columns, len(rows)), name)
+
+    read.options.take("path")
+    fields = types.fields_of_arrow(rows.schema)
+    return {"schema": as_ddl(fields)} | read.supply(TableConnector(read=read_rows))
+
+
 def _read(read: Read) -> Fields:
+    if found := _metadata_table(read):
+        return found
     options, fields = read.options, _located(read)
     if read.schema:
         raise QueryError("an Iceberg table has its own schema. Remove schema().")
