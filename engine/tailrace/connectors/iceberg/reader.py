@@ -28,7 +28,6 @@ from tailrace.storage.file_reader import Prefetcher, PrefetchRequest
 ROW_ID = {"id": 2147483540, "name": "_row_id", "type": "long", "required": False}
 ROW_SEQUENCE = ROW_ID | {"id": 2147483539, "name": "_last_updated_sequence_number"}
 _ABSENT = "\0absent"
-_GATHERED_BYTES = 2 << 20
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
@@ -235,15 +234,3 @@ def _uuid_texts(stored: pa.Array) -> pa.Array:
     digits = _HEX[np.stack([data >> 4, data & 15], axis=1)].reshape(-1, 32)
     texts = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
     return pa.array(texts.view("S36").ravel(), mask=np.asarray(stored.is_null())).cast(pa.string())
-
-
-def gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Joins the rows of small files, since each table costs a run of the query's statements."""
-    held, size = [], 0
-    for table in tables:
-        held.append(table)
-        if (size := size + table.nbytes) >= _GATHERED_BYTES:
-            yield pa.concat_tables(held).combine_chunks()
-            held, size = [], 0
-    if held:
-        yield pa.concat_tables(held).combine_chunks()

@@ -10,11 +10,12 @@ from tailrace.connectors.iceberg import history
 from tailrace.connectors.iceberg.address import Address
 from tailrace.connectors.iceberg.file_io import FileIO
 from tailrace.connectors.iceberg.metadata import Metadata
-from tailrace.connectors.iceberg.reader import FileReader, gathered, projection
+from tailrace.connectors.iceberg.reader import FileReader, projection
 from tailrace.connectors.iceberg.scan import FileTask, Scan
 from tailrace.connectors.iceberg.table import IcebergTable
 from tailrace.connectors.protocols.sources import Lag, ReaderContext, SourceContext
 from tailrace.connectors.ranges import even_shares
+from tailrace.connectors.row_buffer import gathered
 from tailrace.errors import QueryError, Refused
 from tailrace.formats.decoding import Chunk
 from tailrace.spec import inputs

@@ -13,7 +13,7 @@ from tailrace.connectors.iceberg import history, schema
 from tailrace.connectors.iceberg.address import Address
 from tailrace.connectors.iceberg.file_io import FileIO
 from tailrace.connectors.iceberg.metadata import Metadata
-from tailrace.connectors.iceberg.reader import FileReader, gathered, projection
+from tailrace.connectors.iceberg.reader import FileReader, projection
 from tailrace.connectors.iceberg.scan import FileTask, Scan
 from tailrace.connectors.iceberg.source import instant_ms
 from tailrace.connectors.iceberg.table import IcebergTable, naming
@@ -23,6 +23,7 @@ from tailrace.connectors.protocols.tables import (
     prefers_whole_read,
     require_table_size,
 )
+from tailrace.connectors.row_buffer import gathered
 from tailrace.datatypes import Field
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.errors import Refused, excerpt
