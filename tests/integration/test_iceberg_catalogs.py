@@ -250,7 +250,8 @@ def test_a_login_is_renewed_and_a_wrong_one_is_not_quoted(project, rest, monkeyp
     assert rows_of(table.scan().to_arrow()) == [(1,), (1,)]
 
 
-def test_mistakes_in_a_catalog_are_named(project, rest):
+def test_mistakes_in_a_catalog_are_named(project, rest, monkeypatch):
+    monkeypatch.setenv("ICEBERG_USER", "me")
     closed = f"127.0.0.1:{free_port()}"
     for kind, catalog, named in [
         (Unavailable, {"type": "rest", "uri": f"http://{closed}"}, "Cannot reach"),

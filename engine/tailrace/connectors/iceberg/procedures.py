@@ -19,7 +19,13 @@ from tailrace.connectors.iceberg.table import IcebergTable
 from tailrace.errors import QueryError, Refused, excerpt, suggest
 
 _TARGET_BYTES, _FEWEST_FILES = 512 << 20, 5
-_TUNING = ("remove-dangling", "max-concurrent", "partial-progress", "rewrite-job-order", "max-file-group-size-bytes")
+_TUNING = (
+    "remove-dangling",
+    "max-concurrent",
+    "partial-progress",
+    "rewrite-job-order",
+    "max-file-group-size-bytes",
+)
 _EXPIRED_KINDS = (
     *("data_files", "position_delete_files", "equality_delete_files"),
     *("manifest_files", "manifest_lists", "statistics_files"),
