@@ -295,3 +295,23 @@ def test_with_a_primary_key_the_result_follows_updates_and_deletes(bronze, setti
         expected = zip(*pa.table(bronze.table.scan(["k", "p"])).to_pydict().values(), strict=True)
         shown = run(spec, executors=3).batches[-1].rows
         assert sorted(zip(*shown.to_pydict().values(), strict=True)) == sorted(expected)
+
+
+def test_a_rebuild_replays_the_table_up_to_the_position_unless_files_have_gone(bronze):
+    def spec(value):
+        made = bronze.spec(f"SELECT {value} FROM t", maxFilesPerTrigger=1)
+        made["checkpoint"]["onIncompatibleChange"] = "rebuild"
+        return made | {"outputMode": "complete"}
+
+    bronze.add(1, 2, partition_by=["p"])
+    with running(spec("count(*)")) as query:
+        bronze.add(4, 7)
+        for _ in range(3):  # The last stops within version 1.
+            query.loop.step()
+    bronze.table.optimize.compact()
+    bronze.add(8)
+    query = run(spec("sum(k)"))
+    assert query.rows() == [(22,)] and len(query.batches) == 2
+    bronze.table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+    with pytest.raises(Refused, match="no longer has its file"):
+        run(spec("max(k)"))

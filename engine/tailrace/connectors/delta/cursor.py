@@ -23,6 +23,10 @@ class Place(NamedTuple):
     in_snapshot: bool = False
     """Whether the pieces are all the version's files, and not just its changes."""
 
+    @classmethod
+    def of(cls, position: Json) -> "Place":
+        return cls(*(position[name] for name in cls._fields))
+
 
 class Entry(NamedTuple):
     place: Place
@@ -41,8 +45,11 @@ class Entry(NamedTuple):
 class Cursor:
     """Reads each commit once. So a batch costs the same however long the log is."""
 
-    def __init__(self, newest: Snapshot, rules: StreamRules, warn_of_loss: Warn | None) -> None:
+    def __init__(
+        self, newest: Snapshot, rules: StreamRules, warn_of_loss: Warn | None, until: Place
+    ) -> None:
         """Without `warn_of_loss`, a version that has expired stops the stream."""
+        self._until = until
         self._start, self._folder = newest, newest.folder
         self._rules, self._warn_of_loss = rules, warn_of_loss
         self.waiting: deque[Entry] = deque()
@@ -93,7 +100,8 @@ class Cursor:
         return entry
 
     def _has_room(self) -> bool:
-        return len(self.waiting) < _MOST_WAITING and not self.obstacle
+        is_stopped = self.obstacle or Place(self.next_version) >= self._until
+        return len(self.waiting) < _MOST_WAITING and not is_stopped
 
     def _read(self, versions: range | int) -> None:
         for commit in self._folder.commits(versions):
@@ -113,7 +121,7 @@ class Cursor:
         is_divisible = all(map(_stands_alone, pieces))
         for n, piece in enumerate(pieces):
             place = start._replace(piece=n)
-            if place >= self._first and not self._rules.is_excluded(piece):
+            if self._first <= place < self._until and not self._rules.is_excluded(piece):
                 self.waiting.append(
                     Entry(place, piece, n == len(pieces) - 1, is_divisible or not n)
                 )

@@ -16,12 +16,14 @@ from tailrace import datatypes as dt
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.delta import settings
 from tailrace.connectors.delta.actions import commit_info, data_changes, of_kind
+from tailrace.connectors.delta.deletion_vectors import path_of
 from tailrace.connectors.delta.folder import Commit, TableFolder
 from tailrace.connectors.delta.scan import FileScan
 from tailrace.connectors.delta.versions import committed_ms
 from tailrace.connectors.row_buffer import gathered
 from tailrace.datatypes import Field
 from tailrace.errors import Refused
+from tailrace.storage.concurrency import map_concurrently
 
 CHANGE_TYPE, VERSION, TIME = CHANGE_COLUMNS = (
     Field("_change_type", dt.STRING),
@@ -39,6 +41,19 @@ def piece_of(file: Json) -> Json:
 
 def oldest_first(adds: Sequence[Json]) -> list[Json]:
     return sorted(adds, key=lambda add: (add.get("modificationTime") or 0, add["path"]))
+
+
+def missing_file(folder: TableFolder, files: Sequence[Json]) -> str | None:
+    """The path of one of the files, or of their deletion vectors, that has gone."""
+
+    def if_missing(path: str) -> str | None:
+        store, key = folder.locate(path)
+        return None if store.stat(key) else path
+
+    vectors = (file.get(name) for file in files for name in ("deletionVector", "before"))
+    paths = {*(file["path"] for file in files), *filter(None, map(path_of, filter(None, vectors)))}
+    found = map_concurrently(if_missing, paths, is_remote=folder.store.is_remote)
+    return min(filter(None, found), default=None)
 
 
 def require_change_feed(folder: TableFolder, metadata: Json, version: int) -> None:

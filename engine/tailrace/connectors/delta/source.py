@@ -25,6 +25,8 @@ _MOST_UNRECORDED_VERSIONS = 10
 
 
 class DeltaSource:
+    _until = Place(1 << 63)
+
     def __init__(self, context: SourceContext) -> None:
         self._context, self._options = context, context.spec.options_as(delta_inputs.DeltaSource)
         self._start = chosen_snapshot(self._options, context.storage)
@@ -38,12 +40,12 @@ class DeltaSource:
 
     def open(self, position: Position, epoch: int) -> None:
         value, options = position.value, self._options
-        self._place = Place(value["version"], value["piece"], value["in_snapshot"])
+        self._place = Place.of(value)
         # Another driver may have got further than this one has seen.
         newest = chosen_snapshot(options, self._context.storage)
         require_same_table(newest, value["table"], value["schema_version"])
         warn = None if options.fail_on_data_loss else self._context.warn
-        self._cursor = Cursor(newest, self._rules, warn)
+        self._cursor = Cursor(newest, self._rules, warn, self._until)
         self._cursor.start_at(self._place, value["schema_version"])
         self._end, self._planned_bytes = -1, 0
 
@@ -60,7 +62,8 @@ class DeltaSource:
         if not cursor.waiting or cursor.obstacle:
             return known
         first = cursor.waiting[0].place.version  # The unread versions are taken to be as large.
-        return known * (cursor.newest + 1 - first) // (cursor.next_version - first)
+        end = max(cursor.next_version, min(cursor.newest + 1, self._until.version))
+        return known * (end - first) // (cursor.next_version - first)
 
     def lag(self) -> Lag:
         self._cursor.look()
@@ -104,7 +107,7 @@ class DeltaSource:
 
     def advance(self, planned: Slice, batch: int, record_bytes: int) -> Position:
         end, cursor = planned.ranges["end"], self._cursor
-        self._place = Place(end["version"], end["piece"], end["in_snapshot"])
+        self._place = Place.of(end)
         cursor.skip_to(self._place)  # An earlier run may have planned the slice.
         self._planned_bytes = 0
         return Position(value=end)
@@ -148,7 +151,7 @@ class DeltaSource:
         cursor = self._cursor
         if cursor.obstacle and cursor.next_version <= self._end:
             raise cursor.obstacle
-        reached = min(cursor.next_version, self._end + 1)
+        reached = min(cursor.next_version, self._end + 1, self._until.version)
         if reached - self._place.version < _MOST_UNRECORDED_VERSIONS:
             return None
         end = self._position(Place(reached), reached - 1)
