@@ -1,6 +1,7 @@
 """Decoders for one part of messages, their values or their keys, with each topic's subject."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from tailrace.connectors.kafka.registry import Registry
 from tailrace.connectors.kafka.schemas import KINDS, avro_texts_by_id, protobuf_file
 from tailrace.formats import record_format
-from tailrace.formats.avro.schemas import AvroType
+from tailrace.formats.avro.schemas import AvroType, InvalidSchema
 from tailrace.formats.decoding import Decoded, Reject, Request
 from tailrace.formats.framing import is_framed_json, without_headers
 
@@ -43,11 +44,14 @@ def part_decoder(
     def file(number: int) -> Any:
         return protobuf_file(registry.by_id(number, subject))
 
-    @cache
-    def versions() -> list[Any]:
-        return [each for each in registry.versions(subject) if each.kind == KINDS[format_name]]
+    registered = cache(lambda: list(registry.versions(subject)))
 
-    return ProtobufFormat(request, file, lambda: map(protobuf_file, versions())).decode_column
+    def versions() -> Iterator[Any]:
+        for each in registered():
+            with suppress(InvalidSchema):
+                yield protobuf_file(each)
+
+    return ProtobufFormat(request, file, versions).decode_column
 
 
 class _TextRecords:

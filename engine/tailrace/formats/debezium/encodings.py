@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type
+from tailrace.errors import requires_extra
 from tailrace.formats.avro.schemas import InvalidSchema
 from tailrace.formats.decoding import Decoded, Request
 from tailrace.formats.framing import HEADER_BYTES, by_head, by_value, schema_id
@@ -93,7 +94,8 @@ class Json:
 class Avro:
     def __init__(self, request: Request, schemas: Callable[[int], Sequence[str]]) -> None:
         """`schemas` is as for `AvroFormat`."""
-        from tailrace.formats.avro.decoder import AvroFormat
+        with requires_extra("avro"):
+            from tailrace.formats.avro.decoder import AvroFormat
 
         plain = replace(request, wanted=(), debezium=None, permissive=False)
         self._schemas = lru_cache(1024)(schemas)

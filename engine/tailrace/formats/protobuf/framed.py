@@ -38,8 +38,10 @@ class ProtobufFormat:
         data, ends = bytes_of(records)
         parts, problems, ends = [], dict[int, str](), ends.astype(np.int64)
         for head, places in _by_whole_head(records, np.arange(len(records)), HEADER_BYTES + 1):
-            if isinstance(reader := self._reader(head), str):
-                problems |= dict.fromkeys(places.tolist(), reader)
+            try:
+                reader = self._reader(head)
+            except InvalidSchema as error:  # It is not remembered, as the registry may be behind.
+                problems |= dict.fromkeys(places.tolist(), str(error))
                 continue
             tokens: Any = token_for(ends[places] + len(head), ends[places + 1], 1)
             columns, own = reader.read(data, tokens)
@@ -49,16 +51,17 @@ class ProtobufFormat:
             problems |= {int(places[row]): reason for row, reason in own.items()}
         return assembled(self._request, records, parts, problems)
 
-    def _new_reader(self, head: bytes) -> Reader | str:
-        """Or else why such records are bad."""
+    def _new_reader(self, head: bytes) -> Reader:
         if (number := schema_id(head)) is None or (path := _indexes(head)) is None:
-            return "it does not begin with the id of a Protobuf schema and the index of a message"
+            raise InvalidSchema(
+                "it does not begin with the id of a Protobuf schema and the index of a message"
+            )
         try:
             if (message := dict(messages_in(self._files(number))).get(path)) is None:
                 raise InvalidSchema(f"has no message with the indexes {list(path)}")
             return Reader(message, self._request.fields, TRUE_TO_VALUES, self._field)
         except InvalidSchema as error:
-            return f"its schema, with id {number}, {error}"
+            raise InvalidSchema(f"its schema, with id {number}, {error}") from None
 
     def _field(self, message: Descriptor, name: str) -> FieldDescriptor | None:
         """A field that another version has renamed still has its number."""
