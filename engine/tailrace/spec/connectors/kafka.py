@@ -17,12 +17,10 @@ from pydantic.alias_generators import to_camel
 
 from tailrace.errors import excerpt
 from tailrace.spec import cel
+from tailrace.spec.connectors.kafka_registry import SchemaRegistry
 from tailrace.spec.connectors.kafka_security import (
-    HttpUrl,
     KafkaSasl,
     KafkaTls,
-    certificate_secrets,
-    login_secrets,
 )
 from tailrace.spec.connectors.options import (
     RECORD_FORMATS,
@@ -33,7 +31,7 @@ from tailrace.spec.connectors.options import (
     SinkOptions,
     SourceOptions,
 )
-from tailrace.spec.fields import Model, ObjectName, matching
+from tailrace.spec.fields import matching
 
 TOPIC_NAME = r"[A-Za-z0-9._-]{1,249}"
 TopicName = Annotated[str, matching(TOPIC_NAME, "is not a valid Kafka topic name.")]
@@ -67,33 +65,6 @@ Offset = Annotated[int, Field(ge=-2, lt=2**63)]
 _OR_JSON = BeforeValidator(_from_json)
 Offsets = dict[TopicName, dict[Natural, Offset]]
 Times = Annotated[dict[TopicName, dict[Natural, Natural]] | None, _OR_JSON]
-
-
-class SchemaRegistry(Model):
-    crd_fields = cel.CREDENTIALS | cel.CERTIFICATES | {"url": cel.PATH}
-    crd_rules = cel.url("url")
-
-    url: HttpUrl
-    """The address of a registry that has Confluent's API."""
-    subject: str | None = Field(default=None, min_length=1, max_length=255)
-    """Where a sink's schema is kept, and where a source finds the schema to read messages as. By
-    default `TOPIC-value`."""
-    key_subject: str | None = Field(default=None, min_length=1, max_length=255)
-    """The same for keys. By default `TOPIC-key`."""
-    message: Annotated[str | None, matching(r"(?a)[A-Za-z_][\w.]*", "must be a name.")] = None
-    """For Protobuf: the message that gives a source's columns, or that a sink writes. By default,
-    the schema's first."""
-    use_latest_version: bool = False
-    """A sink writes with the subject's latest schema, and registers none of its own."""
-    credentials_secret: ObjectName | None = None
-    """The Secret with the keys `username` and `password`. `tailrace run` takes
-    `KAFKA_REGISTRY_USERNAME` and `KAFKA_REGISTRY_PASSWORD` instead."""
-    ca_secret: ObjectName | None = None
-    """The Secret whose `ca.crt` signed the registry's certificate. `tailrace run` takes that text
-    from `KAFKA_REGISTRY_CA_CERT` instead."""
-    client_certificate_secret: ObjectName | None = None
-    """The Secret with the client's `tls.crt` and `tls.key`. `tailrace run` takes their text from
-    `KAFKA_REGISTRY_CLIENT_CERT` and `KAFKA_REGISTRY_CLIENT_KEY` instead."""
 
 
 class KafkaConnection(ConnectorOptions):
@@ -134,9 +105,7 @@ class KafkaConnection(ConnectorOptions):
         if self.uses_tls:
             found |= (self.tls or KafkaTls()).secrets()
         if registry := self.schema_registry:
-            own = login_secrets(registry.credentials_secret, required=False)
-            own |= certificate_secrets(registry.ca_secret, registry.client_certificate_secret)
-            found |= {f"REGISTRY_{name}": secret for name, secret in own.items()}
+            found |= {f"REGISTRY_{name}": secret for name, secret in registry.secrets().items()}
         return found
 
     @field_validator("properties")
