@@ -24,8 +24,8 @@ def messages(topic):
 
 
 @pytest.mark.parametrize("form", ["wrapped", "plain", "avro"])
-@pytest.mark.parametrize("is_compacted", [False, True])
-def test_debeziums_events(project, kafka, registry, form, is_compacted):
+@pytest.mark.parametrize("left_out", ["d", None])
+def test_debeziums_events(project, kafka, registry, form, left_out):
     topic, heads = Topic(kafka), {}
 
     def encoded(part, name):
@@ -35,15 +35,13 @@ def test_debeziums_events(project, kafka, registry, form, is_compacted):
             heads[schema] = registry.add(f"{topic.name}-{name}", json.loads(schema))
         return heads[schema] + part["avro"]
 
-    # Of a delete, compaction leaves only the tombstone.
-    kept = [
-        (encoded(key, "key"), encoded(value, "value"))
-        for key, value in events("precise")
-        if not (is_compacted and value and json.loads(value["plain"])["op"] == "d")
-    ]
-    send(topic, kept)
+    # Compaction may leave only a delete's tombstone, and a connector may be set to send none.
+    ops = [value and json.loads(value["plain"])["op"] for _, value in events("precise")]
+    kept = [pair for pair, op in zip(events("precise"), ops, strict=True) if op != left_out]
+    send(topic, [(encoded(key, "key"), encoded(value, "value")) for key, value in kept])
     source = topic.source(schemaRegistry={"url": registry.url} if form == "avro" else None) | SOURCE
-    assert run(project.spec(source, outputMode="changes")).rows() == ROWS
+    spec = project.spec(source, "SELECT *, topic FROM t", outputMode="changes")
+    assert run(spec).rows() == [(*row, topic.name) for row in ROWS]
     assert project.dead_letters() == []
 
 
@@ -69,18 +67,16 @@ def test_a_tombstone_deletes_the_row_of_its_key(project, kafka, kind, first, sec
 
 def test_a_sink_deletes_with_tombstones_or_with_events_that_read_back(project, kafka):
     plain, own, log = (Topic(kafka, 1) for _ in range(3))
-    sinks = {
-        "plain": plain.sink(),
-        "own": own.sink(keyFormat="text", guarantee="atLeastOnce"),
-        "log": log.sink() | {"format": "debezium"},
-    }
+    sinks = [
+        plain.sink() | {"name": "plain"},
+        own.sink(keyFormat="text", guarantee="atLeastOnce") | {"name": "own"},
+        log.sink() | {"name": "log", "format": "debezium"},
+    ]
     source = project.source("id INT, city STRING", primaryKey=["id"])
-    spec = project.spec(source, "SELECT city, count(*) AS n FROM t GROUP BY city")
+    sql = "SELECT city, count(*) AS n FROM t GROUP BY city"
     for city in "ab":
         project.add([{"id": 1, "city": city}])
-        for name, sink in sinks.items():
-            checkpoint = {"location": str(project.root / name)}
-            run(spec | {"outputMode": "changes", "sink": sink, "checkpoint": checkpoint})
+        run(project.spec(source, sql, outputMode="changes", sink=None, sinks=sinks))
     a, b = ({"city": city, "n": 1} for city in "ab")
     assert sorted(messages(own)[1:]) == [("a", None), ("b", b)]
     key_a, key_b = '{"city":"a"}', '{"city":"b"}'
@@ -104,3 +100,17 @@ def test_the_changes_of_a_key_go_to_one_partition(project, kafka):
     source = project.source("id INT, partition INT", primaryKey=["id"])
     with pytest.raises(QueryError, match="partition could send the changes of one key"):
         run(project.spec(source, outputMode="changes", sink=Topic(kafka).sink()))
+
+
+def test_a_job_reads_and_writes_tombstones(spark, project, kafka):
+    source, out = Topic(kafka), Topic(kafka, 1)
+    servers = {"kafka.bootstrap.servers": kafka.address}
+    reader = spark.readStream.format("kafka").options(subscribe=source.name, **servers)
+    rows = reader.load(primaryKey="key", startingOffsets="earliest")
+    counts = rows.groupBy("value").count().selectExpr("value AS key", "string(count) AS value")
+    writer = counts.writeStream.outputMode("changes").format("kafka").trigger(availableNow=True)
+    writer = writer.options(topic=out.name, checkpointLocation=str(project.checkpoint), **servers)
+    for pairs in ([(b"1", b"a"), (b"2", b"a")], [(b"1", None), (b"2", None)]):
+        send(source, pairs)
+        assert writer.start().awaitTermination(200)
+    assert messages(out) == [("a", 2), ("a", None)]
