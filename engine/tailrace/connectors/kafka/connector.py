@@ -2,6 +2,7 @@
 
 from tailrace.connectors.kafka.columns import COLUMNS
 from tailrace.connectors.kafka.reader import KafkaReader
+from tailrace.connectors.kafka.replay import KafkaReplay
 from tailrace.connectors.kafka.schemas import find_schema
 from tailrace.connectors.kafka.sink import check_sink, open_sink, place_of
 from tailrace.connectors.kafka.source import KafkaSource
@@ -15,6 +16,7 @@ from tailrace.datatypes.changes import DELETED
 
 SOURCE = SourceConnector(
     source=KafkaSource,
+    replay=KafkaReplay,
     reader=KafkaReader,
     tap=KafkaTap,
     plans_ahead=True,

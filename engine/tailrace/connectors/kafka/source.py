@@ -44,6 +44,7 @@ class KafkaSource:
             self._warn(f"No topic matches {pattern} yet.")
         group = self._options.group_id or f"tailrace-{context.query_name}"
         self._group = GroupOffsets(self._cluster, group, self._warn)
+        self._former: dict[str, tuple[str, list[int]]] = {}
         self._sizes, self.losses = RecordSizes(self._cluster), 0
 
     def starting_position(self) -> Position:
@@ -61,6 +62,13 @@ class KafkaSource:
     def open(self, position: Position, epoch: int) -> None:
         self._ids: dict[str, str] = dict(position.value["ids"])
         self._next = {name: list[int](each) for name, each in position.value["next"].items()}
+        named = self._options.topics
+        # A topic that has left the list keeps its place, in case it comes back.
+        self._former = {
+            name: (self._ids.pop(name), self._next.pop(name))
+            for name in list(self._ids)
+            if named and name not in named
+        }
         self._sizes.fetch_bytes = position.value.get("fetchBytes")
         if self._readers:
             self._readers.restore(position.value)
@@ -147,6 +155,7 @@ class KafkaSource:
     def split(self, planned: Slice, count: int) -> list[Json]:
         # A batch that is replayed may be of a topic that has been replaced since.
         ids, ranges = planned.ranges["ids"], planned.ranges["read"]
+        ranges = [each for each in ranges if each[0] not in self._former]
         for name in {r[0] for r in ranges if not is_same_topic(ids[r[0]], self._ids.get(r[0]))}:
             self._report_loss(name, "was deleted while a batch read it")
             ranges = [r for r in ranges if r[0] != name]
@@ -185,7 +194,9 @@ class KafkaSource:
 
     def _position(self, ids: dict[str, str], offsets: dict[str, list[int]]) -> Position:
         upcoming = {name: list(each) for name, each in offsets.items()}
-        return Position(value={"ids": dict(ids), "next": upcoming, **self._for_readers()})
+        upcoming |= {name: former for name, (_, former) in self._former.items()}
+        ids = ids | {name: id_ for name, (id_, _) in self._former.items()}
+        return Position(value={"ids": ids, "next": upcoming, **self._for_readers()})
 
     def _for_readers(self) -> Json:
         limit = {"fetchBytes": self._sizes.fetch_bytes} if self._sizes.fetch_bytes else {}
