@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -70,7 +71,9 @@ class Batch:
         self._stage_of = {i.name: stage for stage in job.query.stages for i in stage.state_inputs}
         self._by_partition = _before_watermarks(job.query.steps)
         self._folder, self._is_replay = job.storage.folder, job.is_replay
-        self._python = PythonSteps(job.query.steps, self._context.place, self._report)
+        self._python = PythonSteps(
+            job.query.steps, replace(self._context.place, storage=job.storage), self._report
+        )
         self._ordering = Ordering(job.query, database)
 
     @property

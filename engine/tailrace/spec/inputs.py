@@ -153,6 +153,13 @@ class Source(Input):
         return self
 
 
+class Lookup(Model):
+    cache_rows: int = Field(default=100_000, ge=0, le=10_000_000)
+    """How many rows each executor keeps, up to 64 MiB."""
+    cache_for: Duration = "1m"
+    """How long it may use a row, or the lack of one, before it asks again."""
+
+
 @with_connectors("table")
 class Table(Input):
     if TYPE_CHECKING:
@@ -162,6 +169,8 @@ class Table(Input):
     refresh_interval: Duration | None = None
     """Look at the table this often, and read it again if it has changed. Later batches use the
     new rows. With `0s`, each batch sees the table as it is then."""
+    lookup: Lookup | None = None
+    """Ask the database for the rows that each batch needs, instead of holding the whole table."""
     finds_new_files: bool = True
     """If false, a refresh looks only at the files that were there at the start, as Spark does."""
     on_bad_record: Literal["fail", "permissive", "drop"] = "fail"

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.connectors.protocols.sinks import SinkConnector
-from tailrace.connectors.registry import sink_connector
+from tailrace.connectors.registry import sink_connector, table_connector
 from tailrace.dataflow.graph import (
     CompiledQuery,
     SinkPlan,
@@ -23,8 +23,10 @@ from tailrace.datatypes import Field, Type
 from tailrace.datatypes.changes import CHANGE_COLUMNS
 from tailrace.datatypes.semantics import using
 from tailrace.datatypes.zone import in_zone
+from tailrace.errors import QueryError
 from tailrace.expressions.seeds import repeatable
 from tailrace.expressions.tree import Column
+from tailrace.operators.lookup import Lookup
 from tailrace.planner.changes.endings import Ending
 from tailrace.planner.changes.query import incremental_plan
 from tailrace.planner.logical import nodes, streaming_rules
@@ -39,12 +41,14 @@ from tailrace.planner.rewrites.column_pruning import prune
 from tailrace.planner.rewrites.common_calls import with_calls_made_once
 from tailrace.planner.rewrites.field_pruning import with_unused_fields_pruned
 from tailrace.planner.rewrites.late_rows import with_late_row_outputs
+from tailrace.planner.rewrites.lookups import with_lookups
 from tailrace.planner.rewrites.pushdown import push_filters
 from tailrace.planner.rewrites.python_calls import extract_python_calls
 from tailrace.planner.rewrites.shared_subplans import with_shared_subplans
 from tailrace.planner.rewrites.source_filters import pushed_string_filters
 from tailrace.planner.rewrites.table_limits import pushed_limits
 from tailrace.spec import inputs, manifest
+from tailrace.spec.durations import duration_s
 from tailrace.sql.catalog import DeclaredInput
 from tailrace.sql.planner import Planner
 from tailrace.sql.syntax import SqlText
@@ -100,9 +104,12 @@ def compile_plan(
     charts = {sink.label: chart_of(plan, sink.dashboard) for sink in sinks if sink.dashboard}
     partly_read = {each.table: len(each.schema) for each in declared if each.prunes_fields}
 
+    looked_up = (each for each in declared if getattr(each.spec, "lookup", None) and plan.streaming)
+    lookups = {each.table: (each.spec.name, partial(_lookup, each)) for each in looked_up}
+
     def optimize(plan: nodes.Node) -> nodes.Node:
         plan = optimized(
-            plan,
+            with_lookups(plan, lookups),
             adds_group_key=bool(charts) and spec.output_mode == "update",
             late_rows_of=names if spec.late_rows and plan.streaming else None,
         )
@@ -179,6 +186,18 @@ def optimized(
     )
     plan = prune(with_late_row_outputs(plan, late_rows_of) if late_rows_of else plan)
     return with_calls_made_once(plan)
+
+
+def _lookup(
+    table: DeclaredInput, positions: Sequence[int], keys: tuple[int, ...], result: Type
+) -> Lookup:
+    spec = table.spec
+    assert isinstance(spec, inputs.Table) and spec.lookup
+    if table.supplied or not (look_up := table_connector(spec.kind).look_up):
+        raise QueryError(f"{table.field}.lookup: only a database's table can be looked up.")
+    fetch = partial(look_up, spec, table.request(list(positions)), keys)
+    cache = spec.lookup.cache_rows, duration_s(spec.lookup.cache_for)
+    return Lookup(spec.name, fetch, keys, result, *cache)
 
 
 def _input(

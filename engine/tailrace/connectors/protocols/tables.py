@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.connectors.protocols.sources import FindSchema, UserCode
 from tailrace.errors import QueryError
@@ -44,6 +45,8 @@ class TableConnector:
     split: Callable[[Table, Storage, Request, int], Sequence[Split]] | None = None
     """The table as it is now, in order, in splits of about the given size. It reads only metadata.
     Without it, the driver reads the whole table with `read`."""
+    look_up: Callable[[Table, Request, Sequence[int], Storage, pa.Table], pa.Table] | None = None
+    """The rows whose fields at the given places have the given distinct keys."""
     find_schema: FindSchema | None = None
     user_code: UserCode = None
 
@@ -62,3 +65,10 @@ def require_table_size(size_bytes: int) -> None:
             "the columns in use come to over 1 GiB, and every executor holds a copy. Use fewer "
             "columns or a smaller table."
         )
+
+
+def key_texts(keys: pa.Table) -> pa.Array:
+    """One text for each key. It is null if any part is."""
+    texts = [column.cast(pa.string()).combine_chunks() for column in keys.columns]
+    lengths = [pc.binary_length(text).cast(pa.string()) for text in texts[1:]]
+    return pc.binary_join_element_wise(*texts, *lengths, ",")

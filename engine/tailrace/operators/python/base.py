@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 import pyarrow as pa
 
 from tailrace.errors import QueryError, UserCodeError
+from tailrace.storage import Storage
 
 T = TypeVar("T")
 BATCH_ROWS = 10_000
@@ -22,6 +23,7 @@ class CallContext:
     batch: int = 0
     """0 for static rows."""
     executor: int = 0
+    storage: Storage | None = field(default=None, compare=False, kw_only=True)
     enter: Callable[[str], None] = field(default=lambda function: None, compare=False)
     """For timing. It is told the name of each function that starts or resumes, and an empty
     one when that pauses."""
