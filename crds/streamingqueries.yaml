@@ -1369,6 +1369,21 @@ spec:
                       x-kubernetes-validations:
                       - rule: self.matches(r'(?i)^\s*(0|(interval)?(\s*\+?[0-9]{1,15}(\.[0-9]{1,9})?\s*(((micro|milli)?second|minute|hour|day|week)s?|us|ms|s|sec|m|min|h|d))+)\s*$')
                         message: must be a length of time, such as '10 seconds' or '500ms'
+                    lookup:
+                      description: Ask the database for the rows that each batch needs, instead of holding
+                        the whole table.
+                      type: object
+                      properties:
+                        cacheRows:
+                          description: How many rows each executor keeps, up to 64 MiB.
+                          type: integer
+                          minimum: 0
+                          maximum: 10000000
+                          default: 100000
+                        cacheFor:
+                          description: How long it may use a row, or the lack of one, before it asks again.
+                          type: string
+                          default: 1m
                     findsNewFiles:
                       description: If false, a refresh looks only at the files that were there at the
                         start, as Spark does.
