@@ -116,6 +116,25 @@ def test_a_position_that_has_gone_stops_the_stream(lake):
         run(lake.reading())
 
 
+@pytest.mark.parametrize("has_expired", [False, True])
+def test_a_rebuild_reads_again_up_to_where_the_old_query_stopped(lake, has_expired):
+    def totals(sql):
+        spec = lake.reading(f"SELECT {sql} FROM t", maxFilesPerTrigger=1) | {"outputMode": "update"}
+        return spec | {"checkpoint": spec["checkpoint"] | {"onIncompatibleChange": "rebuild"}}
+
+    lake.create().update_spec().add_identity("k").commit()
+    first = lake.add(1)
+    lake.add(10, 100)
+    with running(totals("count(*)")) as query:
+        assert query.loop.step() and query.loop.step()
+    if has_expired:
+        lake.table.maintenance.expire_snapshots().by_id(first.snapshot_id).commit()
+        with pytest.raises(QueryError, match="no longer has those snapshots"):
+            run(totals("sum(k)"))
+    else:
+        assert run(totals("sum(k)")).rows()[-1] == (111,)
+
+
 def test_a_new_stream_gets_the_rows_of_expired_snapshots_unless_it_follows_spark(lake):
     lake.create()
     first = lake.add(1)

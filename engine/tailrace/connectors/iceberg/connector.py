@@ -1,5 +1,6 @@
 """The connector for Apache Iceberg."""
 
+from tailrace.connectors.iceberg.replay import IcebergReplay
 from tailrace.connectors.iceberg.sink import IcebergSink, check_table, place_of, table_exists
 from tailrace.connectors.iceberg.source import IcebergReader, IcebergSource, identity
 from tailrace.connectors.iceberg.static import find_schema, read_table, split_table
@@ -10,6 +11,7 @@ from tailrace.connectors.protocols.tables import TableConnector
 SOURCE = SourceConnector(
     source=IcebergSource,
     reader=IcebergReader,
+    replay=IcebergReplay,
     identity=identity,
     find_schema=find_schema,
 )

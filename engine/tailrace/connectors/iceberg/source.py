@@ -32,7 +32,7 @@ _SKIP_OPTIONS = {
 }
 
 
-class _Offset(Record):
+class Offset(Record):
     table: str
     """Its UUID."""
     snapshot: int | None = None
@@ -42,9 +42,11 @@ class _Offset(Record):
     is_whole: bool = False
     """Whether all of that snapshot's files count, and not only those that it added."""
     since_ms: int | None = None
+    origin: tuple[int, bool] | None = None
+    """The first snapshot that the query read, and whether it read it whole."""
 
 
-class _Piece(Record):
+class Piece(Record):
     """Some files of one snapshot. It can be read again without the table's history."""
 
     snapshot: int
@@ -72,11 +74,11 @@ class IcebergSource:
     def starting_position(self) -> Position:
         since, metadata = self._options.starting_timestamp, self._table.refresh()
         self._head_of(metadata)
-        start = _Offset(table=metadata.uuid, since_ms=instant_ms(since) if since else None)
-        return Position(value=start.model_dump())
+        start = Offset(table=metadata.uuid, since_ms=instant_ms(since) if since else None)
+        return Position(value=start.model_dump(mode="json"))
 
     def open(self, position: Position, epoch: int) -> None:
-        metadata, self._offset = self._table.refresh(), _Offset.model_validate(position.value)
+        metadata, self._offset = self._table.refresh(), Offset.model_validate(position.value)
         # The ids of the query's columns are settled once, so a later rename changes nothing.
         self._projected = self._projected or projection(metadata, metadata.schema())
         self._ahead: deque[Json] = deque()
@@ -103,7 +105,7 @@ class IcebergSource:
             self._options.max_files_per_trigger,
             self._options.max_rows_per_trigger,
         )
-        pieces: list[_Piece] = []
+        pieces: list[Piece] = []
         size = rows = files = 0
         end, is_limited, is_full = self._offset, False, False
         for piece, tasks in self._waiting():
@@ -115,20 +117,25 @@ class IcebergSource:
                 is_full = is_limited or size >= budget
             pieces.append(piece.model_copy(update={"stop": stop}))
             left: Json = {"files": stop, "is_whole": piece.is_whole} if stop < len(tasks) else {}
-            end = _Offset(table=end.table, snapshot=piece.snapshot, **left)
+            origin = end.origin or (piece.snapshot, piece.is_whole)
+            end = Offset(table=end.table, snapshot=piece.snapshot, origin=origin, **left)
             if is_full or len(pieces) == _MOST_SNAPSHOTS:
                 break
         if not pieces:
             return None
         after = self._after(end)
         has_more = end.files is not None or any(map(_is_append, after))
-        ranges = {"pieces": [p.model_dump() for p in pieces], "end": end.model_dump(), "rows": rows}
+        ranges = {
+            "pieces": [p.model_dump() for p in pieces],
+            "end": end.model_dump(mode="json"),
+            "rows": rows,
+        }
         return Slice(
             ranges=ranges, size=size, unfinished=[""] * has_more, throttled=has_more and is_limited
         )
 
     def split(self, planned: Slice, count: int) -> list[Json]:
-        pieces = map(_Piece.model_validate, planned.ranges["pieces"])
+        pieces = map(Piece.model_validate, planned.ranges["pieces"])
         tasks = [
             task for piece in pieces for task in self._tasks_of(piece)[piece.start : piece.stop]
         ]
@@ -143,7 +150,7 @@ class IcebergSource:
         return shares
 
     def advance(self, planned: Slice, batch: int, record_bytes: int) -> Position:
-        self._offset = end = _Offset.model_validate(planned.ranges["end"])
+        self._offset = end = Offset.model_validate(planned.ranges["end"])
         if any(snapshot["snapshot-id"] == end.snapshot for snapshot in self._ahead):
             while self._ahead[0]["snapshot-id"] != end.snapshot:
                 self._ahead.popleft()
@@ -167,6 +174,9 @@ class IcebergSource:
             raise Refused(f"The {self._table.address} has no branch {branch}.")
         return head
 
+    def _lineage(self, metadata: Metadata, head: int | None) -> Iterator[Json]:
+        return history.lineage(self._table, metadata, head)
+
     def _unseen(self) -> tuple[list[Json], int | None]:
         """The snapshots after those that have been seen, oldest first, and the newest of all."""
         table, offset = self._table, self._offset
@@ -180,7 +190,7 @@ class IcebergSource:
         found: list[Json] = []
         if head == last and not is_partway:
             return found, head
-        for snapshot in history.lineage(table, metadata, head):
+        for snapshot in self._lineage(metadata, head):
             if last is None and snapshot["timestamp-ms"] < (offset.since_ms or 0):
                 break
             found.append(snapshot)
@@ -195,17 +205,17 @@ class IcebergSource:
             )
         return found[::-1], head
 
-    def _after(self, offset: _Offset) -> Iterator[Json]:
+    def _after(self, offset: Offset) -> Iterator[Json]:
         ahead = iter(self._ahead)
         any(snapshot["snapshot-id"] == offset.snapshot for snapshot in ahead)
         return ahead
 
-    def _waiting(self) -> Iterator[tuple[_Piece, list[FileTask]]]:
+    def _waiting(self) -> Iterator[tuple[Piece, list[FileTask]]]:
         """The snapshots with files to read, up to one that the stream cannot express."""
         pieces, has_given = self._pieces(), False
         is_remote = self._table.io.is_remote(self._table.metadata.location)
         while some := list(islice(pieces, MOST_AT_ONCE if is_remote else 1)):
-            readable = [each for each in some if isinstance(each, _Piece)]
+            readable = [each for each in some if isinstance(each, Piece)]
             found = map_concurrently(self._tasks_of, readable, is_remote=is_remote)
             for piece, tasks in zip(readable, found, strict=True):
                 if piece.start < len(tasks):
@@ -214,7 +224,7 @@ class IcebergSource:
             if isinstance(some[-1], QueryError) and not has_given:
                 raise some[-1]
 
-    def _pieces(self) -> Iterator[_Piece | QueryError]:
+    def _pieces(self) -> Iterator[Piece | QueryError]:
         offset, options = self._offset, self._options
         skipped = {"replace": True, "overwrite": options.skip_overwrite_snapshots}
         skipped["delete"] = options.skip_delete_snapshots
@@ -225,7 +235,7 @@ class IcebergSource:
                 is_whole, start = offset.is_whole, offset.files or 0
             if is_whole or operation == "append":
                 listed = snapshot["manifest-list"]
-                yield _Piece(snapshot=own, manifest_list=listed, is_whole=is_whole, start=start)
+                yield Piece(snapshot=own, manifest_list=listed, is_whole=is_whole, start=start)
             elif not skipped.get(operation):
                 yield QueryError(
                     f"Cannot process {operation} snapshot: {own} of the {self._table.address} "
@@ -242,7 +252,7 @@ class IcebergSource:
         # Rows must not go missing because Tailrace itself has expired snapshots.
         return is_new and has_past and (self._options.reads_expired_rows or history.is_ours(oldest))
 
-    def _tasks_of(self, piece: _Piece) -> list[FileTask]:
+    def _tasks_of(self, piece: Piece) -> list[FileTask]:
         if (key := (piece.snapshot, piece.is_whole)) not in self._tasks:
             snapshot = {"snapshot-id": piece.snapshot, "manifest-list": piece.manifest_list}
             scan = Scan.whole if piece.is_whole else Scan.appended
