@@ -123,7 +123,7 @@ class Cluster:
         for sign, advice in _TLS_FAULTS.items():
             if re.search(sign, message):
                 return QueryError(f"Cannot connect to {self._name}: {advice.format(**ways)}.")
-        cause = re.search(r"\[Errno -?\d+\] ([\w ]+)|(timed out)", message)
+        cause = re.search(r"\[Errno -?\d+\] ([\w ]*\w)|(timed out)", message)
         said = cause[cause.lastindex or 0] if cause else "it closed the connection"
         return Unavailable(
             f"Cannot reach {self._name}: {said}. Check that it is up, its address, and whether it "
