@@ -7,7 +7,8 @@ from tailrace import QueryError
 from tailrace import datatypes as dt
 from tailrace.datatypes.ddl import as_ddl, parse_schema, parse_type
 from tailrace.sql.parser import statements
-from tailrace.sql.parser.statements import CreateView, DropView, Setting, Show
+from tailrace.sql.parser.show import Show
+from tailrace.sql.parser.statements import CreateView, DropView, Setting
 from tailrace.sql.syntax import SqlText
 
 LEAVES = [dt.INT, dt.STRING, dt.TIMESTAMP_NTZ, dt.decimal(7, 2), dt.time_of_day(3), dt.VARIANT]
@@ -55,7 +56,7 @@ def statement(sql):
                 name="a b", is_global=True, replace=True, columns=["c,d", "e"], query="(select 1)"
             ),
         ),
-        ("DROP -- Why.\nVIEW IF EXISTS global_temp.v;;", DropView("global_temp.v", True)),
+        ("DROP -- Why.\nVIEW IF EXISTS global_temp.v;;", DropView(("global_temp", "v"), True)),
         ('SHOW VIEWS IN global_temp LIKE "a*"', Show("views", ("global_temp",), "a*")),
         ("SHOW TABLES 'a*'", Show("tables", (), "a*")),
         ("DESC TABLE table", Show("table", ("table",))),
@@ -71,7 +72,7 @@ def test_a_statement_is_parsed(sql, parsed):
 @pytest.mark.parametrize(
     ("sql", "problem"),
     [
-        ("CREATE OR REPLACE VIEW v AS SELECT 1", "CREATE OR REPLACE VIEW is not supported"),
+        ("CREATE OR REPLACE FUNCTION f() RETURN 1", "CREATE OR REPLACE FUNCTION is not supported"),
         ("DROP VIEW v CASCADE", "syntax error at 'CASCADE'"),
         ("DESCRIBE FUNCTION abs", "DESCRIBE FUNCTION is not supported"),
         ("DROP VIEW 'v", "a quote that is never closed"),

@@ -30,6 +30,7 @@ from tailrace.spark.connect.tables.results import (
 )
 from tailrace.sql.parameters import with_parameters
 from tailrace.sql.parser import maintenance, row_changes, statements, table_definitions
+from tailrace.sql.parser.show import DescribeQuery, Show
 from tailrace.sql.planner import Planner
 from tailrace.sql.scope import Relation
 from tailrace.sql.syntax import SqlText
@@ -76,15 +77,15 @@ def execute(planner: ConnectPlanner, wanted: object, sql: Planner) -> Message:
     """`sql` plans the statement's queries and expressions."""
     session = planner.session
     is_about_view = view_named(session, getattr(wanted, "name", ()))
-    is_harmless = is_about_view and isinstance(wanted, statements.DropView | statements.Show)
+    is_harmless = is_about_view and isinstance(wanted, statements.DropView | Show)
     if isinstance(session.host.runtime, DryRuntime) and not is_harmless:
         if query := getattr(wanted, "query", None):
             sql.plan(query)
         session.skip_tables_if_dry()
     match wanted:
-        case statements.Show():
+        case Show():
             return showing.show(planner, wanted)
-        case statements.DescribeQuery(query):
+        case DescribeQuery(query):
             columns = showing.columns_of(sql.plan(query))
             return local_relation(showing.DESCRIBED, showing.described(columns))
         case row_changes.ChangeRows():

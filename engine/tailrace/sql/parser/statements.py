@@ -1,29 +1,26 @@
 """The statements that `spark.sql` runs beside queries."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-
-from sqlglot import exp
 
 from tailrace.catalog.definitions import SetProperties
 from tailrace.errors import QueryError
 from tailrace.lexer import SqlError, tokenize
 from tailrace.sql.parser import maintenance, queries, row_changes
+from tailrace.sql.parser.show import NAMESPACE, describe, show
 from tailrace.sql.parser.table_definitions import (
     AlterTable,
     alter_table,
     convert,
     create_table,
     properties,
-    property_key,
 )
 from tailrace.sql.parser.tokens import STATEMENTS, Tokens
 
 Name = tuple[str, ...]
 _AFTER_CTES = {("INSERT", "INTO"), ("INSERT", "OVERWRITE"), ("MERGE", "INTO")}
-_NAMESPACE = ("DATABASE", "SCHEMA", "NAMESPACE")
 _NAMED_BY_TWO_WORDS = {"ALTER", "ANALYZE", "CACHE", "CREATE", "DESC", "DESCRIBE", "DROP", "REFRESH"}
 _NAMED_BY_TWO_WORDS |= {"REPLACE", "SHOW", "UNCACHE", "COMMENT", "CONVERT"}
 
@@ -113,20 +110,6 @@ class Refresh:
 
 
 @dataclass(frozen=True)
-class Show:
-    kind: str
-    """A key of `show_statements.SHOWN`."""
-    name: Name = field(default=())
-    pattern: str | None = None
-    """For properties, one key."""
-
-
-@dataclass(frozen=True)
-class DescribeQuery:
-    query: exp.Expr
-
-
-@dataclass(frozen=True)
 class Setting:
     is_reset: bool
     text: str
@@ -164,7 +147,7 @@ def _create(tokens: Tokens) -> object:
     replace = tokens.accept("OR", "REPLACE")
     if tokens.accept("TABLE") or tokens.accept("EXTERNAL", "TABLE"):
         return create_table(tokens, replaces=replace)
-    if not replace and tokens.accept_one(_NAMESPACE):
+    if not replace and tokens.accept_one(NAMESPACE):
         return _create_namespace(tokens)
     if tokens.accept("VIEW"):
         if_missing, parts = tokens.accept("IF", "NOT", "EXISTS"), tokens.dotted()
@@ -225,7 +208,7 @@ def _alter(tokens: Tokens) -> object:
         if tokens.at("RECOVER", "PARTITIONS", ahead=_name_length(tokens)):
             return _refresh(tokens, "RECOVER", "PARTITIONS")
         return alter_table(tokens)
-    if not tokens.accept_one(_NAMESPACE):
+    if not tokens.accept_one(NAMESPACE):
         return None
     name = tokens.dotted()
     tokens.expect("SET")
@@ -242,7 +225,7 @@ def _name_length(tokens: Tokens) -> int:
 
 
 def _comment_on(tokens: Tokens) -> object:
-    if not (kind := tokens.accept("ON") and tokens.accept_one(("TABLE", *_NAMESPACE))):
+    if not (kind := tokens.accept("ON") and tokens.accept_one(("TABLE", *NAMESPACE))):
         return None
     name = tokens.dotted()
     tokens.expect("IS")
@@ -253,7 +236,7 @@ def _comment_on(tokens: Tokens) -> object:
 
 
 def _drop(tokens: Tokens) -> object:
-    if not (kind := tokens.accept_one(("VIEW", "TABLE", *_NAMESPACE))):
+    if not (kind := tokens.accept_one(("VIEW", "TABLE", *NAMESPACE))):
         return None
     if_exists, name = tokens.accept("IF", "EXISTS"), tokens.dotted()
     if kind == "VIEW":
@@ -265,7 +248,7 @@ def _drop(tokens: Tokens) -> object:
 
 def _use(tokens: Tokens) -> Use:
     if tokens[1].is_name:
-        tokens.accept_one((*_NAMESPACE, "CATALOG"))
+        tokens.accept_one((*NAMESPACE, "CATALOG"))
     return Use(tokens.dotted())
 
 
@@ -300,48 +283,6 @@ def _analyze(tokens: Tokens) -> Analyze | None:
     return Analyze(name)
 
 
-def _show(tokens: Tokens) -> Show | None:
-    if tokens.accept("CURRENT") and tokens.accept_one(_NAMESPACE):
-        return Show("current namespace")
-    if tokens.accept("CREATE", "TABLE"):
-        return Show("create table", tokens.dotted())
-    if tokens.accept("PARTITIONS"):
-        return Show("partitions", tokens.dotted())
-    if tokens.accept("TBLPROPERTIES"):
-        name = tokens.dotted()
-        key = tokens.bracketed(property_key)[0] if tokens.at("(") else None
-        return Show("properties", name, key)
-    lists = ("TABLES", "VIEWS", "CATALOGS", "COLUMNS", *(f"{word}S" for word in _NAMESPACE))
-    if not (word := tokens.accept_one(lists)):
-        return None
-    name = tokens.dotted() if tokens.accept_one(("IN", "FROM")) else ()
-    if word == "COLUMNS":
-        if not name:
-            raise tokens.error("Add IN and the table's name.")
-        outer = tokens.dotted() if tokens.accept_one(("IN", "FROM")) else ()
-        return Show("columns", (*outer, *name))
-    pattern = tokens.text() if tokens.accept("LIKE") or tokens[0].kind == "string" else None
-    return Show("namespaces" if word[:-1] in _NAMESPACE else word.lower(), name, pattern)
-
-
-def _describe(tokens: Tokens) -> object:
-    is_keyword = tokens[1].is_name or tokens[1].kind == "string"
-    if is_keyword and tokens.accept("HISTORY"):
-        return maintenance.history(tokens)
-    if is_keyword and tokens.accept("DETAIL"):
-        return maintenance.Detail(maintenance.table_or_path(tokens))
-    if is_keyword and tokens[0].key in ("FUNCTION", "PROCEDURE", "CATALOG"):
-        return None
-    if (is_keyword and tokens.accept("QUERY")) or (
-        tokens.starts_query() and not tokens.at("TABLE")
-    ):
-        return DescribeQuery(queries.query(tokens))
-    kind = tokens.accept_one(("TABLE", *_NAMESPACE)) if is_keyword else ""
-    is_long = tokens[1].is_name and tokens.accept_one(("EXTENDED", "FORMATTED"))
-    noun = "namespace" if kind in _NAMESPACE else "table"
-    return Show(f"extended {noun}" if is_long else noun, tokens.dotted())
-
-
 _RULES: dict[str, Callable[[Tokens], object]] = {
     "CREATE": _create,
     "REPLACE": _replace,
@@ -349,9 +290,9 @@ _RULES: dict[str, Callable[[Tokens], object]] = {
     "COMMENT": _comment_on,
     "DROP": _drop,
     "USE": _use,
-    "SHOW": _show,
-    "DESC": _describe,
-    "DESCRIBE": _describe,
+    "SHOW": show,
+    "DESC": describe,
+    "DESCRIBE": describe,
     "REFRESH": lambda tokens: tokens.accept("TABLE") and _refresh(tokens),
     "MSCK": lambda tokens: tokens.accept("REPAIR", "TABLE") and _refresh(tokens),
     "CONVERT": convert,

@@ -22,6 +22,7 @@ from tailrace.spark.connect.trees import name_parts
 from tailrace.spark.connect.unread import unwrapped
 from tailrace.sql.parser import statements
 from tailrace.sql.parser.maintenance import Truncate
+from tailrace.sql.parser.show import Show
 from tailrace.sql.parser.table_definitions import CreateTable
 from tailrace.sql.scope import Relation
 
@@ -83,11 +84,11 @@ def _statement(kind: str, asked: Message) -> object:
         case "refresh_table" | "recover_partitions":
             return statements.Refresh(_table(asked))
         case "list_partitions":
-            return statements.Show("partitions", _table(asked))
+            return Show("partitions", _table(asked))
         case "get_table_properties":
-            return statements.Show("properties", _table(asked))
+            return Show("properties", _table(asked))
         case "get_create_table_string":
-            return statements.Show("create table", _table(asked))
+            return Show("create table", _table(asked))
     return None
 
 

@@ -8,7 +8,7 @@ from tailrace.catalog.names import NamedTable
 from tailrace.errors import QueryError
 from tailrace.spark.connect.frames import GLOBAL
 from tailrace.spark.connect.session import ClientSession
-from tailrace.spark.connect.tables.creating import location_of
+from tailrace.spark.connect.tables.locations import location_of
 from tailrace.spark.connect.tables.showing import namespace_of
 from tailrace.sql.parser.statements import AlterNamespace, CreateNamespace, DropNamespace
 

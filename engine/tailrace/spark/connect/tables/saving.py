@@ -13,7 +13,7 @@ from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.tables import columns as fit
-from tailrace.spark.connect.tables import creating
+from tailrace.spark.connect.tables import creating, locations
 from tailrace.spark.connect.tables.writing import write_rows
 from tailrace.spark.connect.trees import name_parts
 from tailrace.sql.parser.table_definitions import CreateTable
@@ -65,7 +65,7 @@ def save_as_table(
         table = _table_for(planner, wanted, frame)
     elif not table and mode == "overwrite":
         definition = creating.definition_of(planner, wanted, name, None)
-        table = creating.adopted(session, name, definition, is_replaced=True)
+        table = locations.adopted(session, name, definition, is_replaced=True)
     is_delta = table and table.format == "delta" == (wanted.format or "delta")
     if table and (mode == "append" or (mode == "overwrite" and is_delta)):
         _require_same(session, table, wanted)
@@ -103,7 +103,7 @@ def _of_files(options: Mapping[str, str]) -> dict[str, str]:
 def _table_for(planner: ConnectPlanner, wanted: CreateTable, frame: Relation) -> Table:
     name = planner.session.catalogs.resolve(wanted.name)
     definition = creating.definition_of(planner, wanted, name, None)
-    if there := creating.adopted(planner.session, name, definition, is_replaced=True):
+    if there := locations.adopted(planner.session, name, definition, is_replaced=True):
         return there
     columns = [ColumnDefinition(column.name, column.type) for column in frame.shown()]
     creating.create_table(planner, replace(wanted, columns=columns, if_missing=True))
@@ -116,7 +116,7 @@ def _require_same(session: ClientSession, table: Table, wanted: CreateTable) -> 
         raise QueryError(
             f"{name} is a {table.format} table, not a {wanted.format} one. Remove the format."
         )
-    if wanted.location and creating.location_of(session, name, wanted.location) != table.location:
+    if wanted.location and locations.location_of(session, name, wanted.location) != table.location:
         raise QueryError(
             f"{name} is at {table.location}, not at {wanted.location}. Remove the option path, or "
             "drop the table."

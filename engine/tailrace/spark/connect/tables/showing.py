@@ -23,7 +23,7 @@ from tailrace.spark.connect.tables.columns import column_named
 from tailrace.spark.connect.tables.maintaining import partitions
 from tailrace.spark.connect.tables.names import target_table, view_named
 from tailrace.spark.connect.tables.results import local_relation
-from tailrace.sql.parser.statements import Show
+from tailrace.sql.parser.show import Show
 
 DESCRIBED = "col_name string, data_type string, comment string"
 _Row = Sequence[object]
