@@ -66,6 +66,8 @@ def read_source(
     fields = translate(read)
     schema = read.schema and [Field(read.renamed.get(f.name, f.name), f.type) for f in read.schema]
     fields = {"schema": as_ddl(schema) if schema else None} | fields
+    if not read.is_stream and read.options.flag("lookup"):
+        fields["lookup"] = read.options.same("cacheRows", "cacheFor")
     if read.is_stream and (key_names := read.options.take("primaryKey")):
         fields["primaryKey"] = [each.strip() for each in key_names.split(",")]
 
