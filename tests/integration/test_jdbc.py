@@ -204,6 +204,13 @@ def test_properties_in_the_url(spark, db):
     assert rows_of(frame) == [expected]
 
 
+@pytest.mark.parametrize("url", ["mysql://me:1/hunter2@h/d", "mysql://me:hunter2@a,b/d", "db2://h"])
+def test_a_url_that_is_refused_is_not_shown(spark, url):
+    with pytest.raises(PySparkException, match="supported") as refusal:
+        spark.read.jdbc(f"jdbc:{url}", "t").collect()
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_each_sslmode_has_its_own_meaning(spark, db, tmp_path):
     is_postgres = db.connector == "postgres"
     query = "SELECT count(*) AS n FROM pg_stat_ssl WHERE ssl AND pid = pg_backend_pid()"

@@ -45,8 +45,8 @@ _SETTING = r"""\s*(?:@@)?([\w.]+)\s*=\s*('[^']*'|"[^"]*"|[^,;'"()]*)\s*(?:[,;]|$
 def connection_of(use: FormatContext) -> tuple[str, Fields]:
     """The connector's name and fields. No error quotes the URL, which may hold a password."""
     try:
-        url = urlsplit(use.options.need("url").strip().removeprefix("jdbc:"))
-        if url.scheme not in _CONNECTORS or re.search("[;&=:]", url.path):
+        url = urlsplit(use.options.need("url").strip().removeprefix("jdbc:"), allow_fragments=False)
+        if url.scheme not in _CONNECTORS or re.search("[;&=:@]", url.path):
             raise QueryError(f"only PostgreSQL, MySQL and MariaDB are supported, as in {_FORM}.")
         if "," in url.netloc.rpartition("@")[2]:
             raise QueryError("a url with several hosts is not supported. Give the primary's.")
