@@ -69,7 +69,8 @@ def changes_in(
     # Each second item of this array is a value, and the others are the gaps.
     is_valid = np.repeat(states == _TEXT, 2)[:-1]
     items = array_of(pa.string(), is_valid, spans[: 2 * len(states)], np.frombuffer(messages, "B"))
-    places = np.arange(rows)[:, None] * width + [sent.index(name) for name in wanted.values()]
+    places: np.ndarray = np.arange(rows * width).reshape(rows, width)
+    places = places[:, [sent.index(name) for name in wanted.values()]]
     # An update leaves out a large value that it has not changed, but the old version may have it.
     is_kept = (states[places] == _KEPT) & (roles != _REMOVES)[:, None]
     from_old = is_kept & (roles == _REPLACES)[:, None]
