@@ -66,6 +66,9 @@ class _MysqlOrigin(Origin):
         self._columns: list[Any] = connection._result.fields  # type: ignore[attr-defined]
         self.fields = [Field(column.name, self._type(column)) for column in self._columns]
 
+    def is_among(self, place: int, values: Sequence[int | str]) -> str:
+        return f"{self.column(place)} IN ({', '.join(map(self._connection.escape, values))})"
+
     def size_bytes(self, fields: Sequence[Field]) -> int:
         with self._connection.cursor(pymysql.cursors.DictCursor) as cursor:
             try:

@@ -1,8 +1,11 @@
 """A table or query in PostgreSQL, read with COPY."""
 
+import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+
+from psycopg import sql
 
 from tailrace import datatypes as dt
 from tailrace.connectors.columns import evaluate
@@ -31,6 +34,7 @@ _TYPES = {
     "date": dt.DATE,
     "timestamptz": dt.TIMESTAMP,
 }
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CONVERTED_TYPES = {"bit": dt.BINARY, "oid": dt.decimal(20, 0), "timetz": dt.TIMESTAMP}
 
 
@@ -78,6 +82,15 @@ class _PostgresOrigin(Origin):
 
     def stamp(self, last: ChangeStamp | None) -> ChangeStamp | None:
         return stamp_of(self._connection, self.table, last) if self.table else None
+
+    def is_among(self, place: int, values: Sequence[int | str]) -> str:
+        column, base = self.column(place), self._types[place].base
+        if base == "uuid":  # Any other text would be an error.
+            values = [each for each in values if _UUID.fullmatch(str(each))]
+        elif base not in ("text", "varchar", "bpchar") and isinstance(values[0], str):
+            column += "::text"
+        given = (sql.Literal(each) for each in values if "\0" not in str(each))
+        return f"{column} IN ({', '.join(v.as_string(self._connection) for v in given) or 'NULL'})"
 
     def size_bytes(self, fields: Sequence[Field]) -> int:
         explain = f"EXPLAIN (FORMAT JSON) {self.selection(fields)}"

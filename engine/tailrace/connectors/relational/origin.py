@@ -69,6 +69,10 @@ class Origin(ABC):
     def quoted(*names: str) -> str: ...
 
     @abstractmethod
+    def is_among(self, place: int, values: Sequence[int | str]) -> str:
+        """A condition that the column has one of the values, which an index can serve."""
+
+    @abstractmethod
     def size_bytes(self, fields: Sequence[Field]) -> int:
         """The server's estimate."""
 

@@ -1,7 +1,7 @@
 """A static table from a SQL database. The server sends text, which is converted by column."""
 
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,11 +9,13 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from tailrace.connectors.protocols.tables import (
     TableConnector,
     TableVersion,
+    key_texts,
     prefers_whole_read,
     require_table_size,
 )
@@ -26,6 +28,8 @@ from tailrace.errors import QueryError, excerpt
 from tailrace.formats.decoding import Request
 from tailrace.spec.inputs import Input, Table
 from tailrace.storage import Storage
+
+_KEYS_AT_ONCE = 5000
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ def table_connector(opened: Opener) -> TableConnector:
     return TableConnector(
         read=partial(_read, opened),
         split=partial(_split, opened),
+        look_up=partial(_look_up, opened),
         find_schema=partial(_find_schema, opened),
     )
 
@@ -96,6 +101,34 @@ def _split(
         stamp = origin.stamp(None) if spec.refresh_interval else None
     contents, size = stamp.rows if stamp else uuid.uuid4().hex, size // len(conditions)
     return [_Scan(opened, spec, storage, request, size, each, contents) for each in conditions]
+
+
+def _look_up(
+    opened: Opener,
+    spec: Table,
+    request: Request,
+    places: Sequence[int],
+    storage: Storage,
+    keys: pa.Table,
+) -> pa.Table:
+    parts, size = [request.empty()], 0
+    if not len(keys):
+        return parts[0]
+    with opened(spec, storage) as origin:
+        columns = [origin.place_of(request.fields[n].name) for n in places]
+        for some in keys.to_batches(_KEYS_AT_ONCE):
+            values = (column.unique().to_pylist() for column in some.columns)
+            condition = " AND ".join(map(origin.is_among, columns, values))
+            with closing(_decoded(origin, spec, request, condition)) as blocks:
+                found = pa.concat_tables([parts[0], *(rows for _, rows in blocks)])
+            # With several columns or loose comparisons, a row may also come for other keys.
+            parts.append(found.filter(_has_keys(found.select(places), some)))
+            require_table_size(size := size + found.nbytes)
+    return pa.concat_tables(parts)
+
+
+def _has_keys(rows: pa.Table, keys: pa.RecordBatch) -> pa.Array:
+    return pc.is_in(key_texts(rows), key_texts(pa.Table.from_batches([keys])))
 
 
 def _ranges(origin: Origin) -> list[str]:
