@@ -27,7 +27,7 @@ def to_number(
     """Null where it does not fit. `are_bare` tells which texts were JSON numbers."""
     scale = kind.scale if hint.scale is None else hint.scale
     if pa.types.is_struct(raw.type):
-        return _variable(*raw.flatten(), kind)
+        return _variable(raw.flatten()[0], raw.flatten()[1], kind)
     if raw.type == pa.binary():
         return _scaled(raw, scale, kind)
     if raw.type != pa.string() or hint.stored not in ("", "bytes", "struct"):

@@ -62,10 +62,10 @@ class Events:
             for each in (_UPSERTS, [_DELETE], [_TRUNCATE], [_MESSAGE])
         )
         faults: Problems = {}
-        for row in np.flatnonzero(~(is_upsert | is_delete | is_truncate | is_message)).tolist():
-            name = op[row].as_py()
-            faults[row] = f"its op is {excerpt(name)}" if name else "it has no op"
-            faults[row] += ", so it is no change event of Debezium's"
+        for n in np.flatnonzero(~(is_upsert | is_delete | is_truncate | is_message)).tolist():
+            name = op[n].as_py()
+            faults[n] = f"its op is {excerpt(name)}" if name else "it has no op"
+            faults[n] += ", so it is no change event of Debezium's"
         absent = np.flatnonzero(is_upsert & ~validity(new)).tolist()
         faults |= dict.fromkeys(absent, "it has no row under after")
         raws = dict(zip(self._row, new.flatten(), strict=True))
@@ -138,7 +138,7 @@ class DebeziumJson(JsonFormat):
 
 
 def _has_key(columns: dict[Field, pa.Array], key: Sequence[Field], count: int) -> np.ndarray:
-    return np.logical_or.reduce([np.zeros(count, bool), *(validity(columns[k]) for k in key)])
+    return np.asarray(np.any([np.zeros(count, bool), *(validity(columns[k]) for k in key)], 0))
 
 
 def _differs(old: dict[Field, pa.Array], new: dict[Field, pa.Array], count: int) -> np.ndarray:

@@ -87,7 +87,7 @@ def _column(
 
 def _are_bare(records: pa.Array, name: str, rows: np.ndarray) -> np.ndarray:
     number = rf'(?i)"\Q{name}\E"\s*:[\s\[]*(null[\s,]*)*-?\d'
-    return np.asarray(pc.match_substring_regex(records, number))[rows]
+    return np.asarray(pc.match_substring_regex(records, number).take(rows))
 
 
 def _advice(kind: Type, hint: Hint) -> str:

@@ -7,7 +7,8 @@ from urllib.parse import unquote
 
 from tailrace import datatypes as dt
 from tailrace.datatypes import Field, Type
-from tailrace.formats.avro.schemas import MAX_DEPTH, MOST_FIELDS, InvalidSchema
+from tailrace.datatypes.ddl import MAX_DEPTH
+from tailrace.formats.avro.schemas import MOST_FIELDS, InvalidSchema
 
 _PLAIN = {"integer": dt.BIGINT, "number": dt.DOUBLE, "boolean": dt.BOOLEAN}
 _FORMATS = {"date-time": dt.TIMESTAMP, "date": dt.DATE}

@@ -85,7 +85,7 @@ def _integers(field: FieldDescriptor, values: pa.Array, must_fit: bool) -> np.nd
                 detail=f"It is {extreme}.",
             )
     if is_decimal:
-        return np.ascontiguousarray(unscaled_bytes(values)).view(np.int64)[:, 0] * validity(values)
+        return np.where(validity(values), unscaled_bytes(values).view(np.int64)[:, 0], 0)
     return numbers_of(values).astype(np.int64, copy=False)
 
 
@@ -101,4 +101,4 @@ def _symbols(field: FieldDescriptor, values: pa.Array) -> np.ndarray:
             f"among {excerpt(', '.join(map(str, known)), 300)}.",
             detail=f"It is {excerpt(str(odd))}.",
         )
-    return np.array(numbers, np.int64)[numbers_of(places)] * validity(values)
+    return np.where(validity(values), np.array(numbers, np.int64)[numbers_of(places)], 0)

@@ -123,7 +123,7 @@ def _numbers(own: str, words: np.ndarray, is_unsigned: bool) -> np.ndarray:
         return words.view(f"f{width}")
     if own.startswith("sint"):
         halved: np.ndarray = (words.view(f"u{width}") >> 1).view(words.dtype)
-        return np.bitwise_xor(halved, -(words & 1))
+        return np.asarray(halved ^ -(words & 1))
     return words.view(f"u{width}") if is_unsigned else words
 
 
