@@ -82,6 +82,8 @@ class ScenarioStep(InputAndExpectation):
 class Scenario(InputAndExpectation):
     name: str = Field(min_length=1)
     """What the test shows."""
+    query: str | None = None
+    """Which of a job's queries it tests: the `queryName`, or else `query-0` for the first."""
     clock: str | None = None
     """The time at which the test begins, such as `2024-03-01 12:00:00`. By default, now."""
     steps: list[ScenarioStep] = []
@@ -97,10 +99,21 @@ class Scenario(InputAndExpectation):
 class Suite(Model):
     manifest: str | None = None
     """The manifest's path. By default, that of this file without `.test`."""
+    job: str | None = None
+    """A PySpark job's path, in place of a manifest. By default, `job.test.yaml` tests `job.py` if
+    there is no `job.yaml`."""
+    args: list[str] = []
+    """The job's arguments."""
     schemas: dict[str, str] = {}
     """Columns for the sources and tables that have no `schema` in the manifest."""
     tests: list[Scenario] = Field(min_length=1)
     """Each starts with empty state."""
+
+    @model_validator(mode="after")
+    def _has_one_subject(self) -> Self:
+        if self.manifest and (self.job or self.args):
+            raise ValueError("job and args take the place of manifest. Give one or the other.")
+        return self
 
 
 def load_suite(path: Path) -> Suite:

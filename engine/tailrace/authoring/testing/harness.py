@@ -26,7 +26,6 @@ from tailrace.spec.loader import Manifest
 from tailrace.spec.manifest import Checkpoint, Spec
 from tailrace.spec.sinks import Sink
 from tailrace.spec.suites import Records
-from tailrace.storage import Storage
 
 
 @dataclass
@@ -38,10 +37,7 @@ class Outcome:
 
 def compiled_for_tests(manifest: Manifest, schemas: Mapping[str, str]) -> CompiledQuery:
     """Compiles the manifest with its real input columns, a memory sink and the default trigger."""
-    spec = manifest.spec
-    if spec.python:
-        raise QueryError("spec.python: a PySpark job cannot be tested this way. Use pytest.")
-    require_installed(spec := without_lookups(spec))
+    require_installed(spec := without_lookups(manifest.spec))
     lacking = [entry.name for _, entry in spec.inputs() if entry.finds_schema]
     with at("schemas"):
         given = {name_among(n, lacking, "input without a schema"): s for n, s in schemas.items()}
@@ -66,9 +62,8 @@ def compiled_for_tests(manifest: Manifest, schemas: Mapping[str, str]) -> Compil
 
 
 class QueryHarness:
-    def __init__(
-        self, query: CompiledQuery, storage: Storage, scratch: Path, test_folder: Path, now_s: float
-    ) -> None:
+    def __init__(self, launch: Launch, scratch: Path, test_folder: Path, now_s: float) -> None:
+        query = launch.query
         self.now_s, self.so_far = now_s, Outcome()
         real: list[StreamInput | TableInput] = [*query.sources.values(), *query.tables]
         self._stubs = {e.spec.name: InputStub(e, scratch / e.table, test_folder) for e in real}
@@ -84,8 +79,8 @@ class QueryHarness:
         }
         spec = query.spec.model_copy(update=changes)
         self._query = replace(query, spec=spec, sources=sources, tables=tables)
-        self._launch = Launch(
-            name="test", query=self._query, storage=storage, checkpoint=checkpoint
+        self._launch = replace(
+            launch, query=self._query, checkpoint=checkpoint, starts_afresh=False
         )
         self._pool, self._events = LocalPool(1), list[Event]()
         self._loop: BatchLoop | None = None

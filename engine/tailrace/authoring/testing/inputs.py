@@ -67,10 +67,11 @@ class InputStub:
         fields = tuple(Field(f"c{n}", field.type) for n, field in enumerate(used))
         request = Request(fields=fields, schema=(*fields, _FILLER))
         spec = {"name": real.spec.name, "files": {"path": self._folder}, "format": "parquet"}
+        real = replace(real, request=request, supplied=None)
         if isinstance(real, StreamInput):
-            return replace(real, spec=Source.model_validate(spec), request=request, metadata=())
+            return replace(real, spec=Source.model_validate(spec), metadata=())
         table = Table.model_validate(spec | {"refreshInterval": real.spec.refresh_interval})
-        return replace(real, spec=table, request=request)
+        return replace(real, spec=table)
 
     @property
     def _own_format(self) -> str | None:

@@ -3,22 +3,26 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Literal
 
 from tailrace import temporary
 from tailrace.authoring.testing.diff import differences
 from tailrace.authoring.testing.harness import Outcome, QueryHarness, compiled_for_tests
-from tailrace.authoring.testing.values import ValueCodec, at
-from tailrace.dataflow.graph import CompiledQuery
+from tailrace.authoring.testing.values import ValueCodec, at, name_among
 from tailrace.datatypes import SECOND_US, TIMESTAMP
+from tailrace.driver.startup.launch import Launch
+from tailrace.driver.startup.user_code import require_installed
 from tailrace.errors import QueryError
 from tailrace.spec.durations import duration_s
-from tailrace.spec.loader import load_manifest
-from tailrace.spec.suites import Expectation, Scenario, load_suite
+from tailrace.spec.loader import Manifest, load_manifest, validated_as
+from tailrace.spec.manifest import Spec
+from tailrace.spec.suites import Expectation, Scenario, Suite, load_suite
 from tailrace.storage import Storage
 
 _TEST_FILE = re.compile(r"(.+)\.test(\.ya?ml)")
@@ -32,13 +36,14 @@ class ScenarioResult:
 
 
 def find_suites(paths: Sequence[Path]) -> list[Path]:
-    """Each path is a test file, a manifest with one beside it, or a folder to search."""
+    """Each path is a test file, a manifest or job with one beside it, or a folder to search."""
     suites: list[Path] = []
     for path in paths:
         if path.is_dir():
             found = sorted(_suites_below(path))
         else:
-            beside = path.with_name(f"{path.stem}.test{path.suffix}")
+            suffix = ".yaml" if path.suffix == ".py" else path.suffix
+            beside = path.with_name(f"{path.stem}.test{suffix}")
             found = [each for each in (beside, path) if each.exists()][:1]
             found = [each for each in found if _TEST_FILE.fullmatch(each.name)]
         if not found:
@@ -52,17 +57,53 @@ def find_suites(paths: Sequence[Path]) -> list[Path]:
 
 def run_suite(path: Path) -> Iterator[ScenarioResult]:
     try:
-        suite = load_suite(path)
-        manifest = load_manifest(
-            path.parent / (suite.manifest or _TEST_FILE.sub(r"\1\2", path.name))
-        )
-        query = compiled_for_tests(manifest, suite.schemas)
+        suite, folder = load_suite(path), path.resolve().parent
+        manifest = _subject(suite, path)
+        if not manifest.spec.python:
+            query, storage = compiled_for_tests(manifest, suite.schemas), Storage(manifest.folder)
+            launch = Launch(name=manifest.name, query=query, storage=storage, checkpoint="")
+            yield from _results(suite, {launch.name: launch}, folder)
+            return
+        if suite.schemas:
+            raise QueryError("schemas: a job gives its own. Remove them from the test file.")
+        require_installed(manifest.spec)
+        # Finding a job's queries patches the whole process.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            yield from pool.submit(_job_results, suite, manifest, folder).result()
     except QueryError as error:
-        yield ScenarioResult("ERROR", "no test was run", str(error).splitlines())
-        return
+        yield _none_run(error)
+
+
+def _subject(suite: Suite, path: Path) -> Manifest:
+    manifest = path.parent / (suite.manifest or _TEST_FILE.sub(r"\1\2", path.name))
+    job = path.parent / (suite.job or manifest.with_suffix(".py").name)
+    is_job = suite.job or suite.args or (job.exists() and not manifest.exists())
+    if suite.manifest or not is_job:
+        return load_manifest(manifest)
+    python = {"file": str(job.resolve()), "args": suite.args}
+    return Manifest(job.stem, validated_as(Spec, {"python": python}, "job"), path.resolve().parent)
+
+
+def _job_results(suite: Suite, manifest: Manifest, folder: Path) -> list[ScenarioResult]:
+    from tailrace.authoring.testing.jobs import queries_of
+
+    try:
+        return list(_results(suite, queries_of(manifest), folder))
+    except QueryError as error:
+        return [_none_run(error)]
+
+
+def _none_run(error: QueryError) -> ScenarioResult:
+    return ScenarioResult("ERROR", "no test was run", str(error).splitlines())
+
+
+def _results(suite: Suite, queries: Mapping[str, Launch], folder: Path) -> Iterator[ScenarioResult]:
     for test in suite.tests:
         try:
-            details = _run(test, query, Storage(manifest.folder), path.resolve().parent)
+            if not test.query and len(queries) > 1:
+                raise QueryError(f"say which query it tests: {', '.join(queries)}.")
+            name = name_among(test.query or min(queries), list(queries), "query")
+            details = _run(test, queries[name], folder)
             yield ScenarioResult("FAILED" if details else "ok", test.name, details)
         except QueryError as error:
             yield ScenarioResult("ERROR", test.name, str(error).splitlines())
@@ -74,7 +115,8 @@ def _suites_below(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names if _TEST_FILE.fullmatch(name))
 
 
-def _run(test: Scenario, query: CompiledQuery, storage: Storage, folder: Path) -> list[str]:
+def _run(test: Scenario, launch: Launch, folder: Path) -> list[str]:
+    query = launch.query
     notation, details = ValueCodec(query.spec.time_zone), list[str]()
 
     def check(place: str, expected: Expectation | None, outcome: Outcome) -> None:
@@ -86,7 +128,7 @@ def _run(test: Scenario, query: CompiledQuery, storage: Storage, folder: Path) -
         now_s = notation.read(test.clock, TIMESTAMP) / SECOND_US if test.clock else time.time()
     with (
         temporary.directory("test") as scratch,
-        closing(QueryHarness(query, storage, Path(scratch), folder, now_s)) as harness,
+        closing(QueryHarness(launch, Path(scratch), folder, now_s)) as harness,
     ):
         if test.input or not test.steps:
             with at("input"):

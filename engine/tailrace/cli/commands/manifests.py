@@ -115,11 +115,11 @@ def test(
         list[Path] | None,
         typer.Argument(
             metavar="[PATH]...",
-            help="Test files, their manifests, or folders. By default, this one.",
+            help="Test files, their manifests or jobs, or folders. By default, this one.",
         ),
     ] = None,
 ) -> None:
-    """Run manifests against the inputs and expected rows in their *.test.yaml files."""
+    """Run manifests and jobs against the inputs and expected rows in their *.test.yaml files."""
     with reporting_errors():
         from tailrace.authoring.testing.runner import find_suites, run_suite
         from tailrace.monitor.text import printable

@@ -43,7 +43,8 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 class CheckingClient:
     def __init__(self, findings: Findings, supervisor: Supervisor, scratch: str) -> None:
         self._findings, self._supervisor, self._plans = findings, supervisor, Plans(findings)
-        self._writes = Writes(findings, self._plans, scratch, SparkConnectClient.execute_command)
+        self._send = SparkConnectClient.execute_command
+        self._writes = Writes(findings, self._plans, scratch, self._send)
         self._outputs: list[Callable[..., Any]] = []
         """The functions of `foreachRDD`."""
 
@@ -165,11 +166,14 @@ class CheckingClient:
                 marked.note_view(body.name, body.input)
         if kind not in ("write_operation", "write_stream_operation_start"):
             return original(client, command, *more)
-        [root] = client.get_config_with_defaults((ROOT_SETTING, ""))
-        self._writes.examine(client, command, has_root=bool(root))
+        self._examine(client, command)
         if kind == "write_operation":
             return None, {}, None
         return None, {f"{kind}_result": pb.WriteStreamOperationStartResult()}, None
+
+    def _examine(self, client: Any, command: Message) -> None:
+        [root] = client.get_config_with_defaults((ROOT_SETTING, ""))
+        self._writes.examine(client, command, has_root=bool(root))
 
     def _start(self, original: Any, writer: Any, *given: Any, **named: Any) -> Any:
         """Calls the function of `foreachBatch` once, and makes a memory sink's view."""

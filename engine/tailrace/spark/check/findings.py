@@ -37,6 +37,7 @@ class Findings:
         """The job's own Python files."""
         self.writes = self.guesses = 0
         """How many writes were checked, and how often an unknown value has stood in."""
+        self.is_over = False
         self._mentions: dict[str, Place] = {}
 
     def here(self, error: BaseException | None = None) -> Place:

@@ -50,7 +50,7 @@ class NotLoaded(ImportError):
 
 
 def install(findings: Findings, scratch: str) -> None:
-    """It lasts as long as the process. The job may write only in the folder `scratch`."""
+    """It lasts until the check is over. The job may write only in the folder `scratch`."""
 
     def is_jobs(exempt: str = "tailrace.") -> bool:
         """Whether the job's code is nearer on the stack than ours, or the exempt package's."""
@@ -69,7 +69,11 @@ def install(findings: Findings, scratch: str) -> None:
         return path in (os.devnull, ":memory:") or Path(path).is_relative_to(scratch)
 
     def watch(event: str, given: tuple[Any, ...]) -> None:
-        if event not in _EVENTS or (event == "open" and not given[2] & _WRITING):
+        if (
+            event not in _EVENTS
+            or findings.is_over
+            or (event == "open" and not given[2] & _WRITING)
+        ):
             return
         if event == "import":
             name, is_compiled = given[0].partition(".")[0], bool(given[1])

@@ -24,7 +24,9 @@ from tailrace.spark.connect.server import Address, serving
 from tailrace.spark.dstream import job_host
 
 
-def check_job(host: Host, findings: Findings) -> None:
+def check_job(
+    host: Host, findings: Findings, client: type[CheckingClient] = CheckingClient
+) -> None:
     """The host must have a `DryRuntime`."""
     scratch = str(temporary.folder().resolve())
     supervisor = Supervisor(findings)
@@ -40,7 +42,7 @@ def check_job(host: Host, findings: Findings) -> None:
         except (SyntaxError, ValueError) as error:
             line = getattr(error, "lineno", None) or 1
             return findings.add(f"This is not valid Python: {error}", Place(str(path), line))
-        CheckingClient(findings, supervisor, scratch).install()
+        client(findings, supervisor, scratch).install()
         tempfile.tempdir = scratch
         sys.meta_path.insert(sys.meta_path.index(PathFinder), OwnModules(_is_own, supervisor.load))
         supervisor.install()

@@ -55,6 +55,8 @@ class Supervisor:
     def finish(self, main: str) -> None:
         """Notes the main file's uses of Spark that were never reached."""
         signal.alarm(0)
+        setattr(builtins, rewriting.SUPERVISOR, _Unsupervised)
+        self._findings.is_over = True
         nodes = list(ast.walk(self._trees[main]))
         called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
         for node in nodes:
@@ -155,6 +157,14 @@ class Supervisor:
     def _give_up(self, *_: object) -> None:
         signal.alarm(_PATIENCE_S)
         raise guard.Skipped(f"It did not end within {_PATIENCE_S} seconds.")
+
+
+class _Unsupervised:
+    """Lets rewritten code run as it was written, as a UDF must in `tailrace test`."""
+
+    callee = staticmethod(lambda function: function)
+    loop = staticmethod(lambda kind: lambda: False)
+    must_raise = staticmethod(lambda: True)
 
 
 def _at_once(pool: object, function: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
