@@ -35,6 +35,12 @@ def test_the_table_is_as_in_the_database(project, mode, form):
     assert project.dead_letters() == []
 
 
+@pytest.mark.parametrize("form", ["wrapped", "plain"])
+def test_an_array_of_events_on_a_line_keeps_its_order(project, form):
+    project.add(b"[%s]\n" % b",".join(value[form] for _, value in events("precise") if value))
+    assert run(spec_of(project, json={"multiLine": False})).rows() == ROWS
+
+
 def test_many_events_and_pretty_printed_ones(project):
     project.add(lines("precise", "wrapped") * 20 + lines("precise", "plain") * 200)
     last = json.loads(events("precise")[-1][1]["wrapped"])

@@ -20,7 +20,7 @@ from tailrace.formats.framing import HEADER_BYTES, by_head, by_value, schema_id
 from tailrace.formats.json import JsonFormat
 
 VARIABLE_DECIMAL = dt.struct_of([Field("scale", dt.INT), Field("value", dt.BINARY)])
-_WRAPPED = r'^\s*\{\s*"(schema|payload)"\s*:\s*(\{|null)'
+_WRAPPED = r'^[\s\[]*\{\s*"(schema|payload)"\s*:\s*(\{|null)'
 _WRAPPER = (Field("schema", dt.STRING), Field("payload", dt.STRING))
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError, StopIteration)
 _STORED = {"bytes": dt.BINARY, "int": dt.BIGINT, "long": dt.BIGINT, "record": VARIABLE_DECIMAL}

@@ -15,7 +15,7 @@ from tailrace.formats.by_column import validity
 from tailrace.formats.debezium.encodings import Encoding, Group, Json
 from tailrace.formats.debezium.placeholders import is_placeholder, unchanged_names
 from tailrace.formats.debezium.values import Problems, converted, decoded, raw_fields
-from tailrace.formats.decoding import Decoded, DecodedPart, Request, assembled
+from tailrace.formats.decoding import Decoded, DecodedPart, Request, assembled, merged
 from tailrace.formats.json import JsonFormat, Records
 
 _UPSERTS, _DELETE, _TRUNCATE, _MESSAGE = ("c", "r", "u"), "d", "t", "m"
@@ -87,10 +87,13 @@ class Events:
             (is_truncate, {}, TRUNCATED),
         ]
         parts = [
-            self._part(group.places, own, flag).without(~(mask & is_good))
+            self._part(np.arange(len(op)), own, flag).without(~(mask & is_good))
             for mask, own, flag in flagged
             if mask.any()
         ]
+        if parts:  # A record may be an array of events, whose order its place would not tell.
+            rows = merged(parts)
+            parts = [DecodedPart(group.places[rows.places], rows.columns)]
         return parts, group.places[is_delete & is_good & ~has_old]
 
     def _deletes_by_key(self, keys: pa.Array, places: np.ndarray) -> Iterator[DecodedPart]:
