@@ -90,7 +90,7 @@ def tidy(table: IcebergTable, expired: Sequence[Json]) -> None:
     if len(metadata.content["snapshots"]) % SEGMENT_SNAPSHOTS == 0:
         chain = filter(is_ours, metadata.ancestors(metadata.head_id))
         old += islice(chain, KEPT_SNAPSHOTS, KEPT_SNAPSHOTS + 3 * SEGMENT_SNAPSHOTS)
-    if old and metadata.properties.get("write.metadata.delete-after-commit.enabled") != "false":
+    if old and _is_on(metadata, "write.metadata.delete-after-commit.enabled"):
         folder, log = metadata.file.rpartition("/")[0], metadata.content["metadata-log"]
         listed = {entry["metadata-file"].rpartition("/")[2] for entry in log}
         names = {each["summary"][BASE_FILE] for each in old if is_ours(each)} - listed
@@ -163,7 +163,11 @@ def _try_purge(address: Address) -> None:
 
 
 def may_delete(metadata: Metadata) -> bool:
-    return metadata.properties.get("gc.enabled", "true").lower() == "true"
+    return _is_on(metadata, "gc.enabled")
+
+
+def _is_on(metadata: Metadata, name: str) -> bool:
+    return metadata.properties.get(name, "true").lower() == "true"
 
 
 def _setting(metadata: Metadata, name: str) -> int | None:

@@ -14,6 +14,7 @@ from tailrace.spec.connectors.options import (
     SinkOptions,
     SourceOptions,
 )
+from tailrace.spec.connectors.relational import Text
 from tailrace.spec.fields import Instant, Location, Model, ObjectName, lower, matching, no_password
 from tailrace.spec.paths import plain_path
 
@@ -77,7 +78,7 @@ class IcebergCatalog(Model):
     credentials_secret: ObjectName | None = None
     """A Secret with any of the keys `token`, `credential`, `username`, `password`, `headers`,
     `ca.crt` and the AWS keys. `tailrace run` takes `ICEBERG_TOKEN` and the like instead."""
-    properties: dict[str, Annotated[str, BeforeValidator(str)]] = {}
+    properties: dict[str, Text] = {}
     """More of Iceberg's catalog properties, such as `scope`, `oauth2-server-uri` or `glue.id`."""
 
     @model_validator(mode="after")
@@ -159,7 +160,7 @@ class IcebergSource(IcebergInput):
 
 
 class IcebergTable(IcebergInput):
-    version_as_of: Annotated[str, BeforeValidator(str)] | None = None
+    version_as_of: Text | None = None
     """A snapshot's id, a branch or a tag. By default, the newest snapshot."""
     timestamp_as_of: Instant | None = None
     """Read the table as it was then, such as `2026-01-31T09:00:00Z`."""
@@ -179,7 +180,7 @@ class IcebergSink(IcebergOptions, SinkOptions):
     partition_by: list[str] = []
     """For a new table: columns, or transforms such as `days(at)` and `bucket(16, id)`. A table
     that exists keeps its own partitioning."""
-    table_properties: dict[str, Annotated[str, BeforeValidator(str)]] = {}
+    table_properties: dict[str, Text] = {}
     """For a new table, such as `format-version` or `write.parquet.compression-codec`."""
     key: list[str] = Field(default=[], max_length=32)
     """Columns that identify a row. A row with a key that the table has replaces the old one.
