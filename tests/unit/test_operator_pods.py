@@ -49,6 +49,12 @@ def test_the_crd_is_current(repository, path):
     assert (repository / path).read_text() == crd.render(), "Run scripts/generate."
 
 
+def test_the_crd_fits_the_annotation_in_which_kubectl_apply_keeps_it():
+    text = json.dumps(yaml.safe_load(crd.render()), separators=(",", ":"))
+    escapes = 5 * sum(map(text.count, "<>&"))  # Go writes each of these as six characters.
+    assert len(text) + escapes < 256 * 1024
+
+
 def test_the_chart_has_the_version_of_the_package(repository):
     chart = yaml.safe_load((repository / "charts/tailrace/Chart.yaml").read_text())
     assert f'\nversion = "{chart["appVersion"]}"' in (repository / "pyproject.toml").read_text()

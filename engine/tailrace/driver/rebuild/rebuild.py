@@ -147,7 +147,7 @@ class Rebuild:
             start = start or saved.metadata.start.positions[name].value
             sources[name] = Replay(start, saved.positions[name], saved.store)
         url = f"{self._store.url}/{self._folder(saved)}"
-        changed = {
+        changed: dict[str, object] = {
             "trigger": Trigger.model_validate({"availableNow": True}),
             "checkpoint": Checkpoint(location=url),
             **dict.fromkeys(["sink", "dead_letters", "late_rows"]),

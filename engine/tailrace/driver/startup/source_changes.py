@@ -48,10 +48,8 @@ class SourceChanges:
         )
         is_dstream = self.wanted.output_mode == "dstream"  # Its sources are known by their order.
         if (self.added or self.removed) and (is_renamed or is_dstream or self.added == now.keys()):
-            yield (
-                "reads the sources",
-                *(f"[{'; '.join(sorted(s.sources))}]" for s in (self.wanted, self.saved)),
-            )
+            new, old = (f"[{'; '.join(sorted(s.sources))}]" for s in (self.wanted, self.saved))
+            yield "reads the sources", new, old
         for name in now.keys() & before.keys():
             if not continues(before[name], now[name]):
                 yield f"reads {name} from", now[name], before[name]

@@ -1,6 +1,6 @@
 """Files as a source, a table and a sink."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -17,15 +17,14 @@ from tailrace.spec.fields import Instant, Location, Model
 
 
 class Files(SourceOptions):
-    formats = (*RECORD_FORMATS, *TYPED_FORMATS, "xml")
+    formats: ClassVar[tuple[str, ...]] = (*RECORD_FORMATS, *TYPED_FORMATS, "xml")
     address_fields = {"name_glob"}
     crd_fields = {"path": cel.PATH}
     crd_rules = cel.location("path")
 
     path: Location
     """A file, folder or glob: local, `s3://`, `abfss://`, `gs://` or `hdfs://`. Names that
-    start with
-    `_` or `.` are skipped."""
+    start with `_` or `.` are skipped."""
     name_glob: str | None = None
     """Read only files whose own name fits this glob, such as `*.json`. Spark's `pathGlobFilter`."""
     subfolders: bool = True
