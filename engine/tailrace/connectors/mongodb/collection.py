@@ -3,12 +3,14 @@
 import time
 from datetime import timedelta
 from functools import cached_property
+from typing import Any
 
 import bson
 import pyarrow as pa
 from bson import CodecOptions, DatetimeConversion
 from bson.raw_bson import RawBSONDocument
 from pymongo import ReadPreference
+from pymongo.collection import Collection
 
 from tailrace.connectors.mongodb.server import LATE, Client, Document, is_transient
 from tailrace.errors import QueryError, Unavailable
@@ -31,7 +33,9 @@ _RAW = CodecOptions(RawBSONDocument, datetime_conversion=DatetimeConversion.DATE
 class MongoCollection:
     def __init__(self, client: Client, database: str, name: str) -> None:
         self._client, self._database, self._name = client, client[database], name
-        self._collection = self._database.get_collection(name, _RAW, ReadPreference.PRIMARY)
+        self._collection: Collection[Any] = self._database.get_collection(
+            name, _RAW, ReadPreference.PRIMARY
+        )
 
     def kind(self) -> str | None:
         """`collection`, `view` or `timeseries`, if it exists."""
