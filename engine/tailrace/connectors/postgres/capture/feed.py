@@ -63,8 +63,9 @@ class Feed:
 
     def reset(self) -> None:
         """The next poll goes on from the tables' positions."""
-        for each in filter(None, (self._slot, self._open)):
-            each.close()
+        for each in (self._slot, self._open):
+            if each:
+                each.close()
         self._open, self._slot, self._slices, self._is_stale = None, None, {}, False
         for table in self.tables:
             table.discard()

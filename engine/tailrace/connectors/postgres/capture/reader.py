@@ -48,7 +48,7 @@ class ChangeReader:
             read = self._array if IS_ARRAY in marks and field.type.kind == "array" else self._values
             values, is_bad = read(text, field.type, IS_BYTES in marks)
             columns.append(values)
-            for row in np.flatnonzero(is_bad):
+            for row in np.flatnonzero(is_bad).tolist():
                 reasons[row] = f"{field.name}: {excerpt(text[row].as_py())} is not {field.type}"
         rows = self._request.table(columns, texts.num_rows)
         for field in self._context.metadata:

@@ -64,7 +64,9 @@ class CapturedTable:
         self.folder = f"changes/{context.spec.name.lower()}"
         self.position: Json = {}
         self._names = [field.name for field in parse_schema(context.spec.columns or "")]
-        self.discard()
+        self._messages, self._count = bytearray(), 0
+        self.blocks: list[Blob] = []
+        self.records = self.size_bytes = 0
 
     def check(self, control: Connection) -> None:
         """Refuses a table whose changes could not be applied. Publishing one without a replica
@@ -131,9 +133,8 @@ class CapturedTable:
 
     def discard(self) -> None:
         """Forgets what has been read for the next batch."""
-        self._messages, self._count = bytearray(), 0
-        self.blocks: list[Blob] = []
-        self.records = self.size_bytes = 0
+        self._messages, self.blocks = bytearray(), []
+        self._count = self.records = self.size_bytes = 0
 
     def _column(self, name: str) -> str:
         columns = self.table.columns
