@@ -11,6 +11,21 @@ SPARK_LOG = "_spark_metadata"
 _BATCH = re.compile(r"(\d+)(\.compact)?")
 
 
+def batches_in(store: Store, folder: str) -> dict[int, str]:
+    """The files of one of Spark's logs, in order."""
+    names = (
+        _BATCH.fullmatch(entry.key.removeprefix(f"{folder}/")) for entry in store.entries(folder)
+    )
+    return dict(sorted((int(name[1]), f"{folder}/{name[0]}") for name in names if name))
+
+
+def entries_of(store: Store, folder: str, last: int | None = None) -> list[bytes]:
+    """The lines of a log up to its batch `last`."""
+    keys = [key for n, key in batches_in(store, folder).items() if last is None or n <= last]
+    first = max((n for n, key in enumerate(keys) if key.endswith(".compact")), default=0)
+    return [line for key in keys[first:] for line in store.get(key).splitlines()[1:]]
+
+
 class SparkLog:
     def __init__(self, log: Store) -> None:
         self._log = log

@@ -1,0 +1,1 @@
+"""`tailrace migrate`: carries a job's queries over from Spark's checkpoints."""
