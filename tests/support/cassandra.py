@@ -22,8 +22,6 @@ _QUICK_START = {
     "skip_wait_for_gossip_to_settle": 0,
     "ring_delay_ms": 0,
     "superuser_setup_delay_ms": 0,
-    "unsafesystem": "true",
-    "test.flush_local_schema_changes": "false",
     "auth_bcrypt_gensalt_log2_rounds": 4,
 }
 _LOGGING = """<configuration><appender name="out" class="ch.qos.logback.core.ConsoleAppender">
