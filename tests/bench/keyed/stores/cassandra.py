@@ -1,3 +1,4 @@
+import time
 from functools import partial
 from uuid import UUID
 
@@ -25,6 +26,7 @@ SERVER = _Usual
 
 def _target(primary_key, server):
     table, session = server.table(f"{_COLUMNS}, PRIMARY KEY ({primary_key})"), server.session
+    time.sleep(5)  # Spark's connector learns of a new table only after a pause.
 
     def write_bare(rows):
         markers = ", ".join("?" * len(rows[0]))
