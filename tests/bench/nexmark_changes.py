@@ -88,7 +88,9 @@ def _net_answer(job):
     rows = duckdb.read_csv(str(path), header=True)
     if rows.columns[0] == "change":
         net = "SELECT * EXCLUDE (change), sum(if(change LIKE '+%', 1, -1)) AS copies"
-        net = f"SELECT * EXCLUDE (copies) FROM ({net} FROM rows GROUP BY ALL), range(copies)"
+        net = (
+            f"SELECT * EXCLUDE (copies) FROM ({net} FROM rows GROUP BY ALL), range(copies::BIGINT)"
+        )
         rows.query("rows", net).select("* EXCLUDE (range)").write_csv(f"{path}.net")
         Path(f"{path}.net").replace(path)
     elif job.workload.sql == REVISING[6]:
