@@ -6,6 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from tailrace.checkpoint import migrated
 from tailrace.datatypes.changes import DELETED
 from tailrace.datatypes.ddl import as_ddl
 from tailrace.driver.startup.launch import Launch
@@ -29,6 +30,7 @@ from tailrace.spark.connect.queries import QueryFailed, QueryInfo, StreamingQuer
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings import CHECKPOINTS_ZONE
 from tailrace.spark.connect.show import as_cells, console_text
+from tailrace.spark.connect.survey import Survey
 from tailrace.spark.connect.tables.columns import by_name, partition_columns
 from tailrace.spark.connect.tables.names import options_for
 from tailrace.spark.connect.tables.saving import table_of_stream
@@ -123,7 +125,7 @@ def _prepare(
             listener.watchers.append(partial(_print, names, sink.console.num_rows, truncate))
     storage = session.storage_for(spec, planner.secrets)
     runs_empty_batches = session.settings.is_on("spark.sql.streaming.noDataMicroBatches.enabled")
-    if sink.files:
+    if sink.files and not (checkpoint and checkpoint.location.endswith(f"/{migrated.FOLDER}")):
         spark_logs.require_no_log(storage.open(sink.files.path))
 
     def prepared(throw_away: str) -> Launch:
@@ -138,6 +140,8 @@ def _prepare(
             runs_empty_batches=runs_empty_batches,
         )
 
+    if isinstance(survey := session.host.runtime, Survey):
+        survey.queries.append((prepared("."), plan))
     return prepared, QueryInfo(
         compiled=compiled,
         written=planner.outline(plan),

@@ -12,6 +12,7 @@ from tailrace.spark.connect.options import short_name
 from tailrace.spark.connect.planner import ConnectPlanner
 from tailrace.spark.connect.protocol import Message
 from tailrace.spark.connect.session import ClientSession
+from tailrace.spark.connect.survey import Survey
 from tailrace.spark.connect.tables import columns as fit
 from tailrace.spark.connect.tables import creating, locations
 from tailrace.spark.connect.tables.writing import write_rows
@@ -87,10 +88,16 @@ def table_of_stream(session: ClientSession, message: Message) -> Table:
             raise QueryError("[WRITE_STREAM_NOT_ALLOWED] toTable needs a streaming DataFrame.")
         if (mode := (message.output_mode or "append").lower()) in ("append", "complete"):
             streaming_rules.check(frame.visible(), mode)
-        session.skip_tables_if_dry()
+        if not isinstance(session.host.runtime, Survey):
+            session.skip_tables_if_dry()
         if table := session.catalogs.resolve(wanted.name).find():
             _require_same(session, table, wanted)
             return table
+        if isinstance(session.host.runtime, Survey):
+            raise QueryError(
+                f"The catalog has no table {message.table_name}. Register the one that Spark "
+                "wrote, with CREATE TABLE and its LOCATION, and migrate again."
+            )
         wanted = with_file_options(planner, wanted, _of_files(message.options))
         return _table_for(planner, wanted, frame)
 
