@@ -1,6 +1,5 @@
 """A real PostgreSQL on loopback, with a password and TLS."""
 
-import os
 import shutil
 import signal
 import uuid
@@ -9,14 +8,15 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.servers import CACHE, Server, conda_packages, run_tool, write_certificate
-
-_NOBODY = 65534
-# PostgreSQL will not run as root. The capability lets it into root's temporary folders.
-_AS_NOBODY = [
-    *("setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"),
-    *("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
-]
+from tests.support.servers import (
+    AS_USER,
+    CACHE,
+    NOBODY,
+    Server,
+    conda_packages,
+    run_tool,
+    write_certificate,
+)
 
 
 def install():
@@ -35,11 +35,11 @@ class Postgres(Server):
     def __init__(self, folder):
         super().__init__(folder)
         self._programs, self._data = install(), self.folder / "data"
-        self._as_user = [] if os.getuid() else _AS_NOBODY
+        self._as_user = AS_USER
         write_certificate(self.folder, "127.0.0.1")
         (self.folder / "password").write_text(self.password)
         if self._as_user:
-            shutil.chown(self.folder / "tls.key", _NOBODY)
+            shutil.chown(self.folder / "tls.key", NOBODY)
         login = ["-U", self.user, "-A", "scram-sha-256", f"--pwfile={self.folder}/password"]
         options = ["--no-sync", "-E", "UTF8", "--locale=C", str(self._data)]
         run_tool(*self._as_user, f"{self._programs}/initdb", *login, *options, cwd=self.folder)

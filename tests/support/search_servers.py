@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import psutil
 
-from tests.support.postgres import _AS_NOBODY
 from tests.support.servers import (
+    AS_USER,
     CACHE,
     Server,
     conda_packages,
@@ -20,8 +20,6 @@ from tests.support.servers import (
     run_tool,
     write_certificate,
 )
-
-_AS_USER = [] if os.getuid() else _AS_NOBODY  # Neither server will run as root.
 
 
 def install():
@@ -133,7 +131,7 @@ class OpenSearch(_SearchServer):
             "-Djava.security.manager=allow",
         ]
         return [
-            *_AS_USER,
+            *AS_USER,
             *java,
             *(f"-D{name}={value}" for name, value in places.items()),
             *("-cp", f"{home}/lib/*", "org.opensearch.bootstrap.OpenSearch"),
@@ -177,7 +175,7 @@ class Elasticsearch(_SearchServer):
         settings |= {"xpack.security.enabled": "true"}
         settings |= self._settings()
         return [
-            *_AS_USER,
+            *AS_USER,
             str(self._home / "bin/elasticsearch"),
             *(f"-E{n}={v}" for n, v in settings.items()),
         ]

@@ -25,6 +25,13 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache"
+NOBODY = 65534
+# Some servers will not run as root. The capability lets them into root's temporary folders.
+_AS_NOBODY = [
+    *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"),
+    *("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
+]
+AS_USER = [] if os.getuid() else _AS_NOBODY
 KAFKA_JARS = [
     "org.apache.kafka:kafka_2.13:4.1.2",
     "org.slf4j:slf4j-api:2.0.17",
