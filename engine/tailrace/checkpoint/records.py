@@ -338,7 +338,8 @@ def decode(data: bytes, kind: type[R], url: str) -> R:
         header = json.loads(head)
         if header.keys() == {"id"}:
             raise QueryError(
-                f"{url} belongs to a checkpoint of Spark's, which Tailrace cannot read. Set a new "
+                f"{url} belongs to a checkpoint of Spark's, which Tailrace cannot read as it is. "
+                "Carry a PySpark job over with tailrace migrate, or set a new "
                 "spec.checkpoint.location."
             )
         if header["format"] > FORMAT_VERSION:

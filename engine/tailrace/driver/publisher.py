@@ -8,8 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
+from tailrace.checkpoint import migrated
 from tailrace.checkpoint.records import Commit, Delivery, StagedFile
 from tailrace.connectors.files import staging
+from tailrace.connectors.files.spark_log import SPARK_LOG
+from tailrace.connectors.files.spark_log_writer import SparkLogWriter
 from tailrace.connectors.guard import UnknownOutput, WriterIdentity
 from tailrace.connectors.registry import connector_of
 from tailrace.dataflow.messages import Job, Parts, Pool, Report
@@ -64,6 +67,12 @@ class Publisher:
             for name, each in job.destinations.items()
             if each.spec.files
         }
+        self._spark_logs = {
+            url: SparkLogWriter(folder)
+            for url in self._folders.values()
+            if job.checkpoint.endswith(f"/{migrated.FOLDER}")
+            and (folder := job.storage.open(url)).entries(SPARK_LOG)
+        }
         self._guards = Guards(job, identity)
         self._sinks = open_sinks(job, self._guards.of_sinks)
         self._activity = activity or Activity()
@@ -101,6 +110,7 @@ class Publisher:
         with self._timing(self._folders_of(commit)):
             self._guards.claim_folders(commit.staged)
             self._publish_files([report.staged for report in reports])
+            self._log_for_spark(commit)
         self._publish_deliveries(commit)
         self._guards.follow(commit, is_published=True)
 
@@ -116,6 +126,7 @@ class Publisher:
             )
         self._guards.claim_folders(commit.staged)
         staging.publish(commit.staged, self._storage)
+        self._log_for_spark(commit)
         for name, delivery in commit.deliveries.items():
             if self._kinds.get(name) != delivery.connector:
                 raise Refused(
@@ -152,6 +163,10 @@ class Publisher:
             with suppress(ExecutorLost):  # Moving a file twice is harmless.
                 return self._pool.call(moves)
         return staging.publish(files, self._storage)
+
+    def _log_for_spark(self, commit: Commit) -> None:
+        for url, log in self._spark_logs.items():
+            log.add(commit.batch - 1, [file.key for file in commit.staged if file.url == url])
 
     def _publish_deliveries(self, commit: Commit) -> None:
         by_executor: list[Parts] = [{} for _ in range(self._pool.size)]

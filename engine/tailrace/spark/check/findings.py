@@ -30,7 +30,9 @@ COMMAND_LINE = Place("", 0)
 
 
 class Findings:
-    def __init__(self) -> None:
+    def __init__(self, *, is_survey: bool = False) -> None:
+        self.is_survey = is_survey
+        """Whether streams keep their real sinks and checkpoints, for a migration."""
         self.problems: dict[tuple[Place, str], None] = {}
         self.unchecked: dict[Place, str] = {}
         self.files: set[str] = set()

@@ -2,6 +2,7 @@
 
 import uuid
 
+from tailrace.checkpoint import migrated
 from tailrace.checkpoint.history import read_history, read_metadata
 from tailrace.checkpoint.records import Commit
 from tailrace.connectors.files.listing import is_visible
@@ -9,6 +10,7 @@ from tailrace.monitor.listener import log
 from tailrace.spark.connect.options import Options
 from tailrace.spark.connect.session import ClientSession
 from tailrace.spark.connect.settings import CHECKPOINTS_ZONE, TIME_ZONE
+from tailrace.spark.connect.survey import Survey
 from tailrace.spec.loader import validated_as
 from tailrace.spec.manifest import Checkpoint
 from tailrace.spec.paths import scheme_of
@@ -26,14 +28,25 @@ def checkpoint_of(
     accepted = (options.take("acceptOutput") or "").replace(",", " ").split()
     location = given or (root and f"{root.rstrip('/')}/{label}")
     fields = {
-        "location": location and _hidden_in_output(session, location, options.peek("path")),
+        "location": location,
         "renamedFrom": options.take("renamedFrom") or (own.renamed_from if own else None),
         "onIncompatibleChange": options.take("onIncompatibleChange")
         or (own.on_incompatible_change if own else "refuse"),
         "acceptOutput": accepted + (own.accept_output if own else []),
     }
-    checkpoint = validated_as(Checkpoint, fields, "checkpoint") if fields["location"] else None
-    return checkpoint, starts_afresh
+    if not location:
+        return None, starts_afresh
+    checkpoint = validated_as(Checkpoint, fields, "checkpoint")
+    folder = _own_folder(session, checkpoint.location, options.peek("path"))
+    return checkpoint.model_copy(update={"location": folder}), starts_afresh
+
+
+def _own_folder(session: ClientSession, location: str, output: str | None) -> str:
+    store = session.storage_at(location).open(location)
+    is_surveyed = isinstance(session.host.runtime, Survey) and migrated.is_sparks(store)
+    if is_surveyed or migrated.last_spark_batch(store) is not None:
+        return f"{location.rstrip('/')}/{migrated.FOLDER}"
+    return _hidden_in_output(session, location, output)
 
 
 def _hidden_in_output(session: ClientSession, location: str, output: str | None) -> str:
@@ -52,7 +65,7 @@ def _hidden_in_output(session: ClientSession, location: str, output: str | None)
 def resume(session: ClientSession, checkpoint: Checkpoint) -> Commit | None:
     """Returns the last commit, and makes the checkpoint's time zone this request's default."""
     store = session.storage_at(checkpoint.location).open(checkpoint.location)
-    if not (metadata := read_metadata(store)):
+    if isinstance(session.host.runtime, Survey) or not (metadata := read_metadata(store)):
         return None
     usual = session.settings.time_zone
     CHECKPOINTS_ZONE.set(metadata.shape.time_zone)  # Each request has a thread of its own.

@@ -107,6 +107,8 @@ def _side(
     late = LateRowFilter(micros(event_time)) if event_time else None
     own = [*header_columns(), *unnamed(dt.BIGINT, dt.BOOLEAN)]
     stored = builder.scan(f"_{name}", [*own, *child.columns])
+    # Rows that came from Spark have no times yet. Without a bound, the time is the TTL's.
+    rekeyed = [keyless_header(keys, time)[0], own[1], time if closing else own[2]]
     options: Options = {"join": node.kind.upper()}
     conditions = _compared(clock)
     if closing:
@@ -116,7 +118,7 @@ def _side(
         selected(child, [*keyless_header(keys, time), clock, matched, *child.columns], late),
         child=child,
         late=late,
-        rekey=selected(stored, [keyless_header(keys, time)[0], *stored.columns[1:]]),
+        rekey=selected(stored, [*rekeyed, clock, *stored.columns[4:]]),
         state=OperatorState(
             kind="join_right" if side else "join_left",
             keys=state_columns(keys),
