@@ -39,11 +39,11 @@ def check(
         runtime=DryRuntime(), spec=manifest.spec, folder=folder, machine_zone=machine_zone()
     )
     check_job(host, findings)
-    print("\n".join(map(printable, _report(findings, folder))))
+    print("\n".join(map(printable, report(findings, folder))))
     return not findings.problems
 
 
-def _report(findings: Findings, folder: Path) -> list[str]:
+def report(findings: Findings, folder: Path) -> list[str]:
     def line(place: Place, message: str) -> str:
         file = place.file.removeprefix(f"{folder}/")
         where = f"{file}:{place.line}" if file else "options"

@@ -107,6 +107,25 @@ def check(
         raise typer.Exit(int(not check(job, args or [], conf or [], by_option(options))))
 
 
+@app.command(context_settings=JOB_COMES_LAST)
+@with_submit_options
+def migrate(
+    job: Job,
+    args: JobArguments = None,
+    spark_python: Annotated[
+        str | None,
+        typer.Option(metavar="PYTHON", help="A Python with Spark 4, which exports the state."),
+    ] = None,
+    conf: Conf = None,
+    **options: str | bool | None,
+) -> None:
+    """Carry a PySpark job's queries over from Spark's checkpoints, with their state."""
+    with reporting_errors():
+        from tailrace.cli.migrate import migrate
+
+        migrate(job, args or [], settings_of(by_option(options), conf or []), spark_python)
+
+
 @app.command()
 def connect(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 15002,

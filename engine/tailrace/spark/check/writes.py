@@ -28,9 +28,10 @@ class Writes:
         findings, (kind, write) = self._findings, which_oneof(command, "command_type")
         findings.writes += 1
         is_stream, is_inexact = kind != "write_operation", write.input in self._plans.inexact
-        if is_stream and has_root:
-            write.options.setdefault(_CHECKPOINT, self._scratch)
-        self._redirect(write)
+        if not (is_stream and findings.is_survey):
+            if is_stream and has_root:
+                write.options.setdefault(_CHECKPOINT, self._scratch)
+            self._redirect(write)
         if not (error := self._error(client, command)):
             return
         if is_stream:

@@ -9,5 +9,6 @@ def require_no_log(folder: Store) -> None:
     if folder.entries(SPARK_LOG):
         raise Refused(
             f"{folder.url} has the log of a Spark query, so Spark's readers would not see new "
-            f"files. Write to another folder, or remove {SPARK_LOG} once that query has stopped."
+            "files. Carry that query over with tailrace migrate, write to another folder, or "
+            f"remove {SPARK_LOG} once it has stopped."
         )
