@@ -6,8 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING
 
+from tailrace.connectors.iceberg.clients.protocol import CatalogClient, Name
 from tailrace.errors import Refused, excerpt
 from tailrace.spec.connectors.iceberg import IcebergCatalog, IcebergOptions, name_parts
 from tailrace.spec.loader import validated_as
@@ -15,10 +15,6 @@ from tailrace.spec.storage import S3
 from tailrace.storage import Storage
 from tailrace.storage.credentials import s3_access
 
-if TYPE_CHECKING:
-    from tailrace.connectors.iceberg.clients.protocol import CatalogClient
-
-Name = tuple[str, ...]
 _KEYS = ("access_key_id", "secret_access_key", "session_token")
 _VENDED_FRESH_S = 240.0
 """Keys that a catalog hands out last 15 minutes at least."""
@@ -56,7 +52,7 @@ class Address:
     def secrets(self) -> dict[str, str]:
         return self.storage.secrets_of(self.owner, self.options)
 
-    def client(self) -> "CatalogClient":
+    def client(self) -> CatalogClient:
         module = import_module(f"{__package__}.clients.{self.catalog.type}")
         made: CatalogClient = module.Client(self)
         return made

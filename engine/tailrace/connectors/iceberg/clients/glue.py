@@ -9,9 +9,10 @@ from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
 from tailrace.checkpoint.records import Json
 from tailrace.connectors.iceberg import schema
-from tailrace.connectors.iceberg.address import Address, Name
+from tailrace.connectors.iceberg.address import Address
 from tailrace.connectors.iceberg.clients.aws import session_for
 from tailrace.connectors.iceberg.clients.pointers import PointerClient
+from tailrace.connectors.iceberg.clients.protocol import Name
 from tailrace.connectors.iceberg.metadata import Metadata
 from tailrace.errors import Refused, Unavailable
 from tailrace.storage.credentials import AwsEnvironment

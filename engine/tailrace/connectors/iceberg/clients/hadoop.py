@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.iceberg.address import Address, Name
+from tailrace.connectors.iceberg.address import Address
 from tailrace.connectors.iceberg.clients.pointers import spelled
-from tailrace.connectors.iceberg.clients.protocol import CatalogClient
+from tailrace.connectors.iceberg.clients.protocol import CatalogClient, Name
 from tailrace.connectors.iceberg.file_io import FileIO
 from tailrace.connectors.iceberg.metadata import Metadata, Serializer, first_content, updated
 from tailrace.errors import QueryError, Refused, Unavailable, excerpt

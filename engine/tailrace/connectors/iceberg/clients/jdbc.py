@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from tailrace.connectors.iceberg.address import Address, Name
+from tailrace.connectors.iceberg.address import Address
 from tailrace.connectors.iceberg.clients.databases import Database, Rejected
 from tailrace.connectors.iceberg.clients.pointers import PointerClient
+from tailrace.connectors.iceberg.clients.protocol import Name
 from tailrace.connectors.iceberg.metadata import Metadata
 from tailrace.errors import Refused, excerpt
 

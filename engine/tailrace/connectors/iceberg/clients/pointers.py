@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.iceberg.address import Address, Name
-from tailrace.connectors.iceberg.clients.protocol import CatalogClient
+from tailrace.connectors.iceberg.address import Address
+from tailrace.connectors.iceberg.clients.protocol import CatalogClient, Name
 from tailrace.connectors.iceberg.file_io import FileIO
 from tailrace.connectors.iceberg.metadata import Metadata, Serializer, first_content, updated
 from tailrace.errors import Refused

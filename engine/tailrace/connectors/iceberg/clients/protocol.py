@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.iceberg.address import Name
 from tailrace.connectors.iceberg.metadata import Metadata
+
+Name = tuple[str, ...]
 
 
 class CatalogClient(Protocol):

@@ -8,8 +8,8 @@ from urllib.parse import quote, urlencode
 from urllib3 import BaseHTTPResponse
 
 from tailrace.checkpoint.records import Json
-from tailrace.connectors.iceberg.address import Address, Name
-from tailrace.connectors.iceberg.clients.protocol import CatalogClient
+from tailrace.connectors.iceberg.address import Address
+from tailrace.connectors.iceberg.clients.protocol import CatalogClient, Name
 from tailrace.connectors.iceberg.clients.rest_session import RestSession
 from tailrace.connectors.iceberg.metadata import MAIN, Metadata, normalized
 from tailrace.datatypes.ddl import backticked
