@@ -67,9 +67,17 @@ def test_the_table_follows_changes_with_their_deletes(project, db, columns):
             assert sorted(found, key=repr) == sorted(rows.values(), key=repr)
 
 
-def test_a_changing_result_of_one_row_needs_no_key_and_no_other_key_will_do(project, db):
-    with pytest.raises(QueryError, match="key"):
-        run(changing(project, db, "SELECT * FROM t", key=["g"]))
+def test_a_key_that_two_rows_of_a_changing_result_share_stops_the_query(project, db):
+    spec = changing(project, db, "SELECT id, g FROM t", key=["g"])
+    project.add([{"id": 1, "g": 2}])
+    run(spec)
+    project.add([{"id": 2, "g": 2}])
+    with pytest.raises(QueryError, match="several rows with the same g"):
+        run(spec)
+    assert db("SELECT * FROM sunk") == [(1, 2)]
+
+
+def test_a_changing_result_of_one_row_needs_no_key(project, db):
     spec = changing(project, db, "SELECT sum(g) AS total FROM t HAVING total < 5")
     for key, expected in enumerate([[(2,)], [(4,)], []]):
         project.add([{"id": key, "g": 2}])

@@ -34,6 +34,13 @@ def test_aggregates_may_be_reordered_and_removed_but_not_added(project, keys):
         of("max(v), count(*), sum(v)")
 
 
+def test_aggregates_of_one_type_keep_their_own_values_when_they_change_places(project):
+    sql = "SELECT min(v), max(v), sum(v), sum(v * 2) FROM a"
+    assert result(project, sql, a=[1, 5]) == [(1, 5, 6, 12)]
+    sql = "SELECT max(v), min(v), sum(v * 2), sum(v) FROM a"
+    assert result(project, sql, a=[3]) == [(5, 1, 18, 9)]
+
+
 def test_an_aggregate_with_distinct_may_be_removed(project):
     sql = "SELECT {} FROM a GROUP BY k, window(ts, '1 hour')".format
     timed = source(project, "a") | {"watermark": {"column": "ts", "delay": "1h"}}

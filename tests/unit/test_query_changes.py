@@ -204,12 +204,10 @@ def test_state_keeps_its_type_until_a_batch_has_widened_it(project):
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("min(a), max(a)", "max(a), min(a)"),
         ("sum(a)", "sum(b)"),
         ("sum(a)", "sum(a + b)"),
         ("sum(a)", "sum(coalesce(b, a))"),
         ("sum(a)", "count(a)"),
-        ("sum(a), sum(a * 2)", "sum(a * 2), sum(a)"),
         ("sum(a / b)", "sum(try_divide(b, a))"),
         ("sum(a + b)", "sum(try_multiply(a, b))"),
         ("sum(CAST(s AS INT))", "sum(try_cast(k AS INT))"),
