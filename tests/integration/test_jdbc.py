@@ -12,6 +12,7 @@ from tailrace.connectors.postgres.target import PostgresTarget
 from tailrace.errors import Unavailable
 
 from tests.support.databases import EVERY_SERVER, Database
+from tests.support.local_spark import running
 
 TIME = "TIMESTAMP '2024-07-01 02:00:00.25Z'"
 WRITES = {
@@ -111,6 +112,20 @@ def test_columns_are_read_as_spark_reads_them(spark, db):
     frame = spark.read.jdbc(db.url, "kept")
     assert tuple(kind for _, kind in frame.dtypes) == types
     assert rows_of(frame.selectExpr(*(f"string({name})" for name in frame.columns))) == [texts]
+
+
+def test_a_stream_looks_up_a_tables_rows(spark, spark_host, db, project):
+    db("CREATE TABLE kept (id int, v int)", "INSERT INTO kept VALUES (1, 10), (2, 20)")
+    table = spark.read.option("lookup", True).option("cacheFor", "1h").jdbc(db.url, "kept")
+    events = spark.readStream.schema("id INT").json(str(project.inbox))
+    writer = events.join(table, "id").writeStream.format("memory").queryName("result")
+    with running(spark_host, writer, project.checkpoint, 1) as query:
+        project.add([{"id": 1}])
+        assert query.drain().rows() == [(1, 10)]
+        db("UPDATE kept SET v = 0")
+        project.add([{"id": 1}, {"id": 2}])
+        # The first key is cached, and the second is asked for now.
+        assert sorted(query.drain().batches[-1].rows.column(1).to_pylist()) == [0, 10]
 
 
 def test_the_save_modes(spark, db):

@@ -74,6 +74,28 @@ def test_timeouts_fire_once_after_a_restart_with_no_input(spark_host, by_key, pr
             assert len(q.batches) == 1
 
 
+def test_the_state_may_gain_a_last_field(spark_host, by_key, project):
+    def before(key, frames, state):
+        state.update((sum(int(frame.v.sum()) for frame in frames),))
+        yield from ()
+
+    def after(key, frames, state):
+        yield pd.DataFrame([[repr(state.get)]])
+        state.update((state.get[0] + 1, "new"))
+
+    def step(function, fields):
+        project.add([{"k": 1, "v": 7}])
+        frame = by_key.applyInPandasWithState(function, "s string", fields, "update", "NoTimeout")
+        with running(spark_host, to_memory(frame), project.checkpoint) as query:
+            return query.drain().rows()
+
+    step(before, "total int")
+    assert step(after, "total int, note string") == [("(7, None)",)]
+    assert step(after, "total int, note string") == [("(8, 'new')",)]
+    with pytest.raises(QueryError, match="Undo that change"):
+        step(after, "note string, total int")
+
+
 def test_without_empty_batches_a_window_waits_for_input(spark, spark_host, project):
     spark.conf.set("spark.sql.streaming.noDataMicroBatches.enabled", False)
     rows = spark.readStream.schema("ts TIMESTAMP").json(str(project.inbox))
