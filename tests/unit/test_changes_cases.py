@@ -1,5 +1,7 @@
 """What outputMode changes does with sources, sinks, functions and restarts."""
 
+import json
+
 import pytest
 from deltalake import DeltaTable
 from tailrace.cli.explain import explanation
@@ -212,3 +214,12 @@ def test_a_given_key_that_two_rows_share_stops_the_query(project):
 def test_what_cannot_equal_the_batch_answer_is_refused(project, sql, options, message):
     with pytest.raises(QueryError, match=message):
         launch_of(spec_of(project, sql, **options))
+
+
+def test_rows_without_their_key_are_dead_letters_and_do_not_replace_each_other(project):
+    project.add([{"id": 1, "g": "a"}, {"g": "b"}, {"id": None, "g": "c"}])
+    assert run(spec_of(project, "SELECT id, g FROM t")).rows() == [(1, "a")]
+    files = (project.checkpoint / "dead-letters").rglob("part-*.json")
+    letters = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    assert sorted(json.loads(each["record"])["g"] for each in letters) == ["b", "c"]
+    assert {each["reason"] for each in letters} == {"it has no value for the primary key id"}

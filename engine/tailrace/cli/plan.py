@@ -36,9 +36,8 @@ def planned_change(launch: Launch) -> Iterator[str]:
     if reason is None:
         yield from (f"  Keep the state of {title}" for title in states)
         return
-    yield from (
-        f"  Drop the state of {s.title}" for s in StateSchema.from_json(saved.state).operators
-    )
+    before = (each.title for each in StateSchema.from_json(saved.state).operators)
+    yield from (f"  Drop the state of {title}" for title in before if title not in states)
     yield from (f"  Rebuild the state of {title}" for title in states)
     yield str(reason).partition(" Nothing was written.")[0]
     for name, size in Rebuild(launch).checked().items():

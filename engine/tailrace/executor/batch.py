@@ -24,6 +24,7 @@ from tailrace.dataflow.steps import (
 from tailrace.duckdb_io.database import Database, public_table
 from tailrace.executor import metrics
 from tailrace.executor.exchange import Exchange
+from tailrace.executor.keyless import without_keyless
 from tailrace.executor.python import PythonSteps
 from tailrace.executor.rejected import RejectedRows
 from tailrace.executor.row_order import Ordering
@@ -102,7 +103,7 @@ class Batch:
     def read(self, source: StreamInput, chunks: Iterable[Chunk]) -> None:
         def accounted() -> Iterator[Part]:
             for chunk in metrics.timed(self._report, source.table, 0, chunks, _records):
-                self._account(source, chunk)
+                self._account(source, chunk := without_keyless(source, chunk))
                 yield chunk.partition, chunk.table
 
         table, arriving = source.table, accounted()
