@@ -302,8 +302,8 @@ def installers():
 def main(action):
     from tests.support import seaweedfs, spark
 
-    with ThreadPoolExecutor(3) as threads:  # Maven goes in turn: its runs share a repository.
-        programs = (spark.install_examples, minio_program, seaweedfs.install)
+    with ThreadPoolExecutor(4) as threads:  # Maven goes in turn: its runs share a repository.
+        programs = (spark.python, spark.install_examples, minio_program, seaweedfs.install)
         beside = [threads.submit(each) for each in programs]
         others = [each for each in installers() if each not in programs]
         for install in (partial(maven_jars, "kafka", KAFKA_JARS), *others):
